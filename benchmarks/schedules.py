@@ -1,4 +1,4 @@
-"""The hand-written matmul schedule that the benchmarks time. `notebooks/02_matmul_by_hand.ipynb` explains it."""
+"""The hand-written matmul schedule that the benchmarks time. `notebooks/10_matmul_by_hand.ipynb` explains it."""
 
 import workbench as wb
 

@@ -9,7 +9,7 @@ from statistics import median
 from playwright.sync_api import Locator, Page, expect, sync_playwright
 
 from benchmarks.lab import CHROMIUM, restart_kernel, run_cell, serve
-from workbench.targets import devices
+from workbench.targets import cpus
 
 _FACTORS = range(2, 11)  # each makes a graph and a kernel that no cache has seen
 _DEVICE = "cuda" if devices.installed_gpu() else "cpu"
@@ -112,7 +112,7 @@ def measure(page: Page) -> None:
 def main() -> None:
     if CHROMIUM is None:
         raise SystemExit("This needs Chromium on the PATH (apt-get install chromium).")
-    print(f"{devices.host_cores()} cores, load average {os.getloadavg()[0]:.1f} at the start")
+    print(f"{cpus.host_cores()} cores, load average {os.getloadavg()[0]:.1f} at the start")
     expect.set_options(timeout=120_000)
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder)) as lab, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1280, "height": 1400})

@@ -35,7 +35,7 @@ def test_a_notebook_is_stored_without_outputs_and_its_links_work(path):
     assert [link for link in re.findall(r"\]\(([^):#]+)\)", prose) if not (path.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("path", [p for p in NOTEBOOKS if p.stem != "02_matmul_by_hand"], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [p for p in NOTEBOOKS if p.stem != "10_matmul_by_hand"], ids=lambda path: path.stem)
 def test_a_notebook_runs_and_its_checks_pass(path, tmp_path):
     shown = "\n".join(executed(path, tmp_path))
 
@@ -43,7 +43,7 @@ def test_a_notebook_runs_and_its_checks_pass(path, tmp_path):
 
 
 def test_the_matmul_notebook_finds_what_its_text_says_and_ends_in_the_benchmarks_schedule(tmp_path):
-    (path,) = (path for path in NOTEBOOKS if path.stem == "02_matmul_by_hand")
+    (path,) = (path for path in NOTEBOOKS if path.stem == "10_matmul_by_hand")
     *shown, source = executed(path, tmp_path, "print(wb.build(bench.schedule).source, end='')")
     steps = [text for text in shown if text.startswith("correct on the")]
 

@@ -32,14 +32,14 @@ from workbench.lower.statements import (
 from workbench.lower.tables import fold_tables
 from workbench.lower.vectors import vectorize_for_cpu
 from workbench.lower.verify import verify_unrolling
-from workbench.targets import Cpu
+from workbench.targets import Target
 
 # Worker threads may have as little as 512 KB of stack.
 _STACK_BYTES = 192 * 1024
 
 
-def lower_for_cpu(node: Node, arrays: Mapping[Buffer, Buffer], cpu: Cpu, fold: bool) -> Function:
-    name = main_block_name(node)
+def lower_for_cpu(node: Node, arrays: Mapping[Buffer, Buffer], target: Target, fold: bool) -> Function:
+    name, cpu = main_block_name(node), target.cpu
     root = scope(_without_threads(scalarize((node,), pipelines=False), in_parallel=False))
     root = rescope(root, dict.fromkeys(owned(root), "local"))
     root = drop_harmless_guards(mark_interleaved(root))

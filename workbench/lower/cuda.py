@@ -23,7 +23,7 @@ from workbench.lower.tables import fold_tables
 from workbench.lower.threads import distribute, hardware_indices
 from workbench.lower.vectors import vectorize_for_gpu
 from workbench.lower.verify import verify_memory, verify_shape, verify_sharing, verify_unrolling
-from workbench.targets import Gpu
+from workbench.targets import Target
 
 _LARGEST_PROMOTED = 4096
 
@@ -33,11 +33,11 @@ def lower_for_gpu(
     owns: tuple[Buffer, ...],
     counters: tuple[Var, ...],
     arrays: Mapping[Buffer, Buffer],
-    gpu: Gpu,
+    target: Target,
     fold: bool,
 ) -> Function:
     """`owns` are the buffers, beside those of its loops, that live only as long as the launch."""
-    name, hardware = main_block_name(node), hardware_indices(node)
+    name, hardware, gpu = main_block_name(node), hardware_indices(node), target.gpu
     verify_shape(name, *launch_shape(hardware), gpu)
 
     root = _choose_memory(scope(scalarize((node,), pipelines=True), owns), counters, hardware)

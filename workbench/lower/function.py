@@ -17,7 +17,8 @@ from workbench.lower.statements import For, Store, owned, stores, walk
 class Function:
     """A CUDA kernel or a C function. Every buffer in `root` is flat; global ones are parameters.
 
-    `counters` are the host loops around it, and `hardware` the launch's own indices by tag.
+    `counters` are the host loops around it, and `hardware` the launch's own indices by tag. `lanes` is the width
+    of the groups of threads that share its warp-scope buffers.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Function:
     counters: tuple[Var, ...] = ()
     hardware: Mapping[str, Var] = field(default_factory=dict)
     min_blocks_per_sm: int | None = None
+    lanes: int | None = None
 
     @property
     def reads(self) -> set[Buffer]:

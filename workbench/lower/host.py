@@ -21,7 +21,7 @@ from workbench.lower.cuda import lower_for_gpu
 from workbench.lower.function import Function, main_block_name
 from workbench.lower.homes import settle
 from workbench.lower.starts import first_reduction_loop, split_starts
-from workbench.targets import Gpu, Target
+from workbench.targets import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ def lower(program: Program, target: Target, fold: bool = True) -> Lowered:
         for buffer in _buffers_of(node):
             nests[buffer].append(node)
     outside = {buffer: users for buffer, users in nests.items() if len(users) != 1 or program.is_argument(buffer)}
-    if target.kind == "cuda" and target.gpu:  # a bad architecture is the first thing to hear of
+    if target.is_gpu:
         for node, _ in _launches(program.body):
             _require_bound(node)
         for buffer in (buffer for buffer in outside if buffer.scope != "global"):
@@ -69,13 +69,13 @@ def _buffers_of(node: Node) -> list[Buffer]:
 def _lower_nest(node: Node, outside: tuple[Buffer, ...], target: Target, fold: bool) -> Lowered:
     """One top-level nest, which shares the buffers `outside`. A step seldom changes more than one, hence the cache."""
     program = Program(outside, (), (node,))
-    if target.kind == "cuda":
-        return _lower_for_gpu(program, target.gpu, fold)
+    if target.is_gpu:
+        return _lower_for_gpu(program, target, fold)
     settled = settle(program, gpu=False)
     arrays = _arrays([buffer for buffer in program.buffers if not settled.owner_path(buffer)])
     body = split_starts(settled).body
     return Lowered(
-        (lower_for_cpu(body[0] if len(body) == 1 else Loop(Var("once", 1), body), arrays, target.cpu, fold),), arrays
+        (lower_for_cpu(body[0] if len(body) == 1 else Loop(Var("once", 1), body), arrays, target, fold),), arrays
     )
 
 
@@ -117,7 +117,7 @@ def _require_bound(node: Node) -> None:
         )
 
 
-def _lower_for_gpu(program: Program, gpu: Gpu, fold: bool) -> Lowered:
+def _lower_for_gpu(program: Program, target: Target, fold: bool) -> Lowered:
     host_depth: dict[BlockKey, int] = {}
     for node, path in _launches(program.body):
         host_depth |= {block.key: len(path) for block in blocks_of(node)}
@@ -147,7 +147,7 @@ def _lower_for_gpu(program: Program, gpu: Gpu, fold: bool) -> Lowered:
     def steps(body: tuple[Node, ...], counters: tuple[Var, ...]) -> Iterator[Function | HostLoop]:
         for node in body:
             if node in launches:
-                yield lower_for_gpu(node, owns[node], counters, arrays, gpu, fold)
+                yield lower_for_gpu(node, owns[node], counters, arrays, target, fold)
             elif isinstance(node, Loop) and node.extent == 1:
                 yield from steps(node.body, counters)
             elif isinstance(node, Loop):

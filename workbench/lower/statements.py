@@ -52,6 +52,18 @@ class Shuffle(Store):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class LaneRead(Store):
+    """Every lane of a group of `width` offers its own `value`, a load, and takes what the lane `source` offers."""
+
+    source: Index
+    width: int
+
+    @cached_property
+    def vars(self) -> frozenset[Var]:
+        return vars_in(self.target) | vars_in(self.value) | self.source.vars
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Copy(Store):
     """Moves `lanes` adjacent elements in one aligned access. `value` is the first, or a choice between it and zero.
 
@@ -154,7 +166,7 @@ def owned(*body: Statement) -> list[Buffer]:
 
 def synchronizes(*body: Statement) -> bool:
     """Whether all threads must reach it together."""
-    return any(isinstance(statement, Barrier | Shuffle | Commit | Wait) for statement, _ in walk(body))
+    return any(isinstance(statement, Barrier | Shuffle | LaneRead | Commit | Wait) for statement, _ in walk(body))
 
 
 def rebuild(body: Body, rule: Callable[[Statement], Statement | Body]) -> Body:

@@ -23,6 +23,8 @@ def build(sch: Schedule | Program, target: Target | str = "cuda") -> Kernel:
         raise BuildError(
             f"There is no code generator for {device.kind}: it has a design space, but only cuda, cpu and c build."
         )
+    if device.is_gpu:
+        _ = device.gpu  # a bad architecture is the first thing to hear of
     try:
         lowered = lower(program, device)
     except ScheduleError as undecided:

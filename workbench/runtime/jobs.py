@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from math import inf, prod
 
 import numpy as np
 
 from workbench.codegen.module import Module
-from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.evaluate import Values, evaluate_buffers, require_memory
 from workbench.ir.expr import Binary, Expr, Select, Unary, operands
 from workbench.ir.program import Program
 from workbench.runtime.compare import Difference, difference, random_array, tolerance
-from workbench.runtime.cpu import CpuRunner
 from workbench.runtime.emulator import EmulatorRunner, check_sample, plan_sample
-from workbench.runtime.gpu import GpuRunner, why_no_gpu
 from workbench.runtime.memory import Arrays
 from workbench.runtime.nvrtc import Resources, compile_cuda
 from workbench.runtime.results import Check, LaunchTime, Measurement
+from workbench.runtime.runners import runner_for
 from workbench.runtime.steps import Steps, nbytes, only, positions
 from workbench.runtime.worker import note
 
@@ -28,15 +27,21 @@ _LAST_BIT = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfl
 _FEW_OUTPUTS = 256
 
 
+def for_evaluating(program: Program) -> Program:
+    """All that evaluating needs, which is far less to pickle than the loops and their cached analyses."""
+    blocks = (replace(site.block, bindings={}, guards=(), annotations={}) for site in program.sites)
+    return Program(program.inputs, program.outputs, tuple(blocks))
+
+
 def run(module: Module, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
-    return _runner(module).run(steps, given, wanted)
+    return runner_for(module).run(steps, given, wanted)
 
 
 def check(module: Module, program: Program, reference: Program, bound: Arrays, seed: int) -> Check:
     # Each output is held a few times over in float64 while it is compared.
     comparing = 32 * max((buffer.size for buffer in reference.outputs), default=0)
     require_memory(2 * sum(map(nbytes, module.arrays)) + comparing, "Checking this kernel")
-    runner, rng = _runner(module), np.random.default_rng(seed)
+    runner, rng = runner_for(module), np.random.default_rng(seed)
     note("evaluating the reference")
     given, expected = _test_case(reference, bound, rng)
     outputs = dict(zip(positions(module, "output"), expected, strict=True))
@@ -58,7 +63,7 @@ def check(module: Module, program: Program, reference: Program, bound: Arrays, s
 
 
 def measure(module: Module, reference: Program, bound: Arrays) -> Measurement:
-    runner = _runner(module, timed=True)
+    runner = runner_for(module, timed=True)
     assert not isinstance(runner, EmulatorRunner)
     require_memory(2 * sum(buffer.nbytes for buffer in reference.inputs), "Measuring this kernel")
     launches = list(dict.fromkeys(module.launches))
@@ -95,20 +100,6 @@ def arithmetic(program: Program) -> int:
     """The operations that the program spells out: 2·M·N·K for a matmul."""
     blocks = [site.block for site in program.sites]
     return sum(prod(axis.extent for axis in b.axes) * (operations(b.value) + (b.reducer is not None)) for b in blocks)
-
-
-def _runner(module: Module, timed: bool = False) -> CpuRunner | GpuRunner | EmulatorRunner:
-    if module.target.kind == "cpu":
-        return CpuRunner(module)
-    reason = why_no_gpu(module)
-    if reason is None:
-        return GpuRunner(module)
-    if timed:
-        raise WorkbenchError(
-            f"Cannot measure a CUDA kernel: {reason}, and the emulator's time says nothing about a GPU's. "
-            "check() works without one. For a latency on this machine, build a schedule with target='cpu'."
-        )
-    return EmulatorRunner(module)
 
 
 def _inputs(buffers: tuple[Buffer, ...], bound: Arrays, rng: np.random.Generator, signed: bool) -> Arrays:

@@ -71,12 +71,12 @@ class Kernel:
         """Compare with the unscheduled program's meaning, on random data and any bound inputs."""
         if not isinstance(seed, int) or seed < 0:
             raise WorkbenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
-        job = self._code, _blocks_only(self.program), _blocks_only(self.reference), self._bound(), seed
+        job = self._code, jobs.for_evaluating(self.program), jobs.for_evaluating(self.reference), self._bound(), seed
         return in_worker(jobs.check, *job, time_limit=self._limit(time_limit))
 
     def measure(self, *, time_limit: float | None = None) -> Measurement:
         """Time it on the real device, with the arrays already there."""
-        job = self._code, _blocks_only(self.reference), self._bound()
+        job = self._code, jobs.for_evaluating(self.reference), self._bound()
         return in_worker(jobs.measure, *job, time_limit=self._limit(time_limit))
 
     def report(self, *, time_limit: float | None = None) -> Report:
@@ -126,9 +126,3 @@ class Kernel:
         except (TypeError, ValueError):
             pass
         raise WorkbenchError(f"A time limit is a positive number of seconds, not {chosen!r}.")
-
-
-def _blocks_only(program: Program) -> Program:
-    """All that evaluating needs, which is far less to pickle than the loops and their cached analyses."""
-    blocks = (replace(site.block, bindings={}, guards=(), annotations={}) for site in program.sites)
-    return Program(program.inputs, program.outputs, tuple(blocks))

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from workbench.errors import WorkbenchError
-from workbench.targets.devices import HVX, KB, Cpu, Gpu, cpu_for, gpu_for, host_cores, installed_gpu
+from workbench.targets.cpus import HVX, Cpu, cpu_for, host_cores
+from workbench.targets.devices import KB, Gpu, gpu_for, installed_gpu
 from workbench.targets.options import GPU_LIMITS, OPTIONS, read
 
 # Threads in a block, threads in a warp, and shared bytes: low enough for nearly every device of the kind.

@@ -1,0 +1,53 @@
+"""The arrays that a runtime must provide, and the launches that need to run only once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from workbench.codegen.module import Array
+from workbench.ir.buffer import Buffer
+from workbench.ir.program import Program
+from workbench.lower.compaction import whole_layout
+from workbench.lower.function import Function
+from workbench.lower.host import HostLoop, Lowered
+
+Steps = tuple[Function | HostLoop, ...]
+
+
+def functions_in(steps: Steps) -> Iterator[Function]:
+    for step in steps:
+        yield from functions_in(step.body) if isinstance(step, HostLoop) else (step,)
+
+
+def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:
+    """The runtime's description of each flat array: inputs, outputs, temporaries, then scratch."""
+    arrays: dict[Buffer, Array] = {}
+    roles: dict[Literal["input", "output"], tuple[Buffer, ...]] = {"input": program.inputs, "output": program.outputs}
+    for role, buffers in roles.items():
+        arrays |= {lowered.arrays[b]: Array(b.name, b.shape, b.dtype, role, b.constant) for b in buffers}
+    for buffer, flat in lowered.arrays.items():
+        layout, _ = whole_layout(buffer)
+        arrays.setdefault(
+            flat, Array(flat.name, flat.shape, flat.dtype, "temporary", False, layout.axes, layout.position[0])
+        )
+    for flat in (flat for function in functions_in(lowered.steps) for flat in function.writes):
+        arrays.setdefault(flat, Array(flat.name, flat.shape, flat.dtype, "scratch"))
+    return arrays
+
+
+def setup_functions(steps: Steps, arrays: Mapping[Buffer, Array]) -> set[Function]:
+    """Those whose results are the same on every call, and are needed only by later launches."""
+    users: dict[Buffer, list[Function]] = {}
+    for function in functions_in(steps):
+        for flat in {*function.reads, *function.writes}:
+            users.setdefault(flat, []).append(function)
+    setup = {step for step in steps if isinstance(step, Function)}
+    changing = [flat for flat, array in arrays.items() if array.role in ("input", "output") and not array.constant]
+    changing += [flat for function in functions_in(steps) if function not in setup for flat in function.writes]
+    while changing:
+        for function in users.pop(changing.pop(), ()):
+            if function in setup:
+                setup.remove(function)
+                changing += function.writes
+    return setup

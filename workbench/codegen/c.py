@@ -1,0 +1,84 @@
+"""The C dialect, for processors."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from workbench.codegen.dialects import Dialect, Half
+from workbench.codegen.masks import risks_wrong_masks
+from workbench.codegen.printer import FunctionPrinter
+from workbench.ir.buffer import Buffer
+from workbench.lower.statements import For, Let, Statement, VectorStore
+
+_BFLOAT16 = """\
+typedef unsigned short bfloat16;
+static inline float from_bfloat16(bfloat16 x) {
+  union { unsigned bits; float value; } wide = {(unsigned)x << 16};
+  return wide.value;
+}
+static inline bfloat16 to_bfloat16(float x) {
+  union { float value; unsigned bits; } wide = {x};
+  return x != x ? 0x7fc0 : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;  // to nearest, ties to even
+}"""
+
+_CURRENT_WORKER = """\
+#ifdef _OPENMP
+#include <omp.h>
+static inline int current_worker(void) { return omp_get_thread_num(); }
+#else
+static inline int current_worker(void) { return 0; }
+#endif"""
+
+_NO_MASKED_ACCESS = """\
+#if defined(__GNUC__) && !defined(__clang__)  // GCC 12 can give guarded accesses the wrong lane masks
+#define NO_MASKED_ACCESS __attribute__((optimize("no-tree-loop-if-convert")))
+#else
+#define NO_MASKED_ACCESS
+#endif"""
+
+C = Dialect(
+    halves={
+        "float16": Half("_Float16", "(float)", "(_Float16)", "(_Float16)"),
+        "bfloat16": Half("bfloat16", "from_bfloat16", "to_bfloat16", "to_bfloat16", _BFLOAT16),
+    },
+    inline="static inline",
+    table="static const",
+    restrict="restrict",
+    aligned="_Alignas(64)",
+    unroll="#pragma GCC unroll {extent}",
+    infinity="INFINITY",
+    nan="NAN",
+    math_header="#include <math.h>",
+    wraps_signed=True,  # by -fwrapv
+)
+
+
+class CPrinter(FunctionPrinter):
+    dialect = C
+
+    def _head(self) -> str:
+        if not risks_wrong_masks(self._function.root):
+            return "void"
+        self._preamble.need(_NO_MASKED_ACCESS)
+        return "NO_MASKED_ACCESS void"
+
+    def _prologue(self) -> None:
+        pass
+
+    def _is_aligned(self, buffer: Buffer) -> bool:
+        return buffer.nbytes >= 64
+
+    def _pragma(self, loop: For) -> str:
+        if loop.kind == "parallel":
+            return f"#pragma omp parallel for num_threads({self._target.cores})"
+        return "#pragma omp simd" if loop.kind == "simd" else super()._pragma(loop)
+
+    def _special(self, statement: Statement) -> None:
+        match statement:
+            case Let(var):
+                self._preamble.need(_CURRENT_WORKER)
+                self._line(f"const {self._index_type} {self._c.name(var)} = current_worker();")
+            case VectorStore():
+                self._assign(statement, partial(self._c.vector, lane=statement.lane))
+            case _:
+                raise AssertionError(f"{statement} is not for a CPU")

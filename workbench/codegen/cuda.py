@@ -1,0 +1,137 @@
+"""The CUDA dialect. Inline PTX stands only in small functions, which the emulator replaces with its own."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from math import prod
+
+from workbench.codegen.dialects import Dialect, Half
+from workbench.codegen.printer import FunctionPrinter
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import itemsize
+from workbench.ir.expr import Load, Select
+from workbench.ir.index import Var
+from workbench.lower.function import launch_shape
+from workbench.lower.statements import Barrier, Commit, Copy, Shuffle, Statement, Wait, stores
+
+_DYNAMIC_SHARED = """\
+#ifdef __CUDACC__
+__device__ __forceinline__ unsigned char* dynamic_shared() {
+  extern __shared__ __align__(16) unsigned char dynamic_shared_bytes[];
+  return dynamic_shared_bytes;
+}
+#endif"""
+
+_ASYNC_COPIES = """\
+#ifdef __CUDACC__
+// Starts a copy from global to shared memory. Where it is not valid, it reads nothing and writes zeros.
+template <int bytes>
+__device__ __forceinline__ void copy_async(void* to, const void* from, bool valid = true) {
+  const unsigned address = (unsigned)__cvta_generic_to_shared(to);
+  const size_t source = __cvta_generic_to_global(from);
+  const int size = valid ? bytes : 0;
+  if (bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(size) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+                 ::"r"(address), "l"(source), "r"(size), "n"(bytes) : "memory");
+  }
+}
+__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int pending>
+__device__ __forceinline__ void wait_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory"); }
+#endif"""
+
+CUDA = Dialect(
+    halves={
+        "float16": Half("__half", "__half2float", "__float2half", "__double2half", "#include <cuda_fp16.h>"),
+        "bfloat16": Half(
+            "__nv_bfloat16", "__bfloat162float", "__float2bfloat16", "__float2bfloat16", "#include <cuda_bf16.h>"
+        ),
+    },
+    inline="__device__ __forceinline__",
+    table="static __device__ const",
+    restrict="__restrict__",
+    aligned="__align__(16)",
+    unroll="#pragma unroll",
+    infinity="__int_as_float(0x7f800000)",
+    nan="__int_as_float(0x7fc00000)",
+    math_header="",
+    wraps_signed=False,
+)
+
+
+class CudaPrinter(FunctionPrinter):
+    dialect = CUDA
+
+    @property
+    def dynamic_shared(self) -> bool:
+        return self._function.shared_offsets[1] > self._target.gpu.static_shared
+
+    def _head(self) -> str:
+        function = self._function
+        grid, block = launch_shape(function.hardware)
+        extra = f", {function.shared_offsets[1]} bytes of dynamic shared memory" * self.dynamic_shared
+        self._line(f"// Launch with grid {grid}, block {block}{extra}.")
+        bounds = [prod(block), *filter(None, [function.min_blocks_per_sm])]
+        return f'extern "C" __global__ void __launch_bounds__({", ".join(map(str, bounds))})'
+
+    def _prologue(self) -> None:
+        for tag, var in self._function.hardware.items():
+            self._line(f"const {self._index_type} {self._c.name(var)} = {tag};", loop=var)
+        for buffer, offset in self._function.shared_offsets[0].items():
+            scalar, name = self._c.type(buffer.dtype), self._c.name(buffer)
+            if self.dynamic_shared:
+                self._preamble.need(_DYNAMIC_SHARED)
+                self._line(
+                    f"{scalar}* const {name} = ({scalar}*)(dynamic_shared() + {offset});  // {buffer.size} elements"
+                )
+            else:
+                self._line(f"__shared__ {self._c.dialect.aligned} {scalar} {name}[{buffer.size}];")
+
+    @cached_property
+    def _moved_wide(self) -> set[Buffer]:
+        copies = (store for store in stores(self._function.root) if isinstance(store, Copy))
+        return {load.buffer for copy in copies for load, _, _ in copy.touches}
+
+    def _is_aligned(self, buffer: Buffer) -> bool:
+        return buffer in self._moved_wide
+
+    def _special(self, statement: Statement) -> None:
+        match statement:
+            case Barrier():
+                self._line("__syncthreads();")
+            case Commit():
+                self._line("commit_copies();")
+            case Wait(pending):
+                self._line(f"wait_copies<{pending}>();")
+            case Shuffle():
+                self._shuffle(statement)
+            case Copy():
+                self._line(self._copy(statement), block=statement.block.name)
+            case _:
+                raise AssertionError(f"{statement} is not for a GPU")
+
+    def _copy(self, copy: Copy) -> str:
+        source, valid = (
+            (copy.value.then, [copy.value.condition]) if isinstance(copy.value, Select) else (copy.value, [])
+        )
+        assert isinstance(source, Load)
+        size = copy.lanes * itemsize(source.dtype)
+        to, origin = self._c.element(copy.target), self._c.element(source)
+        if copy.asynchronous:
+            self._preamble.need(_ASYNC_COPIES)
+            return f"copy_async<{size}>({', '.join([f'&{to}', f'&{origin}', *map(self._c.value, valid)])});"
+        if source.dtype in ("float32", "float64", "int32"):
+            carrier = f"{self._c.type(source.dtype)}{copy.lanes}"
+        else:
+            carrier = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}[size]
+        return f"*({carrier}*)&{to} = *(const {carrier}*)&{origin};"
+
+    def _shuffle(self, shuffle: Shuffle) -> None:
+        c, block, target = self._c, shuffle.block.name, shuffle.target
+        distance = c.name(Var("distance", shuffle.width))
+        self._line(c.dialect.unroll, block=block)
+        with self._braces(f"for (int {distance} = {shuffle.width // 2}; {distance} > 0; {distance} /= 2)", block):
+            theirs = f"__shfl_xor_sync({(1 << shuffle.lanes_present) - 1:#x}, {c.value(target)}, {distance})"
+            self._line(c.combine_into(target, shuffle.reducer, theirs), block=block)

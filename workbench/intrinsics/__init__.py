@@ -1,0 +1,1 @@
+"""Instructions that do a small loop nest at once."""

@@ -1,0 +1,1 @@
+"""Pictures of what a schedule does, and exercises that check one."""
