@@ -12,7 +12,10 @@ _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76  # of CUdevice_att
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """An architecture's limits (CUDA C++ Programming Guide), and the data-sheet figures of one typical card."""
+    """An architecture's limits (CUDA C++ Programming Guide), and the data-sheet figures of one typical card.
+
+    A reduction across threads shuffles within `warp` of them. A warp-scope buffer is spread over one of `lane_widths`.
+    """
 
     capability: int
     card: str
@@ -32,6 +35,11 @@ class Gpu:
     registers_per_thread: int = 255
     warp: int = 32
     vector_bytes: int = 16
+    lane_widths: tuple[int, ...] = (16, 32)
+
+    @property
+    def name(self) -> str:
+        return f"sm_{self.capability}" if self.capability else "the opencl target"
 
     @property
     def has_async_copy(self) -> bool:
@@ -51,6 +59,26 @@ GPUS = {
         Gpu(120, "RTX 5090", 99 * KB, 100 * KB, 1536, 24, 170, 104.8, 1792),
     )
 }
+
+
+SUB_GROUP = 16
+# OpenCL names no architecture, so the target's options set the limits, and there is no data sheet.
+OPENCL_GPU = Gpu(
+    capability=0,
+    card="OpenCL device",
+    shared_per_block=16 * KB,
+    shared_per_sm=0,
+    threads_per_sm=0,
+    blocks_per_sm=0,
+    sms=0,
+    fp32_tflops=0,
+    memory_gb_per_s=0,
+    threads_per_block=256,
+    grid_shape=(2**31 - 1,) * 3,
+    local_per_thread=64 * KB,
+    warp=1,
+    lane_widths=(SUB_GROUP,),
+)
 
 
 def gpu_for(capability: int) -> Gpu:

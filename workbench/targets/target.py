@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from workbench.errors import WorkbenchError
 from workbench.targets.cpus import HVX, Cpu, cpu_for, host_cores
-from workbench.targets.devices import KB, Gpu, gpu_for, installed_gpu
+from workbench.targets.devices import KB, OPENCL_GPU, SUB_GROUP, Gpu, gpu_for, installed_gpu
 from workbench.targets.options import GPU_LIMITS, OPTIONS, read
 
 # Threads in a block, threads in a warp, and shared bytes: low enough for nearly every device of the kind.
 _PORTABLE_LIMITS = {
     "cuda": (1024, 32, 48 * KB),
-    "opencl": (256, 1, 16 * KB),
+    "opencl": (OPENCL_GPU.threads_per_block, OPENCL_GPU.warp, OPENCL_GPU.shared_per_block),
     "rocm": (256, 64, 64 * KB),
     "vulkan": (256, 1, 16 * KB),
     "metal": (256, 32, 32 * KB),
@@ -62,17 +62,23 @@ class Target:
 
     @property
     def gpu(self) -> Gpu:
-        """The architecture's figures, within any lower limits that the options set."""
-        if self.arch is None:
+        """The architecture's figures, within any lower limits that the options set. For OpenCL, the options' own."""
+        threads, shared = self.max_threads_per_block, self.max_shared_memory_per_block
+        if self.kind not in ("cuda", "opencl"):
             raise WorkbenchError(f"The target '{self}' is not a {'CUDA ' * self.is_gpu}GPU.")
+        assert threads is not None and shared is not None
+        if self.kind == "opencl":
+            warp = SUB_GROUP if self.thread_warp_size == SUB_GROUP else 1
+            return replace(
+                OPENCL_GPU, threads_per_block=threads, block_shape=(threads,) * 3, shared_per_block=shared, warp=warp
+            )
         if not (capability := _capability(self.arch)):
             raise WorkbenchError(f"The target's arch must be like sm_80 or sm_90a, not {self.arch!r}.")
-        assert self.max_threads_per_block is not None and self.max_shared_memory_per_block is not None
         gpu = gpu_for(capability)
         return replace(
             gpu,
-            threads_per_block=min(gpu.threads_per_block, self.max_threads_per_block),
-            shared_per_block=min(gpu.shared_per_block, self.max_shared_memory_per_block),
+            threads_per_block=min(gpu.threads_per_block, threads),
+            shared_per_block=min(gpu.shared_per_block, shared),
         )
 
     @property
