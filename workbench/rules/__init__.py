@@ -5,6 +5,7 @@ from workbench.rules.custom import ApplyCustomRule, register
 from workbench.rules.defaults import default_postprocessors, default_rules
 from workbench.rules.generators import PostOrderApply, ScheduleFunction, SpaceGenerator, Union, design_space
 from workbench.rules.inlining import AutoInline, InlineConstantScalars
+from workbench.rules.knobs import Knobs
 from workbench.rules.locations import RandomComputeLocation
 from workbench.rules.loop_kinds import ParallelizeVectorizeUnroll, RewriteParallelVectorizeUnroll
 from workbench.rules.reductions import AddRFactor, CrossThreadReduction
@@ -21,6 +22,7 @@ __all__ = [
     "AutoInline",
     "CrossThreadReduction",
     "InlineConstantScalars",
+    "Knobs",
     "MultiLevelTiling",
     "ParallelizeVectorizeUnroll",
     "PostOrderApply",
