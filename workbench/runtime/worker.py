@@ -30,7 +30,7 @@ T = TypeVar("T")
 STACK_BYTES = 256 * 2**20  # CPU kernels keep their local arrays on the stack
 _NOTE_BYTES = 256
 _POLL_SECONDS = 0.1
-_SETTINGS = ("CC", "PATH", "CUDA_VISIBLE_DEVICES")
+_SETTINGS = ("CC", "PATH", "CUDA_VISIBLE_DEVICES", "OCL_ICD_VENDORS", "WORKBENCH_OPENCL_DEVICE")
 _BOOT = "import sys; sys.path[:] = sys.argv[5:]; from workbench.runtime.worker import serve; serve(*sys.argv[1:5])"
 
 # A thread that may lose interest in its job sets a function that says so. The job then ends in a KernelFault.
@@ -42,7 +42,7 @@ class KernelFault(WorkbenchError):
 
 
 class GpuFault(KernelFault):
-    """CUDA reported an error, after which its context may refuse all work."""
+    """CUDA or OpenCL reported an error, after which its context may refuse all work."""
 
 
 class _Worker:
