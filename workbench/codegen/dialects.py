@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from workbench.codegen.identifiers import Vocabulary
 
 _COMMON_TYPES = {
     "float32": "float",
@@ -11,7 +13,6 @@ _COMMON_TYPES = {
     "int8": "signed char",
     "uint8": "unsigned char",
     "int32": "int",
-    "int64": "long long",
     "bool": "int",
 }
 
@@ -25,10 +26,26 @@ class Half:
     narrow: str
     narrow_double: str
     preamble: str = ""
+    double_preamble: str = ""
+
+
+_BFLOAT16 = """\
+typedef unsigned short bfloat16;
+static inline float from_bfloat16(bfloat16 x) {
+  union { unsigned bits; float value; } wide = {(unsigned)x << 16};
+  return wide.value;
+}
+static inline bfloat16 to_bfloat16(float x) {
+  union { float value; unsigned bits; } wide = {x};
+  return x != x ? 0x7fc0 : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;  // to nearest, ties to even
+}"""
+BFLOAT16_AS_BITS = Half("bfloat16", "from_bfloat16", "to_bfloat16", "to_bfloat16", _BFLOAT16)
 
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
+    """`float_suffix` tells `expf` from `exp`. `preambles` holds what must precede the first use of a type."""
+
     halves: Mapping[str, Half]
     inline: str
     table: str
@@ -39,6 +56,18 @@ class Dialect:
     nan: str
     math_header: str
     wraps_signed: bool
+    float_suffix: str = "f"
+    int64: str = "long long"
+    preambles: Mapping[str, str] = field(default_factory=dict)
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     def type(self, dtype: str) -> str:
-        return self.halves[dtype].type if dtype in self.halves else _COMMON_TYPES[dtype]
+        if dtype in self.halves:
+            return self.halves[dtype].type
+        return self.int64 if dtype == "int64" else _COMMON_TYPES[dtype]
+
+    def preamble(self, dtype: str) -> str:
+        return self.halves[dtype].preamble if dtype in self.halves else self.preambles.get(dtype, "")
+
+    def math_suffix(self, dtype: str) -> str:
+        return "" if dtype == "float64" else self.float_suffix

@@ -50,7 +50,7 @@ class Preamble:
             self._parts[text] = None
 
     def lines(self) -> list[str]:
-        includes = [part for part in self._parts if part.startswith("#include")]
+        includes = [part for part in self._parts if part.startswith(("#include", "#pragma"))]
         groups = ["\n".join(includes)] * bool(includes) + [part for part in self._parts if part not in includes]
         return [line for group in groups for line in (*group.splitlines(), "")]
 
@@ -78,15 +78,14 @@ class Expressions:
 
     def __init__(self, preamble: Preamble) -> None:
         self.preamble, self.dialect = preamble, preamble.dialect
-        self.names = Identifiers(preamble.file_names.taken)
+        self.names = Identifiers(self.dialect.vocabulary, preamble.file_names.taken)
         self._lane: Var | None = None
 
     def name(self, thing: Var | Buffer) -> str:
         return self.names(thing, thing.name)
 
     def type(self, dtype: str) -> str:
-        if dtype in HALVES:
-            self.preamble.need(self.dialect.halves[dtype].preamble)
+        self.preamble.need(self.dialect.preamble(dtype))
         return self.dialect.type(dtype)
 
     def index(self, index: Index) -> str:
@@ -147,6 +146,7 @@ class Expressions:
     def _narrowed(self, text: Text, dtype: str, from_double: bool = False) -> str:
         self.type(dtype)
         half = self.dialect.halves[dtype]
+        self.preamble.need(half.double_preamble * from_double)
         return f"{half.narrow_double if from_double else half.narrow}({text[0]})"
 
     def _widened(self, text: str, dtype: str) -> Text:
@@ -203,6 +203,7 @@ class Expressions:
     def _literal(self, value: int | float, dtype: str) -> Text:
         if dtype not in FLOATS:
             return ("-2147483647 - 1", _SUM) if value == -(2**31) else (str(int(value)), _PREFIX)
+        self.type(dtype)
         if math.isfinite(value):
             return format_number(value, dtype) + "f" * (dtype == "float32"), _PREFIX
         self.preamble.need(self.dialect.math_header)
@@ -217,7 +218,7 @@ class Expressions:
             self.preamble.need(f"{self.dialect.table} {scalar} {name}[{size}] = {{\n{entries}\n}};")
             return name
         # NVRTC has no constant expression for an infinity or a NaN, so such a table is given by its bits.
-        word = "unsigned" if dtype == "float32" else "unsigned long long"
+        word = "unsigned" if dtype == "float32" else f"unsigned {self.type('int64')}"
         entries = _rows(f"{bits:#x}u" for bits in np.array(table.values, dtype).view(f"u{itemsize(dtype)}").tolist())
         both = f"union {name}_bits_t {{ {word} bits[{size}]; {scalar} values[{size}]; }}"
         self.preamble.need(f"{self.dialect.table} {both} {name} = {{{{\n{entries}\n}}}};")
@@ -249,7 +250,7 @@ class Expressions:
         if value.dtype not in FLOATS:
             return self._helper(operator, value)
         self.preamble.need(self.dialect.math_header)
-        return f"{operator.replace('abs', 'fabs')}{'f' * (value.dtype != 'float64')}({self.value(value)})", _ATOM
+        return f"{operator.replace('abs', 'fabs')}{self.dialect.math_suffix(value.dtype)}({self.value(value)})", _ATOM
 
     def _binary(self, operator: str, left: Expr, right: Expr) -> Text:
         if operator not in _INFIX:
@@ -281,7 +282,6 @@ class Expressions:
         template = (helpers.ARITHMETIC if dtype in FLOATS else helpers.INTEGER_ARITHMETIC)[family]
         if "{f}" in template:
             self.preamble.need(self.dialect.math_header)
-        self.preamble.need(
-            template.format(inline=self.dialect.inline, type=scalar, name=name, f="f" * (dtype == "float32"))
-        )
+        suffixes = {"f": self.dialect.math_suffix(dtype), "literal": "f" * (dtype == "float32")}
+        self.preamble.need(template.format(inline=self.dialect.inline, type=scalar, name=name, **suffixes))
         return name

@@ -8,6 +8,7 @@ from workbench.codegen.cuda import CudaPrinter
 from workbench.codegen.expressions import Preamble
 from workbench.codegen.identifiers import Identifiers
 from workbench.codegen.module import Launch, Module, Origin, Repeat
+from workbench.codegen.opencl import OpenClPrinter
 from workbench.codegen.printer import FunctionPrinter, Line
 from workbench.ir.expr import Lookup, walk
 from workbench.ir.program import Program
@@ -16,7 +17,7 @@ from workbench.lower.host import HostLoop, Lowered
 from workbench.lower.statements import stores
 from workbench.targets import Target
 
-_PRINTERS: dict[str, type[FunctionPrinter]] = {"cuda": CudaPrinter, "cpu": CPrinter}
+_PRINTERS: dict[str, type[FunctionPrinter]] = {"cuda": CudaPrinter, "opencl": OpenClPrinter, "cpu": CPrinter}
 
 
 def _origins(program: Program, lines: list[Line]) -> tuple[Origin, ...]:
@@ -36,11 +37,12 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     positions = {flat: position for position, flat in enumerate(arrays)}
     setup = setup_functions(lowered.steps, arrays)
     # Parameters and locals may hide a function, which is never called from the source, but not a table.
-    file_names = Identifiers()
+    file_names = Identifiers(dialect.dialect.vocabulary)
     for value in (store.value for function in functions_in(lowered.steps) for store in stores(function.root)):
         for lookup in (node for node in walk(value) if isinstance(node, Lookup)):
             file_names(lookup.table, f"{lookup.table.name}_table")
-    preamble, function_names = Preamble(dialect.dialect, file_names), Identifiers(file_names.taken)
+    preamble = Preamble(dialect.dialect, file_names)
+    function_names = Identifiers(dialect.dialect.vocabulary, file_names.taken)
     lines: list[Line] = []
 
     def plan(step: Function | HostLoop) -> Launch | Repeat:

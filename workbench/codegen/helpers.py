@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 # Each takes the function qualifier as {inline}, the element type as {type}, and its own name as {name}.
+# {f} ends the name of a library function of that type, and {literal} ends a number.
 ARITHMETIC = {
     "maximum": "{inline} {type} {name}({type} a, {type} b) {{ return a > b || a != a ? a : b; }}  // keeps NaN",
     "minimum": "{inline} {type} {name}({type} a, {type} b) {{ return a < b || a != a ? a : b; }}  // keeps NaN",
@@ -12,12 +13,12 @@ ARITHMETIC = {
   const {type} rest = fmod{f}(a, b);
   const {type} quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
   const {type} whole = floor{f}(quotient);
-  return quotient == 0 ? copysign{f}(0.0{f}, a / b) : whole + (quotient - whole > 0.5{f});
+  return quotient == 0 ? copysign{f}(0.0{literal}, a / b) : whole + (quotient - whole > 0.5{literal});
 }}""",
     "floor_mod": """\
 {inline} {type} {name}({type} a, {type} b) {{
   const {type} rest = fmod{f}(a, b);
-  return rest == 0 ? copysign{f}(0.0{f}, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+  return rest == 0 ? copysign{f}(0.0{literal}, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }}""",
 }
 

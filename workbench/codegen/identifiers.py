@@ -1,10 +1,11 @@
-"""Users' names as C identifiers that mean nothing else to a C or CUDA compiler."""
+"""Users' names as C identifiers that mean nothing else to a C, CUDA or OpenCL compiler."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from workbench.ir.names import Names, ascii_identifier
 
@@ -55,11 +56,24 @@ lgamma_r lgammaf_r lgammal_r va_list libraryPropertyType MAJOR_VERSION MINOR_VER
 _LINKED = frozenset(_LIBRARY.split()) | {name + suffix for name in _MATH.split() for suffix in ("", "f", "l")}
 
 
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    """Patterns of the names that only one dialect keeps: from everything, and from functions."""
+
+    reserved: str = ""
+    linked: str = ""
+
+    def keeps(self, name: str, linked: bool) -> bool:
+        if name in _RESERVED or _FAMILIES.fullmatch(name) or re.fullmatch(self.reserved, name, re.VERBOSE):
+            return True
+        return linked and (name in _LINKED or bool(re.fullmatch(self.linked, name, re.VERBOSE)))
+
+
 class Identifiers:
     """Gives each object one identifier, as close to its name as is safe."""
 
-    def __init__(self, taken: frozenset[str] = frozenset()) -> None:
-        self._outer = taken
+    def __init__(self, vocabulary: Vocabulary, taken: frozenset[str] = frozenset()) -> None:
+        self._vocabulary, self._outer = vocabulary, taken
         self._given: dict[Hashable, str] = {}
 
     @contextmanager
@@ -76,7 +90,7 @@ class Identifiers:
     def __call__(self, thing: Hashable, name: str, linked: bool = False) -> str:
         if thing not in self._given:
             wanted = ascii_identifier(name)
-            if _FAMILIES.fullmatch(wanted) or wanted in _RESERVED or (linked and wanted in _LINKED):
+            if self._vocabulary.keeps(wanted, linked):
                 wanted = f"{wanted}_"  # no header's name ends so, and neither does any that `ascii_identifier` gives
             self._given[thing] = Names(self._outer | self.taken).fresh(wanted)
         return self._given[thing]

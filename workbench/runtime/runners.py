@@ -1,23 +1,50 @@
-"""Chooses where a module runs."""
+"""Chooses where a module runs, and says what can be timed on this machine."""
 
 from __future__ import annotations
 
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
-from workbench.runtime.cpu import CpuRunner
+from workbench.runtime.cpu import CpuRunner, _processor_name
 from workbench.runtime.emulator import EmulatorRunner
 from workbench.runtime.gpu import GpuRunner, why_no_gpu
+from workbench.runtime.opencl import OpenClRunner
+from workbench.runtime.opencl_devices import chosen_device, why_no_device
+from workbench.targets import Target, devices
 
 
-def runner_for(module: Module, timed: bool = False) -> CpuRunner | GpuRunner | EmulatorRunner:
-    if module.target.kind == "cpu":
+def runner_for(module: Module, timed: bool = False) -> CpuRunner | GpuRunner | OpenClRunner | EmulatorRunner:
+    if not module.target.is_gpu:
         return CpuRunner(module)
-    reason = why_no_gpu(module)
-    if reason is None:
+    if module.target.kind == "opencl":
+        if device := chosen_device():
+            return OpenClRunner(module, device)
+        kernel, reason = "an OpenCL kernel", why_no_device()
+    elif reason := why_no_gpu(module) or "":
+        kernel = "a CUDA kernel"
+    else:
         return GpuRunner(module)
     if timed:
         raise WorkbenchError(
-            f"Cannot measure a CUDA kernel: {reason}, and the emulator's time says nothing about a GPU's. "
+            f"Cannot measure {kernel}: {reason}, and the emulator's time says nothing about a GPU's. "
             "check() works without one. For a latency on this machine, build a schedule with target='cpu'."
         )
     return EmulatorRunner(module)
+
+
+def why_not_timed(target: Target) -> str | None:
+    """In a few words, why this machine cannot time the target's kernels, or None if it can."""
+    if target.kind == "opencl":
+        return None if chosen_device() else "no OpenCL device"
+    if target.is_gpu:
+        return None if target.kind == "cuda" and devices.installed_gpu() else "no GPU"
+    return None
+
+
+def timing_device(target: Target) -> str | None:
+    """The name of the device that would time the target's kernels."""
+    if why_not_timed(target):
+        return None
+    if target.kind == "opencl":
+        return str(chosen_device())
+    gpu = devices.installed_gpu() if target.is_gpu else None
+    return f"GPU ({gpu.name})" if gpu else f"CPU ({_processor_name()})"

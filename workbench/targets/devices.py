@@ -75,7 +75,6 @@ OPENCL_GPU = Gpu(
     memory_gb_per_s=0,
     threads_per_block=256,
     grid_shape=(2**31 - 1,) * 3,
-    local_per_thread=64 * KB,
     warp=1,
     lane_widths=(SUB_GROUP,),
 )

@@ -1,4 +1,4 @@
-"""Runs unchanged CUDA source on the host, as unforgivingly as it can. It gives values, never times."""
+"""Runs unchanged CUDA or OpenCL source on the host, as unforgivingly as it can. It gives values, never times."""
 
 from workbench.runtime.emulator.emulation import EmulatorRunner
 from workbench.runtime.emulator.sampling import check_sample, plan_sample

@@ -1,4 +1,4 @@
-"""Builds CUDA source for the host, runs one launch of it, and explains a fault."""
+"""Builds CUDA or OpenCL source for the host, runs one launch of it, and explains a fault."""
 
 from __future__ import annotations
 
@@ -67,7 +67,8 @@ def build(module: Module) -> Path:
     optional = [flag for flag in (_POISON_LOCALS, "-fno-sanitize-trap=all") if compiler.macros(flag)]
     level = "-O2" if sum(launch.work for launch in module.launches) > _WORTH_OPTIMISING else "-O1"
     entry = dispatcher(module, "emu", "emu_pointer{{{}}}")
-    source = f'#include "device.h"\n#line 1 "kernel.cu"\n{module.source}\nextern "C" {entry}'
+    header = "opencl.h" if module.target.kind == "opencl" else "device.h"
+    source = f'#include "{header}"\n#line 1 "kernel.cu"\n{module.source}\nextern "C" {entry}'
     return compiler.library(source, [level, *_FLAGS, *optional], headers=_headers())
 
 
