@@ -1,0 +1,153 @@
+"""Exercises: a schedule to start from, goals for what it must come to do, and hints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from html import escape
+
+from workbench.errors import BuildError, WorkbenchError
+from workbench.ir.program import Program
+from workbench.runtime.build import build
+from workbench.schedule import Schedule
+from workbench.schedule.program_json import encode_program
+from workbench.targets import Target
+from workbench.teach.goals.goal import Finding, Goal, Judge, as_goal, require_schedule
+
+_BLUE, _GREEN, _AMBER = "#2a78d6", "#2e9e5b", "#d9822b"
+
+
+class Exercise:
+    """Asks for a schedule of `start`, a program or a half-made schedule, that meets all of `goals`.
+
+    A goal comes from `teach.goals`, or is any function of a schedule. A solution must also run correctly on `target`:
+    "cuda" if a goal is about a GPU, and otherwise "cpu". Text is plain, with `code` between backticks.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        start: Program | Schedule,
+        goals: Goal | Judge | Sequence[Goal | Judge],
+        *,
+        task: str = "",
+        hints: str | Sequence[str] = (),
+        target: Target | str | None = None,
+    ) -> None:
+        self.title, self.task = title, task
+        self.hints = tuple(hints) if isinstance(hints, list | tuple) else (hints,)
+        for text in (title, task, *self.hints):
+            if not isinstance(text, str):
+                raise WorkbenchError(f"An exercise's title, task and hints are strings, not {type(text).__name__}.")
+        self._start = start.copy() if isinstance(start, Schedule) else Schedule(start)
+        self.goals = tuple(map(as_goal, goals if isinstance(goals, Sequence) else [goals]))
+        if not self.goals:
+            raise WorkbenchError(f"The exercise {title!r} has no goal, so every schedule would pass.")
+        self.target = Target(target or ("cuda" if any(goal.on_gpu for goal in self.goals) else "cpu"))
+        self._hints_given = 0
+
+    @property
+    def program(self) -> Program:
+        """The program with no step applied."""
+        return self._start.original
+
+    def start(self) -> Schedule:
+        """A new schedule to work on."""
+        return self._start.copy()
+
+    def check(self, sch: Schedule) -> Verdict:
+        """Judge `sch` against each goal. Once it meets them all, its code is run and compared with the program."""
+        require_schedule(sch)
+        if encode_program(sch.original) != encode_program(self.program):
+            other = Finding("It schedules this exercise's program.", False, "This is another: begin from `.start()`.")
+            return Verdict(self.title, (other,))
+        findings = tuple(goal(sch) for goal in self.goals)
+        try:
+            kernel = build(sch, self.target)
+        except BuildError as error:
+            unbuilt = Finding(f"It builds for {self.target.kind}.", False, str(error))
+            once = (replace(each, detail="") if each.detail == unbuilt.detail else each for each in findings)
+            return Verdict(self.title, (*once, unbuilt))
+        if all(findings):
+            check = kernel.check()
+            findings += (Finding("It computes what the program does.", check.ok, f"It is {check}."),)
+        return Verdict(self.title, findings)
+
+    def hint(self) -> Hints:
+        """One more hint than the last time, after those already given."""
+        self._hints_given = min(self._hints_given + 1, len(self.hints))
+        return Hints(self.hints[: self._hints_given], len(self.hints))
+
+    def __repr__(self) -> str:
+        lines = [f"Exercise: {self.title}", self.task, *(f"- {goal}" for goal in self.goals), repr(self._start)]
+        return "\n".join(filter(None, lines))
+
+    def _repr_html_(self) -> str:
+        goals = "".join(f"<li>{_markup(goal.text)}</li>" for goal in self.goals)
+        return _card(
+            _BLUE,
+            f"Exercise: {self.title}",
+            [_markup(self.task), f'<ul style="margin: 0">{goals}</ul>', f"<pre>{escape(repr(self._start))}</pre>"],
+        )
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Verdict:
+    """What a check found. It is true if the exercise is solved."""
+
+    title: str
+    findings: tuple[Finding, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(self.findings)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def _heading(self) -> str:
+        return f"{'Solved' if self.ok else 'Not yet'}: {self.title}"
+
+    def __repr__(self) -> str:
+        return "\n  ".join([self._heading, *map(repr, self.findings)])
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f'<b style="color: {_GREEN if each.met else _AMBER}">{"✓" if each.met else "✗"}</b> {_markup(each.text)} '
+            f'<span style="opacity: 0.75">{_markup(each.detail)}</span>'
+            for each in self.findings
+        )
+        return _card(_GREEN if self.ok else _AMBER, self._heading, rows)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Hints:
+    """The hints `given` so far, out of `total`."""
+
+    given: tuple[str, ...]
+    total: int
+
+    def _lines(self) -> list[str]:
+        heading = f"Hint {len(self.given)} of {self.total}" if self.total else "This exercise has no hints."
+        more = ". Ask again for the next." * (len(self.given) < self.total)
+        return [heading + more, *(f"{position}. {hint}" for position, hint in enumerate(self.given, 1))]
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _repr_html_(self) -> str:
+        heading, *hints = self._lines()
+        return _card(_BLUE, heading, map(_markup, hints))
+
+
+def _markup(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
+def _card(colour: str, heading: str, rows: Iterable[str]) -> str:
+    """The classes keep a notebook from reading text between dollar signs as mathematics."""
+    body = "".join(f'<div style="margin-top: 0.4em">{row}</div>' for row in rows if row)
+    style = f"border-left: 4px solid {colour}; background: {colour}14; padding: 0.6em 1em; max-width: 60em"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}"><b>{_markup(heading)}</b>{body}</div>'

@@ -1,0 +1,49 @@
+"""Goals for what a schedule spends on any device: cache misses, memory and arithmetic."""
+
+from __future__ import annotations
+
+from math import prod
+
+from workbench.ir.dtypes import itemsize
+from workbench.ir.program import Program
+from workbench.lower.homes import stored_shapes
+from workbench.runtime.jobs import operations
+from workbench.schedule import Schedule
+from workbench.teach.goals.counting import runs
+from workbench.teach.goals.goal import Goal, number, require_amount
+
+
+def temporary_bytes_at_most(limit: int) -> Goal:
+    """The arrays that are not arguments hold at most `limit` bytes at one time, for one thread or thread block."""
+    require_amount(limit)
+
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        held = {
+            buffer.name: prod(shape) * itemsize(buffer.dtype)
+            for buffer, shape in stored_shapes(sch.program).items()
+            if not sch.program.is_argument(buffer)
+        }
+        return sum(held.values()) <= limit, itemized(held)
+
+    return Goal(f"At most {number(limit)} bytes of temporary arrays.", judge)
+
+
+def arithmetic_at_most(factor: float) -> Goal:
+    """With all that it recomputes, the schedule does at most `factor` times the program's arithmetic."""
+    require_amount(factor)
+
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        done, needed = _arithmetic(sch.program), _arithmetic(sch.original)
+        ratio = f", {done / needed:.3g} times the program's {needed:,}" if needed else ""
+        return done <= factor * needed, f"Measured: {done:,} operations{ratio}."
+
+    return Goal(f"At most {number(factor)} times the program's arithmetic.", judge)
+
+
+def _arithmetic(program: Program) -> int:
+    return sum(runs(site) * (operations(site.block.value) + bool(site.block.reducer)) for site in program.sites)
+
+
+def itemized(amounts: dict[str, int]) -> str:
+    parts = ", ".join(f"{amount:,} for {name}" for name, amount in amounts.items())
+    return f"Measured: {sum(amounts.values()):,} ({parts})." if len(amounts) > 1 else f"Measured: {parts or 0}."

@@ -1,0 +1,114 @@
+"""What a goal is, and how a function becomes one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import getdoc
+from numbers import Real
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.schedule import Schedule
+
+Judge = Callable[[Schedule], bool | tuple[bool, str]]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Finding:
+    """How a schedule stands against the goal `text`. `detail` says what was measured. It is true if `met`."""
+
+    text: str
+    met: bool
+    detail: str = ""
+
+    def __bool__(self) -> bool:
+        return self.met
+
+    def __repr__(self) -> str:
+        return f"{'✓' if self.met else '✗'} {self.text} {self.detail}".rstrip()
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Goal:
+    """`text` says what is wanted. `judge` returns whether a schedule does it, alone or with what it measured.
+
+    Calling a goal on a schedule gives a `Finding`, and `a | b` is met by either. `on_gpu` makes an exercise's
+    target "cuda".
+    """
+
+    text: str
+    judge: Judge
+    on_gpu: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not callable(self.judge):
+            raise WorkbenchError("A goal is made from its text and a function of a schedule, in that order.")
+
+    def __call__(self, sch: Schedule) -> Finding:
+        require_schedule(sch)
+        try:
+            answer = self.judge(sch.copy())  # so that it can try steps without changing the student's
+        except WorkbenchError as error:
+            return Finding(self.text, False, str(error))
+        match answer:
+            case bool() | np.bool_():
+                return Finding(self.text, bool(answer))
+            case (bool() | np.bool_() as met, str(detail)):
+                return Finding(self.text, bool(met), detail)
+        raise WorkbenchError(
+            f"The function of the goal {self.text!r} must return True or False, or one of those and a sentence; "
+            f"it returned {answer!r:.80}."
+        )
+
+    def __or__(self, other: Goal | Judge) -> Goal:
+        second = as_goal(other)
+
+        def either(sch: Schedule) -> tuple[bool, str]:
+            findings = self(sch), second(sch)
+            met = any(findings)
+            return met, " ".join(each.detail for each in findings if each.met == met and each.detail)
+
+        return Goal(f"{self.text} Or: {second.text}", either, self.on_gpu and second.on_gpu)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def as_goal(goal: Goal | Judge) -> Goal:
+    """A plain function's text is its docstring, or else its name."""
+    if isinstance(goal, Goal):
+        return goal
+    if not callable(goal):
+        raise WorkbenchError(f"A goal comes from teach.goals or is a function of a schedule, not {goal!r:.80}.")
+    if getattr(goal, "__module__", "").startswith(f"{__package__}."):
+        raise WorkbenchError(f"goals.{goal.__name__} makes a goal, so call it: goals.{goal.__name__}(...).")
+    name = getattr(goal, "__name__", "")
+    named = f"{name.replace('_', ' ').strip().capitalize()}." if name.isidentifier() else "The exercise's own test."
+    return Goal(" ".join(((name and getdoc(goal)) or named).split()), goal)
+
+
+def at_most(limit: float, what: str, measure: Callable[[Schedule], float]) -> Goal:
+    """A limit on any number that can be measured: `at_most(4, "loops", lambda sch: len(sch.get_loops("C")))`."""
+    require_amount(limit)
+
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        measured = measure(sch)
+        return measured <= limit, f"Measured: {number(measured)}."
+
+    return Goal(f"At most {number(limit)} {what}.", judge)
+
+
+def require_schedule(sch: object) -> None:
+    if not isinstance(sch, Schedule):
+        raise WorkbenchError(f"A check needs a Schedule, such as a widget's bench.schedule, not {type(sch).__name__}.")
+
+
+def require_amount(amount: object, least: int = 0) -> None:
+    if not (isinstance(amount, Real) and float(amount) >= least):
+        raise WorkbenchError(f"This goal needs a number from {least} up, not {amount!r:.80}.")
+
+
+def number(value: float) -> str:
+    return f"{value:,.2f}".rstrip("0").rstrip(".")

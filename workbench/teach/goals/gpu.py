@@ -1,0 +1,121 @@
+"""Goals for a GPU kernel, judged from its report. None of them needs a GPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from math import prod
+
+from workbench.analysis.roles import ON_CHIP_SHARED
+from workbench.ir.dtypes import itemsize
+from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
+from workbench.lower.homes import stored_shapes
+from workbench.runtime.build import build
+from workbench.runtime.report import LaunchReport, MemoryAccess
+from workbench.runtime.report.requests import WARP
+from workbench.schedule import Schedule
+from workbench.teach.goals.costs import itemized
+from workbench.teach.goals.counting import main_sites, runs, width, working_loops
+from workbench.teach.goals.goal import Goal, number, require_amount
+
+_WIDEST_VECTOR = 4
+
+
+def coalesced() -> Goal:
+    """Warps are at work, and the report finds none of their accesses to global memory uncoalesced."""
+
+    def faults(accesses: list[MemoryAccess]) -> list[str]:
+        return [
+            f"{_action(each)} in {each.sectors:.3g} sectors for each warp, where {each.ideal_sectors:.3g} would do."
+            for each in accesses
+            if each.uncoalesced
+        ]
+
+    return _for_warps("Every access to global memory is coalesced.", "global", faults)
+
+
+def no_bank_conflicts() -> Goal:
+    """Warps are at work, they use shared memory, and no request to it takes an extra pass."""
+
+    def faults(accesses: list[MemoryAccess]) -> list[str]:
+        if not accesses:
+            return ["The kernel uses no shared memory."]
+        slow = [each for each in accesses if each.bank_ways != 1]
+        return [f"{_action(each)} with a {each.bank_ways:.3g}-way bank conflict." for each in slow]
+
+    return _for_warps("Shared memory is used, with no bank conflict.", "shared", faults)
+
+
+def _for_warps(text: str, scope: str, faults: Callable[[list[MemoryAccess]], list[str]]) -> Goal:
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        accesses = [access for launch in _launches(sch) for access in launch.accesses if access.scope == scope]
+        found = faults(accesses) or _idle_warps(sch)
+        return not found, " ".join(dict.fromkeys(found))
+
+    return Goal(text, judge, on_gpu=True)
+
+
+def _idle_warps(sch: Schedule) -> list[str]:
+    """A thread that works alone wastes no sector and waits for no bank, so half a warp must share each job."""
+    shapes = stored_shapes(sch.program)
+    wanted = {
+        site.block: (site, min(WARP / 2, prod(shapes[site.block.buffer]) / _WIDEST_VECTOR))
+        for site in sch.program.sites
+        if site.block.buffer.scope in ON_CHIP_SHARED
+    } | {site.block: (site, WARP / 2) for site in main_sites(sch)}
+    return [
+        f"Only {number(threads)} of a warp's {WARP} threads would work on {site.block.name}."
+        for site, least in wanted.values()
+        if (threads := width(site, [loop for loop in site.loops if loop.kind in THREAD_TAGS])) < least
+    ]
+
+
+def fills_gpu(blocks: int, threads: int) -> Goal:
+    """The work is spread over at least `blocks` thread blocks, each with at least `threads` threads that take part."""
+    require_amount(blocks, 1)
+    require_amount(threads, 1)
+
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        _launches(sch)
+        sites = main_sites(sch)
+        grid, block = (
+            min((runs(site, [loop for loop in working_loops(site) if loop.kind in tags]) for site in sites), default=0)
+            for tags in (BLOCK_TAGS, THREAD_TAGS)
+        )
+        return grid >= blocks and block >= threads, f"At work: {number(grid)} blocks of {number(block)} threads."
+
+    return Goal(f"At least {number(blocks)} thread blocks of at least {number(threads)} threads.", judge, on_gpu=True)
+
+
+def global_bytes_at_most(limit: int) -> Goal:
+    """All launches together read and write at most `limit` bytes of global memory, with no help from a cache."""
+    require_amount(limit)
+
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        moved: Counter[str] = Counter()
+        for launch in _launches(sch):
+            for access in launch.accesses:
+                if access.scope == "global":
+                    moved[access.buffer] += launch.repeats * access.count * itemsize(access.dtype)
+        return moved.total() <= limit, itemized(moved)
+
+    return Goal(f"At most {number(limit)} bytes to and from global memory.", judge, on_gpu=True)
+
+
+def shared_bytes_at_most(limit: int) -> Goal:
+    """A thread block has at most `limit` bytes of shared memory, padding included."""
+    require_amount(limit)
+
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        used = max(launch.shared_bytes for launch in _launches(sch))
+        return used <= limit, f"Measured: {used:,}."
+
+    return Goal(f"At most {number(limit)} bytes of shared memory in a thread block.", judge, on_gpu=True)
+
+
+def _launches(sch: Schedule) -> tuple[LaunchReport, ...]:
+    return build(sch, "cuda").report().launches
+
+
+def _action(access: MemoryAccess) -> str:
+    return f"{access.block} {'writes' if access.writes else 'reads'} {access.buffer}"
