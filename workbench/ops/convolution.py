@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from workbench.errors import WorkbenchError
 from workbench.frontend import functions
-from workbench.frontend.functions import Reduction
+from workbench.frontend.functions import ReduceAxis, Reduction
 from workbench.frontend.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
 from workbench.frontend.values import Value
 from workbench.ir.program import Program
@@ -88,8 +88,8 @@ def arrange(layout: str, n: T, h: T, w: T, c: T) -> tuple[T, T, T, T]:
     return (n, h, w, c) if layout == "NHWC" else (n, c, h, w)
 
 
-def _padded_if_needed(data: Tensor, layout: str, down: Window, across: Window) -> Tensor:
-    return data if (down.padded, across.padded) == (down.size, across.size) else padded(data, layout, down, across, {})
+def _filter(layout: str, h: T, w: T, ci: T, co: T) -> tuple[T, T, T, T]:
+    return (h, w, ci, co) if layout == "NHWC" else (co, ci, h, w)
 
 
 def padded(data: Tensor, layout: str, down: Window, across: Window, annotations: dict[str, str]) -> Tensor:
@@ -102,6 +102,22 @@ def padded(data: Tensor, layout: str, down: Window, across: Window, annotations:
     return compute(
         shape, nhwc if layout == "NHWC" else lambda pn, pc, ph, pw: nhwc(pn, ph, pw, pc), "data_pad", annotations
     )
+
+
+def _terms(
+    data: Tensor, weight: Tensor, layout: str, down: Window, across: Window, out_dtype: str | None
+) -> tuple[Callable[..., Value], ReduceAxis, ReduceAxis]:
+    """The product of a pixel and a tap, and the two axes that run over the taps."""
+    unpadded = (down.padded, across.padded) == (down.size, across.size)
+    image = data if unpadded else padded(data, layout, down, across, {})
+    rh, rw = reduce_axis(down.kernel, "rh"), reduce_axis(across.kernel, "rw")
+    wide = accumulator_type(data.dtype, weight.dtype, out_dtype)
+
+    def term(n: Value, h: Value, w: Value, channel: Value, ci: Value, co: Value) -> Value:
+        pixel = image[arrange(layout, n, down.source(h, rh), across.source(w, rw), channel)]
+        return pixel.astype(wide) * weight[_filter(layout, rh, rw, ci, co)].astype(wide)
+
+    return term, rh, rw
 
 
 def conv2d(
@@ -117,23 +133,21 @@ def conv2d(
     dilation: Pair = 1,
     dtype: str = "float32",
     out_dtype: str | None = None,
+    *,
+    weight_dtype: str | None = None,
 ) -> Program:
     """A convolution of (data, weight) as NHWC and HWIO, or NCHW and OIHW, in the stages data_pad and conv2d."""
     down, across = windows(h, w, kernel, stride, padding, dilation)
-    channels_last, wide = layout == "NHWC", accumulator_type(dtype, out_dtype)
     data = placeholder(arrange(layout, n, h, w, ci), dtype, name="data")
-    taps = down.kernel, across.kernel
-    weight = placeholder((*taps, ci, co) if channels_last else (co, ci, *taps), dtype, name="weight")
-    image = _padded_if_needed(data, layout, down, across)
-    rh, rw, rc = reduce_axis(down.kernel, "rh"), reduce_axis(across.kernel, "rw"), reduce_axis(ci, "rc")
+    weight = placeholder(_filter(layout, down.kernel, across.kernel, ci, co), weight_dtype or dtype, name="weight")
+    term, rh, rw = _terms(data, weight, layout, down, across, out_dtype)
+    rc = reduce_axis(ci, "rc")
 
     def nhwc(n: Value, h: Value, w: Value, co: Value) -> Reduction:
-        pixel = image[arrange(layout, n, down.source(h, rh), across.source(w, rw), rc)]
-        tap = weight[(rh, rw, rc, co) if channels_last else (co, rc, rh, rw)]
-        return functions.sum(pixel.astype(wide) * tap.astype(wide), [rh, rw, rc] if channels_last else [rc, rh, rw])
+        return functions.sum(term(n, h, w, rc, rc, co), [rh, rw, rc] if layout == "NHWC" else [rc, rh, rw])
 
     shape = arrange(layout, n, down.outputs, across.outputs, co)
-    total = compute(shape, nhwc if channels_last else lambda n, co, h, w: nhwc(n, h, w, co), name="conv2d")
+    total = compute(shape, nhwc if layout == "NHWC" else lambda n, co, h, w: nhwc(n, h, w, co), name="conv2d")
     return program([data, weight], [as_result(total, out_dtype)])
 
 
@@ -152,18 +166,13 @@ def depthwise_conv2d(
 ) -> Program:
     """Each channel convolved with its own kernel. The weight is [kh, kw, 1, c] for NHWC and [c, 1, kh, kw] for NCHW."""
     down, across = windows(h, w, kernel, stride, padding, dilation)
-    channels_last, wide = layout == "NHWC", accumulator_type(dtype, out_dtype)
     data = placeholder(arrange(layout, n, h, w, c), dtype, name="data")
-    taps = down.kernel, across.kernel
-    weight = placeholder((*taps, 1, c) if channels_last else (c, 1, *taps), dtype, name="weight")
-    image = _padded_if_needed(data, layout, down, across)
-    rh, rw = reduce_axis(down.kernel, "rh"), reduce_axis(across.kernel, "rw")
+    weight = placeholder(_filter(layout, down.kernel, across.kernel, 1, c), dtype, name="weight")
+    term, rh, rw = _terms(data, weight, layout, down, across, out_dtype)
 
     def nhwc(n: Value, h: Value, w: Value, c: Value) -> Reduction:
-        pixel = image[arrange(layout, n, down.source(h, rh), across.source(w, rw), c)]
-        tap = weight[(rh, rw, 0, c) if channels_last else (c, 0, rh, rw)]
-        return functions.sum(pixel.astype(wide) * tap.astype(wide), [rh, rw])
+        return functions.sum(term(n, h, w, c, 0, c), [rh, rw])
 
     shape = arrange(layout, n, down.outputs, across.outputs, c)
-    total = compute(shape, nhwc if channels_last else lambda n, c, h, w: nhwc(n, h, w, c), name="depthwise_conv2d")
+    total = compute(shape, nhwc if layout == "NHWC" else lambda n, c, h, w: nhwc(n, h, w, c), name="depthwise_conv2d")
     return program([data, weight], [as_result(total, out_dtype)])
