@@ -4,22 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from workbench.codegen.dialects import Dialect, Half
+from workbench.codegen.dialects import BFLOAT16_AS_BITS, Dialect, Half
 from workbench.codegen.masks import risks_wrong_masks
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.lower.statements import For, Let, Statement, VectorStore
-
-_BFLOAT16 = """\
-typedef unsigned short bfloat16;
-static inline float from_bfloat16(bfloat16 x) {
-  union { unsigned bits; float value; } wide = {(unsigned)x << 16};
-  return wide.value;
-}
-static inline bfloat16 to_bfloat16(float x) {
-  union { float value; unsigned bits; } wide = {x};
-  return x != x ? 0x7fc0 : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;  // to nearest, ties to even
-}"""
 
 _CURRENT_WORKER = """\
 #ifdef _OPENMP
@@ -39,7 +28,7 @@ _NO_MASKED_ACCESS = """\
 C = Dialect(
     halves={
         "float16": Half("_Float16", "(float)", "(_Float16)", "(_Float16)"),
-        "bfloat16": Half("bfloat16", "from_bfloat16", "to_bfloat16", "to_bfloat16", _BFLOAT16),
+        "bfloat16": BFLOAT16_AS_BITS,
     },
     inline="static inline",
     table="static const",

@@ -6,6 +6,8 @@ from workbench.codegen.arrays import describe_arrays, functions_in, setup_functi
 from workbench.codegen.c import CPrinter
 from workbench.codegen.cuda import CudaPrinter
 from workbench.codegen.expressions import Preamble
+from workbench.codegen.firmware import with_entry_points
+from workbench.codegen.freestanding import C99Printer, HexagonPrinter
 from workbench.codegen.identifiers import Identifiers
 from workbench.codegen.module import Launch, Module, Origin, Repeat
 from workbench.codegen.opencl import OpenClPrinter
@@ -17,7 +19,13 @@ from workbench.lower.host import HostLoop, Lowered
 from workbench.lower.statements import stores
 from workbench.targets import Target
 
-_PRINTERS: dict[str, type[FunctionPrinter]] = {"cuda": CudaPrinter, "opencl": OpenClPrinter, "cpu": CPrinter}
+_PRINTERS: dict[str, type[FunctionPrinter]] = {
+    "cuda": CudaPrinter,
+    "opencl": OpenClPrinter,
+    "cpu": CPrinter,
+    "c": C99Printer,
+    "hexagon": HexagonPrinter,
+}
 
 
 def _origins(program: Program, lines: list[Line]) -> tuple[Origin, ...]:
@@ -70,4 +78,5 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     steps = tuple(map(plan, lowered.steps))
     lines = [*map(Line, preamble.lines()), *lines[:-1]]
     source = "".join(f"{line.text}\n" for line in lines)
-    return Module(target, source, tuple(arrays.values()), steps, _origins(program, lines))
+    module = Module(target, source, tuple(arrays.values()), steps, _origins(program, lines))
+    return with_entry_points(module, program, dialect.dialect) if target.kind in ("c", "hexagon") else module

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import groupby
 
@@ -34,13 +34,12 @@ from workbench.lower.vectors import vectorize_for_cpu
 from workbench.lower.verify import verify_unrolling
 from workbench.targets import Target
 
-# Worker threads may have as little as 512 KB of stack.
-_STACK_BYTES = 192 * 1024
-
 
 def lower_for_cpu(node: Node, arrays: Mapping[Buffer, Buffer], target: Target, fold: bool) -> Function:
     name, cpu = main_block_name(node), target.cpu
-    root = scope(_without_threads(scalarize((node,), pipelines=False), in_parallel=False))
+    # Only a cpu target has threads, and only a Hexagon has memory for `shared` buffers.
+    root = scope(_without_threads(scalarize((node,), pipelines=False), in_parallel=target.kind != "cpu"))
+    in_vtcm = {buffer.name for buffer in owned(root) if buffer.scope == "shared" and target.kind == "hexagon"}
     root = rescope(root, dict.fromkeys(owned(root), "local"))
     root = drop_harmless_guards(mark_interleaved(root))
     verify_unrolling(root, name)  # before any of it is written out
@@ -50,8 +49,8 @@ def lower_for_cpu(node: Node, arrays: Mapping[Buffer, Buffer], target: Target, f
     work = work_of(root)
 
     worker = Var("worker", cpu.cores)
-    in_memory = _too_large_for_the_stack(root, worker)
-    root = flatten(root, arrays, in_memory)
+    in_memory = _off_the_stack(root, worker, cpu.stack_bytes, in_vtcm)
+    root = _scalar_loops(flatten(root, arrays, in_memory), cpu.scalar_types)
     root = hoist_guards(vectorize_for_cpu(split_interior(root, frozenset()), cpu.vector_bytes))
 
     def ask_for_worker(loop: Statement) -> Statement:
@@ -97,12 +96,26 @@ def _thread_loop(loop: For) -> For:
     return replace(loop, kind="virtual", body=passes(loop.body))
 
 
-def _too_large_for_the_stack(root: For, worker: Var) -> dict[Buffer, tuple[Index, int]]:
+def _scalar_loops(root: For, dtypes: Collection[str]) -> For:
+    """A vectorized loop that touches a type which the processor has no vectors of becomes a plain one."""
+
+    def rule(loop: Statement) -> Statement:
+        if isinstance(loop, For) and loop.kind == "vectorized":
+            touched = (load.dtype for store in stores(loop) for load, _, _ in store.touches)
+            return replace(loop, kind="serial") if any(dtype in dtypes for dtype in touched) else loop
+        return loop
+
+    return rebuild_root(root, rule)
+
+
+def _off_the_stack(
+    root: For, worker: Var, stack_bytes: int, in_vtcm: Collection[str]
+) -> dict[Buffer, tuple[Index, int]]:
     """The buffers that become arrays, with a slice for each worker where a parallel loop has them."""
     parallel = {buffer for loop in loops(root) if loop.kind == "parallel" for buffer in owned(loop)}
     in_memory, used = {}, 0
     for buffer in sorted(owned(root), key=flat_size):
-        used += flat_size(buffer) * itemsize(buffer.dtype)
-        if used > _STACK_BYTES:
+        used += 0 if buffer.name in in_vtcm else flat_size(buffer) * itemsize(buffer.dtype)
+        if used > stack_bytes or buffer.name in in_vtcm:
             in_memory[buffer] = (worker.index, worker.extent) if buffer in parallel else (ZERO, 1)
     return in_memory

@@ -9,6 +9,7 @@ from workbench.lower import lower
 from workbench.runtime.kernel import Kernel
 from workbench.schedule import Schedule
 from workbench.targets import Target
+from workbench.targets.cpus import HEXAGON_VERSIONS, hexagon_version
 
 
 def build(sch: Schedule | Program, target: Target | str = "cuda") -> Kernel:
@@ -17,12 +18,14 @@ def build(sch: Schedule | Program, target: Target | str = "cuda") -> Kernel:
         raise WorkbenchError(f"wb.build needs a Schedule or a program, not {sch!r:.80}.")
     program, reference = (sch.program, sch.original) if isinstance(sch, Schedule) else (sch, sch)
     device = Target(target)
-    if device.kind == "c":  # the same C as for a CPU, on one core
-        device = Target("cpu", cores=1)
-    if device.kind not in ("cuda", "cpu"):
+    if device.kind not in ("cuda", "opencl", "cpu", "hexagon", "c"):
         raise BuildError(
-            f"There is no code generator for {device.kind}: it has a design space, but only cuda, cpu and c build."
+            f"There is no code generator for {device.kind}: it has a design space, but only cuda, opencl, cpu, "
+            "hexagon and c build."
         )
+    if device.kind == "hexagon" and not hexagon_version(device.mcpu):
+        known = ", ".join(f"hexagonv{version}" for version in HEXAGON_VERSIONS)
+        raise BuildError(f"{device.mcpu!r} is not a Hexagon with HVX. The target's mcpu must be one of {known}.")
     if device.is_gpu:
         _ = device.gpu  # a bad architecture is the first thing to hear of
     try:

@@ -9,6 +9,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from workbench.errors import BuildError
 from workbench.runtime.cache import cached
 from workbench.runtime.worker import note
 
+ZIG = (sys.executable, "-m", "ziglang")
 # Hidden visibility keeps a kernel called `select` or `read` from resolving to the C library's function.
 _COMMON_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing", "-g0", "-w")
 # The extensions that a compiler uses without being asked.
@@ -36,22 +38,28 @@ class Compiler:
         return _macros(self, flags)
 
     def processor_flag(self, mcpu: str) -> str:
-        """The flag that selects `mcpu`, provided that its code can run here."""
         option = "-mcpu=" if platform.machine() in ("arm64", "aarch64") else "-march="
-        flag = option + (mcpu.replace("-", "_") if "ziglang" in self.command else mcpu)
-        wanted = self.macros(flag)
-        if wanted is None:
+        name = "skylake-avx512" if mcpu == "skx" else mcpu  # gcc lacks the short name
+        flag = option + (name.replace("-", "_") if "ziglang" in self.command else name)
+        if self.macros(flag) is None:
             raise BuildError(
                 f"The compiler ({shlex.join(self.command)}) does not know the processor {mcpu!r}. "
                 "Check the target's mcpu, or leave it out to build for this machine."
             )
-        present = _EXTENSION.findall(self.macros(option + "native") or wanted)
-        if missing := sorted({*_EXTENSION.findall(wanted)} - {*present}):
-            raise BuildError(
-                f"This machine cannot run code for {mcpu}: its processor lacks {', '.join(missing)}. "
-                "Leave out the target's mcpu to build for this machine."
-            )
         return flag
+
+    def extensions(self, mcpu: str) -> set[str]:
+        """The instruction sets that it may use in code for `mcpu`."""
+        return set(_EXTENSION.findall(self.macros(self.processor_flag(mcpu)) or ""))
+
+    def has_header(self, name: str) -> bool:
+        return self.macros("-include", name) is not None
+
+    def assembly(self, source: str, flags: Sequence[str]) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "source.c").write_text(source, encoding="utf-8")
+            run_tool(self.command, Path(folder), *_COMMON_FLAGS, *flags, "-S", "source.c", "-o", "code.s")
+            return Path(folder, "code.s").read_text(errors="replace")
 
     def library(
         self, source: str, flags: Sequence[str], link_flags: Sequence[str] = (), headers: Sequence[str] = ()
@@ -62,18 +70,19 @@ class Compiler:
             note("compiling")
             (folder / "source").write_text(source, encoding="utf-8")
             # Linking apart keeps a sanitizer flag from pulling in the sanitizer's own library.
-            self._run(folder, "-x", self.language, *_COMMON_FLAGS, *flags, "-c", "source", "-o", "code.o")
-            self._run(folder, "-shared", "code.o", *link_flags, "-lm", "-o", "code.so")
+            run_tool(self.command, folder, "-x", self.language, *_COMMON_FLAGS, *flags, "-c", "source", "-o", "code.o")
+            run_tool(self.command, folder, "-shared", "code.o", *link_flags, "-lm", "-o", "code.so")
             (folder / "code.o").unlink()
 
         identity = self.macros(*(flag for flag in flags if flag.endswith("=native"))) or ""
         key = (*self.command, identity, *_COMMON_FLAGS, *flags, *link_flags, *headers, source)
         return cached(key, produce) / "code.so"
 
-    def _run(self, folder: Path, *arguments: str) -> None:
-        done = subprocess.run([*self.command, *arguments], cwd=folder, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise BuildError(f"{shlex.join(self.command)} could not compile the kernel:\n{done.stderr[:3000]}")
+
+def run_tool(command: Sequence[str], folder: Path, *arguments: str) -> None:
+    done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise BuildError(f"{shlex.join(command)} could not compile the kernel:\n{done.stderr[:3000]}")
 
 
 @cache
@@ -90,7 +99,7 @@ def find_compiler(language: str, float16: bool = False) -> Compiler:
     """The first that works of $CC, the system's compilers and ziglang. A bare gcc has no C++; an old one no halves."""
     commands = [tuple(shlex.split(os.environ.get("CC", ""))), ("cc",), ("gcc",), ("clang",)]
     if find_spec("ziglang"):
-        commands.append((sys.executable, "-m", "ziglang", "cc"))
+        commands.append((*ZIG, "cc"))
     for command in filter(None, commands):
         compiler = Compiler(command, language)
         if (macros := compiler.macros()) and (not float16 or "__FLT16_MAX__" in macros):

@@ -21,29 +21,64 @@ from workbench.runtime.compiler import Compiler, find_compiler, loaded
 from workbench.runtime.memory import POISON, Arrays, guarded, pointers
 from workbench.runtime.steps import Steps, calls, depths, dispatcher, names, nbytes
 from workbench.runtime.worker import note
+from workbench.targets import Target
 
-_FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=fast")
+_FLAGS = ("-O3", "-ffp-contract=fast")
+_X86_HEADER = "#include <immintrin.h>"
 _SAMPLES = 15
 _SAMPLE_US = 5e3  # long enough to swamp the clock's resolution
 _BUDGET_US = 1e6
 
 
+def language_flags(target: Target) -> list[str]:
+    if target.kind == "c":
+        return ["-std=c99", "-ffreestanding", "-fbuiltin", *_FLAGS]
+    return ["-std=gnu11", *_FLAGS, "-fopenmp-simd"]
+
+
+def missing_instructions(target: Target) -> list[str]:
+    """The instruction sets of the target's processor that this machine's lacks, the intrinsics' first."""
+    if target.mcpu in (None, "native"):
+        return []
+    features = {feature.upper() for feature in target.cpu.features}
+    if features and platform.machine() != "x86_64":
+        return sorted(features)
+    compiler = find_compiler("c")
+    missing = compiler.extensions(target.mcpu) - compiler.extensions("native")
+    return sorted(missing & features or missing)
+
+
+def _through_simde(source: str, compiler: Compiler) -> str:
+    if not compiler.has_header("simde/simde-arch.h"):
+        raise BuildError(
+            "This machine lacks the kernel's instructions, and running it needs SIMDe's portable versions of them. "
+            "On Debian or Ubuntu, run: apt-get install libsimde-dev"
+        )
+    return source.replace(_X86_HEADER, "#define SIMDE_ENABLE_NATIVE_ALIASES\n#include <simde/x86/avx512.h>")
+
+
 class CpuRunner:
+    """Code for a processor that this machine cannot stand in for is compiled for this one, to give results only."""
+
     def __init__(self, module: Module) -> None:
         require_memory(2 * sum(map(nbytes, module.arrays)), "Running this kernel")
-        compiler = find_compiler("c", float16="_Float16" in module.source)
-        processor = compiler.processor_flag(module.target.mcpu or "native")
+        target, source = module.target, f"{module.source}\n{dispatcher(module, 'workbench', '{}')}"
+        compiler, mcpu, manner = find_compiler("c", float16="_Float16" in source), target.mcpu or "native", ""
+        if missing_instructions(target):
+            mcpu, manner = "native", f", in portable code for {target.mcpu}"
+            if _X86_HEADER in source:
+                source, manner = _through_simde(source, compiler), f", emulating {target.mcpu} through SIMDe"
         self.module = module
         self.numbers = {launch: number for number, launch in enumerate(depths(module.steps))}
         self.timer, has_openmp = _timer(compiler)
-        parallel = "omp parallel" in module.source
+        parallel = "omp parallel" in source
         threading = ["-fopenmp"] if parallel and has_openmp else []
-        source = f"{module.source}\n{dispatcher(module, 'workbench', '{}')}"
-        self.path = compiler.library(source, [*_FLAGS, processor, "-fopenmp-simd", *threading], threading)
+        flags = [*language_flags(target), compiler.processor_flag(mcpu), *threading]
+        self.path = compiler.library(source, flags, threading)
         note("starting the threads")
-        threads = self.timer.use_threads(module.target.cores) if threading else 1
+        threads = self.timer.use_threads(target.cores) if threading else 1
         excuse = ", as the compiler has no OpenMP" if parallel and not has_openmp else ""
-        self.where = f"CPU ({_processor_name()}, {threads} thread{'s' * (threads > 1)}{excuse})"
+        self.where = f"CPU ({processor_name()}, {threads} thread{'s' * (threads > 1)}{excuse}){manner}"
 
     def run(self, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
         arrays = self._allocate(given)
@@ -70,12 +105,10 @@ class CpuRunner:
 
     def _sample(self, library: ctypes.CDLL, steps: Steps, arrays: list[Values]) -> list[float]:
         note(f"timing the launch {names(steps)} on the CPU")
-        depth = max(depths(steps).values(), default=0)
-        rows = [(self.numbers[launch], *counters, *[0] * (depth - len(counters))) for launch, counters in calls(steps)]
-        plan, addresses = np.array(rows, np.int64), pointers(arrays)
+        plan, addresses = call_table(self.module, steps), pointers(arrays)
 
         def mean_of(rounds: int) -> float:
-            sizes = map(c_longlong, (len(rows), depth + 1, rounds))
+            sizes = map(c_longlong, (*plan.shape, rounds))
             return float(self.timer.time_plan(library.workbench_launch, addresses, plan.ctypes, *sizes)) / rounds
 
         rounds, mean = 1, mean_of(1)
@@ -88,6 +121,14 @@ class CpuRunner:
         while len(samples) < 3 or (len(samples) < _SAMPLES and sum(samples) * rounds < _BUDGET_US):
             samples.append(mean_of(rounds))
         return samples
+
+
+def call_table(module: Module, steps: Steps) -> Values:
+    """A row for each call, in order: the launch's number in the module's dispatcher, then its counters."""
+    numbers = {launch: number for number, launch in enumerate(depths(module.steps))}
+    depth = max(depths(steps).values(), default=0)
+    rows = [(numbers[launch], *counters, *[0] * (depth - len(counters))) for launch, counters in calls(steps)]
+    return np.array(rows, np.int64).reshape(-1, depth + 1)
 
 
 @cache
@@ -103,7 +144,7 @@ def _timer(compiler: Compiler) -> tuple[ctypes.CDLL, bool]:
 
 
 @cache
-def _processor_name() -> str:
+def processor_name() -> str:
     with suppress(OSError):
         if found := re.search(r"^model name\s*: *(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return found[1].strip()

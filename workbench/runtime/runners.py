@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from workbench.codegen.module import Module
-from workbench.errors import WorkbenchError
-from workbench.runtime.cpu import CpuRunner, _processor_name
+from workbench.errors import BuildError, WorkbenchError
+from workbench.runtime.cpu import CpuRunner, missing_instructions, processor_name
 from workbench.runtime.emulator import EmulatorRunner
 from workbench.runtime.gpu import GpuRunner, why_no_gpu
+from workbench.runtime.hexagon import HexagonRunner
 from workbench.runtime.opencl import OpenClRunner
 from workbench.runtime.opencl_devices import chosen_device, why_no_device
 from workbench.targets import Target, devices
 
+Runner = CpuRunner | HexagonRunner | GpuRunner | OpenClRunner | EmulatorRunner
 
-def runner_for(module: Module, timed: bool = False) -> CpuRunner | GpuRunner | OpenClRunner | EmulatorRunner:
+
+def runner_for(module: Module, timed: bool = False) -> Runner:
     if not module.target.is_gpu:
-        return CpuRunner(module)
+        if timed and (excuse := why_not_timed(module.target)):
+            raise WorkbenchError(
+                f"Cannot measure a kernel for '{module.target}': {excuse}, and an emulated run is a check, never a "
+                "timing. For a latency on this machine, build with target='cpu' and no mcpu."
+            )
+        return HexagonRunner(module) if module.target.kind == "hexagon" else CpuRunner(module)
     if module.target.kind == "opencl":
         if device := chosen_device():
             return OpenClRunner(module, device)
@@ -37,7 +45,13 @@ def why_not_timed(target: Target) -> str | None:
         return None if chosen_device() else "no OpenCL device"
     if target.is_gpu:
         return None if target.kind == "cuda" and devices.installed_gpu() else "no GPU"
-    return None
+    if target.kind == "hexagon":
+        return "this machine is not a Hexagon"
+    try:
+        missing = missing_instructions(target)
+    except BuildError:  # compiling says what is wrong with the compiler or the processor's name
+        return None
+    return f"this CPU lacks {', '.join(missing)}" if missing else None
 
 
 def timing_device(target: Target) -> str | None:
@@ -47,4 +61,4 @@ def timing_device(target: Target) -> str | None:
     if target.kind == "opencl":
         return str(chosen_device())
     gpu = devices.installed_gpu() if target.is_gpu else None
-    return f"GPU ({gpu.name})" if gpu else f"CPU ({_processor_name()})"
+    return f"GPU ({gpu.name})" if gpu else f"CPU ({processor_name()})"

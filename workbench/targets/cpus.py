@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,40 +12,73 @@ import numpy as np
 
 @dataclass(frozen=True, slots=True)
 class Cpu:
+    """`features` are the instruction sets that an intrinsic may need, under the names that C compilers give them.
+
+    A loop that touches one of `scalar_types` runs an element at a time. A launch keeps at most `stack_bytes` of its
+    buffers on the stack.
+    """
+
     cores: int
     vector_bytes: int
     vector_registers: int
     vnni: bool = False
+    features: frozenset[str] = frozenset()
+    scalar_types: tuple[str, ...] = ()
+    stack_bytes: int = 192 * 1024  # worker threads may have as little as 512 KB
 
 
-HVX = Cpu(cores=4, vector_bytes=128, vector_registers=32)
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+PLAIN_C = Cpu(1, 16, 16, scalar_types=(*_FLOATS, "int8", "uint8", "int32"), stack_bytes=4 * 1024)
 
-_VNNI_512 = (
-    "cascadelake",
-    "cooperlake",
-    "icelake-client",
-    "icelake-server",
-    "rocketlake",
-    "tigerlake",
-    "sapphirerapids",
-)
-_AVX_512 = ("skylake-avx512", "skx", "knl", "knm", "cannonlake", "x86-64-v4")
-_AVX_2 = ("haswell", "broadwell", "skylake", "alderlake", "core-avx2", "znver1", "znver2", "znver3", "x86-64-v3")
+HEXAGON_VERSIONS = (60, 62, 65, 66, 67, 68, 69, 71, 73, 75, 79)
+DEFAULT_HEXAGON = 66
+
+_AVX_2 = frozenset({"avx2"})
+_AVX_512 = _AVX_2 | {"avx512f", "avx512bw"}
+_VNNI_512 = _AVX_512 | {"avx512vnni"}
+_X86 = {
+    name: features
+    for features, names in {
+        _AVX_2: "haswell broadwell skylake core-avx2 znver1 znver2 znver3 x86-64-v3",
+        _AVX_2 | {"avxvnni"}: "alderlake",
+        _AVX_2 | {"avx512f"}: "knl knm",
+        _AVX_512: "skylake-avx512 skx cannonlake x86-64-v4",
+        _VNNI_512: "cascadelake cooperlake icelake-client icelake-server rocketlake tigerlake",
+        _VNNI_512 | {"avxvnni"}: "sapphirerapids",
+    }.items()
+    for name in names.split()
+}
 
 
 def host_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _host_features() -> frozenset[str]:
+    simd = np.show_config(mode="dicts")["SIMD Extensions"]
+    found = {*simd.get("baseline", ()), *simd.get("found", ())}
+    if found & {"AVX512_SKX", "X86_V4"}:
+        return _VNNI_512 if found & {"AVX512_CLX", "AVX512_ICL"} else _AVX_512
+    return _AVX_2 if found & {"AVX2", "X86_V3"} else frozenset()
+
+
 def cpu_for(mcpu: str, cores: int) -> Cpu:
-    if mcpu == "native":
-        simd = np.show_config(mode="dicts")["SIMD Extensions"]
-        features = {*simd.get("baseline", ()), *simd.get("found", ())}
-        if features & {"AVX512_SKX", "X86_V4"}:
-            return Cpu(cores, 64, 32, vnni=bool(features & {"AVX512_CLX", "AVX512_ICL"}))
-        if features & {"AVX2", "X86_V3"}:
-            return Cpu(cores, 32, 16)
-        return Cpu(cores, 16, 32 if platform.machine() in ("arm64", "aarch64") else 16)
-    if mcpu in _VNNI_512 or mcpu in _AVX_512:
-        return Cpu(cores, 64, 32, vnni=mcpu in _VNNI_512)
-    return Cpu(cores, 32 if mcpu in _AVX_2 else 16, 16, vnni=mcpu == "alderlake")
+    features = _host_features() if mcpu == "native" else _X86.get(mcpu, frozenset())
+    vector_bytes = 64 if "avx512f" in features else 32 if "avx2" in features else 16
+    is_arm = mcpu == "native" and platform.machine() in ("arm64", "aarch64")
+    vnni = not features.isdisjoint({"avx512vnni", "avxvnni"})
+    return Cpu(cores, vector_bytes, 32 if vector_bytes == 64 or is_arm else 16, vnni, features)
+
+
+def hexagon_version(mcpu: str | None) -> int | None:
+    """68 for "hexagonv68" or "v68", and None for a name that is not that of a Hexagon with HVX."""
+    named = re.fullmatch(r"(?:hexagon)?v([0-9]{2})", mcpu or f"v{DEFAULT_HEXAGON}")
+    return int(named[1]) if named and int(named[1]) in HEXAGON_VERSIONS else None
+
+
+def hexagon_for(mcpu: str | None, cores: int) -> Cpu:
+    """HVX has integer arithmetic, and from v68 that of float32."""
+    has_floats = (hexagon_version(mcpu) or 0) >= 68
+    scalar = tuple(dtype for dtype in _FLOATS if not (has_floats and dtype == "float32"))
+    features = frozenset({"hvx", *["hvx-ieee-fp"] * has_floats})
+    return Cpu(cores, 128, 32, features=features, scalar_types=scalar, stack_bytes=16 * 1024)

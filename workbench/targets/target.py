@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from workbench.errors import WorkbenchError
-from workbench.targets.cpus import HVX, Cpu, cpu_for, host_cores
+from workbench.targets.cpus import PLAIN_C, Cpu, cpu_for, hexagon_for, host_cores
 from workbench.targets.devices import KB, OPENCL_GPU, SUB_GROUP, Gpu, gpu_for, installed_gpu
 from workbench.targets.options import GPU_LIMITS, OPTIONS, read
 
@@ -86,8 +86,8 @@ class Target:
         if self.is_gpu:
             raise WorkbenchError(f"The target '{self}' is not a CPU.")
         if self.kind == "hexagon":
-            return replace(HVX, cores=self.cores or 1)
-        return cpu_for(self.mcpu or "generic", self.cores or 1)
+            return hexagon_for(self.mcpu, self.cores or 1)
+        return PLAIN_C if self.kind == "c" else cpu_for(self.mcpu or "generic", self.cores or 1)
 
     @property
     def rule_kind(self) -> str:

@@ -1,0 +1,86 @@
+"""The entry points of a freestanding source, and the memory that their caller provides."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+from workbench.codegen.dialects import Dialect
+from workbench.codegen.identifiers import Identifiers
+from workbench.codegen.module import Launch, Module, Origin, Repeat
+from workbench.errors import BuildError
+from workbench.ir.dtypes import itemsize
+from workbench.ir.program import Program
+
+_HEXAGON_ADDRESSES = 2**32
+_LINE_WIDTH = 110
+
+
+def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Module:
+    """`module` with `workbench_run`, which calls every launch. On Hexagon, `shared` buffers lie in VTCM."""
+    target = module.target
+    is_hexagon = target.kind == "hexagon"
+    on_chip = {buffer.name for buffer in program.buffers if buffer.scope == "shared" and is_hexagon}
+    alignment = 128 if is_hexagon else 8
+    names = Identifiers(dialect.vocabulary, frozenset(launch.name for launch in module.launches))
+    parameters: dict[str, str] = {}
+    pointers: dict[int, str] = {}
+    sizes = {"workspace": 0, **({"vtcm": 0} if is_hexagon else {})}
+    for position, array in enumerate(module.arrays):
+        scalar = dialect.type(array.dtype)
+        if array.role in ("input", "output"):
+            pointers[position] = names(position, array.name)
+            parameters[pointers[position]] = f"{'const ' * (array.role == 'input')}{scalar}*"
+        else:
+            area = "vtcm" if array.name in on_chip else "workspace"
+            start = sizes[area] + -sizes[area] % alignment
+            pointers[position] = f"({scalar}*)((char*){area} + {start})"
+            sizes[area] = start + prod(array.shape) * itemsize(array.dtype)
+    parameters |= dict.fromkeys(sizes, "void*")
+    if is_hexagon:
+        _require_room(module, sizes["vtcm"], sorted(on_chip))
+
+    def function(name: str, steps: Sequence[Launch | Repeat]) -> list[str]:
+        signature = ", ".join(f"{kind}\N{NO-BREAK SPACE}{parameter}" for parameter, kind in parameters.items())
+        head = textwrap.wrap(
+            f"void {name}({signature}) {{", _LINE_WIDTH, subsequent_indent="    ", break_long_words=False
+        )
+        return [*(line.replace("\N{NO-BREAK SPACE}", " ") for line in head), *_calls(steps, pointers, ()), "}"]
+
+    # An argument that no launch touches may be the only one of its type.
+    types = dict.fromkeys(dialect.preamble(array.dtype) for array in module.arrays)
+    lines = [line for text in types if text not in module.source for line in ("", *text.splitlines())]
+    lines += ["", "typedef char workbench_needs_32_bit_int[sizeof(int) == 4 ? 1 : -1];", ""]
+    lines += [f"#define WORKBENCH_{area.upper()}_BYTES {size}" for area, size in sizes.items()]
+    lines += ["", f"// Arrays are row-major and do not overlap. Align {' and '.join(sizes)} to {alignment} bytes."]
+    lines += function("workbench_run", module.steps)
+    if setup := [step for step in module.steps if isinstance(step, Launch) and step.setup]:
+        lines += ["", "// The same in two parts. While the constant inputs and this memory are kept, one setup serves."]
+        lines += [*function("workbench_setup", setup), ""]
+        lines += function("workbench_compute", [step for step in module.steps if step not in setup])
+    source = module.source + "".join(f"{line}\n" for line in lines)
+    return replace(module, source=source, origins=module.origins + (Origin(),) * len(lines))
+
+
+def _calls(steps: Sequence[Launch | Repeat], pointers: Mapping[int, str], counters: tuple[str, ...]) -> Iterator[str]:
+    indent = "  " * (len(counters) + 1)
+    for step in steps:
+        if isinstance(step, Launch):
+            yield f"{indent}{step.name}({', '.join([*map(pointers.__getitem__, step.arrays), *counters])});"
+        else:
+            counter = f"workbench_counter_{len(counters)}"
+            yield f"{indent}for (long long {counter} = 0; {counter} < {step.extent}; ++{counter}) {{"
+            yield from _calls(step.body, pointers, (*counters, counter))
+            yield f"{indent}}}"
+
+
+def _require_room(module: Module, vtcm_bytes: int, on_chip: Sequence[str]) -> None:
+    if (capacity := module.target.vtcm_capacity) and vtcm_bytes > capacity:
+        raise BuildError(
+            f"The program has {vtcm_bytes:,} bytes in VTCM, and the limit is {capacity:,}. Compute "
+            f"{' or '.join(on_chip)} at a deeper loop, use smaller tiles, or raise the target's vtcm_capacity."
+        )
+    if (total := sum(prod(array.shape) * itemsize(array.dtype) for array in module.arrays)) >= _HEXAGON_ADDRESSES:
+        raise BuildError(f"The program's arrays take {total:,} bytes, and a Hexagon's addresses have 32 bits.")

@@ -1,0 +1,84 @@
+/* What a Hexagon kernel needs around it to run as a Linux program with no C library.
+
+   The input is 64-bit numbers and raw bytes: the count of arrays; for each, its size, whether it is read-only and its
+   contents; the count of calls and their width; each call, as a launch's number and its counters; and last the
+   positions of the arrays to write out. */
+typedef __SIZE_TYPE__ size_t;
+
+enum { READ = 63, WRITE = 64, EXIT = 93, MMAP = 222, MPROTECT = 226 };
+enum { PAGE = 1 << 16, GUARD = 4 * PAGE, VECTOR = 128, PRIVATE_AND_ANONYMOUS = 0x22 };
+enum { NO_MEMORY = 2, BROKEN_PIPE = 3 };
+
+void workbench_launch(long long number, void** arrays, const long long* counters);
+
+static long system_call(long number, long a, long b, long c, long d) {
+  register long r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c, r3 __asm__("r3") = d;
+  register long r4 __asm__("r4") = -1, r5 __asm__("r5") = 0, r6 __asm__("r6") = number;
+  __asm__ volatile("trap0(#1)" : "+r"(r0) : "r"(r1), "r"(r2), "r"(r3), "r"(r4), "r"(r5), "r"(r6) : "memory");
+  return r0;
+}
+
+static void transfer(long direction, void* data, size_t size) {
+  for (char* at = data; size;) {
+    const long moved = system_call(direction, direction == WRITE, (long)at, size, 0);
+    if (moved <= 0) system_call(EXIT, BROKEN_PIPE, 0, 0, 0);
+    at += moved, size -= moved;
+  }
+}
+
+static long long number(void) {
+  long long value;
+  transfer(READ, &value, sizeof value);
+  return value;
+}
+
+/* The next `size` bytes of input, in memory that ends as near to an inaccessible page as a vector's alignment allows. */
+static void* guarded(size_t size, int read_only) {
+  const size_t span = (size + PAGE - 1) & -PAGE;
+  const long region = system_call(MMAP, 0, span + 2 * GUARD, 0, PRIVATE_AND_ANONYMOUS), pages = region + GUARD;
+  if (region % PAGE || system_call(MPROTECT, pages, span, 3, 0)) system_call(EXIT, NO_MEMORY, 0, 0, 0);
+  void* array = (void*)(pages + span - ((size + VECTOR - 1) & -VECTOR));
+  transfer(READ, array, size);
+  if (read_only) system_call(MPROTECT, pages, span, 1, 0);
+  return array;
+}
+
+void _start(void) {
+  const int count = number();
+  void* arrays[count];
+  size_t sizes[count];
+  for (int at = 0; at < count; ++at) sizes[at] = number(), arrays[at] = guarded(sizes[at], number());
+  const int calls = number(), width = number();
+  long long call[width];
+  for (int done = 0; done < calls; ++done) transfer(READ, call, sizeof call), workbench_launch(call[0], arrays, call + 1);
+  for (int wanted = number(); wanted; --wanted) {
+    const int at = number();
+    transfer(WRITE, arrays[at], sizes[at]);
+  }
+  system_call(EXIT, 0, 0, 0, 0);
+}
+
+/* The compiler calls these two unasked. With them here, most kernels link without its runtime library. */
+void* memset(void* to, int value, size_t size) {
+  while (size--) ((char*)to)[size] = value;
+  return to;
+}
+
+void* memcpy(void* to, const void* from, size_t size) {
+  while (size--) ((char*)to)[size] = ((const char*)from)[size];
+  return to;
+}
+
+#ifdef WITH_RUNTIME_LIBRARY /* which has every math function that a kernel calls but tanh */
+double exp(double);
+
+double tanh(double x) {
+  const double size = __builtin_fabs(x), square = x * x;
+  if (!(size < 1)) return __builtin_copysign(1 - 2 / (exp(2 * size) + 1), x);
+  double fraction = 21; /* Lambert's continued fraction, as the formula above would cancel */
+  for (int odd = 19; odd > 0; odd -= 2) fraction = odd + square / fraction;
+  return x / fraction;
+}
+
+float tanhf(float x) { return tanh(x); }
+#endif
