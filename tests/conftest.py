@@ -8,5 +8,6 @@ def compiled_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def private_cache(compiled_cache, monkeypatch):
-    """Compile afresh in each test run, and leave the user's cache alone."""
+    """Compile afresh in each test run, and leave the user's cache and records alone."""
     monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(compiled_cache))
+    monkeypatch.setenv("WORKBENCH_RECORDS", str(compiled_cache / "records.sqlite"))

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from workbench import ops
+from workbench import intrinsics, ops
 from workbench.errors import BuildError, ScheduleError, WorkbenchError
 from workbench.frontend.functions import (
     abs,
@@ -31,7 +31,7 @@ from workbench.targets import Target
 
 if TYPE_CHECKING:
     from workbench import rules, winograd
-    from workbench.rules import design_space
+    from workbench.rules import Knobs, design_space
     from workbench.rules.suggestions import suggest
     from workbench.schedule.history import History
     from workbench.search import autoschedule
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 # Scheduling by hand needs none of these, so each is loaded when first used.
 _LAZY = {
     "History": "schedule.history",
+    "Knobs": "rules",
     "autoschedule": "search",
     "design_space": "rules",
     "rules": "rules",
@@ -50,6 +51,7 @@ __all__ = [
     "BuildError",
     "History",
     "Kernel",
+    "Knobs",
     "Program",
     "Schedule",
     "ScheduleError",
@@ -68,6 +70,7 @@ __all__ = [
     "exp",
     "if_then_else",
     "include",
+    "intrinsics",
     "load",
     "log",
     "max",

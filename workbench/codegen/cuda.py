@@ -12,7 +12,7 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load, Select
 from workbench.ir.index import Var
 from workbench.lower.function import launch_shape
-from workbench.lower.statements import Barrier, Commit, Copy, Shuffle, Statement, Wait, stores
+from workbench.lower.statements import Barrier, Call, Commit, Copy, LaneRead, Shuffle, Statement, Wait, stores
 
 _DYNAMIC_SHARED = """\
 #ifdef __CUDACC__
@@ -91,7 +91,7 @@ class CudaPrinter(FunctionPrinter):
 
     @cached_property
     def _moved_wide(self) -> set[Buffer]:
-        copies = (store for store in stores(self._function.root) if isinstance(store, Copy))
+        copies = (store for store in stores(self._function.root) if isinstance(store, Copy | Call))
         return {load.buffer for copy in copies for load, _, _ in copy.touches}
 
     def _is_aligned(self, buffer: Buffer) -> bool:
@@ -107,6 +107,8 @@ class CudaPrinter(FunctionPrinter):
                 self._line(f"wait_copies<{pending}>();")
             case Shuffle():
                 self._shuffle(statement)
+            case LaneRead():
+                self._line(self._lane_read(statement), block=statement.block.name)
             case Copy():
                 self._line(self._copy(statement), block=statement.block.name)
             case _:
@@ -127,6 +129,14 @@ class CudaPrinter(FunctionPrinter):
         else:
             carrier = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}[size]
         return f"*({carrier}*)&{to} = *(const {carrier}*)&{origin};"
+
+    def _lane_read(self, read: LaneRead) -> str:
+        c, (_, rows, layers) = self._c, launch_shape(self._function.hardware)[1]
+        mask = f"{(1 << read.width) - 1:#x}u"
+        if read.width < self._target.gpu.warp and rows * layers > 1:  # two rows share a warp, and may part ways
+            mask += f" << (threadIdx.y + {rows} * threadIdx.z) % 2 * {read.width}"
+        arguments = f"{mask}, {c.value(read.value)}, {c.index(read.source)}, {read.width}"
+        return f"{c.element(read.target)} = __shfl_sync({arguments});"
 
     def _shuffle(self, shuffle: Shuffle) -> None:
         c, block, target = self._c, shuffle.block.name, shuffle.target

@@ -29,7 +29,7 @@ NO_MASKED_ACCESS
 _RESERVED = frozenset(_LANGUAGE.split())
 # Macros and types come in families: vector types, the headers' constants, and our own helpers.
 _FAMILIES = re.compile(
-    r"(u?(char|short|int|long|longlong)|float|double)\d+(_\d+a)?|\w+_t|cuda[A-Z]\w*|CU[a-z]\w+|(emu|omp|GOMP|workbench)_\w*"
+    r"(u?(char|short|int|long|longlong)|float|double)\d+(_\d+a)?|\w+_t|cuda[A-Z]\w*|CU[a-z]\w+|(emu|omp|GOMP|workbench|intrinsic|mma|ldmatrix)_\w*"
     r"|(M|FP|FLT|DBL|LDBL|HUGE|MATH|CU|CUDA|CUDART|NV|EXIT|SEEK|CLOCK|CLOCKS|TIME|NL|BC|ADJ|STA|MOD|L|P|FD)_[A-Z0-9_a-z]*[A-Z]\w*"
     r"|[A-Z_0-9]+_(MAX|MIN|BIT|WIDTH|ENDIAN|ORDER)|(maximum|minimum|floor_div|floor_mod|absolute)_(float|double|int|long)"
     r"|SNAN\w*|(PTHREAD|RENAME|TIMER)_[A-Z_]+"

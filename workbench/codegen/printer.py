@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
+from workbench.codegen.calls import call_text
 from workbench.codegen.dialects import Dialect
 from workbench.codegen.expressions import Expressions, Preamble
 from workbench.ir.buffer import Buffer
@@ -16,6 +17,7 @@ from workbench.ir.index import Index, Var
 from workbench.lower.function import Function
 from workbench.lower.statements import (
     Body,
+    Call,
     For,
     If,
     Let,
@@ -138,6 +140,8 @@ class FunctionPrinter(ABC):
                         self._body(otherwise)
             case Let(var, Index() as value):
                 self._line(f"const {self._index_type} {self._c.name(var)} = {self._c.index(value)};")
+            case Call():
+                self._line(call_text(statement, self._c), block=statement.block.name)
             case Store() if type(statement) is Store:
                 self._assign(statement, self._c.stored)
             case _:

@@ -43,6 +43,7 @@ class Buffer:
     constant: bool = False
     layout: Layout | None = None
     alignments: tuple[Alignment, ...] = ()
+    swizzled: bool = False
 
     @property
     def size(self) -> int:

@@ -12,8 +12,9 @@ from functools import cached_property
 from typing import Any
 
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Expr, Load, loads, rewrite_loads
+from workbench.ir.expr import COMBINERS, Binary, Expr, Load, loads, rewrite_loads
 from workbench.ir.index import Bound, Index, Var
+from workbench.ir.intrinsic import Intrinsic
 from workbench.ir.simplify import Facts, simplify, simplify_bounds
 
 BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -21,7 +22,7 @@ THREAD_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 VIRTUAL_TAGS = ("vthread.x", "vthread.y", "vthread.z")
 HARDWARE_TAGS = BLOCK_TAGS + THREAD_TAGS
 TAGS = HARDWARE_TAGS + VIRTUAL_TAGS
-ORDERED_KINDS = ("serial", "unrolled")
+ORDERED_KINDS = ("serial", "unrolled", "tensorized")
 
 Annotations = Mapping[str, Any]
 
@@ -39,7 +40,8 @@ class Block:
     The statement runs at every point of the axes that satisfies `domain`. Loop primitives change only `bindings`,
     which give each axis in terms of the enclosing loops (and are in the order that fresh loops would take), and
     `guards`, which skip the iterations that fall outside the axes. A reduction starts from its identity where all
-    `reduce_axes` are 0, unless it `accumulates` onto what another block left.
+    `reduce_axes` are 0, unless it `accumulates` onto what another block left. Lowering puts its `intrinsic` in place of
+    its "tensorized" loops. A `partial` block runs only some of its points, such as a peeled loop's share.
     """
 
     name: str
@@ -54,6 +56,8 @@ class Block:
     guards: tuple[Bound, ...] = ()
     annotations: Annotations = field(default_factory=dict)
     key: BlockKey = field(default_factory=BlockKey)
+    intrinsic: Intrinsic | None = None
+    partial: bool = False
 
     @property
     def axes(self) -> tuple[Var, ...]:
@@ -62,6 +66,11 @@ class Block:
     @property
     def buffer(self) -> Buffer:
         return self.target.buffer
+
+    @property
+    def stored_value(self) -> Expr:
+        """What one run of the statement leaves in `target`."""
+        return Binary(COMBINERS[self.reducer], self.target, self.value) if self.reducer else self.value
 
     @cached_property
     def inputs(self) -> tuple[Buffer, ...]:
@@ -113,8 +122,8 @@ class Block:
 class Loop:
     """Runs `body` for `var` in `range(var.extent)`. `var` identifies the loop across rewrites.
 
-    `kind` is "serial", "parallel", "vectorized", "unrolled" or a thread tag. With `stages` above 1, its shared
-    fetches run that many iterations ahead, less one.
+    `kind` is "serial", "parallel", "vectorized", "unrolled", "tensorized" or a thread tag. With `stages` above 1,
+    its shared fetches run that many iterations ahead, less one.
     """
 
     var: Var

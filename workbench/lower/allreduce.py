@@ -28,35 +28,39 @@ from workbench.lower.statements import (
     walk,
 )
 
-_WARP = 32
-
 
 def reduces_across_threads(site: Site) -> bool:
     reducing = site.block.feeding(site.block.reduce_axes)
     return any(loop.kind in THREAD_TAGS and loop.var in reducing for loop in site.loops)
 
 
-def combine_across_threads(root: For, hardware: Mapping[str, Var]) -> For:
+def combine_across_threads(root: For, hardware: Mapping[str, Var], warp: int) -> For:
     for statement, path in list(walk(root.body)):
         if isinstance(statement, Store) and statement.block.reducer:
             reducing = statement.block.feeding(statement.block.reduce_axes)
             if any(loop.kind in THREAD_TAGS and loop.var in reducing for loop in path):
                 first = next(depth for depth, loop in enumerate(path) if loop.var in reducing)
-                root = _rewrite(root, statement, path[first:], hardware)
+                root = _rewrite(root, statement, path[first:], hardware, warp)
     return root
 
 
-def _rewrite(root: For, update: Store, path: Sequence[For], hardware: Mapping[str, Var]) -> For:
+def _rewrite(root: For, update: Store, path: Sequence[For], hardware: Mapping[str, Var], warp: int) -> For:
     """`path` runs from the outermost reduction loop down to `update`."""
     block = update.block
+    if block.intrinsic:
+        raise BuildError(
+            f"{block.name} cannot be both tensorized and reduced across threads. Use rfactor, to give each its own sum."
+        )
     if not reduces_separately(block):
         raise BuildError(
             f"{block.name} cannot be reduced across threads, because one of its loops runs over both its elements "
             "and its terms. Keep spatial and reduction loops apart instead of fusing them."
         )
-    if early := [store.block for store in stores(path[0]) if block.buffer in store.block.inputs]:
+    if early := [
+        s.block for s in stores(path[0]) if s is not update and block.buffer in (s.block.buffer, *s.block.inputs)
+    ]:
         raise BuildError(
-            f"{block.name} cannot be reduced across threads, because {early[0].name} reads it inside the reduction "
+            f"{block.name} cannot be reduced across threads, because {early[0].name} uses it inside the reduction "
             f"loop {path[0].var.name}, before the threads combine their parts. Place {early[0].name} further out."
         )
     assert block.reducer and isinstance(update.value, Binary)
@@ -69,7 +73,7 @@ def _rewrite(root: For, update: Store, path: Sequence[For], hardware: Mapping[st
     partial = Load(buffer, tuple(loop.var.index for loop in serial))
     start = Store(partial, Const(identity(block.reducer, buffer.dtype), buffer.dtype), block, everywhere=True)
     tags = {loop.kind for loop in path if loop.kind in THREAD_TAGS and loop.var in reducing}
-    exchange, shared = _exchange(start, tags, hardware)
+    exchange, shared = _exchange(start, tags, hardware, warp)
 
     # Reduction loops on the host, outside the launch, still count for the guards.
     inner = {loop.var for loop in path} & reducing
@@ -95,15 +99,15 @@ def _nest(loops: Sequence[For], body: Body) -> Body:
     return body
 
 
-def _exchange(start: Store, tags: set[str], hardware: Mapping[str, Var]) -> tuple[Body, tuple[Buffer, ...]]:
+def _exchange(start: Store, tags: set[str], hardware: Mapping[str, Var], warp: int) -> tuple[Body, tuple[Buffer, ...]]:
     """Statements after which every thread holds the total along the axes `tags`, and the shared buffer they need."""
     block: Block = start.block
     assert block.reducer
     partial = start.target
     threads = {tag: hardware[tag] for tag in THREAD_TAGS if tag in hardware}
     fastest = next(iter(threads))
-    width = gcd(threads[fastest].extent, _WARP) if fastest in tags else 1
-    present = min(prod(var.extent for var in threads.values()), _WARP)
+    width = gcd(threads[fastest].extent, warp) if fastest in tags else 1
+    present = min(prod(var.extent for var in threads.values()), warp)
     shuffle = Shuffle(
         partial, partial, block, everywhere=True, reducer=block.reducer, width=width, lanes_present=present
     )

@@ -16,6 +16,7 @@ from workbench.lower.statements import Barrier, Body, For, Statement, Store, reb
 from workbench.lower.verify import crossing
 
 Use = tuple[Store, Access]
+_REGISTERS = ("local", "warp")  # a shuffle is all the synchronising that the second needs
 
 
 @dataclass
@@ -40,7 +41,9 @@ def _barrier() -> _Stretch:
 
 def _passed_between_threads(root: For, launch: tuple[Var, ...], threads: tuple[Var, ...]) -> set[Buffer]:
     """The buffers that need a closer look. One proof clears the usual output, however many stores fill it."""
-    uses: dict[Buffer, list[Access]] = {s.target.buffer: [] for s in stores(root) if s.target.buffer.scope != "local"}
+    uses: dict[Buffer, list[Access]] = {
+        s.target.buffer: [] for s in stores(root) if s.target.buffer.scope not in _REGISTERS
+    }
     for access in (access for store in stores(root) for access in store.accesses(())):
         uses.get(access.buffer, []).append(access)
     return {

@@ -14,7 +14,7 @@ from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.simplify import Facts, interval, simplify
 from workbench.lower.statements import For, Statement, Store, map_loads, rebuild_root, stores, varying_with, walk
 
-_VECTOR_BYTES = 16
+VECTOR_BYTES = 16
 _CACHE_LINE = 64
 Use = tuple[Load, Facts]
 Sharing = Callable[[Buffer], tuple[Iterable[Var], Sequence[Var]]]
@@ -64,7 +64,7 @@ def _shrink(
         strides, size = [*(stride * lane.extent for stride in strides), 1], size * lane.extent
     for _, count in reversed(outer):
         # Every slice starts on a vector boundary, if it is large enough to hold a vector.
-        unit = _VECTOR_BYTES // itemsize(buffer.dtype)
+        unit = VECTOR_BYTES // itemsize(buffer.dtype)
         size += -size % unit if size > unit else 0
         strides, size = [size, *strides], size * count
 
@@ -72,7 +72,7 @@ def _shrink(
     shape = (*(count for _, count in outer), *(level.count for level in levels), *(lane.extent for lane in lanes))
     axes = tuple(Var("digit", count) for count in shape)
     layout = Layout(axes, (Index.sum(zip(axes, strides, strict=True)),))
-    small = Buffer(buffer.name, shape, buffer.dtype, buffer.scope, layout=layout)
+    small = Buffer(buffer.name, shape, buffer.dtype, buffer.scope, layout=layout, swizzled=buffer.swizzled)
     first, last = tuple(index for index, _ in outer), tuple(lane.index for lane in lanes)
     return small, {use: Load(small, (*first, *(lv.digits[n] for lv in levels), *last)) for n, use in enumerate(uses)}
 

@@ -11,7 +11,9 @@ from workbench.ir.index import Var, row_major
 from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, Node, loops_of
 from workbench.lower.allreduce import combine_across_threads
 from workbench.lower.barriers import place_barriers
+from workbench.lower.calls import address_operands, call_intrinsics, matches_for
 from workbench.lower.compaction import compact, flatten
+from workbench.lower.fragments import share_out_fragments
 from workbench.lower.function import Function, launch_shape, main_block_name, work_of
 from workbench.lower.guards import drop_harmless_guards, hoist_guards, split_interior
 from workbench.lower.indices import name_indices, needs_64_bits
@@ -19,10 +21,12 @@ from workbench.lower.interleave import interleave, mark_interleaved
 from workbench.lower.pipelining import drop_idle_waits, pipeline
 from workbench.lower.scalarize import integer_annotation, scalarize
 from workbench.lower.statements import For, loops, owned, rescope, scope, stores, walk
+from workbench.lower.swizzles import row_pitches, swizzle
 from workbench.lower.tables import fold_tables
 from workbench.lower.threads import distribute, hardware_indices
 from workbench.lower.vectors import vectorize_for_gpu
 from workbench.lower.verify import verify_memory, verify_shape, verify_sharing, verify_unrolling
+from workbench.lower.warps import spread_over_lanes, warp_width
 from workbench.targets import Target
 
 _LARGEST_PROMOTED = 4096
@@ -37,18 +41,26 @@ def lower_for_gpu(
     fold: bool,
 ) -> Function:
     """`owns` are the buffers, beside those of its loops, that live only as long as the launch."""
-    name, hardware, gpu = main_block_name(node), hardware_indices(node), target.gpu
+    name, gpu = main_block_name(node), target.gpu
+    matches, fragments = matches_for(node, target)
+    hardware = hardware_indices(node, max((match.form.lanes for match in matches.values()), default=1))
     verify_shape(name, *launch_shape(hardware), gpu)
 
-    root = _choose_memory(scope(scalarize((node,), pipelines=True), owns), counters, hardware)
-    root = combine_across_threads(root, hardware)
+    root = call_intrinsics(scope(scalarize((node,), pipelines=True), owns), matches)
+    root, lanes_own = share_out_fragments(root, fragments, hardware, name)
+    root = _choose_memory(root, counters, hardware)
+    root = combine_across_threads(root, hardware, gpu.warp)
+    lanes = warp_width(root, hardware, gpu, name)
     root, distribution = distribute(root, hardware)
+    for store in (store for store in distribution.spread if store.target.buffer in lanes_own):
+        distribution.spread[store].discard(hardware["threadIdx.x"])
     verify_sharing(root, distribution, counters, name)
     blocks, threads = distribution.blocks, distribution.threads
 
     def sharing(buffer: Buffer) -> tuple[Iterable[Var], Sequence[Var]]:
-        copies = distribution.copies.get(buffer, set()) if buffer.scope != "local" else set()
-        return (*counters, *distribution.replicated_over(buffer)), [var for var in threads if var in copies]
+        separate = distribution.replicated_over(buffer)
+        copies = distribution.copies.get(buffer, set()).difference(separate)
+        return (*counters, *separate), [var for var in threads if var in copies]
 
     root = drop_harmless_guards(mark_interleaved(root))
     verify_unrolling(root, name)  # before any of it is written out
@@ -59,10 +71,13 @@ def lower_for_gpu(
     root = place_barriers(pipeline(root), (*counters, *blocks), threads)
     extents = [var.extent for var in blocks]
     own_slice = row_major((var.index for var in blocks), extents), prod(extents)
+    pitches = row_pitches(root)
     root = flatten(root, arrays, {buffer: own_slice for buffer in owned(root) if buffer.scope == "scratch"})
+    root = address_operands(root)
+    root = spread_over_lanes(root, hardware["threadIdx.x"]) if lanes else root
     root = split_interior(root, frozenset(threads))
     root = drop_idle_waits(vectorize_for_gpu(root, gpu.vector_bytes, gpu.has_async_copy))
-    root = hoist_guards(root)
+    root = hoist_guards(swizzle(root, pitches))
 
     wanted = max((integer_annotation(loop, "min_blocks_per_sm") for loop in loops_of((node,))), default=0)
     function = Function(
@@ -72,7 +87,8 @@ def lower_for_gpu(
         work,
         counters,
         hardware,
-        min(wanted, gpu.blocks_per_sm) if wanted > 0 else None,
+        max(min(wanted, gpu.blocks_per_sm), 0) or None,
+        lanes,
     )
     shared, local = function.buffers("shared"), function.buffers("local")
     verify_memory(name, shared, function.shared_offsets[1], gpu.shared_per_block, "shared memory", gpu)
@@ -83,9 +99,9 @@ def lower_for_gpu(
 def _choose_memory(root: For, counters: tuple[Var, ...], hardware: Mapping[str, Var]) -> For:
     """A global buffer that a loop of the launch owns goes to registers if one thread has a small one to itself.
 
-    Otherwise it is "scratch": like shared memory, but a slice of a global array. Warp scope uses shared memory.
+    Otherwise it is "scratch": like shared memory, but a slice of a global array.
     """
-    scopes = {buffer: "shared" for buffer in owned(root) if buffer.scope == "warp"}
+    scopes = {}
     for home, path in ((statement, path) for statement, path in walk((root,)) if isinstance(statement, For)):
         around = {loop.kind for loop in (*path, home)}
         alone = around.issuperset(hardware.keys() & THREAD_TAGS)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.program import VIRTUAL_TAGS
-from workbench.lower.statements import Body, For, Shuffle, Statement, Store, rebuild_root, scope
+from workbench.lower.statements import Body, Call, For, Shuffle, Statement, Store, rebuild_root, scope
 
 _LONGEST_UNROLLED = 64
 
@@ -51,7 +51,7 @@ def interleave(root: For, unroll: bool) -> For:
 def _wrapped(store: Store, loops: list[For], unroll: bool) -> Statement:
     statement: Statement = store
     for loop in sorted(loops, key=lambda loop: loop.kind == "vectorized")[::-1]:
-        if loop.kind == "vectorized" and statement is store and not isinstance(store, Shuffle):
+        if loop.kind == "vectorized" and statement is store and not isinstance(store, Shuffle | Call):
             kind = "vectorized"
         else:
             kind = "unrolled" if unroll and loop.var.extent <= _LONGEST_UNROLLED else "serial"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from math import prod
 
 from workbench.analysis.roles import fetches
-from workbench.ir.expr import COMBINERS, Binary, Load, substitute
+from workbench.ir.expr import Load, substitute
 from workbench.ir.index import Var
 from workbench.ir.program import HARDWARE_TAGS, Block, Loop, Node, blocks_of
 from workbench.lower.statements import Body, For, Statement, Store, simplified
@@ -14,10 +14,7 @@ from workbench.lower.statements import Body, For, Statement, Store, simplified
 
 def store_of(block: Block, ahead: Var | None = None) -> tuple[Store, ...]:
     target = Load(block.buffer, tuple(index.substitute(block.bindings) for index in block.target.indices))
-    value = substitute(block.value, block.bindings)
-    if block.reducer:
-        value = Binary(COMBINERS[block.reducer], target, value)
-    return simplified(Store(target, value, block, block.conditions, ahead))
+    return simplified(Store(target, substitute(block.stored_value, block.bindings), block, block.conditions, ahead))
 
 
 def integer_annotation(loop: Loop, key: str) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from workbench.analysis.dependences import reduces_separately
+from workbench.analysis.matching import tile_of
 from workbench.ir.names import Names
 from workbench.ir.program import Block, BlockKey, Node, Program, Site
 from workbench.primitives.reductions import start_nest
@@ -25,6 +26,7 @@ def split_starts(program: Program, keep: Container[BlockKey] = ()) -> Program:
         block = site.block
         if block.reducer and not block.accumulates and block.key not in keep:
             depth = first_reduction_loop(site) if reduces_separately(block) else len(site.loops)
+            depth = min(depth, len(site.loops) - len(tile_of(site)))
             # A reduction loop that guards cut down to one iteration can own the buffer.
             depth = max([depth, *(n + 1 for n, loop in enumerate(site.loops) if block.buffer in loop.owns)])
             starts.setdefault(site.node_at(depth), []).append(start_nest(site, depth, block.name, Names()))

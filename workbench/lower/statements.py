@@ -10,8 +10,9 @@ from typing import TypeVar
 from workbench.analysis.accesses import Access, touched
 from workbench.analysis.roles import spread_variation
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Expr, Load, map_indices, rewrite_loads, simplify_expr, vars_in
+from workbench.ir.expr import Expr, Load, loads, map_indices, rewrite_loads, simplify_expr, vars_in
 from workbench.ir.index import Bound, Index, Var
+from workbench.ir.intrinsic import Form
 from workbench.ir.program import Block
 from workbench.ir.simplify import NEVER, Facts, simplify_bounds
 
@@ -79,6 +80,27 @@ class VectorStore(Store):
     """The store for all values of `lane` at once. Every access either ignores `lane` or is contiguous in it."""
 
     lane: Var
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Call(Store):
+    """One call of an intrinsic. Each of its `roles` is the operand that the target, then each load, stands for.
+
+    Until buffers are flat, the loads range over `axes`, and so cover what this thread's call touches. From then on
+    they are the operands' addresses, and `strides` are those that the code takes as arguments.
+    """
+
+    form: Form
+    roles: tuple[Buffer, ...]
+    axes: Mapping[Buffer, tuple[Var, ...]]
+    strides: tuple[int, ...] = ()
+
+    @property
+    def operands(self) -> dict[Buffer, Load]:
+        return dict(zip(self.roles, (self.target, *(load for load, _ in loads(self.value))), strict=True))
+
+    def accesses(self, loops: tuple[Var, ...]) -> list[Access]:
+        return super().accesses((*loops, *(axis for own in self.axes.values() for axis in own)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +188,10 @@ def owned(*body: Statement) -> list[Buffer]:
 
 def synchronizes(*body: Statement) -> bool:
     """Whether all threads must reach it together."""
-    return any(isinstance(statement, Barrier | Shuffle | LaneRead | Commit | Wait) for statement, _ in walk(body))
+    return any(
+        isinstance(s, Barrier | Shuffle | LaneRead | Commit | Wait) or (isinstance(s, Call) and s.form.lanes > 1)
+        for s, _ in walk(body)
+    )
 
 
 def rebuild(body: Body, rule: Callable[[Statement], Statement | Body]) -> Body:
@@ -215,7 +240,8 @@ def rescope(root: For, scopes: Mapping[Buffer, str]) -> For:
 def reindexed(store: S, change: Callable[[Index], Index]) -> S:
     target = Load(store.target.buffer, tuple(map(change, store.target.indices)))
     when = tuple(Bound(change(bound.index), bound.low, bound.high) for bound in store.when)
-    return replace(store, target=target, value=map_indices(store.value, change), when=when)
+    changed = replace(store, target=target, value=map_indices(store.value, change), when=when)
+    return replace(changed, source=change(changed.source)) if isinstance(changed, LaneRead) else changed
 
 
 def simplified(store: S, values: Mapping[Var, Index] | None = None, extra: Facts = ()) -> tuple[S, ...]:

@@ -28,11 +28,15 @@ from workbench.lower.statements import (
 _LONGEST_NAME = 8  # it is repeated in many lines, so a longer one gives way to bx, tx and so on
 
 
-def hardware_indices(node: Node) -> dict[str, Var]:
-    """A variable for each axis of the launch that is longer than 1, as long as the longest loop bound to it."""
+def hardware_indices(node: Node, lanes: int = 1) -> dict[str, Var]:
+    """A variable for each axis of the launch that is longer than 1, as long as the longest loop bound to it.
+
+    `lanes` is how many threads along x its intrinsics need.
+    """
     indices = {}
     for tag in HARDWARE_TAGS:
         bound = [loop.var for loop in loops_of((node,)) if loop.kind == tag and loop.extent > 1]
+        bound += [Var("lane", lanes)] * (tag == "threadIdx.x" and lanes > 1)
         if len(bound) == 1 and len(bound[0].name) <= _LONGEST_NAME:
             indices[tag] = Var(bound[0].name, bound[0].extent, bound[0].parts)
         elif bound:
@@ -62,6 +66,8 @@ class Distribution:
 
     def replicated_over(self, buffer: Buffer) -> tuple[Var, ...]:
         """The indices for each value of which the hardware has a separate copy."""
+        if buffer.scope == "warp":
+            return tuple(var for var in self.blocks + self.threads if var is not self.hardware.get("threadIdx.x"))
         return {"global": (), "local": self.blocks + self.threads}.get(buffer.scope, self.blocks)
 
 

@@ -94,6 +94,17 @@ def _copied(value: Expr, lane: Var | None = None) -> Load | None:
     return None
 
 
+def _one_choice(statement: Statement) -> Statement:
+    """Zero outside zero, as when a padded image is padded to whole tiles, is one condition."""
+    while type(statement) is Store:
+        match statement.value:
+            case Select(outer, Select(inner, value, Const() as zero), Const() as other) if repr(zero) == repr(other):
+                statement = replace(statement, value=Select(Binary("and", outer, inner), value, zero))
+            case _:
+                break
+    return statement
+
+
 def _copy(store: Store, lane: Var, width: int, asynchronous: bool = False) -> Body:
     piece = Var(f"{lane.name}_vector", lane.extent // width)
     copy = Copy(store.target, store.value, store.block, store.when, lanes=width, asynchronous=asynchronous)
@@ -145,7 +156,7 @@ def vectorize_for_gpu(root: For, vector_bytes: int, async_copies: bool) -> For:
             return _copy(statement, Var("lane", 1), 1, asynchronous=True)
         return statement
 
-    return rebuild_root(rebuild_root(root, rule), single)
+    return rebuild_root(rebuild_root(rebuild_root(root, _one_choice), rule), single)
 
 
 def _memory_widths(store: Store, lane: Var, limit: int) -> list[int]:

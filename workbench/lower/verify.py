@@ -66,7 +66,8 @@ def _refuse_block_race(accesses: list[Access], counters: tuple[Var, ...], blocks
 
 
 def _not_private(buffer: Buffer, conflict: Conflict, name: str) -> BuildError:
-    owner, wider = ("thread", "shared") if buffer.scope == "local" else ("thread block", "global")
+    narrow = {"local": ("thread", "shared"), "warp": ("warp, a row along threadIdx.x,", "shared")}
+    owner, wider = narrow.get(buffer.scope, ("thread block", "global"))
     return BuildError(
         f"In the launch {name}, each {owner} has its own {buffer.name}, yet one would read what another wrote. "
         f"{conflict} Give it the scope '{wider}', or compute it inside its consumer's bound loops."
@@ -92,7 +93,7 @@ def verify_memory(name: str, buffers: Sequence[Buffer], used: int, limit: int, w
     if used > limit:
         parts = ", ".join(f"{buffer.name} {buffer.nbytes:,}" for buffer in buffers)
         raise BuildError(
-            f"The launch {name} needs {used:,} bytes of {what} ({parts}), and sm_{gpu.capability} allows {limit:,}. "
+            f"The launch {name} needs {used:,} bytes of {what} ({parts}), and {gpu.name} allows {limit:,}. "
             "Use smaller tiles, or compute them at an inner loop."
         )
 

@@ -8,10 +8,12 @@ from workbench.primitives import (
     loops,
     marks,
     matrices,
+    padding,
     placement,
     reductions,
     sampling,
     storage,
+    tensorizing,
 )
 from workbench.primitives.declare import PRIMITIVES
 
@@ -24,8 +26,10 @@ __all__ = [
     "loops",
     "marks",
     "matrices",
+    "padding",
     "placement",
     "reductions",
     "sampling",
     "storage",
+    "tensorizing",
 ]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from workbench.analysis.dependences import only_reduces, race
+from workbench.analysis.matching import match_all, tile_of
 from workbench.analysis.roles import ON_CHIP_SHARED, fetches, varying_blocks
 from workbench.analysis.wellformed import check_index_size
 from workbench.errors import ScheduleError
 from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH
-from workbench.ir.program import HARDWARE_TAGS, ORDERED_KINDS, Loop, Program, blocks_of, loops_of, sites_of
+from workbench.ir.program import HARDWARE_TAGS, ORDERED_KINDS, Loop, Node, Program, Site, blocks_of, loops_of, sites_of
 
 
 def check_invariants(before: Program, after: Program) -> Program:
@@ -33,6 +34,8 @@ def check_invariants(before: Program, after: Program) -> Program:
                 _check_independent(after.path_to[loop.var])
             if loop.stages > 1:
                 _check_pipeline(loop)
+        if marked := [site for site in sites_of(node) if site.block.intrinsic or tile_of(site)]:
+            _check_intrinsics(node, marked)
     return after
 
 
@@ -95,3 +98,30 @@ def _check_pipeline(loop: Loop) -> None:
             f"pipeline({loop.name}, 1) removes a pipeline.",
             where=[loop.name],
         )
+
+
+def _check_intrinsics(node: Node, marked: list[Site]) -> None:
+    for site in marked:
+        tile, name = tile_of(site), site.block.name
+        if not site.block.intrinsic or len(tile[0].sites if tile else ()) > 1:
+            raise ScheduleError(
+                f"{tile[0].name} is tensorized, so it can hold nothing but its intrinsic's one statement.",
+                hint=f"Use a loop outside {tile[0].name}.",
+                where=[tile[0].name],
+            )
+        if not tile or site.loops[-len(tile) :] != tile:
+            raise ScheduleError(
+                f"{name} is tensorized as {site.block.intrinsic.name}, and this would change the loops that "
+                "that stands for.",
+                hint="Tensorize last.",
+                where=[loop.name for loop in tile],
+            )
+    matches, _ = match_all(node)
+    for site in (site for site in marked if matches[site.block].form.lanes > 1):
+        for loop in (loop for loop in site.loops if loop.kind == "threadIdx.x" and loop.extent > 1):
+            raise ScheduleError(
+                f"{loop.name} cannot be threadIdx.x around {site.block.name}: the lanes of a warp run "
+                f"{site.block.intrinsic} together, and threadIdx.x numbers them.",
+                hint="Bind the loop over warps to threadIdx.y.",
+                where=[loop.name],
+            )

@@ -57,6 +57,24 @@ def _undecomposed(program: Program, site: Site) -> tuple[Program, Site]:
     return whole, whole.site_of[block.key]
 
 
+def require_renestable(program: Program, site: Site, action: str) -> None:
+    block, top = site.block, site.node_at(0)
+    require_sole_writer(program, block, action)
+    if isinstance(top, Loop) and (inside := written_inside(program, block.inputs, top)):
+        raise ScheduleError(
+            f"{block.name} cannot be {action}, because {inside[0].block.name} is computed inside its loops.",
+            hint="Do this before placing its producers, or inline them.",
+        )
+
+
+def renested(program: Program, site: Site, before: Sequence[Block], new: Block, after: Sequence[Block]) -> Program:
+    """The program with `new` and its helpers in place of the block at `site`, each in a fresh nest."""
+    rest = program.with_owner(site.block.buffer, None).with_blocks({site.block.key: None})
+    taken, at = loop_names(rest), program.body.index(site.node_at(0))
+    nests = {b: over_spans(b, {}, taken, keep_unit_loops=True).node for b in (new, *after, *before)}
+    return replace(rest, body=(*rest.body[:at], *(nests[b] for b in (*before, new, *after)), *rest.body[at:]))
+
+
 @primitive
 def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False) -> Outcome:
     """Turn a sum of products of two operands into a matrix product, with one axis for its rows, columns and terms.
@@ -76,13 +94,7 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False) 
             f"{old.name} cannot become a matrix product: it is not a whole sum of products of two tensors' elements.",
             hint="Do this before inlining into it.",
         )
-    require_sole_writer(program, old, "made a matrix product")
-    top = block.node_at(0)
-    if isinstance(top, Loop) and (inside := written_inside(program, old.inputs, top)):
-        raise ScheduleError(
-            f"{old.name} cannot become a matrix product, because {inside[0].block.name} is computed inside its loops.",
-            hint="Do this before placing its producers, or inline them.",
-        )
+    require_renestable(program, block, "made a matrix product")
     groups = {"i": found.rows, "j": found.columns, "k": found.depth}
     groups = {"b": found.batch, **groups} if found.batch else groups
     merged = {role: _merged(axes, role) for role, axes in groups.items()}
@@ -119,9 +131,4 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False) 
     if _is_same_matrix(old.target, Load(result.buffer, position)):
         result, scatter = Load(old.buffer, result.indices), []
     product = replace(old, spatial_axes=spatial, reduce_axes=(merged["k"],), target=result, value=value, bindings={})
-
-    rest = program.with_owner(old.buffer, None).with_blocks({old.key: None})
-    taken, at = loop_names(rest), program.body.index(top)
-    nests = {b: over_spans(b, {}, taken, keep_unit_loops=True).node for b in (product, *scatter, *gathers)}
-    new = tuple(nests[b] for b in (*gathers, product, *scatter))
-    return Outcome(replace(rest, body=rest.body[:at] + new + rest.body[at:]))
+    return Outcome(renested(program, block, gathers, product, scatter))

@@ -86,6 +86,21 @@ def storage_align(
     return Outcome(_restore(program, buffer, replace(buffer, alignments=alignments)))
 
 
+@primitive
+def swizzle(program: Program, block: BlockArg) -> Outcome:
+    """Rotate each row of the shared buffer that a block writes by its own amount, so that a column spans the banks.
+
+    It does what `storage_align` does, and wastes no memory. Pieces as wide as the buffer's widest access stay whole.
+    """
+    buffer = block.block.buffer
+    if buffer.scope != "shared":
+        raise ScheduleError(
+            f"{buffer.name} is in {buffer.scope} memory, and only shared memory has banks to swizzle over.",
+            hint="Pass the block that cache_read(..., 'shared') returned.",
+        )
+    return Outcome(_restore(program, buffer, replace(buffer, swizzled=True)))
+
+
 @dataclass(frozen=True, slots=True)
 class IndexMap:
     """A user's function from indices to indices, in a form that a trace can print."""

@@ -107,6 +107,8 @@ __forceinline__ void copy_async(void* to, const void* from, bool valid = true, i
 __forceinline__ void commit_copies() { emu_host->commit(); }
 template <int pending> __forceinline__ void wait_copies() { emu_host->wait(pending); }
 
+#include "tensor_cores.h"
+
 // The compiler's sanitizers call these with a description of the faulty place.
 struct emu_type {
   unsigned short kind, info;  // for an integer, `info` is 2 × log2(bits) + is signed

@@ -44,6 +44,7 @@ struct thread {
   struct emu_dim3 index;
   void* fiber;
   int stack, line, source_lane;
+  unsigned gathers;
   unsigned mask;
   unsigned long long offered, received;
   struct copy* copies; /* issued and not yet waited for, oldest first */
@@ -99,13 +100,31 @@ static int within(const char* address, int bytes, const char* start, const char*
   return address >= start && address + bytes <= stop;
 }
 
+static int is_shared(const void* address, int bytes) {
+  return within(address, bytes, shared_start, shared_stop) ||
+         within(address, bytes, request->dynamic_shared, request->dynamic_shared + request->dynamic_bytes);
+}
+
+/* Calls take turns at two tables, since one lane may offer again before another has read. */
+static const char* gather(const void* offer, int bytes, int line) {
+  static char tables[MAX_THREADS / WARP][2][WARP][EMU_OFFER] __attribute__((aligned(16)));
+  int number = current - threads;
+  struct thread* warp = current - number % WARP;
+  struct emu_dim3 shape = request->block_shape;
+  if ((unsigned)(warp - threads) + WARP > shape.x * shape.y * shape.z) fail(line, "the warp has fewer than 32 lanes", 0);
+  char(*table)[EMU_OFFER] = tables[number / WARP][current->gathers++ % 2];
+  memcpy(table[number % WARP], offer, bytes);
+  /* A lane that has exited offers poison, and one at another instruction offers another line. */
+  if (shuffle(~0u, line, (number + 1) % WARP) != (unsigned long long)line)
+    fail(line, "the warp diverged: its lanes must all run this instruction together", 0);
+  return table[0];
+}
+
 /* The data lands at the last moment that CUDA allows, and the old contents are lost at the first. */
 static void copy(void* to, const void* from, int bytes, int valid, int line) {
   if (services.checks_alignment && ((uintptr_t)to | (valid ? (uintptr_t)from : 0)) % bytes)
     fail(line, "misaligned asynchronous copy: an address is not a multiple of %lld bytes", bytes);
-  if (!within(to, bytes, shared_start, shared_stop) &&
-      !within(to, bytes, request->dynamic_shared, request->dynamic_shared + request->dynamic_bytes))
-    fail(line, "an asynchronous copy's destination is out of bounds of shared memory", 0);
+  if (!is_shared(to, bytes)) fail(line, "an asynchronous copy's destination is out of bounds of shared memory", 0);
   if (current->copy_count == current->copy_capacity) {
     struct copy* grown = realloc(current->copies, (2 * current->copy_capacity + 8) * sizeof *grown);
     if (!grown) fail(line, "too many asynchronous copies are in flight", 0);
@@ -137,7 +156,7 @@ static void resume(struct thread* thread) {
     /* Threads that never wait all reuse one warm stack. Staggered tops keep the others in different cache sets. */
     thread->stack = free_stacks[--free_count];
     thread->fiber = new_fiber(stacks + (thread->stack + 1) * stack_stride - thread->stack % 64 * 320, thread_main);
-    thread->copy_count = thread->groups = 0;
+    thread->copy_count = thread->groups = thread->gathers = 0;
   }
   current = thread;
   services.thread = thread->index;
@@ -260,7 +279,8 @@ __attribute__((visibility("default"))) void emu_run(struct request* given) {
   services = (struct emu_services){
       .block_shape = request->block_shape, .grid_shape = request->grid_shape,
       .dynamic_shared = (unsigned char*)request->dynamic_shared, .checks_alignment = !request->reverse,
-      .barrier = barrier, .shuffle = shuffle, .copy = copy, .commit = commit, .wait = wait_for_copies, .fail = fail};
+      .barrier = barrier, .shuffle = shuffle, .gather = gather, .is_shared = is_shared,
+      .copy = copy, .commit = commit, .wait = wait_for_copies, .fail = fail};
   request->connect(&services, &shared_start, &shared_stop);
 
   struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};

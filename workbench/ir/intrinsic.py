@@ -1,0 +1,83 @@
+"""Intrinsics as data: the loop nest that one means, where its operands must be, and its code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+
+from workbench.ir.buffer import Buffer
+from workbench.ir.expr import Expr, Load
+from workbench.ir.index import Var
+
+Digits = tuple[tuple[int, int, int], ...]
+"""The digits of a number, least significant first. `(dimension, step, count)` is `index[dimension] // step % count`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """What an intrinsic needs of one array. Its code gets a pointer to the array's first element.
+
+    `scope` is where it must be, if that matters. `strides` are in elements; each None is passed to the code, as
+    `<array>_stride<dimension>`. By default that is all but the last, which is 1. `alignment` is in bytes.
+
+    With `lanes`, a warp runs the intrinsic together, and each lane gets a pointer to the elements whose digits spell
+    its number. With `slots` too, the array is a fragment: those elements are in that lane's registers, in that order.
+    """
+
+    scope: str | None = None
+    strides: tuple[int | None, ...] | None = None
+    alignment: int = 1
+    lanes: Digits = ()
+    slots: Digits | None = None
+
+    def strides_for(self, rank: int) -> tuple[int | None, ...]:
+        return (*[None] * (rank - 1), 1)[:rank] if self.strides is None else self.strides
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """Does `target = value` at every point of `axes`, by one call of `function`.
+
+    `operands` are in the order of the function's parameters. With no `body`, the `preamble` defines the function.
+    It runs on targets of these `kinds` that have all that it `needs`. `rounding` is the relative error that it adds.
+    """
+
+    axes: tuple[Var, ...]
+    target: Load
+    value: Expr
+    operands: Mapping[Buffer, Operand]
+    function: str
+    body: str = ""
+    preamble: str = ""
+    kinds: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    rounding: float = 0.0
+
+    @property
+    def lanes(self) -> int:
+        """How many threads run it together."""
+        return max(prod(count for _, _, count in operand.lanes) for operand in self.operands.values())
+
+    def part_shape(self, array: Buffer) -> tuple[int, ...]:
+        """The shape of what one thread's pointer leads to, for an array that is not a fragment."""
+        lanes = self.operands[array].lanes
+        return tuple(min([size, *(step for of, step, _ in lanes if of == n)]) for n, size in enumerate(array.shape))
+
+    def open_strides(self, array: Buffer) -> list[int]:
+        """The dimensions whose strides are arguments of the function."""
+        operand, shape = self.operands[array], self.part_shape(array)
+        strides = () if operand.slots is not None else operand.strides_for(len(shape))
+        return [n for n, stride in enumerate(strides) if stride is None and shape[n] > 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Intrinsic:
+    """A name for one or more forms, of which a loop nest gets the first that it matches."""
+
+    name: str
+    forms: tuple[Form, ...]
+    summary: str = ""
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,123 @@
+"""Padding a block until its tiles are whole."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import isfinite
+
+from workbench.errors import ScheduleError
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import FLOATS
+from workbench.ir.expr import (
+    Binary,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Select,
+    conjunction,
+    loads,
+    rewrite_loads,
+    substitute,
+    vars_in,
+)
+from workbench.ir.index import ZERO, Bound, Var
+from workbench.ir.limits import MAX_EXTENT
+from workbench.ir.names import Names
+from workbench.ir.program import Block, Program
+from workbench.primitives.declare import BlockArg, IntsArg, Outcome, primitive
+from workbench.primitives.matrices import renested, require_renestable
+from workbench.primitives.naming import block_names
+
+
+@primitive
+def pad_einsum(program: Program, block: BlockArg, padding: IntsArg) -> Outcome:
+    """Round each axis of a block up to a multiple of its entry in `padding`, so that tiles of that size are whole.
+
+    C[i, j] += A[i, k] * B[k, j]   ->   C_pad[i, j] += A_pad[i, k] * B_pad[k, j]
+
+    A block `X_pad` fills each input X up with zeros, and another cuts the result back. Inline them into a fetch and
+    a write-back, and nothing padded is stored. Each index of a padded axis must be that axis alone, as after
+    `to_matmul`. The block gets fresh loops.
+    """
+    old = block.block
+    axes = tuple(old.bindings)
+    if len(padding) != len(axes) or not all(1 <= unit <= MAX_EXTENT for unit in padding):
+        listed = ", ".join(axis.name for axis in axes)
+        raise ScheduleError(
+            f"The padding needs a positive number for each axis of {old.name} ({listed}), not {padding}."
+        )
+    longer = {
+        axis: Var(axis.name, axis.extent + -axis.extent % unit)
+        for axis, unit in zip(axes, padding, strict=True)
+        if axis.extent % unit
+    }
+    if not longer:
+        return Outcome(program)
+    _require_paddable(old, longer)
+    require_renestable(program, block, "padded")
+    names = block_names(program)
+
+    def padded(load: Load) -> tuple[Buffer, dict[int, Var]]:
+        grown = {n: axis for n, index in enumerate(load.indices) if (axis := index.as_var) in longer and axis}
+        shape = tuple(longer[grown[n]].extent if n in grown else size for n, size in enumerate(load.buffer.shape))
+        return Buffer(names.fresh(f"{load.buffer.name}_pad"), shape, load.dtype), grown
+
+    def over(load: Load, shape: tuple[int, ...]) -> tuple[Var, ...]:
+        own, given = Names(), (index.as_var for index in load.indices)
+        return tuple(Var(own.fresh(axis.name if axis else "i"), size) for axis, size in zip(given, shape, strict=True))
+
+    fills, filled = [], {}
+    for load in dict.fromkeys(load for load, _ in loads(old.value) if not vars_in(load).isdisjoint(longer)):
+        buffer, grown = padded(load)
+        own = over(load, buffer.shape)
+        element = tuple(axis.index for axis in own)
+        inside = conjunction(tuple(Bound(element[n], None, axis.extent) for n, axis in grown.items()))
+        value = Select(inside, Load(load.buffer, element), Const(0.0 if load.dtype in FLOATS else 0, load.dtype))
+        fills.append(Block(buffer.name, own, Load(buffer, element), value))
+        filled[load] = Load(buffer, load.indices)
+
+    target, cuts = old.target, []
+    if not vars_in(target).isdisjoint(longer):
+        target, own = Load(padded(target)[0], target.indices), over(target, old.buffer.shape)
+        element = tuple(axis.index for axis in own)
+        cuts.append(Block(target.buffer.name, own, Load(old.buffer, element), Load(target.buffer, element)))
+    renamed = {axis: new.index for axis, new in longer.items()}
+    whole = replace(
+        old,
+        spatial_axes=tuple(longer.get(axis, axis) for axis in old.spatial_axes),
+        reduce_axes=tuple(longer.get(axis, axis) for axis in old.reduce_axes),
+        target=Load(target.buffer, tuple(index.substitute(renamed) for index in target.indices)),
+        value=substitute(rewrite_loads(old.value, lambda load: filled.get(load, load)), renamed),
+        bindings={longer.get(axis, axis): ZERO for axis in axes},
+    )
+    return Outcome(renested(program, block, fills, whole, cuts))
+
+
+def _require_paddable(block: Block, longer: dict[Var, Var]) -> None:
+    lead = f"{block.name} cannot be padded along"
+    for axis in longer:
+        without_loads = rewrite_loads(block.value, lambda load: Const(0, load.dtype))
+        uses = [index for load, _ in loads(block.value) for index in load.indices if axis in index.vars]
+        if axis in vars_in(without_loads) or any(index.as_var is None for index in uses):
+            raise ScheduleError(
+                f"{lead} {axis.name}, which it uses as more than a plain index.", hint="Use to_matmul first."
+            )
+        if axis in block.reduce_axes and not (block.reducer == "sum" and _vanishes(block.value, axis)):
+            raise ScheduleError(
+                f"{lead} {axis.name}: zeros add nothing only to a sum of products whose factors all run along it."
+            )
+
+
+def _vanishes(term: Expr, axis: Var) -> bool:
+    """Whether it is 0 where all that runs along `axis` is. Any other factor could be infinite, which would give NaN."""
+    match term:
+        case Load():
+            return axis in vars_in(term)
+        case Cast(value):
+            return _vanishes(value, axis)
+        case Binary("*", Const(factor), other) | Binary("*", other, Const(factor)):
+            return isfinite(factor) and _vanishes(other, axis)
+        case Binary("*", left, right):
+            return _vanishes(left, axis) and _vanishes(right, axis)
+    return False
