@@ -8,7 +8,9 @@ from itertools import groupby, takewhile
 from typing import Any, TypeVar
 
 from workbench.errors import ScheduleError, WorkbenchError
-from workbench.schedule.history_replay import replayed
+from workbench.ir.program import Program
+from workbench.schedule.history_replay import code_of, replayed, transplanted
+from workbench.schedule.program_json import encode_program
 from workbench.schedule.schedule import Schedule
 from workbench.schedule.step import Step
 from workbench.targets import Target
@@ -36,12 +38,18 @@ class Latency:
     device: str
 
 
+def step_zero(step: Step) -> Step:
+    """The unscheduled program from which `step` descends."""
+    *_, start = step.lineage()
+    return start
+
+
 class History:
     """The tree of the steps that `schedule` takes from now on, and of those that led to its present state.
 
     Going back loses nothing: a primitive applied to an earlier step starts a branch. Steps are numbered from 0 in
     the order in which they were first seen, and keep their numbers. `revision` grows whenever the tree, a name or a
-    result changes.
+    result changes. A schedule of another program, such as a knob can make, grows from a start of its own.
     """
 
     def __init__(self, schedule: Schedule) -> None:
@@ -82,9 +90,23 @@ class History:
     def number(self, step: Step) -> int:
         return self._numbers[step]
 
-    def children(self, step: Step) -> tuple[Step, ...]:
-        """The steps taken from `step`, oldest first."""
+    def children(self, step: Step | None) -> tuple[Step, ...]:
+        """The steps taken from `step`, oldest first. Those of None are the starts, one for each program."""
         return tuple(self._children.get(step, ()))
+
+    def start_of(self, program: Program) -> Step | None:
+        """The start that holds `program`, or its like."""
+        starts = self.children(None)
+        if same := [start for start in starts if start.program is program]:
+            return same[0]
+        encoded = encode_program(program)
+        return next((start for start in starts if encode_program(start.program) == encoded), None)
+
+    def at(self, step: Step) -> Schedule:
+        """A schedule at `step`, on which to try things without moving this one."""
+        schedule = Schedule(step_zero(step).program, self.schedule.seed)
+        schedule.step = step
+        return schedule
 
     def line(self, through: Step | None = None) -> list[Step]:
         """The steps from the start to `through`, or to the current one, and on to where `redo` would end."""
@@ -145,7 +167,7 @@ class History:
         """
         step = self._found(step)
         if not step.parent:
-            raise ScheduleError("Step 0 is the unscheduled program, and has no arguments to change.")
+            raise ScheduleError(f"Step {self.number(step)} is the unscheduled program, and has no arguments to change.")
         line = self.line(step)
         old = line[line.index(step) :]
         new = list(replayed(self.schedule, old, arguments))
@@ -158,6 +180,31 @@ class History:
             elif len(steps) > 2 and group:  # the changed step stands alone, since the title may no longer be true
                 self.join(steps[1:], "")
         self.jump(new[-1])
+
+    def branch(self, last: Step, title: str) -> None:
+        """Go to the like of another schedule's step. What the tree lacks of it becomes one group, under `title`."""
+        start, *steps = list(last.lineage())[::-1]
+        if not (own := self.start_of(start.program)):
+            own, new = start, [start, *steps]
+        else:
+            own, shared = self._furthest(own, steps)
+            new = transplanted(steps[shared:], self.at(own))
+        for step in new:
+            self.add(step)
+        if taken := [step for step in new if step.parent]:
+            self.join(taken, title)
+        self.jump(new[-1] if new else own)
+
+    def _furthest(self, start: Step, steps: Sequence[Step]) -> tuple[Step, int]:
+        """The step that has taken the most of `steps`, and how many. A branch does not begin inside a group."""
+        found, reached = (start, 0), [start]
+        for count, step in enumerate(steps, 1):
+            code = code_of(step)
+            reached = [child for parent in reached for child in self.children(parent) if code_of(child) == code]
+            for own in reached:
+                if count == len(steps) or not (group := self.group(own)) or group.steps[-1] is own:
+                    found = own, count
+        return found
 
     def add(self, step: Step) -> None:
         """Take in a step whose parent is here, without going to it."""
@@ -173,6 +220,7 @@ class History:
 
     def record(self, step: Step, target: Target, result: object) -> None:
         """Keep a result, such as a check or a measurement, in place of an earlier one of its type."""
+        self.forget(step, target, type(result))  # so that `results` lists the newest last
         self._results[step, target, type(result)] = result
         self.revision += 1
 
@@ -218,7 +266,7 @@ class History:
         if len(taken) > 1 or (taken and title):
             self.join(taken, title)
         self._last_taken.update((step.parent, step) for step in lineage)
-        self._current = lineage[0]
+        self._current, self.schedule.original = lineage[0], lineage[-1].program
         self._announce()
 
     def _announce(self) -> None:

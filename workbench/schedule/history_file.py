@@ -15,7 +15,9 @@ from weakref import WeakValueDictionary
 from workbench.errors import WorkbenchError
 from workbench.files import replace_file
 from workbench.ir.limits import MAX_FILE_BYTES
+from workbench.ir.program import Program
 from workbench.schedule.history import History, Latency
+from workbench.schedule.history_replay import code_of
 from workbench.schedule.program_json import decode_program, encode_program
 from workbench.schedule.schedule import Schedule
 from workbench.schedule.step import Step
@@ -23,7 +25,7 @@ from workbench.schedule.trace import Trace, execute
 from workbench.targets import Target
 
 FORMAT = "loop-workbench history"
-VERSION = 1
+VERSIONS = 1, 2  # the second is written only for a history of several programs
 _LIMIT = f"the limit of {MAX_FILE_BYTES >> 20} MB"
 _LEFT_ALONE = "It has been left as it is: choose another path, or move the file away."
 _MALFORMED = (WorkbenchError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
@@ -40,7 +42,7 @@ class HistoryFile:
         if not isinstance(path, str | os.PathLike):
             raise WorkbenchError(f"A history's file is named by a string or a path, not by {path!r:.80}.")
         self.path = Path(path).expanduser().resolve()
-        self._program = json.dumps(encode_program(schedule.original), allow_nan=False)
+        self._programs: dict[Step, dict[str, Any]] = {}
         self._code: dict[Step, list[str]] = {}
         self._on_disk = self._read()
         if self._on_disk is None:
@@ -82,9 +84,14 @@ class HistoryFile:
         """A line for each step, so that version control shows what was added."""
         history = self.history
         current = history.number(history.current)
-        head = json.dumps({"format": FORMAT, "version": VERSION, "seed": history.schedule.seed, "current": current})
+        version = VERSIONS[len(history.children(None)) > 1]
+        head = json.dumps({"format": FORMAT, "version": version, "seed": history.schedule.seed, "current": current})
+        program = json.dumps(self._program(history[0]), allow_nan=False)
         steps = ",\n  ".join(map(json.dumps, self._entries()))
-        return f'{head[:-1]},\n "program": {self._program},\n "steps": [\n  {steps}\n ]}}\n'.encode()
+        return f'{head[:-1]},\n "program": {program},\n "steps": [\n  {steps}\n ]}}\n'.encode()
+
+    def _program(self, start: Step) -> dict[str, Any]:
+        return self._programs.get(start) or self._programs.setdefault(start, encode_program(start.program))
 
     def _entries(self) -> Iterator[dict[str, Any]]:
         history, latencies = self.history, defaultdict(list)
@@ -93,8 +100,10 @@ class HistoryFile:
         for step in map(history.__getitem__, range(len(history))):
             entry: dict[str, Any] = {}
             if step.parent:
-                code = self._code.get(step) or self._code.setdefault(step, _code(step))
+                code = self._code.get(step) or self._code.setdefault(step, code_of(step))
                 entry = {"parent": history.number(step.parent), "code": code}
+            elif step is not history[0]:
+                entry = {"program": self._program(step)}
             if (group := history.group(step)) and group.steps[-1] is step:
                 entry["group"] = {"title": group.title, "size": len(group.steps)}
             yield entry | {
@@ -116,12 +125,12 @@ class HistoryFile:
             raise refused("holds a single schedule, which wb.load opens, and not a history")
         if kind != FORMAT:
             raise refused("is JSON, but not a workbench's history")
-        if (version := document.get("version")) != VERSION:
-            raise refused(f"has format version {version!r:.40}, and this release reads {VERSION}. Upgrade to open it")
+        if (version := document.get("version")) not in VERSIONS:
+            raise refused(f"has format version {version!r:.40}, and this release reads 1 and 2. Upgrade to open it")
         try:
-            # Decoded first, so that a field which a later release adds gets its default on both sides.
-            if json.dumps(encode_program(decode_program(document["program"]))) == self._program:
-                return _decoded(document, Schedule(schedule.original, _typed(document["seed"], int)))
+            programs = _programs(document, schedule.original)
+            if schedule.original in programs.values():
+                return _decoded(document, programs)
         except KeyError as error:
             raise refused(f"is damaged: {error} is missing") from None
         except _MALFORMED as error:
@@ -129,8 +138,13 @@ class HistoryFile:
         raise refused("is the history of another program, or of this one with other sizes")
 
 
-def _code(step: Step) -> list[str]:
-    return list(map(str, step.instructions))
+def _programs(document: dict[str, Any], given: Program) -> dict[int, Program]:
+    """Each start's program, by its number. `given` stands in for its like."""
+    later = enumerate(_typed(document["steps"], list))
+    found = {0: document["program"]} | {number: entry["program"] for number, entry in later if "program" in entry}
+    # Decoded first, so that a field which a later release adds gets its default on both sides.
+    programs, wanted = {number: decode_program(data) for number, data in found.items()}, encode_program(given)
+    return {number: given if encode_program(program) == wanted else program for number, program in programs.items()}
 
 
 def _typed(value: Any, kind: type) -> Any:
@@ -152,12 +166,16 @@ def _latency(entry: dict[str, Any]) -> Latency:
     return Latency(median, spread, gflops, _typed(entry["device"], str))
 
 
-def _decoded(document: dict[str, Any], schedule: Schedule) -> History:
+def _decoded(document: dict[str, Any], programs: dict[int, Program]) -> History:
     """Every step is replayed, so each is checked again. Its text is parsed, never executed."""
-    history, scratch = History(schedule), schedule.copy()
+    history = History(Schedule(programs[0], _typed(document["seed"], int)))
+    scratch = history.schedule.copy()
     variables: dict[Step, dict[str, Any]] = {history[0]: {}}
     for number, entry in enumerate(_typed(document["steps"], list)):
-        if number:
+        if number and number in programs:
+            history.add(Step(programs[number]))
+            variables[history[number]] = {}
+        elif number:
             parent = scratch.step = _earlier(history, entry["parent"])
             known = dict(variables[parent])
             try:
@@ -185,11 +203,13 @@ def _decoded(document: dict[str, Any], schedule: Schedule) -> History:
 
 def _graft(history: History, schedule: Schedule) -> None:
     """Add the steps of `schedule`, unless the history has them: running a cell again then changes nothing."""
-    reached = [history[0]]
+    start = history.start_of(schedule.original)
+    assert start
+    reached = [start]
     for step in list(schedule.step.lineage())[-2::-1]:
-        reached = [child for parent in reached for child in history.children(parent) if _code(child) == _code(step)]
+        code = code_of(step)
+        reached = [child for parent in reached for child in history.children(parent) if code_of(child) == code]
     if not reached:
-        scratch = history.schedule.copy()
-        scratch.step = history[0]
+        scratch = history.at(start)
         schedule.trace.apply(scratch)
         history.schedule.step = scratch.step

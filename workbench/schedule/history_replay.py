@@ -63,6 +63,21 @@ def replayed(schedule: Schedule, steps: Sequence[Step], changes: Mapping[str, An
         yield scratch.step
 
 
+def transplanted(steps: Sequence[Step], scratch: Schedule) -> list[Step]:
+    """Counterparts of another schedule's `steps`, taken from where `scratch` stands."""
+    start, made = scratch.step, []
+    draws = _draws_until(start, scratch)
+    scratch.step = start
+    for step in steps:
+        _repeat(step, scratch, draws, {})
+        made.append(scratch.step)
+    return made
+
+
+def code_of(step: Step) -> list[str]:
+    return list(map(str, step.instructions))
+
+
 def _draws_until(last: Step, scratch: Schedule) -> dict[str, Any]:
     """Each value sampled so far, as a handle that keeps it a choice in the trace."""
     draws: dict[str, Any] = {}
