@@ -36,6 +36,7 @@ class Gpu:
     warp: int = 32
     vector_bytes: int = 16
     lane_widths: tuple[int, ...] = (16, 32)
+    tensor_tflops: float = 0  # dense float16 with float32 sums
 
     @property
     def name(self) -> str:
@@ -49,14 +50,14 @@ class Gpu:
 GPUS = {
     gpu.capability: gpu
     for gpu in (
-        Gpu(70, "V100", 96 * KB, 96 * KB, 2048, 32, 80, 15.7, 900),
-        Gpu(75, "T4", 64 * KB, 64 * KB, 1024, 16, 40, 8.1, 320),
-        Gpu(80, "A100", 163 * KB, 164 * KB, 2048, 32, 108, 19.5, 2039),
-        Gpu(86, "A10", 99 * KB, 100 * KB, 1536, 16, 72, 31.2, 600),
-        Gpu(89, "L40S", 99 * KB, 100 * KB, 1536, 24, 142, 91.6, 864),
-        Gpu(90, "H100", 227 * KB, 228 * KB, 2048, 32, 132, 67.0, 3350),
-        Gpu(100, "B200", 227 * KB, 228 * KB, 2048, 32, 148, 75.0, 8000),
-        Gpu(120, "RTX 5090", 99 * KB, 100 * KB, 1536, 24, 170, 104.8, 1792),
+        Gpu(70, "V100", 96 * KB, 96 * KB, 2048, 32, 80, 15.7, 900, tensor_tflops=125),
+        Gpu(75, "T4", 64 * KB, 64 * KB, 1024, 16, 40, 8.1, 320, tensor_tflops=65),
+        Gpu(80, "A100", 163 * KB, 164 * KB, 2048, 32, 108, 19.5, 2039, tensor_tflops=312),
+        Gpu(86, "A10", 99 * KB, 100 * KB, 1536, 16, 72, 31.2, 600, tensor_tflops=125),
+        Gpu(89, "L40S", 99 * KB, 100 * KB, 1536, 24, 142, 91.6, 864, tensor_tflops=362),
+        Gpu(90, "H100", 227 * KB, 228 * KB, 2048, 32, 132, 67.0, 3350, tensor_tflops=989),
+        Gpu(100, "B200", 227 * KB, 228 * KB, 2048, 32, 148, 75.0, 8000, tensor_tflops=2250),
+        Gpu(120, "RTX 5090", 99 * KB, 100 * KB, 1536, 24, 170, 104.8, 1792, tensor_tflops=209.5),
     )
 }
 
