@@ -1,4 +1,4 @@
-"""Every operator in every type means what NumPy means, on both targets."""
+"""Every operator in every type means what NumPy means, on every target."""
 
 import operator
 from itertools import product
@@ -8,8 +8,11 @@ import pytest
 
 import workbench as wb
 from support.checks import TARGETS, assert_nvrtc_is_silent, bound
+from support.opencl import OPENCL, running_on
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
 from workbench.runtime import compile_cuda
+
+target = running_on(*TARGETS, *OPENCL)
 
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod]
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
@@ -57,7 +60,6 @@ def all_pairs(first, second):
     return [np.repeat(a, len(b)), np.tile(b, len(a))]
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", TENSOR_DTYPES)
 def test_operators(dtype, target):
     cases = {function.__name__: function for function in ARITHMETIC + COMPARISONS}
@@ -78,7 +80,6 @@ def test_operators(dtype, target):
     assert_like_numpy(target, all_pairs(dtype, dtype), cases)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint8", "int32"])
 def test_python_numbers_take_the_type_that_they_meet(dtype, target):
     cases = {
@@ -99,13 +100,11 @@ def test_python_numbers_take_the_type_that_they_meet(dtype, target):
     assert_like_numpy(target, [awkward(dtype)], cases)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("first", "second"), [("float16", "float32"), ("int32", "float32"), ("uint8", "float16")])
 def test_mixed_types_are_promoted(first, second, target):
     assert_like_numpy(target, all_pairs(first, second), {f.__name__: f for f in (*ARITHMETIC, operator.lt)})
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_conversions(target):
     # A float that the integer type cannot hold has no defined conversion; an integer wraps.
     floats = np.array([0, 1, 2.5, 0.999, 100.7, 127, 1 + 2**-11 + 2**-30, 1 + 2**-8, 1 + 3 * 2**-8])
@@ -119,7 +118,6 @@ def test_conversions(target):
     assert_like_numpy(target, arrays, cases)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("dtype", "tolerance"),
     [("float16", 1e-3), ("bfloat16", 8e-3), ("float32", 1e-6), ("float64", 1e-14), ("int32", 1e-14)],
@@ -133,7 +131,6 @@ def test_real_functions(dtype, tolerance, target):
         np.testing.assert_allclose(got.astype("float64"), want.astype("float64"), rtol=tolerance, err_msg=name)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_tables_hold_every_value_of_their_type(target):
     tables = [awkward(dtype) for dtype in TENSOR_DTYPES] + [np.array([1e-45, 3.4e38, 1 / 3, -0.0], "float32")]
     kernel = wb.build(bound(wb.program([], [wb.constant(table, table.dtype) for table in tables])), target)
@@ -143,7 +140,6 @@ def test_tables_hold_every_value_of_their_type(target):
         assert_nvrtc_is_silent(kernel)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_index_arithmetic_is_exact_and_rounds_down(target):
     formulas = [
         lambda i: (i - 8) // 3,
@@ -169,7 +165,6 @@ def test_the_gpu_compiler_may_not_assume_that_int32_never_wraps():
     assert kernel(np.array([0, -1, 2**31 - 1, 5], "int32")).tolist() == [1, 1, 0, 1]
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_scalars_go_in_and_come_out(target):
     scale, a, k = wb.placeholder((), name="scale"), wb.placeholder((5,), name="A"), wb.reduce_axis(5)
     total = wb.compute((), lambda: wb.sum(a[k] * scale[()], k), name="total")
@@ -181,7 +176,6 @@ def test_scalars_go_in_and_come_out(target):
     assert (got.shape, got.item()) == ((), 20.5)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_reductions_start_from_their_identity(target):
     inputs, outputs, arrays, expected = [], [], [], []
     for dtype in TENSOR_DTYPES:

@@ -8,12 +8,17 @@ import pytest
 
 import workbench as wb
 from support.checks import TARGETS, assert_kernel_is_right, assert_nvrtc_is_silent, bound
+from support.opencl import OPENCL, running_on
+
+target = running_on(*TARGETS, *OPENCL)
 
 NAMES = [
     *["float", "default", "class", "new", "restrict", "main", "linux", "asm", "_Bool", "__half", "size_t"],
     *["threadIdx", "warpSize", "float4", "half", "dim3", "cudaError", "unroll", "copy_async", "dynamic_shared"],
     *["NAN", "M_PI", "INT_MAX", "NULL", "P_tmpdir", "WNOHANG", "MAX_INPUT", "SNANF32", "isnan", "assert", "errno"],
     *["exp", "sqrtf", "max", "abs", "y0", "gamma", "norm", "select", "memcpy", "printf", "maximum_float", "lgamma_r"],
+    *["kernel", "local", "global", "constant", "uchar", "half4", "barrier", "get_group_id", "CLK_LOCAL_MEM_FENCE"],
+    *["dot", "step", "as_float", "vload_half", "from_half", "cl_khr_fp64", "MAX_WORK_DIM"],
     *["a b", "a_b", "a.b", "a__b", "1x", "重み", "偏り", "é", "e", "*/", "x\\", "root", "sch", "i", "i", "i_1", "i0"],
 ]
 
@@ -36,7 +41,6 @@ def named_launches():
     return bound(wb.program([x], stages))
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_any_name_serves_for_inputs_axes_and_tables(target):
     sch = wb.Schedule(wb.program(*awkwardly_named()))
     for block in sch.blocks():
@@ -49,7 +53,6 @@ def test_any_name_serves_for_inputs_axes_and_tables(target):
         assert_nvrtc_is_silent(kernel)
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_any_name_serves_for_a_kernel(target):
     kernel = assert_kernel_is_right(named_launches(), target)
     if target == "cuda":

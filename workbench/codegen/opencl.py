@@ -9,8 +9,7 @@ from workbench.codegen.dialects import BFLOAT16_AS_BITS, Dialect, Half
 from workbench.codegen.identifiers import Vocabulary
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import HALVES
-from workbench.ir.expr import Load
+from workbench.ir.expr import Cast, Expr, Load
 from workbench.ir.index import Var
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.function import launch_shape
@@ -140,11 +139,9 @@ class OpenClPrinter(FunctionPrinter):
                 with self._braces(f"for (int {distance} = {width // 2}; {distance} > 0; {distance} /= 2)", block.name):
                     theirs = f"intel_sub_group_shuffle_xor({self._offered(target)}, {distance})"
                     self._line(c.combine_into(target, statement.reducer, theirs), block=block.name)
-            case LaneRead(target=target, value=Load() as value, block=block, source=source):
-                bits = f"(int){c.element(value)}" if value.dtype in HALVES else self._offered(value)
-                self._line(
-                    f"{c.element(target)} = intel_sub_group_shuffle({bits}, {c.index(source)});", block=block.name
-                )
+            case LaneRead(target=target, value=value, block=block, source=source):
+                theirs = f"intel_sub_group_shuffle({self._offered(value)}, {c.index(source)})"
+                self._line(f"{c.element(target)} = {theirs};", block=block.name)
             case Copy(target=target, value=Load() as value, block=block, lanes=lanes):
                 self._line(
                     f"vstore{lanes}(vload{lanes}(0, &{c.element(value)}), 0, &{c.element(target)});", block=block.name
@@ -152,6 +149,7 @@ class OpenClPrinter(FunctionPrinter):
             case _:
                 raise AssertionError(f"{statement} is not for OpenCL")
 
-    def _offered(self, load: Load) -> str:
+    def _offered(self, value: Expr) -> str:
         """Shuffles take nothing narrower than 32 bits."""
-        return "(int)" * (load.dtype in ("int8", "uint8")) + self._c.value(load)
+        held = value.value if isinstance(value, Cast) else value
+        return "(int)" * (held.dtype in ("int8", "uint8")) + self._c.value(value)

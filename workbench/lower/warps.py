@@ -11,12 +11,24 @@ from dataclasses import replace
 
 from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Cast, Expr, Load, rewrite_guarded_loads
+from workbench.ir.dtypes import identity, itemsize
+from workbench.ir.expr import Cast, Const, Expr, Load, rewrite_guarded_loads
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.printer import format_index
+from workbench.ir.program import Block
 from workbench.ir.simplify import Facts, simplify
-from workbench.lower.statements import Body, For, LaneRead, Statement, Store, owned, rebuild_root, scope, stores
+from workbench.lower.statements import (
+    Body,
+    For,
+    LaneRead,
+    Statement,
+    Store,
+    loop_over,
+    owned,
+    rebuild_root,
+    scope,
+    stores,
+)
 from workbench.targets import Gpu
 
 
@@ -55,11 +67,20 @@ def _run_length(buffer: Buffer, writers: list[Store], lane: Var) -> int:
     return run
 
 
+def _cleared(part: Buffer, block: Block) -> Body:
+    """A lane offers even the slots that it never filled, and a compiler may assume that no argument is undefined."""
+    slot = Var("slot", part.size)
+    zero = Store(Load(part, (simplify(slot.index),)), Const(identity("sum", part.dtype), part.dtype), block)
+    return loop_over(slot, (zero,), "unrolled")
+
+
 def spread_over_lanes(root: For, lane: Var) -> For:
-    runs, parts = {}, {}
+    runs, parts, starts = {}, {}, {}
     for buffer in (buffer for buffer in owned(root) if buffer.scope == "warp"):
-        run = runs[buffer] = _run_length(buffer, [s for s in stores(root) if s.target.buffer is buffer], lane)
+        writers = [store for store in stores(root) if store.target.buffer is buffer]
+        run = runs[buffer] = _run_length(buffer, writers, lane)
         parts[buffer] = Buffer(buffer.name, (-(-buffer.size // (run * lane.extent)) * run,), buffer.dtype, "local")
+        starts[buffer] = _cleared(parts[buffer], writers[0].block)
 
     def slot_of(load: Load, facts: Facts) -> Index:
         run, (offset,) = runs[load.buffer], load.indices
@@ -100,7 +121,8 @@ def spread_over_lanes(root: For, lane: Var) -> For:
         if isinstance(statement, For):
             shuffles = statement.kind == "vectorized" and not isinstance(statement.body[0], Store)
             owns = tuple(parts.get(buffer, buffer) for buffer in statement.owns)
-            return replace(statement, owns=owns, kind="unrolled" if shuffles else statement.kind)
+            body = (*(step for buffer in statement.owns for step in starts.get(buffer, ())), *statement.body)
+            return replace(statement, body=body, owns=owns, kind="unrolled" if shuffles else statement.kind)
         return convert(statement) if isinstance(statement, Store) else statement
 
     return rebuild_root(root, rule)
