@@ -3,11 +3,14 @@
 from workbench.ops.convolution import conv2d, depthwise_conv2d
 from workbench.ops.products import batch_matmul, matmul
 from workbench.ops.rows import softmax
+from workbench.ops.spatial_pack import conv2d_nchwc, conv2d_spatial_pack
 from workbench.ops.winograd import conv2d_winograd, winograd_weight_transform
 
 __all__ = [
     "batch_matmul",
     "conv2d",
+    "conv2d_nchwc",
+    "conv2d_spatial_pack",
     "conv2d_winograd",
     "depthwise_conv2d",
     "matmul",

@@ -1,0 +1,156 @@
+"""The schedule of a spatial-pack convolution: a patch of inputs in a sub-group's registers, read by shuffles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from workbench.ir.buffer import Buffer
+from workbench.ir.program import Block, Program
+from workbench.ops.spatial_config import LANES
+from workbench.ops.spatial_pack import ENDINGS, PATCH, STAGE
+from workbench.rules.own.proposal import Proposal
+from workbench.rules.own.reading import is_untouched
+from workbench.rules.own.shaping import Handle, cached, fused, if_legal, name_of
+from workbench.schedule import Schedule
+from workbench.targets import Target
+
+_THREADS = 256
+
+
+def spatial_pack(program: Program, target: Target) -> Iterator[Proposal]:
+    threads = min(_THREADS, target.gpu.threads_per_block)
+    for site in program.sites if threads >= LANES else ():
+        conv = site.block
+        shaped = (len(conv.spatial_axes), len(conv.reduce_axes), len(conv.inputs)) == (5, 3, 2)
+        match conv.annotations.get(PATCH):
+            case [int(rows), int(columns)] if _stage(conv) == "conv" and shaped and is_untouched(site):
+                yield Proposal(
+                    f"Schedule {conv.name} as a spatial pack",
+                    f"A sub-group of {LANES} lanes makes a {rows} × {columns} patch for {LANES} channels. Its lanes "
+                    f"all need the same part of {conv.inputs[0].name}, so each loads a share and they shuffle "
+                    "it round.",
+                    partial(_schedule, name=conv.name, patch=(rows, columns), threads=threads),
+                )
+
+
+def _stage(block: Block) -> object:
+    return block.annotations.get(STAGE)
+
+
+def _producer(program: Program, buffer: Buffer, stage: str) -> Block | None:
+    return next((s.block for s in program.writers(buffer) if _stage(s.block) == stage and is_untouched(s)), None)
+
+
+def _schedule(sch: Schedule, name: str, patch: tuple[int, int], threads: int) -> None:
+    image, weights = sch.step.block_named(name).block.inputs
+    _prepare_image(sch, image, threads)
+    if kernel_vec := _producer(sch.program, weights, "kernel_vec"):
+        sch.compute_inline(kernel_vec.name)
+    elif pack := _producer(sch.program, weights, "pack"):
+        _spread(sch, pack.name, threads)
+    cropped, results = _merge_epilogue(sch, name)
+    write_back = _convolve(sch, name, patch)
+    if len(results) == 1 and not cropped:
+        with if_legal(sch):
+            sch.reverse_compute_inline(results[0])
+            results = []
+    for result in results:
+        if len(loops := sch.get_loops(result)) in (4, 5):
+            channel = loops[1 if len(loops) == 4 else 4]
+            _tile3(sch, loops, (loops[3], loops[2], channel), (4, 8, 8), threads)
+    _unroll(sch, sch.get_loops(write_back)[4:])
+
+
+def _prepare_image(sch: Schedule, image: Buffer, threads: int) -> None:
+    """One launch packs and pads it."""
+    pad = _producer(sch.program, image, "pad")
+    pack = _producer(sch.program, pad.inputs[0] if pad else image, "pack")
+    if pad and pack:
+        sch.compute_inline(pack.name)
+    if stage := pad or pack:
+        loops = sch.get_loops(stage.name)
+        _tile3(sch, loops[:4], loops[1:4], (1, 16, 16), threads)
+
+
+def _spread(sch: Schedule, name: str, threads: int) -> None:
+    blocks, items = sch.split(sch.fuse(*sch.get_loops(name)), factors=[None, threads])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(items, "threadIdx.x")
+
+
+def _tile3(sch: Schedule, loops: Sequence[Handle], zyx: Sequence[Handle], sizes: Sequence[int], threads: int) -> None:
+    """Tile three of `loops` over the work-groups. The others join blockIdx.x, or each iteration would be a launch."""
+    z, y, x = sizes
+    z = max(1, min(z, threads // (y * x)))
+    y = min(y, threads // x)
+    others = [loop for loop in loops if name_of(loop) not in map(name_of, zyx)]
+    (z0, z1), (y0, y1), (x0, x1) = (
+        sch.split(loop, factors=[None, size]) for loop, size in zip(zyx, (z, y, x), strict=True)
+    )
+    sch.reorder(z0, y0, *others, x0, z1, y1, x1)
+    for kind, parts in (("blockIdx", (z0, y0, fused(sch, [*others, x0]))), ("threadIdx", (z1, y1, x1))):
+        for loop, axis in zip(parts, "zyx", strict=True):
+            sch.bind(loop, f"{kind}.{axis}")
+
+
+def _epilogue(program: Program, conv: Block) -> list[Block]:
+    """The elementwise stages that follow from the convolution, up to those that prepare another."""
+    stages, made = [], {conv.buffer}
+    for site in program.sites:
+        block, read = site.block, made.intersection(site.block.inputs)
+        elementwise = read and not block.reducer and all(block.buffer.size <= buffer.size for buffer in read)
+        if elementwise and is_untouched(site) and _stage(block) in (None, *ENDINGS):
+            stages.append(block)
+            made.add(block.buffer)
+    return stages
+
+
+def _merge_epilogue(sch: Schedule, name: str) -> tuple[bool, list[str]]:
+    """Inline all that nothing else reads. Returns whether an unpack stage was among them, and those that are left."""
+    stages = _epilogue(sch.program, sch.step.block_named(name).block)
+    inside = {stage.key for stage in stages}
+    for stage in stages:
+        readers = sch.program.readers(stage.buffer)
+        if stage.buffer not in sch.program.outputs and all(site.block.key in inside for site in readers):
+            with if_legal(sch):
+                sch.compute_inline(stage.name)
+    left = [stage.name for stage in stages if stage.key in sch.program.site_of]
+    return any(_stage(stage) == "unpack" for stage in stages), left
+
+
+def _convolve(sch: Schedule, name: str, patch: tuple[int, int]) -> Handle:
+    """Returns the block that stores the accumulator."""
+    image, weights = (buffer.name for buffer in sch.step.block_named(name).block.inputs)
+    inputs, taps = cached(sch, name, image, "warp"), cached(sch, name, weights, "local")
+    write_back = sch.cache_write(name, 0, "local")
+
+    n, f, y, x, v, rc, ry, rx = sch.get_loops(name)
+    width = rx.extent
+    (y0, y1), (x0, x1), (v0, lane) = (
+        sch.split(loop, factors=[None, size]) for loop, size in zip((y, x, v), (*patch, LANES), strict=True)
+    )
+    sch.reorder(y0, x0, n, f, v0, lane, rc, ry, rx, y1, x1)
+    sch.bind(y0, "blockIdx.z")
+    sch.bind(x0, "blockIdx.y")
+    sch.bind(sch.fuse(n, f, v0), "blockIdx.x")
+    sch.bind(lane, "threadIdx.x")
+    sch.reverse_compute_at(write_back, lane)
+
+    sch.compute_at(inputs, rc, preserve_unit_loops=True)
+    rows, columns = sch.get_loops(inputs)[7:9]  # below the five loops down to rc, then the image and the channel
+    slots, owner = sch.split(columns, factors=[None, LANES])
+    sch.bind(owner, "threadIdx.x")
+    sch.storage_align(inputs, 0, axis=2, factor=LANES, offset=0)
+
+    sch.compute_at(taps, ry if patch == (2, 14) else rx)
+    # Registers need constant indices.
+    _unroll(sch, [rows, slots, *sch.get_loops(taps)[6 if patch == (2, 14) else 7 :], y1, x1])
+    _unroll(sch, [ry, rx] * (width != 7))
+    return write_back
+
+
+def _unroll(sch: Schedule, loops: Sequence[Handle]) -> None:
+    for loop in loops:
+        if loop.extent > 1:
+            sch.unroll(loop)
