@@ -1,7 +1,14 @@
 """What a kernel asks of its device, worked out from the lowered statements. Nothing here needs the device."""
 
 from workbench.runtime.report.accesses import MemoryAccess
-from workbench.runtime.report.launches import CpuFunctionReport, GpuLaunchReport, LaunchReport, Report, Roofline
+from workbench.runtime.report.launches import (
+    CpuFunctionReport,
+    GpuLaunchReport,
+    LaunchReport,
+    OpenClLaunchReport,
+    Report,
+    Roofline,
+)
 from workbench.runtime.report.occupancy import Occupancy, occupancy
 
 __all__ = [
@@ -10,6 +17,7 @@ __all__ = [
     "LaunchReport",
     "MemoryAccess",
     "Occupancy",
+    "OpenClLaunchReport",
     "Report",
     "Roofline",
     "occupancy",

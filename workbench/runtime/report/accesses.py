@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -17,8 +17,12 @@ from workbench.ir.index import Index, Var
 from workbench.lower.statements import Copy, VectorStore
 from workbench.runtime.report import requests
 from workbench.runtime.report.iterations import Occurrence, branch_vars, points, resolved, share_taken, taken
+from workbench.runtime.report.requests import Integers, MemoryModel
 
 _REQUESTS_SAMPLED = 192
+# Smaller excesses come from ragged edges and unaligned rows, and no schedule removes them.
+WASTEFUL = 1.5
+_FEW_SECTORS = 4  # a warp that spans a few rows and takes one value from each is no cause for worry
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,33 @@ class MemoryAccess:
     ideal_sectors: float | None = None
     bank_ways: float | None = None
 
+    @property
+    def uncoalesced(self) -> bool:
+        """Whether it touches so many more sectors than it needs that the schedule is to blame."""
+        ideal = self.ideal_sectors or 0
+        return bool(self.sectors and self.sectors >= max(WASTEFUL * ideal, ideal + _FEW_SECTORS))
+
+
+@dataclass(frozen=True, slots=True)
+class Threads:
+    """The indices of a GPU's thread block, fastest first, and how its memory serves them."""
+
+    indices: Sequence[Var]
+    model: MemoryModel
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What each lane of `warp` asks for at one instruction, in bytes from the start of the buffer.
+
+    It takes `cost` sectors or passes where `ideal` would do.
+    """
+
+    warp: int
+    addresses: Integers
+    cost: int
+    ideal: int
+
 
 @dataclass(frozen=True, slots=True)
 class _Instruction:
@@ -53,21 +84,35 @@ class _Instruction:
     branches: Branches
 
 
-def memory_accesses(found: Iterable[Occurrence], threads: Sequence[Var] | None) -> tuple[MemoryAccess, ...]:
-    """`threads` are a GPU block's indices, fastest first."""
-    groups: defaultdict[tuple[str, Buffer, bool, int], list[_Instruction]] = defaultdict(list)
-    for occurrence in found:
-        for buffer, writes, instruction in _instructions(occurrence):
-            groups[occurrence.store.block.name, buffer, writes, instruction.lanes].append(instruction)
+@dataclass(frozen=True, slots=True)
+class _Sample:
+    """Some of an instruction's requests, a row each. One stands for `weights` of those that the launch makes."""
 
+    offset: Index
+    values: Mapping[Var, Integers]
+    warps: Integers
+    active: NDArray[np.bool_]
+    cost: Integers
+    ideal: Integers
+    weights: NDArray[np.float64]
+
+    @property
+    def totals(self) -> NDArray[np.float64]:
+        """The requests that warps make, their sectors or passes in all, and the ideal number of those."""
+        totals: NDArray[np.float64] = np.stack([self.active.any(axis=1), self.cost, self.ideal]) @ self.weights
+        return totals
+
+
+def memory_accesses(found: Iterable[Occurrence], threads: Threads | None) -> tuple[MemoryAccess, ...]:
     accesses = []
-    for (block, buffer, writes, lanes), instructions in groups.items():
+    for (block, buffer, writes, lanes), instructions in _grouped(found).items():
         count = round(sum(each.iterations * share_taken(each.branches) for each in instructions) * lanes)
         if not count:
             continue
         figures = {}
         if threads is not None:
-            made, cost, ideal = np.sum([_costs(each, buffer, writes, threads) for each in instructions], 0).tolist()
+            totals = [_sample(each, buffer, writes, threads).totals for each in instructions]
+            made, cost, ideal = np.sum(totals, 0).tolist()
             if buffer.scope == "shared":
                 figures = {"bank_ways": round(cost / ideal, 2)}
             else:
@@ -77,6 +122,36 @@ def memory_accesses(found: Iterable[Occurrence], threads: Sequence[Var] | None) 
             MemoryAccess(block, buffer.name, buffer.scope, writes, buffer.dtype, size, count, buffer.size, **figures)
         )
     return tuple(accesses)
+
+
+def typical_request(found: Iterable[Occurrence], threads: Threads, access: MemoryAccess) -> Request:
+    """The request whose waste is nearest to the average of `access`; of those, one with most lanes, and the first."""
+    item = itemsize(access.dtype)
+    samples = [
+        _sample(instruction, buffer, writes, threads)
+        for (block, buffer, writes, lanes), instructions in _grouped(found).items()
+        if (block, buffer.name, writes, lanes * item) == (access.block, access.buffer, access.writes, access.bytes)
+        for instruction in instructions
+    ]
+    _, cost, ideal = np.sum([sample.totals for sample in samples], 0)
+
+    def rank(candidate: tuple[_Sample, int]) -> tuple[float, int, int]:
+        sample, row = candidate
+        lateness = sum(int(column[row, 0]) for column in sample.values.values())
+        return abs(sample.cost[row] / sample.ideal[row] - cost / ideal), -sample.active[row].sum(), lateness
+
+    sample, row = min(((sample, row) for sample in samples for row in np.flatnonzero(sample.ideal).tolist()), key=rank)
+    values = defaultdict(int, {var: column[row] for var, column in sample.values.items()})
+    addresses = np.where(sample.active[row], sample.offset.evaluate(values) * item, requests.IDLE)
+    return Request(int(sample.warps[row]), addresses, int(sample.cost[row]), int(sample.ideal[row]))
+
+
+def _grouped(found: Iterable[Occurrence]) -> dict[tuple[str, Buffer, bool, int], list[_Instruction]]:
+    groups: defaultdict[tuple[str, Buffer, bool, int], list[_Instruction]] = defaultdict(list)
+    for occurrence in found:
+        for buffer, writes, instruction in _instructions(occurrence):
+            groups[occurrence.store.block.name, buffer, writes, instruction.lanes].append(instruction)
+    return groups
 
 
 def _instructions(occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instruction]]:
@@ -92,24 +167,22 @@ def _instructions(occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instr
         yield load.buffer, writes, _Instruction(offset, lanes, occurrence.iterations, branches)
 
 
-def _costs(instruction: _Instruction, buffer: Buffer, writes: bool, threads: Sequence[Var]) -> NDArray[np.float64]:
-    """The requests that warps make, their sectors or passes in all, and the ideal number of those."""
-    item, shared = itemsize(buffer.dtype), buffer.scope == "shared"
+def _sample(instruction: _Instruction, buffer: Buffer, writes: bool, threads: Threads) -> _Sample:
+    item, shared, model = itemsize(buffer.dtype), buffer.scope == "shared", threads.model
     # Shifting a whole warp by whole sectors or banks changes nothing, so most loops need no sampling.
     size = instruction.lanes * item
-    unit = max(size, requests.BANK_BYTES) if shared else requests.SECTOR_BYTES
-    terms = (
-        (atom, step) for atom, step in instruction.offset.terms if step * item % unit or atom.vars.intersection(threads)
-    )
+    unit = max(size, requests.BANK_BYTES) if shared else model.sector_bytes
+    indices = set(threads.indices)
+    terms = ((atom, step) for atom, step in instruction.offset.terms if step * item % unit or atom.vars & indices)
     offset = Index(tuple(terms), instruction.offset.const)
 
-    block_size = prod(var.extent for var in threads)
-    warp = Var("warp", -(block_size // -requests.WARP))
-    sampled, weights = points({warp, *offset.vars, *branch_vars(instruction.branches)} - {*threads}, _REQUESTS_SAMPLED)
+    block_size = prod(var.extent for var in indices)
+    warp = Var("warp", -(block_size // -model.lanes))
+    sampled, weights = points({warp, *offset.vars, *branch_vars(instruction.branches)} - indices, _REQUESTS_SAMPLED)
     values = {var: column[:, None] for var, column in sampled.items()}
-    thread = values[warp] * requests.WARP + np.arange(requests.WARP)
+    thread = values[warp] * model.lanes + np.arange(model.lanes)
     present = thread < block_size
-    for var in threads:
+    for var in threads.indices:
         thread, values[var] = np.divmod(thread, var.extent)
     active = present & taken(instruction.branches, values)
     if not active.any() and share_taken(instruction.branches):
@@ -118,6 +191,6 @@ def _costs(instruction: _Instruction, buffer: Buffer, writes: bool, threads: Seq
     # The terms left out may be all that kept it from being negative.
     addresses = np.where(active, addresses - addresses.min() // 128 * 128, requests.IDLE)
 
-    cost, ideal = requests.wavefronts(addresses, size, writes) if shared else requests.sectors(addresses, size)
-    totals: NDArray[np.float64] = (np.stack([active.any(axis=1), cost, ideal]) * weights).sum(axis=1)
-    return totals * float(instruction.iterations // block_size * warp.extent)
+    cost = requests.wavefronts(addresses, size, writes, model) if shared else requests.sectors(addresses, size, model)
+    made = float(instruction.iterations // block_size * warp.extent)
+    return _Sample(instruction.offset, values, sampled[warp], active, *cost, weights * made)

@@ -7,11 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-from workbench.runtime.report.accesses import MemoryAccess
+from workbench.runtime.report.accesses import WASTEFUL, MemoryAccess
 
-# Smaller excesses come from ragged edges and unaligned rows, and no schedule removes them.
-_WASTEFUL = 1.5
-_FEW_SECTORS = 4  # a warp that spans a few rows and takes one value from each is no cause for worry
 _OFTEN = 4
 _HEADINGS = ("block", "access", "memory", "bytes", "elements", "each request")
 
@@ -33,10 +30,9 @@ def findings(accesses: Sequence[MemoryAccess]) -> list[str]:
     read: Counter[tuple[str, int]] = Counter()
     for access in accesses:
         subject = f"{access.block} {_action(access)}"
-        ideal = access.ideal_sectors or 0
-        if access.sectors and access.sectors >= max(_WASTEFUL * ideal, ideal + _FEW_SECTORS):
+        if access.uncoalesced:
             found.append(f"{subject} uncoalesced: {_cost(access)}.")
-        if access.bank_ways and access.bank_ways >= _WASTEFUL:
+        if access.bank_ways and access.bank_ways >= WASTEFUL:
             found.append(f"{subject} with a {_cost(access)}.")
         if access.scope == "global" and not access.writes:
             read[access.buffer, access.size] += access.count

@@ -17,10 +17,11 @@ from workbench.lower.host import HostLoop, Lowered
 from workbench.lower.statements import VectorStore, loops, stores
 from workbench.runtime.jobs import operations
 from workbench.runtime.nvrtc import Resources
-from workbench.runtime.report.accesses import MemoryAccess, memory_accesses
+from workbench.runtime.report.accesses import MemoryAccess, Request, Threads, memory_accesses, typical_request
 from workbench.runtime.report.display import Section, as_html, as_text, findings, format_bytes
 from workbench.runtime.report.iterations import Occurrence, occurrences, share_taken
 from workbench.runtime.report.occupancy import Occupancy, occupancy
+from workbench.runtime.report.requests import SUB_GROUPS, WARPS, MemoryModel
 from workbench.targets import Target
 
 
@@ -53,9 +54,7 @@ class LaunchReport:
     @cached_property
     def accesses(self) -> tuple[MemoryAccess, ...]:
         """Those to global and shared memory, in the order of the source."""
-        hardware = self._function.hardware
-        threads = [hardware[tag] for tag in THREAD_TAGS if tag in hardware]
-        return memory_accesses(self._occurrences, threads if self._target.kind == "cuda" else None)
+        return memory_accesses(self._occurrences, _threads(self) if self._target.is_gpu else None)
 
     @cached_property
     def flops(self) -> int:
@@ -133,6 +132,18 @@ class CpuFunctionReport(LaunchReport):
         yield from super()._facts()
 
 
+class OpenClLaunchReport(LaunchReport):
+    """An OpenCL kernel. Its registers and occupancy are known only to the device's own compiler."""
+
+    def _facts(self) -> Iterator[tuple[str, str]]:
+        model = SUB_GROUPS
+        yield "launch", f"work-groups {self.grid}, each of {self.block} work-items"
+        yield "shared memory", format_bytes(self.shared_bytes)
+        yield "private memory", f"{format_bytes(self.local_bytes)} in each work-item"
+        yield "assumed", f"sub-groups of {model.lanes}, sectors of {model.sector_bytes} bytes, {model.banks} banks"
+        yield from super()._facts()
+
+
 class _Ptxas:
     """Compiles once for all the launches, and remembers a failure too."""
 
@@ -201,13 +212,14 @@ class GpuLaunchReport(LaunchReport):
 
 
 class Report:
-    """`launches` are `GpuLaunchReport`s or `CpuFunctionReport`s, in the order of the source."""
+    """`launches` are `GpuLaunchReport`s, `OpenClLaunchReport`s or `CpuFunctionReport`s, in the order of the source."""
 
     def __init__(self, module: Module, lowered: Lowered, compile_all: Callable[[], Mapping[str, Resources]]) -> None:
         self.target = target = module.target
         ptxas = _Ptxas(compile_all)
+        plain = OpenClLaunchReport if target.is_gpu else CpuFunctionReport
         self.launches: tuple[LaunchReport, ...] = tuple(
-            GpuLaunchReport(*pair, target, ptxas) if target.kind == "cuda" else CpuFunctionReport(*pair, target)
+            GpuLaunchReport(*pair, target, ptxas) if target.kind == "cuda" else plain(*pair, target)
             for pair in zip(module.launches, _functions(lowered.steps), strict=True)
         )
 
@@ -220,6 +232,20 @@ class Report:
 
     def _repr_html_(self) -> str:
         return as_html([launch._section() for launch in self.launches])
+
+
+def memory_model(target: Target) -> MemoryModel:
+    return WARPS if target.kind == "cuda" else SUB_GROUPS
+
+
+def request_of(launch: LaunchReport, access: MemoryAccess) -> Request:
+    """One request that is typical of one of a GPU launch's `accesses`."""
+    return typical_request(launch._occurrences, _threads(launch), access)
+
+
+def _threads(launch: LaunchReport) -> Threads:
+    hardware = launch._function.hardware
+    return Threads([hardware[tag] for tag in THREAD_TAGS if tag in hardware], memory_model(launch._target))
 
 
 def _functions(steps: tuple[Function | HostLoop, ...]) -> Iterator[Function]:

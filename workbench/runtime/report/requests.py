@@ -1,10 +1,12 @@
 """What the memory system makes of a warp's request.
 
-Each function takes a row of 32 byte addresses per request, in which a thread that takes no part has `IDLE`. Every
+Each function takes a row of byte addresses per request, in which a thread that takes no part has `IDLE`. Every
 thread moves `size` bytes, a power of two up to 16, and its address is a multiple of that.
 """
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +14,20 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 IDLE = -1
 WARP = 32
-SECTOR_BYTES = 32
 BANK_BYTES = 4
-_BANKS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryModel:
+    """`lanes` threads make a request together. Global memory moves whole sectors, and shared memory has `banks`."""
+
+    lanes: int
+    sector_bytes: int
+    banks: int
+
+
+WARPS = MemoryModel(lanes=WARP, sector_bytes=32, banks=32)
+SUB_GROUPS = MemoryModel(lanes=16, sector_bytes=64, banks=16)  # OpenCL does not say; these are Intel's graphics
 
 
 def _once_each(rows: Integers) -> Integers:
@@ -29,33 +42,40 @@ def _distinct(rows: Integers) -> Integers:
     return counts
 
 
-def sectors(addresses: Integers, size: int) -> tuple[Integers, Integers]:
+def sectors(addresses: Integers, size: int, model: MemoryModel = WARPS) -> tuple[Integers, Integers]:
     """The sectors of global memory that each request touches, and the fewest that could hold its bytes."""
-    return _distinct(addresses // SECTOR_BYTES), -(_distinct(addresses) * size // -SECTOR_BYTES)
+    return _distinct(addresses // model.sector_bytes), -(_distinct(addresses) * size // -model.sector_bytes)
 
 
-def wavefronts(addresses: Integers, size: int, writes: bool) -> tuple[Integers, Integers]:
-    """The passes over shared memory that each request takes, and those that it would take with no bank conflict.
+def wavefronts(addresses: Integers, size: int, writes: bool, model: MemoryModel = WARPS) -> tuple[Integers, Integers]:
+    """The passes over shared memory that each request takes, and those that it would take with no bank conflict."""
+    served = served_together(addresses, size, writes, model)
+    passes = np.zeros((2, len(addresses)), np.int64)
+    for lanes in np.unique(served).tolist():
+        passes[:, served == lanes] = _passes(addresses[served == lanes], size, lanes, model)
+    return passes[0], passes[1]
 
-    A pass serves 128 bytes: a warp, or half a warp of 8-byte accesses, or a quarter of 16-byte ones. It serves twice
-    as many threads where they read in pairs, each the same address as its neighbour or its neighbour but one.
+
+def served_together(addresses: Integers, size: int, writes: bool, model: MemoryModel) -> Integers:
+    """For each request, how many neighbouring threads share a pass. Only those can conflict with each other.
+
+    A pass serves a word from each bank: a warp, or half a warp of 8-byte accesses, or a quarter of 16-byte ones. It
+    serves twice as many threads where they read in pairs, each the same address as its neighbour or its neighbour
+    but one.
     """
-    served = WARP * BANK_BYTES // max(size, BANK_BYTES)
-    apart = _passes(addresses, size, served)
-    if writes or served == WARP:
-        return apart
+    served = model.banks * BANK_BYTES // max(size, BANK_BYTES)
     paired = np.zeros(len(addresses), bool)
-    for distance in (1, 2):
-        partner = addresses[:, np.arange(WARP) ^ distance]
-        paired |= ((addresses == partner) | (addresses == IDLE) | (partner == IDLE)).all(axis=1)
-    together = _passes(addresses, size, 2 * served)
-    return np.where(paired, together[0], apart[0]), np.where(paired, together[1], apart[1])
+    if model is WARPS and served < model.lanes and not writes:
+        for distance in (1, 2):
+            partner = addresses[:, np.arange(model.lanes) ^ distance]
+            paired |= ((addresses == partner) | (addresses == IDLE) | (partner == IDLE)).all(axis=1)
+    return np.where(paired, 2 * served, served)
 
 
-def _passes(addresses: Integers, size: int, served: int) -> tuple[Integers, Integers]:
+def _passes(addresses: Integers, size: int, served: int, model: MemoryModel) -> tuple[Integers, Integers]:
     # Aligned accesses overlap in all of their banks or in none, so the banks are taken `size` bytes at a time.
     unit = max(size, BANK_BYTES)
-    banks = _BANKS * BANK_BYTES // unit
+    banks = model.banks * BANK_BYTES // unit
     words = _once_each(addresses.reshape(-1, served) // unit)  # threads that want the same word get it in one pass
     slots = np.arange(len(words))[:, None] * banks + words % banks
     deepest = np.bincount(slots[words != IDLE], minlength=len(words) * banks).reshape(-1, banks).max(axis=1)

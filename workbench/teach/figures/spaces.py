@@ -1,0 +1,215 @@
+"""Draws an iteration space."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import gcd
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+
+from workbench.teach.figures.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PAPER,
+    RED,
+    RULE,
+    SWATCH,
+    YELLOW,
+    Canvas,
+    Size,
+    Spot,
+    Swatch,
+    patch,
+    text_width,
+)
+from workbench.teach.pictures.spaces import Arrow, IterationSpace, Point
+
+_CELL = 0.56
+_MARK = 0.26
+_HEAD = 0.075
+_LEGEND_WIDTH = 4.2
+_SHAPES = (("o", 1.0), ("s", 0.9), ("D", 0.8), ("h", 1.1), ("p", 1.1), ("8", 1.05), ("H", 1.1), ("X", 1.15))
+_ORDER = LinearSegmentedColormap.from_list("order", ["#FFFFFF", "#C3CEDA", "#34495E"])
+_TILE_FILLS = ("#EAF1F8", "#F8F3E8", "#ECF5EF")
+_STYLES = {
+    "flow": (BLUE, "solid", "flow: write, then read"),
+    "anti": (ORANGE, (0, (3, 1.2)), "anti: read, then write"),
+    "output": (GREEN, (0, (1, 1)), "output: write, then write"),
+    "reduction": (GREY, "solid", "reduction: in any order"),
+}
+_Curve = tuple[Spot, Spot, float]
+"""From one spot to another, bulging by some inches to its left."""
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """The picture's cells on a canvas whose origin is the middle of the first."""
+
+    canvas: Canvas
+    picture: IterationSpace
+    cell: Size
+
+    def spot(self, point: Point) -> Spot:
+        return point.x * self.cell[0], point.y * self.cell[1]
+
+
+def draw_space(canvas: Canvas, picture: IterationSpace, step: int | None, kinds: Collection[str]) -> Size:
+    columns, rows = max(p.x for p in picture.points) + 1, max(p.y for p in picture.points) + 1
+    widest_tick = max(text_width(text, 9) for _, text in picture.x_ticks)
+    cell = max(_CELL, widest_tick + 0.05), _CELL if picture.y_label else 1.5 * _CELL
+    left = max(text_width(text, 9) for _, text in picture.y_ticks) + 0.15 + 0.25 * bool(picture.y_label)
+    sheet = _Sheet(canvas.moved(left + cell[0] / 2, 0.5 + cell[1] / 2), picture, cell)
+    arrows = [arrow for arrow in picture.arrows if arrow.kind in kinds or arrow.violated]
+
+    _frame(sheet, columns, rows, left)
+    _tiles(sheet)
+    fronts = _wavefronts(sheet, step)
+    _dependences(sheet, arrows, step)
+    _points(sheet, step)
+    width, height = left + columns * cell[0], 0.6 + rows * cell[1]
+    legend = _legend(picture, arrows, step, fronts)
+    return width, height + canvas.moved(0, height).legend(legend, max(width, _LEGEND_WIDTH))
+
+
+def _frame(sheet: _Sheet, columns: float, rows: float, left: float) -> None:
+    canvas, picture, (wide, high) = sheet.canvas, sheet.picture, sheet.cell
+    for x, text in picture.x_ticks:
+        canvas.text(x * wide, -high / 2 - 0.11, text, 9, color=GREY)
+    for y, text in picture.y_ticks:
+        canvas.text(-wide / 2 - 0.08, y * high, text, 9, ha="right", color=GREY)
+    if picture.x_label:
+        canvas.text((columns - 1) * wide / 2, -high / 2 - 0.36, f"{picture.x_label} →", 11)
+    if picture.y_label:
+        middle = (rows - 1) * high / 2
+        canvas.text(-wide / 2 - left + 0.08, middle, f"← {picture.y_label}", 11, rotation=90, va="center")
+    # Where statements take a line each, bands show which lines are one row.
+    if picture.y_label and (lines := 2 * picture.y_ticks[0][0] + 1) > 1:
+        bands = [(-wide / 2, (y - lines / 2) * high, columns * wide, lines * high) for y, _ in picture.y_ticks[::2]]
+        canvas.boxes(bands, PAPER, zorder=0)
+
+
+def _tiles(sheet: _Sheet) -> None:
+    (wide, high), inside = sheet.cell, [point for point in sheet.picture.points if point.tile is not None]
+    cells = [((point.x - 0.5) * wide, (point.y - 0.5) * high, wide, high) for point in inside]
+    fills = [_TILE_FILLS[(point.tile or 0) % len(_TILE_FILLS)] for point in inside]
+    sheet.canvas.boxes(cells, fills, zorder=1, antialiased=False)
+    edges = [[(a * wide, b * high), (c * wide, d * high)] for tile in sheet.picture.tiles for a, b, c, d in tile]
+    sheet.canvas.lines(edges, "#9AA5B1", 1.2, zorder=2, capstyle="projecting")
+
+
+def _wavefronts(sheet: _Sheet, step: int | None) -> bool:
+    """Joins the points of each step that lie on one line, and says whether any do."""
+    together: dict[int, list[Spot]] = {}
+    for point in sheet.picture.points:
+        together.setdefault(point.step, []).append(sheet.spot(point))
+    fronts = []
+    for number, spots in together.items():
+        if len(spots) > 1 and step in (None, number) and np.linalg.matrix_rank(np.subtract(spots, spots[0]), 1e-6) == 1:
+            fronts.append([min(spots), max(spots)])
+    sheet.canvas.lines(fronts, YELLOW, 72 * _MARK * 0.55, alpha=0.55, capstyle="round", zorder=2)
+    return bool(fronts)
+
+
+def _dependences(sheet: _Sheet, arrows: Sequence[Arrow], step: int | None) -> None:
+    points, refused = sheet.picture.points, any(arrow.violated for arrow in arrows)
+    earlier: Counter[tuple[int, int]] = Counter()
+    groups: dict[tuple[str, bool], list[_Curve]] = {}
+    for arrow in sorted(arrows, key=lambda arrow: (not arrow.violated, list(_STYLES).index(arrow.kind))):
+        source, sink = points[arrow.source], points[arrow.sink]
+        # An arrow goes around the points on its way, and around other arrows between the same two.
+        hops = gcd(round(sink.x - source.x), round(sink.y - source.y))
+        others = earlier[arrow.source, arrow.sink]
+        earlier[arrow.source, arrow.sink] += 1
+        bulge = min(0.13 + 0.035 * hops, 0.4) + 0.06 * others if hops > 1 else (0, 0.11, -0.11, 0.2)[others]
+        curve = sheet.spot(source), sheet.spot(sink), bulge
+        if arrow.violated:
+            _arrows(sheet.canvas, [curve] if hops else [], RED, "solid", width=3)
+            sheet.canvas.markers(curve[:2], "o", _MARK + 0.06, "none", edgecolors=RED, linewidths=2.2, zorder=5)
+        else:
+            faint = refused if step is None else sink.step != step
+            groups.setdefault((arrow.kind, faint), []).append(curve)
+    for (kind, faint), curves in groups.items():
+        _arrows(sheet.canvas, curves, *_STYLES[kind][:2], alpha=(0.4 if step is None else 0.2) if faint else 1)
+
+
+def _arrows(
+    canvas: Canvas,
+    curves: Sequence[_Curve],
+    colour: str,
+    dashes: object,
+    width: float = 1.2,
+    alpha: float = 1,
+    clear: float = _MARK / 2 + 0.015,
+) -> None:
+    """Each stays `clear` of the spots at its ends. They are two collections, as patches are slow by the hundred."""
+    head, along = _HEAD * (width / 1.2) ** 0.6, np.linspace(0, 1, 200)
+    shafts, heads = [], []
+    for source, sink, bulge in curves:
+        start, end = complex(*source), complex(*sink)
+        path = start + (end - start) * (along - 4j * bulge * along * (1 - along) / abs(end - start))
+        path = path[(abs(path - start) >= clear) & (abs(path - end) >= clear)]
+        tip, shaft = path[-1], path[abs(path - path[-1]) >= 0.8 * head]
+        back = head * (shaft[-1] - tip) / abs(shaft[-1] - tip)
+        shafts.append([(z.real, z.imag) for z in shaft[:: -max(len(shaft) // 16, 1)]])
+        heads.append([(z.real, z.imag) for z in (tip, tip + back * (1 + 0.42j), tip + back * (1 - 0.42j))])
+    layer = 4 if colour == RED else 3
+    canvas.lines(shafts, colour, width, linestyles=[dashes], alpha=alpha, zorder=layer)
+    canvas.polygons(heads, colour, alpha=alpha, zorder=layer)
+
+
+def _look(point: Point, steps: int, step: int | None) -> tuple[object, str, str]:
+    """The colours of a point's inside, edge and number."""
+    if step is None:
+        share = point.step / max(steps - 1, 1)
+        return _ORDER(share), INK, "white" if share > 0.72 else INK
+    if point.step == step:
+        return YELLOW, INK, INK
+    return (GREY, GREY, "white") if point.step < step else ("white", RULE, GREY)
+
+
+def _points(sheet: _Sheet, step: int | None) -> None:
+    picture, canvas = sheet.picture, sheet.canvas
+    for block, (shape, scale) in zip(picture.blocks, _SHAPES, strict=False):
+        own = [point for point in picture.points if point.block == block]
+        fills, edges, inks = zip(*(_look(point, picture.steps, step) for point in own), strict=True)
+        spots = [sheet.spot(point) for point in own]
+        canvas.markers(spots, shape, _MARK * scale, fills, edgecolors=edges, linewidths=0.8, zorder=5)
+        for point, (x, y), ink in zip(own, spots, inks, strict=True):
+            canvas.text(x, y, str(point.step), 8 if point.step < 100 else 6.5, color=ink)
+            if point.runs > 1:
+                canvas.text(x + 0.1, y - 0.17, f"×{point.runs}", 7, ha="left")
+
+
+def _marker(canvas: Canvas, shape: str = "o", fill: str = "white", edge: str = INK) -> None:
+    canvas.markers([(SWATCH - 0.08, 0)], shape, 0.13, fill, edgecolors=edge, linewidths=0.8)
+
+
+def _legend(
+    picture: IterationSpace, arrows: Sequence[Arrow], step: int | None, fronts: bool
+) -> Iterator[tuple[Swatch, str]]:
+    sample = partial(_arrows, curves=[((0, 0), (SWATCH, 0), 0)], clear=0)
+    for arrow in (arrow for arrow in arrows if arrow.violated):
+        yield partial(sample, colour=RED, dashes="solid", width=3), f"broken: {arrow.kind} on {arrow.element}"
+    for kind, (colour, dashes, label) in _STYLES.items():
+        if any(arrow.kind == kind and not arrow.violated for arrow in arrows):
+            yield partial(sample, colour=colour, dashes=dashes), label
+    if len(picture.blocks) > 1 and picture.y_label:
+        for block, (shape, _) in zip(picture.blocks, _SHAPES, strict=False):
+            yield partial(_marker, shape=shape), block
+    if step is not None:
+        yield partial(_marker, fill=GREY, edge=GREY), "done"
+        yield partial(_marker, fill=YELLOW), f"step {step}"
+        yield partial(_marker, edge=RULE), "to come"
+    elif fronts:
+        yield patch(YELLOW, alpha=0.55), "at the same time"
+    if picture.tiles:
+        yield patch(_TILE_FILLS[0], edgecolors="#9AA5B1"), "a tile"
+    if any(point.runs > 1 for point in picture.points):
+        yield (lambda canvas: canvas.text(SWATCH, 0, "×n", 8, ha="right")), "computed n times"

@@ -1,0 +1,111 @@
+"""Draws a warp's request: its lanes against the sectors of global memory, or against the banks of shared memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from workbench.runtime.report.requests import BANK_BYTES
+from workbench.teach.figures.canvas import BLUE, GREY, INK, ORANGE, PAPER, RED, RULE, Canvas, Size, patch, text_width
+from workbench.teach.pictures.warps import Banks, Coalescing
+
+_LEFT = 0.7
+_LANE = 0.24
+_BANK = 0.175
+_WIDEST_SECTOR = 1.92
+_UNUSED = "#FBE3B0"
+_GAP = 0.3
+
+
+def _spaced(numbers: Iterable[int], gap: float) -> tuple[dict[int, float], float]:
+    """A place for each number, one apart, with a `gap` wherever some are left out; and the length of it all."""
+    places: dict[int, float] = {}
+    end = 0.0
+    for number in sorted(set(numbers)):
+        places[number] = end + gap * (bool(places) and number - 1 not in places)
+        end = places[number] + 1
+    return places, end
+
+
+def draw_coalescing(canvas: Canvas, picture: Coalescing) -> Size:
+    sheet, width, unit = canvas.moved(_LEFT, 0), len(picture.addresses) * _LANE, picture.sector_bytes
+    active = {lane: address for lane, address in enumerate(picture.addresses) if address is not None}
+    fills = [PAPER if address is None else BLUE for address in picture.addresses]
+    sheet.boxes([(lane * _LANE, 0, _LANE, _LANE) for lane in range(len(fills))], fills, edgecolors="white")
+    for lane in range(len(fills)):
+        sheet.text((lane + 0.5) * _LANE, _LANE / 2, str(lane), 8, color="white" if lane in active else GREY)
+
+    places, length = _spaced((address // unit for address in active.values()), _GAP)
+    sector, top, high = min(width / length, _WIDEST_SECTOR), 1.25, 0.34
+    left = (width - length * sector) / 2
+    starts = {lane: left + (places[at // unit] + at % unit / unit) * sector for lane, at in active.items()}
+    wanted = sector * picture.bytes / unit
+    frames = [(left + place * sector, top, sector, high) for place in places.values()]
+    sheet.boxes(frames, _UNUSED)
+    sheet.boxes([(x, top, wanted, high) for x in set(starts.values())], BLUE, edgecolors="white", linewidths=wanted * 4)
+    sheet.boxes(frames, "none", edgecolors=INK, linewidths=0.9)
+    sheet.lines([[((lane + 0.5) * _LANE, _LANE), (x + wanted / 2, top)] for lane, x in starts.items()], BLUE, 0.8)
+
+    longest = text_width(f"{max(places) * unit:,}", 8)
+    upright = longest + 0.1 > sector
+    for number, place in places.items():
+        x, label = left + place * sector, f"{number * unit:,}"
+        sheet.text(x, top + high + 0.05, label, 8, ha="left", va="top", rotation=90 * upright, color=GREY)
+    for y, label in ((_LANE / 2, "lane"), (top + high / 2, "sector"), (top + high + 0.13, "byte")):
+        sheet.text(-0.1, y, label, 10, ha="right")
+
+    bottom = top + high + 0.15 + (longest if upright else 0.12)
+    entries = [(patch(BLUE), f"wanted: {picture.bytes} bytes a lane")]
+    if len(set(active.values())) * picture.bytes < picture.sectors * unit:
+        entries.append((patch(_UNUSED, edgecolors=ORANGE), "moved with it, for nothing"))
+    return _LEFT + width, bottom + sheet.moved(0, bottom).legend(entries, width)
+
+
+def draw_banks(canvas: Canvas, picture: Banks) -> Size:
+    sheet, width = canvas.moved(_LEFT, 0.4), picture.banks * _BANK
+    sheet.text(width / 2, -0.3, "bank →", 10)
+    for bank in range(picture.banks):
+        sheet.text((bank + 0.5) * _BANK, -0.09, str(bank), 7, color=GREY)
+
+    rows, length = _spaced((word.row for word in picture.words), _GAP)
+    high = _BANK if length < 16 else 0.8 * _BANK
+    height = length * high
+    sheet.boxes([(0, place * high, width, high) for place in rows.values()], PAPER, edgecolors="white")
+    sheet.lines([[(bank * _BANK, 0), (bank * _BANK, height)] for bank in range(1, picture.banks)], "white", 0.8)
+    for row, place in rows.items():
+        sheet.text(-0.06, (place + 0.5) * high, f"{row * picture.banks * BANK_BYTES:,}", 7, ha="right", color=GREY)
+    sheet.text(-0.06, -0.11, "byte ↓", 10, ha="right")
+
+    wanted: dict[tuple[int, int], list[int]] = {}
+    for word in picture.words:
+        wanted.setdefault((word.row, word.bank), []).extend(word.lanes)
+    waiting = {(word.row, word.bank) for word in picture.words if word.turn}
+    cells = [(bank * _BANK, rows[row] * high, _BANK, high) for row, bank in wanted]
+    sheet.boxes(cells, [RED if place in waiting else BLUE for place in wanted], edgecolors="white", linewidths=0.6)
+    for (x, y, _, _), lanes in zip(cells, wanted.values(), strict=True):
+        label = f"{lanes[0]}{'+' * (len(lanes) > 1)}"
+        sheet.text(x + _BANK / 2, y + high / 2, label, 7 if len(label) < 3 else 5, color="white")
+
+    bottom = height + 0.1 + _queues(sheet.moved(0, height + 0.1), picture)
+    shared = "; n+ is several" * any(len(lanes) > 1 for lanes in wanted.values())
+    entries = [(patch(BLUE), f"a word, and the lane that wants it{shared}")]
+    entries += [(patch(RED), "waits for its bank")] if waiting else []
+    bottom += sheet.moved(0, bottom).legend(entries, width)
+    if picture.together < len(picture.addresses):
+        note = f"With {picture.bytes} bytes a lane, {picture.together} lanes go together; only they can conflict."
+        sheet.text(0, bottom + 0.1, note, 9, ha="left", color=GREY)
+        bottom += 0.2
+    return _LEFT + width, 0.4 + bottom
+
+
+def _queues(canvas: Canvas, picture: Banks) -> float:
+    """Under each bank, the most words that it has to serve to one group of lanes."""
+    depths: Counter[int] = Counter()
+    for word in picture.words:
+        depths[word.bank] = max(depths[word.bank], word.turn + 1)
+    canvas.text(-0.06, _BANK / 2, "queue", 10, ha="right")
+    fills = [RED if depths[bank] > 1 else "white" for bank in range(picture.banks)]
+    canvas.boxes([(bank * _BANK, 0, _BANK, _BANK) for bank in range(picture.banks)], fills, edgecolors=RULE)
+    for bank, depth in depths.items():
+        canvas.text((bank + 0.5) * _BANK, _BANK / 2, str(depth), 7, color="white" if depth > 1 else INK)
+    return _BANK + 0.1

@@ -1,0 +1,63 @@
+"""Checks of what users pass to the pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from math import gcd
+from numbers import Integral
+
+from workbench.errors import WorkbenchError, did_you_mean
+from workbench.ir.index import Var
+from workbench.ir.program import Program
+from workbench.schedule import Schedule
+
+
+def as_schedule(sch: object) -> Schedule:
+    """A copy, so that a picture made on another thread sees one state."""
+    if isinstance(sch, Program):
+        return Schedule(sch)
+    if not isinstance(sch, Schedule):
+        raise WorkbenchError(f"A picture needs a Schedule or a program, not {sch!r:.80}.")
+    return sch.copy()
+
+
+def whole_number(value: object, what: str, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise WorkbenchError(f"{what} must be a whole number from {least:,} to {most:,}, not {value!r:.80}.")
+    return int(value)
+
+
+def one_of(name: object, what: str, known: Collection[str]) -> str:
+    if not isinstance(name, str) or name not in known:
+        raise WorkbenchError(f"{what} cannot be {name!r:.80}. {did_you_mean(str(name), known)}")
+    return name
+
+
+def named_values(at: object, ranges: Mapping[str, range]) -> dict[str, int]:
+    """The argument `at`, which gives some of the names in `ranges` a value. A loop's handle will do for its name."""
+    if at is None:
+        return {}
+    if not isinstance(at, Mapping):
+        raise WorkbenchError(f"`at` gives names their values, as in {{'i': 2}}, and cannot be {at!r:.80}.")
+    named = {one_of(getattr(key, "name", key), "A name in `at`", ranges): value for key, value in at.items()}
+    for name, value in named.items():
+        known = ranges[name]
+        if whole_number(value, name, known[0], known[-1]) not in known:
+            raise WorkbenchError(f"{name} goes from {known[0]} in steps of {known.step}, and is never {value}.")
+    return {name: int(value) for name, value in named.items()}
+
+
+def values_of(var: Var) -> range:
+    """Those that the user's own index takes, from the least."""
+    ends = var.value(0), var.value(var.extent - 1)
+    return range(min(ends), max(ends) + 1, abs(var.step))
+
+
+def counter_at(var: Var, value: int) -> int:
+    return (value - var.start) // var.step
+
+
+def joined(ranges: Sequence[range]) -> range:
+    """The shortest range that holds all of them."""
+    step = gcd(*(each.step for each in ranges), *(each[0] - ranges[0][0] for each in ranges))
+    return range(min(each[0] for each in ranges), max(each[-1] for each in ranges) + 1, step)

@@ -1,0 +1,65 @@
+"""What all pictures have in common, and several of them side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from io import BytesIO
+from typing import TYPE_CHECKING
+
+from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SCREEN_DPI = 80
+_MOST_COMPARED = 6
+
+
+@dataclass(frozen=True, repr=False)
+class Picture:
+    """`caption` says what it shows, and `window` what was cropped or held fixed, if anything."""
+
+    caption: str
+    window: str
+
+    def plot(self) -> Figure:
+        from workbench.teach.figures.panels import figure_of
+
+        return figure_of(self)
+
+    def __repr__(self) -> str:
+        return f"{self.caption} {self.window}".strip()
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        figure, image = self.plot(), BytesIO()
+        figure.savefig(image, format="png", dpi=1.5 * _SCREEN_DPI)
+        return image.getvalue(), {"width": round(figure.get_figwidth() * _SCREEN_DPI)}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Picture):
+    pictures: dict[str, Picture]
+
+
+def compare(**pictures: Picture) -> Comparison:
+    """Pictures side by side, each under its keyword: `compare(before=one, after=other)`. Caches share one chart."""
+    if not 2 <= len(pictures) <= _MOST_COMPARED:
+        raise WorkbenchError(f"compare takes 2 to {_MOST_COMPARED} pictures, as in compare(before=one, after=other).")
+    for title, picture in pictures.items():
+        if not isinstance(picture, Picture) or isinstance(picture, Comparison):
+            raise WorkbenchError(f"compare needs a single picture for `{title}`, not {picture!r:.80}.")
+    return Comparison(" ".join(f"{title}: {picture!r}" for title, picture in pictures.items()), "", pictures)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def listed(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def equations(pairs: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in pairs)

@@ -1,0 +1,202 @@
+"""The runs of blocks that fall in a window of their axes, their order, and the dependences between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.analysis.accesses import Access, accesses
+from workbench.analysis.conflicts import Element, Instance
+from workbench.errors import WorkbenchError
+from workbench.ir.index import Bound, Index, Var
+from workbench.ir.program import ORDERED_KINDS, Program, Site
+from workbench.ir.simplify import Facts
+from workbench.runtime.report.requests import Integers
+
+Box = Mapping[Var, range]
+
+_Ends = tuple[Integers, Integers]
+_MOST_RUNS = 20_000
+_MOST_CANDIDATES = 400_000
+_PARTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One execution of a block: the counters of its loops, and of its axes as the user wrote them."""
+
+    site: Site
+    counters: Mapping[Var, int]
+    values: tuple[int, ...]
+
+    @property
+    def instance(self) -> Instance:
+        block = self.site.block
+        return Instance(block.name, {axis.name: value for axis, value in zip(block.axes, self.values, strict=True)})
+
+
+@dataclass(frozen=True, slots=True)
+class Dependence:
+    source: Run
+    sink: Run
+    kind: str
+    element: Element
+
+
+def runs_in(program: Program, boxes: Mapping[Site, Sequence[Box]]) -> list[Run]:
+    """The runs whose axes lie in one of their block's boxes, in the order of the sequential meaning.
+
+    Under loops that it ignores, a block repeats itself. Of those repeats, only the first and those in an iteration
+    that another block reaches are listed.
+    """
+    found = {site: [point for box in own for point in _points(site, box)] for site, own in boxes.items()}
+    runs = []
+    for site, points in found.items():
+        ignored = [var for var in site.vars if var not in site.block.used_loops]
+        reached = {tuple(point.get(var, 0) for var in ignored) for others in found.values() for point in others}
+        if len(runs) + len(points) * len(reached) > _MOST_RUNS:
+            raise _too_many(site)
+        for point in points:
+            values = tuple(_value(site, axis).evaluate(point) for axis in site.block.axes)
+            runs += (Run(site, point | dict(zip(ignored, repeat, strict=True)), values) for repeat in sorted(reached))
+    places = {site: _places(program, site) for site in boxes}
+    return sorted(runs, key=lambda run: _time(run, places[run.site], lockstep=False))
+
+
+def repeats(site: Site) -> int:
+    """How often the loops that a block ignores make it do each thing."""
+    return prod(var.extent for var in site.vars if var not in site.block.used_loops)
+
+
+def steps_of(program: Program, runs: Sequence[Run]) -> list[int]:
+    """When each run happens, from 0, if all iterations of a parallel, vectorized or bound loop advance together."""
+    places = {site: _places(program, site) for site in {run.site for run in runs}}
+    times = [_time(run, places[run.site], lockstep=True) for run in runs]
+    rank = {time: step for step, time in enumerate(sorted(set(times)))}
+    return [rank[time] for time in times]
+
+
+def _places(program: Program, site: Site) -> list[int]:
+    """Where each of its loops, and then the block, stands among its siblings."""
+    return [program.children(site.loops[:depth]).index(site.node_at(depth)) for depth in range(len(site.loops) + 1)]
+
+
+def _time(run: Run, places: Sequence[int], lockstep: bool) -> tuple[int, ...]:
+    time = [places[0]]
+    for loop, place in zip(run.site.loops, places[1:], strict=True):
+        time += (0 if lockstep and loop.kind not in ORDERED_KINDS else run.counters[loop.var], place)
+    return tuple(time)
+
+
+def dependences_among(program: Program, runs: Sequence[Run]) -> Iterator[Dependence]:
+    """From each write to the reads of its value and to the next write, and from those reads to that next write."""
+    written = {run.site.block.buffer for run in runs}
+    owners = {buffer: [loop.var for loop in program.owner_path(buffer)] for buffer in written}
+    uses = {
+        site: sorted((use for use in accesses([site]) if use.buffer in written), key=lambda use: use.writes)
+        for site in {run.site for run in runs}
+    }
+    last_write: dict[object, tuple[Run, Access]] = {}
+    readers: defaultdict[object, list[Run]] = defaultdict(list)
+    for run in runs:
+        for use in uses[run.site]:
+            if not all(fact.evaluate(run.counters) for fact in use.facts):
+                continue
+            element = Element(use.buffer.name, tuple(index.evaluate(run.counters) for index in use.simple_indices))
+            place = element, *(run.counters[var] for var in owners[use.buffer])
+            if place in last_write:
+                writer, write = last_write[place]
+                yield Dependence(writer, run, kind_of(write, use), element)
+            if use.writes:
+                yield from (Dependence(reader, run, "anti", element) for reader in readers.pop(place, ()))
+                last_write[place] = run, use
+            else:
+                readers[place].append(run)
+
+
+def kind_of(first: Access, second: Access) -> str:
+    if not first.writes:
+        return "anti"
+    if first.combines and second.combines and first.block is second.block:
+        return "reduction"
+    return "output" if second.writes and not second.combines else "flow"
+
+
+def _value(site: Site, axis: Var) -> Index:
+    return site.block.simple_bindings[axis] * axis.step + axis.start
+
+
+def _too_many(site: Site) -> WorkbenchError:
+    return WorkbenchError(
+        f"{site.block.name} runs too often in this window to be drawn. Choose a smaller `size`, or other blocks."
+    )
+
+
+def _points(site: Site, box: Box) -> list[dict[Var, int]]:
+    """The values of the loops that a block uses, wherever its axes are in `box`.
+
+    Ranges of the loops are cut up and dropped until each is one value, so the work does not grow with the extents.
+    """
+    block = site.block
+    bounds = block.facts + tuple(Bound(_value(site, axis), r[0], r[-1] + 1) for axis, r in box.items())
+    loops = [var for var in site.vars if var in block.used_loops]
+    weights = _weights(bound.index for bound in bounds)
+    widths = {var: var.extent for var in loops}
+    starts = np.zeros((len(loops), 1), np.int64)
+    while True:
+        ranges = {
+            var: (low, np.minimum(low + widths[var], var.extent) - 1) for var, low in zip(loops, starts, strict=True)
+        }
+        starts = starts[:, _may_hold(bounds, ranges, starts.shape[1])]
+        wide = [var for var in loops if widths[var] > 1]
+        if starts.shape[1] > (_MOST_CANDIDATES // _PARTS if wide else _MOST_RUNS):
+            raise _too_many(site)
+        if not wide:
+            return [dict(zip(loops, point, strict=True)) for point in starts.T.tolist()]
+        var = max(wide, key=lambda var: weights[var] * widths[var])
+        # Powers of two, so that the parts of every range tile it exactly.
+        width = max((1 << (widths[var] - 1).bit_length()) // _PARTS, 1)
+        offsets = np.arange(0, widths[var], width)
+        widths[var] = width
+        starts = np.repeat(starts, len(offsets), axis=1)
+        starts[loops.index(var)] += np.resize(offsets, starts.shape[1])
+        starts = starts[:, starts[loops.index(var)] < var.extent]
+
+
+def _weights(indices: Iterable[Index]) -> defaultdict[Var, int]:
+    """Roughly, how far one step of each variable moves the indices."""
+    weights: defaultdict[Var, int] = defaultdict(int)
+    for index in indices:
+        for atom, coefficient in index.terms:
+            for var, weight in ({atom: 1} if isinstance(atom, Var) else _weights([atom.of])).items():
+                weights[var] = max(weights[var], abs(coefficient) * weight)
+    return weights
+
+
+def _may_hold(bounds: Facts, ranges: Mapping[Var, _Ends], count: int) -> NDArray[np.bool_]:
+    possible = np.ones(count, bool)
+    for bound in bounds:
+        least, most = _ends(bound.index, ranges)
+        possible &= (bound.low is None or most >= bound.low) & (bound.high is None or least < bound.high)
+    return possible
+
+
+def _ends(index: Index, ranges: Mapping[Var, _Ends]) -> _Ends:
+    """Bounds on `index` for many ranges of the variables at once. They are exact where each range is one value."""
+    least = most = np.array([index.const])
+    for atom, coefficient in index.terms:
+        if isinstance(atom, Var):
+            low, high = ranges[atom]
+        else:
+            low, high = (end // atom.step for end in _ends(atom.of, ranges))
+            if atom.count:
+                wraps = low // atom.count != high // atom.count
+                low, high = np.where(wraps, 0, low % atom.count), np.where(wraps, atom.count - 1, high % atom.count)
+        low, high = (low, high) if coefficient > 0 else (high, low)
+        least, most = least + coefficient * low, most + coefficient * high
+    return least, most
