@@ -22,7 +22,8 @@ class Advice:
         desk = self._desk
         match message:
             case {"do": "preview" | "accept" as action, "title": title}:
-                offer = next((offer for offer in self._suggestions() or () if offer.title == title), None)
+                offers = [desk.preview, *(self._suggestions() or ())]
+                offer = next((offer for offer in offers if offer and offer.title == title), None)
                 if action == "preview":
                     desk.preview = offer
                 elif offer and message.get("step") == desk.history.number(desk.step):
@@ -34,9 +35,9 @@ class Advice:
         desk, offers = self._desk, self._suggestions()
         return {
             "step": desk.history.number(desk.step),
-            "suggestions": offers
-            and desk.memo("offers", tuple(offers), lambda: [_described(o, desk.step) for o in offers]),
+            "suggestions": offers and [{"title": offer.title, "reason": offer.reason} for offer in offers],
             "preview": desk.preview and desk.preview.title,
+            "preview_code": _code(desk.preview, desk.step) if desk.preview else [],
             "can_bind": not desk.preview and self._binding() is not None,
         }
 
@@ -46,7 +47,7 @@ class Advice:
 
     def _binding(self) -> Offer | None:
         desk, step, target = self._desk, self._desk.step, self._desk.target
-        if target.kind != "cuda" or not isinstance(desk.built, str):
+        if not target.is_gpu or not isinstance(desk.built, str):
             return None
         return desk.background.get("quick", "binding", (step, target), lambda: _bound(desk, step, target))
 
@@ -68,7 +69,6 @@ def _bound(desk: Desk, step: Step, target: Target) -> Offer | None:
     return None if schedule.step is step else Offer("Bind to thread blocks and threads", schedule.step)
 
 
-def _described(offer: Offer, start: Step) -> View:
-    steps = takewhile(lambda step: step is not start, offer.after.lineage())
-    code = [highlighted(str(step.instructions[-1]), "python") for step in steps]
-    return {"title": offer.title, "reason": offer.reason, "code": code[::-1]}
+def _code(offer: Offer, start: Step) -> list[str]:
+    steps = takewhile(lambda step: step.parent and step is not start, offer.after.lineage())
+    return [highlighted(str(step.instructions[-1]), "python") for step in steps][::-1]

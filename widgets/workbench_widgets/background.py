@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar, cast
 from workbench import WorkbenchError
 
 T = TypeVar("T")
-Lane = Literal["quick", "slow", "compiler"]
+Lane = Literal["quick", "slow", "compiler", "pictures"]
 
 # Python's threads share one core. So every job lets the click's own answer go out first, and a slow one also waits
 # to see whether the user stays on this step.
-_SETTLE_SECONDS: dict[Lane, float] = {"quick": 0.04, "slow": 0.25, "compiler": 0.04}
+_SETTLE_SECONDS: dict[Lane, float] = {"quick": 0.04, "slow": 0.25, "compiler": 0.04, "pictures": 0.04}
 
 
 @dataclass(eq=False)
@@ -27,8 +27,8 @@ class _Job:
     error: str = ""
 
 
-def explained(error: Exception) -> str:
-    return str(error) if isinstance(error, WorkbenchError) else f"Internal error: {error!r}"
+def explained(error: Exception, unexpected: str = "Internal error:") -> str:
+    return str(error) if isinstance(error, WorkbenchError) else f"{unexpected} {error!r}"
 
 
 class Background:
@@ -56,7 +56,7 @@ class Background:
 
     def wants(self, name: str, key: Hashable) -> bool:
         """A long job asks this as it goes."""
-        return self._latest[name].key == key
+        return name in self._latest and self._latest[name].key == key
 
     @property
     def idle(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,15 +12,20 @@ import traitlets
 from IPython.display import display
 
 from workbench import History, Kernel, Program, Schedule, Target, WorkbenchError
+from workbench.rules.knobs import Knobs
 from workbench.schedule.history_file import HistoryFile
-from workbench_widgets import assets, listings, status
+from workbench_widgets import assets, listings, status, targets
 from workbench_widgets.advice import Advice
-from workbench_widgets.desk import Desk, View, can_measure
+from workbench_widgets.desk import Desk, View
+from workbench_widgets.dials import Dials, title_of
 from workbench_widgets.editor import Editor
 from workbench_widgets.graph import Graph
-from workbench_widgets.picture import Picture
+from workbench_widgets.pictures import Pictures
 from workbench_widgets.runner import Runner
+from workbench_widgets.sketches import Sketches, checked
+from workbench_widgets.snapshot import Snapshot
 from workbench_widgets.timeline import Timeline
+from workbench_widgets.tuning import Tuner
 
 
 def _pane() -> Any:
@@ -28,34 +33,55 @@ def _pane() -> Any:
     return traitlets.Dict().tag(sync=True)
 
 
+def _first_schedule(given: Any) -> Schedule:
+    return given.copy() if isinstance(given, Schedule) else Schedule(given)
+
+
 class Workbench(anywidget.AnyWidget):
     """Schedule a program by clicking on its loop nest, and see its code, its check and its latency.
 
-    A Schedule is copied. `schedule` is the live one: a primitive called on it redraws the widget. With `path`, the
-    history is kept in that file and reopened from it. With `auto`, each step is checked and measured unasked.
+    A Schedule is copied. `schedule` is the live one: a primitive called on it redraws the widget. Knobs get a control
+    each, and a list of schedules is a design space to browse. With `path`, the history is kept in that file and
+    reopened from it. With `auto`, each step is checked and measured unasked. Checks, measurements and tuning run on
+    `executor`, if there is one, and `records` is as for `wb.tune`.
     """
 
     _esm = assets.script("workbench.js")
-    _css = assets.styles("theme.css", "panes.css", "history.css")
+    _css = assets.styles("theme.css", "panes.css", "history.css", "pictures.css")
 
     _toolbar, _results, _plots, _graph, _code, _report = (_pane() for _ in range(6))
     _editor, _verdicts, _advice, _tree, _node, _diff = (_pane() for _ in range(6))
+    _pictures, _sketches, _knobs, _tuning = (_pane() for _ in range(4))
 
     def __init__(
         self,
-        program: Program | Schedule,
+        program: Program | Schedule | Knobs | Sequence[Schedule],
         target: str | Target = "cuda",
         path: str | os.PathLike[str] | None = None,
         *,
         auto: bool = True,
+        executor: Any = None,
+        records: Any = None,
     ) -> None:
-        schedule = program.copy() if isinstance(program, Schedule) else Schedule(program)
-        chosen = Target(target)
-        self._targets = {kind: Target(kind) for kind in ("cuda", "cpu")} | {chosen.kind: chosen}
+        if executor is not None and not callable(getattr(executor, "submit", None)):
+            raise WorkbenchError(f"An executor is a Dask client or one of concurrent.futures, not {executor!r:.80}.")
+        knobs = program if isinstance(program, Knobs) else None
+        space = checked(program) if isinstance(program, list | tuple) else []
+        default = knobs() if knobs else None
+        schedule, chosen = (
+            _first_schedule(default.original if default else space[0].original if space else program),
+            Target(target),
+        )
+        self._targets = targets.menu() | {targets.entry_of(chosen): chosen}
         self._file = None if path is None else HistoryFile(path, schedule)
+        history = self._file.history if self._file else History(schedule)
+        if knobs and default and len(history) == 1:  # a history that is reopened stays where it was
+            history.branch(default.step, title_of(knobs.default))
         super().__init__()
-        desk = self._desk = Desk(self._file.history if self._file else History(schedule), chosen, self._draw)
-        self._runner, self._picture = Runner(desk, bool(auto)), Picture()
+        desk = self._desk = Desk(history, chosen, self._draw, executor)
+        self._illustrator, self._browser = Pictures(desk), Sketches(desk, space)
+        self._tuner, self._dials = Tuner(desk, knobs, records), knobs and Dials(desk, knobs)
+        self._runner, self._snapshot = Runner(desk, bool(auto)), Snapshot()
         self._nest, self._forms, self._advisor, self._timeline = Graph(desk), Editor(desk), Advice(desk), Timeline(desk)
         self._handling = False
         self._seen = False  # until it is shown, it does no work but saving
@@ -79,18 +105,23 @@ class Workbench(anywidget.AnyWidget):
     def target(self, target: str | Target) -> None:
         with self._change():
             self._desk.target, self._desk.preview = Target(target), None
-            self._targets[self.target.kind] = self.target
+            self._targets[targets.entry_of(self.target)] = self.target
 
     def __repr__(self) -> str:
         blocks = ", ".join(block.name for block in self.schedule.blocks())
         return f"<Workbench of {blocks:.80} on {self.target}>"
+
+    def close(self) -> None:
+        if tuner := getattr(self, "_tuner", None):  # a widget whose arguments were refused is closed too
+            tuner.stop()
+        super().close()
 
     def _ipython_display_(self) -> None:
         with self._change():
             self._seen = True
         if bundle := self._repr_mimebundle_():
             display(bundle[0], metadata=bundle[1], raw=True)  # type: ignore[no-untyped-call]
-            self._picture.display()
+            self._snapshot.display()
 
     @contextmanager
     def _change(self) -> Iterator[None]:
@@ -119,9 +150,10 @@ class Workbench(anywidget.AnyWidget):
                     self._runner.auto = on
                 case {"do": "check" | "measure" as action}:
                     self._runner.ask(action)
-                case {"do": "want", "tab": "report" | "steps" | "roofline" as tab}:
+                case {"do": "want", "tab": "report" | "steps" | "roofline" | "sketches" as tab}:
                     self._desk.want(tab)
-            for pane in (self._nest, self._forms, self._advisor, self._timeline):
+            editing = self._nest, self._forms, self._advisor, self._timeline
+            for pane in filter(None, (*editing, self._illustrator, self._browser, self._dials, self._tuner)):
                 pane.handle(message)
 
     def _draw(self) -> None:
@@ -131,18 +163,22 @@ class Workbench(anywidget.AnyWidget):
             if not self._seen:
                 return
             with self.hold_sync():
+                self._browser.follow()
                 # First all that this thread works out, since the background's threads would slow it.
                 editor = self._editor = self._forms.view()
                 self._graph, self._tree, self._node = self._nest.view(), self._timeline.tree(), self._timeline.node()
                 self._runner.follow()
+                self._pictures = self._illustrator.view()
                 self._code = listings.code(desk) or self._code
                 self._report = listings.report(desk) or self._report
                 self._verdicts = self._forms.verdicts(editor)
                 self._advice, self._diff = self._advisor.view(), self._timeline.diff()
                 self._results, self._plots = status.results(desk, self._runner), status.figures(desk, self._runner)
+                self._sketches, self._tuning = self._browser.view(), self._tuner.view()
+                self._knobs = self._dials.view() if self._dials else {}
                 self._toolbar = self._controls(unsaved)
             if not desk.preview:
-                self._picture.update(self._nest.nest.poster(status.caption(self._results, desk.target)))
+                self._snapshot.update(self._nest.nest.poster(status.caption(self._results, desk.target)))
 
     def _save(self) -> str:
         """Why the history could not be saved, if so. A full disk must not fail the primitive that has succeeded."""
@@ -157,12 +193,15 @@ class Workbench(anywidget.AnyWidget):
         desk = self._desk
         return {
             "stamp": desk.stamp,
-            "targets": [(kind, status.target_label(option)) for kind, option in self._targets.items()],
-            "target": desk.target.kind,
+            "targets": [(kind, targets.label(option)) for kind, option in self._targets.items()],
+            "target": targets.entry_of(desk.target),
+            "dialect": listings.dialect(desk.target)[0],
             "can_undo": self.history.can_undo,
             "can_redo": self.history.can_redo,
             "builds": None if desk.built is None else isinstance(desk.built, Kernel),
-            "can_measure": can_measure(desk.target),
+            "can_measure": not desk.untimed,
+            "untimed": desk.untimed,
+            "tuning": desk.tuning,
             "auto": self._runner.auto,
             "file": self._file.path.name if self._file and not unsaved else "",
             "problems": [*filter(None, [unsaved]), *desk.background.take_errors()],

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from workbench import History, Kernel, Schedule, ScheduleError, Target, WorkbenchError, build
+from workbench import History, Kernel, Program, Schedule, ScheduleError, Target, WorkbenchError, build
+from workbench.schedule.history import step_zero
 from workbench.schedule.step import Step
-from workbench.targets import devices
+from workbench_widgets import targets
 from workbench_widgets.background import Background, explained
 from workbench_widgets.picks import loop_key
 
@@ -21,11 +22,15 @@ _KERNELS_KEPT = 8
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Offer:
-    """Steps that have been tried on a copy and end in `after`: a suggestion, or the fix for a refusal."""
+    """Steps that have been tried on a copy and end in `after`: a suggestion, or the fix for a refusal.
+
+    A `foreign` one, such as a sketch or a trial, was made from its own start and not from a step of the history.
+    """
 
     title: str
     after: Step
     reason: str = ""
+    foreign: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,15 +50,20 @@ def as_refusal(error: WorkbenchError) -> ScheduleError:
     return error if isinstance(error, ScheduleError) else ScheduleError(str(error))
 
 
-def can_measure(target: Target) -> bool:
-    return not target.is_gpu or devices.installed_gpu() is not None
+def attempt(compute: Callable[[], T]) -> T | str:
+    """The value, or why there is none."""
+    try:
+        return compute()
+    except WorkbenchError as error:
+        return str(error)
 
 
 class Desk:
     """`changed` redraws the widget. Cells, the page and the background each come on a thread, and hold `lock`."""
 
-    def __init__(self, history: History, target: Target, changed: Callable[[], None]) -> None:
-        self.history, self.target, self.changed = history, target, changed
+    def __init__(self, history: History, target: Target, changed: Callable[[], None], executor: Any) -> None:
+        self.history, self.target, self.changed, self.executor = history, target, changed, executor
+        self.tuning = False  # then the device is the tuner's
         self.step = history.current  # follows it under the lock, so that a cell cannot move it during a redraw
         self.lock = threading.RLock()
         self.background = Background(changed)
@@ -69,6 +79,21 @@ class Desk:
     def shown(self) -> Step:
         """The step that the graph and the code are of."""
         return self.preview.after if self.preview else self.step
+
+    @property
+    def before(self) -> Step | None:
+        """Where the action that is shown began."""
+        return self.step if self.preview else self.history.before(self.step)
+
+    @property
+    def original(self) -> Program:
+        """The unscheduled program. It can differ between the branches that knobs make."""
+        return step_zero(self.step).program
+
+    @property
+    def untimed(self) -> str:
+        """Why the target cannot be timed, or nothing if it can."""
+        return self.memo("untimed", self.target, lambda: targets.why_untimed(self.target, self.executor is not None))
 
     @property
     def stamp(self) -> str:
@@ -90,11 +115,12 @@ class Desk:
 
     def at(self, step: Step) -> Schedule:
         """A copy of the schedule, on which to try things."""
-        schedule = self.history.schedule.copy()
-        schedule.step = step
-        return schedule
+        return self.history.at(step)
 
     def accept(self, offer: Offer) -> None:
+        if offer.foreign:
+            self.history.branch(offer.after, offer.title)
+            return
         with self.history.schedule.transaction(offer.title):
             self.history.schedule.step = offer.after
 

@@ -30,7 +30,7 @@ def compared(desk: Desk, base: Step) -> View:
     )
     sides = [_results(desk, step) | resources for step, resources in zip(steps, built or ({}, {}), strict=True)]
     old, new = (desk.history.result(step, target, Latency) for step in steps)
-    if old and new and hardware(old) == hardware(new) and old is not new:
+    if old and new and hardware(old.device) == hardware(new.device) and old is not new:
         ratio = old.median_us / new.median_us
         sides[0]["speed"], sides[1]["speed"] = (
             "the base",

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from workbench import Schedule, WorkbenchError
+from workbench.intrinsics import registry
 from workbench.ir.program import Loop, Node
 from workbench_widgets import forms
 from workbench_widgets.desk import Desk, Offer, Refusal, View, as_refusal
@@ -42,15 +43,19 @@ class Editor:
             "stamp": desk.stamp,
             "picked": desk.picked,
             "subject": _subject(picked),
-            "forms": desk.memo("forms", (step, *desk.picked), lambda: forms.forms_for(step.program, picked)),
+            "forms": desk.memo("forms", self._asked(), lambda: forms.forms_for(step.program, picked)),
         }
 
     def verdicts(self, view: View) -> View:
         """Which of the forms in `view` would be refused, and the last refusal."""
-        desk, key = self._desk, (self._desk.step, *view["picked"])
+        desk, key = self._desk, self._asked()
         schedule, wanted = desk.at(desk.step), partial(desk.background.wants, "trials", key)
         refused = desk.background.get("quick", "trials", key, lambda: _trials(schedule, view, wanted))
         return {"refused": refused, "refusal": self._refusal()}
+
+    def _asked(self) -> Hashable:
+        """All that the forms depend on. A cell may define an intrinsic at any time."""
+        return self._desk.step, *self._desk.picked, *registry.defined.values()
 
     def _refusal(self) -> View | None:
         if not (refusal := self._desk.refusal):
@@ -116,7 +121,9 @@ def _trials(schedule: Schedule, view: View, wanted: Callable[[], bool]) -> View:
     for form in view["forms"]:
         name, values = form["name"], {field["name"]: field["value"] for field in form["fields"]}
         select = next((f for f in form["fields"] if f["control"] == "select" and not f["advanced"]), None)
-        choices = [value for value, _ in select["options"][:_MOST_TRIALS]] if select else []
+        choices = (
+            [value for value, _ in select["options"][: None if select["ranked"] else _MOST_TRIALS]] if select else []
+        )
         options = {value: reason(name, values | {select["name"]: value}) for value in choices} if select else {}
         default = options[select["value"]] if select and select["value"] in options else reason(name, values)
         found[name] = {

@@ -66,6 +66,10 @@ def _for_loop(
             yield f"Bind {loop.name} to {tag}", call(thread_axis=tag)
     if name in ("bind", "parallel", "vectorize") and not is_spatial(loop):
         yield f"rfactor {loop.name}, then apply {name}", partial(_after_rfactor, loop=loop, name=name, values=values)
+    if name in ("bind", "parallel", "vectorize") and len(loop.body) > 1:
+        for at in range(1, len(loop.body)):
+            cut = partial(_cut, loop=loop, at=at)
+            yield f"Cut {loop.name} before {loop.body[at].name}, then apply {name}", _in_turn(cut, call())
     if name == "unroll":
         yield f"Unroll {loop.name} by 8", lambda sch: sch.unroll(sch.split(loop.name, [None, 8])[1])
     if name == "split":
@@ -77,6 +81,14 @@ def _for_loop(
             f"Stage the inputs in shared memory at {loop.name}, then pipeline",
             _in_turn(partial(_stage, loop=loop), call()),
         )
+
+
+def _cut(sch: Schedule, loop: Loop, at: int) -> None:
+    sch.fission(loop.name, at)
+
+
+def _skew(sch: Schedule, outer: Loop, inner: Loop, factor: int) -> None:
+    sch.skew(outer.name, inner.name, factor)
 
 
 def _after_rfactor(sch: Schedule, loop: Loop, name: str, values: Mapping[str, Any]) -> None:
@@ -119,3 +131,12 @@ def _for_loops(sch: Schedule, name: str, loops: Sequence[Loop], call: Callable[.
         for block in (block for block in blocks_of(outermost) if block.reducer and not block.accumulates):
             decompose = partial(Schedule.decompose_reduction, block=block.name, loop=outermost.name)  # type: ignore[attr-defined]
             yield f"Initialise {block.name} before {outermost.name}, then reorder", _in_turn(decompose, call())
+        inner = span[-1]
+        for factor in (1, 2):
+            by = f"{factor} × " * (factor > 1) + outermost.name
+            skew = partial(_skew, outer=outermost, inner=inner, factor=factor)
+            yield f"Skew {inner.name} by {by}, then reorder", _in_turn(skew, call())
+        if len(outermost.body) > 1:
+            at = outermost.body.index(span[1]) + 1
+            cut = partial(_cut, loop=outermost, at=at)
+            yield f"Cut {outermost.name} after {span[1].name}, then reorder", _in_turn(cut, call())

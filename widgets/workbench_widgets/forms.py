@@ -33,6 +33,7 @@ _USES = {
     "sample_categorical": "Apply then splits the loop, with the draw as the inner factor.",
     "sample_compute_location": "Apply then computes the block there.",
 }
+_LABELS = {"tensor_intrin": "intrinsic", "b": "with"}
 _EXAMPLES = {
     "factors": "*, 4",
     "integer": "4",
@@ -48,7 +49,8 @@ def forms_for(program: Program, picked: Sequence[Node]) -> list[dict[str, Any]]:
 
     def rank(primitive: Primitive) -> tuple[bool, int]:
         family = (*_FAMILIES, primitive.family).index(primitive.family)
-        return primitive.samples or _subject_kind(primitive) == "block_or_loop", family
+        general = _subject_kind(primitive) == "block_or_loop" and primitive.name != "tensorize"
+        return primitive.samples or general, family
 
     fitting = sorted((primitive for primitive in PRIMITIVES.values() if _fits(primitive, picked)), key=rank)
     return [_form(primitive, list(_fields(primitive, program, picked))) for primitive in fitting]
@@ -122,6 +124,15 @@ def _subject_kind(primitive: Primitive) -> str:
     return next((first.kind for first in primitive.parameters[:1] if first.kind in _PICKABLE), "")
 
 
+def _takes_a_pair(primitive: Primitive) -> bool:
+    """Such a primitive takes its second loop from the pick, or else from a drop-down."""
+    return [parameter.kind for parameter in primitive.parameters[:2]] == ["loop", "loop"]
+
+
+def _in_program_order(program: Program, picked: Sequence[Node]) -> list[Node]:
+    return [loop for loop in loops_of(program.body) if loop in picked]
+
+
 def _fits(primitive: Primitive, picked: Sequence[Node]) -> bool:
     """With nothing picked, the subject is the whole program."""
     kind = _subject_kind(primitive)
@@ -131,7 +142,7 @@ def _fits(primitive: Primitive, picked: Sequence[Node]) -> bool:
         return not kind or primitive.name in ("annotate", "unannotate")
     return (
         bool(kind)
-        and primitive.parameters[0].variadic == (len(picked) > 1)
+        and (primitive.parameters[0].variadic == (len(picked) > 1) or (len(picked) == 2 and _takes_a_pair(primitive)))
         and all(isinstance(node, _PICKABLE[kind]) for node in picked)
     )
 
@@ -154,16 +165,19 @@ def _asked(primitive: Primitive) -> Sequence[Parameter]:
 
 
 def _fields(primitive: Primitive, program: Program, picked: Sequence[Node]) -> Iterator[dict[str, Any]]:
-    for parameter in _asked(primitive):
+    paired = len(picked) == 2 and _takes_a_pair(primitive)
+    picked = _in_program_order(program, picked) if paired else picked
+    for parameter in _asked(primitive)[paired:]:
         proposal = propose(primitive.name, parameter.name, program, picked)
         options = (proposal and proposal.options) or _options(parameter, program, picked)
         yield {
             "name": parameter.name,
-            "label": parameter.name.removesuffix("_index").replace("_", " "),
+            "label": _LABELS.get(parameter.name, parameter.name.removesuffix("_index").replace("_", " ")),
             "control": _control(parameter, options),
             "value": (proposal or Proposal("")).value or _default(parameter, options),
             "options": options,
             "chips": proposal.chips if proposal else (),
+            "ranked": bool(proposal and proposal.ranked),
             "example": _EXAMPLES.get(parameter.kind, ""),
             "advanced": not (parameter.required or proposal),
         }
@@ -200,6 +214,9 @@ def submit(schedule: Schedule, name: str, picked: Sequence[Node], values: Mappin
     primitive = PRIMITIVES.get(name)
     if primitive is None or not _fits(primitive, picked):
         raise ScheduleError(f"{name} does not apply to what is picked.")
+    if len(picked) == 2 and _takes_a_pair(primitive):
+        *picked, second = _in_program_order(schedule.program, picked)
+        values = {**values, primitive.parameters[1].name: key_of(second)}
     keywords = {
         parameter.name: _argument(schedule, parameter, values.get(parameter.name, ""))
         for parameter in _asked(primitive)

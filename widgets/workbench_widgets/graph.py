@@ -56,18 +56,17 @@ class Graph:
             "changed": sorted({nest.hidden_in.get(key, key) for key in changed}),
             "unit_loops": len(unit_loops(program)),
             "show_unit_loops": self._show_unit_loops,
+            "has_warp_scope": any(buffer.scope == "warp" for buffer in program.buffers),
             "nests": len(program.body),
             "folded": bool(nest.hidden_in),
         }
 
     def _changed(self) -> set[str]:
         desk = self._desk
-        before = desk.step if desk.preview else desk.history.before(desk.step)
-        return (
-            desk.memo("changed", (before, desk.shown), lambda: changes(before.program, desk.shown.program))
-            if before
-            else set()
-        )
+        before = desk.before
+        if not before or (desk.preview and desk.preview.foreign):
+            return set()
+        return desk.memo("changed", (before, desk.shown), lambda: changes(before.program, desk.shown.program))
 
 
 def _places(program: Program) -> dict[str, list[str]]:
@@ -97,7 +96,7 @@ def changes(before: Program, after: Program) -> set[str]:
         place = {loop.var for loop in around} & kept
         if isinstance(node, Loop):
             return place, node.kind, node.stages, node.annotations
-        return place, node.buffer, node.inputs, node.annotations, node.accumulates
+        return place, node.buffer, node.inputs, node.annotations, node.accumulates, node.intrinsic
 
     def states(program: Program) -> dict[str, tuple[object, ...]]:
         loops = {key_of(path[-1]): (var, *state(path[-1], path)) for var, path in program.path_to.items()}

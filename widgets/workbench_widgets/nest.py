@@ -36,13 +36,15 @@ def unit_loops(program: Program) -> list[Loop]:
 
 
 def _notes(loop: Loop) -> list[str]:
-    kind = [loop.kind] * (loop.kind != "serial")
+    kind = [loop.kind] * (loop.kind != "serial") + ["reversed"] * (loop.var.step < 0)
     return kind + [f"pipeline {loop.stages}"] * (loop.stages > 1) + ["@"] * bool(loop.annotations)
 
 
 def _kind_colour(loop: Loop) -> str:
     if loop.kind in (*BLOCK_TAGS, "parallel"):
         return "grid"
+    if loop.kind == "tensorized":
+        return "reduce"
     return "thread" if loop.kind in THREAD_TAGS else "virtual"
 
 
@@ -141,7 +143,8 @@ class NestGraph:
         if block:
             button = Button(key_of(block), f"Block {block.name}: {format_statement(block, scheduled=False)}")
             span = 'COLSPAN="2"' if handle else ""
-            foot = self._cell(f"<B> {escape(_short(block.name))} </B>", button, "block", span)
+            by = _text(f"by {_short(block.intrinsic.name)} ", "reduce") if block.intrinsic else ""
+            foot = self._cell(f"<B> {escape(_short(block.name))} </B>{by}", button, "block", span)
         if handle:
             cells[0] += handle % len(cells)
         if block:
@@ -178,6 +181,9 @@ class NestGraph:
                 _text(notes and f"{notes} ", _kind_colour(loop)),
             ]
             facts = [f"{'Spatial' if spatial else 'Reduction'} loop {loop.name} of {loop.extent}"]
+            facts += [f"from {loop.var.start} to {loop.var.value(loop.extent - 1)}"] * (
+                loop.var.value(1) != 1 or loop.var.start != 0
+            )
             facts += [note for note in _notes(loop) if note != "@"]
             facts += [f"{key}={value!r}" for key, value in loop.annotations.items()]
             yield self._cell("".join(cells), Button(key_of(loop), ", ".join(facts)), "card", 'ALIGN="LEFT"')
@@ -200,7 +206,8 @@ class NestGraph:
             if buffer in self._last_writer:
                 colour = _SCOPE_COLOURS.get(buffer.scope, "muted")
                 shape, size = self._size(buffer)
-                label = f"<{_text(f' {buffer.scope} {size} ', colour)}<BR/>{_text(f' {shape}', colour)}>"
+                lines = f" {buffer.scope} {size} ", f" {shape}{' swizzled' * buffer.swizzled}"
+                label = f"<{'<BR/>'.join(_text(line, colour) for line in lines)}>"
                 self._graph.edge(self._last_writer[buffer], card, label=label, color=PALETTE[colour])
             elif buffer in self._program.inputs:
                 self._graph.edge(self._add_argument(buffer, f"{card}_in{len(self._arrows)}", around), card)

@@ -92,7 +92,7 @@ def by_step(points: Sequence[Point], device: str, baseline: Baseline | None) -> 
         return _svg(axes)
 
 
-def roofline(report: Report, measurement: Measurement | None, baseline: Baseline | None) -> str:
+def roofline(report: Report, measurement: Measurement | None, baseline: Baseline | None, tensor_cores: bool) -> str:
     """Each launch is a bar, from its intensity with no cache to that with a perfect one.
 
     With no measurement it lies on the roof, as a bound. A CPU has no data sheet here, and so no roof.
@@ -104,12 +104,15 @@ def roofline(report: Report, measurement: Measurement | None, baseline: Baseline
     if not launches:
         return ""
 
+    tflops = (gpu.tensor_tflops if tensor_cores else gpu.fp32_tflops) if gpu else 0.0
+    arithmetic = "float16 on tensor cores" if tensor_cores else "float32"
+
     def roof(intensity: float) -> float:
         assert gpu
-        return min(gpu.fp32_tflops * 1000, intensity * gpu.memory_gb_per_s)
+        return min(tflops * 1000, intensity * gpu.memory_gb_per_s)
 
     with _axes() as axes:
-        ridge = gpu.fp32_tflops * 1000 / gpu.memory_gb_per_s if gpu else 1.0
+        ridge = tflops * 1000 / gpu.memory_gb_per_s if gpu else 1.0
         left = min(0.25, *(each.intensity for each in launches)) / 2
         right = max(ridge * 8, *(each.best_intensity for each in launches)) * 3
         rates = []
@@ -126,7 +129,7 @@ def roofline(report: Report, measurement: Measurement | None, baseline: Baseline
             rates += heights
         if gpu:
             axes.plot([left, ridge, right], list(map(roof, [left, ridge, right])), color=PALETTE["ink"], linewidth=1)
-            peak = f"{gpu.card}: {gpu.fp32_tflops:g} TFLOP/s in float32, {gpu.memory_gb_per_s / 1000:g} TB/s"
+            peak = f"{gpu.card}: {tflops:g} TFLOP/s in {arithmetic}, {gpu.memory_gb_per_s / 1000:g} TB/s"
             axes.annotate(peak, (right, roof(right)), xytext=(-2, 6), textcoords="offset points", ha="right", **_TEXT)
             rates += [roof(left), roof(right)]
         elif baseline and measurement:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import isqrt
 
 from workbench.analysis.roles import ON_CHIP_SHARED, is_spatial
+from workbench.intrinsics import registry
 from workbench.ir.program import (
     BLOCK_TAGS,
     TAGS,
@@ -34,11 +35,15 @@ Choices = Sequence[tuple[str, str]]  # each a value, as the control holds it, an
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """`options` makes the control a drop-down, and `chips` are shortcuts beside it."""
+    """`options` makes the control a drop-down, and `chips` are shortcuts beside it.
+
+    The options of a `ranked` one are all tried, and those that are accepted move to the top.
+    """
 
     value: str
     options: Choices = ()
     chips: Choices = ()
+    ranked: bool = False
 
 
 def propose(primitive: str, parameter: str, program: Program, picked: Sequence[Node]) -> Proposal | None:
@@ -49,6 +54,8 @@ def propose(primitive: str, parameter: str, program: Program, picked: Sequence[N
         return _FOR_LOOPS[name](program, loops)
     if name in _FOR_BLOCK and picked and isinstance(picked[0], Block):
         return _FOR_BLOCK[name](program, picked[0])
+    if name == "tensorize.tensor_intrin":
+        return _intrinsics()
     if name == "unannotate.ann_key":
         return _first_of([(key, key) for key in (picked[0] if picked else program).annotations])
     return None
@@ -60,6 +67,13 @@ def loop_choices(loops: Iterable[Loop]) -> Choices:
 
 def _first_of(options: Choices) -> Proposal:
     return Proposal(options[0][0] if options else "", options)
+
+
+def _intrinsics() -> Proposal:
+    """The user's own come first."""
+    known = sorted(map(registry.named, registry.names()), key=lambda one: one.name not in registry.defined)
+    options = [(one.name, f"{one.name}: {one.summary}" if one.summary else one.name) for one in known]
+    return Proposal(options[0][0], options, ranked=True)
 
 
 def _factors(_: Program, loops: Sequence[Loop]) -> Proposal:
@@ -103,6 +117,24 @@ def _new_order(program: Program, loops: Sequence[Loop]) -> Proposal:
     """The order of the clicks, unless that would change nothing."""
     clicked = loop_choices(loops)
     return Proposal("", clicked[::-1] if clicked == _outermost_first(program, loops).options else clicked)
+
+
+def _inner_loop(_: Program, loops: Sequence[Loop]) -> Proposal:
+    return _first_of(loop_choices(loops_of(loops[0].body)))
+
+
+def _next_loop(program: Program, loops: Sequence[Loop]) -> Proposal:
+    siblings = program.children(program.path_to[loops[0].var][:-1])
+    later = siblings[siblings.index(loops[0]) + 1 :]
+    return _first_of(loop_choices([node for node in later if isinstance(node, Loop)][:1]))
+
+
+def _cuts(_: Program, loops: Sequence[Loop]) -> Proposal:
+    def named(node: Node) -> str:
+        return f"the loop {node.name}" if isinstance(node, Loop) else node.name
+
+    options = [(str(at), f"before {named(node)}") for at, node in enumerate(loops[0].body) if at]
+    return Proposal("1", options)
 
 
 def _among(loops: Sequence[Loop], preferred: Iterable[Loop]) -> Proposal:
@@ -161,6 +193,13 @@ def _transpose(_: Program, block: Block) -> Proposal:
     return Proposal(f"lambda {', '.join(axes)}: ({', '.join(axes[:-2] + axes[-2:][::-1])})")
 
 
+def _padding(_: Program, block: Block) -> Proposal:
+    """The last three axes are a product's rows, columns and depth."""
+    count = len(block.bindings)
+    chips = [(", ".join(["1"] * (count - 3) + [unit] * min(count, 3)), unit) for unit in ("8", "16", "32", "64")]
+    return Proposal(chips[1][0], chips=chips)
+
+
 def _row_axis(_: Program, block: Block) -> Proposal:
     return Proposal(str(max(len(block.buffer.shape) - 2, 0)))
 
@@ -174,6 +213,8 @@ _FIXED = {
     "storage_align.offset": Proposal("4"),
     "annotate.ann_key": Proposal("pragma_auto_unroll_max_step"),
     "annotate.ann_val": Proposal("64"),
+    "skew.factor": Proposal("1", chips=[(factor, factor) for factor in ("-1", "1", "2")]),
+    "peel.n": Proposal("1", chips=[("1", "first"), ("-1", "last")]),
     "sample_perfect_tile.n": Proposal("2", chips=[(count, count) for count in "2345"]),
     "sample_categorical.candidates": Proposal("2, 4, 8"),
 }
@@ -183,6 +224,9 @@ _FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
     "pipeline.stages": _stages,
     "fuse.loops": _outermost_first,
     "reorder.loops": _new_order,
+    "skew.inner": _inner_loop,
+    "merge.b": _next_loop,
+    "fission.at": _cuts,
 }
 _FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {
     "compute_at.loop": _consumer_loop,
@@ -194,6 +238,7 @@ _FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {
     "set_scope.buffer_index": _output,
     "storage_align.buffer_index": _output,
     "storage_align.axis": _row_axis,
+    "pad_einsum.padding": _padding,
     "transform_layout.buffer": _buffers,
     "transform_layout.index_map": _transpose,
 }

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from workbench import Kernel, Target, WorkbenchError
+from workbench import Kernel, Program, Target, WorkbenchError
 from workbench.runtime import Check, KernelFault, Measurement, worker
 from workbench.runtime.baselines import Baseline, vendor_time
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench_widgets.background import explained
-from workbench_widgets.desk import Desk, can_measure
+from workbench_widgets.desk import Desk
 
 T = TypeVar("T")
 Action = Literal["check", "measure"]
@@ -47,13 +47,18 @@ class Runner:
 
     def __init__(self, desk: Desk, auto: bool) -> None:
         self._desk, self.auto = desk, auto
-        self.baselines: dict[Target, Baseline | None] = {}
+        self._baselines: dict[tuple[Program, Target], Baseline | None] = {}
         self._running: _Job | None = None
         self._waiting: _Job | None = None
 
     @property
     def idle(self) -> bool:
         return self._running is None
+
+    @property
+    def baseline(self) -> Baseline | None:
+        """A vendor's library on the current program and target."""
+        return self._baselines.get((self._desk.original, self._desk.target))
 
     def activity(self) -> str:
         """What is being done for the current step: "checking", "measuring" or nothing."""
@@ -70,8 +75,8 @@ class Runner:
     def follow(self) -> None:
         """Start on the current step, if something about it is still unknown."""
         desk = self._desk
-        job = _Job("measure" if can_measure(desk.target) else "check", desk.step, desk.target, asked=False)
-        if not self.auto or not isinstance(desk.built, Kernel) or self._has(Failure, job):
+        job = _Job("check" if desk.untimed else "measure", desk.step, desk.target, asked=False)
+        if not self.auto or desk.tuning or not isinstance(desk.built, Kernel) or self._has(Failure, job):
             return
         check = desk.history.result(job.step, job.target, Check)
         if check is None or (check.ok and job.action == "measure" and not self._has(Measurement, job)):
@@ -82,7 +87,7 @@ class Runner:
     def ask(self, action: Action) -> None:
         desk = self._desk
         job = _Job(action, desk.step, desk.target, asked=True)
-        if job != self._running:
+        if job != self._running and not desk.tuning:
             desk.history.forget(job.step, job.target, Failure, Check if action == "check" else Measurement)
             self._queue(job)
 
@@ -97,7 +102,9 @@ class Runner:
             threading.Thread(target=self._work, name="workbench runner", daemon=True).start()
 
     def _superseded(self, job: _Job) -> bool:
-        """What was asked for gives way only to another request."""
+        """What was asked for gives way only to another request, or to the tuner."""
+        if self._desk.tuning:
+            return True
         if (waiting := self._waiting) and waiting.asked and not _same_step(job, waiting):
             return True
         return not job.asked and (not self.auto or (job.step, job.target) != (self._desk.step, self._desk.target))
@@ -131,29 +138,32 @@ class Runner:
         if self._superseded(job):
             return
         history, kernel = self._desk.history, self._desk.kernel(job.step, job.target)
+        elsewhere = {} if self._desk.executor is None else {"executor": self._desk.executor}
         if isinstance(kernel, str):
             raise WorkbenchError(kernel)
         if job.asked:
             history.forget(job.step, job.target, Failure)
         check = history.result(job.step, job.target, Check)
         if check is None:
-            check = _within_limit(job, "check", lambda limit: kernel.check(time_limit=limit))
+            check = _within_limit(job, "check", lambda limit: kernel.check(time_limit=limit, **elsewhere))
             if not check.ok:  # the speed of a wrong kernel means nothing
                 history.forget(job.step, job.target, Measurement, Latency)
             self._record(job, check)
         if job.action == "check" or not check.ok or self._superseded(job):
             return
-        if not job.target.is_gpu:
+        if not (job.target.is_gpu or elsewhere):
             self._wait_for_the_cores()
         if not self._has(Measurement, job):
-            found = _within_limit(job, "measure", lambda limit: kernel.measure(time_limit=limit))
+            found = _within_limit(job, "measure", lambda limit: kernel.measure(time_limit=limit, **elsewhere))
             self._record(job, found, Latency(found.median_us, found.spread, found.gflops, found.device))
-        if (job.asked or job.target not in self.baselines) and not self._superseded(job):
+        # The library would run on this machine, and its time says nothing about the executor's.
+        compared = kernel.reference, job.target
+        if (job.asked or compared not in self._baselines) and not (elsewhere or self._superseded(job)):
             baseline = None
             with suppress(WorkbenchError):  # the library's trouble is not the kernel's
-                baseline = vendor_time(history.schedule.original, job.target)
+                baseline = vendor_time(*compared)
             if not gave_up.is_set():
-                self.baselines[job.target] = baseline
+                self._baselines[compared] = baseline
 
     def _wait_for_the_cores(self) -> None:
         """The widget's own background work would slow a CPU kernel."""

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import re
 
-from workbench import Kernel, Target
+from workbench import History, Kernel, Target
 from workbench.runtime import Check, Measurement
 from workbench.runtime.baselines import Baseline
 from workbench.runtime.results import format_time
 from workbench.schedule.history import Latency
-from workbench.targets import devices
-from workbench_widgets import plots
+from workbench.schedule.step import Step
+from workbench_widgets import plots, targets
 from workbench_widgets.desk import Desk, View
 from workbench_widgets.runner import Failure, Runner
-
-
-def target_label(target: Target) -> str:
-    if target.kind == "cuda":
-        gpu = devices.installed_gpu()
-        card = gpu.name.removeprefix("NVIDIA ") if gpu and gpu.capability == target.gpu.capability else target.gpu.card
-        return f"cuda · {card}"
-    return f"{target.kind} · {target.cores} core{'s' * (target.cores != 1)}" if target.cores else target.kind
 
 
 def format_rate(gflops: float) -> str:
@@ -29,9 +21,16 @@ def format_rate(gflops: float) -> str:
     return f"{gflops / 1000:.3g} TFLOP/s" if gflops >= 999.5 else f"{gflops:.3g} GFLOP/s"
 
 
-def hardware(latency: Latency | Measurement) -> str:
-    """Its device, less the number of threads, which is the schedule's choice."""
-    return re.sub(r", \d+ threads?\b", "", latency.device)
+def hardware(device: str) -> str:
+    """A timing's device, less the number of threads, which is the schedule's choice."""
+    return re.sub(r", \d+ threads?\b", "", device)
+
+
+def comparable(history: History, target: Target) -> dict[Step, Latency]:
+    """The latencies that may stand side by side: those of the device model that has timed a step last."""
+    found = {step: latency for step, timed, latency in history.results(Latency) if timed == target}
+    last = next((hardware(latency.device) for latency in reversed(found.values())), "")
+    return {step: latency for step, latency in found.items() if hardware(latency.device) == last}
 
 
 def results(desk: Desk, runner: Runner) -> View:
@@ -43,9 +42,7 @@ def results(desk: Desk, runner: Runner) -> View:
     return {
         "activity": runner.activity(),
         "check": None if check is None else _verdict(check),
-        "latency": _figures(measurement, desk.target, runner.baselines.get(desk.target))
-        if measurement and passed
-        else None,
+        "latency": _figures(measurement, desk.target, runner.baseline) if measurement and passed else None,
         "earlier": f"{format_time(earlier.median_us)} on the {earlier.device}" if earlier and not measurement else "",
         "failure": failure.message if failure else "",
     }
@@ -87,22 +84,17 @@ def figures(desk: Desk, runner: Runner) -> View:
 
 
 def _by_step(desk: Desk, runner: Runner) -> str | None:
-    history, target = desk.history, desk.target
-    found = {step: latency for step, timed, latency in history.results(Latency) if timed == target}
+    history, found = desk.history, comparable(desk.history, desk.target)
     if not found:
         return ""
     if not desk.wants("steps"):
         return None
-    # Times from two devices do not belong on one axis.
-    fresh = [hardware(each) for _, timed, each in history.results(Measurement) if timed == target]
-    device = (fresh or list(map(hardware, found.values())))[-1]
     line = set(history.line())
     points = tuple(
         plots.Point(history.number(step), found[step].median_us, found[step].spread_us, step in line, step is desk.step)
         for step in sorted(found, key=history.number)
-        if hardware(found[step]) == device
     )
-    arguments = points, device, runner.baselines.get(target)
+    arguments = points, hardware(next(iter(found.values())).device), runner.baseline
     return desk.background.get("slow", "steps", arguments, lambda: plots.by_step(*arguments))
 
 
@@ -114,14 +106,17 @@ def _roofline(desk: Desk, runner: Runner) -> str | None:
         return None
     passed = desk.history.result(desk.step, target, Check)
     measurement = desk.history.result(desk.step, target, Measurement) if passed else None
-    baseline = runner.baselines.get(target)
+    baseline = runner.baseline
     key = desk.step, target, measurement, baseline
-    return desk.background.get("slow", "roofline", key, lambda: plots.roofline(kernel.report(), measurement, baseline))
+    mma = any(site.block.intrinsic and site.block.reducer for site in kernel.program.sites)
+    return desk.background.get(
+        "slow", "roofline", key, lambda: plots.roofline(kernel.report(), measurement, baseline, mma)
+    )
 
 
 def caption(shown: View, target: Target) -> str:
     """One line for the picture, from what `results` returned."""
-    parts = [target_label(target)]
+    parts = [targets.label(target)]
     if check := shown["check"]:
         parts.append("correct" if check["ok"] else "WRONG")
     if latency := shown["latency"]:

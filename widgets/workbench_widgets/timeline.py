@@ -14,6 +14,7 @@ from workbench.schedule.instruction import Variable
 from workbench.schedule.step import Step
 from workbench_widgets import diffs, forms
 from workbench_widgets.desk import Desk, Offer, Refusal, View, as_refusal
+from workbench_widgets.status import comparable
 
 
 class Timeline:
@@ -90,12 +91,16 @@ class Timeline:
     def _label(self, step: Step) -> View:
         if step not in self._labels:
             self._labels[step] = _label(step)
+            if not step.parent and step is not self._history[0]:
+                shapes = (f"{buffer.name} {'×'.join(map(str, buffer.shape))}" for buffer in step.program.buffers)
+                self._labels[step]["detail"] = f"of another program: {', '.join(shapes):.200}"
         return self._labels[step]
 
     def _rows(self, entered: Group | None) -> Iterator[View]:
         """Depth first. The newest child goes on in its parent's lane, below the older ones, which are a lane out."""
         history, count = self._history, 0
-        pending: list[tuple[Step, int, int | None]] = [(history[0], 0, None)]
+        latencies = comparable(history, self._desk.target)
+        pending: list[tuple[Step, int, int | None]] = [(start, 0, None) for start in history.children(None)[::-1]]
         while pending:
             step, lane, above = pending.pop()
             group, row = history.group(step), self._label(step)
@@ -116,7 +121,8 @@ class Timeline:
                 else:
                     step, row, group = group.steps[-1], heading, None
             place = {"number": history.number(step), "lane": lane, "above": above}
-            yield row | place | _found(history, step, self._desk.target) | ({"member": True} if group else {})
+            found = _found(history, step, self._desk.target, latencies.get(step))
+            yield row | place | found | ({"member": True} if group else {})
             children = history.children(step)[::-1]
             pending += [(child, lane + (position > 0), count) for position, child in enumerate(children)]
             count += 1
@@ -126,11 +132,11 @@ class Timeline:
         return len(self._history.children(step)) > 1 or bool(self._history.name(step)) or step is self._base
 
 
-def _found(history: History, step: Step, target: Target) -> View:
+def _found(history: History, step: Step, target: Target, latency: Latency | None) -> View:
     found: View = {"name": name} if (name := history.name(step)) else {}
     if (check := history.result(step, target, Check)) is not None:
         found["ok"] = check.ok
-    if latency := history.result(step, target, Latency):
+    if latency:
         time = "CPU " * (not target.is_gpu) + format_time(latency.median_us)
         found |= {"latency": time, "us": latency.median_us, "device": latency.device}
     return found

@@ -1,4 +1,7 @@
-import { button, fill, fillTabs, h, placeholder, reveal } from "./dom.js";
+import { button, fill, fillTabs, h, placeholder, reveal, working } from "./dom.js";
+import { picturesElement } from "./pictures.js";
+
+const [REPORT, PICTURES] = [3, 4]; // the tabs after those of the code
 
 function download(name, text) {
   const href = URL.createObjectURL(new Blob([text], { type: "text/plain" }));
@@ -26,8 +29,11 @@ export function codePane(bench) {
     setTimeout(() => (copy.textContent = "Copy"), 1500);
   });
   const save = button("wb-quiet", "Download", () => download(tab.file, tab.text));
+  const tools = h("span.wb-tools", {}, copy, save);
+  const pictures = picturesElement(bench);
   let state;
-  let active = 0;
+  let chosen;
+  let dismissed; // the refusal whose picture the user has turned away from
   let tab;
   let drawn = [];
   let picked = [];
@@ -54,7 +60,7 @@ export function codePane(bench) {
   }
 
   function content() {
-    if (!tab) return h("div.wb-empty", {}, h("span.wb-busy", {}, "compiling"));
+    if (!tab) return working("compiling");
     if (tab.html) return h("div.wb-report", { innerHTML: tab.html });
     if (tab.lines) {
       const line = (html, number) => h("div.wb-line", { innerHTML: html || "\n", "data-line": number + 1 });
@@ -66,28 +72,32 @@ export function codePane(bench) {
   }
 
   function draw() {
-    const { code, report, toolbar, advice } = state;
+    const { code, report, toolbar, advice, refusal } = state;
     const tabs = code.tabs ?? [];
-    const titles = tabs.length ? [...tabs.map(({ title }) => title), "Report"] : [];
+    const titles = [toolbar.dialect, "Loops", "Python", "Report", "Pictures"];
+    const active = refusal && refusal !== dismissed ? PICTURES : chosen;
     fillTabs(tabList, titles, active, (position) => {
-      active = position;
+      [chosen, dismissed] = [position, refusal];
       panel.scrollTo(0, 0);
       draw();
     });
-    const isReport = titles[active] === "Report";
+    panel.hidden = tools.hidden = active === PICTURES;
+    pictures.show(active === PICTURES);
+    if (active === PICTURES) return;
+    const isReport = active === REPORT;
     if (isReport) bench.want("report", toolbar.stamp);
     tab = isReport ? report.title && report : tabs[active];
     // The code of the last step stays, dimmed, until this one's is ready.
     const stale = (isReport ? report : code).stamp !== toolbar.stamp;
     panel.setAttribute("aria-busy", stale);
-    panel.setAttribute("aria-label", titles[active] ?? "Code");
+    panel.setAttribute("aria-label", titles[active]);
     copy.disabled = save.disabled = stale || !tab?.text;
     if (drawn.length && drawn[0] === tab && drawn[1] === advice.can_bind) return;
     drawn = [tab, advice.can_bind];
     fill(panel, content());
     if (!showPicked() && !panel.scrollTop) {
       // Helpers come before the kernel, and the kernel is what the user wants to read.
-      const start = [...panel.querySelectorAll(".wb-line")].find((line) => line.textContent.includes("__global__"));
+      const start = [...panel.querySelectorAll(".wb-line")].find((line) => /__global__|__kernel/.test(line.textContent));
       if (start) panel.scrollTop = (start.previousSibling ?? start).offsetTop - 4;
     }
   }
@@ -103,14 +113,15 @@ export function codePane(bench) {
   };
   bench.onPoint(({ key, from }) => light("wb-pointed", from === "code" ? [] : [key]));
 
-  bench.watch(["_code", "_report", "_toolbar", "_advice"], (code, report, toolbar, advice) => {
-    state = { code, report, toolbar, advice };
+  bench.watch(["_code", "_report", "_toolbar", "_advice", "_pictures"], (code, report, toolbar, advice, { open, refusal }) => {
+    state = { code, report, toolbar, advice, refusal };
+    chosen ??= open ? PICTURES : 0;
     draw();
   });
   bench.watch(["_editor"], (editor) => {
     picked = editor.picked;
     showPicked();
   });
-  const head = h("div.wb-head", {}, tabList, h("span.wb-tools", {}, copy, save));
-  return h("section.wb-pane.wb-code", { "aria-label": "Code" }, head, h("div.wb-fill", {}, panel));
+  const head = h("div.wb-head", {}, tabList, tools);
+  return h("section.wb-pane.wb-code", { "aria-label": "Code" }, head, h("div.wb-fill", {}, panel, pictures.element));
 }

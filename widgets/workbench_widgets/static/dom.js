@@ -32,6 +32,22 @@ export function placeholder(heading, message, ...more) {
   return h("div.wb-empty", {}, heading && h("strong", {}, heading), h("p", {}, prose(message)), more);
 }
 
+export function working(doing) {
+  return h("div.wb-empty", {}, h("span.wb-busy", {}, doing));
+}
+
+/** Each option is a value and its label. */
+export function fillOptions(select, options, chosen) {
+  fill(select, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+}
+
+/** A drop-down that acts at once. */
+export function menu(label, options, chosen, choose) {
+  const select = h("select", { "aria-label": label, "data-key": label, onchange: () => choose(select.value) });
+  fillOptions(select, options, chosen);
+  return select;
+}
+
 /** A sentence whose `quoted` parts are set as code. */
 export function prose(text) {
   return text.split("`").map((part, position) => (position % 2 ? h("code", {}, part) : part));

@@ -33,11 +33,16 @@ export function editorPane(bench) {
   let touched;
   for (const type of ["input", "click"]) controls.addEventListener(type, (event) => (touched ||= event.isTrusted));
 
-  function greyOptions({ field, options }) {
+  function greyOptions(form, { field, options }) {
     const place = controls.querySelector(`[data-field="${field}"]`);
     if (!place) return;
     for (const choice of place.querySelectorAll("option, .wb-chip")) grey(choice, options[choice.value]);
     const select = place.querySelector("select");
+    if (form.fields.find(({ name }) => name === field).ranked && !select.dataset.ranked) {
+      const value = select.value;
+      select.append(...select.querySelectorAll(".wb-greyed"));
+      select.value = select.dataset.ranked = value;
+    }
     const legal = [...select.options].find(({ value }) => !options[value]);
     if (!touched && legal && options[select.value]) {
       select.value = legal.value;
@@ -62,14 +67,14 @@ export function editorPane(bench) {
 
     // A refusal leaves the form alone, so that what was typed can be corrected.
     const { stamp, picked } = editor;
-    const identity = JSON.stringify([stamp, picked, form?.name]);
+    const identity = JSON.stringify([stamp, picked, form]);
     if (identity !== drawn) {
       [drawn, touched] = [identity, false];
       const apply = (values) => bench.send("apply", { stamp, picked, primitive: form.name, values });
       const advice = picked.length ? "No primitive takes these together. Pick one block, or only loops." : HOW_TO_PICK;
       fill(controls, form ? formElement(form, "Apply", apply) : h("p.wb-muted", {}, advice));
     }
-    if (refused[form?.name]) greyOptions(refused[form.name]);
+    if (refused[form?.name]) greyOptions(form, refused[form.name]);
 
     // A refused drag is a reorder, for which one loop has no tab.
     const { refusal } = verdicts;
@@ -91,11 +96,10 @@ export function editorPane(bench) {
     h("div.wb-head", {}, h("span.wb-title", {}, "What it would do")),
     h("div.wb-fill", {}, h("div.wb-scroll", { tabIndex: 0 }, steps)),
   ];
-  bench.watch(["_advice"], ({ suggestions, preview }) => {
-    const previewed = suggestions?.find((suggestion) => suggestion.title === preview);
-    for (const part of editing) part.hidden = Boolean(previewed);
-    for (const part of previewing) part.hidden = !previewed;
-    fill(steps, previewed?.code.map((innerHTML) => h("div.wb-line", { innerHTML })));
+  bench.watch(["_advice"], ({ preview, preview_code }) => {
+    for (const part of editing) part.hidden = Boolean(preview);
+    for (const part of previewing) part.hidden = !preview;
+    fill(steps, preview_code.map((innerHTML) => h("div.wb-line", { innerHTML })));
   });
   return h("section.wb-pane.wb-editor", { "aria-label": "Edit" }, editing, previewing);
 }

@@ -1,4 +1,4 @@
-import { button, fill, h, prose } from "./dom.js";
+import { button, fill, fillOptions, h, prose } from "./dom.js";
 
 // Each control takes a field's description and a function to call with its new value.
 
@@ -9,8 +9,9 @@ function textControl(field, set) {
 }
 
 function selectControl(field, set) {
-  const options = field.options.map(([value, label]) => h("option", { value, selected: value === field.value }, label));
-  return h("select", { oninput: (event) => set(event.target.value) }, options);
+  const select = h("select", { oninput: () => set(select.value) });
+  fillOptions(select, field.options, field.value);
+  return select;
 }
 
 function flagControl(field, set) {

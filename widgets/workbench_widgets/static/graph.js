@@ -7,6 +7,7 @@ const LEGEND = [
   ["wb-muted", "→", "global"],
   ["wb-keyword", "→", "shared"],
   ["wb-good", "→", "local"],
+  ["wb-warp", "→", "warp"],
 ];
 
 /** A bar on the left edge of a row's cell. */
@@ -29,6 +30,7 @@ export function graphPane(bench) {
   const widen = iconButton("↔", "Use the full width", () => {
     widen.setAttribute("aria-pressed", bench.root.classList.toggle("wb-wide"));
   });
+  const legend = LEGEND.map(([style, mark, meaning]) => h("span", {}, h(`span.${style}`, {}, mark), ` ${meaning}`));
   const rows = () => [...canvas.querySelectorAll("[data-key]")];
   const loopAt = (element) => (canvas.contains(element) && element.closest('[data-key^="loop:"]')) || null;
   let graph = {};
@@ -118,6 +120,7 @@ export function graphPane(bench) {
     resize();
     unitsLabel.hidden = !graph.unit_loops;
     units.checked = graph.show_unit_loops;
+    legend.at(-1).hidden = !graph.has_warp_scope;
     foldAll.hidden = graph.nests < 2;
     foldAll.textContent = graph.folded ? "Unfold all" : "Fold all";
     return focused && !canvas.contains(document.activeElement);
@@ -156,7 +159,6 @@ export function graphPane(bench) {
     button("wb-quiet", "Fit", () => resize(0)),
     widen,
   ];
-  const legend = LEGEND.map(([style, mark, meaning]) => h("span", {}, h(`span.${style}`, {}, mark), ` ${meaning}`));
   return h(
     "section.wb-pane.wb-graph",
     { "aria-label": "Loop nest" },

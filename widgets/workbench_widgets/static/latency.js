@@ -22,10 +22,11 @@ function barsElement({ launches, baseline }) {
 export function latencyPane(bench) {
   const tabList = h("div.wb-tabs", { role: "tablist", "aria-label": "Plots" });
   const panel = h("div.wb-scroll", { role: "tabpanel" });
-  const noGpu = h(
+  const excuse = h("span");
+  const untimed = h(
     "p.wb-notice",
     {},
-    h("span", {}, "No GPU here: CUDA is checked on the emulator and is not timed."),
+    excuse,
     button("wb-button", "Switch to the CPU", () => bench.send("target", { kind: "cpu" })),
   );
   let state;
@@ -35,19 +36,21 @@ export function latencyPane(bench) {
   function nothing(tab, { toolbar, results }) {
     if (toolbar.builds === false) return "This is drawn once the schedule can run.";
     if (tab === "roofline" && (toolbar.target === "cuda" || results.latency)) return "This kernel does no arithmetic.";
-    if (!toolbar.can_measure) return "Timing this target takes a GPU.";
+    if (!toolbar.can_measure) return "An emulated run is a check, and never a timing.";
+    if (toolbar.tuning) return "The tuner has the device.";
     return results.activity ? "Waiting for the measurement." : "Press Measure to time this step.";
   }
 
   function draw() {
     const { toolbar, results, plots } = state;
     const names = Object.keys(LATENCY_TABS);
-    const tab = chosen ?? (toolbar.can_measure ? "steps" : "roofline");
+    const tab = chosen ?? (toolbar.can_measure || toolbar.target !== "cuda" ? "steps" : "roofline");
     fillTabs(tabList, Object.values(LATENCY_TABS), names.indexOf(tab), (position) => {
       chosen = names[position];
       draw();
     });
-    noGpu.hidden = toolbar.can_measure;
+    untimed.hidden = toolbar.can_measure;
+    excuse.textContent = toolbar.untimed;
     if (tab !== "launches") bench.want(tab, plots.stamp);
     const shown = tab === "launches" ? (results.latency ?? "") : plots[tab];
     // The last plot stays, dimmed, until the next is ready.
@@ -65,5 +68,5 @@ export function latencyPane(bench) {
     draw();
   });
   const head = h("div.wb-head", {}, h("span.wb-title", {}, "Latency"), tabList);
-  return h("section.wb-pane.wb-latency", { "aria-label": "Latency" }, head, noGpu, h("div.wb-fill", {}, panel));
+  return h("section.wb-pane.wb-latency", { "aria-label": "Latency" }, head, untimed, h("div.wb-fill", {}, panel));
 }

@@ -1,4 +1,4 @@
-import { button, fill, h } from "./dom.js";
+import { button, fill, fillOptions, h } from "./dom.js";
 
 /** Two lines of a fixed height, so that a result's arrival never moves the graph from under the pointer. */
 function readout(headline, detail, meaning) {
@@ -41,6 +41,11 @@ export function toolbarPane(bench) {
     title: "Compare with the unscheduled program on random data",
   });
   const measure = button("wb-button", "Measure", () => bench.send("measure"));
+  const tune = button("wb-button", "Tune", () => bench.send("tune"), { title: "Search for a faster schedule" });
+  const tuner = button("wb-button", "▾", () => bench.send("tuner", { open: tuner.ariaExpanded !== "true" }), {
+    title: "Choose what to tune",
+    "aria-label": "Tuning options",
+  });
   const auto = h("input", { type: "checkbox", onchange: () => bench.send("auto", { on: auto.checked }) });
   const autoLabel = h("label.wb-flag", { title: "Check and measure after each edit" }, auto, "auto");
   const results = h("div.wb-results", { role: "status" });
@@ -49,24 +54,25 @@ export function toolbarPane(bench) {
 
   bench.watch(["_toolbar"], (toolbar) => {
     // Filling it again would close it under the user's hand.
-    if (listed !== String(toolbar.targets)) {
-      fill(target, toolbar.targets.map(([value, label]) => h("option", { value }, label)));
-    }
+    if (listed !== String(toolbar.targets)) fillOptions(target, toolbar.targets);
     listed = String(toolbar.targets);
     target.value = toolbar.target;
     undo.disabled = !toolbar.can_undo;
     redo.disabled = !toolbar.can_redo;
-    check.disabled = toolbar.builds === false;
+    tune.disabled = tuner.disabled = toolbar.tuning;
+    check.disabled = toolbar.builds === false || toolbar.tuning;
     measure.disabled = check.disabled || !toolbar.can_measure;
-    measure.title = toolbar.can_measure ? "Time the kernel" : "Timing this target takes a GPU";
+    measure.title = toolbar.can_measure ? "Time the kernel" : toolbar.untimed;
     auto.checked = toolbar.auto;
   });
+  bench.watch(["_tuning"], ({ modes }) => tuner.setAttribute("aria-expanded", Boolean(modes)));
   bench.watch(["_results", "_toolbar"], (shown, toolbar) => {
     fill(results, verdict(shown, toolbar), figures(shown));
     const problems = [...toolbar.problems, shown.check?.detail, shown.failure].filter(Boolean);
     fill(notices, problems.map((text) => h("p.wb-problem", { role: "alert" }, text)));
   });
 
-  const groups = [[target], [undo, redo], [check, measure, autoLabel]].map((group) => h("div.wb-group", {}, group));
+  const controls = [[target], [undo, redo], [check, measure, autoLabel], [h("span.wb-joined", {}, tune, tuner)]];
+  const groups = controls.map((group) => h("div.wb-group", {}, group));
   return h("header", {}, h("div.wb-toolbar", {}, groups, results), notices);
 }

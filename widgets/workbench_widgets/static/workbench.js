@@ -7,6 +7,9 @@ import { graphPane } from "./graph.js";
 import { historyPane } from "./history.js";
 import { latencyPane } from "./latency.js";
 import { toolbarPane } from "./toolbar.js";
+import { tuningPane } from "./tuning.js";
+
+const PANES = [tuningPane, graphPane, codePane, editorPane, advicePane, historyPane, latencyPane, diffPane];
 
 /** Each pane is a function of `bench` that returns its element and redraws it when the traits it watches change. */
 function render({ model, el }) {
@@ -69,7 +72,7 @@ function render({ model, el }) {
       h(
         "div.wb-grid",
         {},
-        [graphPane, codePane, editorPane, advicePane, historyPane, latencyPane, diffPane].map((pane) => pane(bench)),
+        PANES.map((pane) => pane(bench)),
       ),
     );
   });

@@ -17,7 +17,7 @@ from workbench_widgets.drawing import png
 _SETTLE_SECONDS = 1.0  # a burst of edits costs one picture
 
 
-class Picture:
+class Snapshot:
     def __init__(self) -> None:
         self._dot = ""
         self._outputs: list[Any] = []
