@@ -14,12 +14,13 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Branches, loads
 from workbench.ir.index import Index, Var
-from workbench.lower.statements import Copy, VectorStore
+from workbench.lower.statements import Call, Copy, VectorStore
 from workbench.runtime.report import requests
 from workbench.runtime.report.iterations import Occurrence, branch_vars, points, resolved, share_taken, taken
 from workbench.runtime.report.requests import Integers, MemoryModel
 
 _REQUESTS_SAMPLED = 192
+_WIDEST_BYTES = 16
 # Smaller excesses come from ragged edges and unaligned rows, and no schedule removes them.
 WASTEFUL = 1.5
 _FEW_SECTORS = 4  # a warp that spans a few rows and takes one value from each is no cause for worry
@@ -76,12 +77,21 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class _Instruction:
-    """Moves `lanes` elements from `offset` on, in those of `iterations` iterations that take the branches."""
+    """Moves `lanes` elements from `offset` on, in those of `iterations` iterations that take the branches.
+
+    If only the first `threads` of each warp count, as in `ldmatrix`, the others repeat their addresses for nothing.
+    """
 
     offset: Index
     lanes: int
     iterations: int
     branches: Branches
+    threads: int | None = None
+
+    @property
+    def count(self) -> float:
+        share = self.threads / requests.WARP if self.threads else 1
+        return self.iterations * share_taken(self.branches) * share * self.lanes
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +116,7 @@ class _Sample:
 def memory_accesses(found: Iterable[Occurrence], threads: Threads | None) -> tuple[MemoryAccess, ...]:
     accesses = []
     for (block, buffer, writes, lanes), instructions in _grouped(found).items():
-        count = round(sum(each.iterations * share_taken(each.branches) for each in instructions) * lanes)
+        count = round(sum(each.count for each in instructions))
         if not count:
             continue
         figures = {}
@@ -156,6 +166,9 @@ def _grouped(found: Iterable[Occurrence]) -> dict[tuple[str, Buffer, bool, int],
 
 def _instructions(occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instruction]]:
     store, lets = occurrence.store, occurrence.lets
+    if isinstance(store, Call):
+        yield from _instructions_of_call(store, occurrence)
+        return
     reads = [(load, branches, False) for load, branches in dict.fromkeys(loads(store.value))]
     for load, branches, writes in (*reads, (store.target, (), True)):
         if load.buffer.scope == "local":
@@ -165,6 +178,21 @@ def _instructions(occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instr
             lanes = store.lane.extent
         branches = occurrence.branches + resolved(branches, lets)
         yield load.buffer, writes, _Instruction(offset, lanes, occurrence.iterations, branches)
+
+
+def _instructions_of_call(call: Call, occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instruction]]:
+    """An operand that is one aligned vector takes one instruction, and any other is taken to be read by the element."""
+    addresses = (call.target, *(load for load, _ in loads(call.value)))
+    for position, (role, load) in enumerate(zip(call.roles, addresses, strict=True)):
+        if load.buffer.scope == "local":
+            continue
+        operand, shape = call.form.operands[role], call.form.part_shape(role)
+        elements, size = prod(shape), prod(shape) * itemsize(load.dtype)
+        is_vector = elements == shape[-1] and size.bit_count() == 1 and size <= min(operand.alignment, _WIDEST_BYTES)
+        lanes = elements if is_vector else 1
+        threads = prod(count for _, _, count in operand.lanes) if operand.lanes else None
+        offset, iterations = load.indices[0].substitute(occurrence.lets), occurrence.iterations * elements // lanes
+        yield load.buffer, position == 0, _Instruction(offset, lanes, iterations, occurrence.branches, threads)
 
 
 def _sample(instruction: _Instruction, buffer: Buffer, writes: bool, threads: Threads) -> _Sample:
@@ -181,7 +209,7 @@ def _sample(instruction: _Instruction, buffer: Buffer, writes: bool, threads: Th
     sampled, weights = points({warp, *offset.vars, *branch_vars(instruction.branches)} - indices, _REQUESTS_SAMPLED)
     values = {var: column[:, None] for var, column in sampled.items()}
     thread = values[warp] * model.lanes + np.arange(model.lanes)
-    present = thread < block_size
+    present = (thread < block_size) & (np.arange(model.lanes) < (instruction.threads or model.lanes))
     for var in threads.indices:
         thread, values[var] = np.divmod(thread, var.extent)
     active = present & taken(instruction.branches, values)

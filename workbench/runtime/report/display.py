@@ -22,7 +22,17 @@ class Section:
 
 
 def format_bytes(count: int) -> str:
+    if count >= 10 * 2**20:
+        return f"{count / 2**20:,.1f} MB"
     return f"{count:,} bytes" if count < 10_240 else f"{count / 1024:,.1f} KB"
+
+
+def three_figures(number: float) -> str:
+    return f"{number:.3g}" if number < 100 else f"{number:,.0f}"
+
+
+def a_conflict(ways: float) -> str:
+    return f"{'an' if int(ways) in (8, 11, 18) else 'a'} {ways:.3g}-way bank conflict"
 
 
 def findings(accesses: Sequence[MemoryAccess]) -> list[str]:
@@ -33,7 +43,7 @@ def findings(accesses: Sequence[MemoryAccess]) -> list[str]:
         if access.uncoalesced:
             found.append(f"{subject} uncoalesced: {_cost(access)}.")
         if access.bank_ways and access.bank_ways >= WASTEFUL:
-            found.append(f"{subject} with a {_cost(access)}.")
+            found.append(f"{subject} with {a_conflict(access.bank_ways)}.")
         if access.scope == "global" and not access.writes:
             read[access.buffer, access.size] += access.count
     for (buffer, size), count in read.items():

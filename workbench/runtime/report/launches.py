@@ -14,11 +14,11 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.program import THREAD_TAGS
 from workbench.lower.function import Function
 from workbench.lower.host import HostLoop, Lowered
-from workbench.lower.statements import VectorStore, loops, stores
+from workbench.lower.statements import Call, Store, VectorStore, loops, stores
 from workbench.runtime.jobs import operations
 from workbench.runtime.nvrtc import Resources
 from workbench.runtime.report.accesses import MemoryAccess, Request, Threads, memory_accesses, typical_request
-from workbench.runtime.report.display import Section, as_html, as_text, findings, format_bytes
+from workbench.runtime.report.display import Section, as_html, as_text, findings, format_bytes, three_figures
 from workbench.runtime.report.iterations import Occurrence, occurrences, share_taken
 from workbench.runtime.report.occupancy import Occupancy, occupancy
 from workbench.runtime.report.requests import SUB_GROUPS, WARPS, MemoryModel
@@ -34,7 +34,7 @@ class Roofline:
     card: str
 
     def __repr__(self) -> str:
-        return f"at most {self.gflops / 1000:.3g} TFLOP/s, set by the {self.card}'s {self.limited_by}; not a prediction"
+        return f"at most {three_figures(self.gflops / 1000)} TFLOP/s, set by the {self.card}'s {self.limited_by}; not a prediction"
 
 
 class LaunchReport:
@@ -59,12 +59,8 @@ class LaunchReport:
     @cached_property
     def flops(self) -> int:
         """The arithmetic that it does, with any that the schedule repeats."""
-        total = 0.0
-        for each in self._occurrences:
-            if work := operations(each.store.value):
-                lanes = each.store.lane.extent if isinstance(each.store, VectorStore) else 1
-                total += work * lanes * each.iterations * share_taken(each.branches)
-        return round(total)
+        working = ((each, work) for each in self._occurrences if (work := _operations(each.store)))
+        return round(sum(work * each.iterations * share_taken(each.branches) for each, work in working))
 
     @property
     def requested_bytes(self) -> int:
@@ -96,8 +92,8 @@ class LaunchReport:
         return findings(self.accesses)
 
     def _facts(self) -> Iterator[tuple[str, str]]:
-        best = f"{self.best_intensity:.3g} if each byte moved once"
-        yield "intensity", f"{self.intensity:.3g} operations per byte of global memory; {best}"
+        best = f"{three_figures(self.best_intensity)} if each byte moved once"
+        yield "intensity", f"{three_figures(self.intensity)} operations per byte of global memory; {best}"
 
     def _section(self) -> Section:
         title = self.name + " (setup)" * self.setup + f", launched {self.repeats:,} times" * (self.repeats > 1)
@@ -190,7 +186,14 @@ class GpuLaunchReport(LaunchReport):
     @property
     def roofline(self) -> Roofline:
         gpu = self._target.gpu
-        rates = {"arithmetic": gpu.fp32_tflops * 1000, "memory bandwidth": self.best_intensity * gpu.memory_gb_per_s}
+        calls = [store for store in stores(self._function.root) if isinstance(store, Call) and _operations(store)]
+        if products := [call for call in calls if call.form.lanes > 1]:
+            # The data sheet's rate is for 16-bit factors; it is twice that for bytes, and half for tf32.
+            narrowest = min(itemsize(role.dtype) for call in products for role in call.roles)
+            rates = {"tensor cores": gpu.tensor_tflops * 1000 * 2 / narrowest}
+        else:
+            rates = {"arithmetic": gpu.fp32_tflops * 1000}
+        rates["memory bandwidth"] = self.best_intensity * gpu.memory_gb_per_s
         limit = min(rates, key=rates.__getitem__)
         return Roofline(rates[limit], limit, gpu.card)
 
@@ -232,6 +235,13 @@ class Report:
 
     def _repr_html_(self) -> str:
         return as_html([launch._section() for launch in self.launches])
+
+
+def _operations(store: Store) -> float:
+    """One thread's share of what a statement does."""
+    if isinstance(store, Call):
+        return prod(axis.extent for axis in store.form.axes) * operations(store.form.value) / store.form.lanes
+    return operations(store.value) * (store.lane.extent if isinstance(store, VectorStore) else 1)
 
 
 def memory_model(target: Target) -> MemoryModel:

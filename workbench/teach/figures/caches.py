@@ -49,7 +49,7 @@ def draw_caches(canvas: Canvas, pictures: Mapping[str, CacheMisses]) -> Size:
             total = sum((np.array(array.timeline) for array in picture.arrays), np.zeros(len(picture.times), int))
             curves.append((title, picture.times, tuple(total), own_colour))
             entries.append((patch(own_colour), f"{title}: {picture.misses:,} misses ({picture.miss_rate:.1%})"))
-    entries += [(patch(GREY, alpha=0.4), "cold miss: a line's first use"), (patch(GREY), "missed again")]
+    entries += [(patch(GREY, alpha=0.4), "cold: first use"), (patch(GREY), "missed again")]
 
     width, height = _bars(canvas, bars, cropped=len(names) < len(misses))
     canvas.text(width + 0.6, 0.08, "Misses so far", 11, ha="left", weight="bold")
@@ -76,7 +76,7 @@ def _bars(canvas: Canvas, bars: Mapping[str, list[tuple[ArrayMisses, str]]], cro
     rows = [array for own in bars.values() for array, _ in own]
     left = max((text_width(name, 10) for name in bars), default=0) + 0.15
     scale = _BAR / max((array.misses for array in rows), default=1)
-    thick = min(max(1.8 / max(len(rows), 1), 0.18), 0.32)
+    thick = min(max((_CHART[1] - 0.15 * len(bars)) / max(len(rows), 1), 0.18), 0.55)
     title = f"Misses of the {len(bars)} worst arrays" if cropped else "Misses by array"
     canvas.text(left, 0.08, title, 11, ha="left", weight="bold")
     y = right = 0.35

@@ -27,7 +27,7 @@ _LEGEND_LINE = 0.25
 
 def text_width(text: str, points: float) -> float:
     """A generous estimate, in inches."""
-    return 0.58 * len(text) * points / 72
+    return 0.58 * max(map(len, text.split("\n"))) * points / 72
 
 
 @dataclass(frozen=True)

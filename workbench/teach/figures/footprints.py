@@ -6,14 +6,15 @@ from math import prod
 
 import numpy as np
 
-from workbench.teach.figures.canvas import GREEN, GREY, INK, ORANGE, PAPER, RULE, SKY, Canvas, Size, patch, text_width
+from workbench.teach.figures.canvas import BLUE, GREEN, GREY, ORANGE, PAPER, RULE, SKY, Canvas, Size, patch, text_width
 from workbench.teach.pictures.footprints import ArrayFootprint, Footprint
 
 _MARKS = {1: (SKY, "read"), 2: (ORANGE, "written"), 3: (GREEN, "read and written")}
 _SIDE = 2.3
 _LARGEST_CELL = 0.28
-_ROW_WIDTH = 9.5
+_ROW_WIDTH = 11.7
 _OVERVIEW = 0.42
+_DOT = 0.05
 
 
 def draw_footprint(canvas: Canvas, picture: Footprint) -> Size:
@@ -29,7 +30,7 @@ def draw_footprint(canvas: Canvas, picture: Footprint) -> Size:
     used = {mark for array in picture.arrays for row in array.cells for mark in row}
     entries = [(patch(colour), label) for mark, (colour, label) in _MARKS.items() if mark in used]
     if any(map(_is_cropped, picture.arrays)):
-        entries.append((patch("white", edgecolors=GREY), "the whole array, and the range touched"))
+        entries.append((patch(BLUE), "where that is in the whole array"))
     return right, bottom + 0.05 + canvas.moved(0, bottom + 0.05).legend(entries, max(right, 4))
 
 
@@ -80,6 +81,11 @@ def _overview(canvas: Canvas, array: ArrayFootprint) -> None:
     shares = [(array.spans[n][0] / array.shape[n], array.spans[n][1] / array.shape[n]) for n in array.dimensions]
     (top, bottom), (left, right) = [(0.0, 1.0), *shares][-2:]
     width, height = _OVERVIEW, _OVERVIEW if len(shares) > 1 else _OVERVIEW / 4
-    canvas.boxes([(0, 0, width, height)], "white", edgecolors=GREY, linewidths=0.8)
-    touched = left * width, top * height, (right - left) * width, (bottom - top) * height
-    canvas.boxes([touched], INK, edgecolors=INK, linewidths=1.5)
+    canvas.boxes([(0, 0, width, height)], "white", edgecolors=RULE, linewidths=0.8)
+    touched = (
+        left * width - _DOT / 2,
+        top * height - _DOT / 2,
+        (right - left) * width + _DOT,
+        (bottom - top) * height + _DOT,
+    )
+    canvas.boxes([touched], BLUE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from textwrap import wrap
 
@@ -83,7 +84,8 @@ def _draw(canvas: Canvas, picture: Picture, step: int | None, kinds: Collection[
 def _caption(canvas: Canvas, width: float, caption: str, window: str) -> float:
     height = 0.1
     for text, size, colour in ((caption, 11, INK), (window, 9, GREY)):
-        for line in wrap(text, int(1.05 * width / text_width("n", size))):
+        unbroken = re.sub(r"\(.*?\)|\[.*?\]| = ", lambda part: part[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
+        for line in wrap(unbroken, int(1.05 * width / text_width("n", size)), break_on_hyphens=False):
             height += 1.4 * size / 72
             canvas.text(0, height, line, size, ha="left", va="baseline", color=colour)
         height += 0.03

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from math import gcd
 
 import numpy as np
@@ -36,7 +37,7 @@ _MARK = 0.26
 _HEAD = 0.075
 _LEGEND_WIDTH = 4.2
 _SHAPES = (("o", 1.0), ("s", 0.9), ("D", 0.8), ("h", 1.1), ("p", 1.1), ("8", 1.05), ("H", 1.1), ("X", 1.15))
-_ORDER = LinearSegmentedColormap.from_list("order", ["#FFFFFF", "#C3CEDA", "#34495E"])
+_ORDER = LinearSegmentedColormap.from_list("order", ["#FFFFFF", "#8FA6BF"])
 _TILE_FILLS = ("#EAF1F8", "#F8F3E8", "#ECF5EF")
 _STYLES = {
     "flow": (BLUE, "solid", "flow: write, then read"),
@@ -64,7 +65,7 @@ def draw_space(canvas: Canvas, picture: IterationSpace, step: int | None, kinds:
     columns, rows = max(p.x for p in picture.points) + 1, max(p.y for p in picture.points) + 1
     widest_tick = max(text_width(text, 9) for _, text in picture.x_ticks)
     cell = max(_CELL, widest_tick + 0.05), _CELL if picture.y_label else 1.5 * _CELL
-    left = max(text_width(text, 9) for _, text in picture.y_ticks) + 0.15 + 0.25 * bool(picture.y_label)
+    left = max(text_width(text, 9) for _, text in picture.y_ticks) + 0.15 + text_width(_stacked(picture.y_label), 12)
     sheet = _Sheet(canvas.moved(left + cell[0] / 2, 0.5 + cell[1] / 2), picture, cell)
     arrows = [arrow for arrow in picture.arrows if arrow.kind in kinds or arrow.violated]
 
@@ -88,11 +89,20 @@ def _frame(sheet: _Sheet, columns: float, rows: float, left: float) -> None:
         canvas.text((columns - 1) * wide / 2, -high / 2 - 0.36, f"{picture.x_label} →", 11)
     if picture.y_label:
         middle = (rows - 1) * high / 2
-        canvas.text(-wide / 2 - left + 0.08, middle, f"← {picture.y_label}", 11, rotation=90, va="center")
+        label = _stacked(picture.y_label)
+        canvas.text(-wide / 2 - left + text_width(label, 11) / 2, middle, f"{label}\n↓", 11, va="center")
     # Where statements take a line each, bands show which lines are one row.
-    if picture.y_label and (lines := 2 * picture.y_ticks[0][0] + 1) > 1:
+    if (lines := _lines_in_a_row(picture)) > 1:
         bands = [(-wide / 2, (y - lines / 2) * high, columns * wide, lines * high) for y, _ in picture.y_ticks[::2]]
         canvas.boxes(bands, PAPER, zorder=0)
+
+
+def _lines_in_a_row(picture: IterationSpace) -> float:
+    return 2 * picture.y_ticks[0][0] + 1  # a row's tick is at its middle
+
+
+def _stacked(names: str) -> str:
+    return names.replace(", ", ",\n")
 
 
 def _tiles(sheet: _Sheet) -> None:
@@ -101,18 +111,20 @@ def _tiles(sheet: _Sheet) -> None:
     fills = [_TILE_FILLS[(point.tile or 0) % len(_TILE_FILLS)] for point in inside]
     sheet.canvas.boxes(cells, fills, zorder=1, antialiased=False)
     edges = [[(a * wide, b * high), (c * wide, d * high)] for tile in sheet.picture.tiles for a, b, c, d in tile]
-    sheet.canvas.lines(edges, "#9AA5B1", 1.2, zorder=2, capstyle="projecting")
+    sheet.canvas.lines(edges, "#9AA5B1", 1.2, zorder=2, snap=False)
 
 
 def _wavefronts(sheet: _Sheet, step: int | None) -> bool:
-    """Joins the points of each step that lie on one line, and says whether any do."""
-    together: dict[int, list[Spot]] = {}
-    for point in sheet.picture.points:
-        together.setdefault(point.step, []).append(sheet.spot(point))
+    """Joins the points of each step that stand next to each other in a line, and says whether any do."""
+    together: dict[int, list[Point]] = {}
+    for point in sorted(sheet.picture.points, key=lambda point: (point.x, point.y)):
+        together.setdefault(point.step, []).append(point)
+    own_lines = _lines_in_a_row(sheet.picture)
     fronts = []
-    for number, spots in together.items():
-        if len(spots) > 1 and step in (None, number) and np.linalg.matrix_rank(np.subtract(spots, spots[0]), 1e-6) == 1:
-            fronts.append([min(spots), max(spots)])
+    for number, points in together.items():
+        moves = {(round(b.x - a.x), round((b.y - a.y) / own_lines)) for a, b in pairwise(points)}
+        if step in (None, number) and len(moves) == 1 and gcd(*moves.pop()) == 1:
+            fronts.append([sheet.spot(points[0]), sheet.spot(points[-1])])
     sheet.canvas.lines(fronts, YELLOW, 72 * _MARK * 0.55, alpha=0.55, capstyle="round", zorder=2)
     return bool(fronts)
 
@@ -167,8 +179,7 @@ def _arrows(
 def _look(point: Point, steps: int, step: int | None) -> tuple[object, str, str]:
     """The colours of a point's inside, edge and number."""
     if step is None:
-        share = point.step / max(steps - 1, 1)
-        return _ORDER(share), INK, "white" if share > 0.72 else INK
+        return _ORDER(point.step / max(steps - 1, 1)), INK, INK
     if point.step == step:
         return YELLOW, INK, INK
     return (GREY, GREY, "white") if point.step < step else ("white", RULE, GREY)

@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from workbench.runtime.report.requests import BANK_BYTES
-from workbench.teach.figures.canvas import BLUE, GREY, INK, ORANGE, PAPER, RED, RULE, Canvas, Size, patch, text_width
+from workbench.teach.figures.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PAPER,
+    RED,
+    RULE,
+    SKY,
+    Canvas,
+    Size,
+    patch,
+    text_width,
+)
 from workbench.teach.pictures.warps import Banks, Coalescing
 
 _LEFT = 0.7
@@ -42,8 +55,8 @@ def draw_coalescing(canvas: Canvas, picture: Coalescing) -> Size:
     wanted = sector * picture.bytes / unit
     frames = [(left + place * sector, top, sector, high) for place in places.values()]
     sheet.boxes(frames, _UNUSED)
-    sheet.boxes([(x, top, wanted, high) for x in set(starts.values())], BLUE, edgecolors="white", linewidths=wanted * 4)
-    sheet.boxes(frames, "none", edgecolors=INK, linewidths=0.9)
+    sheet.boxes([(x, top, wanted, high) for x in set(starts.values())], SKY, edgecolors="white", linewidths=wanted * 4)
+    sheet.boxes(frames, "none", edgecolors=INK, linewidths=1.6 if sector > 0.5 else 0.7)
     sheet.lines([[((lane + 0.5) * _LANE, _LANE), (x + wanted / 2, top)] for lane, x in starts.items()], BLUE, 0.8)
 
     longest = text_width(f"{max(places) * unit:,}", 8)
@@ -55,7 +68,7 @@ def draw_coalescing(canvas: Canvas, picture: Coalescing) -> Size:
         sheet.text(-0.1, y, label, 10, ha="right")
 
     bottom = top + high + 0.15 + (longest if upright else 0.12)
-    entries = [(patch(BLUE), f"wanted: {picture.bytes} bytes a lane")]
+    entries = [(patch(SKY), f"wanted: {picture.bytes} bytes a lane")]
     if len(set(active.values())) * picture.bytes < picture.sectors * unit:
         entries.append((patch(_UNUSED, edgecolors=ORANGE), "moved with it, for nothing"))
     return _LEFT + width, bottom + sheet.moved(0, bottom).legend(entries, width)
@@ -71,24 +84,27 @@ def draw_banks(canvas: Canvas, picture: Banks) -> Size:
     high = _BANK if length < 16 else 0.8 * _BANK
     height = length * high
     sheet.boxes([(0, place * high, width, high) for place in rows.values()], PAPER, edgecolors="white")
-    sheet.lines([[(bank * _BANK, 0), (bank * _BANK, height)] for bank in range(1, picture.banks)], "white", 0.8)
+    sheet.lines(
+        [[(bank * _BANK, 0), (bank * _BANK, height)] for bank in range(1, picture.banks)], "white", 0.8, zorder=1
+    )
     for row, place in rows.items():
         sheet.text(-0.06, (place + 0.5) * high, f"{row * picture.banks * BANK_BYTES:,}", 7, ha="right", color=GREY)
     sheet.text(-0.06, -0.11, "byte ↓", 10, ha="right")
 
+    wide = max(picture.bytes // BANK_BYTES, 1)  # the words of one lane make one box
     wanted: dict[tuple[int, int], list[int]] = {}
-    for word in picture.words:
+    for word in (word for word in picture.words if word.bank % wide == 0):
         wanted.setdefault((word.row, word.bank), []).extend(word.lanes)
     waiting = {(word.row, word.bank) for word in picture.words if word.turn}
-    cells = [(bank * _BANK, rows[row] * high, _BANK, high) for row, bank in wanted]
+    cells = [(bank * _BANK, rows[row] * high, wide * _BANK, high) for row, bank in wanted]
     sheet.boxes(cells, [RED if place in waiting else BLUE for place in wanted], edgecolors="white", linewidths=0.6)
-    for (x, y, _, _), lanes in zip(cells, wanted.values(), strict=True):
-        label = f"{lanes[0]}{'+' * (len(lanes) > 1)}"
-        sheet.text(x + _BANK / 2, y + high / 2, label, 7 if len(label) < 3 else 5, color="white")
+    labels = [_lanes(lanes, room=5 * wide // 2) for lanes in wanted.values()]
+    for (x, y, _, _), label in zip(cells, labels, strict=True):
+        sheet.text(x + wide * _BANK / 2, y + high / 2, label, 7 if len(label) < 3 * wide else 5, color="white")
 
     bottom = height + 0.1 + _queues(sheet.moved(0, height + 0.1), picture)
-    shared = "; n+ is several" * any(len(lanes) > 1 for lanes in wanted.values())
-    entries = [(patch(BLUE), f"a word, and the lane that wants it{shared}")]
+    shared = "; n+ is several" * any("+" in label for label in labels)
+    entries = [(patch(BLUE), f"wanted by this lane{shared}")]
     entries += [(patch(RED), "waits for its bank")] if waiting else []
     bottom += sheet.moved(0, bottom).legend(entries, width)
     if picture.together < len(picture.addresses):
@@ -96,6 +112,12 @@ def draw_banks(canvas: Canvas, picture: Banks) -> Size:
         sheet.text(0, bottom + 0.1, note, 9, ha="left", color=GREY)
         bottom += 0.2
     return _LEFT + width, 0.4 + bottom
+
+
+def _lanes(lanes: Sequence[int], room: int) -> str:
+    in_a_run = len(lanes) > 2 and lanes[-1] - lanes[0] == len(lanes) - 1
+    label = f"{lanes[0]}–{lanes[-1]}" if in_a_run else ",".join(map(str, lanes))
+    return label if len(label) <= room else f"{lanes[0]}+"
 
 
 def _queues(canvas: Canvas, picture: Banks) -> float:

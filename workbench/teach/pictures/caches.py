@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError
-from workbench.ir.program import Program
+from workbench.ir.program import Program, map_blocks, map_loops
 from workbench.lower import lower
 from workbench.runtime.report.display import format_bytes
 from workbench.schedule import Schedule
@@ -66,7 +66,7 @@ def cache_misses(
     program = as_schedule(sch).program
     limit = whole_number(limit, "The limit", 1, _MOST_ACCESSES)
     line, sets, ways = _geometry(size, line, ways)
-    trace = AddressTrace(lower(program, Target(_PROCESSOR)), alignment=line)
+    trace = AddressTrace(lower(_without_intrinsics(program), Target(_PROCESSOR)), alignment=line)
     addresses, cropped = _start_of(trace, limit)
     lines = addresses // line
     missed = _misses(lines, sets, ways)
@@ -99,6 +99,13 @@ def cache_misses(
         times=tuple(times.tolist()),
         cache=cache,
     )
+
+
+def _without_intrinsics(program: Program) -> Program:
+    """Tensorized loops as the plain loops that they mean, which any processor runs."""
+    body = map_blocks(program.body, lambda block: replace(block, intrinsic=None) if block.intrinsic else block)
+    body = map_loops(body, lambda loop: replace(loop, kind="serial") if loop.kind == "tensorized" else loop)
+    return replace(program, body=body)
 
 
 def _geometry(size: object, line: object, ways: object) -> tuple[int, int, int]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.analysis.accesses import accesses
 from workbench.analysis.dependences import sites_under
+from workbench.analysis.matching import match_all
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
@@ -142,7 +143,11 @@ def _bound_site(sites: Sequence[Site], unit: str) -> Site:
 
 def _hardware(main: Site, unit: str, at: object) -> _Part:
     host_depth = next((depth for depth, loop in enumerate(main.loops) if loop.kind in BLOCK_TAGS), 0)
-    host, hardware = main.loops[:host_depth], hardware_indices(main.loops[host_depth])
+    host, launch = main.loops[:host_depth], main.loops[host_depth]
+    lanes = max((match.form.lanes for match in match_all(launch)[0].values()), default=1)
+    if lanes > 1 and unit == "thread":
+        raise WorkbenchError("The threads of a warp run this launch's intrinsics together. Ask for the 'warp'.")
+    hardware = hardware_indices(launch, lanes)
     threads = [hardware[tag] for tag in reversed(THREAD_TAGS) if tag in hardware]
     still = {tag: var for tag, var in hardware.items() if tag in BLOCK_TAGS or unit == "thread"}
     ranges = {loop.name: values_of(loop.var) for loop in host} | {tag: range(var.extent) for tag, var in still.items()}

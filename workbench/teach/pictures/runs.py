@@ -14,7 +14,7 @@ from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.conflicts import Element, Instance
 from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Index, Var
-from workbench.ir.program import ORDERED_KINDS, Program, Site
+from workbench.ir.program import ORDERED_KINDS, Loop, Program, Site
 from workbench.ir.simplify import Facts
 from workbench.runtime.report.requests import Integers
 
@@ -73,8 +73,12 @@ def repeats(site: Site) -> int:
     return prod(var.extent for var in site.vars if var not in site.block.used_loops)
 
 
+def runs_at_once(loop: Loop) -> bool:
+    return loop.kind not in ORDERED_KINDS or loop.kind == "tensorized"
+
+
 def steps_of(program: Program, runs: Sequence[Run]) -> list[int]:
-    """When each run happens, from 0, if all iterations of a parallel, vectorized or bound loop advance together."""
+    """When each run happens, from 0, if all iterations of the loops that run at once advance together."""
     places = {site: _places(program, site) for site in {run.site for run in runs}}
     times = [_time(run, places[run.site], lockstep=True) for run in runs]
     rank = {time: step for step, time in enumerate(sorted(set(times)))}
@@ -89,7 +93,7 @@ def _places(program: Program, site: Site) -> list[int]:
 def _time(run: Run, places: Sequence[int], lockstep: bool) -> tuple[int, ...]:
     time = [places[0]]
     for loop, place in zip(run.site.loops, places[1:], strict=True):
-        time += (0 if lockstep and loop.kind not in ORDERED_KINDS else run.counters[loop.var], place)
+        time += (0 if lockstep and runs_at_once(loop) else run.counters[loop.var], place)
     return tuple(time)
 
 

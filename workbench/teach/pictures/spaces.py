@@ -12,14 +12,14 @@ from workbench.analysis.conflicts import Conflict, Instance
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.expr import Load
 from workbench.ir.index import Atom, Var
-from workbench.ir.program import ORDERED_KINDS, Program, Site
+from workbench.ir.program import TAGS, Program, Site
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root, as_loop
 from workbench.schedule.handles import BlockHandle, LoopHandle
 from workbench.teach.pictures.arguments import as_schedule, joined, named_values, one_of, values_of, whole_number
 from workbench.teach.pictures.grid import Segment, Ticks, grid_by_axes, grid_by_loops, outline
 from workbench.teach.pictures.picture import Picture, counted, listed
-from workbench.teach.pictures.runs import Run, dependences_among, kind_of, repeats, runs_in, steps_of
+from workbench.teach.pictures.runs import Run, dependences_among, kind_of, repeats, runs_at_once, runs_in, steps_of
 from workbench.teach.pictures.window import choose_window, default_axes
 
 if TYPE_CHECKING:
@@ -263,9 +263,9 @@ def _caption(sites: Sequence[Site], runs: Sequence[Run], steps: Sequence[int]) -
     if (widest := max(Counter(steps).values())) == 1:
         return f"{subject} one at a time, in the order of the numbers."
     at_once = dict.fromkeys(
-        f"{loop.name} is {loop.kind}"
+        f"{loop.name} is {'bound to ' * (loop.kind in TAGS)}{loop.kind}"
         for site in sites
         for loop in site.loops
-        if loop.kind not in ORDERED_KINDS and len({run.counters[loop.var] for run in runs if run.site == site}) > 1
+        if runs_at_once(loop) and len({run.counters[loop.var] for run in runs if run.site == site}) > 1
     )
     return f"{subject} in {counted(max(steps) + 1, 'step')}, up to {widest} at a time, as {listed(at_once)}."

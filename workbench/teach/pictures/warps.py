@@ -11,6 +11,7 @@ from workbench.runtime import Kernel
 from workbench.runtime.build import build
 from workbench.runtime.report import MemoryAccess
 from workbench.runtime.report.accesses import Request
+from workbench.runtime.report.display import a_conflict
 from workbench.runtime.report.launches import memory_model, request_of
 from workbench.runtime.report.requests import BANK_BYTES, IDLE, WARPS, MemoryModel, served_together
 from workbench.schedule import Schedule
@@ -101,7 +102,7 @@ def banks(
     access, request, model = _worst(sch, "shared", array, block, writes, target)
     together = int(served_together(request.addresses[None], access.bytes, access.writes, model)[0])
     ways = round(request.cost / request.ideal, 2)
-    verdict = ", with no bank conflict" if ways == 1 else f" where {request.ideal} would do: a {ways:.3g}-way conflict"
+    verdict = ", with no bank conflict" if ways == 1 else f" where {request.ideal} would do: {a_conflict(ways)}"
     average = f"{access.bank_ways:.3g} ways" if access.bank_ways != ways else ""
     return Banks(
         f"{_subject(access, model)} takes {counted(request.cost, 'pass', 'passes')}{verdict}.",
