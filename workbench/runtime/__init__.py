@@ -1,5 +1,6 @@
 """Compiles, runs, checks and measures generated code: on the CPU, on a GPU, or on the CUDA emulator."""
 
+from workbench.runtime.assembly import assembly
 from workbench.runtime.kernel import Kernel
 from workbench.runtime.nvrtc import Cubin, Resources, compile_cuda, disassemble
 from workbench.runtime.report import Report
@@ -15,6 +16,7 @@ __all__ = [
     "Measurement",
     "Report",
     "Resources",
+    "assembly",
     "compile_cuda",
     "disassemble",
 ]

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from workbench.ir.evaluate import evaluate
 from workbench.ir.program import Program
-from workbench.runtime.kernel import DEFAULT_TIME_LIMIT
 from workbench.runtime.operators import Matmul, Operator, guesses
-from workbench.runtime.worker import in_worker
+from workbench.runtime.worker import DEFAULT_TIME_LIMIT, in_worker
 from workbench.targets import Target, devices
 
 _SECONDS = 0.5

@@ -27,7 +27,7 @@ def cache_dir() -> Path:
 def cached(key: Sequence[str], produce: Callable[[Path], None]) -> Path:
     """The folder of files that `produce` writes, which runs only if no intact folder exists for `key`."""
     name = sha256(repr(tuple(key)).encode()).hexdigest()[:32]
-    entry = _root() / name
+    entry = writable_root() / name
     if _intact(entry):
         with suppress(OSError):
             os.utime(entry)
@@ -57,7 +57,7 @@ def prune(root: Path, keep: int) -> None:
             shutil.rmtree(entry, ignore_errors=True)
 
 
-def _root() -> Path:
+def writable_root() -> Path:
     root = cache_dir() / "compiled"
     with suppress(OSError):
         root.mkdir(parents=True, exist_ok=True)

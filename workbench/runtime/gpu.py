@@ -14,7 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.evaluate import Values
 from workbench.runtime.memory import POISON, Arrays
-from workbench.runtime.nvrtc import compile_cuda
+from workbench.runtime.nvrtc import Cubin, compile_cuda
 from workbench.runtime.steps import Steps, calls, names, nbytes
 from workbench.runtime.worker import GpuFault, note
 from workbench.targets import devices
@@ -49,6 +49,12 @@ def why_unfit(module: Module, capability: int) -> str | None:
     return None
 
 
+def compile_for(module: Module, capability: int) -> Cubin:
+    return compile_cuda(
+        module, module.target.arch if capability == module.target.gpu.capability else f"sm_{capability}"
+    )
+
+
 @contextmanager
 def cuda_errors() -> Iterator[Any]:
     """CuPy, with its errors turned into ours."""
@@ -77,10 +83,9 @@ class LoadedModule:
         if reason := why_unfit(module, capability):
             raise WorkbenchError(f"The kernel cannot run on the GPU: {reason}.")
         self.cupy, self.module = cupy, module
-        arch = module.target.arch if capability == module.target.gpu.capability else f"sm_{capability}"
         # Unlike a RawModule, which CuPy remembers for good, this is unloaded when it is dropped.
         code = cupy.cuda.Module()
-        code.load(compile_cuda(module, arch).binary)
+        code.load(compile_for(module, capability).binary)
         self.functions = {launch.name: code.get_function(launch.name) for launch in module.launches}
         driver = cupy.cuda.driver
         for name, function in self.functions.items():

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError, did_you_mean
@@ -15,21 +15,29 @@ from workbench.ir.program import Program
 from workbench.lower.host import Lowered
 from workbench.runtime import jobs
 from workbench.runtime.device_arrays import DeviceCaller, host_copy, on_device
+from workbench.runtime.executors import Executor, device_lock, on_executor
 from workbench.runtime.memory import Arrays
 from workbench.runtime.report import Report
 from workbench.runtime.results import Check, Measurement
 from workbench.runtime.steps import nbytes, only, positions, runnable_once
-from workbench.runtime.worker import in_worker
+from workbench.runtime.worker import in_worker, seconds_allowed
 from workbench.targets import Target
 
-DEFAULT_TIME_LIMIT = 120.0
+T = TypeVar("T")
+
+
+def _on_device(job: Callable[..., T], module: Module, arguments: tuple[object, ...], time_limit: float) -> T:
+    """A timing has the device to itself. Checks may run beside each other, but not beside a timing."""
+    with device_lock(module.target, shared=job is not jobs.measure):
+        return in_worker(job, module, *arguments, time_limit=time_limit)
 
 
 class Kernel:
     """`module` is the code of `program`, a schedule of `reference`. It is compiled on first use.
 
     A time limit is in seconds, compiling included. One left out is this kernel's `time_limit`, or else the
-    environment's WORKBENCH_TIME_LIMIT, or else two minutes.
+    environment's WORKBENCH_TIME_LIMIT, or else two minutes. An `executor`, which is a Dask client or any
+    `concurrent.futures` executor, does the work on its own machine.
     """
 
     def __init__(self, module: Module, program: Program, reference: Program, lowered: Lowered | None = None) -> None:
@@ -67,17 +75,17 @@ class Kernel:
             outputs = list(in_worker(jobs.run, *job, time_limit=self._limit(time_limit)).values())
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def check(self, *, seed: int = 0, time_limit: float | None = None) -> Check:
+    def check(self, *, seed: int = 0, time_limit: float | None = None, executor: Executor | None = None) -> Check:
         """Compare with the unscheduled program's meaning, on random data and any bound inputs."""
         if not isinstance(seed, int) or seed < 0:
             raise WorkbenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
-        job = self._code, jobs.for_evaluating(self.program), jobs.for_evaluating(self.reference), self._bound(), seed
-        return in_worker(jobs.check, *job, time_limit=self._limit(time_limit))
+        job = jobs.for_evaluating(self.program), jobs.for_evaluating(self.reference), self._bound(), seed
+        return on_executor(executor, _on_device, jobs.check, self._code, job, self._limit(time_limit))
 
-    def measure(self, *, time_limit: float | None = None) -> Measurement:
+    def measure(self, *, time_limit: float | None = None, executor: Executor | None = None) -> Measurement:
         """Time it on the real device, with the arrays already there."""
-        job = self._code, jobs.for_evaluating(self.reference), self._bound()
-        return in_worker(jobs.measure, *job, time_limit=self._limit(time_limit))
+        job = jobs.for_evaluating(self.reference), self._bound()
+        return on_executor(executor, _on_device, jobs.measure, self._code, job, self._limit(time_limit))
 
     def report(self, *, time_limit: float | None = None) -> Report:
         """What each launch asks of the device, which need not be present. Only registers and spills take a compile."""
@@ -118,11 +126,4 @@ class Kernel:
         return {at: values for at, values in self._fixed.items() if at < len(self.reference.inputs)}
 
     def _limit(self, given: float | None) -> float:
-        choices = given, self.time_limit, os.environ.get("WORKBENCH_TIME_LIMIT") or DEFAULT_TIME_LIMIT
-        chosen = next(choice for choice in choices if choice is not None)
-        try:
-            if float(chosen) > 0:
-                return float(chosen)
-        except (TypeError, ValueError):
-            pass
-        raise WorkbenchError(f"A time limit is a positive number of seconds, not {chosen!r}.")
+        return seconds_allowed(given, self.time_limit)

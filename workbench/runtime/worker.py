@@ -1,7 +1,7 @@
-"""The process in which native code runs, so that a fault or a hang does not take the caller along.
+"""The processes in which native code runs, so that a fault or a hang does not take the caller along.
 
-One worker serves the whole process, a job at a time, which also keeps measurements from disturbing each other.
-It holds nothing that a later job needs, so it can be killed and replaced at any moment.
+One worker runs the kernels of the whole process, a job at a time. Builders, one for each core, only schedule and
+compile. None holds anything that a later job needs, so each can be killed and replaced at any moment.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import queue
 import selectors
 import signal
 import subprocess
@@ -24,12 +25,15 @@ from typing import Any, TypeVar, cast
 
 from workbench.errors import WorkbenchError
 from workbench.runtime.cache import cache_dir
+from workbench.targets.cpus import host_cores
 
 T = TypeVar("T")
 
+DEFAULT_TIME_LIMIT = 120.0
 STACK_BYTES = 256 * 2**20  # CPU kernels keep their local arrays on the stack
 _NOTE_BYTES = 256
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
+_MOST_BUILDERS = 32
 _SETTINGS = ("CC", "PATH", "CUDA_VISIBLE_DEVICES", "OCL_ICD_VENDORS", "WORKBENCH_OPENCL_DEVICE")
 _BOOT = "import sys; sys.path[:] = sys.argv[5:]; from workbench.runtime.worker import serve; serve(*sys.argv[1:5])"
 
@@ -41,8 +45,32 @@ class KernelFault(WorkbenchError):
     """Native code crashed, ran out of time, or broke a rule that the emulator enforces."""
 
 
+class TimeLimitError(KernelFault):
+    """A job was stopped at its time limit."""
+
+
+class AbandonedError(KernelFault):
+    """The thread that asked for a job no longer wants it."""
+
+
 class GpuFault(KernelFault):
     """CUDA or OpenCL reported an error, after which its context may refuse all work."""
+
+
+def require_wanted() -> None:
+    """Called now and then by whatever waits."""
+    if (gave_up := abandoned.get()) and gave_up():
+        raise AbandonedError("The job was abandoned.")
+
+
+def seconds_allowed(*choices: float | None) -> float:
+    """The first time limit that is given, or else the environment's, or else the default."""
+    chosen = next((each for each in choices if each is not None), None)
+    limit = os.environ.get("WORKBENCH_TIME_LIMIT") or DEFAULT_TIME_LIMIT if chosen is None else chosen
+    with suppress(TypeError, ValueError):
+        if float(limit) > 0:
+            return float(limit)
+    raise WorkbenchError(f"A time limit is a positive number of seconds, not {limit!r}.")
 
 
 class _Worker:
@@ -74,11 +102,10 @@ class _Worker:
             with selectors.DefaultSelector() as selector:
                 selector.register(self.replies, selectors.EVENT_READ)
                 deadline = time.monotonic() + time_limit
-                while not selector.select(min(deadline - time.monotonic(), _POLL_SECONDS)):
-                    if (gave_up := abandoned.get()) and gave_up():
-                        raise KernelFault("The job was abandoned.")
+                while not selector.select(min(deadline - time.monotonic(), POLL_SECONDS)):
+                    require_wanted()
                     if time.monotonic() >= deadline:
-                        raise KernelFault(
+                        raise TimeLimitError(
                             f"Stopped at the time limit of {time_limit:g} s, while {self._activity()}. "
                             "If it is only slow, pass a larger time_limit or try smaller tensors."
                         )
@@ -108,44 +135,82 @@ class _Worker:
         return f"The worker process crashed ({cause}) while {self._activity()}.\n{output}".strip()
 
 
-_lock = threading.Lock()
-_worker: _Worker | None = None
+class _Pool:
+    """Up to `size` workers, each started when it is first needed. Jobs wait for a free one."""
+
+    def __init__(self, size: int) -> None:
+        self._free: queue.LifoQueue[_Worker | None] = queue.LifoQueue()
+        for _ in range(size):
+            self._free.put(None)
+
+    def run(self, function: Callable[..., T], arguments: tuple[object, ...], time_limit: float) -> T:
+        if os.name != "posix":
+            raise WorkbenchError("Running kernels needs Linux or macOS. On Windows, use WSL.")
+        worker, reusable = self._take(), False
+        try:
+            if worker and (worker.process.poll() is not None or worker.settings != _settings()):
+                worker.stop()
+                worker = None
+            worker = worker or _Worker()
+            result, error = worker.ask((function, arguments), time_limit)
+            reusable = not isinstance(error, GpuFault)
+        finally:  # after a KeyboardInterrupt too: the job must not go on, nor its reply answer the next one
+            try:
+                if worker and not reusable:
+                    worker.stop()
+            finally:
+                self._free.put(worker if reusable else None)
+        if error:
+            raise error
+        return cast(T, result)
+
+    def _take(self) -> _Worker | None:
+        while True:
+            require_wanted()
+            with suppress(queue.Empty):
+                return self._free.get(timeout=POLL_SECONDS)
+
+    def stop_idle(self) -> None:
+        idle = []
+        with suppress(queue.Empty):
+            while True:
+                idle.append(self._free.get_nowait())
+        for _ in idle:
+            self._free.put(None)
+        for worker in filter(None, idle):
+            worker.stop()
+
+
+BUILDERS = min(host_cores(), _MOST_BUILDERS)
+_runner, _builders = _Pool(1), _Pool(BUILDERS)
 _notes: int | None = None
 
 
 def in_worker(function: Callable[..., T], *arguments: object, time_limit: float) -> T:
     """`function(*arguments)`, run in the worker. Waiting for other threads' jobs does not count towards the limit."""
-    global _worker
-    if os.name != "posix":
-        raise WorkbenchError("Running kernels needs Linux or macOS. On Windows, use WSL.")
-    with _lock:
-        if _worker and (_worker.process.poll() is not None or _worker.settings != _settings()):
-            stop_worker()
-        _worker = _worker or _Worker()
-        try:
-            result, error = _worker.ask((function, arguments), time_limit)
-        except BaseException:  # KeyboardInterrupt too: the job must not go on, nor its reply answer the next one
-            stop_worker()
-            raise
-        if isinstance(error, GpuFault):
-            stop_worker()
-    if error:
-        raise error
-    return cast(T, result)
+    return _runner.run(function, arguments, time_limit)
+
+
+def in_builder(function: Callable[..., T], *arguments: object, time_limit: float) -> T:
+    """The same, for a job that runs no kernel, and so may run beside others."""
+    return _builders.run(function, arguments, time_limit)
 
 
 @atexit.register
 def stop_worker() -> None:
-    global _worker
-    worker, _worker = _worker, None
-    if worker:
-        worker.stop()
+    """One that is busy goes on, and ends by itself if this process does."""
+    _runner.stop_idle()
+
+
+@atexit.register
+def stop_builders() -> None:
+    _builders.stop_idle()
 
 
 def _disown() -> None:
-    """A forked child starts a worker of its own."""
-    global _lock, _worker
-    _lock, _worker = threading.Lock(), None
+    """A forked child starts workers of its own."""
+    global _runner, _builders
+    _runner, _builders = _Pool(1), _Pool(BUILDERS)
 
 
 if os.name == "posix":

@@ -1,0 +1,102 @@
+"""Handing a job to another machine, and taking turns on a device that several processes share."""
+
+from __future__ import annotations
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from hashlib import sha256
+from typing import Any, Protocol, TypeVar
+
+from workbench.errors import WorkbenchError
+from workbench.runtime.cache import writable_root
+from workbench.runtime.worker import POLL_SECONDS, require_wanted
+from workbench.targets import Target
+
+T = TypeVar("T")
+
+_LOCK_POLL_SECONDS = 0.004
+
+
+class Executor(Protocol):
+    """A Dask client, or any `concurrent.futures` executor."""
+
+    @property
+    def submit(self) -> Callable[..., Any]: ...
+
+
+class ExecutorError(WorkbenchError):
+    """The executor lost a job. Kernels run in a process of their own, so it is no kernel's fault."""
+
+
+def submit(executor: Executor, function: Callable[..., T], *arguments: object) -> Future[T]:
+    if isinstance(executor, type) or not hasattr(executor, "submit"):
+        raise WorkbenchError(f"An executor is a Dask client or a concurrent.futures executor, not {executor!r:.80}.")
+    try:
+        # A Dask client's own futures are not the standard ones.
+        standard = executor.get_executor() if hasattr(executor, "get_executor") else executor
+        future: Future[T] = standard.submit(_call, partial(function, *arguments), uuid.uuid4().hex)
+    except Exception as error:
+        raise ExecutorError(f"The executor takes no work: {type(error).__name__}: {error}") from error
+    return future
+
+
+def _call(job: Callable[[], T], _: str) -> T:
+    """The second argument differs each time, or Dask would answer a repeated measurement from memory."""
+    return job()
+
+
+def result_of(future: Future[T]) -> T:
+    try:
+        return future.result()
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        raise ExecutorError(f"The executor lost a job: {type(error).__name__}: {error}") from error
+
+
+def on_executor(executor: Executor | None, function: Callable[..., T], *arguments: object) -> T:
+    """`function(*arguments)` on the executor, or with none, here."""
+    if executor is None:
+        return function(*arguments)
+    future = submit(executor, function, *arguments)
+    try:
+        while not future.done():
+            require_wanted()
+            wait([future], POLL_SECONDS)
+    finally:
+        future.cancel()
+    return result_of(future)
+
+
+def times_on_host(target: Target) -> bool:
+    """Whether other work on this machine's cores may disturb a timing. An OpenCL device can be the processor."""
+    return target.kind != "cuda"
+
+
+@contextmanager
+def device_lock(target: Target, shared: bool = False) -> Iterator[None]:
+    """Held alone while timing. It binds all processes with one cache folder, and ends with its holder."""
+    if os.name != "posix":  # nothing runs there, as the worker will say
+        yield
+        return
+    import fcntl
+
+    device = "host" if times_on_host(target) else os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    # Machines may share a home folder.
+    name = sha256(f"{os.uname().nodename} {device}".encode()).hexdigest()[:16]
+    with (writable_root() / f"{name}.lock").open("a+") as file:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                break
+            require_wanted()
+            time.sleep(_LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)
