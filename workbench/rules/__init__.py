@@ -1,4 +1,4 @@
-"""Schedule rules, postprocessors and design spaces, all written on the public Schedule API."""
+"""Schedule rules, postprocessors, mutators and design spaces, all written on the public Schedule API."""
 
 from workbench.rules.binding import AutoBind, bind_block, bind_loop
 from workbench.rules.custom import ApplyCustomRule, register
@@ -8,11 +8,28 @@ from workbench.rules.inlining import AutoInline, InlineConstantScalars
 from workbench.rules.knobs import Knobs
 from workbench.rules.locations import RandomComputeLocation
 from workbench.rules.loop_kinds import ParallelizeVectorizeUnroll, RewriteParallelVectorizeUnroll
+from workbench.rules.mutators import (
+    MutateCategorical,
+    MutateComputeLocation,
+    MutateParallel,
+    MutateThreadBinding,
+    MutateTileSize,
+    MutateUnroll,
+    default_mutators,
+)
 from workbench.rules.reductions import AddRFactor, CrossThreadReduction
-from workbench.rules.rewrites import RewriteCooperativeFetch, RewriteLayout, RewriteReductionBlock, RewriteUnboundBlock
-from workbench.rules.rule import Postprocessor, Rule
+from workbench.rules.rewrites import (
+    RewriteCooperativeFetch,
+    RewriteLayout,
+    RewriteReductionBlock,
+    RewriteTensorize,
+    RewriteUnboundBlock,
+)
+from workbench.rules.rule import Mutator, Postprocessor, Rule
 from workbench.rules.sampling import candidates, postprocess
+from workbench.rules.tensor_cores import MultiLevelTilingTensorCore
 from workbench.rules.tiling import MultiLevelTiling
+from workbench.rules.vector_tiling import MultiLevelTilingWideVector, MultiLevelTilingWithIntrin
 from workbench.rules.verifiers import VerifyGPUCode, VerifyVTCMLimit
 
 __all__ = [
@@ -24,6 +41,16 @@ __all__ = [
     "InlineConstantScalars",
     "Knobs",
     "MultiLevelTiling",
+    "MultiLevelTilingTensorCore",
+    "MultiLevelTilingWideVector",
+    "MultiLevelTilingWithIntrin",
+    "MutateCategorical",
+    "MutateComputeLocation",
+    "MutateParallel",
+    "MutateThreadBinding",
+    "MutateTileSize",
+    "MutateUnroll",
+    "Mutator",
     "ParallelizeVectorizeUnroll",
     "PostOrderApply",
     "Postprocessor",
@@ -32,6 +59,7 @@ __all__ = [
     "RewriteLayout",
     "RewriteParallelVectorizeUnroll",
     "RewriteReductionBlock",
+    "RewriteTensorize",
     "RewriteUnboundBlock",
     "Rule",
     "ScheduleFunction",
@@ -42,6 +70,7 @@ __all__ = [
     "bind_block",
     "bind_loop",
     "candidates",
+    "default_mutators",
     "default_postprocessors",
     "default_rules",
     "design_space",

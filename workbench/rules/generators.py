@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
 from workbench.rules.custom import SCHEDULE_RULE, ApplyCustomRule
 from workbench.rules.defaults import default_postprocessors, default_rules
+from workbench.rules.mutators import default_mutators
 from workbench.rules.predicates import exists, site_of
 from workbench.rules.rule import (
     BadValueError,
+    Mutator,
     Postprocessor,
     Rule,
     WrongTypeError,
+    as_mutators,
     as_postprocessors,
     as_rules,
     call,
@@ -29,12 +32,14 @@ MAX_SKETCHES = 10_000
 
 Rules = Sequence[Rule | Callable[..., object]] | str | None
 Postprocessors = Sequence[Postprocessor | Callable[..., object]] | str | None
+Mutators = Mapping[Mutator, float] | Sequence[Mutator] | str | None
 
 
 class SpaceGenerator:
     """Subclass this, with `initialize`, `generate` and `clone`, for a generator of your own. It gets no defaults."""
 
     postprocessors: list[Postprocessor] | None = None
+    mutators: dict[Mutator, float] | None = None
 
     def initialize(self, target: Target | str | None) -> object:
         """Prepare for `target`. It is called before `generate`."""
@@ -55,20 +60,23 @@ class SpaceGenerator:
 class _WithDefaults(SpaceGenerator):
     """Each list is given, named by a rule kind, or None until the first target fills it."""
 
-    def __init__(self, rules: Rules, postprocessors: Postprocessors) -> None:
+    def __init__(self, rules: Rules, postprocessors: Postprocessors, mutators: Mutators) -> None:
         rules = default_rules(rules) if isinstance(rules, str) else rules
         postprocessors = default_postprocessors(postprocessors) if isinstance(postprocessors, str) else postprocessors
+        mutators = default_mutators(mutators) if isinstance(mutators, str) else mutators
+        self.mutators = None if mutators is None else as_mutators(mutators)
         self.rules = None if rules is None else as_rules(rules)
         self.postprocessors = None if postprocessors is None else as_postprocessors(postprocessors)
         self.target: Target | None = None
 
     def initialize(self, target: Target | str | None) -> Self:
         self.target = None if target is None else Target(target)
-        if self.target and (self.rules is None or self.postprocessors is None):
+        if self.target and None in (self.rules, self.postprocessors, self.mutators):
             kind = self.target.rule_kind
             self.rules = default_rules(kind) if self.rules is None else self.rules
             self.postprocessors = default_postprocessors(kind) if self.postprocessors is None else self.postprocessors
-        for component in (*(self.rules or ()), *(self.postprocessors or ())):
+            self.mutators = default_mutators(kind) if self.mutators is None else self.mutators
+        for component in (*(self.rules or ()), *(self.postprocessors or ()), *(self.mutators or ())):
             component.initialize(self.target)
         return self
 
@@ -78,6 +86,8 @@ class _WithDefaults(SpaceGenerator):
             twin.rules = [rule.clone() for rule in self.rules]
         if self.postprocessors is not None:
             twin.postprocessors = [postprocessor.clone() for postprocessor in self.postprocessors]
+        if self.mutators is not None:
+            twin.mutators = {mutator.clone(): weight for mutator, weight in self.mutators.items()}
         return twin
 
 
@@ -92,8 +102,9 @@ class PostOrderApply(_WithDefaults):
         rules: Rules = None,
         postprocessors: Postprocessors = None,
         block_filter: Callable[[BlockHandle], object] | None = None,
+        mutators: Mutators = None,
     ) -> None:
-        super().__init__(rules, postprocessors)
+        super().__init__(rules, postprocessors, mutators)
         if block_filter is not None and not callable(block_filter):
             raise WrongTypeError(f"block_filter must be a function of a block, not {block_filter!r:.80}.")
         self.block_filter = block_filter
@@ -138,8 +149,10 @@ def _is_open_to(rule: Rule, sch: Schedule, block: BlockHandle) -> bool:
 class ScheduleFunction(_WithDefaults):
     """Calls `function(sch)` on a fresh schedule. It returns nothing, which means that one, a schedule, or a list."""
 
-    def __init__(self, function: Callable[..., object], postprocessors: Postprocessors = None) -> None:
-        super().__init__((), postprocessors)
+    def __init__(
+        self, function: Callable[..., object], postprocessors: Postprocessors = None, mutators: Mutators = None
+    ) -> None:
+        super().__init__((), postprocessors, mutators)
         if not callable(function):
             raise WrongTypeError(f"ScheduleFunction needs a function of a schedule, not {function!r:.80}.")
         self.function = function
@@ -153,9 +166,12 @@ class Union(_WithDefaults):
     """The sketches of each member in order. Candidates are finished by the union's own postprocessors."""
 
     def __init__(
-        self, members: Sequence[SpaceGenerator | Callable[..., object]], postprocessors: Postprocessors = None
+        self,
+        members: Sequence[SpaceGenerator | Callable[..., object]],
+        postprocessors: Postprocessors = None,
+        mutators: Mutators = None,
     ) -> None:
-        super().__init__((), postprocessors)
+        super().__init__((), postprocessors, mutators)
         if not isinstance(members, list | tuple):
             raise WrongTypeError(f"A Union needs a list of generators, not {members!r:.80}.")
         self.members = list(map(as_generator, members))
@@ -175,11 +191,11 @@ class Union(_WithDefaults):
 
 
 def as_generator(given: object) -> SpaceGenerator:
-    """A bare function is a complete schedule of its own, so it gets no postprocessors."""
+    """A bare function is a complete schedule of its own, so it gets no postprocessors or mutators."""
     if isinstance(given, SpaceGenerator):
         return given
     if callable(given) and not isinstance(given, type):
-        return ScheduleFunction(given, postprocessors=())
+        return ScheduleFunction(given, postprocessors=(), mutators=())
     raise WrongTypeError(
         f"A generator is an instance of SpaceGenerator or a function of a schedule, not {given!r:.80}."
     )

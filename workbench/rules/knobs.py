@@ -3,33 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import json
 from collections.abc import Callable, Iterable, Mapping
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from workbench.errors import did_you_mean
 from workbench.rules.rule import BadValueError, WrongTypeError, name_of
+from workbench.runtime.records import plain
 from workbench.schedule import Schedule
 
 Configuration = dict[str, Any]
-
-
-def plain(value: object) -> Any:
-    """A knob's value or a key as it is stored and compared: JSON's scalars, and tuples of them."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, list | tuple):
-        return tuple(map(plain, value))
-    if value is None or isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)):
-        return value
-    raise WrongTypeError(f"Knobs and keys hold numbers, strings, None and tuples of them, not {value!r:.80}.")
-
-
-def key_text(key: object) -> str:
-    return json.dumps(plain(key))
 
 
 class Knobs:

@@ -1,17 +1,21 @@
-"""What rules and postprocessors have in common, and how a plain function becomes one."""
+"""What rules, postprocessors and mutators have in common, and how a plain function becomes one."""
 
 from __future__ import annotations
 
 import copy
 import inspect
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
+from math import inf
+from random import Random
 from typing import Any, Self
 
 from workbench.errors import ScheduleError, WorkbenchError
+from workbench.ir.program import Program
 from workbench.rules.predicates import site_of
-from workbench.schedule import Schedule
+from workbench.schedule import Schedule, Trace
 from workbench.schedule.handles import BlockHandle
 from workbench.targets import Target
 
@@ -54,6 +58,24 @@ class Rule(Component):
     def apply(self, sch: Schedule, block: BlockHandle | str) -> list[Schedule]:
         """One schedule for each way. `sch` is left as it is."""
         raise WorkbenchError(f"The rule {type(self).__name__} does not define apply(sch, block).")
+
+
+class Mutator(Component):
+    """Changes one choice in a trace, for a search."""
+
+    def mutate(self, program: Program, trace: Trace, random: Random) -> Trace | None:
+        """`trace`, which has no postprocessing and schedules `program`, with one change. None if there is no other."""
+        raise WorkbenchError(f"The mutator {type(self).__name__} does not define mutate(program, trace, random).")
+
+    def apply(self, sch: Schedule, seed: int = 0) -> Trace | None:
+        """The trace of `sch` with one choice changed, and without its postprocessing."""
+        if not isinstance(sch, Schedule):
+            raise WrongTypeError(f"A mutator is applied to a Schedule, not to {sch!r:.80}.")
+        return self.mutate(sch.original, before_postprocessing(sch.trace), Random(seed))
+
+
+def before_postprocessing(trace: Trace) -> Trace:
+    return Trace(tuple(takewhile(lambda instruction: instruction.method != "enter_postproc", trace)))
 
 
 class Postprocessor(Component):
@@ -129,6 +151,16 @@ def as_rules(given: object) -> list[Rule]:
 
 def as_postprocessors(given: object) -> list[Postprocessor]:
     return _components(given, Postprocessor, FunctionPostprocessor, "postprocessor")
+
+
+def as_mutators(given: object) -> dict[Mutator, float]:
+    if isinstance(given, list | tuple):
+        given = dict.fromkeys(given, 1.0) if all(isinstance(item, Mutator) for item in given) else given
+    if not isinstance(given, Mapping) or not all(isinstance(item, Mutator) for item in given):
+        raise WrongTypeError(f"Mutators are given with their weights, as in {{MutateUnroll(): 1}}, not {given!r:.80}.")
+    if not all(isinstance(weight, int | float) and 0 <= weight < inf for weight in given.values()):
+        raise BadValueError(f"A mutator's weight is a number from 0 up, not one of {list(given.values())!r:.80}.")
+    return {mutator: float(weight) for mutator, weight in given.items()}
 
 
 def checked_integers(name: str, values: object, least: int = 1, needed: bool = False) -> tuple[int, ...]:

@@ -12,7 +12,13 @@ from workbench.primitives import PRIMITIVES
 from workbench.rules.defaults import default_postprocessors
 from workbench.rules.generators import Postprocessors
 from workbench.rules.predicates import TILING_STRUCTURE, leaf_site
-from workbench.rules.rule import Postprocessor, WrongTypeError, as_postprocessors, checked_integers
+from workbench.rules.rule import (
+    Postprocessor,
+    WrongTypeError,
+    as_postprocessors,
+    before_postprocessing,
+    checked_integers,
+)
 from workbench.rules.tiling import MOST_THREADS
 from workbench.rules.verifiers import VerifyGPUCode, check_block
 from workbench.schedule import Schedule, Trace
@@ -25,28 +31,25 @@ _MOST_DRAWS = 200
 _MOST_TILINGS = 2000
 
 
-def _variables(value: Any) -> Iterator[str]:
+def variables_in(value: Any) -> Iterator[str]:
     if isinstance(value, Variable):
         yield value.name
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _variables(item)
+            yield from variables_in(item)
 
 
 def open_trace(sketch: Schedule) -> Trace:
     """The sketch's steps without their decisions, its postprocessing, or the draws and look-ups that nothing uses."""
-    instructions = list(sketch.trace)
-    methods = [instruction.method for instruction in instructions]
-    end = methods.index("enter_postproc") if "enter_postproc" in methods else None
     kept: list[Instruction] = []
     needed: set[str] = set()
-    for instruction in reversed(instructions[:end]):
+    for instruction in reversed(before_postprocessing(sketch.trace).instructions):
         targets = {instruction.targets} if isinstance(instruction.targets, str) else set(instruction.targets)
         changes_nothing = instruction.method in QUERIES or PRIMITIVES[instruction.method].samples
         if changes_nothing and needed.isdisjoint(targets):
             continue
         keywords = {key: value for key, value in instruction.keywords.items() if key != "decision"}
-        needed = (needed - targets) | set(_variables([instruction.arguments, *keywords.values()]))
+        needed = (needed - targets) | set(variables_in([instruction.arguments, *keywords.values()]))
         kept.append(replace(instruction, keywords=keywords))
     return Trace(tuple(reversed(kept)))
 

@@ -7,11 +7,14 @@ from workbench.rules.own import (
     binding,
     cpu_loops,
     cpu_product,
+    dot_product,
     fusion,
     gpu_product,
     placing,
     rows,
+    spatial_pack,
     staging,
+    tensor_product,
     transforms,
     transposes,
     unrolling,
@@ -19,9 +22,11 @@ from workbench.rules.own import (
 from workbench.rules.own.proposal import Proposal, Rule
 
 GPU_RULES: tuple[Rule, ...] = (
+    spatial_pack.spatial_pack,
     transforms.transform_tiles,
     fusion.inline_elementwise,
     gpu_product.split_deep_product,
+    tensor_product.tile_for_tensor_cores,
     gpu_product.tile_product,
     rows.split_long_reduction,
     rows.rows_in_one_launch,
@@ -44,6 +49,7 @@ GPU_RULES: tuple[Rule, ...] = (
 CPU_RULES: tuple[Rule, ...] = (
     transforms.transform_tiles,
     fusion.inline_elementwise,
+    dot_product.use_dot_product,
     cpu_product.tile_product,
     fusion.inline_into_copies,
     cpu_loops.rows_in_one_nest,

@@ -10,8 +10,9 @@ from workbench.analysis.dependences import race
 from workbench.analysis.roles import is_spatial
 from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, Loop, Node, Program, Site, loops_of
 from workbench.lower.function import main_block_name
+from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_contiguous_in, is_unscheduled, leading_spatial, names, site_named
+from workbench.rules.own.reading import is_contiguous_in, is_unscheduled, leading_spatial, names
 from workbench.rules.own.shaping import arrange, fused, if_legal, lanes_that_align, split_off
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
@@ -86,23 +87,25 @@ def _bind_half(sch: Schedule, loops: list[str], tag: str, part: int | None) -> N
     sch.bind(sch.split(loop, factors=[None, part])[1] if part else loop, tag)
 
 
-def _threads(elements: int, gpu: Gpu) -> int:
+def _threads(name: str, elements: int, gpu: Gpu) -> int:
     """Smaller thread blocks where large ones would leave multiprocessors idle."""
     threads = min(_THREADS, gpu.threads_per_block)
     while threads > 2 * gpu.warp and elements < threads * gpu.sms:
         threads //= 2
-    return min(threads, elements)
+    return choose(
+        f"{name}.threads", min(threads, elements), powers_of_two(gpu.warp, min(gpu.threads_per_block, elements))
+    )
 
 
 def _bind(sch: Schedule, name: str, top: str, gpu: Gpu) -> None:
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     start = names(site.loops).index(top)
     if is_unscheduled(site) and (spatial := [loop for loop in site.loops if is_spatial(loop)]) != list(
         site.loops[: len(spatial)]
     ):
         with if_legal(sch):
             arrange(sch, names(spatial), names(loop for loop in site.loops if loop not in spatial))
-        site = site_named(sch.program, name)
+        site = sch.step.block_named(name)
     first = site.loops[start]
     if first.kind == "parallel":  # marked for a CPU's cores, so known to be independent
         sch.bind(first.name, "blockIdx.x")
@@ -114,13 +117,12 @@ def _bind(sch: Schedule, name: str, top: str, gpu: Gpu) -> None:
         sch.bind(sch.add_unit_loop(site.loops[start].name), "blockIdx.x")
         return
     elements = prod(loop.extent for loop in loops)
-    plentiful = elements >= 4 * _THREADS * gpu.sms and len(loops) == len(site.loops) and is_unscheduled(site)
-    lanes = (
-        lanes_that_align(site, loops[-1].extent, gpu.vector_bytes)
-        if plentiful and is_contiguous_in(site, loops[-1].var)
-        else 1
-    )
-    blocks, threads, vector = split_off(sch, fused(sch, names(loops)), [_threads(elements // lanes, gpu), lanes])
+    lanes = 1
+    if len(loops) == len(site.loops) and is_unscheduled(site) and is_contiguous_in(site, loops[-1].var):
+        widest = lanes_that_align(site, loops[-1].extent, gpu.vector_bytes)
+        plentiful = elements >= 4 * _THREADS * gpu.sms
+        lanes = choose(f"{name}.vector", widest if plentiful else 1, powers_of_two(1, widest))
+    blocks, threads, vector = split_off(sch, fused(sch, names(loops)), [_threads(name, elements // lanes, gpu), lanes])
     sch.bind(blocks, "blockIdx.x")
     if threads is not None:
         sch.bind(threads, "threadIdx.x")

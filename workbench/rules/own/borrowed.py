@@ -88,7 +88,7 @@ def classic_tiling(program: Program, target: Target) -> Iterator[Proposal]:
 
 
 def _tile(sch: Schedule, name: str, target: Target) -> None:
-    rule = next(rule for rule in default_rules(target) if isinstance(rule, MultiLevelTiling))
+    rule = next(rule for rule in reversed(default_rules(target)) if isinstance(rule, MultiLevelTiling))
     _take(sch, rule.initialize(target), name)
     if target.is_gpu:
         RewriteCooperativeFetch().initialize(target).apply(sch)

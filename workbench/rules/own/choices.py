@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,7 +19,18 @@ class Choice:
     options: tuple[Any, ...]
 
 
-_search: ContextVar[tuple[Mapping[str, Any], dict[str, Choice]] | None] = ContextVar("search", default=None)
+@dataclass(frozen=True, slots=True)
+class _Search:
+    wanted: Mapping[str, Any]
+    kept: Collection[str]
+    asked: dict[str, Choice]
+
+
+_search: ContextVar[_Search | None] = ContextVar("search", default=None)
+
+
+def powers_of_two(least: int, most: int) -> list[int]:
+    return [1 << n for n in range(max(most, 0).bit_length()) if 1 << n >= least]
 
 
 def choose(name: str, default: T, options: Iterable[T]) -> T:
@@ -29,18 +40,25 @@ def choose(name: str, default: T, options: Iterable[T]) -> T:
     """
     if (search := _search.get()) is None:
         return default
-    wanted, asked = search
-    known = tuple(dict.fromkeys((*options, default)))
-    value: T = wanted[name] if name in wanted and wanted[name] in known else default
-    asked[name] = Choice(value, known)
+    known: list[Any] = list(dict.fromkeys((*options, default)))
+    if all(isinstance(option, int) for option in known):
+        known.sort()
+    value: T = search.wanted[name] if name in search.wanted and search.wanted[name] in known else default
+    if len(known) > 1:
+        search.asked[name] = Choice(value, tuple(known))
     return value
 
 
+def keeps_its_loops(block: str) -> bool:
+    """Whether the search is of the user's own loops for this block, which no rule may then replace."""
+    return (search := _search.get()) is not None and block in search.kept
+
+
 @contextmanager
-def choosing(wanted: Mapping[str, Any]) -> Iterator[dict[str, Choice]]:
+def choosing(wanted: Mapping[str, Any], kept: Collection[str] = ()) -> Iterator[dict[str, Choice]]:
     """Have the rules take the `wanted` values. Yields the choices that they ask for, as they do."""
     asked: dict[str, Choice] = {}
-    token = _search.set((wanted, asked))
+    token = _search.set(_Search(wanted, kept, asked))
     try:
         yield asked
     finally:

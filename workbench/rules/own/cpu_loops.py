@@ -10,8 +10,9 @@ from workbench.analysis.roles import is_spatial
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import BLOCK_TAGS, Loop, Program, Site, loops_of
 from workbench.lower.function import main_block_name
+from workbench.rules.own.choices import choose
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_contiguous_in, leading_spatial, names, own_loops, site_named, terms
+from workbench.rules.own.reading import is_contiguous_in, leading_spatial, names, own_loops, terms
 from workbench.rules.own.row_groups import RowGroup, reduces_along_memory, row_groups
 from workbench.rules.own.shaping import arrange, fused
 from workbench.schedule import Schedule
@@ -34,14 +35,15 @@ def rows_in_one_nest(program: Program, target: Target) -> Iterator[Proposal]:
 
 
 def _row_by_row(sch: Schedule, group: RowGroup) -> None:
-    row = site_named(sch.program, group.blocks[-1].name).loops[group.rank - 1].name
+    row = sch.step.block_named(group.blocks[-1].name).loops[group.rank - 1].name
     for block in reversed(group.blocks[:-1]):
         sch.compute_at(block.name, row)
 
 
 def _lanes(site: Site, cpu: Cpu) -> int:
     """Several vectors, since each addition must wait for the one before it in the same register."""
-    return _ACCUMULATORS * cpu.vector_bytes // itemsize(site.block.buffer.dtype)
+    vectors = choose(f"{site.block.name}.vectors", _ACCUMULATORS, (1, 2, 4, 8))
+    return vectors * cpu.vector_bytes // itemsize(site.block.buffer.dtype)
 
 
 def vectorize_reductions(program: Program, target: Target) -> Iterator[Proposal]:
@@ -67,22 +69,22 @@ def vectorize_reductions(program: Program, target: Target) -> Iterator[Proposal]
 
 def _across_elements(sch: Schedule, name: str, loop: str, lanes: int) -> None:
     _, vector = sch.split(loop, factors=[None, lanes])
-    loops = [own for own in own_loops(site_named(sch.program, name)) if own.name != vector.name]
+    loops = [own for own in own_loops(sch.step.block_named(name)) if own.name != vector.name]
     spatial = [own for own in loops if is_spatial(own)]
     arrange(sch, names(spatial), names(own for own in loops if own not in spatial), [vector])
     sch.vectorize(vector)
-    if not sch.program.owner_path(site_named(sch.program, name).block.buffer):
+    if not sch.program.owner_path(sch.step.block_named(name).block.buffer):
         write_back = sch.cache_write(name, 0, "local")
         sch.reverse_compute_at(write_back, spatial[-1].name)
 
 
 def _along_terms(sch: Schedule, name: str, lanes: int) -> None:
-    _, vector = sch.split(site_named(sch.program, name).loops[-1].name, factors=[None, lanes])
+    _, vector = sch.split(sch.step.block_named(name).loops[-1].name, factors=[None, lanes])
     partial_results = sch.rfactor(vector, factor_axis=-1)
     sch.vectorize(sch.get_loops(partial_results)[-1])
-    for loop in [own for own in own_loops(site_named(sch.program, name)) if is_spatial(own)][-1:]:
+    for loop in [own for own in own_loops(sch.step.block_named(name)) if is_spatial(own)][-1:]:
         sch.compute_at(partial_results, loop.name)
-        inner = own_loops(site_named(sch.program, partial_results.name))
+        inner = own_loops(sch.step.block_named(partial_results.name))
         arrange(sch, names(inner[1:]), [inner[0].name])
         sch.vectorize(inner[0].name)
 
@@ -111,14 +113,15 @@ def _vectorize(sch: Schedule, loop: str, lanes: int | None) -> None:
 
 
 def use_all_cores(program: Program, target: Target) -> Iterator[Proposal]:
-    cores = target.cpu.cores
+    cores = target.cpu.cores if target.kind == "cpu" else 1  # the others have no threads
     for node in (node for node in program.body if isinstance(node, Loop) and cores > 1):
         work = sum(prod(loop.extent for loop in site.loops) for site in node.sites)
         if work < _LEAST_PARALLEL_WORK or any(loop.kind in ("parallel", *BLOCK_TAGS) for loop in loops_of((node,))):
             continue
         loops: list[Loop] = []
+        jobs_per_core = choose(f"{main_block_name(node)}.jobs_per_core", _JOBS_PER_CORE, (0, 1, 4, 16, 64))
         for loop in leading_spatial(node.sites[-1].loops):
-            if prod(own.extent for own in loops) < _JOBS_PER_CORE * cores:
+            if prod(own.extent for own in loops) < jobs_per_core * cores:
                 loops.append(loop)
         if (jobs := prod(loop.extent for loop in loops)) > 1:
             yield Proposal(

@@ -9,7 +9,6 @@ from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import HARDWARE_TAGS, Program, loops_of
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import site_named
 from workbench.runtime.build import build
 from workbench.runtime.report import MemoryAccess
 from workbench.schedule import Schedule
@@ -48,8 +47,9 @@ def _best(
 def answer_the_report(program: Program, target: Target) -> Iterator[Proposal]:
     now = _accesses(program, target) or []
     scattered = [a for a in now if a.sectors and a.ideal_sectors and a.sectors >= _NOTICEABLE * a.ideal_sectors]
-    for nest in dict.fromkeys(site_named(program, a.block).loops[0] for a in scattered):
-        worst = max((a for a in scattered if site_named(program, a.block).loops[0] is nest), key=lambda a: a.count)
+    nests = {site.block.name: site.loops[0] for site in program.sites if site.loops}
+    for nest in dict.fromkeys(nests[a.block] for a in scattered):
+        worst = max((a for a in scattered if nests[a.block] is nest), key=lambda a: a.count)
         tags = {loop.name: loop.kind for loop in loops_of((nest,)) if loop.kind in HARDWARE_TAGS}
         swaps = {partial(_swap, tags=tags, other=tag): tag for tag in sorted(set(tags.values()) - {"threadIdx.x"})}
         if steps := _best(program, target, now, "global", list(swaps)):

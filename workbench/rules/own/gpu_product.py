@@ -9,12 +9,13 @@ from workbench.analysis.contraction import Contraction
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
 from workbench.ir.program import HARDWARE_TAGS, Program, Site
+from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.products import STARTS_OVER, is_fresh, product_loops, products, write_back_of
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import first_reduction, is_bound, is_untouched, site_named, thread_tile
+from workbench.rules.own.reading import first_reduction, is_bound, is_untouched, thread_tile
 from workbench.rules.own.shaping import Handle, arrange, fused, name_of, split_off
 from workbench.rules.own.staging import write_back_at
-from workbench.rules.own.tiles import Tile, choose_depth, choose_tile
+from workbench.rules.own.tiles import REGISTERS, Tile, choose_depth, choose_tile, tuned_tile
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
@@ -29,11 +30,14 @@ def split_deep_product(program: Program, target: Target) -> Iterator[Proposal]:
     for site, found in products(program):
         name, (batch, rows, columns, depth) = site.block.name, found.sizes
         tiles = batch * -(-rows // _FULL_TILE) * -(-columns // _FULL_TILE)
-        if depth < _DEEP or _FEWEST_PARTS * tiles > sms or not is_untouched(site):
+        if tiles > sms or not is_untouched(site):
             continue
         # Equal parts are a batch of products. Those made of whole vectors are fetched by vectors.
-        counts = range(_FEWEST_PARTS, min(depth // _SHORTEST_PART, 2 * sms // tiles) + 1)
-        if parts := max((n for n in counts if depth % n == 0), key=lambda n: (depth // n % 4 == 0, n), default=0):
+        deep = depth >= _DEEP and _FEWEST_PARTS * tiles <= sms
+        counts = range(_FEWEST_PARTS, min(depth // _SHORTEST_PART, 2 * sms // tiles) + 1) if deep else ()
+        parts = max((n for n in counts if depth % n == 0), key=lambda n: (depth // n % 4 == 0, n), default=1)
+        options = [n for n in powers_of_two(1, min(depth // _SHORTEST_PART, 4 * sms // tiles)) if depth % n == 0]
+        if (parts := choose(f"{name}.parts", parts, () if name.endswith("_rf") else options)) > 1:
             yield Proposal(
                 f"Cut the terms of {name} into {parts} parts",
                 f"{name} has {depth:,} terms, but too few elements to fill {sms} multiprocessors with tiles. The "
@@ -63,6 +67,8 @@ def tile_product(program: Program, target: Target) -> Iterator[Proposal]:
     for site, found in products(program):
         name, (batch, rows, columns, _) = site.block.name, found.sizes
         tile = choose_tile(batch, rows, columns, target.gpu)
+        if _finding(site, tile):
+            tile = tuned_tile(name, tile, rows, columns, target.gpu)
         if not (finding := _finding(site, tile)):
             continue
         shape = "" if found.is_plain else f"Seen as a {rows:,}×{columns:,} matrix product, its operands can be tiled. "
@@ -89,23 +95,28 @@ def _side(
 
 
 def _tile(sch: Schedule, name: str, tile: Tile, gpu: Gpu) -> None:
-    write_back = write_back_of(site_named(sch.program, name))
+    write_back = write_back_of(sch.step.block_named(name))
     found, batch, i, j, k = product_loops(sch, name)
-    lanes_down, lanes_across = tile.warp_shape(gpu.warp)
+    lanes_down, lanes_across = tile.warp_shape(gpu.warp, choose(f"{name}.warp_columns", 8, (4, 8, 16, 32)))
     rows = _side(sch, i, found, found.left, tile.thread_rows, tile.down, lanes_down)
     columns = _side(sch, j, found, found.right, tile.thread_columns, tile.across, lanes_across)
     blocks, virtual, warps, lanes, adjacent = zip(rows, columns, strict=True)
     bytes_per_term = tile.rows * itemsize(found.left.dtype) + tile.columns * itemsize(found.right.dtype)
-    depth = split_off(sch, k, [choose_depth(found.sizes[3], bytes_per_term, gpu) // _VECTOR, _VECTOR])
+    terms = found.sizes[3]
+    step = choose(f"{name}.depth", choose_depth(terms, bytes_per_term, gpu), powers_of_two(_VECTOR, min(terms, 64)))
+    depth = split_off(sch, k, [step // _VECTOR, _VECTOR])
     arrange(sch, batch, blocks, virtual, warps, lanes, depth, adjacent)
     sch.bind(grid := fused(sch, [*batch, *blocks]), "blockIdx.x")
     # Left to itself, ptxas spills a large tile to fit one more block. Doubles need more registers than this allows.
-    if tile.is_large and itemsize(site_named(sch.program, name).block.buffer.dtype) <= 4:
-        sch.annotate(grid, "min_blocks_per_sm", tile.blocks_that_fit(gpu))
+    narrow = itemsize(sch.step.block_named(name).block.buffer.dtype) <= 4
+    capped = tile.is_large and narrow and 2 * tile.thread_rows * tile.thread_columns <= REGISTERS
+    registers = choose(f"{name}.registers", REGISTERS if capped else 0, (0, 64, 96, REGISTERS, 168, 255))
+    if registers:
+        sch.annotate(grid, "min_blocks_per_sm", max(tile.blocks_that_fit(gpu, registers), 1))
     for loop, tag in zip(virtual, ("vthread.y", "vthread.x"), strict=True):
         if loop is not None:
             sch.bind(loop, tag)
     threads = fused(sch, [*warps, *lanes])
     sch.bind(threads, "threadIdx.x")
-    if write_back and site_named(sch.program, name).block.buffer.scope != "global":
+    if write_back and sch.step.block_named(name).block.buffer.scope != "global":
         write_back_at(sch, write_back, name_of(threads))

@@ -9,7 +9,8 @@ from workbench.errors import ScheduleError
 from workbench.ir.expr import Const, Load
 from workbench.ir.program import Block, Program, Site
 from workbench.rules.custom import SCHEDULE_RULE
-from workbench.rules.own.reading import is_constant, is_unscheduled, product_of, site_named
+from workbench.rules.own.choices import keeps_its_loops
+from workbench.rules.own.reading import is_constant, is_unscheduled, product_of
 from workbench.rules.own.shaping import Handle
 from workbench.schedule import Schedule
 
@@ -41,7 +42,9 @@ def _can_start_over(site: Site) -> bool:
 def products(program: Program) -> Iterator[tuple[Site, Contraction]]:
     """The matrix products that can be given new loops."""
     for site in program.sites:
-        if site.loops and (found := product_of(site.block)) and (is_fresh(site) or _can_start_over(site)):
+        settled = site.block.intrinsic or keeps_its_loops(site.block.name)
+        found = product_of(site.block) if site.loops and not settled else None
+        if found and (is_fresh(site) or _can_start_over(site)):
             yield site, found
 
 
@@ -50,16 +53,18 @@ def write_back_of(site: Site) -> str | None:
     return next((block.name for block in _neighbours(site)[1]), None)
 
 
-def product_loops(sch: Schedule, name: str) -> tuple[Contraction, list[Handle], Handle, Handle, Handle]:
+def product_loops(
+    sch: Schedule, name: str, repack_constants: bool = True
+) -> tuple[Contraction, list[Handle], Handle, Handle, Handle]:
     """Make the block a plain matrix product, and give its batch loops and its row, column and depth loop."""
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     for copy in reversed(_neighbours(site)[0]):
         if copy.buffer is not site.block.buffer:
             sch.compute_inline(copy.name)
     site, found = _product(sch, name)
     one_loop_each = {index.as_var for index in site.block.bindings.values()} == set(site.vars)
     # A constant operand may as well be stored, once, in the order that suits the product.
-    if found.runs_along_depth(found.right) and is_constant(sch.program, found.right.buffer):
+    if repack_constants and found.runs_along_depth(found.right) and is_constant(sch.program, found.right.buffer):
         sch.to_matmul(name, columns_last=True)
     elif not (found.is_plain and is_fresh(site) and one_loop_each) or site.block.guards:
         sch.to_matmul(name)
@@ -70,7 +75,7 @@ def product_loops(sch: Schedule, name: str) -> tuple[Contraction, list[Handle], 
 
 
 def _product(sch: Schedule, name: str) -> tuple[Site, Contraction]:
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     if not (found := product_of(site.block)):
         raise ScheduleError(f"With its copies inlined, {name} is no longer a matrix product.")
     return site, found

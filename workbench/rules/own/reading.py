@@ -22,10 +22,6 @@ _SMALLEST_PRODUCT = (2, 4, 2)
 remembered = lru_cache(2 * MAX_BLOCKS)
 
 
-def site_named(program: Program, name: str) -> Site:
-    return next(site for site in program.sites if site.block.name == name)
-
-
 def names(loops: Iterable[Loop | Var]) -> list[str]:
     return [loop.name for loop in loops]
 

@@ -34,9 +34,6 @@ class RowGroup:
     def widest(self) -> int:
         return max(map(self.width, self.blocks))
 
-    def reads_own_row(self, block: Block, buffer: Buffer) -> bool:
-        return _reads_own_row(block, buffer, self.rank)
-
 
 def _reads_own_row(block: Block, buffer: Buffer, rank: int) -> bool:
     row = tuple(axis.index if axis.extent > 1 else ZERO for axis in block.spatial_axes[:rank])

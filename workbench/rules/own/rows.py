@@ -11,14 +11,16 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import loads, simplify_expr
 from workbench.ir.program import Block, Program
 from workbench.ir.simplify import simplify
+from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_untouched, names, product_of, site_named, terms
+from workbench.rules.own.reading import is_untouched, names, product_of, terms
 from workbench.rules.own.row_groups import RowGroup, reduces_along_memory, row_groups
 from workbench.rules.own.shaping import Handle, fused, name_of, split_off
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
 _SHORTEST_ROW = 16
+_FEWEST_SHARERS = 8
 _PER_THREAD = 16
 _MOST_PER_THREAD = 32
 _TERMS_PER_BLOCK = 2**14
@@ -45,7 +47,7 @@ def split_long_reduction(program: Program, target: Target) -> Iterator[Proposal]
 
 
 def _in_two_passes(sch: Schedule, name: str, part: int) -> None:
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     parts, _ = sch.split(fused(sch, names(site.loops[len(site.block.spatial_axes) :])), factors=[None, part])
     sch.rfactor(parts, factor_axis=-1)
 
@@ -75,7 +77,7 @@ def rows_in_one_launch(program: Program, target: Target) -> Iterator[Proposal]:
 
 
 def _thread_per_row(sch: Schedule, group: RowGroup) -> None:
-    rows = fused(sch, names(site_named(sch.program, group.blocks[-1].name).loops[: group.rank]))
+    rows = fused(sch, names(sch.step.block_named(group.blocks[-1].name).loops[: group.rank]))
     blocks, threads = sch.split(rows, factors=[None, min(_ROWS_PER_BLOCK, group.rows)])
     sch.bind(blocks, "blockIdx.x")
     sch.bind(threads, "threadIdx.x")
@@ -92,7 +94,9 @@ def _lanes(group: RowGroup, gpu: Gpu) -> int:
 
 def _threads(group: RowGroup, gpu: Gpu) -> int:
     wanted = 1 << max(-(-group.widest // _PER_THREAD) - 1, 0).bit_length()
-    return min(max(wanted, min(gpu.warp, 1 << (group.widest - 1).bit_length())), gpu.threads_per_block)
+    whole_row = min(1 << (group.widest - 1).bit_length(), gpu.threads_per_block)
+    threads = min(max(wanted, min(gpu.warp, whole_row)), gpu.threads_per_block)
+    return choose(f"{group.blocks[-1].name}.threads", threads, powers_of_two(_FEWEST_SHARERS, whole_row))
 
 
 def _is_elementwise_row(group: RowGroup, block: Block, buffer: Buffer) -> bool:
@@ -111,7 +115,7 @@ def _one_launch(sch: Schedule, group: RowGroup, gpu: Gpu) -> None:
         readers = (block for block in group.blocks if buffer in block.inputs)
         return fits_registers and all(_is_elementwise_row(group, block, buffer) for block in readers)
 
-    site = site_named(sch.program, last)
+    site = sch.step.block_named(last)
     rows = fused(sch, names(site.loops[: group.rank])) or sch.add_unit_loop(site.loops[0].name if site.loops else last)
     # Short rows go several to a thread block.
     blocks, own_row = split_off(sch, rows, [min(max(4 * gpu.warp // threads, 1), group.rows)])
@@ -142,7 +146,7 @@ def _one_launch(sch: Schedule, group: RowGroup, gpu: Gpu) -> None:
 
 def _share_row(sch: Schedule, name: str, row: Handle, threads: int, lanes: int) -> None:
     """Every stage splits its row alike, so a thread reads from its registers only what it put there."""
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     inner = site.loops[names(site.loops).index(name_of(row)) + 1 :]
     if inner:
         _, own, vector = split_off(sch, fused(sch, names(inner)), [threads, lanes])
@@ -166,11 +170,11 @@ def share_out_columns(program: Program, target: Target) -> Iterator[Proposal]:
 
 
 def _columns(sch: Schedule, name: str, gpu: Gpu) -> None:
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     rank = len(site.block.spatial_axes)
     blocks, across = sch.split(fused(sch, names(site.loops[:rank])), factors=[None, gpu.warp])
-    _, down = sch.split(
-        fused(sch, names(site.loops[rank:])), factors=[None, min(16, gpu.threads_per_block // gpu.warp)]
-    )
+    most = gpu.threads_per_block // gpu.warp
+    warps = choose(f"{name}.warps", min(16, most), powers_of_two(2, most))
+    _, down = sch.split(fused(sch, names(site.loops[rank:])), factors=[None, warps])
     for loop, tag in ((blocks, "blockIdx.x"), (across, "threadIdx.x"), (down, "threadIdx.y")):
         sch.bind(loop, tag)

@@ -10,7 +10,6 @@ from typing import Any
 from workbench.errors import ScheduleError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Site
-from workbench.rules.own.reading import site_named
 from workbench.schedule import Schedule
 
 Handle = Any
@@ -46,8 +45,8 @@ def arrange(sch: Schedule, *levels: Sequence[Handle | None]) -> None:
 
 def cached(sch: Schedule, reader: str, operand: str, scope: str) -> Handle:
     """A read cache of `operand` for this reader alone."""
-    inputs = [buffer.name for buffer in site_named(sch.program, reader).block.inputs]
-    sole = len(sch.program.readers(site_named(sch.program, reader).block.inputs[inputs.index(operand)])) == 1
+    inputs = [buffer.name for buffer in sch.step.block_named(reader).block.inputs]
+    sole = len(sch.program.readers(sch.step.block_named(reader).block.inputs[inputs.index(operand)])) == 1
     return sch.cache_read(reader, inputs.index(operand), scope, consumer_blocks=None if sole else [reader])
 
 

@@ -13,6 +13,8 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import loads
 from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Loop, Program, Site, blocks_of, common_loops
+from workbench.lower.function import main_block_name
+from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import (
     first_reduction,
@@ -21,7 +23,6 @@ from workbench.rules.own.reading import (
     only_moves,
     own_loops,
     product_of,
-    site_named,
     table_loops,
     terms,
     thread_tile,
@@ -35,6 +36,7 @@ _MOST_REGISTERS = 128
 _LONGEST_UNROLLED_FETCH = 16
 _DEFAULT_DEPTH = 32
 _LEAST_SHARING = 4
+_STAGES = (1, 2, 3, 4, 5)
 
 
 def _threaded_reductions(program: Program) -> Iterator[tuple[Site, int]]:
@@ -71,7 +73,7 @@ def _accumulate(sch: Schedule, name: str, at: str) -> None:
 
 def write_back_at(sch: Schedule, write_back: str, at: str) -> None:
     sch.reverse_compute_at(write_back, at)
-    for loop in own_loops(site_named(sch.program, write_back))[-1:]:
+    for loop in own_loops(sch.step.block_named(write_back))[-1:]:
         sch.vectorize(loop.name)
 
 
@@ -117,14 +119,15 @@ def _stage(sch: Schedule, name: str, operands: list[str], gpu: Gpu) -> None:
 
 def fetch_at_rounds(sch: Schedule, fetches: list[str], reader: str, gpu: Gpu) -> None:
     """Put shared copies at the reader's outermost reduction loop, first cut into rounds if it is the only one."""
-    site = site_named(sch.program, reader)
+    site = sch.step.block_named(reader)
     rounds, *inner = (loop for loop in site.loops if not is_spatial(loop) and loop.extent > 1)
     at = rounds.name
     if not inner and not rounds.owns:
-        tiles = [site_named(sch.program, fetch).block.buffer for fetch in fetches]
+        tiles = [sch.step.block_named(fetch).block.buffer for fetch in fetches]
         per_term = sum(_tile_bytes(sch.program, tile, site.loops.index(rounds)) for tile in tiles)
         step = max(min(_DEFAULT_DEPTH, gpu.static_shared // (2 * per_term), rounds.extent), 1)
-        at = sch.split(at, factors=[None, 1 << step.bit_length() - 1])[0].name
+        step = choose(f"{reader}.depth", 1 << step.bit_length() - 1, powers_of_two(4, min(rounds.extent, 128)))
+        at = sch.split(at, factors=[None, step])[0].name
     for fetch in fetches:
         sch.compute_at(fetch, at)
         _share(sch, fetch, gpu)
@@ -147,13 +150,13 @@ def share_the_fetch(program: Program, target: Target) -> Iterator[Proposal]:
 
 def _share(sch: Schedule, name: str, gpu: Gpu) -> None:
     """Spread a copy over the threads around it, with neighbouring threads on neighbouring vectors."""
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     if not (loops := own_loops(site)):
         return
     threads = sorted(
         (loop for loop in site.loops if loop.kind in THREAD_TAGS), key=lambda loop: loop.kind, reverse=True
     )
-    lanes = _fetch_lanes(sch.program, site, loops[-1].extent, gpu)
+    lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
     rounds, *fetchers, vector = split_off(sch, fused(sch, names(loops)), [*(loop.extent for loop in threads), lanes])
     for fetcher, thread in zip(fetchers, threads, strict=True):
         if fetcher is not None:
@@ -164,20 +167,20 @@ def _share(sch: Schedule, name: str, gpu: Gpu) -> None:
         sch.unroll(rounds)
 
 
-def _fetch_lanes(program: Program, site: Site, run: int, gpu: Gpu) -> int:
+def fetch_lanes(program: Program, site: Site, run: int, gpu: Gpu) -> int:
     """A gather that will be inlined into the fetch counts too: a vector is no use if its source is scattered."""
     lanes = lanes_that_align(site, run, gpu.vector_bytes)
     for source in (
         writer for buffer in site.block.inputs for writer in program.writers(buffer) if only_moves(writer.block)
     ):
-        lanes = gcd(lanes, _fetch_lanes(program, source, run, gpu))
+        lanes = gcd(lanes, fetch_lanes(program, source, run, gpu))
     return lanes
 
 
 def _pad_rows(sch: Schedule, fetch: str, reader: str, gpu: Gpu) -> None:
     """Where threads read different rows at the same column, make each row an odd number of vectors long."""
-    site = site_named(sch.program, reader)
-    buffer = site_named(sch.program, fetch).block.buffer
+    site = sch.step.block_named(reader)
+    buffer = sch.step.block_named(fetch).block.buffer
     threads = {loop.var for loop in site.loops if loop.kind == "threadIdx.x"}
     for read in reads_of([site], buffer)[:1]:
         moving = [index for index in read.simple_indices if index.terms]
@@ -218,7 +221,7 @@ def _load_registers(sch: Schedule, name: str, places: dict[str, str]) -> None:
     for operand, at in places.items():
         registers = cached(sch, name, operand, "local")
         sch.compute_at(registers, at)
-        for loop in own_loops(site_named(sch.program, registers.name))[-1:]:
+        for loop in own_loops(sch.step.block_named(registers.name))[-1:]:
             sch.vectorize(loop.name)
 
 
@@ -237,7 +240,7 @@ def pipeline_fetches(program: Program, target: Target) -> Iterator[Proposal]:
             stages = 2 if 12 * size > gpu.shared_per_sm * 0.7 or loop.extent == 2 else 3
             # The smallest do so little arithmetic in a round that they need one more copy in flight.
             stages += 24 * size <= gpu.shared_per_sm and loop.extent >= 8
-            if is_bound(reader):
+            if is_bound(reader) and (stages := choose(f"{main_block_name(loop)}.stages", stages, _STAGES)) > 1:
                 yield Proposal(
                     f"Pipeline {loop.name} in {stages} stages",
                     f"In each of its {loop.extent:,} rounds, all threads wait for "

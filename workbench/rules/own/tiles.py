@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
+from workbench.rules.own.choices import choose, powers_of_two
 from workbench.targets import Gpu
 
 _SIDES = (64, 32, 16, 8, 4)
 _THREAD_ROWS = (8, 4, 2, 1)
 _THREAD_COLUMNS = 4
 _LEAST_THREADS_A_SIDE = 4  # with fewer, an operand is not worth sharing
-_MOST_THREADS = 128
-_REGISTERS = 128
+_MOST_THREADS, _MOST_TUNED_THREADS = 128, 512
+REGISTERS = 128
 _SCHEDULERS = 4
 
 
@@ -40,15 +41,15 @@ class Tile:
 
     @property
     def is_large(self) -> bool:
-        return self.thread_rows == _THREAD_ROWS[0]
+        return self.thread_rows * self.thread_columns >= _THREAD_ROWS[0] * _THREAD_COLUMNS
 
-    def blocks_that_fit(self, gpu: Gpu) -> int:
-        """On one multiprocessor, with registers enough for any thread tile."""
-        return min(gpu.blocks_per_sm, gpu.registers_per_sm // (_REGISTERS * self.threads))
+    def blocks_that_fit(self, gpu: Gpu, registers: int = REGISTERS) -> int:
+        """On one multiprocessor, by default with registers enough for any thread tile that `choose_tile` gives."""
+        return min(gpu.blocks_per_sm, gpu.registers_per_sm // (registers * self.threads))
 
-    def warp_shape(self, warp: int) -> tuple[int, int]:
+    def warp_shape(self, warp: int, across: int = 8) -> tuple[int, int]:
         """Threads down and across. Near-square warps read the fewest distinct values from shared memory."""
-        down = min(self.down, warp // min(self.across, 8))
+        down = min(self.down, warp // min(self.across, across))
         return down, min(self.across, warp // down)
 
 
@@ -79,6 +80,20 @@ def choose_tile(batch: int, rows: int, columns: int, gpu: Gpu) -> Tile:
     # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do.
     snug = [tile for tile in fitting if tile.rows < 2 * max(rows, 4) and tile.columns < 2 * max(columns, 16)]
     return min(snug or fitting, key=lambda tile: _cost(tile, batch, rows, columns, gpu) * _margin(tile))
+
+
+def tuned_tile(name: str, tile: Tile, rows: int, columns: int, gpu: Gpu) -> Tile:
+    """`tile`, or during a search another, with whole warps and a thread's elements in registers."""
+    odd = [count for count in (3, 5, 6, 7, 12, 14) if rows % count == 0]
+    thread_rows = choose(f"{name}.thread_rows", tile.thread_rows, [*powers_of_two(1, min(rows, 16)), *odd])
+    widest = min(columns, 16, REGISTERS // thread_rows)
+    thread_columns = choose(f"{name}.thread_columns", tile.thread_columns, powers_of_two(1, widest))
+    most = min(gpu.threads_per_block, _MOST_TUNED_THREADS)
+    down = choose(f"{name}.threads_down", tile.down, powers_of_two(2, min(2 * rows // thread_rows, most // 4)))
+    fewest, most = max(gpu.warp // down, 4), most // down
+    across = min(max(tile.across, fewest), most) if down != tile.down else tile.across
+    across = choose(f"{name}.threads_across", across, powers_of_two(fewest, min(2 * columns // thread_columns, most)))
+    return Tile(down * thread_rows, across * thread_columns, thread_rows, thread_columns)
 
 
 def _margin(tile: Tile) -> float:

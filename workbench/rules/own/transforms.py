@@ -12,6 +12,7 @@ from workbench.ir.expr import Load, Lookup, factors_of, vars_in
 from workbench.ir.index import Var
 from workbench.ir.program import Block, Program, Site
 from workbench.primitives.factorizing import is_separable
+from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.products import is_fresh
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import (
@@ -21,7 +22,6 @@ from workbench.rules.own.reading import (
     only_moves,
     own_loops,
     product_of,
-    site_named,
 )
 from workbench.rules.own.shaping import arrange, cached, fused, if_legal, name_of
 from workbench.schedule import Schedule
@@ -78,7 +78,7 @@ def transform_tiles(program: Program, target: Target) -> Iterator[Proposal]:
 def _follower(sch: Schedule, name: str) -> Site | None:
     """The elementwise block that alone reads the result, and so can take it from registers."""
     program = sch.program
-    buffer = site_named(program, name).block.buffer
+    buffer = sch.step.block_named(name).block.buffer
     if len(program.readers(buffer)) != 1 or buffer in program.outputs:
         return None
     (reader,) = program.readers(buffer)
@@ -91,10 +91,10 @@ def _follower(sch: Schedule, name: str) -> Site | None:
 
 
 def _transform(sch: Schedule, name: str, target: Target) -> None:
-    for table in _table_blocks(sch.program, site_named(sch.program, name).block):
+    for table in _table_blocks(sch.program, sch.step.block_named(name).block):
         sch.compute_inline(table.name)
     follower = _follower(sch, name)
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     parts = _parts(sch.program, site.block)
     assert parts
     operand, inner = parts
@@ -119,9 +119,9 @@ def _transform(sch: Schedule, name: str, target: Target) -> None:
     stages.insert(0, _gather(sch, stages[0] if stages else name, operand.buffer.name))
     for stage in reversed(stages):
         sch.compute_at(stage, tile)
-        if site_named(sch.program, stage).block.buffer.scope != "local":
+        if sch.step.block_named(stage).block.buffer.scope != "local":
             sch.set_scope(stage, 0, "local")
-    while (source := _sole_gather(sch.program, site_named(sch.program, stages[0]).block.inputs[0].name)) is not None:
+    while (source := _sole_gather(sch.program, sch.step.block_named(stages[0]).block.inputs[0].name)) is not None:
         sch.compute_inline(source)
     if follower:
         with if_legal(sch):
@@ -129,10 +129,10 @@ def _transform(sch: Schedule, name: str, target: Target) -> None:
             sch.set_scope(name, 0, "local")
             stages.append(follower.block.name)
     for stage in (*stages, name):
-        for loop in own_loops(site_named(sch.program, stage)):
+        for loop in own_loops(sch.step.block_named(stage)):
             sch.unroll(loop.name)
     if follower and follower.block.name in stages and target.is_gpu:
-        last = site_named(sch.program, follower.block.name)
+        last = sch.step.block_named(follower.block.name)
         for loop in own_loops(last)[-1:]:
             if offset_of(write_of(last)).coefficient(loop.var) == 1:
                 sch.vectorize(loop.name)
@@ -156,7 +156,8 @@ def _share_out(sch: Schedule, name: str, loops: list[str], axes: list[Var], bloc
     if not loops:
         loops = [sch.add_unit_loop(sch.get_loops(name)[0]).name]
     if target.is_gpu:
-        count = min(_THREADS, target.gpu.threads_per_block, prod(axis.extent for axis in axes))
+        most = min(target.gpu.threads_per_block, prod(axis.extent for axis in axes))
+        count = choose(f"{name}.threads", min(_THREADS, most), powers_of_two(target.gpu.warp, most))
         outer, inner = sch.split(fused(sch, loops), factors=[None, count])
         sch.bind(outer, "blockIdx.x")
         sch.bind(inner, "threadIdx.x")

@@ -10,7 +10,7 @@ from workbench.ir.expr import Load, loads
 from workbench.ir.index import Index, Var
 from workbench.ir.program import Block, Program
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_untouched, names, own_loops, site_named
+from workbench.rules.own.reading import is_untouched, names, own_loops
 from workbench.rules.own.shaping import arrange, cached, fused
 from workbench.schedule import Schedule
 from workbench.targets import Target
@@ -49,8 +49,14 @@ def transpose_through_shared(program: Program, target: Target) -> Iterator[Propo
             )
 
 
+def transpose(sch: Schedule, name: str) -> None:
+    """Give an untouched copy the tiled schedule, if it is a transposition large enough for one."""
+    if load := _transposed_read(sch.step.block_named(name).block):
+        _transpose(sch, name, load)
+
+
 def _transpose(sch: Schedule, name: str, load: Load) -> None:
-    site = site_named(sch.program, name)
+    site = sch.step.block_named(name)
     loops = {axis: next(iter(index.vars)).name for axis, index in site.block.bindings.items()}
     down, across = _last_axis(load.indices), _last_axis(site.block.target.indices)
     assert down and across
@@ -64,7 +70,7 @@ def _transpose(sch: Schedule, name: str, load: Load) -> None:
 
     fetch = cached(sch, name, load.buffer.name, "shared")
     sch.compute_at(fetch, tile)
-    *others, last = names(own_loops(site_named(sch.program, fetch.name)))
+    *others, last = names(own_loops(sch.step.block_named(fetch.name)))
     rounds, fetch_y = sch.split(fused(sch, others), factors=[None, _ROWS_AT_ONCE])
     sch.bind(fetch_y, "threadIdx.y")
     sch.bind(sch.split(last, factors=[None, _SIDE])[1], "threadIdx.x")
