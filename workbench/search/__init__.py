@@ -1,5 +1,9 @@
-"""Finding a good schedule without the user's help."""
+"""Finding a good schedule: at once by the rules, or by measuring."""
 
+from workbench.runtime.records import Records
+from workbench.runtime.trials import why_untimed
 from workbench.search.autoschedule import autoschedule
+from workbench.search.results import Trial, Tuning
+from workbench.search.tuner import tune
 
-__all__ = ["autoschedule"]
+__all__ = ["Records", "Trial", "Tuning", "autoschedule", "tune", "why_untimed"]

@@ -1,0 +1,118 @@
+"""The work that a run has under way: candidates being made here, and trials here or on an executor."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.runtime.executors import Executor, ExecutorError, result_of, submit
+from workbench.runtime.trials import Outcome, Work, run_trial
+from workbench.runtime.worker import (
+    BUILDERS,
+    POLL_SECONDS,
+    AbandonedError,
+    abandoned,
+    in_builder,
+    require_wanted,
+    stop_builders,
+)
+from workbench.search.candidates import Candidate, make_candidate
+from workbench.search.spaces import Point, Space
+from workbench.targets import Target
+
+_ATTEMPTS = 3
+_MOST_AT_ONCE = 64
+# Once some kernel is known to be quick, a hang need not take the whole time limit.
+_GRACE_SECONDS, _GRACE_CALLS = 15, 1000
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    work: Work
+    finished: Callable[[Outcome], object]
+    attempt: int
+
+
+class Dispatch:
+    """Everything but the waiting happens on the caller's thread, which takes in finished trials whenever it waits."""
+
+    def __init__(self, space: Space, target: Target, device: str, executor: Executor | None, time_limit: float) -> None:
+        self._space, self._target, self._device, self._time_limit = space, target, device, time_limit
+        self._run_limit = time_limit
+        self._closed = threading.Event()
+        self._makers, self._local = (
+            ThreadPoolExecutor(count, "workbench-tuner", abandoned.set, (self._closed.is_set,))
+            for count in (BUILDERS, _MOST_AT_ONCE)
+        )
+        self._executor = self._local if executor is None else executor
+        self._running: dict[Future[Outcome], _Job] = {}
+        self.last_refusal = ""
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    def make(self, points: list[Point]) -> list[Candidate]:
+        """A user's own functions run in this process, where they were defined. All else is made in parallel."""
+        futures = [self._makers.submit(self._make_apart, point) for point in points if self._space.portable]
+        made = []
+        for at, point in enumerate(points):
+            self._wait(futures[at : at + 1], most_running=_MOST_AT_ONCE)
+            try:
+                made.append(futures[at].result() if futures else make_candidate(self._space, point, self._target))
+            except WorkbenchError as refusal:
+                self.last_refusal = str(refusal)
+        return made
+
+    def _make_apart(self, point: Point) -> Candidate:
+        try:
+            return in_builder(make_candidate, self._space, point, self._target, time_limit=self._time_limit)
+        except RuntimeError as bug:  # one candidate that the compiler trips over should not end the run
+            raise WorkbenchError(str(bug)) from None
+
+    def start(self, work: Work, finished: Callable[[Outcome], object], attempt: int = 1) -> None:
+        future = submit(self._executor, run_trial, work, self._device, self._time_limit, self._run_limit)
+        self._running[future] = _Job(work, finished, attempt)
+
+    def wait(self, most_running: int = 0) -> None:
+        self._wait((), most_running)
+
+    def _wait(self, futures: Collection[Future[Any]], most_running: int) -> None:
+        while True:
+            self._take_in()
+            require_wanted()
+            waiting = [future for future in futures if not future.done()]
+            if not waiting and self.running <= most_running:
+                return
+            wait([*waiting, *self._running], POLL_SECONDS, FIRST_COMPLETED)
+
+    def _take_in(self) -> None:
+        for future in [future for future in self._running if future.done()]:
+            job = self._running.pop(future)
+            try:
+                outcome = result_of(future)
+            except ExecutorError:
+                if job.attempt == _ATTEMPTS or self._closed.is_set():
+                    raise
+                self.start(job.work, job.finished, job.attempt + 1)
+                continue
+            if outcome.median_us:
+                self._run_limit = min(self._run_limit, _GRACE_SECONDS + _GRACE_CALLS * outcome.median_us / 1e6)
+            job.finished(outcome)
+
+    def close(self) -> None:
+        """Give up what is under way, and take in what finished meanwhile."""
+        self._closed.set()
+        for future in self._running:
+            future.cancel()
+        for pool in (self._makers, self._local):
+            pool.shutdown(cancel_futures=True)
+        stop_builders()
+        while any(future.done() for future in self._running):
+            with suppress(AbandonedError, ExecutorError):
+                self._take_in()

@@ -1,0 +1,227 @@
+"""`tune`: a search from where the user stands, measured on the device."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from numbers import Integral
+from random import Random
+from statistics import median
+
+from workbench.errors import WorkbenchError
+from workbench.ir.program import Program
+from workbench.rules.generators import PostOrderApply, SpaceGenerator, as_generator, sketches_of
+from workbench.rules.knobs import Knobs
+from workbench.rules.loop_kinds import PARALLEL, UNROLL_EXPLICIT, UNROLL_IMPLICIT, VECTORIZE
+from workbench.rules.tiling import COOPERATIVE_FETCH
+from workbench.runtime.build import build
+from workbench.runtime.executors import Executor, on_executor, times_on_host
+from workbench.runtime.records import Records
+from workbench.runtime.results import format_time
+from workbench.runtime.trials import Outcome, survey
+from workbench.runtime.worker import AbandonedError, abandoned, seconds_allowed
+from workbench.schedule import Schedule
+from workbench.search.candidates import Candidate, work_of
+from workbench.search.dispatch import Dispatch
+from workbench.search.evolution import Evolution
+from workbench.search.journal import Journal
+from workbench.search.results import Trial, Tuning
+from workbench.search.spaces import KnobSpace, ProgramSpace, RulesSpace, SketchSpace, Space
+from workbench.targets import Target
+
+_LEFT_TO_POSTPROCESSORS = frozenset((PARALLEL, VECTORIZE, UNROLL_EXPLICIT, UNROLL_IMPLICIT, COOPERATIVE_FETCH))
+_SMALL_BATCH, _LARGE_BATCH, _LONG_RUN = 8, 16, 128
+_FINALISTS, _ROUNDS, _WITHIN_REACH = 4, 3, 1.25
+
+
+def tune(
+    program: Program | Schedule | Knobs,
+    target: Target | str = "cuda",
+    trials: int = 256,
+    seed: int = 0,
+    records: Records | str | os.PathLike[str] | bool | None = None,
+    executor: Executor | None = None,
+    *,
+    generator: SpaceGenerator | Callable[..., object] | None = None,
+    retune: bool | None = None,
+    on_trial: Callable[[Trial], object] | None = None,
+    stop: threading.Event | None = None,
+    progress: bool = True,
+    time_limit: float | None = None,
+) -> Tuning:
+    """Measure up to `trials` schedules, and return them with the best.
+
+    A program is searched from `autoschedule`'s schedule on, or else in the sketches of a `generator`. A Schedule keeps
+    its steps: its draws are searched, and the rules finish it. With `retune`, which is the default if it has no
+    draws, so are its literal factors. A Knobs is searched over its configurations.
+
+    Trials go to the user's own records, unless `records` is False. Given a path, or True, the run also resumes from
+    there, and `trials` is the total. Setting `stop`, or an interrupt, returns what has finished.
+    """
+    _check_arguments(program, trials, seed, generator, retune, on_trial, stop)
+    Target(target)
+    limit, file = seconds_allowed(time_limit), _opened(records)
+    token = abandoned.set(stop.is_set if stop else abandoned.get())
+    try:
+        tuning = Tuning(*on_executor(executor, survey, target))
+        space = _space_of(program, tuning.target, generator, retune)
+        with closing(_Progress(int(trials), progress, on_trial)) as announce:
+            dispatch = Dispatch(space, tuning.target, tuning.device, executor, limit)
+            _Run(tuning, space, dispatch, file, announce, Random(int(seed))).go(int(trials), resume=bool(records))
+    except AbandonedError:  # before the executor had answered
+        return Tuning(Target(target), "unknown device", stopped=True)
+    finally:
+        abandoned.reset(token)
+    if isinstance(program, Knobs) and program.key is not None and file and tuning.best_trial:
+        where = program.key, tuning.target
+        if not tuning.stopped or file.configuration(*where, tuning.device) is None:
+            file.file_configuration(*where, tuning.best_trial.config, tuning.device)
+    return tuning
+
+
+def _check_arguments(
+    program: object, trials: object, seed: object, generator: object, retune: object, on_trial: object, stop: object
+) -> None:
+    if not isinstance(program, Program | Schedule | Knobs):
+        hint = " Pass the program, and the generator as generator=." * isinstance(program, SpaceGenerator)
+        raise WorkbenchError(f"wb.tune needs a program, a Schedule or a Knobs, not {program!r:.80}.{hint}")
+    for name, value, least in (("trials", trials, 1), ("seed", seed, 0)):
+        if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+            raise WorkbenchError(f"{name} must be a whole number from {least} up, not {value!r:.80}.")
+    if generator is not None and not isinstance(program, Program):
+        raise WorkbenchError(f"A generator makes sketches of a program, and this is a {type(program).__name__}.")
+    if retune and not isinstance(program, Schedule):
+        raise WorkbenchError(f"retune= varies the factors of a Schedule, and this is a {type(program).__name__}.")
+    if not (on_trial is None or callable(on_trial)) or not (stop is None or hasattr(stop, "is_set")):
+        raise WorkbenchError("on_trial must be a function of a trial, and stop a threading.Event.")
+
+
+def _opened(records: Records | str | os.PathLike[str] | bool | None) -> Records | None:
+    if records is False:
+        return None
+    file = Records(True if records is None else records)
+    try:
+        file.create()
+    except WorkbenchError as error:
+        if records is not None:
+            raise
+        warnings.warn(f"{error} The trials are kept in memory only.", stacklevel=3)
+        return None
+    return file
+
+
+def _space_of(what: Program | Schedule | Knobs, target: Target, generator: object, retune: bool | None) -> Space:
+    if isinstance(what, Knobs):
+        return KnobSpace(what)
+    if isinstance(what, Program) and generator is not None:
+        chosen = as_generator(generator)
+        chosen.initialize(target)
+        return SketchSpace(sketches_of(chosen, what), chosen, target)
+    sch = Schedule(what) if isinstance(what, Program) else what
+    if not sch.step.length:
+        return ProgramSpace(sch.program, target)
+    notes = (sch.program.annotations, *(site.block.annotations for site in sch.program.sites))
+    if any(_LEFT_TO_POSTPROCESSORS.intersection(each) for each in notes):  # a sketch of the classic rules
+        return SketchSpace([sch], PostOrderApply().initialize(target), target)
+    return RulesSpace(sch, target, retune)
+
+
+class _Progress:
+    def __init__(self, total: int, shown: bool, on_trial: Callable[[Trial], object] | None) -> None:
+        from tqdm.auto import tqdm
+
+        self._bar = tqdm(total=total, desc="tuning", unit="trial", disable=not shown)
+        self._on_trial, self._best = on_trial, float("inf")
+
+    def __call__(self, trial: Trial) -> None:
+        if trial.median_us and trial.median_us < self._best:
+            self._best = trial.median_us
+            self._bar.set_postfix_str(f"best {format_time(self._best)}", refresh=False)
+        self._bar.update()
+        if self._on_trial:
+            self._on_trial(trial)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class _Run:
+    def __init__(
+        self,
+        tuning: Tuning,
+        space: Space,
+        dispatch: Dispatch,
+        records: Records | None,
+        announce: Callable[[Trial], object],
+        random: Random,
+    ) -> None:
+        self._tuning, self._dispatch = tuning, dispatch
+        self._evolution = Evolution(space, dispatch.make, random)
+        self._journal = Journal(tuning, space, self._evolution, records, announce)
+
+    def go(self, trials: int, resume: bool) -> None:
+        tuning, journal = self._tuning, self._journal
+        with closing(self._dispatch):
+            try:
+                if resume:
+                    journal.resume()
+                if len(tuning.trials) < trials:
+                    self._search(trials)
+                if len(journal.standings) > 1:
+                    self._time_the_finalists()
+            except (KeyboardInterrupt, AbandonedError):
+                tuning.stopped = True
+        tuning.best_trial = min(journal.standings, key=journal.standings.__getitem__, default=None)
+
+    def _start(self, candidates: list[Candidate]) -> None:
+        for candidate in candidates:
+            self._dispatch.start(candidate.work, partial(self._journal.add, candidate))
+
+    def _search(self, total: int) -> None:
+        trials, dispatch = self._tuning.trials, self._dispatch
+        size = _LARGE_BATCH if total >= _LONG_RUN else _SMALL_BATCH
+        seeds = self._evolution.seeds()[: total - len(trials)]
+        self._start(seeds[:1])
+        dispatch.wait()  # the baseline is the first trial
+        self._start(seeds[1:])
+        while (wanted := total - len(trials) - dispatch.running) > 0:
+            # A GPU goes on measuring while the next batch is made. A processor would be disturbed.
+            dispatch.wait(0 if times_on_host(self._tuning.target) else size)
+            if len(trials) >= size and all(trial.status == "refused" for trial in trials):
+                break
+            if not (batch := self._evolution.next_batch(min(size, wanted))):
+                break
+            self._start(batch)
+        dispatch.wait()
+        if all(trial.status == "refused" for trial in trials):
+            reason = trials[-1].message if trials else dispatch.last_refusal
+            raise WorkbenchError(f"No candidate can be built and run for '{self._tuning.target}'. The last: {reason}")
+
+    def _time_the_finalists(self) -> None:
+        """The least of many noisy times is too low. A challenger must beat the baseline in every round of new ones."""
+        tuning, standings = self._tuning, self._journal.standings
+        fastest = sorted(standings, key=standings.__getitem__)[:_FINALISTS]
+        close = [trial for trial in fastest if standings[trial] <= _WITHIN_REACH * standings[fastest[0]]]
+        baseline = tuning.trials[0]
+        times: dict[Trial, list[float]] = {trial: [] for trial in [baseline] * baseline.ok + close}
+        works = {trial: work_of(build(trial.schedule, tuning.target)) for trial in times}
+
+        def note(trial: Trial, outcome: Outcome) -> None:
+            times[trial] += [outcome.median_us] if outcome.median_us else []
+
+        for _ in range(_ROUNDS if len(times) > 1 else 1):
+            for trial, work in works.items():
+                self._dispatch.start(work, partial(note, trial))
+            self._dispatch.wait()
+        rounds = max(map(len, times.values()))
+        steady = {trial: own for trial, own in times.items() if own and len(own) == rounds}
+        tuning.finalists = {trial: median(own) for trial, own in steady.items()}
+        bar = steady.get(baseline)
+        worthy = [t for t, own in steady.items() if not bar or t is baseline or all(map(float.__lt__, own, bar))]
+        if worthy:
+            winner = min(worthy, key=tuning.finalists.__getitem__)
+            self._journal.conclude({winner: tuning.finalists[winner]})
