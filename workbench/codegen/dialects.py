@@ -13,6 +13,7 @@ _COMMON_TYPES = {
     "int8": "signed char",
     "uint8": "unsigned char",
     "int32": "int",
+    "int64": "long long",
     "bool": "int",
 }
 
@@ -44,7 +45,7 @@ BFLOAT16_AS_BITS = Half("bfloat16", "from_bfloat16", "to_bfloat16", "to_bfloat16
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """`float_suffix` tells `expf` from `exp`. `preambles` holds what must precede the first use of a type."""
+    """`float_suffix` tells `expf` from `exp`. `types` has its own spellings, and `preambles` what precedes a type."""
 
     halves: Mapping[str, Half]
     inline: str
@@ -57,14 +58,12 @@ class Dialect:
     math_header: str
     wraps_signed: bool
     float_suffix: str = "f"
-    int64: str = "long long"
+    types: Mapping[str, str] = field(default_factory=dict)
     preambles: Mapping[str, str] = field(default_factory=dict)
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     def type(self, dtype: str) -> str:
-        if dtype in self.halves:
-            return self.halves[dtype].type
-        return self.int64 if dtype == "int64" else _COMMON_TYPES[dtype]
+        return self.halves[dtype].type if dtype in self.halves else self.types.get(dtype, _COMMON_TYPES[dtype])
 
     def preamble(self, dtype: str) -> str:
         return self.halves[dtype].preamble if dtype in self.halves else self.preambles.get(dtype, "")

@@ -66,7 +66,7 @@ OPENCL = Dialect(
     math_header="",
     wraps_signed=False,
     float_suffix="",
-    int64="long",
+    types={"int8": "char", "int64": "long"},
     preambles={"float64": ENABLE_FLOAT64},
     vocabulary=Vocabulary(_RESERVED, _BUILT_IN),
 )

@@ -74,7 +74,7 @@ def lower_for_gpu(
     pitches = row_pitches(root)
     root = flatten(root, arrays, {buffer: own_slice for buffer in owned(root) if buffer.scope == "scratch"})
     root = address_operands(root)
-    root = spread_over_lanes(root, hardware["threadIdx.x"]) if lanes else root
+    root = spread_over_lanes(root, hardware) if lanes else root
     root = split_interior(root, frozenset(threads))
     root = drop_idle_waits(vectorize_for_gpu(root, gpu.vector_bytes, gpu.has_async_copy))
     root = hoist_guards(swizzle(root, pitches))

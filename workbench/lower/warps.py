@@ -1,7 +1,8 @@
 """Warp scope: a buffer is dealt out over the registers of a row of threads, and read through shuffles.
 
 Where each lane stores k neighbours, offset o lives in lane o // k % width, at slot o // (width * k) * k + o % k.
-A shuffle keeps only the guards that all lanes share, so all of them reach it.
+A shuffle keeps only the guards that the whole thread block shares. So all lanes reach it, and so do all sub-groups,
+which PoCL needs: it builds a shuffle from a work-group barrier.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from workbench.ir.dtypes import identity, itemsize
 from workbench.ir.expr import Cast, Const, Expr, Load, rewrite_guarded_loads
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.printer import format_index
-from workbench.ir.program import Block
+from workbench.ir.program import THREAD_TAGS, Block
 from workbench.ir.simplify import Facts, simplify
 from workbench.lower.statements import (
     Body,
@@ -74,7 +75,8 @@ def _cleared(part: Buffer, block: Block) -> Body:
     return loop_over(slot, (zero,), "unrolled")
 
 
-def spread_over_lanes(root: For, lane: Var) -> For:
+def spread_over_lanes(root: For, hardware: Mapping[str, Var]) -> For:
+    lane, threads = hardware["threadIdx.x"], {var for tag, var in hardware.items() if tag in THREAD_TAGS}
     runs, parts, starts = {}, {}, {}
     for buffer in (buffer for buffer in owned(root) if buffer.scope == "warp"):
         writers = [store for store in stores(root) if store.target.buffer is buffer]
@@ -87,7 +89,7 @@ def spread_over_lanes(root: For, lane: Var) -> For:
         return simplify(offset.digit(run * lane.extent) * run + offset.digit(1, run), facts)
 
     def convert(store: Store) -> Statement:
-        common = tuple(guard for guard in store.when if lane not in guard.vars)
+        common = tuple(guard for guard in store.when if threads.isdisjoint(guard.vars))
         reads: dict[tuple[Index, Load], LaneRead] = {}
 
         def fetched(load: Load, facts: Facts) -> Expr:

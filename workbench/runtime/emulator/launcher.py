@@ -21,7 +21,7 @@ from workbench.runtime.worker import KernelFault
 
 _FOLDER = Path(__file__).parent
 _FLAGS = (
-    *("-std=c++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-ffp-contract=off"),
+    *("-std=c++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-ffp-contract=off", "-fsigned-char"),
     *("-fsanitize=bounds,alignment,object-size", "-fsanitize-recover=alignment,object-size"),
     "-fno-sanitize-recover=bounds",
     f"-I{_FOLDER}",
