@@ -17,7 +17,7 @@ from workbench.ir.simplify import Facts
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """One run of a block."""
+    """One run of a block, by the user's own index values."""
 
     block: str
     axes: dict[str, int]
@@ -81,7 +81,7 @@ def _verb(access: Access) -> str:
 def _instance(access: Access, point: Point) -> Instance:
     block = access.block
     counters = defaultdict(int, point)  # lowering drops the loops that make no difference to a block
-    return Instance(block.name, {axis.name: block.bindings[axis].evaluate(counters) for axis in block.axes})
+    return Instance(block.name, {a.name: a.value(block.bindings[a].evaluate(counters)) for a in block.axes})
 
 
 def forced_equal(first: Access, second: Access, equal: frozenset[Var]) -> frozenset[Var]:

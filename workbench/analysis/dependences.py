@@ -17,7 +17,7 @@ from workbench.analysis.conflicts import (
 )
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import THREAD_TAGS, Block, Loop, Program, Site, common_loops, loops_of
+from workbench.ir.program import THREAD_TAGS, Block, Loop, Node, Program, Site, blocks_of, common_loops, loops_of
 from workbench.ir.simplify import Facts
 
 
@@ -168,6 +168,38 @@ def reorder_conflict(path: tuple[Loop, ...], order: Sequence[Var]) -> Conflict |
                     conflict = find_conflict(first, second, equal, rises=rises, falls=falls, first_where=first_where)
                     if conflict:
                         return conflict
+    return None
+
+
+def reversal_conflict(path: tuple[Loop, ...]) -> Conflict | None:
+    """A dependence that would be reversed if the last loop of `path` ran backwards."""
+    *outer, var = (loop.var for loop in path)
+    for group in shared_accesses(path):
+        for first, second in dependent_pairs(group):
+            reassociates = first is second and first.combines
+            if reassociates and first.block.accumulates:
+                continue
+            where = starts_reduction(first.block) if reassociates else ()
+            if conflict := find_conflict(first, second, outer, rises=var, first_where=where):
+                return conflict
+    return None
+
+
+def swap_conflict(
+    path: tuple[Loop, ...],
+    sources: tuple[Node, ...],
+    sinks: tuple[Node, ...],
+    *,
+    rises: Var | None = None,
+    falls: Var | None = None,
+) -> Conflict | None:
+    """A dependence from `sources` to `sinks`, two parts of the body of the last loop of `path`, across its iterations."""
+    early, late = ({block for node in part for block in blocks_of(node)} for part in (sources, sinks))
+    outer = [loop.var for loop in path[:-1]]
+    pairs = (pair for group in shared_accesses(path) for pair in dependent_pairs(group))
+    for first, second in (pair for pair in pairs if pair[0].block in early and pair[1].block in late):
+        if conflict := find_conflict(first, second, outer, rises=rises, falls=falls):
+            return conflict
     return None
 
 

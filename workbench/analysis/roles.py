@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Loop, Node, blocks_of, loops_of
+from workbench.ir.program import Block, Loop, Node, Site, blocks_of, loops_of
 
 T = TypeVar("T")
 ON_CHIP_SHARED = ("shared", "warp")
@@ -23,6 +23,12 @@ def feeds(block: Block, var: Var, axes: tuple[Var, ...]) -> bool:
 def is_spatial(loop: Loop) -> bool:
     """No block inside feeds the loop to a reduce axis."""
     return not any(feeds(block, loop.var, block.reduce_axes) for block in blocks_of(loop))
+
+
+def first_reduction_loop(site: Site) -> int:
+    """The depth of the block's outermost reduction loop; with none, the depth of the block."""
+    reducing = site.block.feeding(site.block.reduce_axes)
+    return next((depth for depth, var in enumerate(site.vars) if var in reducing), len(site.loops))
 
 
 def spread_variation(

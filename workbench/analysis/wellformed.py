@@ -38,6 +38,7 @@ from workbench.ir.simplify import Facts, holds
 
 _MAX_CASES = 256
 _MAX_NAME = 200
+_GUARD_THE_READ = "Guard the read with wb.if_then_else on its indices, or change a shape."
 
 
 def checked_name(name: object) -> str:
@@ -111,7 +112,7 @@ def _cases(condition: Expr, truth: bool) -> list[Facts]:
     return [()]
 
 
-def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches) -> None:
+def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches, advice: str) -> None:
     array = load.buffer if isinstance(load, Load) else load.table
     inside = [Bound(index, 0, size) for index, size in zip(load.indices, array.shape, strict=True)]
     if all(holds(bound, block.domain) for bound in inside):
@@ -121,15 +122,15 @@ def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches) -> N
         cases = _both(cases, _cases(*branch))
     for facts in cases:
         if (point := counterexample(inside, facts, block.axes)) is not None:
-            instance = Instance(block.name, {axis.name: point[axis] for axis in block.axes})
+            instance = Instance(block.name, {axis.name: axis.value(point[axis]) for axis in block.axes})
             element = Element(array.name, tuple(index.evaluate(point) for index in load.indices))
             raise WorkbenchError(
                 f"`{format_expr(load)}` can leave {array.name}, whose shape is {array.shape}: {instance} "
-                f"reads {element}. Guard the read with wb.if_then_else on its indices, or change a shape."
+                f"{'writes' if load is block.target else 'reads'} {element}. {advice}"
             )
 
 
-def check_block(block: Block) -> None:
+def check_block(block: Block, advice: str = _GUARD_THE_READ) -> None:
     if len(block.axes) > MAX_LOOP_DEPTH:
         raise WorkbenchError(f"{block.name} needs {len(block.axes)} nested loops, past the limit of {MAX_LOOP_DEPTH}.")
     if strangers := sorted(var.name for var in vars_in(block.value) - set(block.axes)):
@@ -138,4 +139,4 @@ def check_block(block: Block) -> None:
             "A reduce axis must be listed in the axis= of the stage's wb.sum, wb.max or wb.min."
         )
     for load, branches in dict.fromkeys([(block.target, ()), *reads(block.value)]):
-        _check_in_bounds(block, load, branches)
+        _check_in_bounds(block, load, branches, advice)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from dataclasses import replace
 
 from workbench.codegen.module import Array
 from workbench.ir.buffer import Buffer
@@ -23,9 +23,12 @@ def functions_in(steps: Steps) -> Iterator[Function]:
 def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:
     """The runtime's description of each flat array: inputs, outputs, temporaries, then scratch."""
     arrays: dict[Buffer, Array] = {}
-    roles: dict[Literal["input", "output"], tuple[Buffer, ...]] = {"input": program.inputs, "output": program.outputs}
-    for role, buffers in roles.items():
-        arrays |= {lowered.arrays[b]: Array(b.name, b.shape, b.dtype, role, b.constant) for b in buffers}
+    for b in program.inputs:
+        flat = replace(lowered.arrays[b]) if b in program.outputs else lowered.arrays[b]  # no launch uses the original
+        arrays[flat] = Array(b.name, b.shape, b.dtype, "input", b.constant)
+    for b in program.outputs:
+        original = program.inputs.index(b) if b in program.inputs else None
+        arrays[lowered.arrays[b]] = Array(b.name, b.shape, b.dtype, "output", copy_of=original)
     for buffer, flat in lowered.arrays.items():
         layout, _ = whole_layout(buffer)
         arrays.setdefault(

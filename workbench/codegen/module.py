@@ -15,7 +15,9 @@ class Array:
     """Memory that the runtime provides, contiguous and aligned to 256 bytes.
 
     `name` is the user's. A "temporary" carries a buffer of the scheduled program from one launch to the next: it is
-    flat, and holds that buffer's element `axes` at `offset`. A "scratch" array has no such simple meaning.
+    flat, and holds that buffer's element `axes` at `offset`. A "scratch" array has no such simple meaning. An
+    array that is updated in place is both an input and an output: launches use the output, which starts as a copy of
+    the input at the position `copy_of`.
     """
 
     name: str
@@ -25,6 +27,7 @@ class Array:
     constant: bool = False
     axes: tuple[Var, ...] = ()
     offset: Index | None = None
+    copy_of: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,61 +1,33 @@
 """What a program means, in NumPy: each block in turn, over its own axes.
 
-Loops, bindings and guards are ignored, and nothing is shared with the simplifier or with lowering, so this is an
-independent judge of both.
+Loops, bindings and guards are ignored, unless the program updates arrays in place (see `ordered`). Nothing is shared
+with the simplifier or with lowering, so this is an independent judge of both.
 """
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
+from workbench.ir.chunks import BINARY, Box, Chunk
+from workbench.ir.chunks import Values as Values
 from workbench.ir.dtypes import FLOATS, identity, itemsize, numpy_dtype
-from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Load, Lookup, Select, Unary, vars_in
-from workbench.ir.index import Bound, Index, Var
+from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Select, vars_in
+from workbench.ir.index import Var
+from workbench.ir.ordered import depends_on_order, run_in_order
 from workbench.ir.program import Block, Program
-
-Values = NDArray[Any]
-Box = Mapping[Var, range]
 
 _CHUNK = 2**20  # elements in the largest intermediate array
 _PRODUCT_CHUNK = 2**22  # BLAS wants larger operands
 _FEW_POINTS = 2**14  # below this, planning a contraction costs more than it saves
 _MAX_FACTORS = 8
-
-_UNARY: dict[str, np.ufunc] = {
-    "-": np.negative,
-    "not": np.logical_not,
-    "abs": np.absolute,
-    "exp": np.exp,
-    "log": np.log,
-    "sqrt": np.sqrt,
-    "tanh": np.tanh,
-}
-_BINARY: dict[str, np.ufunc] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "//": np.floor_divide,
-    "%": np.remainder,
-    "max": np.maximum,
-    "min": np.minimum,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "<": np.less,
-    "<=": np.less_equal,
-    "==": np.equal,
-    "!=": np.not_equal,
-}
 
 
 def evaluate(program: Program, *arrays: object) -> Any:
@@ -77,8 +49,11 @@ def evaluate_buffers(program: Program, *arrays: object) -> dict[Buffer, Values]:
             given = memory.get(buffer)
             memory[buffer] = np.zeros(buffer.shape, numpy_dtype(buffer.dtype)) if given is None else given.copy()
         with np.errstate(all="ignore"):
-            for site in program.sites:
-                _run(site.block, memory)
+            if depends_on_order(program):
+                run_in_order(program.body, {}, memory)
+            else:
+                for site in program.sites:
+                    _run(site.block, memory)
     except MemoryError as error:
         raise WorkbenchError(f"There is not enough free memory to evaluate this program. {error}") from None
     return memory
@@ -130,86 +105,6 @@ def require_memory(nbytes: int, task: str) -> None:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class _Chunk:
-    """A box of a block's axes. A value has a dimension for each axis, of size 1 where it does not depend on it."""
-
-    box: Box
-    points: Mapping[Var, Values]
-    memory: Mapping[Buffer, Values]
-
-    @staticmethod
-    def over(box: Box, memory: Mapping[Buffer, Values]) -> _Chunk:
-        grids = np.ix_(*(np.arange(span.start, span.stop, dtype=np.int64) for span in box.values()))
-        return _Chunk(box, dict(zip(box, grids, strict=True)), memory)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.box.values()))
-
-    def value(self, expr: Expr) -> Values:
-        result: Any
-        match expr:
-            case Const(value):
-                result = value
-            case Index() | Bound():
-                result = expr.evaluate(self.points)
-            case Load(buffer, indices):
-                result = self._gather(self.memory[buffer], indices)
-            case Lookup(table, indices):
-                result = self._gather(np.array(table.values, numpy_dtype(table.dtype)).reshape(table.shape), indices)
-            case Cast(operand):
-                result = self.value(operand)
-            case Unary(operator, operand):
-                result = _UNARY[operator](self.value(operand))
-            case Binary(operator, left, right):
-                result = _BINARY[operator](self.value(left), self.value(right))
-            case Select(condition, then, otherwise):
-                result = np.where(self.value(condition), self.value(then), self.value(otherwise))
-        return np.array(result, copy=None, ndmin=len(self.box)).astype(numpy_dtype(expr.dtype), copy=False)
-
-    def _gather(self, array: Values, indices: tuple[Index, ...]) -> Any:
-        if (view := self._view(array, indices)) is not None:
-            return view
-        # An index leaves the array only where the value is thrown away: in an arm not taken, or outside the domain.
-        positions = (index.evaluate(self.points) for index in indices)
-        return array[tuple(np.clip(at, 0, size - 1) for at, size in zip(positions, array.shape, strict=True))]
-
-    def _view(self, array: Values, indices: tuple[Index, ...]) -> Values | None:
-        """The elements without a copy, if the indices are linear and stay inside the array."""
-        corner: list[slice] = []
-        strides: dict[Var, int] = {}
-        for index, size, stride in zip(indices, array.shape, array.strides, strict=True):
-            first = low = high = index.const
-            for atom, coefficient in index.terms:
-                if not isinstance(atom, Var):
-                    return None
-                ends = coefficient * self.box[atom][0], coefficient * self.box[atom][-1]
-                first, low, high = first + ends[0], low + min(ends), high + max(ends)
-                strides[atom] = strides.get(atom, 0) + coefficient * stride
-            if low < 0 or high >= size:
-                return None
-            corner.append(slice(first, first + 1))
-        shape = [len(span) if axis in strides else 1 for axis, span in self.box.items()]
-        # Strided views are made through the array interface, which cannot name bfloat16.
-        bits = np.asarray(array[tuple(corner)]).view(f"u{array.itemsize}")
-        view = np.lib.stride_tricks.as_strided(bits, shape, [strides.get(axis, 0) for axis in self.box])
-        return view.view(array.dtype)
-
-    def target(self, block: Block) -> tuple[Any, Any]:
-        """Where this chunk's results go in the block's buffer, and which of the results go there."""
-        bounds = [bound for bound in block.domain if bound.vars.isdisjoint(block.reduce_axes)]
-        if not bounds and tuple(index.as_var for index in block.target.indices) == block.spatial_axes:
-            return tuple(slice(span.start, span.stop) for span in self.box.values()), ...
-        inside = np.ones(self.shape, bool)
-        for bound in bounds:
-            inside &= bound.evaluate(self.points)
-        if not block.target.indices:
-            return inside.any(), inside
-        positions = (index.evaluate(self.points) for index in block.target.indices)
-        return tuple(np.broadcast_to(at, self.shape)[inside] for at in positions), inside
-
-
 def _run(block: Block, memory: dict[Buffer, Values]) -> None:
     array = memory[block.buffer]
     factors = _summed_factors(block)
@@ -218,16 +113,16 @@ def _run(block: Block, memory: dict[Buffer, Values]) -> None:
     else:
         sizes = _chunk_sizes(block.axes, [frozenset(block.axes)], _CHUNK)
     for box in _boxes(block.spatial_axes, sizes):
-        chunk = _Chunk.over(box, memory)
+        chunk = Chunk.over(box, memory)
         where, which = chunk.target(block)
         if block.reducer is None:
             array[where] = np.broadcast_to(chunk.value(block.value), chunk.shape)[which]
             continue
-        combine = _BINARY[COMBINERS[block.reducer]]
+        combine = BINARY[COMBINERS[block.reducer]]
         wide = np.float64 if block.buffer.dtype in FLOATS else np.int64
         total = np.full(chunk.shape, identity(block.reducer, block.buffer.dtype), wide)
         for rest in _boxes(block.reduce_axes, sizes):
-            whole = _Chunk.over({**box, **rest}, memory)
+            whole = Chunk.over({**box, **rest}, memory)
             part = _contract(factors, whole, len(box)) if factors else _reduce(block, block.reducer, whole)
             combine(total, part, out=total)
         result = combine(array[where].astype(wide), total[which]) if block.accumulates else total[which]
@@ -249,12 +144,12 @@ def _boxes(axes: tuple[Var, ...], sizes: Mapping[Var, int]) -> Iterator[Box]:
         yield {axis: range(at, min(at + sizes[axis], axis.extent)) for axis, at in zip(axes, corner, strict=True)}
 
 
-def _reduce(block: Block, reducer: str, chunk: _Chunk) -> Any:
+def _reduce(block: Block, reducer: str, chunk: Chunk) -> Any:
     term = block.value
     for bound in block.domain:
         term = Select(bound, term, Const(identity(reducer, term.dtype), term.dtype))
     terms = np.broadcast_to(chunk.value(term).astype(np.float64 if term.dtype in FLOATS else np.int64), chunk.shape)
-    return _BINARY[COMBINERS[reducer]].reduce(terms, axis=tuple(range(len(block.spatial_axes), terms.ndim)))
+    return BINARY[COMBINERS[reducer]].reduce(terms, axis=tuple(range(len(block.spatial_axes), terms.ndim)))
 
 
 def _summed_factors(block: Block) -> list[Expr]:
@@ -281,7 +176,7 @@ def _factors(expr: Expr) -> list[Expr]:
     return [expr]
 
 
-def _contract(factors: list[Expr], chunk: _Chunk, kept: int) -> Any:
+def _contract(factors: list[Expr], chunk: Chunk, kept: int) -> Any:
     """The sum of the product of `factors` over all but the first `kept` axes."""
     values = [chunk.value(factor) for factor in factors]
     integral = factors[0].dtype not in FLOATS

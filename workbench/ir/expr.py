@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from workbench.ir.buffer import Buffer
@@ -256,7 +256,9 @@ def simplify_expr(expr: Expr, facts: Facts = ()) -> Expr:
             case Load(buffer, indices):
                 return Load(buffer, tuple(simplify(index, facts) for index in indices))
             case Lookup(table, indices):
-                return _look_up(table, tuple(simplify(index, facts) for index in indices))
+                place = tuple(simplify(index, facts) for index in indices)
+                entry = table_entry(table, place)
+                return Lookup(table, place) if entry is None else Const(entry, table.dtype)
             case Unary("not", Const(value)):
                 return FALSE if value else TRUE
             case Binary("and" | "or" as operator, Const() as known, other) | Binary(
@@ -270,10 +272,11 @@ def simplify_expr(expr: Expr, facts: Facts = ()) -> Expr:
     return rewrite(expr, rule)
 
 
-def _look_up(table: Table, indices: tuple[Index, ...]) -> Expr:
+def table_entry(table: Table, indices: Iterable[Index]) -> int | float | None:
+    """The entry at `indices`, if they are constants inside the table."""
     position = 0
     for index, extent in zip(indices, table.shape, strict=True):
         if index.terms or not 0 <= index.const < extent:
-            return Lookup(table, indices)
+            return None
         position = position * extent + index.const
-    return Const(table.values[position], table.dtype)
+    return table.values[position]

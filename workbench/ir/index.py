@@ -14,15 +14,34 @@ _serials = counter()
 class Var:
     """An integer in `range(extent)`: a loop's counter or a block's axis. Equal only to itself.
 
-    `parts` holds the names and extents of the loops that were fused into it, for naming its digits.
+    `parts` holds the names and extents of the loops that were fused into it, for naming its digits. The user sees it
+    count from `start` by `step`, which changes only how it is shown. A loop keeps its `identity` when a step gives it
+    another range.
     """
 
-    __slots__ = ("extent", "name", "parts", "serial")
+    __slots__ = ("extent", "identity", "name", "parts", "serial", "start", "step")
     size = 1
     depth = 0
 
-    def __init__(self, name: str, extent: int, parts: tuple[tuple[str, int], ...] = ()) -> None:
-        self.name, self.extent, self.parts, self.serial = name, extent, parts, next(_serials)
+    def __init__(
+        self, name: str, extent: int, parts: tuple[tuple[str, int], ...] = (), start: int = 0, step: int = 1
+    ) -> None:
+        self.name, self.extent, self.parts, self.start, self.step = name, extent, parts, start, step
+        self.serial = self.identity = next(_serials)
+
+    def value(self, counter: Any) -> Any:
+        """The user's own index at `counter`, which may be an integer, an array or an `Index`."""
+        return counter * self.step + self.start
+
+    def renamed(self, name: str) -> Var:
+        """Another variable over the same range."""
+        return Var(name, self.extent, self.parts, self.start, self.step)
+
+    def over(self, extent: int, start: int, step: int) -> Var:
+        """The same loop over another range."""
+        successor = Var(self.name, extent, (), start, step)
+        successor.identity = self.identity
+        return successor
 
     @property
     def index(self) -> Index:
@@ -33,7 +52,7 @@ class Var:
         return frozenset((self,))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Var, (self.name, self.extent, self.parts)
+        return Var, (self.name, self.extent, self.parts, self.start, self.step)
 
     def __repr__(self) -> str:
         return self.name

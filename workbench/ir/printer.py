@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from math import gcd, lcm
 
 from workbench.ir.buffer import Buffer
+from workbench.ir.conditions import spelled_out
 from workbench.ir.dtypes import FLOATS, identity, numpy_dtype
 from workbench.ir.expr import (
     COMPARISONS,
@@ -16,13 +18,15 @@ from workbench.ir.expr import (
     Lookup,
     Select,
     Unary,
+    conjunction,
     simplify_expr,
     substitute,
 )
 from workbench.ir.index import Atom, Bound, Index, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Annotations, Block, Loop, Node, Program
-from workbench.ir.simplify import Facts
+from workbench.ir.program import Annotations, Block, Loop, Node, Program, blocks_of, loops_of
+from workbench.ir.ranges import Range, narrowed
+from workbench.ir.simplify import NEVER, Facts
 
 _LONGEST_STATEMENT = 80
 _CHOICE, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(9)
@@ -51,13 +55,39 @@ def format_index(index: Index, name: Callable[[Var], str] = lambda var: var.name
     return text + "".join(f" {'-' if negative else '+'} {term}" for negative, term in signed[1:])
 
 
-def format_bound(bound: Bound) -> str:
-    text = format_index(bound.index)
-    if bound.low is None:
-        return f"{text} < {bound.high}"
-    if bound.high is None:
-        return f"{text} >= {bound.low}"
-    return f"{text} == {bound.low}" if bound.high == bound.low + 1 else f"{bound.low} <= {text} < {bound.high}"
+def _as_shown(index: Index) -> Index:
+    """The index with each variable standing for the user's own value of it, and not for its counter."""
+    parts = []
+    for atom, coefficient in index.terms:
+        if not isinstance(atom, Var):
+            parts.append((_as_shown(atom.of).digit(atom.step, atom.count), coefficient))
+        elif coefficient % atom.step == 0:
+            parts.append((atom.index - atom.start, coefficient // atom.step))
+        else:
+            parts.append(
+                (((atom.index - atom.start) * (1 if atom.step > 0 else -1)).digit(abs(atom.step)), coefficient)
+            )
+    return Index.combine(parts, index.const)
+
+
+def _shown(index: Index) -> str:
+    return format_index(_as_shown(index))
+
+
+def format_bound(bound: Bound, equals: str = "==") -> str:
+    """Terms that are subtracted go to the other side: `j < i`, not `j - i < 0`."""
+    scale = lcm(*(a.step // gcd(a.step, c) for a, c in bound.index.terms if isinstance(a, Var)))
+    index = _as_shown(bound.index * scale)
+    low = None if bound.low is None else bound.low * scale - index.const
+    high = None if bound.high is None else (bound.high - 1) * scale + 1 - index.const
+    if all(coefficient < 0 for _, coefficient in index.terms) and index.terms:
+        index, (low, high) = index * -1, (None if end is None else 1 - end for end in (high, low))
+    text = format_index(Index(tuple(term for term in index.terms if term[1] > 0)))
+    other = Index(tuple((atom, -coefficient) for atom, coefficient in index.terms if coefficient < 0))
+    least, limit = (format_index(other + (end or 0)) for end in (low, high))
+    if low is None or high is None:
+        return f"{text} < {limit}" if low is None else f"{text} >= {least}"
+    return f"{text} {equals} {least}" if high == low + 1 else f"{least} <= {text} < {limit}"
 
 
 def format_number(value: int | float, dtype: str) -> str:
@@ -75,15 +105,17 @@ def _format(expr: Expr) -> tuple[str, int]:
         case Const(value, dtype):
             return format_number(value, dtype), _SIGN
         case Index():
-            return format_index(expr), _ATOM if expr.as_var else _SUM
+            return _shown(expr), _ATOM if _as_shown(expr).as_var else _SUM
         case Bound():
             return format_bound(expr), _COMPARE
         case Load(array, indices) | Lookup(array, indices):
-            return f"{array.name}[{', '.join(map(format_index, indices)) or '()'}]", _ATOM
+            return f"{array.name}[{', '.join(map(_shown, indices)) or '()'}]", _ATOM
         case Cast(value, dtype):
             return f"{dtype}({format_expr(value)})", _ATOM
         case Unary("-", value):
             return f"-{format_expr(value, _ATOM)}", _SIGN
+        case Unary("not", Bound(_, int(low), int(high)) as equality) if high == low + 1:
+            return format_bound(equality, "!="), _COMPARE
         case Unary("not", value):
             return f"not {format_expr(value, _NOT)}", _NOT
         case Unary(function, value):
@@ -126,21 +158,24 @@ def _statement_lines(block: Block, loop_names: frozenset[str]) -> Iterator[str]:
         names = Names(loop_names)
         for axis, index in block.simple_bindings.items():
             if index.size > 1:
-                values[axis] = (named := Var(names.fresh(axis.name), axis.extent)).index
-                yield f"{named.name} = {format_index(index)}"
+                values[axis] = (named := axis.renamed(names.fresh(axis.name))).index
+                yield f"{named.name} = {_shown(axis.value(index))}"
     if block.reducer and not block.accumulates:
         test = " and ".join(format_bound(Bound.zero(values[a])) for a in block.reduce_axes if values[a].terms)
         target = format_expr(simplify_expr(substitute(block.target, values), block.facts))
         start = f"{target} = {format_number(identity(block.reducer, block.buffer.dtype), block.buffer.dtype)}"
         yield f"if {test}: {start}" if test else start
     label = [] if block.name == block.buffer.name else [f"block {block.name}"]
+    label += [f"by {block.intrinsic.name}"] if block.intrinsic else []
     yield _statement(block, values, block.facts) + _comment(label + _notes(block.annotations))
 
 
-def _block_lines(block: Block, loop_names: frozenset[str]) -> Iterator[str]:
-    if block.facts:
-        yield f"if {' and '.join(map(format_bound, block.facts))}:"
-    yield from ("    " * bool(block.facts) + line for line in _statement_lines(block, loop_names))
+def _block_lines(block: Block, loop_names: frozenset[str], known: Facts) -> Iterator[str]:
+    others = {fact: tuple(other for other in block.facts if other != fact) for fact in block.facts}
+    tests = tuple(spelled_out(fact, others[fact]) for fact in block.facts if fact not in known)
+    if tests:
+        yield f"if {'False' if NEVER in tests else format_expr(conjunction(tests))}:"
+    yield from ("    " * bool(tests) + line for line in _statement_lines(block, loop_names))
 
 
 def _type(buffer: Buffer) -> str:
@@ -151,30 +186,51 @@ def _declaration(buffer: Buffer) -> str:
     notes = [] if buffer.scope == "global" else [buffer.scope]
     if layout := buffer.layout:
         notes.append(f"[{', '.join(a.name for a in layout.axes)}] at [{', '.join(map(format_index, layout.position))}]")
+    notes += ["swizzled"] * buffer.swizzled
     notes += [f"stride {a.axis} % {a.factor} == {a.offset}" for a in buffer.alignments]
     return f"{buffer.name}: {_type(buffer)}{_comment(notes)}"
 
 
-def _loop_header(loop: Loop) -> str:
+def _range_of(loop: Loop) -> Range:
+    """Its iterations, less those that every block inside skips."""
+    first, *others = blocks_of(loop)
+    inner = {other.var for other in loops_of(loop.body)}
+    common = (fact for fact in first.facts if fact.vars.isdisjoint(inner) and all(fact in b.facts for b in others))
+    return narrowed(loop.var, () if "." in loop.kind else common)
+
+
+def _range_arguments(var: Var, iterations: Range) -> str:
+    def end(counters: tuple[Index, ...], function: str) -> str:
+        listed = ", ".join(_shown(var.value(counter)) for counter in counters)
+        return listed if len(counters) == 1 else f"{function}({listed})"
+
+    later, earlier = ("max", "min") if var.step > 0 else ("min", "max")
+    start, stop = end(iterations.starts, later), end(iterations.stops, earlier)
+    return f"{start}, {stop}, {var.step}" if var.step != 1 else stop if start == "0" else f"{start}, {stop}"
+
+
+def _loop_header(loop: Loop, iterations: Range) -> str:
+    arguments = _range_arguments(loop.var, iterations)
     if loop.stages > 1:
-        iterator = f"pipelined({loop.extent}, stages={loop.stages})"
+        iterator = f"pipelined({arguments}, stages={loop.stages})"
     elif "." in loop.kind:
-        iterator = f'bound({loop.extent}, "{loop.kind}")'
+        iterator = f'bound({arguments}, "{loop.kind}")'
     else:
-        iterator = f"{'range' if loop.kind == 'serial' else loop.kind}({loop.extent})"
+        iterator = f"{'range' if loop.kind == 'serial' else loop.kind}({arguments})"
     return f"for {loop.name} in {iterator}:{_comment(_notes(loop.annotations))}"
 
 
 def _lines(
-    owned: tuple[Buffer, ...], body: tuple[Node, ...], loop_names: frozenset[str] = frozenset()
+    owned: tuple[Buffer, ...], body: tuple[Node, ...], loop_names: frozenset[str] = frozenset(), known: Facts = ()
 ) -> Iterator[str]:
     yield from map(_declaration, owned)
     for node in body:
         if isinstance(node, Block):
-            yield from _block_lines(node, loop_names)
+            yield from _block_lines(node, loop_names, known)
         else:
-            yield _loop_header(node)
-            yield from (f"    {line}" for line in _lines(node.owns, node.body, loop_names | {node.name}))
+            yield _loop_header(node, iterations := _range_of(node))
+            inner = _lines(node.owns, node.body, loop_names | {node.name}, known + iterations.absorbed)
+            yield from (f"    {line}" for line in inner)
 
 
 def format_program(program: Program) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.regions import span
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Load, Lookup, conjunction
+from workbench.ir.conditions import spelled_out
+from workbench.ir.expr import Expr, Load, Lookup, conjunction
 from workbench.ir.expr import walk as walk_expr
 from workbench.ir.index import Bound, Var
 from workbench.ir.simplify import NEVER, Facts, holds, interval, simplify_bound, simplify_bounds
@@ -149,9 +150,11 @@ def _without(guards: Facts, known: Facts) -> Facts:
     return tuple(guard for guard in guards if guard not in known)
 
 
-def _plainly(guard: Bound) -> Bound:
+def _plainly(guard: Bound) -> Expr:
     """`x < 1` reads better as `x == 0`."""
-    return Bound.zero(guard.index) if guard.high == 1 and guard.low is None and interval(guard.index)[0] == 0 else guard
+    first = guard.high == 1 and guard.low is None and interval(guard.index)[0] == 0
+    spelled = spelled_out(guard)
+    return Bound.zero(guard.index) if first and spelled is guard else spelled
 
 
 def _grouped(parts: list[tuple[Facts, Statement]]) -> Body:

@@ -13,9 +13,10 @@ from workbench.ir.names import Names
 from workbench.ir.program import Block, Loop, Program, Site, common_loops
 from workbench.primitives.declare import BlockArg, BlocksArg, BufferIndexArg, Outcome, ScopeArg, primitive
 from workbench.primitives.following import require_once
-from workbench.primitives.moving import insert, listed, target_axes
+from workbench.primitives.moving import fills, insert, is_overwritten, listed
 from workbench.primitives.naming import block_names, loop_names
 from workbench.primitives.nests import Follower, for_readers
+from workbench.primitives.staging import Stage, staged
 from workbench.primitives.storage import read_buffer, written_buffer
 
 
@@ -56,12 +57,17 @@ def cache_read(
     """Read one of a block's inputs, X, through a copy named `X_<scope>`, and return the block that makes it.
 
     Inputs count in order of first use, and a name will do. Every reader of X switches to the copy, or only
-    `consumer_blocks` if given. Follow with `compute_at` to make the copy a tile.
+    `consumer_blocks` if given; if plain loops overwrite X, only the block itself. Follow with `compute_at` to make the
+    copy a tile.
     """
     buffer = read_buffer(block.block, read_buffer_index)
-    readers = _chosen_readers(program, buffer, consumer_blocks or program.readers(buffer))
+    default = [block] if is_overwritten(program, buffer) else program.readers(buffer)
+    readers = _chosen_readers(program, buffer, consumer_blocks or default)
     if updating := [site for site in readers if site.block.buffer is buffer]:
-        raise ScheduleError(f"{listed(updating)} cannot read a copy of {buffer.name}, which it updates in place.")
+        raise ScheduleError(
+            f"{listed(updating)} cannot read a copy of {buffer.name}, which it updates in place.",
+            hint="cache_write makes a copy that is both read and written.",
+        )
     cache = _cache_of(program, buffer, storage_scope)
     like = next(load.indices for load, _ in loads(block.block.value) if load.buffer is buffer)
     copy = _copy(cache.name, buffer, cache, like)
@@ -79,6 +85,16 @@ def cache_read(
     return Outcome(cached.with_owner(cache, around[-1] if around else None), copy.key)
 
 
+def _cache_in_place(program: Program, site: Site, scope: str) -> Outcome:
+    buffer, like = site.block.buffer, site.block.target.indices
+    cache, owner = _cache_of(program, buffer, scope), program.owner_path(buffer)
+    load = _copy(block_names(program).fresh(f"{cache.name}_load"), buffer, cache, like)
+    stage = Stage(load, _copy(cache.name, cache, buffer, like))
+    nest = site.node_at(len(owner))
+    users = [user for user in program.users(buffer) if user.node_at(len(owner)) is nest]
+    return Outcome(staged(program, stage, owner[-1].var if owner else None, users, not owner), stage.store.key)
+
+
 @primitive
 def cache_write(
     program: Program,
@@ -89,12 +105,13 @@ def cache_write(
 ) -> Outcome:
     """Make a block write `X_<scope>` instead of its output X, and return the block that copies it back.
 
-    `consumer_blocks` read the copy directly. Follow with `reverse_compute_at` to make the copy a tile.
+    `consumer_blocks` read the copy directly. Follow with `reverse_compute_at` to make the copy a tile. Where plain
+    loops update X in place, the whole nest uses the copy, and `X_<scope>_load` fills it first; the two move together.
     """
     buffer = written_buffer(block.block, write_buffer_index)
     writers, owner = program.writers(buffer), program.owner_path(buffer)
-    if buffer in program.inputs or any(target_axes(w.block) is None or buffer in w.block.inputs for w in writers):
-        raise ScheduleError(f"{buffer.name} cannot be given a write cache, because it is updated in place.")
+    if is_overwritten(program, buffer) or not all(fills(writer.block) for writer in writers):
+        return _cache_in_place(program, block, storage_scope)
     direct = _chosen_readers(program, buffer, consumer_blocks or ())
     cache = _cache_of(program, buffer, storage_scope)
     copy = _copy(cache.name, cache, buffer, block.block.target.indices)

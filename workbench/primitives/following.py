@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from workbench.analysis.dependences import late_start, private_path, repeated_instance
+from workbench.analysis.dependences import late_start, overlap, repeated_instance
 from workbench.errors import ScheduleError
 from workbench.ir.expr import loads
 from workbench.ir.names import Names
 from workbench.ir.program import Loop, Program, Site, common_loops
 from workbench.primitives.moving import (
+    fills,
     insert,
     owners_of,
     release_stranded,
+    require_movable,
     require_order_kept,
-    require_sole_writer,
-    target_axes,
 )
 from workbench.primitives.nests import Follower, Placed, over_spans, visited
 
@@ -26,8 +26,10 @@ def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_lo
     spans = visited(block, frozenset(loop.var for loop in shared))
     taken = frozenset(var.name for var in program.with_blocks({block.key: None}).path_to)
     for anchor in dict.fromkeys(load for load, branches in loads(block.value) if not branches):
-        for producer in [writer for writer in program.writers(anchor.buffer) if writer.loops[: len(path)] == path][-1:]:
-            if target_axes(producer.block) is not None and len(private_path(program, anchor.buffer)) >= len(shared):
+        inside = (writer for writer in program.writers(anchor.buffer) if writer.loops[: len(path)] == path)
+        for producer in [writer for writer in inside if fills(writer.block)][-1:]:
+            depth = len(program.owner_path(anchor.buffer))
+            if not overlap(program, anchor.buffer, shared, depth):
                 yield Follower(block, anchor, producer, len(path), spans, taken, keep_unit_loops)
 
 
@@ -41,7 +43,7 @@ def _candidates(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_
 
 def follow(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool, index: int) -> Program:
     block = site.block
-    require_sole_writer(program, block, "moved")
+    require_movable(program, block, "moved")
     produced = [b.name for b in block.inputs if any(path[-1] in writer.loops for writer in program.writers(b))]
     if not produced:
         raise ScheduleError(
@@ -58,7 +60,7 @@ def follow(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops
     raise ScheduleError(
         f"Not all of its elements read a fresh element of {produced[0]} (as in the border of a padding), so no "
         "iteration of that loop would compute them.",
-        hint=f"Move {produced[0]} into its loops with compute_at instead.",
+        hint=f"Move {produced[0]} into its loops with compute_at instead, or merge the two loops.",
     )
 
 

@@ -13,12 +13,13 @@ from workbench.ir.program import Block, BlockKey, Program, Site
 from workbench.primitives.declare import BlockArg, Outcome, primitive
 from workbench.primitives.following import checked_move, followers
 from workbench.primitives.moving import (
+    element_axes,
     listed,
     owners_of,
     release_stranded,
+    require_movable,
     require_same_iteration,
     require_sole_writer,
-    target_axes,
 )
 
 
@@ -49,14 +50,14 @@ def compute_inline(program: Program, block: BlockArg) -> Outcome:
             f"{source.name} cannot be inlined, because it is an output and must be stored.",
             hint="reverse_compute_inline folds a block into its producer instead.",
         )
-    require_sole_writer(program, source, "inlined")
+    require_sole_writer(program, source, "inlined", whole=False)
     require_same_iteration(program, block, "inlined")
     _require_inputs_unchanged(program, block)
 
     def expand(load: Load) -> Expr:
         if load.buffer is not source.buffer:
             return load
-        return substitute(source.value, dict(zip(target_axes(source) or (), load.indices, strict=True)))
+        return substitute(source.value, dict(zip(element_axes(source) or (), load.indices, strict=True)))
 
     changes: dict[BlockKey, Block | None] = {source.key: None}
     for consumer in (site.block for site in program.readers(source.buffer)):
@@ -96,7 +97,7 @@ def reverse_compute_inline(program: Program, block: BlockArg) -> Outcome:
     """
     consumer = block.block
     producer = _only_producer(program, consumer)
-    require_sole_writer(program, consumer, "folded")
+    require_movable(program, consumer, "folded")
     source = producer.block
     refusal = ScheduleError("Its elements cannot be traced back to the iterations of that block.")
     for follower in followers(program, block, producer.loops, keep_unit_loops=False):

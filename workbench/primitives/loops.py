@@ -15,7 +15,7 @@ from workbench.primitives.declare import BlockOrLoopArg, FactorsArg, FlagArg, Lo
 from workbench.primitives.naming import fused_name, loop_names, piece_name
 
 
-def _require_free(loop: Loop, action: str) -> None:
+def require_free(loop: Loop, action: str) -> None:
     if loop.kind in TAGS or loop.stages > 1:
         state = "pipelined" if loop.stages > 1 else f"bound to {loop.kind}"
         raise ScheduleError(
@@ -60,7 +60,7 @@ def split(
     Factors that overshoot get a guard; with `disable_predication` they are refused.
     """
     old = program.loop(loop)
-    _require_free(old, "split")
+    require_free(old, "split")
     names = loop_names(program)
     pieces = [Var(names.fresh(piece_name(loop.name, n)), extent) for n, extent in enumerate(_extents(loop, factors))]
     position = row_major((piece.index for piece in pieces), (piece.extent for piece in pieces))
@@ -124,7 +124,7 @@ def fuse(program: Program, *loops: LoopArg, preserve_unit_iters: FlagArg = True)
     if len(loops) == 1:
         return Outcome(program, loops[0])
     for loop in chain:
-        _require_free(loop, "fused")
+        require_free(loop, "fused")
     extent = prod(var.extent for var in loops)
     if extent > MAX_EXTENT:
         raise ScheduleError(f"The fused loop would have {extent} iterations, past the limit of 2**48.")

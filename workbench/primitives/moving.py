@@ -12,6 +12,7 @@ from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.dependences import may_run_before, overlap, private_path, runs_before
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
+from workbench.ir.expr import loads
 from workbench.ir.index import Var
 from workbench.ir.program import Block, BlockKey, Loop, Node, Program, Site, blocks_of, common_loops
 
@@ -20,24 +21,63 @@ def listed(sites: Iterable[Site]) -> str:
     return ", ".join(site.block.name for site in sites)
 
 
+def _spanning_axes(block: Block) -> list[Var] | None:
+    """The axis of each dimension of the target, if they differ and each is as long as its dimension."""
+    axes = [index.as_var for index in block.target.indices]
+    filled = [axis for axis, size in zip(axes, block.buffer.shape, strict=True) if axis and axis.extent == size]
+    return filled if len(set(filled)) == len(axes) else None
+
+
+def element_axes(block: Block) -> list[Var] | None:
+    """The axis of each dimension, if the block has one spatial point for each element of its buffer."""
+    axes = _spanning_axes(block)
+    return axes if axes is not None and set(axes) == set(block.spatial_axes) else None
+
+
+def fills(block: Block) -> bool:
+    """Whether it writes every element of its buffer that anything needs."""
+    return not block.domain and not block.partial and _spanning_axes(block) is not None
+
+
 def target_axes(block: Block) -> list[Var] | None:
     """The axis of each dimension, if the block fills its whole buffer, one element at each spatial point."""
-    axes = [index.as_var for index in block.target.indices]
-    whole = not block.domain and set(axes) == set(block.spatial_axes) and len(axes) == len(block.spatial_axes)
-    filled = [axis for axis, size in zip(axes, block.buffer.shape, strict=True) if axis and axis.extent == size]
-    return filled if whole and len(filled) == len(axes) else None
+    return element_axes(block) if fills(block) else None
 
 
-def require_sole_writer(program: Program, block: Block, action: str) -> None:
-    """Only a block that defines its buffer outright can be run somewhere else, or again."""
+def is_overwritten(program: Program, buffer: Buffer) -> bool:
+    """Whether an element can hold different values at different times, a reduction's partial results apart."""
+    writers = [site.block for site in program.writers(buffer) if not site.block.accumulates]
+    return len(writers) + (buffer in program.inputs) > 1 or any(element_axes(block) is None for block in writers)
+
+
+def require_sole_writer(program: Program, block: Block, action: str, *, whole: bool = True) -> None:
+    """Only a block that defines its buffer outright can be run again. Unless `whole`, it may have a domain."""
     if others := [site for site in program.writers(block.buffer) if site.block is not block]:
         split = block.accumulates or any(site.block.accumulates for site in others)
         raise ScheduleError(
             f"{block.name} cannot be {action}, because {listed(others)} also writes {block.buffer.name}.",
-            hint="Do this before decompose_reduction." if split else "",
+            hint=f"Do this before {'peel' if block.partial else 'decompose_reduction'}."
+            if split or block.partial
+            else "",
         )
-    if block.buffer in block.inputs or block.buffer in program.inputs or target_axes(block) is None:
+    if block.buffer in block.inputs or is_overwritten(program, block.buffer):
         raise ScheduleError(f"{block.name} cannot be {action}, because it updates {block.buffer.name} in place.")
+    if block.partial or (whole and block.domain):
+        raise ScheduleError(f"{block.name} cannot be {action}, because it writes only part of {block.buffer.name}.")
+
+
+def require_movable(program: Program, block: Block, action: str) -> None:
+    """A block whose points each run once can go elsewhere if none of them depends on another."""
+    if block.reducer or block.partial or not is_overwritten(program, block.buffer):
+        require_sole_writer(program, block, action, whole=False)
+    elif any(site.block.accumulates for site in program.writers(block.buffer)):
+        require_sole_writer(program, block, action)
+    elif any(load.buffer is block.buffer and load != block.target for load, _ in loads(block.value)):
+        raise ScheduleError(
+            f"{block.name} cannot be {action}, because it updates {block.buffer.name} in place from its other "
+            "elements.",
+            hint="merge joins two loops and keeps the order of each.",
+        )
 
 
 def written_inside(program: Program, buffers: Iterable[Buffer], loop: Loop) -> list[Site]:
@@ -49,7 +89,7 @@ def require_same_iteration(program: Program, site: Site, action: str) -> None:
     block, private = site.block, private_path(program, site.block.buffer)
     for reader in program.readers(block.buffer):
         shared = common_loops(site.loops, reader.loops)
-        owned = [buffer for buffer in block.inputs if len(program.owner_path(buffer)) > len(private)]
+        owned = [b for b in block.inputs if len(program.owner_path(b)) > len(private) or is_overwritten(program, b)]
         if len(shared) > len(private) and owned and (conflict := overlap(program, block.buffer, shared, len(private))):
             raise ScheduleError(
                 f"{block.name} cannot be {action}: its values pass between iterations, and by then {owned[0].name}, "
@@ -66,6 +106,13 @@ def insert(program: Program, around: Sequence[Var], node: Node, block: Block, in
     contents = [blocks_of(child) for child in children]
     producers = [(n, b) for n, blocks in enumerate(contents) for b in blocks if b.buffer in block.inputs]
     consumers = [(n, b) for n, blocks in enumerate(contents) for b in blocks if block.buffer in b.inputs]
+    if consumers:
+        # A later overwrite of an input is no producer, and an earlier read of the old contents no consumer.
+        if block.buffer in program.inputs and producers:
+            consumers = [(n, b) for n, b in consumers if n > producers[-1][0]]
+        else:
+            final = consumers[-1][0]
+            producers = [(n, b) for n, b in producers if n <= final or not is_overwritten(program, b.buffer)]
     first, last = producers[-1][0] + 1 if producers else 0, consumers[0][0] if consumers else len(children)
     where = [loop.name for loop in path[-1:]]
     if first > last:

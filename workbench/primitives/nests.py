@@ -11,9 +11,10 @@ from workbench.analysis.regions import Span, box, clip, hull
 from workbench.ir.expr import Load
 from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Node, Site, nest
+from workbench.ir.program import Block, Loop, Node, Program, Site, map_blocks, map_loops, nest
 from workbench.ir.simplify import holds, simplify
-from workbench.primitives.moving import target_axes
+from workbench.primitives.moving import element_axes
+from workbench.primitives.naming import loop_names
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +45,15 @@ def over_spans(block: Block, spans: Mapping[Var, Span], names: Names, keep_unit_
         span = spans.get(axis, Span(ZERO, axis.extent))
         bindings[axis] = span.base
         if span.extent > 1 or keep_unit_loops:
-            loops.append(Var(names.fresh(axis.name), span.extent))
+            name = names.fresh(axis.name)
+            loops.append(axis.renamed(name) if span == Span(ZERO, axis.extent) else Var(name, span.extent))
             bindings[axis] += loops[-1].index
     return Placed(replace(block, bindings=bindings, guards=()), tuple(loops)).guarded(())
 
 
 def for_readers(block: Block, reads: Sequence[Access], fixed: frozenset[Var], names: Names, unit: bool) -> Placed:
     """The producer `block`, over all that `reads` can touch while the loops `fixed` stand still."""
-    return over_spans(block, dict(zip(target_axes(block) or (), box(reads, fixed), strict=True)), names, unit)
+    return over_spans(block, dict(zip(element_axes(block) or (), box(reads, fixed), strict=True)), names, unit)
 
 
 def visited(block: Block, fixed: frozenset[Var]) -> dict[Var, Span]:
@@ -119,3 +121,25 @@ class Follower:
         reads = (index.substitute(placed.block.bindings) for index in self.anchor.indices)
         same = [Bound.zero(read - index) for read, index in zip(reads, element, strict=True)]
         return Placed(replace(placed.block, guards=()), (*copies.values(), *placed.loops)).guarded([*guards, *same])
+
+
+def separated(program: Program, site: Site, top: int, partial: Block, total: Block, dropped: set[Var]) -> Program:
+    """`partial` in the block's place, and after its loop at depth `top` a nest for `total`, less the `dropped` loops.
+
+    That nest keeps the handles, so the loops of `partial` are copies.
+    """
+    second: Node = total
+    for old in reversed(site.loops[top:]):
+        second = second if old.var in dropped else Loop(old.var, (second,), old.kind, annotations=old.annotations)
+    names = loop_names(program)
+    copies = {var: var.renamed(names.fresh(f"{var.name}_rf")) for var in site.vars[top:] if var not in dropped}
+    renamed = {var: copy.index for var, copy in copies.items()}
+    whole = site.node_at(top)
+    first = map_blocks((whole,), lambda b: (partial if b is site.block else b).substitute(renamed))
+    first = map_loops(first, lambda old: replace(old, var=copies.get(old.var, old.var)))
+    siblings = program.children(site.loops[:top])
+    position = siblings.index(whole)
+    factored = program.with_children(
+        site.loops[:top], (*siblings[:position], *first, second, *siblings[position + 1 :])
+    )
+    return factored.with_owner(partial.buffer, site.vars[top - 1] if top else None)

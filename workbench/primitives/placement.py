@@ -25,6 +25,7 @@ from workbench.primitives.moving import (
 )
 from workbench.primitives.naming import loop_names
 from workbench.primitives.nests import for_readers
+from workbench.primitives.staging import restaged, stage_of
 
 Move = Callable[[Var], Program]
 
@@ -56,6 +57,8 @@ def _explained(move: Move, var: Var, candidates: Iterable[Var], lead: str) -> Ou
 def move_producer(program: Program, site: Site, var: Var, keep_unit_loops: bool = False, index: int = -1) -> Program:
     block, path = site.block, program.path_to[var]
     consumers = program.readers(block.buffer)
+    if stage := stage_of(program, site):
+        return check_invariants(program, restaged(program, stage, var, keep_unit_loops))
     if block.buffer in program.outputs:
         raise ScheduleError(
             "It is an output, so all of it must be computed, not only what that loop reads.",
@@ -102,6 +105,8 @@ def compute_at(
 
 
 def move_consumer(program: Program, site: Site, var: Var, keep_unit_loops: bool = False, index: int = -1) -> Program:
+    if stage := stage_of(program, site):
+        return check_invariants(program, restaged(program, stage, var, keep_unit_loops))
     return check_invariants(program, follow(program, site, program.path_to[var], keep_unit_loops, index))
 
 

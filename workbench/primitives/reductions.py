@@ -12,10 +12,12 @@ from workbench.ir.dtypes import identity
 from workbench.ir.expr import Const, Load, Select, conjunction, substitute
 from workbench.ir.index import ZERO, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Node, Program, Site, blocks_of, common_loops, map_blocks, map_loops
+from workbench.ir.program import Block, Loop, Node, Program, Site, blocks_of, common_loops
 from workbench.primitives.declare import BlockArg, IntArg, LoopArg, Outcome, primitive
 from workbench.primitives.moving import require_sole_writer
 from workbench.primitives.naming import block_names, loop_names
+from workbench.primitives.nests import separated
+from workbench.primitives.updates import factor_update, term_of, updates_over
 
 
 def _identity(block: Block) -> Const:
@@ -44,14 +46,18 @@ def start_nest(site: Site, depth: int, name: str, names: Names) -> Node:
     copies = {loop.var: Var(names.fresh(f"{loop.name}_init"), loop.extent, loop.var.parts) for loop in loops}
     node: Node = replace(start, name=name).substitute({var: copy.index for var, copy in copies.items()})
     for loop in reversed(loops):
-        node = Loop(copies[loop.var], (node,), loop.kind)
+        node = Loop(copies[loop.var], (node,), "serial" if loop.kind == "tensorized" else loop.kind)
     return node
 
 
 def _require_whole_reduction(program: Program, block: Block, action: str) -> None:
     if not block.reducer:
-        raise ScheduleError(f"{block.name} cannot be {action}, because it is not a reduction.")
-    if block.accumulates:
+        plain = "It is an update, with no start of its own; fission separates it from a statement that sets one."
+        raise ScheduleError(
+            f"{block.name} cannot be {action}, because it is not a reduction.",
+            hint=plain * (term_of(block) is not None),
+        )
+    if block.accumulates and not block.partial:
         raise ScheduleError(f"{block.name} cannot be {action}, because it has already been decomposed.")
     require_sole_writer(program, block, action)
 
@@ -94,7 +100,10 @@ def decompose_reduction(program: Program, block: BlockArg, loop: LoopArg) -> Out
 
 def _reduction_over(program: Program, var: Var) -> Site:
     blocks = [block for block in blocks_of(program.loop(var)) if feeds(block, var, block.reduce_axes)]
+    if not blocks and len(updates := updates_over(program, var)) == 1:
+        return updates[0]
     if len(blocks) != 1:
+        blocks = blocks or [site.block for site in updates]
         count = "several reductions run" if blocks else "no reduction runs"
         raise ScheduleError(f"rfactor needs the loop of one reduction, but {count} over {var.name}.", where=[var.name])
     block = blocks[0]
@@ -162,7 +171,7 @@ def rfactor(program: Program, loop: LoopArg, factor_axis: IntArg) -> Outcome:
                                                for k1: S += S_rf[k1]
 
     `factor_axis` is where the new dimension goes. The new block's copy of the loop is spatial, so it can be
-    parallel or vectorized.
+    parallel or vectorized. In plain loops it applies to `+=`, `-=`, `max` and `min`, and reassociates them.
     """
     site = _reduction_over(program, loop)
     block, rank = site.block, len(site.block.buffer.shape)
@@ -170,6 +179,8 @@ def rfactor(program: Program, loop: LoopArg, factor_axis: IntArg) -> Outcome:
         raise ScheduleError(
             f"{block.buffer.name} has {rank} dimensions, so factor_axis must be from {-rank - 1} to {rank}."
         )
+    if not block.reducer:
+        return factor_update(program, site, loop, factor_axis % (rank + 1))
     partial = _partial_block(site, loop, factor_axis % (rank + 1), block_names(program).fresh(f"{block.name}_rf"))
     kept = {axis: partial.bindings[axis] for axis in partial.spatial_axes}
     dropped = {var for axis in partial.reduce_axes for var in partial.bindings[axis].vars}
@@ -187,20 +198,4 @@ def rfactor(program: Program, loop: LoopArg, factor_axis: IntArg) -> Outcome:
         raise ScheduleError(
             f"{block.name} cannot be factored, because it computes elements more than once.", conflict=conflict
         )
-    second: Node = total
-    for old in reversed(site.loops[top:]):
-        second = second if old.var in dropped else Loop(old.var, (second,), old.kind, annotations=old.annotations)
-
-    names = loop_names(program)
-    own = [old.var for old in site.loops[top:] if old.var not in dropped]
-    copies = {var: Var(names.fresh(f"{var.name}_rf"), var.extent, var.parts) for var in own}
-    renamed = {var: copy.index for var, copy in copies.items()}
-    whole = site.node_at(top)
-    first = map_blocks((whole,), lambda b: (partial if b is block else b).substitute(renamed))
-    first = map_loops(first, lambda old: replace(old, var=copies.get(old.var, old.var)))
-    siblings = program.children(site.loops[:top])
-    position = siblings.index(whole)
-    factored = program.with_children(
-        site.loops[:top], (*siblings[:position], *first, second, *siblings[position + 1 :])
-    )
-    return Outcome(factored.with_owner(partial.buffer, site.vars[top - 1] if top else None), partial.key)
+    return Outcome(separated(program, site, top, partial, total, dropped), partial.key)

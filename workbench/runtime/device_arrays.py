@@ -12,7 +12,7 @@ from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.evaluate import Values, check_argument, host_argument
 from workbench.runtime.gpu import LoadedModule, cuda_errors, upload
 from workbench.runtime.memory import Arrays
-from workbench.runtime.steps import Steps, positions
+from workbench.runtime.steps import Steps, positions, with_copies
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 _VECTOR_BYTES = 16
@@ -40,7 +40,8 @@ class DeviceCaller:
 
     def __call__(self, buffers: Mapping[int, Buffer], arguments: tuple[Any, ...]) -> list[Any]:
         if self.module.target.kind != "cuda":
-            raise WorkbenchError("A CPU kernel cannot read arrays on a GPU. Copy them to the host first.")
+            kernel = "An OpenCL kernel" if self.module.target.is_gpu else "A CPU kernel"
+            raise WorkbenchError(f"{kernel} cannot read arrays on a GPU. Copy them to the host first.")
         with cuda_errors() as cupy:
             pairs = dict(zip(buffers, arguments, strict=True))
             there = {at: _as_cupy(cupy, buffers[at], value) for at, value in pairs.items() if on_device(value)}
@@ -57,7 +58,7 @@ class DeviceCaller:
                 given = {at: array.copy() if at in outputs else array for at, array in fixed.items()}
                 given |= {at: upload(cupy, values) for at, values in here.items()}
                 given |= {at: _packed(array) for at, array in there.items()}
-                arrays = code.allocate(given, poison=False)
+                arrays = code.allocate(with_copies(self.module, given, lambda array: array.copy()), poison=False)
                 code.enqueue(self.steps, arrays)
                 return [arrays[at].view(numpy_dtype(a.dtype)).reshape(a.shape) for at, a in outputs.items()]
 

@@ -13,14 +13,15 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.evaluate import Values, evaluate_buffers, require_memory
 from workbench.ir.expr import Binary, Expr, Select, Unary, operands
-from workbench.ir.program import Program
+from workbench.ir.ordered import depends_on_order
+from workbench.ir.program import Program, map_blocks
 from workbench.runtime.compare import Difference, difference, random_array, tolerance
 from workbench.runtime.emulator import EmulatorRunner, check_sample, plan_sample
 from workbench.runtime.memory import Arrays
 from workbench.runtime.nvrtc import Resources, compile_cuda
 from workbench.runtime.results import Check, LaunchTime, Measurement
 from workbench.runtime.runners import runner_for
-from workbench.runtime.steps import Steps, nbytes, only, positions
+from workbench.runtime.steps import Steps, nbytes, only, positions, with_copies
 from workbench.runtime.worker import note
 
 _LAST_BIT = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -29,29 +30,39 @@ _FEW_OUTPUTS = 256
 
 def for_evaluating(program: Program) -> Program:
     """All that evaluating needs, which is far less to pickle than the loops and their cached analyses."""
+    if depends_on_order(program):
+        return Program(program.inputs, program.outputs, map_blocks(program.body, lambda b: replace(b, annotations={})))
     blocks = (replace(site.block, bindings={}, guards=(), annotations={}) for site in program.sites)
     return Program(program.inputs, program.outputs, tuple(blocks))
 
 
 def run(module: Module, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
-    return runner_for(module).run(steps, given, wanted)
+    return runner_for(module).run(steps, with_copies(module, given), wanted)
 
 
-def check(module: Module, program: Program, reference: Program, bound: Arrays, seed: int) -> Check:
+def check(
+    module: Module,
+    program: Program,
+    reference: Program,
+    bound: Arrays,
+    seed: int,
+    case: tuple[Arrays, list[Values]] | None = None,
+) -> Check:
+    """`case` is what `random_case` gave earlier, so that many kernels can share one reference."""
     # Each output is held a few times over in float64 while it is compared.
     comparing = 32 * max((buffer.size for buffer in reference.outputs), default=0)
     require_memory(2 * sum(map(nbytes, module.arrays)) + comparing, "Checking this kernel")
     runner, rng = runner_for(module), np.random.default_rng(seed)
     note("evaluating the reference")
-    given, expected = _test_case(reference, bound, rng)
+    given, expected = case or random_case(reference, bound, rng)
     outputs = dict(zip(positions(module, "output"), expected, strict=True))
     allowed, where = tolerance(reference, program), runner.where
     if isinstance(runner, EmulatorRunner) and (sample := plan_sample(module, rng)):
-        differences = check_sample(runner, sample, program, given, outputs)
+        differences = check_sample(runner, sample, program, with_copies(module, given), outputs)
         ran, total = sum(map(len, sample.values())), sum(prod(launch.grid) for launch in sample)
         where += f" (a sample of {ran:,} of {total:,} thread blocks)"
     else:
-        got = runner.run(module.steps, given, outputs)
+        got = runner.run(module.steps, with_copies(module, given), outputs)
         differences = [difference(module.arrays[at].name, got[at], values) for at, values in outputs.items()]
     failed = [found for found in differences if not found.within(allowed)]
     if failed and all(found.error < inf and not found.exact for found in failed):
@@ -72,7 +83,8 @@ def measure(module: Module, reference: Program, bound: Arrays) -> Measurement:
     parts = [only(module.steps, [launch]) for launch in launches]
     if len(main) > 1:
         parts.append(only(module.steps, main))
-    timings = runner.time(parts, _inputs(reference.inputs, bound, np.random.default_rng(0), signed=True))
+    given = _inputs(reference.inputs, bound, np.random.default_rng(0), signed=True)
+    timings = runner.time(parts, with_copies(module, given))
     samples = timings[-1 if len(main) > 1 else launches.index(main[0])]
     times = tuple(
         LaunchTime(launch.name, float(np.median(timing)), launch not in main)
@@ -111,7 +123,7 @@ def _outputs(reference: Program, given: Arrays) -> list[Values]:
     return [values[buffer] for buffer in reference.outputs]
 
 
-def _test_case(reference: Program, bound: Arrays, rng: np.random.Generator) -> tuple[Arrays, list[Values]]:
+def random_case(reference: Program, bound: Arrays, rng: np.random.Generator) -> tuple[Arrays, list[Values]]:
     """Inputs and their outputs. Negative inputs to a logarithm give NaN, which a wrong kernel gives just as well."""
     cases = []
     for signed in (True, False):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from math import prod
+from typing import TypeVar
 
 from workbench.codegen.module import Array, Launch, Module, Repeat, launches_in
 from workbench.ir.dtypes import itemsize
 
 Steps = tuple[Launch | Repeat, ...]
+T = TypeVar("T")
 
 
 def calls(steps: Steps, counters: tuple[int, ...] = ()) -> Iterator[tuple[Launch, tuple[int, ...]]]:
@@ -40,6 +42,12 @@ def names(steps: Steps) -> str:
 
 def positions(module: Module, role: str) -> list[int]:
     return [position for position, array in enumerate(module.arrays) if array.role == role]
+
+
+def with_copies(module: Module, given: Mapping[int, T], copy: Callable[[T], T] = lambda values: values) -> dict[int, T]:
+    """`given`, and the starting values of the outputs that are updated in place. A runner copies what it is given."""
+    originals = {position: array.copy_of for position, array in enumerate(module.arrays)}
+    return {**given, **{at: copy(given[of]) for at, of in originals.items() if of is not None and of in given}}
 
 
 def nbytes(array: Array) -> int:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from workbench.ir.index import Var
 from workbench.ir.program import BlockKey
 from workbench.primitives.declare import Elsewhere
-from workbench.schedule.step import Step
+from workbench.schedule.step import Step, successor
 
 
 class Source(Protocol):
@@ -16,10 +16,14 @@ class Source(Protocol):
     def step(self) -> Step: ...
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
 class LoopHandle:
-    var: Var
-    source: Source = field(compare=False)
+    first_var: Var
+    source: Source
+
+    @property
+    def var(self) -> Var:
+        return successor(self.source.step.program, self.first_var) or self.first_var
 
     @property
     def name(self) -> str:
@@ -31,9 +35,15 @@ class LoopHandle:
 
     @property
     def kind(self) -> str:
-        """ "serial", "parallel", "vectorized", "unrolled" or a thread tag."""
+        """ "serial", "parallel", "vectorized", "unrolled", "tensorized" or a thread tag."""
         step = self.source.step
         return step.program.loop(step.live_loop(self.var)).kind
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LoopHandle) and self.first_var.identity == other.first_var.identity
+
+    def __hash__(self) -> int:
+        return self.first_var.identity
 
     def __repr__(self) -> str:
         return f"<loop {self.name} of {self.extent}>"

@@ -13,6 +13,7 @@ from workbench.analysis.solve import counterexample
 from workbench.analysis.wellformed import check_block, check_expression_size, checked_annotations, checked_name
 from workbench.errors import WorkbenchError
 from workbench.frontend.tensors import checked_shape, positive
+from workbench.intrinsics.registry import named
 from workbench.ir.buffer import SCOPES, Alignment, Buffer, Layout
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
 from workbench.ir.expr import (
@@ -67,11 +68,21 @@ def _buffer(buffer: Buffer) -> dict[str, Any]:
         "constant": buffer.constant,
         "layout": layout and {"axes": _axes(layout.axes), "position": list(map(_index, layout.position))},
         "alignments": list(map(astuple, buffer.alignments)),
+        **_if_set(swizzled=buffer.swizzled),
     }
 
 
+def _if_set(**entries: Any) -> dict[str, Any]:
+    """Optional entries, which a file has only where they say something."""
+    return {key: value for key, value in entries.items() if value}
+
+
+def _counting(var: Var) -> list[int]:
+    return [] if (var.start, var.step) == (0, 1) else [var.start, var.step]
+
+
 def _axes(axes: Iterable[Var]) -> list[Any]:
-    return [[axis.name, axis.extent] for axis in axes]
+    return [[axis.name, axis.extent, *_counting(axis)] for axis in axes]
 
 
 def _node(node: Node) -> dict[str, Any]:
@@ -79,6 +90,7 @@ def _node(node: Node) -> dict[str, Any]:
         return {
             "loop": node.name,
             "extent": node.extent,
+            **_if_set(counting=_counting(node.var)),
             "kind": node.kind,
             "stages": node.stages,
             "owns": [buffer.name for buffer in node.owns],
@@ -97,6 +109,7 @@ def _node(node: Node) -> dict[str, Any]:
         "bindings": [[axis.name, _index(index)] for axis, index in node.bindings.items()],
         "guards": list(map(_expr, node.guards)),
         "annotations": node.annotations,
+        **_if_set(partial=node.partial, intrinsic=node.intrinsic and node.intrinsic.name),
     }
 
 
@@ -160,7 +173,7 @@ def _check_storage(program: Program) -> None:
             _require(inside, f"the loop {loop.name} cannot own {buffer.name}")
     for block in (site.block for site in program.sites):
         # Only a producer that was placed in another's loops may compute less than all of itself.
-        if block.buffer in program.outputs:
+        if block.buffer in program.outputs and block.buffer not in program.inputs and not block.partial:
             runs = math.prod(var.extent for var in program.site_of[block.key].vars)
             _require(
                 runs >= math.prod(a.extent for a in block.axes), f"the loops of {block.name} do not cover its axes"
@@ -204,8 +217,13 @@ def _typed(expr: Unary | Binary) -> Expr:
 
 
 def _scope(axes: Any) -> dict[str, Var]:
-    _unique(name for name, _ in axes)
-    return {name: Var(checked_name(name), positive(extent, f"The extent of {name}")) for name, extent in axes}
+    _unique(name for name, *_ in axes)
+    return {axis[0]: _var(*axis) for axis in axes}
+
+
+def _var(name: Any, extent: Any, start: Any = 0, step: Any = 1) -> Var:
+    _require(step != 0, f"{name} has a step of 0")
+    return Var(checked_name(name), positive(extent, f"The extent of {name}"), (), _integer(start), _integer(step))
 
 
 class _Decoder:
@@ -226,7 +244,9 @@ class _Decoder:
             Alignment(_integer(a), positive(f, "A factor"), _integer(o)) for a, f, o in entry["alignments"]
         )
         dtype, scope = _one_of(entry["dtype"], TENSOR_DTYPES), _one_of(entry["scope"], SCOPES)
-        return Buffer(name, shape, dtype, scope, bool(entry["constant"]), layout or None, alignments)
+        return Buffer(
+            name, shape, dtype, scope, bool(entry["constant"]), layout or None, alignments, bool(entry.get("swizzled"))
+        )
 
     def _table(self, entry: Any) -> Table:
         name, dtype = checked_name(entry["name"]), _one_of(entry["dtype"], TENSOR_DTYPES)
@@ -240,7 +260,7 @@ class _Decoder:
         return tuple(self._loop(entry, loops) if "loop" in entry else self._block(entry, loops) for entry in entries)
 
     def _loop(self, entry: Any, loops: Scope) -> Loop:
-        (var,) = _scope([[entry["loop"], entry["extent"]]]).values()
+        var = _var(entry["loop"], entry["extent"], *entry.get("counting", ()))
         _unique([*loops, var.name])
         return Loop(
             var,
@@ -261,16 +281,18 @@ class _Decoder:
         check_expression_size(value, name)
         block = Block(
             name,
-            tuple(axes[axis] for axis, _ in entry["spatial"]),
+            tuple(axes[axis] for axis, *_ in entry["spatial"]),
             target,
             value,
-            tuple(axes[axis] for axis, _ in entry["reduce"]),
+            tuple(axes[axis] for axis, *_ in entry["reduce"]),
             _one_of(entry["reducer"], (*COMBINERS, None) if not entry["reduce"] else COMBINERS),
             bool(entry["accumulates"]),
             tuple(self._bound(index, low, high, axes) for _, index, low, high in entry["domain"]),
             {axes[axis]: self._index(index, loops) for axis, index in entry["bindings"]},
             tuple(self._bound(index, low, high, loops) for _, index, low, high in entry["guards"]),
             checked_annotations(entry["annotations"]),
+            intrinsic=named(checked_name(entry["intrinsic"])) if "intrinsic" in entry else None,
+            partial=bool(entry.get("partial")),
         )
         check_block(block)
         in_range = [Bound(block.bindings[axis], 0, axis.extent) for axis in block.axes]

@@ -12,10 +12,10 @@ from workbench.ir.program import Site
 from workbench.primitives.declare import Outcome, Parameter, Primitive
 from workbench.schedule.handles import Location, Sample
 from workbench.schedule.instruction import Instruction, Variable
-from workbench.schedule.step import Step
+from workbench.schedule.step import Step, successor
 
 # Short values are easier to read with their names in front.
-_NAMED = ("factors", "stages", "axis", "factor", "offset", "factor_axis", "n")
+_NAMED = ("factors", "stages", "axis", "factor", "offset", "factor_axis", "n", "at")
 
 
 class Recording:
@@ -45,7 +45,7 @@ class Recording:
                 keywords[parameter.name] = value
 
         parent, program = self._parent, outcome.program
-        self._variables = {var: name for var, name in self._variables.items() if var in program.path_to}
+        self._variables = {live: name for var, name in self._variables.items() if (live := successor(program, var))}
         results = outcome.result if isinstance(outcome.result, Sequence) else [outcome.result]
         if primitive.samples:
             names = [f"draw{parent.draws + position}" for position in range(len(results))]

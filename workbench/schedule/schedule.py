@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.analysis.vectors import Dependences, dependences
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_TRACE_INSTRUCTIONS
 from workbench.ir.program import Block, BlockKey, Program, blocks_of
-from workbench.primitives import PRIMITIVES
+from workbench.primitives import PRIMITIVES, orders  # noqa: F401
 from workbench.primitives.declare import Elsewhere, Primitive, Result
 from workbench.primitives.invariants import check_invariants
 from workbench.schedule import saved
@@ -34,7 +35,9 @@ class Schedule:
 
     def __init__(self, program: Program, seed: int = 0) -> None:
         if not isinstance(program, Program):
-            raise WorkbenchError(f"A Schedule needs a program from wb.program or wb.ops, not {program!r:.80}.")
+            raise WorkbenchError(
+                f"A Schedule needs a program from wb.program, wb.loops or wb.ops, not {program!r:.80}."
+            )
         if not isinstance(seed, int | np.integer):
             raise WorkbenchError(f"The seed must be an integer, not {seed!r:.80}.")
         self.seed = int(seed)
@@ -145,6 +148,10 @@ class Schedule:
     def get_consumers(self, block: BlockHandle | str) -> list[BlockHandle]:
         """The blocks that read what this one writes, in program order."""
         return self._neighbours(block, lambda own, other: _reads(other, own))
+
+    def dependences(self) -> Dependences:
+        """The flow, anti and output dependences of the loops as they now stand."""
+        return dependences(self.program)
 
     def _neighbours(self, block: BlockHandle | str, related: Callable[[Block, Block], bool]) -> list[BlockHandle]:
         own = as_block_or_root(self._step, block)

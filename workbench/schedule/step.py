@@ -48,10 +48,10 @@ class Step:
         return sites[name]
 
     def live_loop(self, var: Var) -> Var:
-        if var not in self.program.path_to:
-            self._refuse_if_replaced(f"The loop {var.name}", lambda program: var in program.path_to)
-            raise foreign(f"The loop {var.name}")
-        return var
+        if live := successor(self.program, var):
+            return live
+        self._refuse_if_replaced(f"The loop {var.name}", lambda program: successor(program, var) is not None)
+        raise foreign(f"The loop {var.name}")
 
     def live_block(self, key: BlockKey, name: str) -> Site:
         if key not in self.program.site_of:
@@ -66,6 +66,13 @@ class Step:
                     f"{what} no longer exists: it was replaced by the step `{step.instructions[-1]}`.",
                     hint="Use what that step returned, or ask get_loops or get_block again.",
                 )
+
+
+def successor(program: Program, var: Var) -> Var | None:
+    """The loop `var` in `program`, where a step such as skew may have given it another range."""
+    if var in program.path_to:
+        return var
+    return next((other for other in program.path_to if other.identity == var.identity), None)
 
 
 def foreign(what: str) -> ScheduleError:

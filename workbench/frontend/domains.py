@@ -1,0 +1,73 @@
+"""The ranges of plain loops and the tests of their ifs, as conditions on indices."""
+
+from __future__ import annotations
+
+from math import gcd
+
+from workbench.analysis.solve import counterexample
+from workbench.errors import WorkbenchError
+from workbench.frontend.tensors import positive
+from workbench.frontend.values import Value, arms
+from workbench.ir.conditions import either, unequal
+from workbench.ir.expr import Binary, Const, Expr, Select, Unary, implied_bounds
+from workbench.ir.index import Bound, Index, Var
+from workbench.ir.simplify import NEVER, Facts, interval
+
+AFFINE = "made of loop counters and integers with +, -, min and max, and with *, // and % by a constant"
+
+
+def bounds_of(condition: Expr, truth: bool = True) -> Facts:
+    """A conjunction that holds exactly where `condition` has the value `truth`."""
+    match condition:
+        case Const(value):
+            return () if bool(value) == truth else (NEVER,)
+        case Bound() if truth:
+            return (condition,)
+        case Bound(index, int(low), int(high)) if high == low + 1:
+            return (unequal(index - low),)
+        case Bound():
+            return either([(failure,) for failure in condition.negations()])
+        case Unary("not", value):
+            return bounds_of(value, not truth)
+        case Binary("and" | "or" as operator, left, right):
+            first, second = bounds_of(left, truth), bounds_of(right, truth)
+            return first + second if (operator == "and") == truth else either([first, second])
+        case Select(test, then, otherwise):
+            first, second = bounds_of(then, truth), bounds_of(otherwise, truth)
+            cases = [bounds_of(test) + first, bounds_of(test, False) + second]
+            # Below a min, or above a max, is just both of two conditions.
+            convex = all(counterexample(first + second, case) is None for case in cases)
+            return first + second if convex else either(cases)
+    raise WorkbenchError(
+        f"An if must compare affine expressions: those {AFFINE}. To choose by an array's values, write "
+        "`x if condition else y`."
+    )
+
+
+def _ends(value: Value, facts: Facts) -> tuple[int, int]:
+    if choice := arms(value):
+        test, then, otherwise = choice
+        ends = [_ends(then, facts + implied_bounds(test.expr))]
+        ends.append(_ends(otherwise, facts + implied_bounds(test.expr, False)))
+        return min(low for low, _ in ends), max(high for _, high in ends)
+    if not isinstance(value.expr, Index):
+        raise WorkbenchError(f"A loop's bounds must be affine: {AFFINE}. {value} is not.")
+    return interval(value.expr, facts)
+
+
+def counter_over(name: str, start: Value, stop: Value, step: int, facts: Facts) -> tuple[Var, Facts]:
+    """A counter over all values that the range can hold where `facts` do, and the conditions for being in it."""
+    (least_start, most_start), (least_stop, most_stop) = _ends(start, facts), _ends(stop, facts)
+    first, last = (least_start, most_stop) if step > 0 else (most_start, least_stop)
+    stride = 1
+    if isinstance(start.expr, Index):
+        stride = gcd(step, *(coefficient for _, coefficient in start.expr.terms))
+    stride *= 1 if step > 0 else -1
+    if isinstance(start.expr, Index):
+        first += (start.expr.const - first) % stride
+    extent = positive(max(-((first - last) // stride), 1), f"The number of iterations of {name}")
+    var = Var(name, extent, (), first, stride)
+    own = Value(var.value(var.index), weak=True)
+    tests = [own >= start, own < stop] if step > 0 else [own <= start, own > stop]
+    tests += [(own - start) % step == 0] * (stride != step)
+    return var, tuple(bound for test in tests for bound in bounds_of(test.expr))

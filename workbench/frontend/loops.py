@@ -1,0 +1,256 @@
+"""Plain Python loops as a program: a loop for each `for`, and a block for each assignment."""
+
+from __future__ import annotations
+
+import ast
+import numbers
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.analysis.wellformed import check_block, check_index_size, checked_name
+from workbench.errors import WorkbenchError
+from workbench.frontend.domains import AFFINE, bounds_of, counter_over
+from workbench.frontend.python_expressions import Expressions, apply, scalar, truth
+from workbench.frontend.scalars import Scalar, find_scalars
+from workbench.frontend.source import Source
+from workbench.frontend.tensors import Tensor, checked_shape
+from workbench.frontend.types import ArrayType
+from workbench.frontend.values import Value, adopt, as_value, common_type, derived
+from workbench.ir.buffer import Buffer
+from workbench.ir.expr import Const, Load, loads, substitute
+from workbench.ir.index import Var
+from workbench.ir.limits import MAX_BLOCKS
+from workbench.ir.names import Names
+from workbench.ir.program import Block, Loop, Node, Program
+from workbench.ir.simplify import Facts, simplify_bounds
+
+_STORED_AS = {"int64": "int32", "bool": "int32"}
+
+
+def loops(function: Callable[..., object]) -> Program:
+    """The program that a function's nested `for` loops spell out. The function is parsed, and never run.
+
+    Annotate each argument with its type, such as `wb.float32[64, 64]`. Every argument is an input, and those that
+    are written are also returned; the caller's arrays stay as they are. Indices, bounds and ifs must be affine.
+    """
+    source = Source(function)
+    # A postponed annotation can name a local of the caller, which no closure holds.
+    arguments = _arguments(source, ChainMap(dict(sys._getframe(1).f_locals), dict(source.names)))
+    try:
+        scalars = find_scalars(source, list(arguments))
+        types: dict[Scalar, Value] = {}
+        while True:
+            translation = _Translation(source, arguments, scalars, types)
+            program = translation.program()
+            if not translation.retyped:
+                break
+    except RecursionError:
+        raise source.error(source.definition, "An expression of this function is nested too deeply.") from None
+    for block, statement in translation.statements.items():
+        with source.at(statement):
+            check_block(block, "Narrow the loop's range, or put the statement under an if.")
+    return program
+
+
+def _outside(node: ast.Name, names: Mapping[str, Any]) -> Any:
+    if node.id not in names:
+        raise WorkbenchError(f"{node.id} is not defined here.")
+    return names[node.id]
+
+
+def _arguments(source: Source, names: Mapping[str, Any]) -> dict[str, Tensor]:
+    definition, tensors = source.definition, {}
+    signature = definition.args
+    if isinstance(definition, ast.AsyncFunctionDef):
+        raise source.error(definition, "@wb.loops goes on an ordinary function, not an async one.")
+    if signature.vararg or signature.kwarg or signature.kwonlyargs or signature.defaults:
+        raise source.error(definition, "Every argument must be a plain positional one, with no default.")
+    for argument in (*signature.posonlyargs, *signature.args):
+        with source.at(argument):
+            declared = source.function.__annotations__.get(argument.arg)
+            if isinstance(declared, str) and argument.annotation:
+                declared = Expressions(source, lambda node: _outside(node, names))(argument.annotation)
+            if not isinstance(declared, ArrayType):
+                raise WorkbenchError(f"{argument.arg} needs a type, as in `{argument.arg}: wb.float32[64, 64]`.")
+            tensors[argument.arg] = Tensor(Buffer(checked_name(argument.arg), declared.shape, declared.dtype))
+    return tensors
+
+
+@dataclass(frozen=True, slots=True)
+class _Level:
+    """A loop that is being translated. `name` is the user's; the counter's own is unique in the program."""
+
+    node: ast.For
+    name: str
+    var: Var
+    owns: list[Buffer]
+
+
+class _Translation:
+    """One pass over the function. `types` has a value of each variable's type so far; a pass that widens one is redone."""
+
+    def __init__(
+        self,
+        source: Source,
+        arguments: Mapping[str, Tensor],
+        scalars: Mapping[ast.Name, Scalar],
+        types: dict[Scalar, Value],
+    ) -> None:
+        self._source, self._arguments, self._scalars, self._types = source, arguments, scalars, types
+        self._value = Expressions(source, self._look_up)
+        self._levels: list[_Level] = []
+        self._variables: dict[Scalar, object] = {}
+        self._loop_names, self._block_names, self._buffer_names = Names(), Names(["root"]), Names(arguments)
+        self.statements: dict[Block, ast.stmt] = {}
+        self.retyped = False
+
+    def program(self) -> Program:
+        statements = self._source.definition.body
+        last = statements[-1]
+        body = self._suite(statements[:-1] if isinstance(last, ast.Return) else statements, ())
+        inputs = tuple(tensor.buffer for tensor in self._arguments.values())
+        written = {block.buffer for block in self.statements}
+        outputs = tuple(buffer for buffer in inputs if buffer in written)
+        if not outputs:
+            raise self._source.error(self._source.definition, "The function must write to one of its arguments.")
+        if isinstance(last, ast.Return) and last.value:
+            listed = ", ".join(buffer.name for buffer in outputs)
+            if ast.unparse(last.value) not in (listed, f"({listed})", "None"):
+                raise self._source.error(last, f"The arguments that are written ({listed}) are returned, and no more.")
+        return Program(inputs, outputs, body)
+
+    def _look_up(self, node: ast.Name) -> object:
+        if node in self._scalars:
+            return self._variables[self._scalars[node]]
+        for level in self._levels:
+            if level.name == node.id:
+                return Value(level.var.value(level.var.index), weak=True)
+        if node.id in self._source.function.__code__.co_varnames and node.id not in self._arguments:
+            raise WorkbenchError(f"{node.id} has a value only inside its loop.")
+        return self._arguments.get(node.id) or _outside(node, self._source.names)
+
+    def _suite(self, statements: list[ast.stmt], domain: Facts) -> tuple[Node, ...]:
+        nodes: list[Node] = []
+        for statement in statements:
+            with self._source.at(statement):
+                nodes += self._statement(statement, domain)
+        return tuple(nodes)
+
+    def _statement(self, statement: ast.stmt, domain: Facts) -> Iterator[Node]:
+        match statement:
+            case ast.For(ast.Name(name), _, _, []):
+                yield from self._loop(statement, name, domain)
+            case ast.For():
+                raise WorkbenchError("A loop has one counter and no else, as in `for i in range(n):`.")
+            case ast.If(test, then, otherwise):
+                with self._source.at(test):
+                    condition = truth(self._value(test)).expr
+                    taken, skipped = (_narrowed(domain, bounds_of(condition, holds)) for holds in (True, False))
+                yield from self._suite(then, taken) + self._suite(otherwise, skipped)
+            case ast.Assign([target], value):
+                yield from self._assign(statement, target, self._value(value), domain)
+            case ast.AugAssign(target, kind, value):
+                yield from self._assign(statement, target, apply(kind, self._value(target), self._value(value)), domain)
+            case ast.Pass() | ast.Expr(ast.Constant()):
+                pass
+            case _:
+                raise WorkbenchError(
+                    "@wb.loops does not support this statement. It takes `for` over a range, `if`, and assignments "
+                    "to one array element or variable."
+                )
+
+    def _range(self, node: ast.expr) -> tuple[Value, Value, int]:
+        match node:
+            case ast.Call(callee, [inner], []) if self._value(callee) is reversed:
+                start, stop, step = self._range(inner)
+                return start + (stop - start - (1 if step > 0 else -1)) // step * step, start - step, -step
+            case ast.Call(callee, arguments, []) if self._value(callee) is range and 1 <= len(arguments) <= 3:
+                values = [scalar(self._value(argument)) for argument in arguments]
+                first, last, stride = (0, *values, 1) if len(values) == 1 else (*values, 1)[:3]
+                if not isinstance(stride, numbers.Integral) or not stride:
+                    raise WorkbenchError("The step of a range must be a constant integer other than 0.")
+                return as_value(first), as_value(last), int(stride)
+        raise WorkbenchError("A loop must run over range(stop), range(start, stop) or range(start, stop, step).")
+
+    def _loop(self, node: ast.For, name: str, domain: Facts) -> Iterator[Loop]:
+        if name in self._arguments or any(level.name == name for level in self._levels):
+            raise self._source.error(node.target, f"{name} is already in use here. Give this loop another name.")
+        with self._source.at(node.iter):
+            var, inside = counter_over(self._loop_names.fresh(checked_name(name)), *self._range(node.iter), domain)
+        self._levels.append(_Level(node, name, var, []))
+        body = self._suite(node.body, _narrowed(domain, inside))
+        owns = self._levels.pop().owns
+        if body:
+            yield Loop(var, body, owns=tuple(owns))
+
+    def _assign(self, statement: ast.stmt, target: ast.expr, value: object, domain: Facts) -> Iterator[Block]:
+        if isinstance(target, ast.Tuple) and isinstance(value, tuple) and len(value) == len(target.elts):
+            if not all(self._names_value(*pair) for pair in zip(target.elts, value, strict=True)):
+                raise WorkbenchError("Assign one element or variable at a time; to swap two, use a third.")
+            return
+        if self._names_value(target, value):
+            return
+        stored = as_value(scalar(value))
+        if isinstance(target, ast.Name) and target in self._scalars:
+            self._declare(self._scalars[target], stored)
+        elif not isinstance(target, ast.Subscript) and not isinstance(statement, ast.AugAssign):
+            raise self._source.error(target, "Assign to one element, as in `A[i, j] = ...`, or to a new variable.")
+        place = scalar(self._value(target))
+        if not isinstance(place, Value) or not isinstance(place.expr, Load):
+            raise self._source.error(
+                target, f"Only an argument can be written, at indices {AFFINE}; but no min or max."
+            )
+        yield self._block(statement, place.expr, stored, domain)
+
+    def _names_value(self, target: ast.expr, value: object) -> bool:
+        """Make `target` stand for `value`, if that is all it ever holds and no array has a part in it."""
+        variable = self._scalars.get(target) if isinstance(target, ast.Name) else None
+        if not variable or not variable.set_once or isinstance(value, Tensor):
+            return False
+        if not isinstance(value, numbers.Real | tuple) and any(loads(as_value(value).expr)):
+            return False
+        if isinstance(value, tuple) and not all(isinstance(item, numbers.Real) for item in value):
+            return False
+        self._variables[variable] = value
+        return True
+
+    def _declare(self, variable: Scalar, value: Value) -> None:
+        """A variable is an array with an element for each iteration of its loop, of a type that holds all its values."""
+        known = self._types.get(variable, value)
+        dtype, weak = common_type(known, value), known.weak and value.weak
+        dtype = _STORED_AS.get(dtype, dtype)
+        self.retyped |= variable in self._types and (known.dtype, known.weak) != (dtype, weak)
+        self._types[variable] = Value(Const(0, dtype), weak)
+        if variable in self._variables:
+            return
+        depth = next((n + 1 for n, level in enumerate(self._levels) if level.node is variable.home), 0)
+        counters = [level.var for level in self._levels[:depth]]
+        name = self._buffer_names.fresh(checked_name(variable.name))
+        buffer = Buffer(name, checked_shape([var.extent for var in counters], name), dtype)
+        self._variables[variable] = Value(Load(buffer, tuple(var.index for var in counters)), weak)
+        if depth:
+            self._levels[depth - 1].owns.append(buffer)
+
+    def _block(self, statement: ast.stmt, target: Load, value: Value, domain: Facts) -> Block:
+        if len(self.statements) == MAX_BLOCKS:
+            raise WorkbenchError(f"A program may have {MAX_BLOCKS:,} statements, and this one has more.")
+        axes = {level.var: level.var.renamed(level.name) for level in self._levels}
+        own = {var: axis.index for var, axis in axes.items()}
+        block = Block(
+            self._block_names.fresh(target.buffer.name),
+            tuple(axes.values()),
+            replace(target, indices=tuple(index.substitute(own) for index in target.indices)),
+            substitute(derived(adopt(value, target.dtype), value).expr, own),
+            domain=tuple(bound.substitute(own) for bound in domain),
+            bindings={axis: var.index for var, axis in axes.items()},
+        )
+        self.statements[block] = statement
+        return block
+
+
+def _narrowed(domain: Facts, more: Facts) -> Facts:
+    check_index_size((bound.index for bound in more), "This condition")
+    return simplify_bounds(domain + more)

@@ -1,0 +1,232 @@
+"""The classic transformations of a loop nest's order. Each is refused exactly when it would reverse a dependence."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.analysis.dependences import reversal_conflict, starts_reduction, swap_conflict
+from workbench.analysis.solve import solve
+from workbench.errors import ScheduleError
+from workbench.ir.buffer import Buffer
+from workbench.ir.index import Bound, Index, Var, constant
+from workbench.ir.limits import MAX_EXTENT
+from workbench.ir.program import Block, BlockKey, Loop, Node, Program, blocks_of, loops_of, map_blocks, map_loops
+from workbench.primitives.declare import IntArg, LoopArg, Outcome, primitive
+from workbench.primitives.loops import require_free
+from workbench.primitives.naming import block_names, loop_names
+
+
+def _recounted(loop: Loop, var: Var, old_counter: Index, guards: tuple[Bound, ...] = ()) -> Loop:
+    """The loop over `var`, in terms of which `old_counter` gives the counter that it had."""
+    return replace(loop, var=var, body=map_blocks(loop.body, lambda b: b.substitute({loop.var: old_counter}, guards)))
+
+
+def _widened(loop: Loop, var: Var, first: Index) -> Loop:
+    """The loop over the longer `var`, with its own iterations from `first` on."""
+    counter = var.index - first
+    return _recounted(loop, var, counter, (Bound(counter, 0, loop.extent),) * (var.extent > loop.extent))
+
+
+def _checked_extent(extent: int, loop: Var) -> int:
+    if extent > MAX_EXTENT:
+        raise ScheduleError(f"{loop.name} would have {extent} iterations, past the limit of 2**48.", where=[loop.name])
+    return extent
+
+
+@primitive
+def skew(program: Program, outer: LoopArg, inner: LoopArg, factor: IntArg = 1) -> Outcome:
+    """Shift a loop by `factor` iterations for each iteration of a loop around it: inner becomes inner + factor·outer.
+
+    for i in range(4): for j in range(8): A[i, j]   ->   for i in range(4): for j in range(i, i + 8): A[i, j - i]
+
+    The order stays as it is, but a distance (a, b) becomes (a, b + factor·a), which can make `reorder` legal. Both
+    handles stay valid.
+    """
+    if all(loop.var is not outer for loop in program.path_to[inner][:-1]):
+        raise ScheduleError(
+            f"{inner.name} cannot be skewed by {outer.name}, because it is not inside that loop.",
+            hint="Name the outer loop first.",
+            where=[outer.name, inner.name],
+        )
+    require_free(program.loop(inner), "skewed")
+    reach = factor * (outer.extent - 1)
+    start = inner.value(min(reach, 0)) + (factor * outer.start if outer.step == inner.step else 0)
+    skewed = inner.over(_checked_extent(inner.extent + abs(reach), inner), start, inner.step)
+    return Outcome(program.splice(inner, _widened(program.loop(inner), skewed, outer.index * factor - min(reach, 0))))
+
+
+@primitive
+def reverse(program: Program, loop: LoopArg) -> Outcome:
+    """Run a loop, which must carry no dependence, from its last iteration to its first. Its handle stays valid.
+
+    for i in range(8)   ->   for i in range(7, -1, -1)
+    """
+    old = program.loop(loop)
+    if conflict := reversal_conflict(program.path_to[loop]):
+        block = conflict.first.block
+        starts = conflict.first is conflict.second and block.reducer
+        raise ScheduleError(
+            f"Reversing {loop.name} would swap two accesses to {conflict.first.buffer.name}"
+            + (f", and {block.name} would add a term before it sets its starting value." if starts else "."),
+            conflict=conflict,
+            hint="Call decompose_reduction first."
+            if starts
+            else "Only a loop that carries no dependence can be reversed.",
+            where=[loop.name],
+        )
+    backwards = loop.over(loop.extent, loop.value(loop.extent - 1), -loop.step)
+    return Outcome(program.splice(loop, _recounted(old, backwards, backwards.index * -1 + (loop.extent - 1))))
+
+
+def _buffers_in(body: tuple[Node, ...]) -> set[Buffer]:
+    return {buffer for node in body for block in blocks_of(node) for buffer in (block.buffer, *block.inputs)}
+
+
+@primitive
+def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
+    """Move the statements from position `at` onwards into a second loop, and return that loop.
+
+    for i: A; B   ->   for i: A
+                       for i_1: B
+
+    Positions count the blocks and loops directly inside, from 0.
+    """
+    old = program.loop(loop)
+    head, tail = old.body[:at], old.body[at:]
+    if not head or not tail:
+        raise ScheduleError(
+            f"Cutting {loop.name} at {at} leaves one of the two loops empty.",
+            hint=f"Choose from 1 to {len(old.body) - 1}." if old.body[1:] else "It holds only one block or loop.",
+            where=[loop.name],
+        )
+    in_head, in_tail = _buffers_in(head), _buffers_in(tail)
+    around = program.path_to[loop][:-1]
+    for buffer in (buffer for buffer in old.owns if buffer in in_head & in_tail):
+        program = program.with_owner(buffer, around[-1].var if around else None)
+    # Every head now runs before every tail, so only a tail followed by a later head changes order.
+    if conflict := swap_conflict(program.path_to[loop], tail, head, rises=loop):
+        raise ScheduleError(
+            f"Cutting {loop.name} at {at} would swap two accesses to {conflict.first.buffer.name}.",
+            conflict=conflict,
+            hint="A statement that needs an earlier iteration of one below it must stay in the same loop.",
+            where=[loop.name],
+        )
+    owns, second = program.loop(loop).owns, loop.renamed(loop_names(program).fresh(loop.name))
+    first, rest = (
+        replace(old, body=body, owns=tuple(buffer for buffer in owns if buffer in used))
+        for body, used in ((head, in_head), (tail, in_tail))
+    )
+    return Outcome(program.splice(loop, first, _recounted(rest, second, second.index)), second)
+
+
+def _neighbours(program: Program, a: Var, b: Var) -> tuple[Loop, Loop]:
+    """The two loops in program order, if they can become one."""
+    lead, where = f"{a.name} and {b.name} cannot be merged", [a.name, b.name]
+    siblings = program.children(program.path_to[a][:-1])
+    if a is b or program.loop(b) not in siblings:
+        raise ScheduleError(
+            f"{lead}, because they are not two loops side by side.",
+            hint="Merge the loops around them first; fuse joins a loop with one inside it.",
+            where=where,
+        )
+    low, high = sorted(siblings.index(program.loop(var)) for var in (a, b))
+    if between := [block.name for node in siblings[low + 1 : high] for block in blocks_of(node)]:
+        raise ScheduleError(f"{lead}, because {', '.join(between)} runs between them.", where=where)
+    first, second = sorted(map(program.loop, (a, b)), key=siblings.index)
+    if (first.kind, first.stages) != (second.kind, second.stages):
+        difference = (
+            f"one is {first.kind} and the other {second.kind}"
+            if first.kind != second.kind
+            else "their pipelines differ"
+        )
+        raise ScheduleError(
+            f"{lead}, because {difference}.", hint="Merge them before saying how they run.", where=where
+        )
+    return first, second
+
+
+@primitive
+def merge(program: Program, a: LoopArg, b: LoopArg) -> Outcome:
+    """Join two neighbouring loops into one (loop fusion), and return it. It is the earlier of the two.
+
+    for i: A          ->   for i: A; B
+    for j: B
+
+    Iterations with the same index run together, and each statement keeps to its own range. Loops whose steps do not
+    line up are matched from their first iterations.
+    """
+    first, second = _neighbours(program, a, b)
+    var = first.var
+    shift, misfit = divmod(second.var.start - var.start, var.step)
+    shift = 0 if misfit or second.var.step != var.step else shift
+    low, high = min(shift, 0), max(first.extent, shift + second.extent)
+    if high - low > var.extent:
+        var = var.over(_checked_extent(high - low, var), var.value(low), var.step)
+    head, tail = _widened(first, var, constant(-low)).body, _widened(second, var, constant(shift - low)).body
+    annotations = {**second.annotations, **first.annotations}
+    joined = replace(first, var=var, body=head + tail, owns=first.owns + second.owns, annotations=annotations)
+    merged = program.splice(second.var).splice(first.var, joined)
+    if conflict := swap_conflict(merged.path_to[var], head, tail, falls=var):
+        raise ScheduleError(
+            f"Merging {first.name} and {second.name} would swap two accesses to {conflict.first.buffer.name}.",
+            conflict=conflict,
+            hint=f"An iteration of {second.name} cannot depend on a later one of {first.name}.",
+            where=[a.name, b.name],
+        )
+    return Outcome(merged, var)
+
+
+def _duplicate(program: Program, loop: Loop) -> Loop:
+    """A copy with loops, blocks and private buffers of its own."""
+    names, counters = block_names(program), loop_names(program)
+    buffers = {b: replace(b, name=names.fresh(f"{b.name}_peeled")) for inner in loops_of((loop,)) for b in inner.owns}
+    copies = {inner.var: inner.var.renamed(counters.fresh(f"{inner.name}_peeled")) for inner in loops_of((loop,))}
+
+    def copied(block: Block) -> Block:
+        same = buffers[block.buffer].name if block.buffer in buffers and block.name == block.buffer.name else None
+        block = replace(block, name=same or names.fresh(f"{block.name}_peeled"), key=BlockKey())
+        for old, new in buffers.items():
+            block = block.redirect(old, new)
+        return block.substitute({var: copy.index for var, copy in copies.items()})
+
+    (twin,) = map_loops(
+        map_blocks((loop,), copied),
+        lambda inner: replace(inner, var=copies[inner.var], owns=tuple(buffers[b] for b in inner.owns)),
+    )
+    assert isinstance(twin, Loop)
+    return twin
+
+
+def _part(loop: Loop, first: int, extent: int) -> Loop:
+    """Some iterations of the loop. Its blocks leave the rest of their buffers, and perhaps a start, to others."""
+    private = {buffer for inner in loops_of((loop,)) for buffer in inner.owns}
+
+    def shared_out(block: Block) -> Block:
+        if block.buffer in private:
+            return block
+        continues = block.reducer is not None and solve(block.conditions + starts_reduction(block)) is None
+        return replace(block, partial=True, accumulates=block.accumulates or continues)
+
+    var = loop.var.over(extent, loop.var.value(first), loop.var.step)
+    part = _recounted(loop, var, var.index + first)
+    return replace(part, body=map_blocks(part.body, shared_out))
+
+
+@primitive
+def peel(program: Program, loop: LoopArg, n: IntArg) -> Outcome:
+    """Give a loop's first `n` iterations, or for a negative `n` its last, a loop of their own, and return that loop.
+
+    for i in range(8): A   ->   for i_peeled in range(2): A_peeled
+                                for i in range(2, 8): A
+
+    The order stays as it is. The loop and its blocks keep their handles and the other iterations.
+    """
+    old = program.loop(loop)
+    if not 0 < abs(n) < loop.extent:
+        raise ScheduleError(
+            f"Peeling {n} of the {loop.extent} iterations of {loop.name} leaves one of the two loops empty.",
+            where=[loop.name],
+        )
+    kept = _part(old, max(n, 0), loop.extent - abs(n))
+    peeled = _duplicate(program, _part(old, 0 if n > 0 else kept.extent, abs(n)))
+    return Outcome(program.splice(loop, *((peeled, kept) if n > 0 else (kept, peeled))), peeled.var)
