@@ -132,7 +132,7 @@ def test_a_fault_is_shown_and_check_can_be_tried_again(bound, made_up_gpu, monke
 def test_a_slow_check_is_cut_short_unless_it_is_asked_for(bound, no_gpu, monkeypatch):
     real_check = Kernel.check
 
-    def check(kernel, time_limit):
+    def check(kernel, time_limit, executor):
         return in_worker(time.sleep, 600, time_limit=time_limit) if time_limit else real_check(kernel)
 
     monkeypatch.setattr(Kernel, "check", check)

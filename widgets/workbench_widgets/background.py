@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar, cast
 from workbench import WorkbenchError
 
 T = TypeVar("T")
-Lane = Literal["quick", "slow", "compiler", "pictures"]
+Lane = Literal["quick", "slow", "compiler", "pictures", "executor"]
 
 # Python's threads share one core. So every job lets the click's own answer go out first, and a slow one also waits
 # to see whether the user stays on this step.
-_SETTLE_SECONDS: dict[Lane, float] = {"quick": 0.04, "slow": 0.25, "compiler": 0.04, "pictures": 0.04}
+_SETTLE_SECONDS: dict[Lane, float] = {"quick": 0.04, "slow": 0.25, "compiler": 0.04, "pictures": 0.04, "executor": 0}
 
 
 @dataclass(eq=False)

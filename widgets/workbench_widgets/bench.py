@@ -13,8 +13,10 @@ from IPython.display import display
 
 from workbench import History, Kernel, Program, Schedule, Target, WorkbenchError
 from workbench.rules.knobs import Knobs
+from workbench.runtime.executors import Executor
+from workbench.runtime.records import Records
 from workbench.schedule.history_file import HistoryFile
-from workbench_widgets import assets, listings, status, targets
+from workbench_widgets import assets, listings, status
 from workbench_widgets.advice import Advice
 from workbench_widgets.desk import Desk, View
 from workbench_widgets.dials import Dials, title_of
@@ -24,6 +26,7 @@ from workbench_widgets.pictures import Pictures
 from workbench_widgets.runner import Runner
 from workbench_widgets.sketches import Sketches, checked
 from workbench_widgets.snapshot import Snapshot
+from workbench_widgets.targets import Targets
 from workbench_widgets.timeline import Timeline
 from workbench_widgets.tuning import Tuner
 
@@ -33,8 +36,14 @@ def _pane() -> Any:
     return traitlets.Dict().tag(sync=True)
 
 
-def _first_schedule(given: Any) -> Schedule:
-    return given.copy() if isinstance(given, Schedule) else Schedule(given)
+def _opened(given: Any, path: str | os.PathLike[str] | None) -> tuple[HistoryFile | None, History]:
+    default = given() if isinstance(given, Knobs) else None
+    schedule = given.copy() if isinstance(given, Schedule) else Schedule(default.original if default else given)
+    file = None if path is None else HistoryFile(path, schedule)
+    history = file.history if file else History(schedule)
+    if default and len(history) == 1:  # one that is reopened stays where it was
+        history.branch(default.step, title_of(given.default))
+    return file, history
 
 
 class Workbench(anywidget.AnyWidget):
@@ -60,27 +69,22 @@ class Workbench(anywidget.AnyWidget):
         path: str | os.PathLike[str] | None = None,
         *,
         auto: bool = True,
-        executor: Any = None,
-        records: Any = None,
+        executor: Executor | None = None,
+        records: Records | str | os.PathLike[str] | bool | None = None,
     ) -> None:
-        if executor is not None and not callable(getattr(executor, "submit", None)):
-            raise WorkbenchError(f"An executor is a Dask client or one of concurrent.futures, not {executor!r:.80}.")
+        if executor is not None and not hasattr(executor, "submit"):
+            raise WorkbenchError(
+                f"An executor is a Dask client or a concurrent.futures executor, not {executor!r:.80}."
+            )
+        chosen, kept = Target(target), records if records is None or records is False else Records(records)
         knobs = program if isinstance(program, Knobs) else None
         space = checked(program) if isinstance(program, list | tuple) else []
-        default = knobs() if knobs else None
-        schedule, chosen = (
-            _first_schedule(default.original if default else space[0].original if space else program),
-            Target(target),
-        )
-        self._targets = targets.menu() | {targets.entry_of(chosen): chosen}
-        self._file = None if path is None else HistoryFile(path, schedule)
-        history = self._file.history if self._file else History(schedule)
-        if knobs and default and len(history) == 1:  # a history that is reopened stays where it was
-            history.branch(default.step, title_of(knobs.default))
+        self._file, history = _opened(space[0].original if space else program, path)
         super().__init__()
         desk = self._desk = Desk(history, chosen, self._draw, executor)
+        self._targets = Targets(desk, target)
         self._illustrator, self._browser = Pictures(desk), Sketches(desk, space)
-        self._tuner, self._dials = Tuner(desk, knobs, records), knobs and Dials(desk, knobs)
+        self._tuner, self._dials = Tuner(desk, knobs, kept), knobs and Dials(desk, knobs)
         self._runner, self._snapshot = Runner(desk, bool(auto)), Snapshot()
         self._nest, self._forms, self._advisor, self._timeline = Graph(desk), Editor(desk), Advice(desk), Timeline(desk)
         self._handling = False
@@ -104,8 +108,7 @@ class Workbench(anywidget.AnyWidget):
     @target.setter
     def target(self, target: str | Target) -> None:
         with self._change():
-            self._desk.target, self._desk.preview = Target(target), None
-            self._targets[targets.entry_of(self.target)] = self.target
+            self._targets.choose(target)
 
     def __repr__(self) -> str:
         blocks = ", ".join(block.name for block in self.schedule.blocks())
@@ -144,15 +147,13 @@ class Workbench(anywidget.AnyWidget):
         with self._change():
             self._seen = True
             match message:
-                case {"do": "target", "kind": str(kind)} if kind in self._targets:
-                    self.target = self._targets[kind]
                 case {"do": "auto", "on": bool(on)}:
                     self._runner.auto = on
                 case {"do": "check" | "measure" as action}:
                     self._runner.ask(action)
                 case {"do": "want", "tab": "report" | "steps" | "roofline" | "sketches" as tab}:
                     self._desk.want(tab)
-            editing = self._nest, self._forms, self._advisor, self._timeline
+            editing = self._targets, self._nest, self._forms, self._advisor, self._timeline
             for pane in filter(None, (*editing, self._illustrator, self._browser, self._dials, self._tuner)):
                 pane.handle(message)
 
@@ -163,6 +164,7 @@ class Workbench(anywidget.AnyWidget):
             if not self._seen:
                 return
             with self.hold_sync():
+                self._targets.follow()
                 self._browser.follow()
                 # First all that this thread works out, since the background's threads would slow it.
                 editor = self._editor = self._forms.view()
@@ -193,14 +195,11 @@ class Workbench(anywidget.AnyWidget):
         desk = self._desk
         return {
             "stamp": desk.stamp,
-            "targets": [(kind, targets.label(option)) for kind, option in self._targets.items()],
-            "target": targets.entry_of(desk.target),
+            **self._targets.view(),
             "dialect": listings.dialect(desk.target)[0],
             "can_undo": self.history.can_undo,
             "can_redo": self.history.can_redo,
             "builds": None if desk.built is None else isinstance(desk.built, Kernel),
-            "can_measure": not desk.untimed,
-            "untimed": desk.untimed,
             "tuning": desk.tuning,
             "auto": self._runner.auto,
             "file": self._file.path.name if self._file and not unsaved else "",

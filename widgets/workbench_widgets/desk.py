@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from workbench import History, Kernel, Program, Schedule, ScheduleError, Target, WorkbenchError, build
+from workbench.runtime.executors import Executor
 from workbench.schedule.history import step_zero
 from workbench.schedule.step import Step
-from workbench_widgets import targets
 from workbench_widgets.background import Background, explained
 from workbench_widgets.picks import loop_key
 
@@ -61,8 +61,11 @@ def attempt(compute: Callable[[], T]) -> T | str:
 class Desk:
     """`changed` redraws the widget. Cells, the page and the background each come on a thread, and hold `lock`."""
 
-    def __init__(self, history: History, target: Target, changed: Callable[[], None], executor: Any) -> None:
+    def __init__(
+        self, history: History, target: Target, changed: Callable[[], None], executor: Executor | None
+    ) -> None:
         self.history, self.target, self.changed, self.executor = history, target, changed, executor
+        self.untimed = ""  # why the target cannot be timed, if it cannot
         self.tuning = False  # then the device is the tuner's
         self.step = history.current  # follows it under the lock, so that a cell cannot move it during a redraw
         self.lock = threading.RLock()
@@ -89,11 +92,6 @@ class Desk:
     def original(self) -> Program:
         """The unscheduled program. It can differ between the branches that knobs make."""
         return step_zero(self.step).program
-
-    @property
-    def untimed(self) -> str:
-        """Why the target cannot be timed, or nothing if it can."""
-        return self.memo("untimed", self.target, lambda: targets.why_untimed(self.target, self.executor is not None))
 
     @property
     def stamp(self) -> str:

@@ -138,14 +138,15 @@ class Runner:
         if self._superseded(job):
             return
         history, kernel = self._desk.history, self._desk.kernel(job.step, job.target)
-        elsewhere = {} if self._desk.executor is None else {"executor": self._desk.executor}
+        executor = self._desk.executor
+        elsewhere = executor is not None
         if isinstance(kernel, str):
             raise WorkbenchError(kernel)
         if job.asked:
             history.forget(job.step, job.target, Failure)
         check = history.result(job.step, job.target, Check)
         if check is None:
-            check = _within_limit(job, "check", lambda limit: kernel.check(time_limit=limit, **elsewhere))
+            check = _within_limit(job, "check", lambda limit: kernel.check(time_limit=limit, executor=executor))
             if not check.ok:  # the speed of a wrong kernel means nothing
                 history.forget(job.step, job.target, Measurement, Latency)
             self._record(job, check)
@@ -154,7 +155,7 @@ class Runner:
         if not (job.target.is_gpu or elsewhere):
             self._wait_for_the_cores()
         if not self._has(Measurement, job):
-            found = _within_limit(job, "measure", lambda limit: kernel.measure(time_limit=limit, **elsewhere))
+            found = _within_limit(job, "measure", lambda limit: kernel.measure(time_limit=limit, executor=executor))
             self._record(job, found, Latency(found.median_us, found.spread, found.gflops, found.device))
         # The library would run on this machine, and its time says nothing about the executor's.
         compared = kernel.reference, job.target

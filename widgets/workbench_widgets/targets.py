@@ -1,10 +1,16 @@
-"""The menu of targets."""
+"""The menu of targets, and whether the one chosen can be timed, here or by the executor."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from workbench import Target, WorkbenchError
+from workbench.runtime.executors import Executor, ExecutorError, on_executor
 from workbench.runtime.runners import why_not_timed
+from workbench.runtime.trials import survey
 from workbench.targets import devices
+from workbench_widgets.desk import Desk, View, attempt
 
 _MENU = {
     "cuda": "cuda",
@@ -18,28 +24,65 @@ _MENU = {
 _FEATURES = {"avx512": "AVX-512", "vnni": "AVX-512 VNNI"}
 
 
-def menu() -> dict[str, Target]:
-    return {entry: Target(text) for entry, text in _MENU.items()}
+class Targets:
+    """A target that the user gives takes the place of its entry. The options that it leaves out are the executor's."""
+
+    def __init__(self, desk: Desk, target: str | Target) -> None:
+        self._desk = desk
+        self._asked: dict[str, str | Target] = dict(_MENU)
+        self._labels = {entry: label(Target(text)) for entry, text in _MENU.items()}
+        self.choose(target)
+
+    def choose(self, target: str | Target) -> None:
+        desk = self._desk
+        desk.target, desk.preview = Target(target), None
+        self._entry = _entry_of(desk.target)
+        self._asked[self._entry], self._labels[self._entry] = target, label(desk.target)
+
+    def handle(self, message: Mapping[str, Any]) -> None:
+        match message:
+            case {"do": "target", "kind": str(entry)} if entry in self._asked:
+                self.choose(self._asked[entry])
+
+    def follow(self) -> None:
+        """An executor may be slow to answer, and until it does it is taken to have the device."""
+        desk, asked, executor = self._desk, self._asked[self._entry], self._desk.executor
+        if executor is None:
+            desk.untimed = desk.memo("untimed", desk.target, lambda: attempt(lambda: _why_untimed(desk.target)))
+            return
+        found = desk.background.get("executor", "survey", asked, lambda: _surveyed(executor, asked))
+        desk.untimed = found if isinstance(found, str) else ""
+        if isinstance(found, Target):
+            desk.target, self._labels[self._entry] = found, label(found)
+
+    def view(self) -> View:
+        untimed = self._desk.untimed
+        return {
+            "targets": list(self._labels.items()),
+            "target": self._entry,
+            "can_measure": not untimed,
+            "untimed": untimed,
+        }
 
 
-def entry_of(target: Target) -> str:
-    """The entry whose place `target` takes, with the options that the user gave it."""
+def _entry_of(target: Target) -> str:
     return target.rule_kind if target.kind == "cpu" and target.rule_kind in _FEATURES else target.kind
 
 
-def why_untimed(target: Target, has_executor: bool) -> str:
-    """A sentence, or nothing if the target can be timed. An executor's machines are taken to have the device."""
-    if has_executor and target.kind != "hexagon":
+def _why_untimed(target: Target) -> str:
+    if not (excuse := why_not_timed(target)):
         return ""
+    return f"{excuse[0].upper()}{excuse[1:]}{' here' * target.is_gpu}: kernels are checked by emulation, and not timed."
+
+
+def _surveyed(executor: Executor, target: str | Target) -> Target | str | None:
+    """The target as the executor's machine has it, or why that cannot time it."""
     try:
-        excuse = why_not_timed(target)
-    except WorkbenchError as error:
-        return str(error)
-    if not excuse:
-        return ""
-    if target.is_gpu:
-        return f"{excuse[0].upper()}{excuse[1:]} here: kernels are checked on the emulator and are not timed."
-    return f"{excuse[0].upper()}{excuse[1:]}: kernels are checked by emulation and are not timed."
+        return on_executor(executor, survey, target)[0]
+    except ExecutorError:  # the next check or measurement says so, and can be tried again
+        return None
+    except WorkbenchError:
+        return "The executor lacks this device: kernels are checked by emulation, and not timed."
 
 
 def label(target: Target) -> str:
@@ -48,5 +91,5 @@ def label(target: Target) -> str:
         card = gpu.name.removeprefix("NVIDIA ") if gpu and gpu.capability == target.gpu.capability else target.gpu.card
         return f"cuda · {card}"
     if target.kind == "cpu":
-        return f"cpu · {_FEATURES.get(entry_of(target)) or f'{target.cores} core' + 's' * (target.cores != 1)}"
+        return f"cpu · {_FEATURES.get(_entry_of(target)) or f'{target.cores} core' + 's' * (target.cores != 1)}"
     return {"hexagon": "hexagon · HVX", "c": "c · plain C99"}.get(target.kind, target.kind)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from workbench import Program, Schedule, Target, WorkbenchError
 from workbench.ir.program import TAGS, loops_of
 from workbench.rules.knobs import Knobs
+from workbench.runtime.records import Records
 from workbench.runtime.results import format_time
 from workbench.schedule.history import Latency
 from workbench_widgets.background import explained
@@ -48,7 +49,7 @@ class _Run:
 class Tuner:
     """One run at a time. Its trials stay on show until the next one starts."""
 
-    def __init__(self, desk: Desk, knobs: Knobs | None, records: Any) -> None:
+    def __init__(self, desk: Desk, knobs: Knobs | None, records: Records | bool | None) -> None:
         self._desk, self._knobs, self._records = desk, knobs, records
         self._run: _Run | None = None
         self._runs = 0
@@ -169,7 +170,9 @@ class Tuner:
                 self._problem = f"Trial {number} has no schedule to open. {error}"
                 return
             if trial.median_us and not desk.history.result(desk.step, run.target, Latency):
-                desk.history.record(desk.step, run.target, Latency(trial.median_us, trial.spread, 0.0, trial.device))
+                desk.history.record(
+                    desk.step, run.target, Latency(trial.median_us, trial.spread or 0.0, 0.0, trial.device)
+                )
 
 
 def _looks_finished(desk: Desk) -> bool:

@@ -35,15 +35,14 @@ function frameOf({ points, x_ticks, y_ticks, x_label, y_label }) {
   const [top, bottom] = span([...points.map(({ y }) => y), ...y_ticks.map(([at]) => at)]);
   const side = CELL * 0.72 + 7.5 * Math.max(0, ...y_ticks.map(([, words]) => words.length));
   const rise = y_ticks.length > 1 ? 0 : CELL * 0.4; // a single row's arrows arch over it
-  const name = text(0, 0, y_label && `← ${y_label}`, "middle", "wb-axis-name");
-  name.setAttribute("transform", `translate(${left - side - 12} ${(top + bottom) / 2}) rotate(-90)`);
+  const name = y_label && `${y_label} ↓`;
   const marks = [
     x_ticks.map(([at, words]) => text(at * CELL, top - CELL * 0.75 - rise, words)),
     y_ticks.map(([at, words]) => text(left - CELL * 0.68, at * CELL, words, "end")),
     text((left + right) / 2, top - CELL * 0.75 - rise - 16, `${x_label} →`, "middle", "wb-axis-name"),
-    name,
+    text(left - side - 4, (top + bottom) / 2, name, "end", "wb-axis-name"),
   ];
-  const [x, y] = [left - side - 24, top - CELL * 0.75 - rise - 26];
+  const [x, y] = [left - side - 8 - 7.5 * name.length, top - CELL * 0.75 - rise - 26];
   return { marks, box: [x, y, right + CELL * 0.7 - x, bottom + CELL * 0.62 + rise - y] };
 }
 

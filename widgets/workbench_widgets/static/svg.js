@@ -4,7 +4,7 @@ export function s(tag, { title, ...attributes } = {}, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", name);
   element.classList.add(...classes.filter(Boolean));
   for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-  element.append(...children.flat(2).filter(Boolean));
+  element.append(...children.flat(Infinity).filter(Boolean));
   if (title) element.append(s("title", {}, title));
   return element;
 }

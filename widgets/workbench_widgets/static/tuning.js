@@ -132,7 +132,7 @@ export function tuningPane(bench) {
     const offer = button("wb-button", "Tune for the CPU", onTheCpu, { "data-key": "cpu" });
     fill(
       notices,
-      tuning.untimed && !busy && h("p.wb-notice", {}, h("span", {}, `${tuning.untimed} Tuning needs timings.`), offer),
+      tuning.untimed && !busy && h("p.wb-notice", {}, h("span", {}, `Cannot tune. ${tuning.untimed}`), offer),
       [tuning.problem, run?.error].filter(Boolean).map((words) => h("p.wb-problem", { role: "alert" }, words)),
     );
     status.hidden = !run;
