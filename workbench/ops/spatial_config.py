@@ -39,6 +39,11 @@ class Workload:
     weight_dtype: str
     out_dtype: str
 
+    @property
+    def operations(self) -> int:
+        down, across = self.down, self.across
+        return 2 * self.n * self.co * down.outputs * across.outputs * self.ci * down.kernel * across.kernel
+
     def key(self, blocked: Config | None = None) -> tuple[object, ...]:
         """What its tuned configuration is filed under: as NCHW, or in the layouts of `blocked`."""
         layouts = [name for _, name in self.layouts(blocked)] if blocked else ["NCHW", "OIHW", "NCHW"]

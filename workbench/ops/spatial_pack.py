@@ -150,6 +150,8 @@ def _convolved(
         PATCH: [config.block_oh, config.block_ow],
         "stride": [down.stride, across.stride],
         "padding": [down.before, across.before, down.after, across.after],
+        # Rates leave out the work on rows, columns and channels that only round up the patches.
+        "useful_operations": work.operations,
     }
     return compute(shape, element, "conv", notes)
 
