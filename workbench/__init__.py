@@ -21,7 +21,9 @@ from workbench.frontend.functions import (
     tanh,
 )
 from workbench.frontend.inclusion import include
+from workbench.frontend.loops import loops
 from workbench.frontend.tensors import compute, constant, placeholder, program, reduce_axis
+from workbench.frontend.types import bfloat16, float16, float32, float64, int8, int32, uint8
 from workbench.ir.evaluate import evaluate
 from workbench.ir.program import Program
 from workbench.runtime import Kernel
@@ -30,20 +32,24 @@ from workbench.schedule import Schedule, Trace, load
 from workbench.targets import Target
 
 if TYPE_CHECKING:
-    from workbench import rules, winograd
+    from workbench import rules, spatial_pack, teach, winograd
     from workbench.rules import Knobs, design_space
     from workbench.rules.suggestions import suggest
     from workbench.schedule.history import History
-    from workbench.search import autoschedule
+    from workbench.search import Records, autoschedule, tune
 
 # Scheduling by hand needs none of these, so each is loaded when first used.
 _LAZY = {
     "History": "schedule.history",
     "Knobs": "rules",
+    "Records": "search",
     "autoschedule": "search",
     "design_space": "rules",
     "rules": "rules",
+    "spatial_pack": "spatial_pack",
     "suggest": "rules.suggestions",
+    "teach": "teach",
+    "tune": "search",
     "winograd": "winograd",
 }
 
@@ -53,6 +59,7 @@ __all__ = [
     "Kernel",
     "Knobs",
     "Program",
+    "Records",
     "Schedule",
     "ScheduleError",
     "Target",
@@ -62,17 +69,24 @@ __all__ = [
     "all",
     "any",
     "autoschedule",
+    "bfloat16",
     "build",
     "compute",
     "constant",
     "design_space",
     "evaluate",
     "exp",
+    "float16",
+    "float32",
+    "float64",
     "if_then_else",
     "include",
+    "int8",
+    "int32",
     "intrinsics",
     "load",
     "log",
+    "loops",
     "max",
     "maximum",
     "min",
@@ -82,10 +96,14 @@ __all__ = [
     "program",
     "reduce_axis",
     "rules",
+    "spatial_pack",
     "sqrt",
     "suggest",
     "sum",
     "tanh",
+    "teach",
+    "tune",
+    "uint8",
     "winograd",
 ]
 

@@ -104,6 +104,11 @@ def match_all(
     return chosen, layouts
 
 
+def same_arithmetic(form: Form, block: Block) -> bool:
+    """Whether the block computes what the form does, on the same types, whatever its loops and indices."""
+    return any(True for _ in paired(form.value, block.stored_value))
+
+
 def _with_fragments(layouts: Mapping[Buffer, Fragment], match: Match) -> dict[Buffer, Fragment] | None:
     merged = dict(layouts)
     for buffer, fragment in match.fragments():
@@ -146,13 +151,13 @@ def _require_regular(block: Block, tile: tuple[Var, ...]) -> None:
 
 
 def _attempts(block: Block, tile: tuple[Var, ...], form: Form, intrinsic: Intrinsic) -> Iterator[Match | _Differs]:
-    pairings = [[(form.target, block.target), *pairs] for pairs in _paired(form.value, block.stored_value)]
+    pairings = [[(form.target, block.target), *pairs] for pairs in paired(form.value, block.stored_value)]
     if form.target.dtype != block.target.dtype or not pairings:
         statement = _statement(block.target, block.stored_value)
         means = dict.fromkeys(_statement(other.target, other.value) for other in intrinsic.forms)
         yield _Differs(_TYPES, f"it does {statement}, and the intrinsic does {'; or '.join(means)}")
     elif sorted(var.extent for var in tile) != sorted(axis.extent for axis in form.axes):
-        alike = (other for other in intrinsic.forms if any(True for _ in _paired(other.value, block.stored_value)))
+        alike = (other for other in intrinsic.forms if same_arithmetic(other, block))
         shapes = dict.fromkeys("×".join(str(axis.extent) for axis in other.axes) for other in alike)
         own = ", ".join(f"{var.name} ({var.extent})" for var in tile) or "none"
         hint = "Split off loops of those extents, and reorder them innermost."
@@ -172,7 +177,7 @@ def _statement(target: Load, value: Expr) -> str:
     return f"{format_expr(target)} = {format_expr(value)} on {', '.join(dict.fromkeys(types.values()))}"
 
 
-def _paired(meant: Expr, given: Expr) -> Iterator[list[tuple[Load, Load]]]:
+def paired(meant: Expr, given: Expr) -> Iterator[list[tuple[Load, Load]]]:
     """The ways in which the two are the same arithmetic, as their loads side by side."""
     if type(meant) is not type(given) or meant.dtype != given.dtype:
         return
@@ -188,7 +193,7 @@ def _paired(meant: Expr, given: Expr) -> Iterator[list[tuple[Load, Load]]]:
         for order in orders:
             ways: list[list[tuple[Load, Load]]] = [[]]
             for own, other in zip(operands(meant), order, strict=True):
-                ways = [done + more for done in ways for more in _paired(own, other)][:64]
+                ways = [done + more for done in ways for more in paired(own, other)][:64]
             yield from ways
 
 

@@ -11,6 +11,7 @@ from typing import ClassVar
 from workbench.codegen.calls import call_text
 from workbench.codegen.dialects import Dialect
 from workbench.codegen.expressions import Expressions, Preamble
+from workbench.codegen.ranges import with_bounds
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Expr
 from workbench.ir.index import Index, Var
@@ -154,10 +155,12 @@ class FunctionPrinter(ABC):
         self._body(loop.body, alone)
 
     def _for(self, loop: For) -> None:
-        name, extent = self._c.name(loop.var), loop.var.extent
+        name = self._c.name(loop.var)
+        start, stop, loop = with_bounds(loop, self._function.root)
         if pragma := self._pragma(loop):
             self._line(pragma)
-        with self._braces(f"for ({self._index_type} {name} = 0; {name} < {extent}; ++{name})"):
+        first, end = self._c.value(start), self._c.value(stop)
+        with self._braces(f"for ({self._index_type} {name} = {first}; {name} < {end}; ++{name})"):
             self._scope(loop)
 
     def _assign(self, store: Store, text: Callable[[Expr], str]) -> None:

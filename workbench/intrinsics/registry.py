@@ -13,9 +13,9 @@ defined: dict[str, Intrinsic] = {}
 @cache
 def built_in() -> dict[str, Intrinsic]:
     # Made on first use: there are some eighty forms.
-    from workbench.intrinsics import tensor_cores
+    from workbench.intrinsics import hexagon, tensor_cores, x86
 
-    return {one.name: one for family in (tensor_cores,) for one in family.INTRINSICS}
+    return {one.name: one for family in (tensor_cores, x86, hexagon) for one in family.INTRINSICS}
 
 
 def names() -> list[str]:

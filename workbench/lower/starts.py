@@ -7,15 +7,10 @@ from dataclasses import replace
 
 from workbench.analysis.dependences import reduces_separately
 from workbench.analysis.matching import tile_of
+from workbench.analysis.roles import first_reduction_loop
 from workbench.ir.names import Names
-from workbench.ir.program import Block, BlockKey, Node, Program, Site
+from workbench.ir.program import Block, BlockKey, Node, Program
 from workbench.primitives.reductions import start_nest
-
-
-def first_reduction_loop(site: Site) -> int:
-    """The depth of the block's outermost reduction loop; with none, the depth of the block."""
-    reducing = site.block.feeding(site.block.reduce_axes)
-    return next((depth for depth, var in enumerate(site.vars) if var in reducing), len(site.loops))
 
 
 def split_starts(program: Program, keep: Container[BlockKey] = ()) -> Program:

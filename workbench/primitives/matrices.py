@@ -76,16 +76,16 @@ def renested(program: Program, site: Site, before: Sequence[Block], new: Block, 
 
 
 @primitive
-def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False) -> Outcome:
+def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, terms_last: FlagArg = False) -> Outcome:
     """Turn a sum of products of two operands into a matrix product, with one axis for its rows, columns and terms.
 
     Y[h, o] += X[h + r, c] * W[r, c, o]   ->   Y_matrix[h, o] += X_matrix[h, r_c] * W_matrix[r_c, o]
 
     A block `X_matrix` gathers each operand X, and a block `Y_matrix` scatters the result, unless it is that matrix
     already. Inline them into a shared fetch and a write-back, and the matrices are never stored: an implicit GEMM.
-    Each matrix follows its operand's order in memory; with `columns_last` the right one is [terms, columns] in any
-    case. The product gets fresh loops, so this also starts the schedule of a plain matmul over. Any other
-    reduction over a function of two operands, such as a distance, is treated alike.
+    Each matrix follows its operand's order in memory, unless `columns_last` makes the right one [terms, columns], or
+    `terms_last` puts the terms last. The product gets fresh loops, so this also starts the schedule of a plain matmul
+    over. Any other reduction over a function of two operands, such as a distance, is treated alike.
     """
     program, block = _undecomposed(program, block)
     old = block.block
@@ -109,7 +109,7 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False) 
 
     gathers, operands = [], []
     for load, side in ((found.left, "i"), (found.right, "j")):
-        depth_last = found.runs_along_depth(load) and not (columns_last and side == "j")
+        depth_last = (terms_last or found.runs_along_depth(load)) and not (columns_last and side == "j")
         target = matrix(load.buffer, (side, "k") if depth_last else ("k", side))
         axes = tuple(axis for index in target.indices if (axis := index.as_var))
         source = simplify_expr(substitute(load, values))

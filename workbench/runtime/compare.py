@@ -40,8 +40,8 @@ def tolerance(*programs: Program) -> float:
     """The relative error allowed. The least precise type that is computed in decides; one only read does not."""
     allowed = 0.0
     for block in (site.block for program in programs for site in program.sites):
-        if block.intrinsic:
-            allowed = max(allowed, *(4 * form.rounding for form in block.intrinsic.forms))
+        if block.intrinsic:  # with room for a later stage, such as Winograd's inverse, to magnify its rounding
+            allowed = max(allowed, *(32 * form.rounding for form in block.intrinsic.forms))
         for node in walk(block.value):
             if isinstance(node, Cast | Unary | Binary) and node.dtype in FLOATS:
                 allowed = max(allowed, _PRECISION[node.dtype][0])
