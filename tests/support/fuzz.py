@@ -1,8 +1,10 @@
 """One random schedule from a seed, run against NumPy.
 
 python -m support.fuzz 0 5000      # from tests/: the long run, half on each target
+python -m support.fuzz 0 500 --loops --target opencl      # plain loops, on one target
 """
 
+import argparse
 import sys
 import traceback
 from collections import Counter
@@ -11,13 +13,14 @@ from random import Random
 import numpy as np
 
 import workbench as wb
+from support.random_loops import random_loops
 from support.random_programs import random_program
 from support.random_schedules import bind_the_rest, random_schedule
 
 
-def random_case(seed, target):
+def random_case(seed, target, generator=random_program):
     rng = Random(seed)
-    program, arrays, expected = random_program(rng)
+    program, arrays, expected = generator(rng)
     return random_schedule(program, rng, target), arrays, expected
 
 
@@ -27,7 +30,7 @@ def build_what_fits(sch, target):
     while True:
         finished = sch.copy()
         try:
-            if target == "cuda":
+            if wb.Target(target).is_gpu:
                 bind_the_rest(finished)
             return wb.build(finished, target), finished, dropped
         except (wb.BuildError, wb.ScheduleError) as refusal:
@@ -36,8 +39,8 @@ def build_what_fits(sch, target):
             dropped += 1
 
 
-def run_case(seed, target):
-    sch, arrays, expected = random_case(seed, target)
+def run_case(seed, target, generator=random_program):
+    sch, arrays, expected = random_case(seed, target, generator)
     kernel, sch, dropped = build_what_fits(sch, target)
     try:
         outputs = kernel(*arrays)
@@ -49,11 +52,11 @@ def run_case(seed, target):
     return kernel, sch, dropped
 
 
-def main(first, last):
+def main(first, last, target, generator):
     tally = Counter()
     for seed in range(first, last):
         try:
-            kernel, sch, dropped = run_case(seed, ("cpu", "cuda")[seed % 2])
+            kernel, sch, dropped = run_case(seed, target or ("cpu", "cuda")[seed % 2], generator)
         except Exception:
             traceback.print_exc()
             print(f"FAILED seed {seed}", file=sys.stderr)
@@ -68,4 +71,9 @@ def main(first, last):
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(*map(int, sys.argv[1:]))))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("first", type=int)
+    parser.add_argument("last", type=int)
+    parser.add_argument("--target")
+    parser.add_argument("--loops", dest="generator", action="store_const", const=random_loops, default=random_program)
+    sys.exit(bool(main(**vars(parser.parse_args()))))

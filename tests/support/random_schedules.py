@@ -11,7 +11,7 @@ SCOPES = ["global", "local", "local", "shared", "shared", "warp"]
 
 class Chooser:
     def __init__(self, sch, rng, target):
-        self.sch, self.rng, self.gpu = sch, rng, target == "cuda"
+        self.sch, self.rng, self.gpu = sch, rng, wb.Target(target).is_gpu
 
     def pick(self, options):
         if not options:
@@ -149,6 +149,34 @@ def auto_unroll(c, sch):
     sch.annotate(c.loop(), "pragma_auto_unroll_max_step", 16)
 
 
+def skew(c, sch):
+    loops = sch.get_loops(c.block())
+    at = c.pick(range(1, len(loops)))
+    outer, inner = c.pick(loops[:at]), loops[at]
+    sch.skew(outer, inner, c.pick([1, 1, 2, -1]))
+    if c.flag():
+        sch.reorder(inner, outer)
+
+
+def reverse(c, sch):
+    sch.reverse(c.loop())
+
+
+def fission(c, sch):
+    sch.fission(c.loop(), c.pick([1, 1, 2, -1]))
+
+
+def merge(c, sch):
+    blocks = sch.blocks()
+    at = c.pick(range(len(blocks) - 1))
+    pairs = zip(sch.get_loops(blocks[at]), sch.get_loops(blocks[at + 1]), strict=False)
+    sch.merge(*c.pick([(a, b) for a, b in pairs if a != b][:1]))
+
+
+def peel(c, sch):
+    sch.peel(c.loop(), c.pick([1, 1, 2, -1]))
+
+
 def tile_on_threads(c, sch):
     loops = sch.get_loops(c.block())
     count = c.pick(range(1, min(len(loops), 2) + 1))
@@ -188,6 +216,7 @@ MOVES += [compute_at, compute_at, reverse_compute_at, reverse_compute_at, revers
 MOVES += [sample_location, cache_read, cache_write, cache_in_place, decompose, rfactor, store_differently]
 MOVES += [add_unit_loop, auto_unroll]
 MOVES += [restructure, fold_table, fold_table]
+MOVES += [skew, reverse, fission, merge, merge, peel]
 GPU_MOVES = [bind, bind, tile_on_threads, tile_on_threads, fetch_together, fetch_together, reduce_on_threads, pipeline]
 
 

@@ -193,7 +193,7 @@ def swap_conflict(
     rises: Var | None = None,
     falls: Var | None = None,
 ) -> Conflict | None:
-    """A dependence from `sources` to `sinks`, two parts of the body of the last loop of `path`, across its iterations."""
+    """A dependence between iterations of the last loop of `path`, from one part of its body to another."""
     early, late = ({block for node in part for block in blocks_of(node)} for part in (sources, sinks))
     outer = [loop.var for loop in path[:-1]]
     pairs = (pair for group in shared_accesses(path) for pair in dependent_pairs(group))

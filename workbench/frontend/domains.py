@@ -13,7 +13,7 @@ from workbench.ir.expr import Binary, Const, Expr, Select, Unary, implied_bounds
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.simplify import NEVER, Facts, interval
 
-AFFINE = "made of loop counters and integers with +, -, min and max, and with *, // and % by a constant"
+_AFFINE = "made of loop counters and integers with +, -, min and max, and with *, // and % by a constant"
 
 
 def bounds_of(condition: Expr, truth: bool = True) -> Facts:
@@ -39,7 +39,7 @@ def bounds_of(condition: Expr, truth: bool = True) -> Facts:
             convex = all(counterexample(first + second, case) is None for case in cases)
             return first + second if convex else either(cases)
     raise WorkbenchError(
-        f"An if must compare affine expressions: those {AFFINE}. To choose by an array's values, write "
+        f"An if must compare affine expressions: those {_AFFINE}. To choose by an array's values, write "
         "`x if condition else y`."
     )
 
@@ -51,7 +51,7 @@ def _ends(value: Value, facts: Facts) -> tuple[int, int]:
         ends.append(_ends(otherwise, facts + implied_bounds(test.expr, False)))
         return min(low for low, _ in ends), max(high for _, high in ends)
     if not isinstance(value.expr, Index):
-        raise WorkbenchError(f"A loop's bounds must be affine: {AFFINE}. {value} is not.")
+        raise WorkbenchError(f"A loop's bounds must be affine: {_AFFINE}. {value} is not.")
     return interval(value.expr, facts)
 
 

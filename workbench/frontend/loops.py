@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench.analysis.wellformed import check_block, check_index_size, checked_name
 from workbench.errors import WorkbenchError
-from workbench.frontend.domains import AFFINE, bounds_of, counter_over
+from workbench.frontend.domains import bounds_of, counter_over
 from workbench.frontend.python_expressions import Expressions, apply, scalar, truth
 from workbench.frontend.scalars import Scalar, find_scalars
 from workbench.frontend.source import Source
@@ -90,7 +90,7 @@ class _Level:
 
 
 class _Translation:
-    """One pass over the function. `types` has a value of each variable's type so far; a pass that widens one is redone."""
+    """One pass over the function. `types` has a value of each variable's type; a pass that widens one is redone."""
 
     def __init__(
         self,
@@ -200,9 +200,7 @@ class _Translation:
             raise self._source.error(target, "Assign to one element, as in `A[i, j] = ...`, or to a new variable.")
         place = scalar(self._value(target))
         if not isinstance(place, Value) or not isinstance(place.expr, Load):
-            raise self._source.error(
-                target, f"Only an argument can be written, at indices {AFFINE}; but no min or max."
-            )
+            raise self._source.error(target, "Only an argument can be written, at affine indices with no min or max.")
         yield self._block(statement, place.expr, stored, domain)
 
     def _names_value(self, target: ast.expr, value: object) -> bool:
@@ -218,7 +216,7 @@ class _Translation:
         return True
 
     def _declare(self, variable: Scalar, value: Value) -> None:
-        """A variable is an array with an element for each iteration of its loop, of a type that holds all its values."""
+        """A variable is an array with an element for each iteration of its loop. Its type holds all its values."""
         known = self._types.get(variable, value)
         dtype, weak = common_type(known, value), known.weak and value.weak
         dtype = _STORED_AS.get(dtype, dtype)

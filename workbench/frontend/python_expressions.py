@@ -1,4 +1,4 @@
-"""The value of a Python expression inside plain loops: a constant, an array, or a `Value` for the kernel to work out."""
+"""The value of a Python expression inside plain loops: a constant, an array, or a `Value` of the kernel."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class Row:
 
     @property
     def misuse(self) -> str:
-        return f"{self.array.name} has shape {self.array.shape}. Use one element at a time, with an index for each dimension."
+        return f"{self.array.name} has shape {self.array.shape}. Give it an index for each dimension."
 
 
 def element(row: Row, key: object) -> Row | Value:

@@ -14,7 +14,7 @@ from workbench.frontend.source import Source
 
 @dataclass(eq=False)
 class Scalar:
-    """Each iteration of the `home` loop has its own. It is `set_once` if one assignment, directly in that loop, sets it."""
+    """Each iteration of the `home` loop has its own. With `set_once`, one assignment in no inner loop sets it."""
 
     name: str
     home: ast.For | None

@@ -29,7 +29,7 @@ def _is_ragged_edge(bound: Bound) -> bool:
 
 
 def narrowed(var: Var, conditions: Iterable[Bound], unbounded: frozenset[Var] = frozenset()) -> Range:
-    """The iterations of `var` at which `conditions` can hold. The extents of `unbounded` say nothing of their values."""
+    """The iterations of `var` at which `conditions` can hold. Those in `unbounded` may pass their extents."""
     starts, stops, absorbed = [], [], []
     for bound in conditions:
         factor = bound.index.coefficient(var)

@@ -8,10 +8,11 @@ from workbench.analysis.dependences import late_start, overlap, repeated_instanc
 from workbench.errors import ScheduleError
 from workbench.ir.expr import loads
 from workbench.ir.names import Names
-from workbench.ir.program import Loop, Program, Site, common_loops
+from workbench.ir.program import Loop, Program, Site, blocks_of, common_loops
 from workbench.primitives.moving import (
     fills,
     insert,
+    is_overwritten,
     owners_of,
     release_stranded,
     require_movable,
@@ -26,7 +27,10 @@ def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_lo
     spans = visited(block, frozenset(loop.var for loop in shared))
     taken = frozenset(var.name for var in program.with_blocks({block.key: None}).path_to)
     for anchor in dict.fromkeys(load for load, branches in loads(block.value) if not branches):
-        inside = (writer for writer in program.writers(anchor.buffer) if writer.loops[: len(path)] == path)
+        writers = program.writers(anchor.buffer)
+        if anchor.buffer not in program.inputs and is_overwritten(program, anchor.buffer):
+            writers = writers[:1]  # later ones need not write all that the iteration reads
+        inside = (writer for writer in writers if writer.loops[: len(path)] == path)
         for producer in [writer for writer in inside if fills(writer.block)][-1:]:
             depth = len(program.owner_path(anchor.buffer))
             if not overlap(program, anchor.buffer, shared, depth):
@@ -44,7 +48,8 @@ def _candidates(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_
 def follow(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool, index: int) -> Program:
     block = site.block
     require_movable(program, block, "moved")
-    produced = [b.name for b in block.inputs if any(path[-1] in writer.loops for writer in program.writers(b))]
+    beside = {other.buffer for other in blocks_of(path[-1]) if other is not block}
+    produced = [buffer.name for buffer in block.inputs if buffer in beside]
     if not produced:
         raise ScheduleError(
             "Nothing that it reads is produced in that loop.", hint="To move a producer, use compute_at."

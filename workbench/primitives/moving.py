@@ -112,7 +112,7 @@ def insert(program: Program, around: Sequence[Var], node: Node, block: Block, in
             consumers = [(n, b) for n, b in consumers if n > producers[-1][0]]
         else:
             final = consumers[-1][0]
-            producers = [(n, b) for n, b in producers if n <= final or not is_overwritten(program, b.buffer)]
+            producers = [(n, b) for n, b in producers if n <= final or b.buffer not in program.inputs]
     first, last = producers[-1][0] + 1 if producers else 0, consumers[0][0] if consumers else len(children)
     where = [loop.name for loop in path[-1:]]
     if first > last:

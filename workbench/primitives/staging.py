@@ -1,4 +1,4 @@
-"""The write cache of an array that is updated in place: a copy is loaded before a stretch of loops, and stored after it.
+"""The write cache of an array that is updated in place: it is loaded before a stretch of loops, and stored after it.
 
 The two copying blocks make sense only as a pair, so they move together.
 """
@@ -36,7 +36,7 @@ class Stage:
 
 
 def staged(program: Program, stage: Stage, owner: Var | None, users: Sequence[Site], unit_loops: bool) -> Program:
-    """The program in which `users` use the cache. They are all that touch the array in a stretch of the loop `owner`."""
+    """The program in which `users` use the cache. Nothing else touches the array in their stretch of `owner`."""
     path = program.path_to[owner] if owner else ()
     uses, fixed, names = accesses(users, stage.array), frozenset(loop.var for loop in path), loop_names(program)
     whole = any(site.block.buffer is stage.array and fills(site.block) for site in users)
@@ -90,6 +90,13 @@ def restaged(program: Program, stage: Stage, var: Var, unit_loops: bool) -> Prog
     inside = program.users(stage.cache)[1:-1]
     if not any(var in site.vars and site.block.buffer is stage.cache for site in inside):
         raise ScheduleError(f"Nothing in that loop writes {stage.cache.name}.")
-    direct = {site.block.key: site.block.redirect(stage.cache, stage.array) for site in inside}
+    if len(owner := program.owner_path(stage.array)) > len(program.path_to[var]):
+        raise ScheduleError(f"Each iteration of {owner[-1].name} has a {stage.array.name} of its own.")
+
+    def uncached(block: Block) -> Block:
+        partial = block.partial or (stage.store.partial and block.buffer is stage.cache)
+        return replace(block.redirect(stage.cache, stage.array), partial=partial)
+
+    direct = {site.block.key: uncached(site.block) for site in inside}
     plain = program.with_owner(stage.cache, None).with_blocks({stage.load.key: None, stage.store.key: None, **direct})
     return staged(plain, stage, var, [site for site in plain.users(stage.array) if var in site.vars], unit_loops)

@@ -16,7 +16,7 @@ from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_TRACE_INSTRUCTIONS
 from workbench.ir.program import Block, BlockKey, Program, blocks_of
-from workbench.primitives import PRIMITIVES, orders  # noqa: F401
+from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Elsewhere, Primitive, Result
 from workbench.primitives.invariants import check_invariants
 from workbench.schedule import saved

@@ -1,0 +1,110 @@
+"""Random plain loops, as source that both `wb.loops` and Python itself can run."""
+
+import linecache
+from itertools import count
+
+import numpy as np
+
+import workbench as wb
+
+_files = count()
+
+
+def define(source, **names):
+    """The function `f` of `source`, which is put where a notebook keeps the text of its cells."""
+    path = f"<cell {next(_files)}>"
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    namespace = {"wb": wb, **names}
+    exec(compile(source, path, "exec"), namespace)
+    return namespace["f"]
+
+
+def run_in_python(function, program, arrays):
+    """What the undecorated function leaves in the arrays that it writes."""
+    copies = [array.copy() for array in arrays]
+    function(*copies)
+    return [array for buffer, array in zip(program.inputs, copies, strict=True) if buffer in program.outputs]
+
+
+class Writer:
+    """With `tidy`, most loops cover whole arrays and most indices are bare counters, as more primitives then apply."""
+
+    def __init__(self, rng, size, scalars):
+        self.rng, self.size, self.scalars = rng, size, scalars
+        self.tidy = rng.random() < 0.5
+        self.ranks = {name: rng.choice([1, 2, 2]) for name in "ABCD"[: rng.randint(2, 4)]}
+
+    def chance(self, when_tidy, otherwise):
+        return self.rng.random() < (when_tidy if self.tidy else otherwise)
+
+    def index(self, counters, bare):
+        if self.chance(0.9, 0.35):
+            return bare
+        a, b, n = self.rng.choice(counters), self.rng.choice(counters), self.size
+        near = [f"{bare} + {self.rng.randint(0, 2)}"] * 5 + [f"{a} + {b}", f"{a} - {b} + {n}", f"2 * {a}"]
+        return self.rng.choice([a, f"{n - 1} - {a}", f"{a} // 2", "1", *near * (not self.tidy)])
+
+    def element(self, counters, name=None):
+        name = name or self.rng.choice(list(self.ranks))
+        order = self.rng.sample(counters, len(counters)) if self.chance(0.3, 0.2) else counters
+        return f"{name}[{', '.join(self.index(counters, bare) for bare in (order * 2)[: self.ranks[name]])}]"
+
+    def value(self, counters, scalars):
+        """Small whole numbers, whatever is read, so that a sum is exact in any order."""
+        parts = [self.element(counters) for _ in range(self.rng.randint(1, 2))] + scalars[-1:]
+        return f"({' + 3 * '.join(parts)} + {self.rng.choice(counters)}) % 11"
+
+    def test(self, counters):
+        a, b, n = self.rng.choice(counters), self.rng.choice([*counters, 1, 2]), self.rng.randint(1, 4)
+        simple = self.rng.choice([f"{a} < {b}", f"{a} == {b}", f"{a} != {b}", f"{a} + {b} >= {n}", f"{a} % 2 == 0"])
+        return f"{simple} {self.rng.choice(['and', 'or'])} {self.test(counters)}" if self.chance(0.3, 0.3) else simple
+
+    def range(self, counters):
+        n = self.size
+        if self.chance(0.9, 0.4):
+            return str(n)
+        options = [f"1, {n}", f"1, {n - 1}", f"{n - 1}, -1, -1", f"1, {n}, 2", f"{n - 1}, 0, -2"]
+        for a in counters:
+            options += [a, f"{a}, {n}", f"{a} + 1, {n}", f"{n} - {a}", f"{a}, -1, -1", f"{a}, {n}, 2"]
+            options.append(f"max({a} - 1, 0), min({a} + 2, {n})")
+        return self.rng.choice(options)
+
+    def loop(self, counters, scalars):
+        name = "ijk"[len(counters)]
+        return [f"for {name} in range({self.range(counters)}):", *self.suite([*counters, name], scalars)]
+
+    def suite(self, counters, scalars, statements=None):
+        lines, scalars = [], list(scalars)
+        for _ in range(statements or self.rng.choice([1, 1, 1, 2, 2, 3])):
+            if self.scalars and self.rng.random() < 0.12:
+                scalars.append(f"t{len(scalars)}")
+                lines.append(f"{scalars[-1]} = {self.value(counters, scalars[:-1])}")
+            if self.rng.random() < (0.75, 0.25, 0)[len(counters) - 1]:
+                lines += self.loop(counters, scalars)
+            elif not statements and self.chance(0.04, 0.2):
+                lines += [f"if {self.test(counters)}:", *self.suite(counters, scalars, 1)]
+                lines += ["else:", *self.suite(counters, scalars, 1)] if self.chance(0.5, 0.5) else []
+            else:
+                if scalars and self.rng.random() < 0.5:
+                    lines.append(f"{scalars[-1]} += {self.value(counters, [])}")
+                sign = self.rng.choice(["=", "=", "=", "+=", "-="])
+                lines.append(f"{self.element(counters)} {sign} {self.value(counters, scalars)}")
+        return [f"    {line}" for line in lines]
+
+    def source(self):
+        length = self.size if self.tidy else 2 * self.size + 1
+        arguments = (f"{name}: wb.float32[{', '.join([str(length)] * rank)}]" for name, rank in self.ranks.items())
+        nests = [line for _ in range(self.rng.choice([1, 2, 2])) for line in self.loop([], [])]
+        return "\n    ".join([f"def f({', '.join(arguments)}):", *nests]) + "\n"
+
+
+def random_source(rng, largest=7, scalars=True):
+    return Writer(rng, rng.randint(3, largest), scalars).source()
+
+
+def random_loops(rng):
+    """A program, its inputs, and the outputs that Python gives."""
+    function = define(random_source(rng))
+    program, numbers = wb.loops(function), np.random.default_rng(rng.getrandbits(32))
+    arrays = [numbers.integers(0, 11, buffer.shape).astype("float32") for buffer in program.inputs]
+    return program, arrays, run_in_python(function, program, arrays)
