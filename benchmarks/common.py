@@ -18,21 +18,20 @@ from workbench.targets.devices import installed_gpu
 Array = NDArray[Any]
 # ResNet's 3×3 layers, as batch, height, width, and channels in and out.
 RESNET_LAYERS = tuple((n, 56 >> s, 56 >> s, 64 << s, 64 << s) for n in (1, 32) for s in range(4))
-_TOLERANCE = 1e-4
 
 
 def random_inputs(kernel: wb.Kernel) -> list[Array]:
     rng = np.random.default_rng(0)
-    return [rng.standard_normal(buffer.shape, np.float32) for buffer in kernel.inputs]
+    return [rng.standard_normal(buffer.shape, np.float32).astype(buffer.dtype) for buffer in kernel.inputs]
 
 
-def checked_error(name: str, got: Array, expected: Array) -> float:
+def checked_error(name: str, got: Array, expected: Array, tolerance: float = 1e-4) -> float:
     """The largest difference over the largest magnitude. A wrong kernel is not worth timing, so it ends the run.
 
     A kernel's outputs start as NaN, so an element that it never writes fails too.
     """
-    error = float(np.abs(got - expected).max() / np.abs(expected).max())
-    if not error <= _TOLERANCE:
+    error = float(np.abs(got.astype("float64") - expected).max() / np.abs(expected).max())
+    if not error <= tolerance:
         raise SystemExit(f"{name} is wrong: its relative error is {error:.2g}.")
     return error
 

@@ -9,11 +9,12 @@ from workbench.runtime import compile_cuda, disassemble
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)(?:.*\((\.L\w+)\))?")
 # There is no divide instruction: it becomes a reciprocal or a call, or by a constant the high half of a product.
 _DIVISION = ("MUFU.RCP", "CALL", "IMAD.HI", "UIMAD.HI")
+_PRODUCTS = ("FFMA", "HMMA", "IMMA")
 
 
 @dataclass(frozen=True)
 class Marks:
-    """`main_loop` has the opcodes of the loop with the most FFMAs, or of the whole kernel if no loop has any."""
+    """`main_loop` has the opcodes of the loop with the most products, or of the whole kernel if no loop has any."""
 
     registers: int
     spill_bytes: int
@@ -44,10 +45,13 @@ class Marks:
 
     def __str__(self) -> str:
         spills = f"{self.spill_bytes} bytes spilled" if self.spill_bytes else "no spills"
+        if products := self.count("[HI]MMA"):
+            work = f"{products} MMA, {self.count('LDSM')} LDSM, {self.shared_loads} LDS"
+        else:
+            work = f"{self.ffma_share:.0%} FFMA, {self.wide_shared_loads} of {self.shared_loads} LDS are .128"
         return (
-            f"{self.registers} registers, {spills}; {len(self.main_loop)} instructions, {self.ffma_share:.0%} FFMA, "
-            f"{self.async_copies} LDGSTS, {self.wide_shared_loads} of {self.shared_loads} LDS are .128, "
-            f"{self.divisions} divisions"
+            f"{self.registers} registers, {spills}; {len(self.main_loop)} instructions, {work}, "
+            f"{self.async_copies} LDGSTS, {self.divisions} divisions"
         )
 
 
@@ -64,8 +68,8 @@ def main_loop(sass: str) -> tuple[str, ...]:
             opcodes.append("BRA" if found[2] and found[1].startswith("CALL") else found[1])
             if opcodes[-1].startswith("BRA") and found[2] in labels:
                 loops.append(opcodes[labels[found[2]] :])
-    computing = (loop for loop in loops if "FFMA" in loop)
-    return tuple(max(computing, key=lambda loop: (loop.count("FFMA"), -len(loop)), default=opcodes))
+    counted = ((sum(opcode.startswith(_PRODUCTS) for opcode in loop), -len(loop), loop) for loop in loops)
+    return tuple(max((entry for entry in counted if entry[0]), default=(0, 0, opcodes))[2])
 
 
 def marks(kernel: wb.Kernel) -> dict[str, Marks]:

@@ -25,6 +25,7 @@ from workbench.ir.expr import (
     factors_of,
     loads,
     map_operands,
+    table_entry,
     walk,
 )
 from workbench.ir.index import Index, Var, constant
@@ -59,13 +60,8 @@ def _entry(factor: Expr, values: Values) -> float | None:
         return None if inner is None or factor.dtype == "bool" else _number(inner, factor.dtype).value
     if not isinstance(factor, Lookup):
         return None
-    position = 0
-    for index, extent in zip(factor.indices, factor.table.shape, strict=True):
-        known = index.substitute(values)
-        if (known := simplify(known) if known.terms else known).terms or not 0 <= known.const < extent:
-            return None
-        position = position * extent + known.const
-    return factor.table.values[position]
+    known = (index.substitute(values) for index in factor.indices)
+    return table_entry(factor.table, (simplify(index) if index.terms else index for index in known))
 
 
 def _scaled(product: Expr, values: Values) -> Term | None:

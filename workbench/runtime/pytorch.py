@@ -32,8 +32,8 @@ def run(operator: Operator, *arrays: Array) -> tuple[str, Array, float]:
     if isinstance(operator, Convolution):
         return "cuDNN", *_convolve(operator, *arrays)
     if isinstance(operator, Matmul):
-        return "cuBLAS", *_timed(torch.matmul, *arrays)
-    return "PyTorch", *_timed(lambda rows: torch.softmax(rows, dim=1), *arrays)
+        return "cuBLAS", *timed(torch.matmul, *arrays)
+    return "PyTorch", *timed(lambda rows: torch.softmax(rows, dim=1), *arrays)
 
 
 def _convolve(how: Convolution, *arrays: Array) -> tuple[Array, float]:
@@ -44,13 +44,14 @@ def _convolve(how: Convolution, *arrays: Array) -> tuple[Array, float]:
     top, left, bottom, right = how.padding
     even = min(top, bottom), min(left, right)
     data = np.pad(data, [(0, 0), (0, 0), (top - even[0], bottom - even[0]), (left - even[1], right - even[1])])
-    result, time_us = _timed(
+    result, time_us = timed(
         lambda x, w: torch.nn.functional.conv2d(x, w, None, how.stride, even, how.dilation), data, weight
     )
     return result.transpose(0, 2, 3, 1) if how.channels_last else result, time_us
 
 
-def _timed(function: Callable[..., Any], *arrays: Array) -> tuple[Array, float]:
+def timed(function: Callable[..., Any], *arrays: Array) -> tuple[Array, float]:
+    """The result of a function of tensors, and the median microseconds of a call."""
     tensors = [torch.from_numpy(array.copy(order="C")).cuda() for array in arrays]
     torch.cuda.synchronize()
     # Libraries choose algorithms and allocate in their first calls on a stream, which cannot be captured.

@@ -1,0 +1,101 @@
+"""Products on the tensor cores: a tile for each warp, fed by ldmatrix from swizzled, pipelined shared tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from workbench.analysis.contraction import Contraction
+from workbench.ir.dtypes import itemsize
+from workbench.ir.program import Program
+from workbench.rules.own.products import STARTS_OVER, is_fresh, product_loops, products, write_back_of
+from workbench.rules.own.proposal import Proposal
+from workbench.rules.own.reading import is_constant, names, own_loops
+from workbench.rules.own.shaping import arrange, fused, split_off
+from workbench.rules.own.staging import fetch_lanes
+from workbench.rules.own.transposes import transpose
+from workbench.rules.own.warp_tiles import WarpTiling, choose_tiling
+from workbench.rules.tensor_cores import SIDE, Instruction, instruction_for, padded_loops, stage_operand
+from workbench.schedule import Schedule
+from workbench.targets import Gpu, Target
+
+_LONGEST_UNROLLED_FETCH = 16
+
+
+def tile_for_tensor_cores(program: Program, target: Target) -> Iterator[Proposal]:
+    for site, found in products(program):
+        block = site.block
+        instruction = None if block.intrinsic else instruction_for(block, target)
+        # With less than half of one call to do, most of the work would be padding.
+        if not instruction or 2 * min(found.sizes[1:3]) < SIDE or 2 * found.sizes[3] < instruction.terms:
+            continue
+        size = itemsize(found.left.dtype)
+        tiling = choose_tiling(block.name, found.sizes, size, instruction, target.gpu)
+        yield Proposal(
+            f"Put {block.name} on the tensor cores: {tiling.rows}×{tiling.columns} for a thread block, "
+            f"{tiling.warp_rows}×{tiling.warp_columns} for a warp",
+            f"One {instruction.name} makes {instruction.rows * instruction.columns * instruction.terms:,} of "
+            f"{block.name}'s multiplications. Its operands come through swizzled shared tiles, {tiling.terms} terms "
+            f"at a time.{'' if is_fresh(site) else f' {STARTS_OVER}'}",
+            partial(_tile, name=block.name, instruction=instruction, tiling=tiling, gpu=target.gpu),
+        )
+
+
+def _bytes_along_terms(sch: Schedule, name: str, found: Contraction) -> None:
+    """ldmatrix transposes only 16-bit elements, so a matrix of bytes is transposed in a pass of its own."""
+    across = [load for load in (found.left, found.right) if not found.runs_along_depth(load)]
+    gathered = any(s.block.name.endswith("_matrix") for load in across for s in sch.program.writers(load.buffer))
+    if (
+        itemsize(found.left.dtype) == 1
+        and across
+        and (not gathered or all(is_constant(sch.program, x.buffer) for x in across))
+    ):
+        known = {block.name for block in sch.blocks()}
+        sch.to_matmul(name, terms_last=True)
+        for block in sch.get_producers(name):
+            if block.name not in known:
+                transpose(sch, block.name)
+
+
+def _tile(sch: Schedule, name: str, instruction: Instruction, tiling: WarpTiling, gpu: Gpu) -> None:
+    site = sch.step.block_named(name)
+    old_write_back = write_back_of(site) if site.block.buffer.scope != "global" else None
+    if old_write_back:
+        sch.set_scope(name, 0, "global")
+    for loop in (loop for loop in site.loops if loop.stages > 1):
+        sch.pipeline(loop.name, 1)
+    _bytes_along_terms(sch, name, product_loops(sch, name, repack_constants=False)[0])
+    *batch, i, j, k = padded_loops(sch, name, (tiling.rows, tiling.columns, tiling.terms))
+    rows = split_off(sch, i, [tiling.down, tiling.warp_rows // instruction.rows, instruction.rows])
+    columns = split_off(sch, j, [tiling.across, tiling.warp_columns // instruction.columns, instruction.columns])
+    rounds, steps, terms = sch.split(k, factors=[None, tiling.terms // instruction.terms, instruction.terms])
+    blocks, warps, calls, call = zip(rows, columns, strict=True)
+    arrange(sch, batch, blocks, warps, [rounds, steps], calls, call, [terms])
+    sch.bind(owner := fused(sch, [*batch, *blocks]), "blockIdx.x")
+    if tiling.warps > 1:
+        sch.bind(owner := fused(sch, warps), "threadIdx.y")
+    sch.reverse_compute_at(write_back := sch.cache_write(name, 0, "local"), owner)
+
+    for side in (0, 1):
+        _share(sch, stage_operand(sch, name, side, instruction, rounds, steps, sampled=False).name, tiling, gpu)
+    for loop in (loop for loop in (steps, *calls) if loop is not None):
+        sch.unroll(loop)
+    sch.tensorize(call[0], instruction.name)
+    if tiling.stages > 1:
+        sch.pipeline(rounds, tiling.stages)
+    while old_write_back in (block.name for block in sch.blocks()):
+        sch.reverse_compute_inline(sch.get_consumers(write_back)[0])
+
+
+def _share(sch: Schedule, fetch: str, tiling: WarpTiling, gpu: Gpu) -> None:
+    site = sch.step.block_named(fetch)
+    loops = own_loops(site)
+    lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
+    rounds, warps, threads, vector = split_off(sch, fused(sch, names(loops)), [tiling.warps, gpu.warp, lanes])
+    if warps is not None:
+        sch.bind(warps, "threadIdx.y")
+    sch.bind(threads, "threadIdx.x")
+    if vector is not None:
+        sch.vectorize(vector)
+    if rounds is not None and rounds.extent <= _LONGEST_UNROLLED_FETCH:
+        sch.unroll(rounds)
