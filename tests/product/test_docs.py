@@ -22,7 +22,9 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/suggestions.md", "docs/winograd.md", "docs/rules.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/suggestions.md", "docs/winograd.md", "docs/rules.md", "docs/tensorization.md"]
+)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)

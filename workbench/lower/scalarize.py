@@ -35,6 +35,8 @@ def scalarize(body: tuple[Node, ...], pipelines: bool, unroll_within: int = 0, a
             continue
         limit = integer_annotation(node, "pragma_auto_unroll_max_step") or unroll_within
         early = fetches(node) if pipelines and node.stages > 1 and node.extent > 1 else []
+        # Registers cannot be indexed by a stage, so a warp's fetch stays in its own round.
+        early = [fetch for fetch in early if all(block.buffer.scope != "warp" for block in blocks_of(fetch))]
         marked = {**ahead, **{block: node.var for fetch in early for block in blocks_of(fetch)}}
         inner = scalarize(node.body, pipelines, limit, marked)
         kind = "unrolled" if node.kind == "serial" and limit and _statements_run(node) <= limit else node.kind
