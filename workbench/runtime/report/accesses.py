@@ -109,7 +109,7 @@ class _Sample:
     @property
     def totals(self) -> NDArray[np.float64]:
         """The requests that warps make, their sectors or passes in all, and the ideal number of those."""
-        totals: NDArray[np.float64] = np.stack([self.active.any(axis=1), self.cost, self.ideal]) @ self.weights
+        totals: NDArray[np.float64] = np.dot([self.active.any(axis=1), self.cost, self.ideal], self.weights)
         return totals
 
 

@@ -34,7 +34,8 @@ class Roofline:
     card: str
 
     def __repr__(self) -> str:
-        return f"at most {three_figures(self.gflops / 1000)} TFLOP/s, set by the {self.card}'s {self.limited_by}; not a prediction"
+        rate = three_figures(self.gflops / 1000)
+        return f"at most {rate} TFLOP/s, set by the {self.card}'s {self.limited_by}; not a prediction"
 
 
 class LaunchReport:

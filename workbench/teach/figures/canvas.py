@@ -44,7 +44,7 @@ class Canvas:
 
     def text(self, x: float, y: float, text: str, size: float = 10, **style: Any) -> None:
         """Centred unless `style` says otherwise. The text is never read as mathematics."""
-        style = {"ha": "center", "va": "center_baseline", "color": INK, "zorder": 6} | style
+        style = {"ha": "center", "va": "center_baseline", "color": INK, "zorder": 6, **style}
         self.axes.text(self.left + x, self.top + y, text, size=size, parse_math=False, usetex=False, **style)
 
     def lines(self, lines: Iterable[Sequence[Spot]], colour: Any, width: float = 1, **style: Any) -> None:

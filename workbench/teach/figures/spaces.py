@@ -30,12 +30,13 @@ from workbench.teach.figures.canvas import (
     patch,
     text_width,
 )
-from workbench.teach.pictures.spaces import Arrow, IterationSpace, Point
+from workbench.teach.pictures.spaces import IterationSpace, Point
 
 _CELL = 0.56
 _MARK = 0.26
 _HEAD = 0.075
 _LEGEND_WIDTH = 4.2
+_THICKET = 2.5  # arrows to a point
 _SHAPES = (("o", 1.0), ("s", 0.9), ("D", 0.8), ("h", 1.1), ("p", 1.1), ("8", 1.05), ("H", 1.1), ("X", 1.15))
 _ORDER = LinearSegmentedColormap.from_list("order", ["#FFFFFF", "#8FA6BF"])
 _TILE_FILLS = ("#EAF1F8", "#F8F3E8", "#ECF5EF")
@@ -61,21 +62,23 @@ class _Sheet:
         return point.x * self.cell[0], point.y * self.cell[1]
 
 
-def draw_space(canvas: Canvas, picture: IterationSpace, step: int | None, kinds: Collection[str]) -> Size:
+def draw_space(canvas: Canvas, picture: IterationSpace, step: int | None) -> Size:
     columns, rows = max(p.x for p in picture.points) + 1, max(p.y for p in picture.points) + 1
     widest_tick = max(text_width(text, 9) for _, text in picture.x_ticks)
     cell = max(_CELL, widest_tick + 0.05), _CELL if picture.y_label else 1.5 * _CELL
-    left = max(text_width(text, 9) for _, text in picture.y_ticks) + 0.15 + text_width(_stacked(picture.y_label), 12)
+    left = max(text_width(text, 9) for _, text in picture.y_ticks) + 0.22 + text_width(_stacked(picture.y_label), 12)
     sheet = _Sheet(canvas.moved(left + cell[0] / 2, 0.5 + cell[1] / 2), picture, cell)
-    arrows = [arrow for arrow in picture.arrows if arrow.kind in kinds or arrow.violated]
 
     _frame(sheet, columns, rows, left)
     _tiles(sheet)
     fronts = _wavefronts(sheet, step)
-    _dependences(sheet, arrows, step)
+    bold = _emphasized(picture, step)
+    _dependences(sheet, bold)
     _points(sheet, step)
     width, height = left + columns * cell[0], 0.6 + rows * cell[1]
-    legend = _legend(picture, arrows, step, fronts)
+    legend = list(_legend(picture, step, fronts))
+    if step is None and bold and len(bold) < len(picture.points):
+        legend.append((partial(_SAMPLE, colour=RULE, dashes="solid"), "faint: into the other points"))
     return width, height + canvas.moved(0, height).legend(legend, max(width, _LEGEND_WIDTH))
 
 
@@ -129,8 +132,28 @@ def _wavefronts(sheet: _Sheet, step: int | None) -> bool:
     return bool(fronts)
 
 
-def _dependences(sheet: _Sheet, arrows: Sequence[Arrow], step: int | None) -> None:
-    points, refused = sheet.picture.points, any(arrow.violated for arrow in arrows)
+def _emphasized(picture: IterationSpace, step: int | None) -> Collection[int]:
+    """The points whose arrows are drawn in full colour. In a thicket, that is one in the middle of each statement."""
+    points, arrows = picture.points, picture.arrows
+    if step is not None:
+        return {number for number, point in enumerate(points) if point.step == step}
+    if any(arrow.violated for arrow in arrows):
+        return ()
+    if len({(arrow.source, arrow.sink) for arrow in arrows}) <= _THICKET * len(points):
+        return range(len(points))
+    arriving = Counter(arrow.sink for arrow in arrows)
+    chosen = set()
+    for place, block in enumerate(picture.blocks, 1):
+        own = [number for number, point in enumerate(points) if point.block == block]
+        most = max(arriving[number] for number in own)
+        typical = [number for number in own if arriving[number] == most]
+        row = [number for number in typical if points[number].y == points[typical[len(typical) // 2]].y]
+        chosen.add(row[len(row) * place // (len(picture.blocks) + 1)])
+    return chosen
+
+
+def _dependences(sheet: _Sheet, bold: Collection[int]) -> None:
+    points, arrows = sheet.picture.points, sheet.picture.arrows
     earlier: Counter[tuple[int, int]] = Counter()
     groups: dict[tuple[str, bool], list[_Curve]] = {}
     for arrow in sorted(arrows, key=lambda arrow: (not arrow.violated, list(_STYLES).index(arrow.kind))):
@@ -145,10 +168,9 @@ def _dependences(sheet: _Sheet, arrows: Sequence[Arrow], step: int | None) -> No
             _arrows(sheet.canvas, [curve] if hops else [], RED, "solid", width=3)
             sheet.canvas.markers(curve[:2], "o", _MARK + 0.06, "none", edgecolors=RED, linewidths=2.2, zorder=5)
         else:
-            faint = refused if step is None else sink.step != step
-            groups.setdefault((arrow.kind, faint), []).append(curve)
+            groups.setdefault((arrow.kind, arrow.sink not in bold), []).append(curve)
     for (kind, faint), curves in groups.items():
-        _arrows(sheet.canvas, curves, *_STYLES[kind][:2], alpha=(0.4 if step is None else 0.2) if faint else 1)
+        _arrows(sheet.canvas, curves, *_STYLES[kind][:2], alpha=0.25 if faint else 1)
 
 
 def _arrows(
@@ -169,11 +191,14 @@ def _arrows(
         path = path[(abs(path - start) >= clear) & (abs(path - end) >= clear)]
         tip, shaft = path[-1], path[abs(path - path[-1]) >= 0.8 * head]
         back = head * (shaft[-1] - tip) / abs(shaft[-1] - tip)
-        shafts.append([(z.real, z.imag) for z in shaft[:: -max(len(shaft) // 16, 1)]])
+        shafts.append([(z.real, z.imag) for z in shaft[np.linspace(-1, -len(shaft), 16).astype(int)]])
         heads.append([(z.real, z.imag) for z in (tip, tip + back * (1 + 0.42j), tip + back * (1 - 0.42j))])
     layer = 4 if colour == RED else 3
     canvas.lines(shafts, colour, width, linestyles=[dashes], alpha=alpha, zorder=layer)
     canvas.polygons(heads, colour, alpha=alpha, zorder=layer)
+
+
+_SAMPLE = partial(_arrows, curves=[((0, 0), (SWATCH, 0), 0)], clear=0)
 
 
 def _look(point: Point, steps: int, step: int | None) -> tuple[object, str, str]:
@@ -202,15 +227,12 @@ def _marker(canvas: Canvas, shape: str = "o", fill: str = "white", edge: str = I
     canvas.markers([(SWATCH - 0.08, 0)], shape, 0.13, fill, edgecolors=edge, linewidths=0.8)
 
 
-def _legend(
-    picture: IterationSpace, arrows: Sequence[Arrow], step: int | None, fronts: bool
-) -> Iterator[tuple[Swatch, str]]:
-    sample = partial(_arrows, curves=[((0, 0), (SWATCH, 0), 0)], clear=0)
-    for arrow in (arrow for arrow in arrows if arrow.violated):
-        yield partial(sample, colour=RED, dashes="solid", width=3), f"broken: {arrow.kind} on {arrow.element}"
+def _legend(picture: IterationSpace, step: int | None, fronts: bool) -> Iterator[tuple[Swatch, str]]:
+    for arrow in (arrow for arrow in picture.arrows if arrow.violated):
+        yield partial(_SAMPLE, colour=RED, dashes="solid", width=3), f"broken: {arrow.kind} on {arrow.element}"
     for kind, (colour, dashes, label) in _STYLES.items():
-        if any(arrow.kind == kind and not arrow.violated for arrow in arrows):
-            yield partial(sample, colour=colour, dashes=dashes), label
+        if any(arrow.kind == kind and not arrow.violated for arrow in picture.arrows):
+            yield partial(_SAMPLE, colour=colour, dashes=dashes), label
     if len(picture.blocks) > 1 and picture.y_label:
         for block, (shape, _) in zip(picture.blocks, _SHAPES, strict=False):
             yield partial(_marker, shape=shape), block

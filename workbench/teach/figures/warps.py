@@ -14,7 +14,6 @@ from workbench.teach.figures.canvas import (
     PAPER,
     RED,
     RULE,
-    SKY,
     Canvas,
     Size,
     patch,
@@ -53,22 +52,23 @@ def draw_coalescing(canvas: Canvas, picture: Coalescing) -> Size:
     left = (width - length * sector) / 2
     starts = {lane: left + (places[at // unit] + at % unit / unit) * sector for lane, at in active.items()}
     wanted = sector * picture.bytes / unit
-    frames = [(left + place * sector, top, sector, high) for place in places.values()]
-    sheet.boxes(frames, _UNUSED)
-    sheet.boxes([(x, top, wanted, high) for x in set(starts.values())], SKY, edgecolors="white", linewidths=wanted * 4)
-    sheet.boxes(frames, "none", edgecolors=INK, linewidths=1.6 if sector > 0.5 else 0.7)
+    # A sector's frame is taller than its bytes, so that its ends show where it is full.
+    frames = [(left + place * sector, top - 0.05, sector, high + 0.1) for place in places.values()]
+    sheet.boxes(frames, "none", edgecolors=GREY, linewidths=1.2 if sector > 0.5 else 0.6)
+    sheet.boxes([(x, top, sector, high) for x, _, _, _ in frames], _UNUSED)
+    sheet.boxes([(x, top, wanted, high) for x in set(starts.values())], BLUE, edgecolors="white", linewidths=wanted * 3)
     sheet.lines([[((lane + 0.5) * _LANE, _LANE), (x + wanted / 2, top)] for lane, x in starts.items()], BLUE, 0.8)
 
     longest = text_width(f"{max(places) * unit:,}", 8)
     upright = longest + 0.1 > sector
     for number, place in places.items():
         x, label = left + place * sector, f"{number * unit:,}"
-        sheet.text(x, top + high + 0.05, label, 8, ha="left", va="top", rotation=90 * upright, color=GREY)
-    for y, label in ((_LANE / 2, "lane"), (top + high / 2, "sector"), (top + high + 0.13, "byte")):
+        sheet.text(x, top + high + 0.1, label, 8, ha="left", va="top", rotation=90 * upright, color=GREY)
+    for y, label in ((_LANE / 2, "lane"), (top + high / 2, "sector"), (top + high + 0.16, "byte")):
         sheet.text(-0.1, y, label, 10, ha="right")
 
-    bottom = top + high + 0.15 + (longest if upright else 0.12)
-    entries = [(patch(SKY), f"wanted: {picture.bytes} bytes a lane")]
+    bottom = top + high + 0.2 + (longest if upright else 0.12)
+    entries = [(patch(BLUE), f"wanted: {picture.bytes} bytes a lane")]
     if len(set(active.values())) * picture.bytes < picture.sectors * unit:
         entries.append((patch(_UNUSED, edgecolors=ORANGE), "moved with it, for nothing"))
     return _LEFT + width, bottom + sheet.moved(0, bottom).legend(entries, width)

@@ -33,6 +33,11 @@ def one_of(name: object, what: str, known: Collection[str]) -> str:
     return name
 
 
+def several(given: object) -> list[object]:
+    """The items of an argument that may also be just one."""
+    return list(given) if isinstance(given, list | tuple | set) else [given]
+
+
 def named_values(at: object, ranges: Mapping[str, range]) -> dict[str, int]:
     """The argument `at`, which gives some of the names in `ranges` a value. A loop's handle will do for its name."""
     if at is None:

@@ -34,7 +34,7 @@ class Touch:
     def groups(self) -> list[frozenset[Var]]:
         """Its variables, joined wherever an index or a condition has several."""
         groups: list[frozenset[Var]] = [frozenset()]
-        for own in (part.vars for part in (*self.indices, *self.conditions) if part.vars):
+        for own in filter(None, [*(index.vars for index in self.indices), *(each.vars for each in self.conditions)]):
             linked = [group for group in groups if group & own]
             groups = [*(group for group in groups if not group & own), own.union(*linked)]
         return groups
@@ -67,7 +67,7 @@ def elements_of(buffer: Buffer, touches: Sequence[Touch], extents: Mapping[Var, 
         return None
     rank = len(buffer.shape)
     coordinates = [
-        _distinct(np.concatenate([group[n] for _, groups in found for group in groups if n in group]))
+        np.unique(np.concatenate([group[n] for _, groups in found for group in groups if n in group]))
         for n in range(rank)
     ]
     if prod(map(len, coordinates)) > _MOST_MARKS:
@@ -80,11 +80,6 @@ def elements_of(buffer: Buffer, touches: Sequence[Touch], extents: Mapping[Var, 
             masks[-1][tuple(np.searchsorted(coordinates[n], group[n]) if n in group else 0 for n in range(rank))] = 1
         marks |= reduce(np.multiply, masks)
     return Elements(coordinates, marks)
-
-
-def _distinct(values: Integers) -> Integers:
-    values = np.sort(values)
-    return values[np.diff(values, prepend=-1) != 0]
 
 
 def _enumerated(touch: Touch, extents: Mapping[Var, int]) -> list[dict[int, Integers]] | None:

@@ -23,7 +23,15 @@ from workbench.runtime.report.requests import WARP, Integers
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root, as_loop
 from workbench.schedule.handles import BlockHandle, LoopHandle
-from workbench.teach.pictures.arguments import as_schedule, counter_at, named_values, one_of, values_of, whole_number
+from workbench.teach.pictures.arguments import (
+    as_schedule,
+    counter_at,
+    named_values,
+    one_of,
+    several,
+    values_of,
+    whole_number,
+)
 from workbench.teach.pictures.elements import READ, WRITTEN, Elements, Touch, affordable_extents, elements_of
 from workbench.teach.pictures.picture import Picture, counted, equations, listed
 
@@ -189,8 +197,7 @@ def _touches(part: _Part) -> dict[Buffer, list[Touch]]:
 def _chosen(program: Program, part: _Part, touched: Container[Buffer], names: object) -> list[Buffer]:
     buffers = {buffer.name: buffer for buffer in program.buffers if buffer in touched}
     if names is not None:
-        wanted = names if isinstance(names, list | tuple) and names else [names]
-        return [buffers[one_of(name, "An array that it touches", buffers)] for name in wanted]
+        return [buffers[one_of(name, "An array that it touches", buffers)] for name in several(names) or [names]]
     still = {var for values, _ in part.sites.values() for var in values}
 
     def refilled(buffer: Buffer) -> bool:

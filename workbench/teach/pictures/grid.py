@@ -91,7 +91,22 @@ def _lay_out(
     if not down:
         y_ticks = tuple((line, site.block.name) for site, line in lines.items())
     places = [(columns[column], rows[row] + lines[run.site]) for run, (row, column) in zip(runs, cells, strict=True)]
-    return Grid(places, *(", ".join(names[slot] for slot in slots) for slots in (across, down)), x_ticks, y_ticks)
+    if down and len(across) == 1 and (inf,) in columns:
+        places = _closed_up(places, [row for row, _ in cells], columns[inf,], first=int((-inf,) in columns))
+        x_ticks = tuple(tick for tick in x_ticks if tick[0] <= max(x for x, _ in places))
+    x_label, y_label = (", ".join(names[slot] for slot in slots) for slots in (across, down))
+    return Grid(places, x_label, y_label, x_ticks, y_ticks)
+
+
+def _closed_up(
+    places: Sequence[tuple[int, int]], rows: Sequence[_Key], margin: int, first: int
+) -> list[tuple[int, int]]:
+    """A statement after an inner loop follows that loop's last point, so that in a triangle it is on the diagonal."""
+    ends = dict.fromkeys(rows, first)
+    for (x, _), row in zip(places, rows, strict=True):
+        if x != margin:
+            ends[row] = max(ends[row], x + 1)
+    return [(ends[row] if x == margin else x, y) for (x, y), row in zip(places, rows, strict=True)]
 
 
 def _positions(keys: set[_Key], signs: Sequence[int], pitch: int) -> tuple[dict[_Key, int], Ticks]:

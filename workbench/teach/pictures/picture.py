@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from io import BytesIO
 from typing import TYPE_CHECKING
 
 from workbench.errors import WorkbenchError
@@ -12,7 +11,6 @@ from workbench.errors import WorkbenchError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SCREEN_DPI = 80
 _MOST_COMPARED = 6
 
 
@@ -32,9 +30,9 @@ class Picture:
         return f"{self.caption} {self.window}".strip()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        figure, image = self.plot(), BytesIO()
-        figure.savefig(image, format="png", dpi=1.5 * _SCREEN_DPI)
-        return image.getvalue(), {"width": round(figure.get_figwidth() * _SCREEN_DPI)}
+        from workbench.teach.figures.panels import figure_of
+
+        return figure_of(self)._repr_png_()
 
 
 @dataclass(frozen=True, repr=False)

@@ -55,7 +55,7 @@ def runs_in(program: Program, boxes: Mapping[Site, Sequence[Box]]) -> list[Run]:
     that another block reaches are listed.
     """
     found = {site: [point for box in own for point in _points(site, box)] for site, own in boxes.items()}
-    runs = []
+    runs: list[Run] = []
     for site, points in found.items():
         ignored = [var for var in site.vars if var not in site.block.used_loops]
         reached = {tuple(point.get(var, 0) for var in ignored) for others in found.values() for point in others}

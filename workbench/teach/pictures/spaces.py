@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd, prod
 from typing import TYPE_CHECKING
 
@@ -16,16 +16,24 @@ from workbench.ir.program import TAGS, Program, Site
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root, as_loop
 from workbench.schedule.handles import BlockHandle, LoopHandle
-from workbench.teach.pictures.arguments import as_schedule, joined, named_values, one_of, values_of, whole_number
+from workbench.teach.pictures.arguments import (
+    as_schedule,
+    joined,
+    named_values,
+    one_of,
+    several,
+    values_of,
+    whole_number,
+)
 from workbench.teach.pictures.grid import Segment, Ticks, grid_by_axes, grid_by_loops, outline
 from workbench.teach.pictures.picture import Picture, counted, listed
 from workbench.teach.pictures.runs import Run, dependences_among, kind_of, repeats, runs_at_once, runs_in, steps_of
-from workbench.teach.pictures.window import choose_window, default_axes
+from workbench.teach.pictures.window import choose_window, shown_axes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KINDS = ("flow", "anti", "output", "reduction")
+_KINDS = ("flow", "anti", "output", "reduction")
 _USUAL_BLOCKS = 4
 _MOST_BLOCKS = 8
 _LONGEST_SIDE = 32
@@ -77,8 +85,7 @@ class IterationSpace(Picture):
 
         if step is not None:
             step = whole_number(step, "The step", 0, self.steps - 1)
-        wanted = KINDS if kinds is None else kinds if isinstance(kinds, list | tuple | set) else [kinds]
-        return figure_of(self, step, [one_of(kind, "A kind of dependence", KINDS) for kind in wanted])
+        return figure_of(replace(self, arrows=_of_kinds(self.arrows, kinds)), step)
 
 
 def iteration_space(
@@ -90,13 +97,15 @@ def iteration_space(
     at: Mapping[str, int] | None = None,
     size: int | None = None,
     tile: LoopHandle | str | None = None,
+    kinds: Collection[str] | None = None,
     refusal: ScheduleError | None = None,
 ) -> IterationSpace:
     """The points at which `blocks` run, in what order, and the dependences between them.
 
     `axes` go down and across; a third in front of them makes two layers. `at` holds any other axis at a value, or
     starts the window of a shown one, which is `size` values long. `view="loops"` places the same points by the loops
-    as they now are. Each iteration of the loop `tile` is outlined. A `refusal` adds its counter-example in red.
+    as they now are. Each iteration of the loop `tile` is outlined. `kinds` keeps only those arrows, and a `refusal`
+    adds its counter-example in red.
     """
     sch = as_schedule(sch)
     one_of(view, "The view", ("axes", "loops"))
@@ -109,7 +118,7 @@ def iteration_space(
 
     every_axis = [axis for site in (main, *sites) for axis in site.block.axes]
     ranges = {a.name: joined([values_of(b) for b in every_axis if b.name == a.name]) for a in every_axis}
-    shown = default_axes(main.block, ends) if axes is None else _checked_axes(axes, ranges)
+    shown = shown_axes(main.block, () if axes is None else _checked_axes(axes, ranges), ends)
     window = choose_window(sites, main, shown, named_values(at, ranges), size, ends)
     runs = runs_in(program, window.boxes)
     if not runs:
@@ -142,7 +151,7 @@ def iteration_space(
         caption=_refused(conflict) if conflict else _caption(drawn, shown_runs, steps),
         window=window.text,
         points=points,
-        arrows=tuple(arrows),
+        arrows=_of_kinds(arrows, kinds),
         steps=max(steps) + 1,
         widest=max(Counter(steps).values()),
         blocks=tuple(site.block.name for site in drawn),
@@ -175,7 +184,7 @@ def _sites(sch: Schedule, blocks: object, ends: Sequence[Instance]) -> list[Site
         if not any(list(end.axes) == [a.name for a in s.block.axes] for s in chosen if s.block.name == end.block):
             raise _absent(end)
     if blocks is not None:
-        for block in blocks if isinstance(blocks, list | tuple) else [blocks]:
+        for block in several(blocks):
             chosen |= {site} if (site := as_block_or_root(sch.step, block)) else set(sites)
     elif not chosen:
         written = {site.block.name for site in sch.original.sites}
@@ -191,8 +200,7 @@ def _absent(end: Instance) -> WorkbenchError:
 
 
 def _checked_axes(axes: object, known: Collection[str]) -> tuple[str, ...]:
-    given = axes if isinstance(axes, list | tuple) else [axes]
-    names = tuple(one_of(getattr(axis, "name", axis), "An axis", known) for axis in given)
+    names = tuple(one_of(getattr(axis, "name", axis), "An axis", known) for axis in several(axes))
     if not 1 <= len(names) <= 3 or len(set(names)) < len(names):
         raise WorkbenchError(f"`axes` names one, two or three different axes, not {axes!r:.80}.")
     return names
@@ -209,6 +217,11 @@ def _arrows(program: Program, number_of: Mapping[Run, int]) -> list[Arrow]:
         if source != sink:
             found.setdefault((source, sink, each.kind), Arrow(source, sink, each.kind, str(each.element)))
     return list(found.values())
+
+
+def _of_kinds(arrows: Sequence[Arrow], kinds: object) -> tuple[Arrow, ...]:
+    wanted = _KINDS if kinds is None else [one_of(kind, "A kind of dependence", _KINDS) for kind in several(kinds)]
+    return tuple(arrow for arrow in arrows if arrow.kind in wanted or arrow.violated)
 
 
 def _with_violation(arrows: Sequence[Arrow], conflict: Conflict, numbers: Mapping[str, int]) -> list[Arrow]:

@@ -44,9 +44,14 @@ def matched(names: Sequence[str], own: Sequence[Var]) -> list[Var | None]:
     return [named.get(name) or (spare.pop() if spare else None) for name in reversed(names)][::-1]
 
 
-def default_axes(main: Block, ends: Sequence[Instance]) -> tuple[str, ...]:
-    """Those along which the two `ends` of an arrow differ, then those that index the result, then the innermost."""
+def shown_axes(main: Block, wanted: tuple[str, ...], ends: Sequence[Instance]) -> tuple[str, ...]:
+    """Those `wanted`, or else two: first any that index the result, then the innermost.
+
+    An axis along which the two `ends` of an arrow differ cannot be held, so it is always among them.
+    """
     differ = [axis for axis in main.axes if len({end.axes[axis.name] for end in ends if axis.name in end.axes}) > 1]
+    if wanted:
+        return (*(axis.name for axis in differ if axis.name not in wanted), *wanted)
     indexing = frozenset().union(*(index.vars for index in main.target.indices))
     ranked = sorted(main.axes, key=lambda axis: (axis in differ, axis.extent > 1, axis in indexing))
     return tuple(axis.name for axis in main.axes if axis in ranked[-max(2, len(differ)) :])
