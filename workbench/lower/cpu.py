@@ -10,6 +10,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.program import BLOCK_TAGS, TAGS, Node
+from workbench.lower.calls import address_operands, call_intrinsics, matches_for
 from workbench.lower.compaction import compact, flat_size, flatten
 from workbench.lower.function import Function, main_block_name, work_of
 from workbench.lower.guards import drop_harmless_guards, hoist_guards, split_interior
@@ -37,8 +38,9 @@ from workbench.targets import Target
 
 def lower_for_cpu(node: Node, arrays: Mapping[Buffer, Buffer], target: Target, fold: bool) -> Function:
     name, cpu = main_block_name(node), target.cpu
+    root = call_intrinsics(scope(scalarize((node,), pipelines=False)), matches_for(node, target)[0])
     # Only a cpu target has threads, and only a Hexagon has memory for `shared` buffers.
-    root = scope(_without_threads(scalarize((node,), pipelines=False), in_parallel=target.kind != "cpu"))
+    root = scope(_without_threads(root.body, in_parallel=target.kind != "cpu"))
     in_vtcm = {buffer.name for buffer in owned(root) if buffer.scope == "shared" and target.kind == "hexagon"}
     root = rescope(root, dict.fromkeys(owned(root), "local"))
     root = drop_harmless_guards(mark_interleaved(root))
@@ -50,7 +52,7 @@ def lower_for_cpu(node: Node, arrays: Mapping[Buffer, Buffer], target: Target, f
 
     worker = Var("worker", cpu.cores)
     in_memory = _off_the_stack(root, worker, cpu.stack_bytes, in_vtcm)
-    root = _scalar_loops(flatten(root, arrays, in_memory), cpu.scalar_types)
+    root = _scalar_loops(address_operands(flatten(root, arrays, in_memory)), cpu.scalar_types)
     root = hoist_guards(vectorize_for_cpu(split_interior(root, frozenset()), cpu.vector_bytes))
 
     def ask_for_worker(loop: Statement) -> Statement:

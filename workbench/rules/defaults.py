@@ -2,45 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from workbench.rules.binding import AutoBind
 from workbench.rules.custom import ApplyCustomRule
 from workbench.rules.inlining import AutoInline, InlineConstantScalars
 from workbench.rules.locations import RandomComputeLocation
 from workbench.rules.loop_kinds import ParallelizeVectorizeUnroll, RewriteParallelVectorizeUnroll
 from workbench.rules.reductions import AddRFactor, CrossThreadReduction
-from workbench.rules.rewrites import RewriteCooperativeFetch, RewriteLayout, RewriteReductionBlock, RewriteUnboundBlock
+from workbench.rules.rewrites import (
+    RewriteCooperativeFetch,
+    RewriteLayout,
+    RewriteReductionBlock,
+    RewriteTensorize,
+    RewriteUnboundBlock,
+)
 from workbench.rules.rule import BadValueError, Postprocessor, Rule
+from workbench.rules.tensor_cores import MultiLevelTilingTensorCore
 from workbench.rules.tiling import MultiLevelTiling
+from workbench.rules.vector_tiling import MultiLevelTilingWideVector, MultiLevelTilingWithIntrin
 from workbench.rules.verifiers import VerifyGPUCode, VerifyVTCMLimit
 from workbench.targets import Target
 
-# Kinds that differ only in the intrinsics they have share one family of rules.
-_FAMILIES = {
-    "llvm": "cpu",
-    "avx512": "cpu",
-    "vnni": "cpu",
-    "cuda": "gpu",
-    "cuda-tensorcore": "gpu",
-    "hexagon": "hexagon",
-    "c": "c",
-}
+_KINDS = ("llvm", "avx512", "vnni", "cuda", "cuda-tensorcore", "hexagon", "c")
 
 
-def _family(kind: str | Target) -> str:
+def _known(kind: str | Target) -> str:
     name = kind.rule_kind if isinstance(kind, Target) else kind
-    if not isinstance(name, str) or name not in _FAMILIES:
-        raise BadValueError(f"Unknown rule kind {name!r:.80}. The known kinds are {', '.join(_FAMILIES)}.")
-    return _FAMILIES[name]
+    if not isinstance(name, str) or name not in _KINDS:
+        raise BadValueError(f"Unknown rule kind {name!r:.80}. The known kinds are {', '.join(_KINDS)}.")
+    return name
 
 
-def _cpu_tiling(structure: str = "SSRSRS", innermost: int = 64) -> Rule:
+def _cpu_tiling(rule: Callable[..., Rule], structure: str = "SSRSRS", innermost: int = 64, **own: object) -> Rule:
     write_back = {"req": "may", "levels": [1, 2], "scope": "global"}
-    return MultiLevelTiling(structure, max_innermost_factor=innermost, reuse_write=write_back)
+    return rule(structure, max_innermost_factor=innermost, reuse_write=write_back, **own)
 
 
 def _gpu_rules() -> list[Rule]:
     return [
-        ApplyCustomRule(),
         MultiLevelTiling(
             "SSSRRSRS",
             tile_binds=["blockIdx.x", "vthread.x", "threadIdx.x"],
@@ -59,23 +59,33 @@ def _gpu_rules() -> list[Rule]:
 
 def default_rules(kind: str | Target) -> list[Rule]:
     """A fresh list of the rules for a rule kind, or for a target's, in the order they run."""
-    family = _family(kind)
-    if family == "gpu":
-        return _gpu_rules()
+    name = _known(kind)
+    if name in ("cuda", "cuda-tensorcore"):
+        tensor_cores = [MultiLevelTilingTensorCore()] if name == "cuda-tensorcore" else []
+        return [ApplyCustomRule(), *tensor_cores, *_gpu_rules()]
     inlining = [ApplyCustomRule(), InlineConstantScalars(), AutoInline()]
-    if family == "c":
-        return [*inlining, _cpu_tiling()]
-    if family == "hexagon":
-        return [*inlining, _cpu_tiling("SRSRS", 128), ParallelizeVectorizeUnroll(16, 128)]
-    return [*inlining, AddRFactor(), _cpu_tiling(), ParallelizeVectorizeUnroll(), RandomComputeLocation()]
+    if name == "hexagon":
+        tiling = _cpu_tiling(MultiLevelTilingWideVector, "SRSRS", 128, vector_length_in_bits=1024)
+        return [*inlining, tiling, ParallelizeVectorizeUnroll(16, 128)]
+    tilings = [_cpu_tiling(MultiLevelTiling)]
+    if name == "c":
+        return [*inlining, *tilings]
+    if name != "llvm":
+        tilings.insert(0, _cpu_tiling(MultiLevelTilingWithIntrin, intrin_name=f"dot_16x4_{name}"))
+    return [*inlining, AddRFactor(), *tilings, ParallelizeVectorizeUnroll(), RandomComputeLocation()]
 
 
 def default_postprocessors(kind: str | Target) -> list[Postprocessor]:
     """A fresh list of the postprocessors for a rule kind, or for a target's, in the order they run."""
-    family = _family(kind)
     everywhere = [RewriteParallelVectorizeUnroll(), RewriteReductionBlock()]
-    if family == "gpu":
-        return [RewriteCooperativeFetch(), RewriteUnboundBlock(), *everywhere, VerifyGPUCode()]
-    if family == "hexagon":
-        return [*everywhere, RewriteLayout(), VerifyVTCMLimit()]
-    return everywhere if family == "c" else [*everywhere, RewriteLayout()]
+    gpu = [RewriteCooperativeFetch(), RewriteUnboundBlock(), *everywhere, VerifyGPUCode()]
+    dot_products = [*everywhere, RewriteTensorize(vectorize_init_loop=True), RewriteLayout()]
+    return {
+        "llvm": [*everywhere, RewriteLayout()],
+        "avx512": dot_products,
+        "vnni": dot_products,
+        "cuda": gpu,
+        "cuda-tensorcore": [*gpu, RewriteTensorize()],
+        "hexagon": [*everywhere, RewriteLayout(), VerifyVTCMLimit()],
+        "c": everywhere,
+    }[_known(kind)]

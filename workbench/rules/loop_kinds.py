@@ -12,6 +12,7 @@ from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.index import Var
 from workbench.ir.program import TAGS, Loop, Site
+from workbench.rules.inlining import AUTO_TENSORIZE
 from workbench.rules.predicates import any_reduction, iterations, leaf_site, site_of
 from workbench.rules.rule import Postprocessor, Rule, checked_integers, checked_limit, draw
 from workbench.schedule import Schedule
@@ -73,7 +74,7 @@ class RewriteParallelVectorizeUnroll(Postprocessor):
 def _parallelize_and_vectorize(sch: Schedule, block: BlockHandle, jobs: int, lanes: int) -> None:
     site, loops = leaf_site(sch, block), sch.get_loops(block)
     outer = _parallel_count(site, jobs) if jobs > 0 else None
-    candidates = _vector_candidates(site) if lanes > 0 else []
+    candidates = _vector_candidates(site) if lanes > 0 and AUTO_TENSORIZE not in site.block.annotations else []
     inner = _vector_count(candidates, lanes)
     if outer is not None and inner is not None and len(candidates) == len(loops):
         chunk, lane = sch.split(sch.fuse(*loops), [None, lanes])
@@ -87,7 +88,7 @@ def _parallelize_and_vectorize(sch: Schedule, block: BlockHandle, jobs: int, lan
 
 
 def _is_free(loop: Loop) -> bool:
-    return loop.kind not in TAGS and not loop.annotations and loop.stages == 1 and is_spatial(loop)
+    return loop.kind not in (*TAGS, "tensorized") and not loop.annotations and loop.stages == 1 and is_spatial(loop)
 
 
 def _parallel_count(site: Site, jobs: int) -> int | None:

@@ -16,6 +16,7 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.index import Atom, Index, Var
 from workbench.ir.program import THREAD_TAGS, Site, loops_of
 from workbench.rules.binding import bind_block
+from workbench.rules.inlining import AUTO_TENSORIZE
 from workbench.rules.predicates import leaf_site, reduces_over
 from workbench.rules.rule import Postprocessor, checked_integers
 from workbench.rules.tiling import COOPERATIVE_FETCH
@@ -43,6 +44,9 @@ def _share_fetch(sch: Schedule, block: BlockHandle) -> None:
         raise ScheduleError(f"The {COOPERATIVE_FETCH} of {block.name} must be a vector length, not {lanes!r:.80}.")
     sch.unannotate(block, COOPERATIVE_FETCH)
     launch = {loop.kind: loop.extent for loop in loops_of(site.loops[:1])}
+    intrinsics = (other.block.intrinsic for nest in site.loops[:1] for other in nest.sites)
+    if (warp := max((form.lanes for one in filter(None, intrinsics) for form in one.forms), default=1)) > 1:
+        launch["threadIdx.x"] = warp
     if "threadIdx.x" not in launch:
         return
     tags = [tag for tag in reversed(THREAD_TAGS) if tag in launch]
@@ -89,6 +93,25 @@ class RewriteReductionBlock(Postprocessor):
                     with suppress(ScheduleError):
                         sch.decompose_reduction(block, handle)
                         break
+
+
+@dataclass
+class RewriteTensorize(Postprocessor):
+    """Puts in the intrinsic that a block's annotation names, and can vectorize the block that starts its sums."""
+
+    vectorize_init_loop: bool = False
+
+    def apply(self, sch: Schedule) -> None:
+        for block in sch.blocks():
+            own = leaf_site(sch, block).block
+            if AUTO_TENSORIZE not in own.annotations:
+                continue
+            sch.unannotate(block, AUTO_TENSORIZE)
+            sch.tensorize(block, own.annotations[AUTO_TENSORIZE])
+            start = sch.program.writers(own.buffer)[0]
+            if self.vectorize_init_loop and own.accumulates and start.loops and not start.block.intrinsic:
+                with suppress(ScheduleError):
+                    sch.vectorize(sch.get_loops(start.block.name)[-1])
 
 
 @dataclass

@@ -91,21 +91,26 @@ class MultiLevelTiling(Rule):
         block = sch.get_block(site.block.name)
         if not ((self.filter_fn and self.filter_fn(sch, block)) or has_reuse(site)):
             return [sch]
+        return self._sketches(sch, block, sch.get_loops(block))
+
+    def _sketches(self, sch: Schedule, block: BlockHandle, loops: Sequence[LoopHandle]) -> list[Schedule]:
+        """The three stages, on `loops`, which are the block's outermost."""
         sch.annotate(block, TILING_STRUCTURE, self.structure)
-        levels = self._tile(sch, block)
+        levels = self._tile(sch, block, loops)
         written = self._stage_output(sch, block, levels)
         return [sketch for staged in written for sketch in self._stage_inputs(staged, block, levels)]
 
-    def _tile(self, sch: Schedule, block: BlockHandle) -> Levels:
-        spatial = [is_spatial(loop) for loop in leaf_site(sch, block).loops]
-        loops = sch.get_loops(block)
+    def _pieces(self, sch: Schedule, block: BlockHandle, loop: LoopHandle, count: int) -> list[LoopHandle]:
+        if count < 2:
+            return [loop][:count]
+        return list(sch.split(loop, sch.sample_perfect_tile(loop, count, self.max_innermost_factor or -1)))
+
+    def _tile(self, sch: Schedule, block: BlockHandle, loops: Sequence[LoopHandle]) -> Levels:
+        spatial = [is_spatial(loop) for loop in leaf_site(sch, block).loops[: len(loops)]]
         levels: Levels = [[] for _ in self.structure]
         for loop, is_s in zip(loops, spatial, strict=True):
             places = [place for place, letter in enumerate(self.structure) if (letter == "S") == is_s]
-            pieces = [loop][: len(places)]
-            if len(places) > 1:
-                pieces = sch.split(loop, sch.sample_perfect_tile(loop, len(places), self.max_innermost_factor or -1))
-            for place, piece in zip(places, pieces, strict=True):
+            for place, piece in zip(places, self._pieces(sch, block, loop, len(places)), strict=True):
                 levels[place].append(piece)
         if any(levels):
             sch.reorder(*(loop for level in levels for loop in level))
@@ -143,6 +148,8 @@ class MultiLevelTiling(Rule):
             try:
                 _follow(sketch, write_back, loop)
             except ScheduleError as refusal:
+                if reuse.req == "may":  # inside a level of the reduction, no sum is finished
+                    continue
                 raise refusal.after(f"Level {level} of {self.structure} cannot hold a write cache.") from None
             yield sketch
 

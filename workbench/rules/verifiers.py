@@ -10,12 +10,13 @@ from typing import Self
 from workbench.errors import BuildError, ScheduleError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Loop, Site, loops_of
-from workbench.lower import lower, stored_shapes
+from workbench.lower import lower
 from workbench.lower.function import Function, launch_shape
 from workbench.lower.host import HostLoop
 from workbench.rules.predicates import iterations
 from workbench.rules.rule import Postprocessor
 from workbench.rules.tiling import FEWEST_THREADS, MOST_THREADS
+from workbench.runtime.build import build
 from workbench.schedule import Schedule
 from workbench.targets import Target
 
@@ -92,7 +93,9 @@ class VerifyVTCMLimit(Postprocessor):
     """Refuses a candidate whose on-chip buffers, those in the `shared` scope, outgrow the target's `vtcm_capacity`."""
 
     def apply(self, sch: Schedule) -> None:
-        if self.target and self.target.vtcm_capacity:
-            shapes = stored_shapes(sch.program).items()
-            used = sum(prod(shape) * itemsize(buffer.dtype) for buffer, shape in shapes if buffer.scope == "shared")
-            _require_within("The program", used, "bytes in VTCM", self.target.vtcm_capacity)
+        on_chip = any(buffer.scope == "shared" for buffer in sch.program.buffers)
+        if on_chip and self.target and self.target.vtcm_capacity:
+            try:
+                build(sch, self.target)
+            except BuildError as error:
+                raise ScheduleError(str(error)) from None

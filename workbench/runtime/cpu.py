@@ -25,6 +25,11 @@ from workbench.targets import Target
 
 _FLAGS = ("-O3", "-ffp-contract=fast")
 _X86_HEADER = "#include <immintrin.h>"
+_SIMDE_HEADER = """\
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#undef _mm512_madd_epi16  // SIMDe 0.7 gives this alias the wrong parameters
+#define _mm512_madd_epi16 simde_mm512_madd_epi16"""
 _SAMPLES = 15
 _SAMPLE_US = 5e3  # long enough to swamp the clock's resolution
 _BUDGET_US = 1e6
@@ -54,7 +59,7 @@ def _through_simde(source: str, compiler: Compiler) -> str:
             "This machine lacks the kernel's instructions, and running it needs SIMDe's portable versions of them. "
             "On Debian or Ubuntu, run: apt-get install libsimde-dev"
         )
-    return source.replace(_X86_HEADER, "#define SIMDE_ENABLE_NATIVE_ALIASES\n#include <simde/x86/avx512.h>")
+    return source.replace(_X86_HEADER, _SIMDE_HEADER)
 
 
 class CpuRunner:

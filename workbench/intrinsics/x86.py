@@ -1,0 +1,50 @@
+"""Sixteen sums of four uint8 × int8 products, with VNNI, AVX-512 and AVX2. All are exact for every value."""
+
+from __future__ import annotations
+
+from workbench.intrinsics.dot_products import dot_product
+from workbench.ir.intrinsic import Form, Intrinsic
+
+# In both, {mm} and {bits} select the width.
+_VNNI = """\
+sums = {mm}_dpbusd_epi32(sums, left, right);"""
+
+_WIDENING = """\
+// vpmaddubsw would saturate, so the even and the odd bytes are widened to 16 bits and multiplied apart.
+const __m{bits}i left_even = {mm}_and_si{bits}(left, {mm}_set1_epi16(0xff));
+const __m{bits}i right_even = {mm}_srai_epi16({mm}_slli_epi16(right, 8), 8);
+sums = {mm}_add_epi32(sums, {mm}_madd_epi16(left_even, right_even));
+sums = {mm}_add_epi32(sums, {mm}_madd_epi16({mm}_srli_epi16(left, 8), {mm}_srai_epi16(right, 8)));"""
+
+
+def _dot_16x4(function: str, bits: int, arithmetic: str, feature: str) -> Form:
+    vector, mm, at = f"__m{bits}i", f"_mm{bits}", " + at" * (bits == 256)
+    lines = [
+        f"const {vector} right = {mm}_loadu_si{bits}((const {vector}*)(b{at and ' + 4 * at'}));",
+        f"{vector} sums = {mm}_loadu_si{bits}((const {vector}*)(c{at}));",
+        *arithmetic.format(mm=mm, bits=bits).splitlines(),
+        f"{mm}_storeu_si{bits}(({vector}*)(c{at}), sums);",
+    ]
+    if at:
+        lines = ["#pragma GCC unroll 2", "for (int at = 0; at < 16; at += 8) {", *(f"  {line}" for line in lines), "}"]
+    body = "\n".join([f"const {vector} left = {mm}_set1_epi32(word);", *lines])
+    return dot_product(function, 16, ("uint8", "int8"), body, "#include <immintrin.h>", "cpu", (feature,))
+
+
+INTRINSICS = (
+    Intrinsic(
+        "dot_16x4_vnni",
+        (_dot_16x4("dot_16x4_vnni", 512, _VNNI, "avx512vnni"), _dot_16x4("dot_16x4_vnni", 256, _VNNI, "avxvnni")),
+        "16 int32 sums of 4 uint8 × int8 products: one `vpdpbusd` with AVX-512 VNNI, or two with AVX-VNNI.",
+    ),
+    Intrinsic(
+        "dot_16x4_avx512",
+        (_dot_16x4("dot_16x4_avx512", 512, _WIDENING, "avx512bw"),),
+        "16 int32 sums of 4 uint8 × int8 products, by `vpmaddwd` on 512 bits.",
+    ),
+    Intrinsic(
+        "dot_16x4_avx2",
+        (_dot_16x4("dot_16x4_avx2", 256, _WIDENING, "avx2"),),
+        "16 int32 sums of 4 uint8 × int8 products, by `vpmaddwd` on 256 bits.",
+    ),
+)
