@@ -7,6 +7,7 @@ import workbench as wb
 from support.checks import assert_kernel_is_right, assert_nvrtc_is_silent, inputs_for, loops_around
 from support.convolution import convolve
 from support.opencl import OPENCL, running_on
+from workbench.runtime import compile_cuda
 
 target = running_on("cuda", *OPENCL)
 
@@ -21,6 +22,7 @@ CASES = {
     "blocked, idle lanes": (2, 11, 13, 4, 20, 3, 2, 1, "NCHWc", None),
     "blocked, strided 1x1": (1, 8, 10, 6, 7, 1, 2, 0, "NCHWc", {"tile_ic": 3}),
     "blocked, wide chunks": (2, 6, 6, 4, 80, 7, 1, 3, "NCHWc", {"tile_ic": 2, "tile_oc": 40, "block_oh": 2}),
+    "blocked, one column": (1, 4, 3, 2, 16, 1, 1, 0, "NCHWc", {"block_oh": 4, "block_ow": 1}),
     "blocked, one channel a chunk": (1, 4, 14, 2, 17, 3, 1, 1, "NCHWc", {"tile_oc": 1}),
 }
 
@@ -68,6 +70,12 @@ def test_a_patch_of_2_by_14_holds_a_row_of_weights(co, loop):
 def test_the_taps_are_unrolled_unless_there_are_seven(kernel, kind):
     sch = wb.autoschedule(wb.ops.conv2d_spatial_pack(1, 14, 14, 2, 16, kernel, 1, "same"), "cuda")
     assert [loop.kind for loop in sch.get_loops("conv") if loop.name in ("ry", "rx")] == [kind, kind]
+
+
+def test_on_cuda_each_input_is_shuffled_once_and_all_stays_in_registers():
+    pytest.importorskip("cuda.bindings")
+    cubin = compile_cuda(built(wb.ops.conv2d_spatial_pack(1, 56, 56, 64, 64), "cuda -arch=sm_90").module)
+    assert (cubin.ptx.count("shfl.sync"), cubin.resources["conv"].stack_bytes) == (4 * 16, 0)
 
 
 def test_it_is_the_first_suggestion_and_its_trace_can_be_edited():

@@ -14,10 +14,10 @@ from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import identity, itemsize
 from workbench.ir.expr import Cast, Const, Expr, Load, rewrite_guarded_loads
-from workbench.ir.index import ZERO, Index, Var
+from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.printer import format_index
 from workbench.ir.program import THREAD_TAGS, Block
-from workbench.ir.simplify import Facts, simplify
+from workbench.ir.simplify import Facts, holds, simplify
 from workbench.lower.statements import (
     Body,
     For,
@@ -51,7 +51,7 @@ def _owner(offset: Index, run: int, lane: Var, facts: Facts) -> Index:
 
 
 def _is_own(offset: Index, run: int, lane: Var, facts: Facts) -> bool:
-    return _owner(offset, run, lane, facts) == simplify(lane.index, facts)
+    return holds(Bound.zero(_owner(offset, run, lane, facts) - lane.index), facts)
 
 
 def _run_length(buffer: Buffer, writers: list[Store], lane: Var) -> int:

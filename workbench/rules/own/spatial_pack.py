@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from math import prod
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Block, Program
@@ -16,11 +17,11 @@ from workbench.schedule import Schedule
 from workbench.targets import Target
 
 _THREADS = 256
+_MOST_HELD = 160  # inputs and sums in a thread's registers, of the 255 that CUDA allows
 
 
 def spatial_pack(program: Program, target: Target) -> Iterator[Proposal]:
-    threads = min(_THREADS, target.gpu.threads_per_block)
-    for site in program.sites if threads >= LANES else ():
+    for site in program.sites if target.gpu.threads_per_block >= LANES else ():
         conv = site.block
         shaped = (len(conv.spatial_axes), len(conv.reduce_axes), len(conv.inputs)) == (5, 3, 2)
         match conv.annotations.get(PATCH):
@@ -30,7 +31,7 @@ def spatial_pack(program: Program, target: Target) -> Iterator[Proposal]:
                     f"A sub-group of {LANES} lanes makes a {rows} × {columns} patch for {LANES} channels. Its lanes "
                     f"all need the same part of {conv.inputs[0].name}, so each loads a share and they shuffle "
                     "it round.",
-                    partial(_schedule, name=conv.name, patch=(rows, columns), threads=threads),
+                    partial(_schedule, name=conv.name, patch=(rows, columns), target=target),
                 )
 
 
@@ -42,7 +43,8 @@ def _producer(program: Program, buffer: Buffer, stage: str) -> Block | None:
     return next((s.block for s in program.writers(buffer) if _stage(s.block) == stage and is_untouched(s)), None)
 
 
-def _schedule(sch: Schedule, name: str, patch: tuple[int, int], threads: int) -> None:
+def _schedule(sch: Schedule, name: str, patch: tuple[int, int], target: Target) -> None:
+    threads = min(_THREADS, target.gpu.threads_per_block)
     image, weights = sch.step.block_named(name).block.inputs
     _prepare_image(sch, image, threads)
     if kernel_vec := _producer(sch.program, weights, "kernel_vec"):
@@ -50,7 +52,7 @@ def _schedule(sch: Schedule, name: str, patch: tuple[int, int], threads: int) ->
     elif pack := _producer(sch.program, weights, "pack"):
         _spread(sch, pack.name, threads)
     cropped, results = _merge_epilogue(sch, name)
-    write_back = _convolve(sch, name, patch)
+    write_back = _convolve(sch, name, patch, costly_shuffles="cuda" in target.keys)
     if len(results) == 1 and not cropped:
         with if_legal(sch):
             sch.reverse_compute_inline(results[0])
@@ -119,14 +121,15 @@ def _merge_epilogue(sch: Schedule, name: str) -> tuple[bool, list[str]]:
     return any(_stage(stage) == "unpack" for stage in stages), left
 
 
-def _convolve(sch: Schedule, name: str, patch: tuple[int, int]) -> Handle:
+def _convolve(sch: Schedule, name: str, patch: tuple[int, int], costly_shuffles: bool) -> Handle:
     """Returns the block that stores the accumulator."""
     image, weights = (buffer.name for buffer in sch.step.block_named(name).block.inputs)
     inputs, taps = cached(sch, name, image, "warp"), cached(sch, name, weights, "local")
     write_back = sch.cache_write(name, 0, "local")
 
     n, f, y, x, v, rc, ry, rx = sch.get_loops(name)
-    width = rx.extent
+    unrolled_taps = [ry, rx] * (rx.extent != 7)
+    terms = prod((*patch, ry.extent, rx.extent))
     (y0, y1), (x0, x1), (v0, lane) = (
         sch.split(loop, factors=[None, size]) for loop, size in zip((y, x, v), (*patch, LANES), strict=True)
     )
@@ -138,19 +141,31 @@ def _convolve(sch: Schedule, name: str, patch: tuple[int, int]) -> Handle:
     sch.reverse_compute_at(write_back, lane)
 
     sch.compute_at(inputs, rc, preserve_unit_loops=True)
-    rows, columns = sch.get_loops(inputs)[7:9]  # below the five loops down to rc, then the image and the channel
+    rows, columns = _inside(sch, inputs, rc)[2:4]
+    size = rows.extent * columns.extent
     slots, owner = sch.split(columns, factors=[None, LANES])
     sch.bind(owner, "threadIdx.x")
     sch.storage_align(inputs, 0, axis=2, factor=LANES, offset=0)
 
-    sch.compute_at(taps, ry if patch == (2, 14) else rx)
-    # Registers need constant indices.
-    _unroll(sch, [rows, slots, *sch.get_loops(taps)[6 if patch == (2, 14) else 7 :], y1, x1])
-    _unroll(sch, [ry, rx] * (width != 7))
+    # NVIDIA's compiler never merges equal shuffles, and each costs as much as four multiplications.
+    if costly_shuffles and unrolled_taps and size < terms and size + prod(patch) <= _MOST_HELD:
+        held = sch.cache_read(name, 0, "local")
+        sch.compute_at(held, rc)
+        _unroll(sch, _inside(sch, held, rc))
+
+    taps_at = ry if patch == (2, 14) else rx
+    sch.compute_at(taps, taps_at)
+    _unroll(sch, [rows, slots, *_inside(sch, taps, taps_at), *unrolled_taps, y1, x1])
     return write_back
 
 
+def _inside(sch: Schedule, block: Handle, loop: Handle) -> list[Handle]:
+    loops = sch.get_loops(block)
+    return list(loops[loops.index(loop) + 1 :])
+
+
 def _unroll(sch: Schedule, loops: Sequence[Handle]) -> None:
+    """Registers need constant indices."""
     for loop in loops:
         if loop.extent > 1:
             sch.unroll(loop)
