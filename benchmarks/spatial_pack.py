@@ -1,0 +1,96 @@
+"""Spatial-pack conv2d in fp32, default and tuned, against one thread per output, on each device that is at hand.
+
+Weights are constant, so packing them is not timed; padding and unpacking are. On a CUDA GPU with PyTorch, cuDNN's time
+is shown too. With no CUDA GPU, it shows what the machine code of the CUDA form holds.
+"""
+
+import argparse
+from collections.abc import Sequence
+
+import numpy as np
+
+import workbench as wb
+from benchmarks import common
+from benchmarks.sass import marks
+from workbench.runtime.baselines import vendor_time
+from workbench.runtime.runners import timing_device, why_not_timed
+
+Layer = tuple[int, int, int, int, int, int, int, int]
+# From ResNet, as batch, height, width, channels in and out, kernel, stride and padding.
+LAYERS = (
+    (1, 56, 56, 64, 64, 3, 1, 1),
+    (1, 56, 56, 64, 128, 3, 2, 1),
+    (1, 14, 14, 256, 512, 3, 2, 1),
+    (1, 7, 7, 512, 512, 3, 1, 1),
+    (1, 28, 28, 128, 512, 1, 1, 0),
+    (1, 224, 224, 3, 64, 7, 2, 3),
+)
+COLUMNS = ("NCHW", "NCHWc default", "NCHWc tuned")
+
+
+def with_constant_weights(conv: wb.Program) -> wb.Program:
+    inputs = [wb.placeholder(x.shape, name=x.name, constant=x.name == "weight") for x in conv.inputs]
+    return wb.program(inputs, wb.include(conv, *inputs))
+
+
+def naive(program: wb.Program) -> wb.Schedule:
+    """Each thread sums one output in a register, straight from global memory."""
+    sch = wb.Schedule(program)
+    if len(sch.blocks()) > 1:
+        sch.compute_inline("data_pad")
+    store = sch.cache_write("conv2d", 0, "local")
+    blocks, threads = sch.split(sch.fuse(*sch.get_loops("conv2d")[:4]), factors=[None, 128])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(threads, "threadIdx.x")
+    sch.reverse_compute_at(store, threads)
+    return sch
+
+
+def compare(layer: Layer, target: wb.Target, trials: int) -> str:
+    direct = wb.ops.conv2d(*layer, layout="NCHW")
+    knobs = wb.spatial_pack.knobs(with_constant_weights(direct), target)
+    tuning = wb.tune(knobs, target, trials, records=False, progress=False)
+    plain = wb.autoschedule(with_constant_weights(wb.ops.conv2d_spatial_pack(*layer)), target)
+    kernels = [wb.build(sch, target) for sch in (naive(direct), plain, knobs(), tuning.best)]
+    inputs = common.random_inputs(kernels[0])
+    expected = np.asarray(wb.evaluate(direct, *inputs))
+    for name, kernel in zip(("naive", *COLUMNS), kernels, strict=True):
+        common.checked_error(f"{layer} as {name}", kernel(*inputs), expected)
+    slow, *times = (kernel.measure().median_us for kernel in kernels)
+    cells = "".join(f"{time:11.1f} µs {slow / time:5.2f}x" for time in times)
+    vendor = vendor_time(direct, target)
+    beside = f"; {vendor.name} {vendor.median_us:.1f} µs, {vendor.median_us / times[-1]:.2f}x" if vendor else ""
+    config = tuple(wb.spatial_pack.configuration(tuning.best.original).values())
+    return f"{_name(layer):<26}{slow:11.1f} µs{cells}   {config}{beside}"
+
+
+def _name(layer: Layer) -> str:
+    return f"{'x'.join(map(str, layer[:5]))} k{layer[5]} s{layer[6]}"
+
+
+def show_marks(layers: Sequence[Layer], target: wb.Target) -> None:
+    for layer in layers:
+        conv = marks(wb.build(wb.autoschedule(wb.ops.conv2d_spatial_pack(*layer), target), target))["conv"]
+        counts = ", ".join(f"{conv.count(opcode)} {opcode}" for opcode in ("FFMA", "SHFL", "LDG", "LDL"))
+        print(f"{_name(layer):<26}{conv.registers} registers, {conv.spill_bytes} bytes spilled; main loop: {counts}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=32, help="configurations to try for each layer")
+    parser.add_argument("--layers", type=int, nargs="+", choices=range(len(LAYERS)), default=range(len(LAYERS)))
+    options = parser.parse_args()
+    layers = [LAYERS[number] for number in options.layers]
+    for target in map(wb.Target, ("opencl", "cuda")):
+        if reason := why_not_timed(target):
+            print(f"{target}: not measured, as there is {reason}.")
+            show_marks(layers * (target.kind == "cuda"), target)
+            continue
+        print(f"{timing_device(target)}. The goal on a GPU is 3x the naive kernel's speed.")
+        print(f"{'layer':<26}{'naive':>14}{''.join(f'{column:>21}' for column in COLUMNS)}   (ib, ob, bh, bw)")
+        for layer in layers:
+            print(compare(layer, target, options.trials), flush=True)
+
+
+if __name__ == "__main__":
+    common.run_from_a_checkout(main)

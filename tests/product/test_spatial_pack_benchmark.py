@@ -1,0 +1,10 @@
+import re
+
+import workbench as wb
+from benchmarks import spatial_pack
+from support.opencl import use
+
+
+def test_it_checks_and_times_each_form_beside_the_naive_one(monkeypatch):
+    row = spatial_pack.compare((1, 2, 2, 2, 16, 1, 1, 0), wb.Target(use("opencl device", monkeypatch)), trials=1)
+    assert len(re.findall(r"µs +\d+\.\d\dx", row)) == 3 and row.endswith("(1, 16, 1, 16)")
