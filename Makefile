@@ -18,12 +18,12 @@ with_extras = .$(if $(strip $1),[$(subst $(space),$(comma),$(strip $1))])
 BIN := $(VENV)/bin
 # A stamp is named after its extras, so that a new GPU or a lost compiler installs again.
 STAMP := $(VENV)/.installed$(subst $(space),,$(EXTRAS:%=-%))
-LAB_SETTINGS := $(VENV)/share/jupyter/lab/settings/overrides.json
 
 .PHONY: lab test lint bench
 
-lab: $(STAMP) $(LAB_SETTINGS)
-	$(BIN)/jupyter lab notebooks/01_tour.ipynb $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
+lab: $(STAMP)
+	$(BIN)/jupyter lab notebooks/01_tour.ipynb --LabApp.app_settings_dir='$(CURDIR)/workbench/cli/lab_settings' \
+		$(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
 
 # A file's tests stay in one process, where they share a JupyterLab server or compiled code.
 test: $(STAMP).dev
@@ -40,6 +40,9 @@ bench: $(STAMP).dev
 	$(BIN)/python -m benchmarks.cpu
 	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/python -m benchmarks.winograd
+	$(BIN)/python -m benchmarks.tensor_cores
+	$(BIN)/python -m benchmarks.spatial_pack
+	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.widget
 
 $(BIN)/pip:
@@ -56,9 +59,3 @@ $(STAMP).dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check -e '$(call with_extras,$(EXTRAS) dev)'
 	$(BIN)/python -m compileall -q workbench widgets
 	touch $(STAMP) $@
-
-# Widgets are saved with the notebook, and there is no news pop-up.
-$(LAB_SETTINGS): | $(BIN)/pip
-	mkdir -p $(@D)
-	echo '{"@jupyter-widgets/jupyterlab-manager:plugin": {"saveState": true},' \
-		'"@jupyterlab/apputils-extension:notification": {"fetchNews": "false"}}' > $@

@@ -1,6 +1,6 @@
 # conda env create -f environment.yml
 # conda activate loop-workbench
-# jupyter lab notebooks/01_tour.ipynb
+# workbench lab
 name: loop-workbench
 channels:
   - conda-forge
@@ -15,11 +15,13 @@ dependencies:
   - jupyterlab>=4.6,<5
   - matplotlib
   - ml_dtypes>=0.5
-  - threadpoolctl
   - numpy>=2
   - platformdirs>=4
   - pygments>=2.17
   - python-graphviz>=0.21
+  - scikit-learn>=1.5
+  - threadpoolctl
+  - tqdm
   - pip
   - pip:
       - -e .  # also brings islpy, pygraphviz and NVRTC, at the versions in pyproject.toml

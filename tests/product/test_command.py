@@ -1,0 +1,111 @@
+"""The `workbench` command, from a wheel that is installed outside the checkout."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
+    options = ["--quiet", "--no-deps", "--no-index", "--no-compile", "--ignore-installed", "--prefix", folder]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, *folder.glob("*.whl")], check=True)
+    return folder
+
+
+def environment(prefix, **variables):
+    return {**os.environ, "PYTHONPATH": str(next(prefix.glob("lib/*/site-packages"))), **variables}
+
+
+def workbench(prefix, folder, *arguments, **variables):
+    command = [prefix / "bin" / "workbench", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment(prefix, **variables), capture_output=True, text=True)
+
+
+def test_the_wheel_has_every_source_file(prefix):
+    installed = next(prefix.glob("lib/*/site-packages"))
+    for package in (ROOT / "workbench", ROOT / "widgets" / "workbench_widgets"):
+        sources = (path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+        assert [path for path in sources if not (installed / path.relative_to(package.parent)).exists()] == []
+
+
+def test_lab_copies_the_course_and_never_over_an_edit(prefix, tmp_path):
+    folder = tmp_path / "cours d'été"
+    assert workbench(prefix, tmp_path, "lab", folder.name, "--copy-only").returncode == 0
+    names = sorted(path.relative_to(folder) for path in folder.rglob("*.ipynb"))
+    assert names == sorted(
+        path.relative_to(ROOT / "notebooks")
+        for path in (ROOT / "notebooks").glob("**/[!.]*.ipynb")
+        if ".ipynb_checkpoints" not in path.parts
+    )
+    assert (folder / "docs" / "primitives.md").exists()
+
+    (folder / "01_tour.ipynb").write_text("mine")
+    (folder / "00_index.ipynb").unlink()
+    again = workbench(prefix, tmp_path, "lab", folder.name, "--copy-only")
+
+    assert (folder / "01_tour.ipynb").read_text() == "mine" and (folder / "00_index.ipynb").exists()
+    assert "Copied 1 of" in again.stdout and "Kept your own 01_tour.ipynb" in again.stdout
+
+
+def test_a_folder_that_cannot_be_made_is_named(prefix, tmp_path):
+    (tmp_path / "taken").write_text("")
+    done = workbench(prefix, tmp_path, "lab", "taken")
+
+    assert done.returncode == 1 and done.stderr.startswith("workbench: Cannot copy the notebooks to taken")
+
+
+def test_lab_serves_the_notebooks_with_the_widgets_settings(prefix, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    own = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
+    options = ["--no-browser", "--ip=127.0.0.1", f"--port={port}", "--LabApp.extension_manager=readonly"]
+    server = subprocess.Popen(
+        [prefix / "bin" / "workbench", "lab", *options],
+        cwd=tmp_path,
+        env=environment(prefix, JUPYTER_TOKEN="test", **own),
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+    def get(path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return json.load(opener.open(f"http://127.0.0.1:{port}/{path}?token=test"))
+
+    try:
+        assert any("is running at" in line for line in server.stderr)
+        time.sleep(0.2)
+        assert "01_tour.ipynb" in [entry["name"] for entry in get("api/contents")["content"]]
+        settings = get("lab/api/settings/@jupyter-widgets/jupyterlab-manager:plugin")
+        assert settings["schema"]["properties"]["saveState"]["default"] is True
+    finally:
+        server.terminate()
+        server.communicate()
+    assert (tmp_path / "workbench-notebooks" / "01_tour.ipynb").exists()
+
+
+def test_doctor_runs_a_kernel_on_each_target(prefix, tmp_path):
+    done = workbench(prefix, tmp_path, "doctor")
+
+    assert done.returncode == 0 and done.stdout.count("correct on the") == 3
+    assert "found    C++ compiler" in done.stdout
+
+
+def test_doctor_says_how_to_get_a_missing_compiler(prefix, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['ziglang'] = None\n")
+    path = os.pathsep.join([str(tmp_path), environment(prefix)["PYTHONPATH"]])
+    done = workbench(prefix, tmp_path, "doctor", PATH=str(tmp_path), CC="", PYTHONPATH=path)
+
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "MISSING  C compiler     For CPU kernels, install gcc or clang" in done.stdout
+    assert "apt-get install qemu-user" in done.stdout

@@ -1,0 +1,124 @@
+"""Says what this machine has, what each thing is for, and how to get what is missing."""
+
+from __future__ import annotations
+
+import platform
+import shlex
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+
+from workbench.cli.lab import DISTRIBUTION
+from workbench.errors import WorkbenchError
+from workbench.ops import matmul
+from workbench.runtime.build import build
+from workbench.runtime.cache import cache_dir
+from workbench.runtime.compiler import Compiler, find_compiler
+from workbench.runtime.opencl_devices import installed_devices
+from workbench.search import autoschedule
+from workbench.targets import devices
+
+_GET_COMPILER = f"install gcc or clang, or run: pip install '{DISTRIBUTION}[cc]'"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """`found` describes the thing, or is empty. The workbench is of little use without one that is `needed`."""
+
+    name: str
+    found: str
+    purpose: str
+    remedy: str
+    needed: bool = False
+
+    def __str__(self) -> str:
+        if self.found:
+            return f"  found    {self.name:<15}{self.found}"
+        return f"  {'MISSING' if self.needed else 'absent':<9}{self.name:<15}For {self.purpose}, {self.remedy}"
+
+
+def _compiler(language: str) -> Compiler | None:
+    try:
+        return find_compiler(language)
+    except WorkbenchError:
+        return None
+
+
+def _package(module: str, distribution: str | None = None) -> str:
+    """Its version, without the cost of importing it."""
+    return version(distribution or module) if find_spec(module) else ""
+
+
+def _extra(name: str) -> str:
+    return f"run: pip install '{DISTRIBUTION}[{name}]'"
+
+
+def findings() -> Iterator[Finding]:
+    c, cpp, gpu = _compiler("c"), _compiler("c++"), devices.installed_gpu()
+    yield Finding("C compiler", shlex.join(c.command) if c else "", "CPU kernels", _GET_COMPILER, needed=True)
+    yield Finding("C++ compiler", shlex.join(cpp.command) if cpp else "", "the emulator", _GET_COMPILER, needed=not gpu)
+    yield Finding(
+        "NVRTC",
+        _package("cuda", "cuda-bindings") and f"through cuda-bindings {version('cuda-bindings')}",
+        "compiling CUDA, and for registers and spills",
+        "use Linux or WSL, where it is installed with the workbench",
+    )
+    yield Finding(
+        "CUDA GPU",
+        f"{gpu.name}, sm_{gpu.capability}" if gpu else "",
+        "GPU latency",
+        "install NVIDIA's driver, or use another machine's GPU (docs/tuning.md). The emulator stands in for checks",
+    )
+    yield Finding(
+        "CuPy",
+        "installed" * bool(find_spec("cupy")),
+        "running on a CUDA GPU",
+        f"{_extra('gpu')} ([gpu12] before driver 580)",
+    )
+    yield Finding("PyTorch", _package("torch"), "cuBLAS and cuDNN as baselines", "run: pip install torch")
+    yield Finding("pyopencl", _package("pyopencl"), "running OpenCL", _extra("opencl"))
+    yield Finding(
+        "OpenCL device",
+        "; ".join(map(str, installed_devices())),
+        "OpenCL latency",
+        "install pyopencl and your GPU's driver, or conda-forge's pocl-cpu (docs/opencl.md)",
+    )
+    yield Finding("Dask", _package("distributed"), "measuring on other machines", _extra("cluster"))
+    yield Finding("ziglang", _package("ziglang"), "compiling for Hexagon", _extra("cc"))
+    yield Finding(
+        "qemu-hexagon", shutil.which("qemu-hexagon") or "", "checking Hexagon kernels", "run: apt-get install qemu-user"
+    )
+    yield Finding(
+        "SIMDe",
+        "installed" * bool(c and c.has_header("simde/x86/avx512.h")),
+        "checking AVX-512 on a CPU without it",
+        "run: apt-get install libsimde-dev",
+    )
+
+
+def _trial(target: str) -> tuple[bool, str]:
+    try:
+        kernel = build(autoschedule(matmul(32, 32, 32), target), target)
+        check = kernel.check()
+    except WorkbenchError as error:
+        return False, str(error)
+    return check.ok, str(check)
+
+
+def examine() -> int:
+    """The exit status is 1 if something that is needed is missing, or a kernel fails."""
+    print(
+        f"Loop Workbench {version(DISTRIBUTION)}, Python {platform.python_version()}, {platform.platform(terse=True)}"
+    )
+    healthy = True
+    for finding in findings():
+        print(finding, flush=True)
+        healthy &= bool(finding.found) or not finding.needed
+    print(f"Compiled kernels are kept in {cache_dir()}. A small matmul:")
+    for target in ("cpu", "cuda", "opencl"):
+        ok, outcome = _trial(target)
+        print(f"  {'ok' if ok else 'FAILED':<9}{target:<15}{outcome}", flush=True)
+        healthy &= ok
+    return 0 if healthy else 1
