@@ -9,8 +9,8 @@ from workbench.codegen.c import C, CPrinter
 from workbench.codegen.dialects import BFLOAT16_AS_BITS, Half
 from workbench.codegen.identifiers import Vocabulary
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Expr
-from workbench.lower.statements import For, Store
+from workbench.ir.expr import Expr, Lookup, Select, walk
+from workbench.lower.statements import For, Let, Store, stores
 
 _FLOAT16 = """\
 typedef unsigned short float16;
@@ -89,4 +89,19 @@ class HexagonPrinter(CPrinter):
         return buffer.nbytes >= 128
 
     def _pragma(self, loop: For) -> str:
-        return "#pragma clang loop vectorize(enable)" if loop.kind == "simd" else super()._pragma(loop)
+        if loop.kind != "simd":
+            return super()._pragma(loop)
+        return "#pragma clang loop vectorize(enable)" if _runs_straight(loop) else ""
+
+
+def _runs_straight(loop: For) -> bool:
+    """Whether it has no branch, and steps through memory in order. On others, clang can hang."""
+    if not all(isinstance(statement, Store | Let) for statement in loop.body):
+        return False
+    if any(store.when or isinstance(node, Select | Lookup) for store in stores(loop) for node in walk(store.value)):
+        return False
+    offsets = (load.indices[0] for store in stores(loop) for load, _, _ in store.touches)
+    named = {let.var for let in loop.body if isinstance(let, Let)}
+    return all(
+        {loop.var, *named}.isdisjoint((at - loop.var.index if loop.var in at.vars else at).vars) for at in offsets
+    )

@@ -25,6 +25,8 @@ from workbench.targets.cpus import hexagon_for, hexagon_version
 
 _TRIPLE = ("-target", "hexagon-linux-none")
 _FLAGS = ("-O2", "-ffreestanding", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing", "-g0", "-w")
+# Left to find vectors by itself, clang can spend minutes on HVX shuffles.
+_ONLY_MARKED_LOOPS = ("-mllvm", "-hexagon-autohvx", "-fno-vectorize", "-fno-slp-vectorize")
 # Debian's qemu has none of the instructions that came later, HVX's floats among them.
 _NEWEST_EMULATED = 66
 _NO_MEMORY = 2  # an exit status of hexagon_start.c
@@ -40,7 +42,7 @@ def hexagon_flags(version: int) -> list[str]:
     """Those that compile a kernel for that Hexagon, with 128-byte vectors."""
     floats = "+hvx_ieee_fp" * ("hvx-ieee-fp" in hexagon_for(f"v{version}", 1).features)
     processor = f"-mcpu=hexagonv{version}+hvxv{version}+hvx_length128b{floats}"
-    return [*_TRIPLE, processor, *_FLAGS, "-fbuiltin", "-mllvm", "-hexagon-autohvx"]
+    return [*_TRIPLE, processor, *_FLAGS, "-fbuiltin", *_ONLY_MARKED_LOOPS]
 
 
 class HexagonRunner:
