@@ -1,6 +1,6 @@
 """What an exercise can ask for. Each goal judges what a schedule does, and never the steps that made it."""
 
-from workbench.teach.goals.costs import arithmetic_at_most, temporary_bytes_at_most
+from workbench.teach.goals.costs import arithmetic_at_most, misses_at_most, temporary_bytes_at_most
 from workbench.teach.goals.goal import Finding, Goal, at_most
 from workbench.teach.goals.gpu import (
     coalesced,
@@ -20,6 +20,7 @@ __all__ = [
     "fills_gpu",
     "global_bytes_at_most",
     "inner_parallel",
+    "misses_at_most",
     "no_bank_conflicts",
     "one_nest",
     "outer_parallel",

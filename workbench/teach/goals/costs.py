@@ -11,6 +11,23 @@ from workbench.runtime.jobs import operations
 from workbench.schedule import Schedule
 from workbench.teach.goals.counting import runs
 from workbench.teach.goals.goal import Goal, number, require_amount
+from workbench.teach.pictures.caches import cache_misses
+
+_MOST_ACCESSES = 5_000_000
+
+
+def misses_at_most(limit: int, *, size: int = 1024, line: int = 32, ways: int | None = 4) -> Goal:
+    """The whole program has at most `limit` misses in the cache that `teach.cache_misses` simulates."""
+    for amount in (limit, size, line):
+        require_amount(amount)
+
+    def judge(sch: Schedule) -> tuple[bool, str]:
+        cache = cache_misses(sch, size=size, line=line, ways=ways, limit=_MOST_ACCESSES)
+        if cache.cropped:
+            return False, f"It makes more than the {_MOST_ACCESSES:,} accesses that a check simulates."
+        return cache.misses <= limit, itemized({array.name: array.misses for array in cache.arrays})
+
+    return Goal(f"At most {number(limit)} misses in a cache of {number(size)} bytes.", judge)
 
 
 def temporary_bytes_at_most(limit: int) -> Goal:
