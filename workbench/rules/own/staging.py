@@ -232,7 +232,10 @@ def pipeline_fetches(program: Program, target: Target) -> Iterator[Proposal]:
         if loop.kind != "serial" or loop.stages > 1 or loop.extent < 2 or is_spatial(loop) or not loop.owns:
             continue
         if tiles := [
-            block.buffer for fetch in fetches(loop) for block in blocks_of(fetch) if block.buffer in loop.owns
+            block.buffer
+            for fetch in fetches(loop)
+            for block in blocks_of(fetch)
+            if block.buffer in loop.owns and block.buffer.scope == "shared"
         ]:
             reader = program.readers(tiles[0])[0]
             size = sum(_tile_bytes(program, tile, len(path) - 1) for tile in tiles)
