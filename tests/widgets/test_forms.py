@@ -16,8 +16,9 @@ def last_step(page):
 
 
 def test_every_primitive_has_a_form(page):
+    page.schedule.decompose_reduction("C", "j")
     offered = set()
-    for keys in ([], ["loop:k"], ["loop:i", "loop:j"], ["block:C"]):
+    for keys in ([], ["loop:i"], ["loop:j"], ["loop:i", "loop:j"], ["block:C_update"]):
         page.pick(*keys)
         offered |= set(page.forms)
         assert set(page.settled("verdicts")["refused"]) == set(page.forms)

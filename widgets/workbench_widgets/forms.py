@@ -16,9 +16,9 @@ from workbench.schedule.history_replay import arguments_of
 from workbench.schedule.instruction import Variable
 from workbench.schedule.step import Step
 from workbench_widgets.picks import block_key, find, key_of, loop_key
-from workbench_widgets.proposals import Choices, Proposal, loop_choices, propose
+from workbench_widgets.proposals import Choices, Proposal, has_material, loop_choices, propose
 
-_FAMILIES = ("loops", "kinds", "caches", "placement", "inlining", "reductions", "storage")
+_FAMILIES = ("loops", "kinds", "orders", "caches", "placement", "inlining", "reductions", "storage")
 _PICKABLE: dict[str, tuple[type, ...]] = {
     "loop": (Loop,),
     "location": (Loop,),
@@ -33,7 +33,9 @@ _USES = {
     "sample_categorical": "Apply then splits the loop, with the draw as the inner factor.",
     "sample_compute_location": "Apply then computes the block there.",
 }
-_LABELS = {"tensor_intrin": "intrinsic", "b": "with"}
+# These take their second loop from the pick or from a drop-down, and the two in the program's order.
+_PAIRS = ("skew", "merge")
+_LABELS = {"tensorize.tensor_intrin": "intrinsic", "skew.inner": "with", "merge.b": "with"}
 _EXAMPLES = {
     "factors": "*, 4",
     "integer": "4",
@@ -53,7 +55,8 @@ def forms_for(program: Program, picked: Sequence[Node]) -> list[dict[str, Any]]:
         return primitive.samples or general, family
 
     fitting = sorted((primitive for primitive in PRIMITIVES.values() if _fits(primitive, picked)), key=rank)
-    return [_form(primitive, list(_fields(primitive, program, picked))) for primitive in fitting]
+    offered = (primitive for primitive in fitting if has_material(primitive.name, program, picked))
+    return [_form(primitive, list(_fields(primitive, program, picked))) for primitive in offered]
 
 
 def defaults(name: str, program: Program, picked: Sequence[Node]) -> dict[str, Any]:
@@ -124,9 +127,8 @@ def _subject_kind(primitive: Primitive) -> str:
     return next((first.kind for first in primitive.parameters[:1] if first.kind in _PICKABLE), "")
 
 
-def _takes_a_pair(primitive: Primitive) -> bool:
-    """Such a primitive takes its second loop from the pick, or else from a drop-down."""
-    return [parameter.kind for parameter in primitive.parameters[:2]] == ["loop", "loop"]
+def _paired(primitive: Primitive, picked: Sequence[Node]) -> bool:
+    return primitive.name in _PAIRS and len(picked) == 2
 
 
 def _in_program_order(program: Program, picked: Sequence[Node]) -> list[Node]:
@@ -142,7 +144,7 @@ def _fits(primitive: Primitive, picked: Sequence[Node]) -> bool:
         return not kind or primitive.name in ("annotate", "unannotate")
     return (
         bool(kind)
-        and (primitive.parameters[0].variadic == (len(picked) > 1) or (len(picked) == 2 and _takes_a_pair(primitive)))
+        and (primitive.parameters[0].variadic == (len(picked) > 1) or _paired(primitive, picked))
         and all(isinstance(node, _PICKABLE[kind]) for node in picked)
     )
 
@@ -165,14 +167,13 @@ def _asked(primitive: Primitive) -> Sequence[Parameter]:
 
 
 def _fields(primitive: Primitive, program: Program, picked: Sequence[Node]) -> Iterator[dict[str, Any]]:
-    paired = len(picked) == 2 and _takes_a_pair(primitive)
-    picked = _in_program_order(program, picked) if paired else picked
-    for parameter in _asked(primitive)[paired:]:
+    for parameter in _asked(primitive)[_paired(primitive, picked) :]:
         proposal = propose(primitive.name, parameter.name, program, picked)
         options = (proposal and proposal.options) or _options(parameter, program, picked)
         yield {
             "name": parameter.name,
-            "label": _LABELS.get(parameter.name, parameter.name.removesuffix("_index").replace("_", " ")),
+            "label": _LABELS.get(f"{primitive.name}.{parameter.name}")
+            or parameter.name.removesuffix("_index").replace("_", " "),
             "control": _control(parameter, options),
             "value": (proposal or Proposal("")).value or _default(parameter, options),
             "options": options,
@@ -214,9 +215,11 @@ def submit(schedule: Schedule, name: str, picked: Sequence[Node], values: Mappin
     primitive = PRIMITIVES.get(name)
     if primitive is None or not _fits(primitive, picked):
         raise ScheduleError(f"{name} does not apply to what is picked.")
-    if len(picked) == 2 and _takes_a_pair(primitive):
-        *picked, second = _in_program_order(schedule.program, picked)
-        values = {**values, primitive.parameters[1].name: key_of(second)}
+    if name in _PAIRS:
+        other = primitive.parameters[1].name
+        both = find(schedule.program, [*map(key_of, picked), values.get(other, "")])[:2]
+        if len(both := _in_program_order(schedule.program, both)) == 2:
+            picked, values = both[:1], {**values, other: key_of(both[1])}
     keywords = {
         parameter.name: _argument(schedule, parameter, values.get(parameter.name, ""))
         for parameter in _asked(primitive)

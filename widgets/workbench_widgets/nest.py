@@ -16,7 +16,7 @@ from workbench.analysis.roles import is_spatial
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.printer import format_statement
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Block, Loop, Node, Program, loops_of
+from workbench.ir.program import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, Program, Site, loops_of
 from workbench.lower.function import main_block_name
 from workbench_widgets.drawing import PALETTE, Button, escape
 from workbench_widgets.picks import key_of
@@ -38,6 +38,18 @@ def unit_loops(program: Program) -> list[Loop]:
 def _notes(loop: Loop) -> list[str]:
     kind = [loop.kind] * (loop.kind != "serial") + ["reversed"] * (loop.var.step < 0)
     return kind + [f"pipeline {loop.stages}"] * (loop.stages > 1) + ["@"] * bool(loop.annotations)
+
+
+def _extent(loop: Loop) -> str:
+    """A bound that depends on an outer loop, as in a triangle, leaves only the most that it runs."""
+
+    def cuts_short(site: Site) -> bool:
+        inner = frozenset(site.vars[1:])
+        return any(
+            loop.var in fact.vars and len(fact.vars) > 1 and inner.isdisjoint(fact.vars) for fact in site.block.facts
+        )
+
+    return f"{'≤' * (loop.kind not in TAGS and all(map(cuts_short, loop.sites)))}{loop.extent}"
 
 
 def _kind_colour(loop: Loop) -> str:
@@ -170,14 +182,14 @@ class NestGraph:
     def _loop_cells(self, run: list[Loop]) -> Iterator[str]:
         shown = [loop for loop in run if loop not in self._units]
         name_width = max((len(_short(loop.name)) for loop in shown), default=0)
-        extent_width = max((len(str(loop.extent)) for loop in shown), default=0)
+        extent_width = max((len(_extent(loop)) for loop in shown), default=0)
         for loop in shown:
             spatial, notes = is_spatial(loop), " ".join(_notes(loop))
             cells = [
                 _INSET,
                 _text("  " if spatial else "Σ ", "reduce"),
                 _text(_short(loop.name).ljust(name_width), "ink" if spatial else "reduce"),
-                _text(f" {loop.extent:>{extent_width}} ", "muted"),
+                _text(f" {_extent(loop):>{extent_width}} ", "muted"),
                 _text(notes and f"{notes} ", _kind_colour(loop)),
             ]
             facts = [f"{'Spatial' if spatial else 'Reduction'} loop {loop.name} of {loop.extent}"]

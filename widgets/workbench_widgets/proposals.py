@@ -61,6 +61,13 @@ def propose(primitive: str, parameter: str, program: Program, picked: Sequence[N
     return None
 
 
+def has_material(primitive: str, program: Program, picked: Sequence[Node]) -> bool:
+    """Whether there is anything to skew, merge or cut. A tab that could never work would only crowd the others."""
+    parameter = {"skew": "inner", "merge": "b", "fission": "at"}.get(primitive)
+    proposal = parameter and propose(primitive, parameter, program, picked)
+    return not proposal or bool(proposal.options)
+
+
 def loop_choices(loops: Iterable[Loop]) -> Choices:
     return [(key_of(loop), f"{loop.name} ({loop.extent})") for loop in loops]
 
@@ -119,14 +126,16 @@ def _new_order(program: Program, loops: Sequence[Loop]) -> Proposal:
     return Proposal("", clicked[::-1] if clicked == _outermost_first(program, loops).options else clicked)
 
 
-def _inner_loop(_: Program, loops: Sequence[Loop]) -> Proposal:
-    return _first_of(loop_choices(loops_of(loops[0].body)))
+def _nested_with(program: Program, loops: Sequence[Loop]) -> Proposal:
+    """The loops inside, then those around, the nearest first."""
+    return _first_of(loop_choices([*loops_of(loops[0].body), *program.path_to[loops[0].var][-2::-1]]))
 
 
-def _next_loop(program: Program, loops: Sequence[Loop]) -> Proposal:
+def _neighbours(program: Program, loops: Sequence[Loop]) -> Proposal:
     siblings = program.children(program.path_to[loops[0].var][:-1])
-    later = siblings[siblings.index(loops[0]) + 1 :]
-    return _first_of(loop_choices([node for node in later if isinstance(node, Loop)][:1]))
+    at = siblings.index(loops[0])
+    beside = [*siblings[at + 1 :][:1], *siblings[:at][-1:]]
+    return _first_of(loop_choices(node for node in beside if isinstance(node, Loop)))
 
 
 def _cuts(_: Program, loops: Sequence[Loop]) -> Proposal:
@@ -224,8 +233,8 @@ _FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
     "pipeline.stages": _stages,
     "fuse.loops": _outermost_first,
     "reorder.loops": _new_order,
-    "skew.inner": _inner_loop,
-    "merge.b": _next_loop,
+    "skew.inner": _nested_with,
+    "merge.b": _neighbours,
     "fission.at": _cuts,
 }
 _FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {

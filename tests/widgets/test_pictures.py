@@ -1,0 +1,118 @@
+import threading
+
+import workbench as wb
+from widgets.driver import Driver
+from widgets.plain_programs import solve, stencil
+
+
+def picture(page, kind):
+    page.send("pictures", open=True)
+    page.send("picture", kind=kind)
+    return page.settled("pictures")["picture"]
+
+
+def choose(page, name, value):
+    page.send("picture_option", name=name, value=value)
+    return page.settled("pictures")["picture"]["data"]
+
+
+def test_nothing_is_drawn_while_the_tab_is_shut_and_plain_loops_open_on_it():
+    assert Driver().settled("pictures")["picture"] is None
+    assert Driver(stencil, "cpu").settled("pictures")["picture"]["kind"] == "iterations"
+
+
+def test_a_click_is_answered_before_its_picture_is_ready(monkeypatch):
+    release, real = threading.Event(), wb.teach.iteration_space
+    page = Driver(stencil, "cpu")
+    page.settled("pictures")
+    monkeypatch.setattr(wb.teach, "iteration_space", lambda *given, **named: release.wait(60) and real(*given, **named))
+
+    page.pick("loop:j")
+    page.apply("split")
+
+    assert "loop:j1" in page.rows and page.pane("pictures")["picture"] is None
+    release.set()
+    assert page.settled("pictures")["picture"]["data"]["tiles"]
+
+
+def test_the_order_follows_the_step():
+    page = Driver(target="cpu")
+
+    def second():
+        return next(point["label"] for point in picture(page, "iterations")["data"]["points"] if point["step"] == 1)
+
+    assert second() == "C(i=0, j=1, k=0)"
+    page.schedule.reorder("j", "i")
+    assert second() == "C(i=1, j=0, k=0)"
+    assert choose(page, "axes", "j × k")["arrows"]
+
+
+def test_a_refusal_brings_up_its_arrow_unasked_and_the_next_pick_clears_it():
+    page = Driver(stencil, "cpu")
+    page.send("picture", kind="cache")
+    page.send("pictures", open=False)
+
+    page.act("move", key="loop:j", onto="loop:i")
+
+    shown = page.settled("pictures")
+    points, arrows = (shown["picture"]["data"][key] for key in ("points", "arrows"))
+    (red,) = (arrow for arrow in arrows if arrow["violated"])
+    assert shown["refusal"] and [points[red[end]]["label"] for end in ("source", "sink")] == [
+        "A(i=1, j=2)",
+        "A(i=2, j=1)",
+    ]
+    page.pick("loop:i")
+    assert not page.pane("pictures")["refusal"]
+
+
+def test_a_refusal_with_no_counter_example_leaves_the_code_on_show():
+    page = Driver()
+    page.pick("loop:i")
+
+    assert page.apply("split", factors="0") and not page.settled("pictures")["refusal"]
+
+
+def test_the_dependences_are_those_of_what_is_picked():
+    page = Driver(solve, "cpu")
+    assert len(picture(page, "dependences")["data"]["rows"]) == len(page.schedule.dependences())
+
+    page.pick("loop:j")
+
+    assert {(row["source"], row["sink"]) for row in picture(page, "dependences")["data"]["rows"]} == {("x", "x")}
+    rows = picture(Driver(stencil, "cpu"), "dependences")["data"]["rows"]
+    assert {(row["vector"], row["carried_by"]) for row in rows} == {("(1, -1)", "i"), ("(0, 1)", "j")}
+
+
+def test_the_footprint_is_of_a_thread_block_or_of_the_loop_picked(bound):
+    def counts(data):
+        return {array["name"]: array["count"] for array in data["arrays"]}
+
+    page = Driver(bound)
+    assert counts(picture(page, "footprint")["data"]) == {"A": 32, "B": 1024, "C": 32}
+    assert counts(choose(page, "of", "thread")) == {"A": 32, "B": 32, "C": 1}
+
+    page.pick("loop:k")
+
+    assert counts(picture(page, "footprint")["data"]) == {"A": 1, "B": 1, "C": 1}
+    assert "k = 5" in choose(page, "tile", "5")["caption"]
+
+
+def test_a_warps_accesses_can_be_chosen_and_what_cannot_be_drawn_says_why(bound):
+    page = Driver(bound)
+    picture(page, "coalescing")
+
+    assert [choose(page, "access", f"C reads {name}")["sectors"] for name in "AB"] == [1, 4]
+    assert "shared" in picture(page, "banks")["message"]
+    page.bench.target = "cpu"
+    assert "banks" not in dict(page.settled("pictures")["kinds"])
+
+
+def test_the_cache_compares_the_step_with_the_one_before():
+    page = Driver(wb.ops.matmul(32, 32, 32), "cpu")
+    assert picture(page, "cache")["data"]["before"] is None
+
+    page.schedule.reorder("k", "j")
+
+    data = picture(page, "cache")["data"]
+    assert data["before"]["misses"] == wb.teach.cache_misses(page.schedule.original).misses
+    assert data["after"]["misses"] < data["before"]["misses"] / 4
