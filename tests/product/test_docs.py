@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNABLE = ["rules", "suggestions", "teaching", "tensorization", "winograd"]
 
 
 def anchors(page):
@@ -22,9 +23,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize(
-    "name", ["README.md", "docs/suggestions.md", "docs/winograd.md", "docs/rules.md", "docs/tensorization.md"]
-)
+@pytest.mark.parametrize("name", ["README.md", *(f"docs/{page}.md" for page in RUNNABLE)])
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
