@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["rules", "suggestions", "teaching", "tensorization", "winograd"]
+RUNNABLE = ["rules", "suggestions", "teaching", "tensorization", "tuning", "winograd"]
 
 
 def anchors(page):
