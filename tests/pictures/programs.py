@@ -1,8 +1,13 @@
 """Programs and schedules for the pictures to show."""
 
+from random import Random
+
 import pytest
 
 import workbench as wb
+from support.random_loops import random_loops
+from support.random_programs import random_program
+from support.random_schedules import random_schedule
 
 
 @wb.loops
@@ -82,6 +87,12 @@ def blur(n=16):
     A = wb.placeholder((n + 2,), "float32", name="A")
     B = wb.compute((n + 2,), lambda i: A[i] * 2, name="B")
     return wb.Schedule(wb.program([A], [wb.compute((n,), lambda i: B[i] + B[i + 1] + B[i + 2], name="C")]))
+
+
+def random_sample(seed):
+    """A random schedule of plain loops, or of tensor expressions, for a CPU or a GPU."""
+    rng = Random(seed)
+    return random_schedule((random_loops if seed % 4 < 2 else random_program)(rng)[0], rng, ("cpu", "cuda")[seed % 2])
 
 
 def refused(sch, step, *arguments):

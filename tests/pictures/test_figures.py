@@ -1,9 +1,12 @@
 import json
+import re
+import runpy
 import subprocess
 import sys
 import time
 from dataclasses import asdict
 from io import BytesIO
+from pathlib import Path
 
 import pytest
 from matplotlib.colors import to_rgb
@@ -87,6 +90,13 @@ assert all(shown._repr_png_()[0].startswith(b"\\x89PNG") for shown in (picture, 
 assert "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_manuals_examples_run(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "pictures.md").read_text(encoding="utf-8")
+    (tmp_path / "examples.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), "utf-8")
+
+    assert runpy.run_path(str(tmp_path / "examples.py"))["padded"].ways == 1
 
 
 def test_compare_wants_pictures():

@@ -6,9 +6,8 @@ import pytest
 import workbench as wb
 from pictures import programs
 from pictures.enumerated import executed, touched, work
-from pictures.programs import tiled_matmul
+from pictures.programs import random_sample, tiled_matmul
 from runtime.reported import naive_matmul, staged_transpose
-from support.fuzz import random_case
 from workbench.teach import footprint
 
 
@@ -19,7 +18,7 @@ def marked(array):
 def test_an_iteration_of_a_random_schedule_touches_what_running_it_touches():
     compared = 0
     for seed in range(60):
-        sch, rng = random_case(seed, ("cpu", "cuda")[seed % 2])[0], Random(seed)
+        sch, rng = random_sample(seed), Random(seed)
         runs = list(executed(sch.program.body)) if work(sch.program) < 4000 else []
         if not (counters := rng.choice(runs)[1] if runs else None):
             continue

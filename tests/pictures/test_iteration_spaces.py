@@ -7,8 +7,8 @@ import workbench as wb
 from analysis.test_in_place_stencils import random_stencil
 from pictures import programs
 from pictures.enumerated import executed, label, touched, work
-from pictures.programs import blur, refused, tiled_matmul, wavefront
-from support.fuzz import random_case
+from pictures.programs import blur, random_sample, refused, tiled_matmul, wavefront
+from support.workloads import row_sum
 from workbench.teach import iteration_space
 
 
@@ -59,7 +59,7 @@ def test_order_and_arrows_of_plain_loops_are_those_of_running_them(name):
 def test_windows_of_random_schedules_agree_with_running_them(view):
     compared = 0
     for seed in range(50):
-        sch = random_case(seed, ("cpu", "cuda")[seed % 2])[0]
+        sch = random_sample(seed)
         if work(sch.program) > 4000:
             continue
         picture = iteration_space(sch, view=view, size=4)
@@ -67,6 +67,8 @@ def test_windows_of_random_schedules_agree_with_running_them(view):
         assert [point.label for point in picture.points] == [name for name in runs if name in by_label(picture)], seed
         assert all(point.runs == runs[point.label] for point in picture.points), seed
         assert len({(point.x, point.y) for point in picture.points}) == len(picture.points), seed
+        once = [arrow for arrow in picture.arrows if picture.points[arrow.sink].runs == 1]
+        assert all(picture.points[arrow.source].step <= picture.points[arrow.sink].step for arrow in once), seed
         compared += 1
     assert compared > 20
 
@@ -118,6 +120,25 @@ def test_the_statement_after_a_triangular_loop_is_on_the_diagonal():
 
     assert [(point.x, point.y) for point in picture.points if point.block == "x_1"] == [(i, i) for i in range(6)]
     assert {arrow.kind for arrow in picture.arrows} == {"flow"}
+
+
+def test_peeled_iterations_keep_their_place_and_the_window_finds_them():
+    sch = wb.Schedule(programs.prefix)
+    sch.peel("i", -3)
+
+    assert [point.label for point in iteration_space(sch, "A_peeled").points] == [
+        f"A_peeled(i={i})" for i in (997, 998, 999)
+    ]
+    assert ("A(i=996)", "A_peeled(i=997)", "flow") in arrows(iteration_space(sch, at={"i": 990}))
+
+
+def test_threads_that_share_out_a_sum_each_have_their_own_chain():
+    sch = wb.Schedule(row_sum(1, 8))
+    sch.bind(sch.split("k", [None, 4])[1], "threadIdx.x")
+    picture = iteration_space(sch)
+
+    assert (picture.steps, picture.widest) == (2, 4)
+    assert arrows(picture) == {(f"S(i=0, k={k})", f"S(i=0, k={k + 4})", "reduction") for k in range(4)}
 
 
 def test_tiles_are_found_and_outlined():

@@ -1,11 +1,13 @@
 from collections import Counter
+from math import prod
 
 import pytest
 
 import workbench as wb
 from runtime.reported import mapped, naive_matmul, staged_transpose
 from support.fuzz import build_what_fits, random_case
-from workbench.teach import banks, coalescing
+from tensor_cores.by_hand import product, tiled
+from workbench.teach import banks, cache_misses, coalescing, footprint
 
 H100 = "cuda -arch=sm_90"
 
@@ -64,6 +66,19 @@ def test_a_layout_and_a_swizzle_show_in_the_banks():
     assert passes(banks(swizzled)) == banks(swizzled).access.bank_ways < 32
 
 
+@pytest.mark.parametrize(("swizzle", "ways"), [(False, 4), (True, 1)])
+def test_ldmatrix_is_served_eight_rows_at_a_time(swizzle, ways):
+    sch = tiled(product(128, 128, 64)[0], calls=(4, 8), load=[(16, 16)] * 2, swizzle=swizzle)
+    picture = banks(sch, "A_shared", writes=False, target=H100)
+    (launch,) = wb.build(sch, H100).report().launches
+
+    assert (picture.bytes, picture.together, picture.ways, passes(picture)) == (16, 8, ways, 4 * ways)
+    assert picture.access.count == 2 * 128 * 64  # two warps need each row
+    assert launch.flops == 2 * 128 * 128 * 64
+    assert footprint(sch, "warp", at={"warp": 3})["C"].spans == ((64, 128), (64, 128))
+    assert cache_misses(sch, limit=1000).cropped
+
+
 def test_opencl_has_sub_groups_of_16():
     sch = staged_transpose(64, tile=16)
     (launch,) = wb.build(sch, "opencl").report().launches
@@ -105,3 +120,12 @@ def test_every_access_of_random_kernels_has_a_request_whose_cost_its_addresses_e
 def test_bad_arguments_are_named(draw, options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         draw(naive_matmul(16, 16, 16), **options)
+
+
+def test_the_footprints_of_the_thread_blocks_add_up_to_what_the_report_counts():
+    sch = wb.autoschedule(wb.ops.matmul(256, 256, 256), H100)
+    (launch,) = wb.build(sch, H100).report().launches
+    one = footprint(sch, "thread block")
+
+    for access in (access for access in launch.accesses if access.scope == "global"):
+        assert one[access.buffer].count * prod(launch.grid) == access.count

@@ -58,7 +58,9 @@ def _array(canvas: Canvas, array: ArrayFootprint, cell: float) -> Size:
     grid, width, height = canvas.moved(left, top), columns * cell, rows * cell
     grid.boxes([(0, 0, width, height)], PAPER, edgecolors=RULE, linewidths=0.6)
     for mark, (colour, _) in _MARKS.items():
-        grid.boxes([(x * cell, y * cell, cell, cell) for y, x in np.argwhere(cells == mark).tolist()], colour)
+        # Each stretch of a row is one box, which is far quicker than a box for each element.
+        edges = np.argwhere(np.diff(cells == mark, prepend=False, append=False)) * cell
+        grid.boxes([(x, y, end - x, cell) for (y, x), (_, end) in zip(edges[::2], edges[1::2], strict=True)], colour)
     if cell > 0.03:
         across = [[(0, y * cell), (width, y * cell)] for y in range(1, rows)]
         grid.lines([*across, *([(x * cell, 0), (x * cell, height)] for x in range(1, columns))], "white", 0.5)

@@ -50,12 +50,11 @@ def draw_coalescing(canvas: Canvas, picture: Coalescing) -> Size:
     places, length = _spaced((address // unit for address in active.values()), _GAP)
     sector, top, high = min(width / length, _WIDEST_SECTOR), 1.25, 0.34
     left = (width - length * sector) / 2
-    starts = {lane: left + (places[at // unit] + at % unit / unit) * sector for lane, at in active.items()}
-    wanted = sector * picture.bytes / unit
-    # A sector's frame is taller than its bytes, so that its ends show where it is full.
-    frames = [(left + place * sector, top - 0.05, sector, high + 0.1) for place in places.values()]
-    sheet.boxes(frames, "none", edgecolors=GREY, linewidths=1.2 if sector > 0.5 else 0.6)
-    sheet.boxes([(x, top, sector, high) for x, _, _, _ in frames], _UNUSED)
+    byte = max(sector - 0.12, 0.85 * sector) / unit  # a little room is left between sectors
+    starts = {lane: left + places[at // unit] * sector + at % unit * byte for lane, at in active.items()}
+    wanted = picture.bytes * byte
+    frames = [(left + place * sector, top, unit * byte, high) for place in places.values()]
+    sheet.boxes(frames, _UNUSED, edgecolors=ORANGE, linewidths=0.8)
     sheet.boxes([(x, top, wanted, high) for x in set(starts.values())], BLUE, edgecolors="white", linewidths=wanted * 3)
     sheet.lines([[((lane + 0.5) * _LANE, _LANE), (x + wanted / 2, top)] for lane, x in starts.items()], BLUE, 0.8)
 
@@ -63,8 +62,8 @@ def draw_coalescing(canvas: Canvas, picture: Coalescing) -> Size:
     upright = longest + 0.1 > sector
     for number, place in places.items():
         x, label = left + place * sector, f"{number * unit:,}"
-        sheet.text(x, top + high + 0.1, label, 8, ha="left", va="top", rotation=90 * upright, color=GREY)
-    for y, label in ((_LANE / 2, "lane"), (top + high / 2, "sector"), (top + high + 0.16, "byte")):
+        sheet.text(x, top + high + 0.06, label, 8, ha="left", va="top", rotation=90 * upright, color=GREY)
+    for y, label in ((_LANE / 2, "lane"), (top + high / 2, "sector"), (top + high + 0.13, "byte")):
         sheet.text(-0.1, y, label, 10, ha="right")
 
     bottom = top + high + 0.2 + (longest if upright else 0.12)

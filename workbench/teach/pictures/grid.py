@@ -13,7 +13,6 @@ from workbench.teach.pictures.runs import Run
 from workbench.teach.pictures.window import Window, matched
 
 Ticks = tuple[tuple[float, str], ...]
-Segment = tuple[float, float, float, float]
 _Key = tuple[float, ...]  # a block that lacks one of the coordinates is in a margin, at an infinity
 
 
@@ -126,13 +125,3 @@ def _positions(keys: set[_Key], signs: Sequence[int], pitch: int) -> tuple[dict[
         ticks.append((position + (pitch - 1) / 2, ",".join("–" if abs(part) == inf else str(part) for part in key)))
         position += pitch
     return positions, tuple(ticks)
-
-
-def outline(cells: set[tuple[int, int]]) -> tuple[Segment, ...]:
-    """The edges of unit squares that have no neighbour among them."""
-    return tuple(
-        (x + (dx - abs(dy)) / 2, y + (dy - abs(dx)) / 2, x + (dx + abs(dy)) / 2, y + (dy + abs(dx)) / 2)
-        for x, y in sorted(cells)
-        for dx, dy in ((1, 0), (-1, 0), (0, 1), (0, -1))
-        if (x + dx, y + dy) not in cells
-    )

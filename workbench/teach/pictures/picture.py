@@ -47,6 +47,8 @@ def compare(**pictures: Picture) -> Comparison:
     for title, picture in pictures.items():
         if not isinstance(picture, Picture) or isinstance(picture, Comparison):
             raise WorkbenchError(f"compare needs a single picture for `{title}`, not {picture!r:.80}.")
+    # A keyword cannot hold a space, so by_rows stands for "by rows".
+    pictures = {title.replace("_", " ") if title.islower() else title: each for title, each in pictures.items()}
     return Comparison(" ".join(f"{title}: {picture!r}" for title, picture in pictures.items()), "", pictures)
 
 

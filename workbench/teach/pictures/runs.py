@@ -14,7 +14,7 @@ from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.conflicts import Element, Instance
 from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Index, Var
-from workbench.ir.program import ORDERED_KINDS, Loop, Program, Site
+from workbench.ir.program import ORDERED_KINDS, THREAD_TAGS, Loop, Program, Site
 from workbench.ir.simplify import Facts
 from workbench.runtime.report.requests import Integers
 
@@ -77,12 +77,15 @@ def runs_at_once(loop: Loop) -> bool:
     return loop.kind not in ORDERED_KINDS or loop.kind == "tensorized"
 
 
-def steps_of(program: Program, runs: Sequence[Run]) -> list[int]:
-    """When each run happens, from 0, if all iterations of the loops that run at once advance together."""
-    places = {site: _places(program, site) for site in {run.site for run in runs}}
-    times = [_time(run, places[run.site], lockstep=True) for run in runs]
-    rank = {time: step for step, time in enumerate(sorted(set(times)))}
-    return [rank[time] for time in times]
+def steps_of(program: Program, points: Mapping[Run, int]) -> list[int]:
+    """When each of the numbered points first runs, if all iterations of the loops that run at once advance together."""
+    places = {site: _places(program, site) for site in {run.site for run in points}}
+    times: dict[int, tuple[int, ...]] = {}
+    for run, point in points.items():
+        time = _time(run, places[run.site], lockstep=True)
+        times[point] = min(time, times.get(point, time))
+    rank = {time: step for step, time in enumerate(sorted(set(times.values())))}
+    return [rank[times[point]] for point in range(len(times))]
 
 
 def _places(program: Program, site: Site) -> list[int]:
@@ -98,27 +101,34 @@ def _time(run: Run, places: Sequence[int], lockstep: bool) -> tuple[int, ...]:
 
 
 def dependences_among(program: Program, runs: Sequence[Run]) -> Iterator[Dependence]:
-    """From each write to the reads of its value and to the next write, and from those reads to that next write."""
+    """From each write to the reads of its value and to the next write, and from those reads to that next write.
+
+    Threads that share out a reduction each have a chain of their own, and what comes next depends on all of them.
+    """
     written = {run.site.block.buffer for run in runs}
     owners = {buffer: [loop.var for loop in program.owner_path(buffer)] for buffer in written}
     uses = {
         site: sorted((use for use in accesses([site]) if use.buffer in written), key=lambda use: use.writes)
         for site in {run.site for run in runs}
     }
-    last_write: dict[object, tuple[Run, Access]] = {}
+    last_writes: defaultdict[object, dict[object, tuple[Run, Access]]] = defaultdict(dict)
     readers: defaultdict[object, list[Run]] = defaultdict(list)
     for run in runs:
+        thread = tuple(run.counters[loop.var] for loop in run.site.loops if loop.kind in THREAD_TAGS)
         for use in uses[run.site]:
             if not all(fact.evaluate(run.counters) for fact in use.facts):
                 continue
             element = Element(use.buffer.name, tuple(index.evaluate(run.counters) for index in use.simple_indices))
             place = element, *(run.counters[var] for var in owners[use.buffer])
-            if place in last_write:
-                writer, write = last_write[place]
-                yield Dependence(writer, run, kind_of(write, use), element)
+            beside = {}
+            for chain, (writer, write) in last_writes[place].items():
+                if (kind := kind_of(write, use)) == "reduction" and chain != thread:
+                    beside[chain] = writer, write
+                else:
+                    yield Dependence(writer, run, kind, element)
             if use.writes:
                 yield from (Dependence(reader, run, "anti", element) for reader in readers.pop(place, ()))
-                last_write[place] = run, use
+                last_writes[place] = beside | {thread: (run, use)}
             else:
                 readers[place].append(run)
 

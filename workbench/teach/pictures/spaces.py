@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import gcd, prod
+from math import prod
 from typing import TYPE_CHECKING
 
 from workbench.analysis.conflicts import Conflict, Instance
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.expr import Load
-from workbench.ir.index import Atom, Var
 from workbench.ir.program import TAGS, Program, Site
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root, as_loop
@@ -25,9 +24,10 @@ from workbench.teach.pictures.arguments import (
     values_of,
     whole_number,
 )
-from workbench.teach.pictures.grid import Segment, Ticks, grid_by_axes, grid_by_loops, outline
+from workbench.teach.pictures.grid import Ticks, grid_by_axes, grid_by_loops
 from workbench.teach.pictures.picture import Picture, counted, listed
 from workbench.teach.pictures.runs import Run, dependences_among, kind_of, repeats, runs_at_once, runs_in, steps_of
+from workbench.teach.pictures.tiles import Segment, outlines, tile_loop, tile_numbers
 from workbench.teach.pictures.window import choose_window, shown_axes
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 
 _KINDS = ("flow", "anti", "output", "reduction")
 _USUAL_BLOCKS = 4
+_SHALLOW = 3
 _MOST_BLOCKS = 8
+_MOST_NAMED = 4
 _LONGEST_SIDE = 32
 
 
@@ -134,18 +136,13 @@ def iteration_space(
 
     by_loops = view == "loops"
     grid = grid_by_loops(program, shown_runs, main) if by_loops else grid_by_axes(program, shown_runs, main, window)
-    tile_loop = _tile_loop(main, shown_runs) if tile is None else as_loop(sch.step, tile)
-    tiles, steps = _tiles(shown_runs, tile_loop), steps_of(program, shown_runs)
+    outlined = tile_loop(main, shown_runs) if tile is None else as_loop(sch.step, tile)
+    tiles, steps = tile_numbers(shown_runs, outlined), steps_of(program, number_of)
     counts = Counter(number_of[run] for run in runs if _is_first_repeat(run))
     points = tuple(
         Point(run.site.block.name, label, *grid.places[n], steps[n], tiles[n], counts[n] * repeats(run.site))
         for n, (label, run) in enumerate(zip(numbers, shown_runs, strict=True))
     )
-    cells: dict[int, set[tuple[int, int]]] = {}
-    for number, place in zip(tiles, grid.places, strict=True):
-        if number is not None:
-            cells.setdefault(number, set()).add(place)
-
     drawn = [site for site in sites if any(run.site == site for run in shown_runs)]
     return IterationSpace(
         caption=_refused(conflict) if conflict else _caption(drawn, shown_runs, steps),
@@ -160,7 +157,7 @@ def iteration_space(
         y_label=grid.y_label,
         x_ticks=grid.x_ticks,
         y_ticks=grid.y_ticks,
-        tiles=tuple(map(outline, cells.values())),
+        tiles=outlines(tiles, grid.places),
     )
 
 
@@ -173,7 +170,7 @@ def _conflict_of(refusal: object) -> Conflict:
 
 
 def _work(site: Site) -> int:
-    return prod(axis.extent for axis in site.block.axes)
+    return prod(var.extent for var in site.block.used_loops)
 
 
 def _sites(sch: Schedule, blocks: object, ends: Sequence[Instance]) -> list[Site]:
@@ -189,7 +186,9 @@ def _sites(sch: Schedule, blocks: object, ends: Sequence[Instance]) -> list[Site
     elif not chosen:
         written = {site.block.name for site in sch.original.sites}
         own = [s for s in sites if s.block.name in written or s.block.reducer or not isinstance(s.block.value, Load)]
-        chosen = set(sorted(own or sites, key=_work)[-_USUAL_BLOCKS:])
+        busiest = sorted(own or sites, key=_work)[-_USUAL_BLOCKS:]
+        # Slices of deep nests with axes of their own seldom meet, so together they would show nothing more.
+        chosen = set(busiest if len(busiest[-1].block.axes) <= _SHALLOW else busiest[-1:])
     if not 1 <= len(chosen) <= _MOST_BLOCKS:
         raise WorkbenchError(f"An iteration space shows 1 to {_MOST_BLOCKS} blocks, not {len(chosen)}.")
     return [site for site in sites if site in chosen]
@@ -233,39 +232,6 @@ def _with_violation(arrows: Sequence[Arrow], conflict: Conflict, numbers: Mappin
     return [*(a for a in arrows if (a.source, a.sink, a.kind) != (red.source, red.sink, kind)), red]
 
 
-def _tile_loop(site: Site, runs: Sequence[Run]) -> Var | None:
-    """The innermost loop that takes longer steps in the same direction as a loop inside it, as a split leaves them."""
-    own = [run for run in runs if run.site == site]
-    varying = [var for var in site.vars if len({run.counters[var] for run in own}) > 1]
-    bindings = site.block.simple_bindings.values()
-
-    def direction(atom: Atom) -> tuple[int, ...]:
-        moves = [index.coefficient(atom) for index in bindings]
-        unit = gcd(*moves) * (1 if next(filter(None, moves)) > 0 else -1)
-        return tuple(move // unit for move in moves)
-
-    atoms = {atom for index in bindings for atom, _ in index.terms}
-    inside: set[tuple[int, ...]] = set()
-    for var in reversed(varying):
-        directions = {direction(atom) for atom in atoms if var in atom.vars}
-        if directions & inside:
-            return var
-        inside |= directions
-    return None
-
-
-def _tiles(runs: Sequence[Run], loop: Var | None) -> list[int | None]:
-    numbers: dict[tuple[int, ...], int] = {}
-
-    def number(run: Run) -> int | None:
-        if loop is None or loop not in run.site.vars:
-            return None
-        outer = run.site.vars[: run.site.vars.index(loop) + 1]
-        return numbers.setdefault(tuple(run.counters[var] for var in outer), len(numbers))
-
-    return [number(run) for run in runs]
-
-
 def _refused(conflict: Conflict) -> str:
     return f"The refused step would break the red dependence: {str(conflict).removeprefix('For example, ')}"
 
@@ -275,10 +241,12 @@ def _caption(sites: Sequence[Site], runs: Sequence[Run], steps: Sequence[int]) -
     subject += " run" if len(runs) > 1 else " runs"
     if (widest := max(Counter(steps).values())) == 1:
         return f"{subject} one at a time, in the order of the numbers."
-    at_once = dict.fromkeys(
-        f"{loop.name} is {'bound to ' * (loop.kind in TAGS)}{loop.kind}"
-        for site in sites
-        for loop in site.loops
-        if runs_at_once(loop) and len({run.counters[loop.var] for run in runs if run.site == site}) > 1
-    )
-    return f"{subject} in {counted(max(steps) + 1, 'step')}, up to {widest} at a time, as {listed(at_once)}."
+    at_once: dict[str, dict[str, None]] = {}
+    for site in sites:
+        for loop in filter(runs_at_once, site.loops):
+            if len({run.counters[loop.var] for run in runs if run.site == site}) > 1:
+                at_once.setdefault("bound to " * (loop.kind in TAGS) + loop.kind, {})[loop.name] = None
+    reason = listed(f"{listed(names)} {'are' if len(names) > 1 else 'is'} {kind}" for kind, names in at_once.items())
+    if (count := sum(map(len, at_once.values()))) > _MOST_NAMED:
+        reason = f"{count} loops run their iterations at once"
+    return f"{subject} in {counted(max(steps) + 1, 'step')}, up to {widest} at a time, as {reason}."

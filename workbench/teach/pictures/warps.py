@@ -159,6 +159,8 @@ def _group(model: MemoryModel) -> str:
 
 
 def _subject(access: MemoryAccess, model: MemoryModel) -> str:
+    if access.block == access.buffer:
+        return f"When {access.buffer} is {'written' if access.writes else 'read back'}, a {_group(model)}"
     return f"When {access.block} {'writes' if access.writes else 'reads'} {access.buffer}, a {_group(model)}"
 
 

@@ -84,7 +84,8 @@ def choose_window(
     if not firsts:
         raise WorkbenchError(f"{main.block.name} never runs{f' at {equations(at.items())}' if at else ''}.")
 
-    stacked = sum(None not in slots[site] for site in firsts)
+    full = [site.block for site in firsts if None not in slots[site]]
+    stacked = sum(not block.partial for block in full) + any(block.partial for block in full)
     cuts, cropped = [], []
     for slot, name in enumerate(shown):
         axes = {site: axis for site in firsts if (axis := slots[site][slot])}
@@ -132,15 +133,22 @@ def _cut(length: int, start: int, count: int, needed: Sequence[int]) -> list[sli
     return [part for end in (low, high) for part in _cut(length, end, max(count // 2, 1), [end])]
 
 
+def _limits(block: Block) -> Facts:
+    """The conditions on its axes. Which of its points a partial block runs, only its loops can tell."""
+    if not block.partial:
+        return block.domain
+    return block.facts + tuple(Bound.zero(block.simple_bindings[axis] - axis.index) for axis in block.axes)
+
+
 def _holding(block: Block, values: Mapping[Var, int]) -> Facts:
-    return block.domain + tuple(Bound.zero(axis.index - counter_at(axis, value)) for axis, value in values.items())
+    return _limits(block) + tuple(Bound.zero(axis.index - counter_at(axis, value)) for axis, value in values.items())
 
 
 def _first_point(block: Block, values: Mapping[Var, int]) -> dict[Var, int] | None:
     """The values of all axes where the block first runs with these `values` of some, if it ever does."""
     if any(value not in values_of(axis) for axis, value in values.items()):
         return None
-    if not block.domain:  # the common case needs no solver
+    if not _limits(block):  # the common case needs no solver
         return {axis: values.get(axis, axis.start) for axis in block.axes}
     counters = solve(_holding(block, values), block.axes)
     return None if counters is None else {axis: axis.value(counters[axis]) for axis in block.axes}
@@ -148,7 +156,7 @@ def _first_point(block: Block, values: Mapping[Var, int]) -> dict[Var, int] | No
 
 def _reach(block: Block, axis: Var, held: Mapping[Var, int]) -> range:
     """From the least value of `axis` at which the block runs to the greatest."""
-    if not any(axis in bound.vars for bound in block.domain):
+    if not any(axis in bound.vars for bound in _limits(block)):
         return values_of(axis)
     bounds, backwards = _holding(block, held), {axis: axis.index * -1 + (axis.extent - 1)}
     first, last = (solve(each, [axis]) for each in (bounds, tuple(bound.substitute(backwards) for bound in bounds)))
