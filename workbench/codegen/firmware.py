@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
@@ -28,7 +27,10 @@ def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Mod
     parameters: dict[str, str] = {}
     pointers: dict[int, str] = {}
     sizes = {"workspace": 0, **({"vtcm": 0} if is_hexagon else {})}
+    updated = {array.copy_of for array in module.arrays}  # the caller passes these once, among the outputs
     for position, array in enumerate(module.arrays):
+        if position in updated:
+            continue
         scalar = dialect.type(array.dtype)
         if array.role in ("input", "output"):
             pointers[position] = names(position, array.name)
@@ -43,11 +45,11 @@ def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Mod
         _require_room(module, sizes["vtcm"], sorted(on_chip))
 
     def function(name: str, steps: Sequence[Launch | Repeat]) -> list[str]:
-        signature = ", ".join(f"{kind}\N{NO-BREAK SPACE}{parameter}" for parameter, kind in parameters.items())
-        head = textwrap.wrap(
-            f"void {name}({signature}) {{", _LINE_WIDTH, subsequent_indent="    ", break_long_words=False
-        )
-        return [*(line.replace("\N{NO-BREAK SPACE}", " ") for line in head), *_calls(steps, pointers, ()), "}"]
+        declared = [f"{kind} {parameter}" for parameter, kind in parameters.items()]
+        head = f"void {name}({', '.join(declared)}) {{"
+        if len(head) > _LINE_WIDTH:
+            head = f"void {name}(\n    " + ",\n    ".join(declared) + ") {"
+        return [*head.splitlines(), *_calls(steps, pointers, ()), "}"]
 
     # An argument that no launch touches may be the only one of its type.
     types = dict.fromkeys(dialect.preamble(array.dtype) for array in module.arrays)

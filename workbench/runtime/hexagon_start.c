@@ -2,11 +2,12 @@
 
    The input is 64-bit numbers and raw bytes: the count of arrays; for each, its size, whether it is read-only and its
    contents; the count of calls and their width; each call, as a launch's number and its counters; and last the
-   positions of the arrays to write out. */
+   count and positions of the arrays to write out. */
 typedef __SIZE_TYPE__ size_t;
 
 enum { READ = 63, WRITE = 64, EXIT = 93, MMAP = 222, MPROTECT = 226 };
 enum { PAGE = 1 << 16, GUARD = 4 * PAGE, VECTOR = 128, PRIVATE_AND_ANONYMOUS = 0x22 };
+enum { READABLE = 1, WRITABLE = 2 };
 enum { NO_MEMORY = 2, BROKEN_PIPE = 3 };
 
 void workbench_launch(long long number, void** arrays, const long long* counters);
@@ -32,14 +33,14 @@ static long long number(void) {
   return value;
 }
 
-/* The next `size` bytes of input, in memory that ends as near to an inaccessible page as a vector's alignment allows. */
+/* The next `size` bytes of input. They end as near to an inaccessible page as a vector's alignment allows. */
 static void* guarded(size_t size, int read_only) {
   const size_t span = (size + PAGE - 1) & -PAGE;
   const long region = system_call(MMAP, 0, span + 2 * GUARD, 0, PRIVATE_AND_ANONYMOUS), pages = region + GUARD;
-  if (region % PAGE || system_call(MPROTECT, pages, span, 3, 0)) system_call(EXIT, NO_MEMORY, 0, 0, 0);
+  if (region % PAGE || system_call(MPROTECT, pages, span, READABLE | WRITABLE, 0)) system_call(EXIT, NO_MEMORY, 0, 0, 0);
   void* array = (void*)(pages + span - ((size + VECTOR - 1) & -VECTOR));
   transfer(READ, array, size);
-  if (read_only) system_call(MPROTECT, pages, span, 1, 0);
+  if (read_only) system_call(MPROTECT, pages, span, READABLE, 0);
   return array;
 }
 
@@ -47,10 +48,16 @@ void _start(void) {
   const int count = number();
   void* arrays[count];
   size_t sizes[count];
-  for (int at = 0; at < count; ++at) sizes[at] = number(), arrays[at] = guarded(sizes[at], number());
+  for (int at = 0; at < count; ++at) {
+    sizes[at] = number();
+    arrays[at] = guarded(sizes[at], number());
+  }
   const int calls = number(), width = number();
   long long call[width];
-  for (int done = 0; done < calls; ++done) transfer(READ, call, sizeof call), workbench_launch(call[0], arrays, call + 1);
+  for (int done = 0; done < calls; ++done) {
+    transfer(READ, call, sizeof call);
+    workbench_launch(call[0], arrays, call + 1);
+  }
   for (int wanted = number(); wanted; --wanted) {
     const int at = number();
     transfer(WRITE, arrays[at], sizes[at]);
@@ -69,12 +76,20 @@ void* memcpy(void* to, const void* from, size_t size) {
   return to;
 }
 
-#ifdef WITH_RUNTIME_LIBRARY /* which has every math function that a kernel calls but tanh */
+#ifdef WITH_RUNTIME_LIBRARY /* which has every math function that a kernel calls but these */
 double exp(double);
 
+double copysign(double size, double sign) {
+  union { double value; unsigned long long bits; } result = {size}, from = {sign};
+  result.bits ^= (result.bits ^ from.bits) & 1ull << 63;
+  return result.value;
+}
+
+float copysignf(float size, float sign) { return copysign(size, sign); }
+
 double tanh(double x) {
-  const double size = __builtin_fabs(x), square = x * x;
-  if (!(size < 1)) return __builtin_copysign(1 - 2 / (exp(2 * size) + 1), x);
+  const double size = copysign(x, 1), square = x * x;
+  if (!(size < 1)) return copysign(1 - 2 / (exp(2 * size) + 1), x);
   double fraction = 21; /* Lambert's continued fraction, as the formula above would cancel */
   for (int odd = 19; odd > 0; odd -= 2) fraction = odd + square / fraction;
   return x / fraction;
