@@ -1,9 +1,11 @@
 """Writes primitives.md from the primitives' declarations: python docs/generate_primitives.py"""
 
+import difflib
 import textwrap
 from itertools import groupby
 from pathlib import Path
 
+from primitive_examples import EXAMPLES, before_and_after
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Primitive
 
@@ -12,10 +14,12 @@ HEAD = """\
 # Primitives
 
 Each is a method of `wb.Schedule` that either succeeds or changes nothing. [Schedules](schedules.md) covers handles,
-refusals and traces. This page is written by `python docs/generate_primitives.py` from the primitives' declarations."""
+refusals and traces. Under each example is the printed schedule, with `-` before a line that the step removes and `+`
+before one that it adds. `python docs/generate_primitives.py` writes this page from the primitives' declarations."""
 # A family is the file that declares a primitive. One that is not listed comes last, under its own name.
 FAMILIES = {
     "loops": "Shaping loops",
+    "orders": "Changing the order",
     "kinds": "How a loop runs",
     "placement": "Placing blocks",
     "inlining": "Inlining",
@@ -24,14 +28,20 @@ FAMILIES = {
     "reductions": "Reductions",
     "factorizing": "Separable sums",
     "matrices": "Matrix products",
+    "padding": "Padding",
+    "tensorizing": "Intrinsics",
     "sampling": "Sampling",
     "marks": "Annotations",
 }
 
 
-def paragraph(text: str) -> str:
-    """A before-and-after sketch, which has an arrow between spaces, keeps its columns."""
-    return f"```text\n{textwrap.dedent(text)}\n```" if "   ->   " in text else text
+def example(name: str) -> list[str]:
+    before, after = (
+        textwrap.dedent("\n".join(str(sch).splitlines()[1:-1])).splitlines() for sch in before_and_after(name)
+    )
+    changes = list(difflib.unified_diff(before, after, n=len(before), lineterm=""))[3:]
+    shown = "\n".join(changes) or "  # the loops stay as they are"
+    return [f"```python\n{EXAMPLES[name][2]}\n```", f"```diff\n{shown}\n```"]
 
 
 def entry(primitive: Primitive) -> list[str]:
@@ -41,7 +51,9 @@ def entry(primitive: Primitive) -> list[str]:
         if parameter.choices
     ]
     call = f"`sch.{primitive.name}{primitive.signature}`"
-    return [f"### {primitive.name}", call, *map(paragraph, primitive.doc.split("\n\n")), *choices]
+    # A docstring's sketch, which has an arrow between spaces, gives way to the real thing.
+    prose = (paragraph for paragraph in primitive.doc.split("\n\n") if "   ->   " not in paragraph)
+    return [f"### {primitive.name}", call, *prose, *choices, *example(primitive.name)]
 
 
 def page() -> str:

@@ -1,10 +1,14 @@
 """The manuals of programs, schedules and primitives say what the code does."""
 
 import doctest
-import runpy
 from pathlib import Path
 
 import pytest
+
+import generate_primitives
+from primitive_examples import before_and_after
+from support.checks import assert_keeps_meaning, assert_kernel_is_right
+from workbench.primitives import PRIMITIVES
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -18,5 +22,14 @@ def test_the_examples_give_what_they_show(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_is_current():
-    script = runpy.run_path(str(DOCS / "generate_primitives.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "Run: python docs/generate_primitives.py"
+    written = generate_primitives.PAGE.read_text(encoding="utf-8")
+    assert written == generate_primitives.page(), "Run: python docs/generate_primitives.py"
+
+
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_each_example_in_the_reference_uses_its_primitive_and_keeps_the_meaning(name):
+    before, after = before_and_after(name)
+
+    assert name in [step.method for step in after.trace][len(before.trace) :]
+    assert_keeps_meaning(after)
+    assert_kernel_is_right(before if name == "tensorize" else after, "cpu")  # its fragments are not in one launch

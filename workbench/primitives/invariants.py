@@ -9,6 +9,7 @@ from workbench.analysis.wellformed import check_index_size
 from workbench.errors import ScheduleError
 from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH
 from workbench.ir.program import HARDWARE_TAGS, ORDERED_KINDS, Loop, Node, Program, Site, blocks_of, loops_of, sites_of
+from workbench.primitives.updates import updates_over
 
 
 def check_invariants(before: Program, after: Program) -> Program:
@@ -31,7 +32,7 @@ def check_invariants(before: Program, after: Program) -> Program:
             if loop.kind in HARDWARE_TAGS:
                 _check_nested_tag(loop)
             if loop.kind not in ORDERED_KINDS:
-                _check_independent(after.path_to[loop.var])
+                _check_independent(after, after.path_to[loop.var])
             if loop.stages > 1:
                 _check_pipeline(loop)
         if marked := [site for site in sites_of(node) if site.block.intrinsic or tile_of(site)]:
@@ -39,7 +40,7 @@ def check_invariants(before: Program, after: Program) -> Program:
     return after
 
 
-def _check_independent(path: tuple[Loop, ...]) -> None:
+def _check_independent(program: Program, path: tuple[Loop, ...]) -> None:
     loop = path[-1]
     if not (conflict := race(path)):
         return
@@ -54,6 +55,12 @@ def _check_independent(path: tuple[Loop, ...]) -> None:
         shared = conflict.first.buffer.name
         cause = f"they depend on each other through {shared}"
         hint = f"Choose another loop, or use compute_at so that each iteration computes the {shared} it needs."
+        if updates_over(program, loop.var):
+            hint = f"rfactor({loop.name}) gives each iteration its own partial result."
+        elif (
+            conflict.first.buffer in program.inputs or block.buffer in block.inputs
+        ):  # updated in place, so it cannot be recomputed
+            hint = "Choose a loop that carries no dependence: sch.dependences() lists them, and reorder or skew can free one."
     how = f"be bound to {loop.kind}" if "." in loop.kind else f"be {loop.kind}"
     raise ScheduleError(
         f"The loop {loop.name} cannot {how}: its iterations would run at the same time, but {cause}.",

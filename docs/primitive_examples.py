@@ -1,0 +1,105 @@
+"""An example of each primitive, for the reference. The tests run them all, before and after."""
+
+import workbench as wb
+
+
+def doubling() -> wb.Program:
+    a = wb.placeholder((4, 10), name="A")
+    return wb.program([a], [wb.compute((4, 10), lambda i, j: a[i, j] * 2, name="B")])
+
+
+def two_stages() -> wb.Program:
+    a = wb.placeholder((9,), name="A")
+    p = wb.compute((9,), lambda i: a[i] * 2, name="P")
+    return wb.program([a], [wb.compute((8,), lambda j: p[j] + p[j + 1], name="Q")])
+
+
+def epilogue() -> wb.Program:
+    a = wb.placeholder((8,), name="A")
+    p = wb.compute((8,), lambda i: a[i] * 2, name="P")
+    return wb.program([a], [wb.compute((8,), lambda j: p[j] + 1, name="Q")])
+
+
+def row_sums() -> wb.Program:
+    a, k = wb.placeholder((4, 32), name="A"), wb.reduce_axis(32, name="k")
+    return wb.program([a], [wb.compute((4,), lambda i: wb.sum(a[i, k], k), name="S")])
+
+
+def two_sided() -> wb.Program:
+    x, t = wb.placeholder((4, 4), name="X"), wb.placeholder((4, 4), name="T")
+    a, b = wb.reduce_axis(4, name="a"), wb.reduce_axis(4, name="b")
+    return wb.program([x, t], [wb.compute((4, 4), lambda i, j: wb.sum(x[a, b] * t[a, i] * t[b, j], [a, b]), name="Y")])
+
+
+def convolution() -> wb.Program:
+    x, w = wb.placeholder((10, 2), name="X"), wb.placeholder((3, 2, 4), name="W")
+    r, c = wb.reduce_axis(3, name="r"), wb.reduce_axis(2, name="c")
+    return wb.program([x, w], [wb.compute((8, 4), lambda h, o: wb.sum(x[h + r, c] * w[r, c, o], [r, c]), name="Y")])
+
+
+@wb.loops
+def stencil(A: wb.float32[5, 9]):
+    for i in range(1, 5):
+        for j in range(8):
+            A[i, j] = A[i - 1, j + 1] + 1
+
+
+@wb.loops
+def pair(A: wb.float32[8], B: wb.float32[8]):
+    for i in range(8):
+        A[i] = A[i] * 2
+        B[i] = A[i] + 1
+
+
+SHARED = 'sch.cache_read("S", 0, "shared")'
+FRAGMENTS = "; ".join(
+    [*(f'sch.cache_read("C", {operand}, "local")' for operand in (0, 1)), 'sch.cache_write("C", 0, "local")']
+)
+# The program, the steps that lead up to the example, and the example.
+EXAMPLES = {
+    "split": (doubling(), "", 'j0, j1 = sch.split("j", factors=[None, 4])'),
+    "fuse": (doubling(), "", 'i_j = sch.fuse("i", "j")'),
+    "reorder": (doubling(), "", 'sch.reorder("j", "i")'),
+    "add_unit_loop": (doubling(), "", 'unit = sch.add_unit_loop("i")'),
+    "skew": (stencil, "", 'sch.skew("i", "j")'),
+    "reverse": (doubling(), "", 'sch.reverse("j")'),
+    "fission": (pair, "", 'i_1 = sch.fission("i", at=1)'),
+    "merge": (epilogue(), "", 'sch.merge("i", "j")'),
+    "peel": (doubling(), "", 'last = sch.peel("j", -2)'),
+    "bind": (doubling(), "", 'sch.bind("j", "threadIdx.x")'),
+    "parallel": (doubling(), "", 'sch.parallel("i")'),
+    "vectorize": (doubling(), "", 'sch.vectorize("j")'),
+    "unroll": (doubling(), "", 'sch.unroll("j")'),
+    "pipeline": (row_sums(), f'sch.compute_at({SHARED}, sch.split("k", [4, 8])[0])', 'sch.pipeline("k0", stages=2)'),
+    "compute_at": (two_stages(), 'sch.split("j", [2, 4])', 'sch.compute_at("P", "j0")'),
+    "reverse_compute_at": (epilogue(), 'sch.split("i", [2, 4])', 'sch.reverse_compute_at("Q", "i0")'),
+    "compute_inline": (two_stages(), "", 'sch.compute_inline("P")'),
+    "reverse_compute_inline": (epilogue(), "", 'sch.reverse_compute_inline("Q")'),
+    "cache_read": (doubling(), "", 'fetch = sch.cache_read("B", 0, "shared")'),
+    "cache_write": (doubling(), "", 'write_back = sch.cache_write("B", 0, "local")'),
+    "set_scope": (epilogue(), "", 'sch.set_scope("P", 0, "local")'),
+    "storage_align": (row_sums(), SHARED, 'sch.storage_align("A_shared", 0, axis=0, factor=32, offset=4)'),
+    "swizzle": (row_sums(), SHARED, 'sch.swizzle("A_shared")'),
+    "transform_layout": (row_sums(), SHARED, 'sch.transform_layout("S", "A_shared", lambda i, k: (k // 8, i, k % 8))'),
+    "decompose_reduction": (row_sums(), "", 'start = sch.decompose_reduction("S", "k")'),
+    "rfactor": (row_sums(), 'sch.split("k", [8, 4])', 'parts = sch.rfactor("k1", factor_axis=1)'),
+    "factorize": (two_sided(), "", 'first_pass = sch.factorize("Y")'),
+    "to_matmul": (convolution(), "", 'sch.to_matmul("Y")'),
+    "pad_einsum": (row_sums(), "", 'sch.pad_einsum("S", [1, 12])'),
+    "tensorize": (wb.ops.matmul(16, 8, 16, "float16"), FRAGMENTS, 'sch.tensorize("i", "mma_sync")'),
+    "sample_perfect_tile": (doubling(), "", 'sch.split("j", sch.sample_perfect_tile("j", 2, decision=[2, 5]))'),
+    "sample_categorical": (doubling(), "", 'sch.split("j", [None, sch.sample_categorical([2, 5], decision=1)])'),
+    "sample_compute_location": (two_stages(), "", 'sch.compute_at("P", sch.sample_compute_location("P", decision=0))'),
+    "annotate": (doubling(), "", 'sch.annotate("i", "pragma_auto_unroll_max_step", 16)'),
+    "unannotate": (doubling(), 'sch.annotate("i", "note", 1)', 'sch.unannotate("i", "note")'),
+    "enter_postproc": (doubling(), "", "sch.enter_postproc()"),
+}
+
+
+def before_and_after(name: str) -> tuple[wb.Schedule, wb.Schedule]:
+    program, lead_up, example = EXAMPLES[name]
+    before = wb.Schedule(program)
+    exec(lead_up, {"sch": before})
+    after = before.copy()
+    exec(example, {"sch": after})
+    return before, after
