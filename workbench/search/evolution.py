@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.errors import WorkbenchError
 from workbench.search.candidates import Candidate
 from workbench.search.features import Features
 from workbench.search.spaces import Point, Space
@@ -63,7 +65,11 @@ class Evolution:
     def seeds(self) -> list[Candidate]:
         """Those of the space's seeds that can be built and have not been measured."""
         made = self._make(self._space.seeds())
-        self._start = made[-1].point if made else self._start
+        if made:
+            self._start = made[-1].point
+        else:  # a schedule that is past the target's limits still shows which choices there are
+            with suppress(WorkbenchError):
+                self._start = self._space.realise(self._start)[1]
         self._points.update(map(hash, self._space.seeds()))
         return self._unseen(made)
 
@@ -72,13 +78,15 @@ class Evolution:
         timed = sum(time is not None for _, time in self._rows)
         score = fit(self._rows, self._random.getrandbits(31)) if timed >= _FEWEST_ROWS else None
         parents = [point for _, point in self._fastest] or [self._start]
-        self._breed(parents, 2 * count if score else count - len(self._pool), _FRESH)
+        if score:
+            self._breed(parents, 2 * count, _FRESH, far=False)
         if score and self._pool:  # a second generation, from the children that the model likes
             self._rank(score)
-            self._breed([candidate.point for candidate in self._pool[:_PARENTS]], count, 0)
-        barren = 0
+            self._breed([candidate.point for candidate in self._pool[:_PARENTS]], count, 0, far=False)
+        barren = 0  # with no model yet, or near the end of a space, most points are fresh
         while len(self._pool) < count and barren < _BARREN_ROUNDS:
-            barren = 0 if self._breed(parents, max(2 * count, _PARENTS * (barren + 1)), 0.75) else barren + 1
+            grew = self._breed(parents, 2 * (count - len(self._pool)) + _PARENTS * barren, 1 - _FRESH, far=True)
+            barren = 0 if grew else barren + 1
         if score and self._pool:
             self._rank(score)
             for at in range(_EXPLORED - 1, min(count, len(self._pool)), _EXPLORED):
@@ -93,13 +101,13 @@ class Evolution:
     def _rank(self, score: Score) -> None:
         self._pool = [self._pool[at] for at in np.argsort(-score(self._pool), kind="stable")]
 
-    def _breed(self, parents: list[Point], count: int, fresh: float) -> bool:
+    def _breed(self, parents: list[Point], count: int, fresh: float, far: bool) -> bool:
         """Add to the pool from `count` new points, the earlier `parents` more often. Returns whether it grew."""
         points: list[Point] = []
         weights = [1 / (rank + 2) for rank in range(len(parents))]
         for _ in range(count * _TRIES_PER_POINT):
             if self._random.random() < fresh:
-                point = self._space.sample(self._start, self._random)
+                point = self._space.sample(self._start, self._random, far)
             else:
                 point = self._space.mutate(self._random.choices(parents, weights)[0], self._random)
             if hash(point) not in self._points:

@@ -62,8 +62,8 @@ class Space(Protocol):
     def seeds(self) -> list[Point]:
         """The points to try first. The first that builds is the baseline."""
 
-    def sample(self, start: Point, random: Random) -> Point:
-        """A fresh point. `start` is a seed, with its choices if it could be built."""
+    def sample(self, start: Point, random: Random, far: bool) -> Point:
+        """A fresh point. `start` is a seed, with its choices. Only a `far` one may be of an unpromising kind."""
 
     def mutate(self, point: Point, random: Random) -> Point: ...
 
@@ -116,7 +116,7 @@ class RulesSpace:
         finished = Point(self._steps)
         return [finished.wanting({_USE_RULES: 0}), finished] if self._retune else [finished]
 
-    def sample(self, start: Point, random: Random) -> Point:
+    def sample(self, start: Point, random: Random, far: bool) -> Point:
         scattered = (name for name in start.choices if random.random() < _SCATTER)
         point = start.wanting({name: random.choice(start.choices[name].options) for name in scattered})
         return replace(point, seed=random.getrandbits(32)) if self._draws else point
@@ -162,12 +162,12 @@ class SketchSpace:
     def seeds(self) -> list[Point]:
         return [Point(steps, classic=True) for steps in self._sketches[:_MOST_SKETCH_SEEDS]]
 
-    def sample(self, start: Point, random: Random) -> Point:
+    def sample(self, start: Point, random: Random, far: bool) -> Point:
         return Point(random.choice(self._sketches), seed=random.getrandbits(32), classic=True)
 
     def mutate(self, point: Point, random: Random) -> Point:
         trace = mutated(self._mutators, self._program, Trace.from_python(point.steps), random)
-        return self.sample(point, random) if trace is None else Point(trace.as_python(), classic=True)
+        return self.sample(point, random, far=True) if trace is None else Point(trace.as_python(), classic=True)
 
     def realise(self, point: Point) -> tuple[Schedule, Point]:
         sketch = _replayed(self._program, point.steps)
@@ -193,10 +193,10 @@ class ProgramSpace(RulesSpace):
                 generator = PostOrderApply().initialize(target)
                 self._classic = SketchSpace(sketches_of(generator, program), generator, target)
 
-    def sample(self, start: Point, random: Random) -> Point:
-        if self._classic and random.random() < _CLASSIC_SHARE:
-            return self._classic.sample(start, random)
-        return super().sample(start, random)
+    def sample(self, start: Point, random: Random, far: bool) -> Point:
+        if self._classic and far and random.random() < _CLASSIC_SHARE:
+            return self._classic.sample(start, random, far)
+        return super().sample(start, random, far)
 
     def mutate(self, point: Point, random: Random) -> Point:
         return self._classic.mutate(point, random) if point.classic and self._classic else super().mutate(point, random)
@@ -223,7 +223,7 @@ class KnobSpace:
     def seeds(self) -> list[Point]:
         return [Point().wanting(self._knobs.default)]
 
-    def sample(self, start: Point, random: Random) -> Point:
+    def sample(self, start: Point, random: Random, far: bool) -> Point:
         return Point().wanting({name: random.choice(options) for name, options in self._knobs.values.items()})
 
     def mutate(self, point: Point, random: Random) -> Point:

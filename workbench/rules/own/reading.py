@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.contraction import Contraction, contraction_of
-from workbench.analysis.roles import is_spatial
+from workbench.analysis.roles import first_reduction_loop, is_spatial
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Const, Load, Lookup, Select, loads, substitute, vars_in, walk
 from workbench.ir.index import Index, Var, row_major
@@ -63,8 +63,8 @@ def leading_spatial(loops: Sequence[Loop]) -> list[Loop]:
 
 @remembered
 def first_reduction(site: Site) -> int | None:
-    reducing = site.block.feeding(site.block.reduce_axes)
-    return next((depth for depth, var in enumerate(site.vars) if var in reducing), None)
+    depth = first_reduction_loop(site)
+    return depth if depth < len(site.loops) else None
 
 
 def thread_tile(site: Site) -> int:

@@ -1,0 +1,107 @@
+"""What `wb.tune` reaches, how its search compares with random sampling, and its memory over a long run.
+
+A ratio is the vendor's median over ours, measured after tuning has ended.
+"""
+
+import argparse
+import json
+import os
+import resource
+import sys
+import time
+from statistics import geometric_mean, median
+from tempfile import TemporaryDirectory
+
+import workbench as wb
+from benchmarks import common, recorded_space
+from workbench.runtime.baselines import vendor_time
+from workbench.runtime.worker import in_worker
+from workbench.search import Trial
+
+_SEEDS = range(5)
+_MEMORY_MARKS = 8
+
+
+def _against_vendor(name: str, program: wb.Program, plain: wb.Program, target: str, trials: int, goal: str) -> None:
+    """`plain` is the same operator as the vendor's library knows it."""
+    start = time.perf_counter()
+    tuning = wb.tune(program, target, trials, records=False, progress=False)
+    seconds = time.perf_counter() - start
+    kernels = [wb.build(sch, target) for sch in (tuning.best, wb.autoschedule(program, target))]
+    # Taking turns gives all sides the same share of whatever else the machine is doing.
+    times: list[tuple[float, ...]] = []
+    for _ in range(3):
+        vendor = vendor_time(plain, target)
+        assert vendor
+        time.sleep(0.3)  # a library's idle threads spin for a while
+        times.append((vendor.median_us, *(kernel.measure().median_us for kernel in kernels)))
+    theirs, tuned, untuned = map(median, zip(*times, strict=True))
+    print(
+        f"{name}: {tuned:,.1f} µs, {theirs / tuned:.2f}x {vendor and vendor.name}, in {seconds:.0f} s ({goal}); "
+        f"autoschedule {untuned:,.1f} µs, {theirs / untuned:.2f}x\n{tuning}",
+        flush=True,
+    )
+
+
+def gpu(trials: int = 256) -> None:
+    matmul, layer = wb.ops.matmul(1024, 1024, 1024), (32, 14, 14, 256, 256)
+    winograd = wb.ops.conv2d_winograd(*layer, constant_weights=True)
+    rows = (
+        ("fp32 matmul 1024³", matmul, matmul, "goal 1.0x in 60 s"),
+        ("Winograd n 32, 14², c 256, constant weights", winograd, wb.ops.conv2d(*layer), "goal 2.1x in 120 s"),
+    )
+    for name, program, plain, goal in rows:
+        if reason := common.why_not_measured():
+            print(f"{name}, {trials} trials: not measured; {reason}")
+        else:
+            _against_vendor(f"{name}, {trials} trials", program, plain, "cuda", trials, f"{goal} on 16 cores")
+
+
+def cpu(trials: int = 64) -> None:
+    matmul = wb.ops.matmul(1024, 1024, 1024)
+    _against_vendor(f"CPU matmul 1024³, {trials} trials", matmul, matmul, "cpu", trials, "goal 0.8x")
+
+
+def search(trials: int = 40) -> None:
+    times = recorded_space.recorded().values()
+    device = json.loads(recorded_space.FILE.read_text())["device"]
+    print(
+        f"{len(times)} schedules recorded on the {device} take from {min(times)} µs, with a median of "
+        f"{median(times):.0f}."
+    )
+    print(f"The best of {trials} trials, for each of {len(_SEEDS)} seeds:")
+    for method in (recorded_space.guided, recorded_space.sampled):
+        found = [method(trials, seed) for seed in _SEEDS]
+        print(f"  {method.__name__:<8} {', '.join(map(str, found))} µs; geometric mean {geometric_mean(found):.0f}")
+
+
+def memory(trials: int = 2000) -> None:
+    def mark(trial: Trial) -> None:
+        if (trial.number + 1) % max(trials // _MEMORY_MARKS, 1) == 0:
+            uses = (
+                resource.getrusage(resource.RUSAGE_SELF),
+                in_worker(resource.getrusage, resource.RUSAGE_SELF, time_limit=60),
+            )
+            own, worker = (use.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10) for use in uses)
+            print(f"  {trial.number + 1:>5} trials: {own:.0f} MB, and {worker:.0f} MB in the worker", flush=True)
+
+    print("Peak memory while tuning a 96³ matmul on one core:")
+    with TemporaryDirectory() as folder:
+        records = os.path.join(folder, "records.sqlite")
+        wb.tune(wb.ops.matmul(96, 96, 96), "cpu -cores=1", trials, records=records, on_trial=mark, progress=False)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parts = {part.__name__: part for part in (gpu, cpu, search, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all but memory")
+    parser.add_argument("--trials", type=int, help="in place of each part's own number")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    for name in options.parts or ("gpu", "cpu", "search"):
+        parts[name](*[options.trials] if options.trials else [])
+
+
+if __name__ == "__main__":
+    common.run_from_a_checkout(main)

@@ -1,0 +1,89 @@
+import os
+import signal
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import pytest
+
+import workbench as wb
+from search.lab import CPU, FakeDevice, tile_knobs, tiled, tune
+from workbench.runtime.executors import device_lock
+from workbench.runtime.trials import survey
+
+
+@pytest.fixture
+def client():
+    distributed = pytest.importorskip("distributed")
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **loopback) as cluster,
+        distributed.Client(cluster) as connected,
+    ):
+        yield connected
+
+
+def test_a_dask_cluster_measures_and_survives_a_killed_worker(client):
+    killed = []
+
+    def kill_a_busy_worker(trial):
+        if trial.number == 1:
+            address = max(busy := client.processing(), key=lambda worker: len(busy[worker]))
+            killed.append(len(busy[address]))
+            os.kill(processes[address], signal.SIGKILL)
+
+    processes = client.run(os.getpid)
+    tuning = tune(tile_knobs(), CPU, 7, executor=client, on_trial=kill_a_busy_worker)
+    kernel = wb.build(tuning.best, CPU)
+
+    assert killed[0] > 0 and [trial.status for trial in tuning.trials] == ["ok"] * 7
+    assert kernel.check(executor=client).ok
+    assert kernel.measure(executor=client).samples_us != kernel.measure(executor=client).samples_us
+
+
+def test_a_lost_job_is_sent_again_and_a_dead_executor_is_an_error(tmp_path):
+    class Lossy(FakeDevice):
+        calls, lost = 0, ()
+
+        def submit(self, *arguments):
+            self.calls += 1
+            if self.calls not in self.lost:
+                return super().submit(*arguments)
+            (future := Future()).set_exception(ConnectionError("gone"))
+            return future
+
+    flaky, dying = Lossy(target=CPU), Lossy(target=CPU)
+    flaky.lost, dying.lost = (3, 5), range(5, 100)
+
+    assert [trial.ok for trial in tune(tile_knobs(), CPU, 5, executor=flaky).trials] == [True] * 5
+    with pytest.raises(wb.WorkbenchError, match="executor lost a job: ConnectionError: gone"):
+        tune(tile_knobs(), CPU, 8, records=tmp_path / "r", executor=dying)
+    assert len(tune(tile_knobs(), CPU, 1, records=tmp_path / "r", executor=flaky).trials) == 3
+
+
+def test_a_worker_with_another_model_of_device_gives_no_time():
+    class Mixed(ThreadPoolExecutor):
+        def submit(self, call, job, *rest):
+            return (FakeDevice("CPU (Other)", CPU) if job.func is survey else super()).submit(call, job, *rest)
+
+    with Mixed() as executor, pytest.raises(wb.WorkbenchError, match=r"CPU \(Other\).*never mixed"):
+        tune(tile_knobs(), CPU, executor=executor)
+
+
+def test_an_executor_that_was_shut_down_is_named():
+    (executor := ThreadPoolExecutor()).shutdown()
+
+    with pytest.raises(wb.WorkbenchError, match="executor takes no work"):
+        wb.build(tiled(2, 8), CPU).measure(executor=executor)
+
+
+def test_a_timing_waits_until_it_has_the_device_to_itself():
+    kernel, finished = wb.build(tiled(2, 8), CPU), threading.Event()
+    kernel.measure()
+
+    with ThreadPoolExecutor() as pool:
+        with device_lock(kernel.target, shared=True):  # as a compiler holds it
+            pool.submit(kernel.measure).add_done_callback(lambda _: finished.set())
+            time.sleep(0.7)
+            assert not finished.is_set()
+        assert finished.wait(60)

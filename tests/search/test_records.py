@@ -1,0 +1,133 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+from search.lab import CPU, fake_cpu, tile_knobs, tiled, tune
+
+TESTS = Path(__file__).parents[1]
+TARGET = fake_cpu().target
+PROGRAM = wb.ops.matmul(32, 32, 32)
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "records.sqlite"
+
+
+@pytest.fixture
+def version_1(path):
+    run_sql(path, (Path(__file__).with_name("fixtures") / "records_v1.sql").read_text())
+    return path
+
+
+def test_a_file_of_version_1_is_read_and_resumed(version_1):
+    best = wb.autoschedule(PROGRAM, TARGET, records=version_1, device="CPU (Fake)")
+    tuning = tune(tile_knobs(key="mm"), CPU, 4, records=version_1, executor=fake_cpu(time=lambda work: 500.0))
+
+    assert str(best) == str(tiled(4, 8))
+    assert [(t.resumed, t.median_us) for t in tuning.trials] == [(True, 30.0), (True, 20.0), (False, 500), (False, 500)]
+
+
+def test_a_configuration_of_version_1_is_read(version_1):
+    assert wb.Records(version_1).configuration("mm", TARGET, "CPU (Fake)") == {"rows": 4, "columns": 8}
+
+
+def test_records_are_kept_apart_by_program_target_and_device(path):
+    first = tune(tile_knobs(), CPU, 3, records=path, executor=fake_cpu("one"))
+    second = tune(tile_knobs(), CPU, 3, records=path, executor=fake_cpu("two", time=lambda work: 1.0))
+    records = wb.Records(path)
+
+    assert not any(trial.resumed for trial in second.trials)
+    assert str(records.best(PROGRAM, TARGET, "one")) == str(first.best)
+    assert records.best(PROGRAM, TARGET) is None  # this machine's processor is neither
+    assert records.best(PROGRAM, "cpu -mcpu=haswell -cores=2", "one") is None
+    assert records.best(wb.ops.matmul(32, 32, 64), TARGET, "one") is None
+
+
+def test_with_no_device_here_the_only_one_on_record_is_meant(path):
+    records = wb.Records(path)
+    records.file_configuration(("conv", 3), "metal", {"tile": (2, 7)}, "one")
+    assert records.configuration(("conv", 3), "metal") == {"tile": (2, 7)}
+
+    records.file_configuration(("conv", 3), "metal", {"tile": (1, 16)}, "'); DROP TABLE trials; --")
+    with pytest.raises(wb.WorkbenchError, match="Choose one with device="):
+        records.configuration(("conv", 3), "metal")
+
+
+def test_autoschedule_falls_back_on_the_rules_and_makes_no_file(path):
+    assert str(wb.autoschedule(PROGRAM, CPU, records=path)) == str(wb.autoschedule(PROGRAM, CPU))
+    assert not path.exists()
+
+
+def test_a_finished_run_measures_nothing_again(path):
+    first, device = tune(tile_knobs(), CPU, 6, records=path, executor=fake_cpu()), fake_cpu()
+
+    again = tune(tile_knobs(), CPU, 6, records=path, executor=device)
+
+    assert not device.works and again.best_trial.config == first.best_trial.config
+
+
+def test_two_processes_write_to_one_new_file_at_once(path):
+    script = f"""from search.lab import *
+records = wb.Records({str(path)!r})
+print(flush=True); input()
+for seed in range(6):
+    tune(tile_knobs(key=(NAME, seed)), CPU, 5, seed, records=records, executor=fake_cpu())"""
+    commands = ([sys.executable, "-c", script.replace("NAME", str(name))] for name in range(2))
+    writers = [subprocess.Popen(each, cwd=TESTS, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for each in commands]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.write(b"\n")
+        writer.stdin.flush()
+    for writer in writers:
+        writer.communicate()
+
+    assert [writer.returncode for writer in writers] == [0, 0]
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("SELECT count(*), count(DISTINCT space) FROM trials").fetchone() == (60, 12)
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        ("PRAGMA user_version = 2", "schema version 2"),
+        ("PRAGMA application_id = 0", "not one of tuning records"),
+        ("UPDATE trials SET search = '[]'", "is damaged"),
+        ("UPDATE trials SET median_us = 'quick'", "is damaged"),
+        ("DROP TABLE trials", "no such table"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_refused_and_left_alone(version_1, damage, complaint):
+    run_sql(version_1, damage)
+    before = version_1.read_bytes()
+
+    with pytest.raises(wb.WorkbenchError, match=complaint):
+        tune(tile_knobs(key="mm"), CPU, 4, records=version_1, executor=fake_cpu())
+
+    assert version_1.read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_refused(path):
+    path.write_text("notes\n" * 100)
+
+    with pytest.raises(wb.WorkbenchError, match="not a database"):
+        tune(PROGRAM, CPU, records=path)
+
+
+def test_a_stored_trace_is_never_executed(version_1, tmp_path):
+    run_sql(version_1, f"""UPDATE trials SET trace = 'open("{tmp_path}/made", "w")'""")
+
+    with pytest.raises(wb.WorkbenchError, match="does not replay"):
+        wb.Records(version_1).best(PROGRAM, TARGET, "CPU (Fake)")
+    assert not (tmp_path / "made").exists()
