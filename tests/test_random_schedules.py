@@ -7,6 +7,7 @@ import workbench as wb
 from support.checks import TARGETS, assert_nvrtc_is_silent
 from support.fuzz import random_case, run_case
 from support.interpreter import interpret
+from support.random_loops import random_loops
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -16,6 +17,12 @@ def test_kernels(seed, target):
     assert kernel.module.launches
     if target == "cuda" and seed % 2:
         assert_nvrtc_is_silent(kernel)
+
+
+@pytest.mark.parametrize("seed", range(10, 34))
+def test_kernels_of_plain_loops(seed):
+    kernel, _, _ = run_case(seed, TARGETS[seed % 2], random_loops)  # compares with Python
+    assert kernel.module.launches
 
 
 @pytest.mark.parametrize("first", range(1000, 1140, 20))

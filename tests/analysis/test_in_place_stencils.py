@@ -109,7 +109,6 @@ def test_a_reorder_cannot_take_away_what_made_a_loop_parallel():
     assert "j cannot be parallel" in str(refusal(sch, "reorder", "j", "i"))
 
 
-def test_a_block_that_updates_in_place_is_not_recomputed():
+def test_a_block_that_updates_in_place_cannot_read_a_copy():
     sch = in_place((8, 8), lambda i, j: (i + 1, j), lambda i, j: (i, j))
-    assert "in place" in str(refusal(sch, "cache_write", "A", 0, "local"))
     assert "in place" in str(refusal(sch, "cache_read", "A", 0, "local"))

@@ -1,6 +1,7 @@
 """Random primitives, legal or not, and short runs of them that users often apply together."""
 
 import contextlib
+from math import prod
 
 import workbench as wb
 
@@ -10,6 +11,8 @@ SCOPES = ["global", "local", "local", "shared", "shared", "warp"]
 
 
 class Chooser:
+    most_runs = 200_000
+
     def __init__(self, sch, rng, target):
         self.sch, self.rng, self.gpu = sch, rng, wb.Target(target).is_gpu
 
@@ -225,6 +228,8 @@ def attempt(move, chooser):
     try:
         with chooser.sch.transaction():
             move(chooser, chooser.sch)
+            if sum(prod(var.extent for var in site.vars) for site in chooser.sch.program.sites) > chooser.most_runs:
+                raise wb.ScheduleError("Skews and uneven splits have made it too slow to test.")
     except wb.ScheduleError as refusal:
         assert len(str(refusal).split()) >= 5
         return False

@@ -62,6 +62,12 @@ class Conflict:
     def element(self) -> Element:
         return Element(self.first.buffer.name, tuple(index.evaluate(self._points[0]) for index in self.first.indices))
 
+    @property
+    def steps(self) -> dict[Var, int]:
+        """How many iterations the sink is ahead of the source, in each loop around both."""
+        source, sink = self._points
+        return {var: sink[var] - source[var] for var in self.first.loops if var in sink}
+
     def swapped(self) -> Conflict:
         """The same two iterations, with the other one as the source."""
         twins = {var: Var(var.name, var.extent) for var in self.first.loops if var in self.twins}

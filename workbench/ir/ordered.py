@@ -7,9 +7,9 @@ is this module's own, so that a fault in the dependence analysis cannot hide her
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -18,13 +18,26 @@ import numpy as np
 from workbench.ir.buffer import Buffer
 from workbench.ir.chunks import BINARY, UNARY, Box, Chunk, Values
 from workbench.ir.dtypes import identity, numpy_dtype
-from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Load, Select, Unary, conjunction, loads, substitute
+from workbench.ir.expr import (
+    COMBINERS,
+    Binary,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    conjunction,
+    loads,
+    operands,
+    substitute,
+)
 from workbench.ir.index import Bound, Index, Var, row_major
 from workbench.ir.program import Block, Loop, Node, Program, blocks_of, loops_of
 
 Memory = Mapping[Buffer, Values]
 _MOST_TOGETHER = 2**18
-_FEWEST_TOGETHER = 16  # below this, NumPy's cost for each call outweighs what it saves
+_FEWEST_TOGETHER = 32  # below this, NumPy's cost for each call outweighs what it saves
 # On NumPy's scalars these mean what the ufuncs do, at a tenth of the cost.
 _ON_SCALARS: dict[str, Callable[[Any, Any], Any]] = {
     **BINARY,
@@ -70,16 +83,29 @@ def run_in_order(body: tuple[Node, ...], box: Box, memory: Memory) -> None:
         if isinstance(node, Block):
             _assign_together(_assignment(node), Chunk.over(box, memory))
             continue
-        innermost = all(isinstance(child, Block) for child in node.body)
-        independent = _is_independent(node) and (innermost or together * node.extent >= _FEWEST_TOGETHER)
-        one_by_one = innermost and together == 1 and not independent
-        stride = max(_MOST_TOGETHER // together, 1) if independent or one_by_one else 1
+        size = _runs(node) // node.extent
+        one_by_one = together == 1 and _most_together(node) < _FEWEST_TOGETHER and size <= _MOST_TOGETHER
+        room = _MOST_TOGETHER // (size if one_by_one else together)
+        stride = max(room, 1) if one_by_one or _is_independent(node) else 1
         for first in range(0, node.extent, stride):
             inner = {**box, node.var: range(first, min(first + stride, node.extent))}
             if one_by_one:
-                _assign_one_by_one([*map(_assignment, blocks_of(node))], Chunk.over(inner, memory))
+                _assign_one_by_one(list(_timed(node.body, node.var.index * size, inner)), memory)
             else:
                 run_in_order(node.body, inner, memory)
+
+
+@lru_cache(1024)
+def _runs(node: Node) -> int:
+    """How many statements it runs or skips."""
+    return 1 if isinstance(node, Block) else node.extent * sum(map(_runs, node.body))
+
+
+@lru_cache(1024)
+def _most_together(node: Node) -> int:
+    if isinstance(node, Block):
+        return 1
+    return (node.extent if _is_independent(node) else 1) * max(map(_most_together, node.body))
 
 
 @lru_cache(1024)
@@ -113,6 +139,11 @@ def _everywhere(expr: Expr, chunk: Chunk) -> Values:
     return np.broadcast_to(chunk.value(expr), chunk.shape)
 
 
+def _where(runs: Values, chunk: Chunk, expr: Expr) -> Values:
+    values: Values = _everywhere(expr, chunk)[runs]
+    return values
+
+
 def _position(load: Load) -> Index:
     return row_major(load.indices, load.buffer.shape)
 
@@ -123,37 +154,54 @@ def _assign_together(assignment: _Assignment, chunk: Chunk) -> None:
     if runs.all() and array.ndim and (view := chunk.view(array, target.indices)) is not None:
         view[...] = chunk.value(assignment.value)
     elif runs.any():
-        array.reshape(-1)[_everywhere(_position(target), chunk)[runs]] = _everywhere(assignment.value, chunk)[runs]
+        array.reshape(-1)[_where(runs, chunk, _position(target))] = _where(runs, chunk, assignment.value)
 
 
-def _assign_one_by_one(assignments: list[_Assignment], chunk: Chunk) -> None:
-    changing = {assignment.target.buffer for assignment in assignments}
-    runs = np.stack([_everywhere(assignment.condition, chunk).ravel() for assignment in assignments], axis=1)
-    points, statements = np.nonzero(runs)
-    arrays = [chunk.memory[assignment.target.buffer].reshape(-1) for assignment in assignments]
-    places = [_everywhere(_position(assignment.target), chunk).ravel().tolist() for assignment in assignments]
-    values = [_at_point(assignment.value, chunk, changing) for assignment in assignments]
-    for point, statement in zip(points.tolist(), statements.tolist(), strict=True):
-        arrays[statement][places[statement][point]] = values[statement](point)
+def _timed(body: tuple[Node, ...], time: Index, box: Box) -> Iterator[tuple[_Assignment, Index, Box]]:
+    """Each statement, with an index that puts all runs in order, and the box of its loops."""
+    for node in body:
+        if isinstance(node, Block):
+            yield _assignment(node), time, box
+        else:
+            step = node.var.index * (_runs(node) // node.extent)
+            yield from _timed(node.body, time + step, {**box, node.var: range(node.extent)})
+        time += _runs(node)
 
 
-def _at_point(expr: Expr, chunk: Chunk, changing: set[Buffer]) -> Callable[[int], Any]:
-    """The value at the chunk's nth point. What reads none of the `changing` buffers is worked out beforehand."""
+def _assign_one_by_one(statements: list[tuple[_Assignment, Index, Box]], memory: Memory) -> None:
+    changing = {assignment.target.buffer for assignment, _, _ in statements}
+    times, arrays, places, values = [], [], [], []
+    for assignment, time, box in statements:
+        chunk = Chunk.over(box, memory)
+        listed = partial(_where, _everywhere(assignment.condition, chunk), chunk)
+        times.append(listed(time))
+        arrays.append(memory[assignment.target.buffer].reshape(-1))
+        places.append(listed(_position(assignment.target)).tolist())
+        values.append(_at_run(assignment.value, listed, memory, changing))
+    order = np.argsort(np.concatenate(times), kind="stable")
+    whose = np.repeat(np.arange(len(times)), [len(own) for own in times])[order]
+    which = np.concatenate([np.arange(len(own)) for own in times])[order]
+    for statement, run in zip(whose.tolist(), which.tolist(), strict=True):
+        arrays[statement][places[statement][run]] = values[statement](run)
+
+
+def _at_run(
+    expr: Expr, listed: Callable[[Expr], Values], memory: Memory, changing: set[Buffer]
+) -> Callable[[int], Any]:
+    """The value at a statement's nth run. What reads none of the `changing` buffers is `listed` beforehand."""
     if changing.isdisjoint(load.buffer for load, _ in loads(expr)):
-        return _everywhere(expr, chunk).ravel().__getitem__
+        return listed(expr).__getitem__
+    parts = [_at_run(part, listed, memory, changing) for part in operands(expr)]
     match expr:
         case Load(buffer):
-            array, places = chunk.memory[buffer].reshape(-1), _everywhere(_position(expr), chunk).ravel().tolist()
+            array, places = memory[buffer].reshape(-1), listed(_position(expr)).tolist()
             return lambda n: array[places[n]]
-        case Cast(value, dtype):
-            operand, wanted = _at_point(value, chunk, changing), numpy_dtype(dtype)
-            return lambda n: operand(n).astype(wanted)
-        case Unary(name, value):
-            function, operand = UNARY[name], _at_point(value, chunk, changing)
-            return lambda n: function(operand(n))
-        case Binary(name, left, right):
-            combine, first, second = _ON_SCALARS[name], *(_at_point(side, chunk, changing) for side in (left, right))
+        case Cast(_, dtype):
+            return lambda n: parts[0](n).astype(numpy_dtype(dtype))
+        case Unary(name):
+            return lambda n: UNARY[name](parts[0](n))
+        case Binary(name):
+            combine, (first, second) = _ON_SCALARS[name], parts
             return lambda n: combine(first(n), second(n))
-    assert isinstance(expr, Select)
-    test, then, otherwise = (_at_point(part, chunk, changing) for part in (expr.condition, expr.then, expr.otherwise))
+    test, then, otherwise = parts
     return lambda n: then(n) if test(n) else otherwise(n)

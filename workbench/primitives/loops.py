@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
+from workbench.analysis.conflicts import Conflict
 from workbench.analysis.dependences import private_path, reorder_conflict
 from workbench.errors import ScheduleError
 from workbench.ir.index import Bound, Index, Var, row_major
@@ -139,6 +141,12 @@ def fuse(program: Program, *loops: LoopArg, preserve_unit_iters: FlagArg = True)
     return Outcome(program.splice(loops[0], Loop(fused, body, owns=chain[-1].owns, annotations=annotations)), fused)
 
 
+def _reorder_hint(conflict: Conflict, path: tuple[Loop, ...]) -> str:
+    steps = [(loop.name, step) for loop in path if (step := conflict.steps[loop.var])]
+    carrier, backwards = steps[0][0], next(name for name, step in steps if step < 0)
+    return f"Keep {carrier}, which carries this dependence, outside {backwards}; or try skew({carrier}, {backwards})."
+
+
 @primitive
 def reorder(program: Program, *loops: LoopArg) -> Outcome:
     """Put nested loops in the order given. Loops between them that are not named keep their places.
@@ -156,7 +164,7 @@ def reorder(program: Program, *loops: LoopArg) -> Outcome:
             + conflict.first.buffer.name
             + (f", and {block.name} would add a term before it sets its starting value." if starts else "."),
             conflict=conflict,
-            hint="Call decompose_reduction first." if starts else "Keep the loop that carries this dependence outside.",
+            hint="Call decompose_reduction first." if starts else partial(_reorder_hint, conflict, path),
             where=[var.name for var in loops],
         )
     body: tuple[Node, ...] = path[-1].body

@@ -13,7 +13,7 @@ from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Program, Site, common_loops
+from workbench.ir.program import Block, Program, Site, common_loops, sites_of
 from workbench.primitives.moving import element_axes, fills
 from workbench.primitives.naming import loop_names
 from workbench.primitives.nests import for_readers
@@ -40,10 +40,10 @@ def staged(program: Program, stage: Stage, owner: Var | None, users: Sequence[Si
     path = program.path_to[owner] if owner else ()
     uses, fixed, names = accesses(users, stage.array), frozenset(loop.var for loop in path), loop_names(program)
     whole = any(site.block.buffer is stage.array and fills(site.block) for site in users)
-    load = for_readers(stage.load, uses, fixed, names, unit_loops)
-    store = for_readers(
-        replace(stage.store, partial=not whole), [u for u in uses if u.writes], fixed, names, unit_loops
-    )
+    writes = [access for access in uses if access.writes]
+    store = for_readers(replace(stage.store, partial=not whole), writes, fixed, names, unit_loops)
+    # The store's box may hold elements that nothing writes. They are loaded too, and so go back unchanged.
+    load = for_readers(stage.load, uses + accesses(sites_of(store.node), stage.cache), fixed, names, unit_loops)
     first, last = (program.children(path).index(users[end].node_at(len(path))) for end in (0, -1))
     cached = program.with_blocks({site.block.key: site.block.redirect(stage.array, stage.cache) for site in users})
     path = cached.path_to[owner] if owner else ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import reduce
 from math import inf, prod
 
 import numpy as np
@@ -14,7 +15,7 @@ from workbench.ir.dtypes import FLOATS
 from workbench.ir.evaluate import Values, evaluate_buffers, require_memory
 from workbench.ir.expr import Binary, Expr, Select, Unary, operands
 from workbench.ir.ordered import depends_on_order
-from workbench.ir.program import Program, map_blocks
+from workbench.ir.program import Block, Program, map_blocks
 from workbench.runtime.compare import Difference, difference, random_array, tolerance
 from workbench.runtime.emulator import EmulatorRunner, check_sample, plan_sample
 from workbench.runtime.memory import Arrays
@@ -26,13 +27,14 @@ from workbench.runtime.worker import note
 
 _LAST_BIT = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FEW_OUTPUTS = 256
+_DOMAIN_SAMPLE = 2**18
 
 
 def for_evaluating(program: Program) -> Program:
     """All that evaluating needs, which is far less to pickle than the loops and their cached analyses."""
     if depends_on_order(program):
-        return Program(program.inputs, program.outputs, map_blocks(program.body, lambda b: replace(b, annotations={})))
-    blocks = (replace(site.block, bindings={}, guards=(), annotations={}) for site in program.sites)
+        return Program(program.inputs, program.outputs, map_blocks(program.body, replace))
+    blocks = (replace(site.block, bindings={}, guards=()) for site in program.sites)
     return Program(program.inputs, program.outputs, tuple(blocks))
 
 
@@ -109,9 +111,20 @@ def operations(expr: Expr) -> int:
 
 
 def arithmetic(program: Program) -> int:
-    """The operations that the program spells out: 2·M·N·K for a matmul."""
-    blocks = [site.block for site in program.sites]
-    return sum(prod(axis.extent for axis in b.axes) * (operations(b.value) + (b.reducer is not None)) for b in blocks)
+    """The operations that the program spells out, 2·M·N·K for a matmul, or that its blocks declare to be useful."""
+    return sum(_arithmetic_of(site.block) for site in program.sites)
+
+
+def _arithmetic_of(block: Block) -> int:
+    if isinstance(declared := block.annotations.get("useful_operations"), int):
+        return declared
+    runs = prod(axis.extent for axis in block.axes)
+    if block.domain:  # a triangle has half of its box; a sample is close enough for a rate
+        rng = np.random.default_rng(0)
+        points = {axis: rng.integers(axis.extent, size=_DOMAIN_SAMPLE) for axis in block.axes}
+        inside = reduce(np.logical_and, (bound.evaluate(points) for bound in block.domain))
+        runs = round(runs * float(np.mean(inside)))
+    return runs * (operations(block.value) + (block.reducer is not None))
 
 
 def _inputs(buffers: tuple[Buffer, ...], bound: Arrays, rng: np.random.Generator, signed: bool) -> Arrays:

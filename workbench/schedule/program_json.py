@@ -154,7 +154,9 @@ def decode_program(data: Any) -> Program:
     _unique(var.name for var in program.path_to)
     written = set(inputs)
     for block in (site.block for site in program.sites):
-        _require(written.issuperset(block.inputs), f"{block.name} reads a buffer that nothing has written")
+        # The load of a write cache may come before any write: what it copies is then overwritten, or never used.
+        known = set(program.buffers) if isinstance(block.value, Load) else written
+        _require(known.issuperset(block.inputs), f"{block.name} reads a buffer that nothing has written")
         written.add(block.buffer)
     _require(bool(outputs) and written.issuperset(outputs), "an output is missing, or never written")
     _check_storage(program)

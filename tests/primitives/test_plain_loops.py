@@ -1,0 +1,182 @@
+"""Classic loop nests give what Python gives, and so do their transformations, on both targets."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.checks import TARGETS, as_tuple, assert_keeps_meaning, block_names, refusal, row_reduction, witness
+from support.random_loops import run_in_python
+from support.random_schedules import bind_the_rest
+
+N = 12
+
+
+def jacobi(A: wb.float32[N, N], B: wb.float32[N, N]):
+    for _t in range(3):
+        for i in range(1, N - 1):
+            for j in range(1, N - 1):
+                B[i, j] = 0.25 * (A[i - 1, j] + A[i + 1, j] + A[i, j - 1] + A[i, j + 1])
+        for p in range(1, N - 1):
+            for q in range(1, N - 1):
+                A[p, q] = B[p, q]
+
+
+def gauss_seidel(A: wb.float32[N, N]):
+    for i in range(1, N - 1):
+        for j in range(1, N - 1):
+            A[i, j] = 0.2 * (A[i - 1, j + 1] + A[i - 1, j] + A[i, j - 1] + A[i, j + 1] + A[i + 1, j])
+
+
+def triangular_solve(L: wb.float32[N, N], x: wb.float32[N]):
+    for i in range(N):
+        for j in range(i):
+            x[i] -= L[i, j] * x[j]
+        x[i] /= L[i, i]
+
+
+def prefix_sum(A: wb.float32[N], S: wb.float32[N], D: wb.float32[N]):
+    S[0] = A[0]
+    for i in range(1, N):
+        S[i] = S[i - 1] + A[i]
+        D[i] = S[i] * 2
+
+
+def matmul_relu(A: wb.float32[N, N], B: wb.float32[N, N], C: wb.float32[N, N], D: wb.float32[N, N]):
+    for i in range(N):
+        for j in range(N):
+            for k in range(N):
+                C[i, j] += A[i, k] * B[k, j]
+    for p in range(N):
+        for q in range(N):
+            half = C[p, q] / 2
+            D[p, q] = max(half, 3)
+
+
+CASES = {
+    "jacobi": (jacobi, ""),
+    "jacobi, a launch for each sweep": (jacobi, """
+sch.bind("i", "blockIdx.x"); sch.bind("j", "threadIdx.x"); sch.bind("p", "blockIdx.x"); sch.bind("q", "threadIdx.x")
+sch.compute_at(sch.cache_read("B", "A", "shared"), "i")"""),
+    "jacobi, peeled and interchanged": (jacobi, """
+sch.peel("i", 1); sch.reverse("j"); sch.reorder("q", "p"); sch.vectorize("p")"""),
+    "gauss-seidel": (gauss_seidel, ""),
+    "gauss-seidel in wavefronts": (gauss_seidel, """
+sch.skew("i", "j", 2); sch.reorder("j", "i"); sch.bind("i", "blockIdx.x")"""),
+    "gauss-seidel in cached tiles": (gauss_seidel, """
+sch.skew("i", "j"); i0, i1 = sch.split("i", [None, 4]); j0, j1 = sch.split("j", [None, 4]); sch.reorder(j0, i1)
+sch.reverse_compute_at(sch.cache_write("A", 0, "local"), j0)"""),
+    "triangular solve": (triangular_solve, ""),
+    "triangular solve with partial sums": (triangular_solve, """
+j0, j1 = sch.split("j", [None, 4]); sch.rfactor(j1, 0); sch.vectorize("j1_rf"); sch.peel("i", -2)"""),
+    "prefix sum": (prefix_sum, ""),
+    "prefix sum, cut in two": (prefix_sum, """
+rest = sch.fission("i", 1); sch.reverse(rest); sch.bind(rest, "threadIdx.x")"""),
+    "prefix sum, cut and merged": (prefix_sum, 'rest = sch.fission("i", 1); sch.peel("i", 3); sch.merge("i", rest)'),
+    "matmul in registers": (matmul_relu, """
+j0, j1 = sch.split("j", [None, 4]); sch.reorder("k", j1); sch.bind("i", "blockIdx.x"); sch.bind(j0, "threadIdx.x")
+sch.compute_at(sch.cache_read("C", "A", "shared"), j0); sch.reverse_compute_at(sch.cache_write("C", 0, "local"), j0)
+sch.compute_inline("half"); sch.reverse_compute_at("D", j0)"""),
+    "matmul summed across threads": (matmul_relu, """
+k0, k1 = sch.split("k", [None, 4]); sch.rfactor(k0, -1)
+sch.bind("i_rf", "blockIdx.x"); sch.bind(k1, "threadIdx.x")"""),
+}  # fmt: skip
+
+
+def inputs(program):
+    return [np.random.default_rng(n).uniform(1, 2, b.shape).astype(b.dtype) for n, b in enumerate(program.inputs)]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("case", CASES)
+def test_kernels_give_what_python_gives(case, target, tmp_path):
+    function, steps = CASES[case]
+    sch = wb.Schedule(program := wb.loops(function))
+    exec(steps, {"sch": sch})
+    if target == "cuda":
+        bind_the_rest(sch)
+    sch.save(tmp_path / "schedule.json")
+    assert str(wb.load(tmp_path / "schedule.json")) == str(sch)
+    arrays = inputs(program)
+    expected = run_in_python(function, program, arrays)
+    for outputs in (wb.build(sch, target)(*arrays), wb.evaluate(program, *arrays), wb.evaluate(sch.program, *arrays)):
+        for got, want in zip(as_tuple(outputs), expected, strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+def test_a_kernel_that_updates_in_place_is_checked_measured_and_bound():
+    kernel = wb.build(program := wb.loops(triangular_solve), "cpu")
+    assert kernel.check().ok and kernel.measure().median_us > 0
+    matrix, x = inputs(program)
+    bound = kernel.bind(x=x)
+    for _ in range(2):
+        np.testing.assert_array_equal(bound(matrix), kernel(matrix, x))
+
+
+def test_triangles_and_skews_become_loop_bounds():
+    assert "for (int j = 0; j < i; ++j)" in wb.build(wb.loops(triangular_solve), "cpu").source
+    sch = wb.Schedule(wb.loops(gauss_seidel))
+    sch.skew("i", "j")
+    assert "for j in range(i + 1, i + 11):\n            A[i, j - i] =" in str(sch)
+    sch.reorder("j", "i")
+    assert "for i in range(max(1, j - 10), min(11, j)):" in str(sch)
+    assert "if (" not in wb.build(sch, "cpu").source
+
+
+def test_handles_outlive_skew_reverse_and_peel():
+    sch = wb.Schedule(wb.loops(jacobi))
+    _, i, j = before = sch.get_loops("B")
+    sch.skew(i, j)
+    sch.reverse(i)
+    sch.peel(j, 2)
+    assert sch.get_loops("B") == before and (i.extent, j.extent) == (10, 17)
+    assert block_names(sch.blocks()) == ["B_peeled", "B", "A"]
+    assert sch.trace.as_python().endswith("sch.skew(i, j)\nsch.reverse(i)\nj_peeled = sch.peel(j, n=2)")
+    for _ in range(3):
+        sch.undo()
+    assert j.extent == 10
+
+
+def test_fission_refuses_to_move_a_read_before_its_write():
+    @wb.loops
+    def chain(A: wb.float32[8], B: wb.float32[8]):
+        for i in range(7):
+            A[i] = B[i]
+            B[i + 1] = A[i] * 2
+
+    assert witness(refusal(wb.Schedule(chain), "fission", "i", at=1)) == ("B(i=0)", "A(i=1)", "B[1]")
+
+
+def test_a_reduction_is_reversed_only_once_its_start_stands_apart():
+    sch = row_reduction(4, 6)
+    assert "decompose_reduction" in refusal(sch, "reverse", "k").hint
+    sch.decompose_reduction("S", "k")
+    sch.reverse("k")
+    assert_keeps_meaning(sch)
+
+
+def test_a_consumer_does_not_follow_part_of_a_peeled_producer():
+    sch = row_reduction(4, 6, epilogue=True)
+    sch.peel("i", 1)
+    assert "R cannot be computed at i" in str(refusal(sch, "reverse_compute_at", "R", "i"))
+
+
+@pytest.mark.parametrize(
+    ("function", "step", "reason"),
+    [
+        (jacobi, ("merge", "i", "p"), r"B\(_t=0, i=2, j=1\) reads A\[1, 1\], then A\(_t=0, p=1, q=1\) writes"),
+        (jacobi, ("merge", "i", "q"), "not two loops side by side"),
+        (jacobi, ("skew", "j", "i"), "not inside that loop"),
+        (jacobi, ("skew", "i", "j", 2**60), "past the limit"),
+        (jacobi, ("peel", "i", 10), "one of the two loops empty"),
+        (jacobi, ("fission", "i", 1), "only one block or loop"),
+        (jacobi, ("compute_at", "B", "p"), "It is an output"),
+        (jacobi, ("reverse_compute_at", "A", "i"), "merge the two loops"),
+        (prefix_sum, ("reverse", "i"), r"S_1\(i=1\) writes S\[1\], then S_1\(i=2\) reads"),
+        (matmul_relu, ("parallel", "k"), r"C\(i=0, j=0, k=0\) writes C\[0, 0\]"),
+        (matmul_relu, ("decompose_reduction", "C", "k"), "no start of its own"),
+        (gauss_seidel, ("rfactor", "j", 0), "no reduction runs over j"),
+    ],
+)
+def test_refusals_say_why(function, step, reason):
+    with pytest.raises(wb.ScheduleError, match=reason):
+        getattr(wb.Schedule(wb.loops(function)), step[0])(*step[1:])
