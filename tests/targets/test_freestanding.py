@@ -118,6 +118,21 @@ def test_hexagon_has_every_math_function():
                 np.testing.assert_allclose(got, function(given), rtol=tolerance)
 
 
+@needs_hexagon
+def test_hexagon_keeps_nan_in_a_choice():
+    a, b = np.array([1, np.nan, 3, 4], "float32"), np.array([np.nan, 2, 4, 3], "float32")
+    x, y = wb.placeholder((4,), name="X"), wb.placeholder((4,), name="Y")
+    choices = [
+        wb.maximum,
+        wb.minimum,
+        lambda p, q: wb.if_then_else(p < q, p, q),
+        lambda p, q: wb.if_then_else(p >= q, p, q),
+    ]
+    program = wb.program([x, y], [wb.compute((4,), lambda i, f=f: f(x[i], y[i])) for f in choices])
+    expected = [np.maximum(a, b), np.minimum(a, b), np.where(a < b, a, b), np.where(a >= b, a, b)]
+    np.testing.assert_array_equal(wb.build(program, "hexagon")(a, b), expected)
+
+
 def staged_in_vtcm():
     sch = wb.Schedule(add(4, 512))
     sch.compute_at(sch.cache_read("C", 0, "shared"), "i")

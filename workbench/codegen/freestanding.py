@@ -1,4 +1,4 @@
-"""The dialects for processors with no operating system: plain C99, and C for Hexagon's vector unit."""
+"""The dialect for processors with no operating system: plain C99, with no header."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from workbench.codegen.c import C, CPrinter
 from workbench.codegen.dialects import BFLOAT16_AS_BITS, Half
 from workbench.codegen.identifiers import Vocabulary
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Expr, Lookup, Select, walk
-from workbench.lower.statements import For, Let, Store, stores
+from workbench.ir.expr import Expr
+from workbench.lower.statements import Store
 
 _FLOAT16 = """\
 typedef unsigned short float16;
@@ -44,8 +44,6 @@ double exp(double), log(double), sqrt(double), tanh(double), fabs(double), floor
 float fmodf(float, float), copysignf(float, float);
 double fmod(double, double), copysign(double, double);"""
 
-_RESERVED = r"(from|to|double_to)_float16 | workspace | vtcm | WORKBENCH_\w+"
-
 C99 = replace(
     C,
     halves={
@@ -56,13 +54,7 @@ C99 = replace(
     nan="(0.0f / 0.0f)",
     math_header=_MATH,
     wraps_signed=False,
-    vocabulary=Vocabulary(_RESERVED),
-)
-HEXAGON = replace(
-    C99,
-    aligned="_Alignas(128)",
-    wraps_signed=True,  # by -fwrapv
-    vocabulary=Vocabulary(rf"{_RESERVED} | (Q6|HVX|HEXAGON)_\w+ | hexagon | qdsp6"),
+    vocabulary=Vocabulary(r"(from|to|double_to)_float16 | workspace | vtcm | WORKBENCH_\w+"),
 )
 
 
@@ -77,31 +69,3 @@ class C99Printer(CPrinter):
             self._line(f"{text(store.target)} = {text(store.value)};", block=store.block.name)
         else:
             super()._assign(store, text)
-
-
-class HexagonPrinter(CPrinter):
-    dialect = HEXAGON
-
-    def _head(self) -> str:
-        return "void"  # only clang compiles for Hexagon
-
-    def _is_aligned(self, buffer: Buffer) -> bool:
-        return buffer.nbytes >= 128
-
-    def _pragma(self, loop: For) -> str:
-        if loop.kind != "simd":
-            return super()._pragma(loop)
-        return "#pragma clang loop vectorize(enable)" if _runs_straight(loop) else ""
-
-
-def _runs_straight(loop: For) -> bool:
-    """Whether it has no branch, and steps through memory in order. On others, clang can hang."""
-    if not all(isinstance(statement, Store | Let) for statement in loop.body):
-        return False
-    if any(store.when or isinstance(node, Select | Lookup) for store in stores(loop) for node in walk(store.value)):
-        return False
-    offsets = (load.indices[0] for store in stores(loop) for load, _, _ in store.touches)
-    named = {let.var for let in loop.body if isinstance(let, Let)}
-    return all(
-        {loop.var, *named}.isdisjoint((at - loop.var.index if loop.var in at.vars else at).vars) for at in offsets
-    )

@@ -7,7 +7,8 @@ from workbench.codegen.c import CPrinter
 from workbench.codegen.cuda import CudaPrinter
 from workbench.codegen.expressions import Preamble
 from workbench.codegen.firmware import with_entry_points
-from workbench.codegen.freestanding import C99Printer, HexagonPrinter
+from workbench.codegen.freestanding import C99Printer
+from workbench.codegen.hexagon import HexagonPrinter
 from workbench.codegen.identifiers import Identifiers
 from workbench.codegen.module import Launch, Module, Origin, Repeat
 from workbench.codegen.opencl import OpenClPrinter

@@ -1,0 +1,76 @@
+"""The dialect for Hexagon: freestanding C with clang's vector types, which become HVX."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.codegen.c import CPrinter
+from workbench.codegen.expressions import _ATOM, Expressions, Preamble, Text
+from workbench.codegen.freestanding import C99
+from workbench.codegen.identifiers import Vocabulary
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import FLOATS
+from workbench.ir.expr import Expr, Lookup, Select, walk
+from workbench.lower.function import Function
+from workbench.lower.statements import For, Let, Store, stores
+from workbench.targets import Target
+
+_OPAQUE = """\
+// clang turns a choice by a plain comparison into sfmax or sfmin, which drop a NaN.
+static inline int opaque(int truth) {
+  __asm__("" : "+r"(truth));
+  return truth;
+}"""
+_EXTREME = "static inline {type} {name}({type} a, {type} b) {{ return opaque(a {order} b || a != a) ? a : b; }}"
+
+HEXAGON = replace(
+    C99,
+    aligned="_Alignas(128)",
+    wraps_signed=True,  # by -fwrapv
+    vocabulary=Vocabulary(rf"{C99.vocabulary.reserved} | (Q6|HVX|HEXAGON)_\w+ | hexagon | qdsp6 | opaque"),
+)
+
+
+class _NanSafeExpressions(Expressions):
+    def _binary(self, operator: str, left: Expr, right: Expr) -> Text:
+        if left.dtype not in FLOATS or operator not in ("<", "<=", "max", "min"):
+            return super()._binary(operator, left, right)
+        self.preamble.need(_OPAQUE)
+        if operator not in ("max", "min"):
+            return f"opaque({super()._binary(operator, left, right)[0]})", _ATOM
+        scalar = "double" if left.dtype == "float64" else "float"
+        name = f"{operator}imum_{scalar}"
+        self.preamble.need(_EXTREME.format(type=scalar, name=name, order=">" if operator == "max" else "<"))
+        return f"{name}({self.value(left)}, {self.value(right)})", _ATOM
+
+
+class HexagonPrinter(CPrinter):
+    dialect = HEXAGON
+
+    def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
+        super().__init__(function, target, preamble)
+        self._c = _NanSafeExpressions(preamble)
+
+    def _head(self) -> str:
+        return "void"  # only clang compiles for Hexagon
+
+    def _is_aligned(self, buffer: Buffer) -> bool:
+        return buffer.nbytes >= 128
+
+    def _pragma(self, loop: For) -> str:
+        if loop.kind != "simd":
+            return super()._pragma(loop)
+        return "#pragma clang loop vectorize(enable)" if _runs_straight(loop) else ""
+
+
+def _runs_straight(loop: For) -> bool:
+    """Whether it has no branch, and steps through memory in order. On others, clang can hang."""
+    if not all(isinstance(statement, Store | Let) for statement in loop.body):
+        return False
+    if any(store.when or isinstance(node, Select | Lookup) for store in stores(loop) for node in walk(store.value)):
+        return False
+    offsets = (load.indices[0] for store in stores(loop) for load, _, _ in store.touches)
+    named = {let.var for let in loop.body if isinstance(let, Let)}
+    return all(
+        {loop.var, *named}.isdisjoint((at - loop.var.index if loop.var in at.vars else at).vars) for at in offsets
+    )
