@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from html import escape
 
@@ -29,10 +29,10 @@ class Exercise:
         self,
         title: str,
         start: Program | Schedule,
-        goals: Goal | Judge | Sequence[Goal | Judge],
+        goals: Goal | Judge | list[Goal | Judge] | tuple[Goal | Judge, ...],
         *,
         task: str = "",
-        hints: str | Sequence[str] = (),
+        hints: str | list[str] | tuple[str, ...] = (),
         target: Target | str | None = None,
     ) -> None:
         self.title, self.task = title, task
@@ -41,7 +41,7 @@ class Exercise:
             if not isinstance(text, str):
                 raise WorkbenchError(f"An exercise's title, task and hints are strings, not {type(text).__name__}.")
         self._start = start.copy() if isinstance(start, Schedule) else Schedule(start)
-        self.goals = tuple(map(as_goal, goals if isinstance(goals, Sequence) else [goals]))
+        self.goals = tuple(map(as_goal, goals if isinstance(goals, list | tuple) else [goals]))
         if not self.goals:
             raise WorkbenchError(f"The exercise {title!r} has no goal, so every schedule would pass.")
         self.target = Target(target or ("cuda" if any(goal.on_gpu for goal in self.goals) else "cpu"))

@@ -62,7 +62,7 @@ budget = Exercise(
     "A blur on a budget",
     _blur(),
     [goals.temporary_bytes_at_most(1024), goals.arithmetic_at_most(1.1)],
-    task="Every schedule in the lesson's table fails one of these two goals. Find one that meets both.",
+    task="Each of the lesson's four schedules fails one of these two goals. Find one that meets both.",
     hints=[
         "Only the rows overlap: a piece of `down` needs two extra rows of `across`, and no extra columns.",
         "So cut the image into pieces that are tall and thin.",

@@ -23,7 +23,7 @@ def _dither(A: float32[24, 24]) -> None:
 
 @loops
 def _sweeps(A: float32[1024]) -> None:
-    for t in range(16):  # noqa: B007
+    for t in range(16):
         for i in range(1, 1023):
             A[i] = (A[i - 1] + A[i] + A[i + 1]) / 3
 

@@ -12,11 +12,13 @@ from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.homes import stored_shapes
 from workbench.runtime.build import build
 from workbench.runtime.report import LaunchReport, MemoryAccess
+from workbench.runtime.report.display import a_conflict
 from workbench.runtime.report.requests import WARP
 from workbench.schedule import Schedule
 from workbench.teach.goals.costs import itemized
 from workbench.teach.goals.counting import main_sites, runs, width, working_loops
 from workbench.teach.goals.goal import Goal, number, require_amount
+from workbench.teach.pictures.picture import counted
 
 _WIDEST_VECTOR = 4
 
@@ -40,8 +42,7 @@ def no_bank_conflicts() -> Goal:
     def faults(accesses: list[MemoryAccess]) -> list[str]:
         if not accesses:
             return ["The kernel uses no shared memory."]
-        slow = [each for each in accesses if each.bank_ways != 1]
-        return [f"{_action(each)} with a {each.bank_ways:.3g}-way bank conflict." for each in slow]
+        return [f"{_action(each)} with {a_conflict(ways)}." for each in accesses if (ways := each.bank_ways or 1) > 1]
 
     return _for_warps("Shared memory is used, with no bank conflict.", "shared", faults)
 
@@ -76,13 +77,13 @@ def fills_gpu(blocks: int, threads: int) -> Goal:
     require_amount(threads, 1)
 
     def judge(sch: Schedule) -> tuple[bool, str]:
-        _launches(sch)
+        _launches(sch)  # a schedule that does not build has no threads to count
         sites = main_sites(sch)
         grid, block = (
             min((runs(site, [loop for loop in working_loops(site) if loop.kind in tags]) for site in sites), default=0)
             for tags in (BLOCK_TAGS, THREAD_TAGS)
         )
-        return grid >= blocks and block >= threads, f"At work: {number(grid)} blocks of {number(block)} threads."
+        return grid >= blocks and block >= threads, f"At work: {counted(grid, 'block')} of {counted(block, 'thread')}."
 
     return Goal(f"At least {number(blocks)} thread blocks of at least {number(threads)} threads.", judge, on_gpu=True)
 

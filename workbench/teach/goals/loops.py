@@ -8,7 +8,7 @@ from dataclasses import replace
 from workbench.analysis.dependences import race
 from workbench.ir.program import Loop, Site, common_loops
 from workbench.schedule import Schedule
-from workbench.teach.goals.counting import CONCURRENT_KINDS, main_sites, runs, steps, width
+from workbench.teach.goals.counting import CONCURRENT_KINDS, main_sites, runs, steps, width, working_loops
 from workbench.teach.goals.goal import Goal, at_most, number, require_amount
 
 
@@ -27,7 +27,7 @@ def _parallel(which: str, pick: Callable[[list[Loop]], Loop], at_least: float) -
 
     def judge_block(site: Site) -> tuple[bool, str]:
         # A loop with one working iteration is no loop at all: it can neither meet the goal nor stand in its way.
-        loops = [loop for loop in site.loops if runs(site, [loop]) > 1]
+        loops = [loop for loop in working_loops(site) if runs(site, [loop]) > 1]
         if not loops:
             return False, f"{site.block.name} is in no loop of more than one iteration."
         loop = pick(loops)
@@ -55,7 +55,7 @@ def steps_at_most(limit: int) -> Goal:
 
 
 def one_nest() -> Goal:
-    """All the work stands inside one loop, and each of its iterations does a part of every statement's."""
+    """One loop, with more than one working iteration, stands around all the main blocks."""
 
     def judge(sch: Schedule) -> tuple[bool, str]:
         sites = main_sites(sch)

@@ -1,0 +1,99 @@
+"""The course's checks turn down near misses and dodges, and accept solutions other than the printed ones."""
+
+import pytest
+
+from workbench.teach.course import dependences, fusion, gpu, locality, reductions, shared, skewing, tiling
+
+
+def tile(size, *loops):
+    splits = "; ".join(f"sch.split('{loop}', [None, {size}])" for loop in loops)
+    return f"{splits}; sch.reorder(*{[loop + part for part in '01' for loop in loops]})"
+
+
+def wavefront(factor):
+    return f"sch.skew('i', 'j', {factor}); sch.reorder('j', 'i'); sch.parallel('i')"
+
+
+def threads(factors, outer="blockIdx.x", inner="threadIdx.x"):
+    return f"sch.split('i', {factors}); sch.bind('i0', '{outer}'); sch.bind('i1', '{inner}')"
+
+
+def pad(offset):
+    return f"sch.storage_align('A_shared', 0, axis=0, factor=32, offset={offset})"
+
+
+def undo(count):
+    return f"for _ in range({count}): sch.undo()"
+
+
+NEAR_MISSES = [
+    (locality.column_sums, "sch.split('i', [None, 8])", "4,096 for A"),
+    (locality.column_sums, "sch.cache_read('S', 'A', 'local')", "for A_local"),
+    (locality.six_orders, "sch.reorder('k', 'i', 'j')", "9,800"),
+    (dependences.running_totals, "sch.parallel('i')", "j, which carries a dependence"),
+    (dependences.running_totals, "sch.reorder('j', 'i')", "still run one after another"),
+    (dependences.running_totals, "sch.parallel(sch.split('j', [None, 1])[1])", "j0, which carries a dependence"),
+    (dependences.echo, "sch.parallel(sch.split('i', [None, 4])[1])", "runs 4 at a time"),
+    (dependences.forbidden_interchange, "sch.reverse('i')", "for A"),
+    (tiling.all_pairs, "sch.split('j', [None, 256]); sch.reorder('j0', 'i', 'j1')", "4,912"),
+    (tiling.matmul, tile(4, "i", "k", "j"), "3,980"),
+    (tiling.power_of_two, tile(8, "i", "j"), "4,608"),
+    (fusion.one_pass, "sch.merge('i', 'j')", "no loop around all of B, C, D"),
+    (fusion.untangle, "sch.fission('i', 1); sch.parallel('i')", "511"),
+    (fusion.budget, "sch.compute_inline('across')", "1.97 times"),
+    (fusion.budget, "sch.compute_at('across', 'y')", "1.97 times"),
+    (fusion.budget, "sch.split('y', [None, 8]); sch.compute_at('across', 'y0')", "2,560 for across"),
+    (skewing.cheapest_path, wavefront(2), "67"),
+    (skewing.steeper, wavefront(3), "88"),
+    (skewing.time_tiles, "sch.skew('t', 'i')", "2,048"),
+    (gpu.long_vector, threads([None, 512]), "98 blocks"),
+    (gpu.long_vector, threads([256, None], "threadIdx.x", "blockIdx.x"), "31.9 sectors"),
+    (gpu.long_vector, "sch.bind('i', 'blockIdx.x')", "Only 1 of a warp's 32 threads"),
+    (gpu.three_colours, "sch.bind('c', 'threadIdx.y')", "12 sectors"),
+    (
+        gpu.one_trip,
+        "for loop, tag in zip('ijyx', ['blockIdx.x', 'threadIdx.x'] * 2): sch.bind(loop, tag)",
+        "524,288 for centred",
+    ),
+    (shared.conflict, pad(2), "2-way"),
+    (shared.conflict, undo(4), "uses no shared memory"),
+    (shared.conflict, undo(2) + "\n" + pad(1), "would work on A_shared"),
+    (shared.no_padding, pad(1), "Measured: 4,2"),
+    (shared.no_padding, "sch.transform_layout('A_shared', 'A_shared', lambda r, c: (c, r))", "writes A_shared with"),
+    (shared.moving_sum, "sch.compute_at(sch.cache_read('Y', 0, 'shared'), 'i0')", "would work on X_shared"),
+    (reductions.dot_product, "sch.rfactor(sch.split('k', [64, 64])[0], 0)", "4,160"),
+    (reductions.dot_product, "sch.rfactor(sch.split('k', [8, None])[0], 0); sch.parallel('k0_rf')", "520"),
+    (reductions.grand_total, "sch.bind(sch.split('k', [None, 1024])[1], 'threadIdx.x')", "1 block of 1,024"),
+]
+OTHER_SOLUTIONS = [
+    (locality.column_sums, "sch.split('j', [None, 16]); sch.reorder('j0', 'i', 'j1')"),
+    (dependences.running_totals, "sch.reorder('j', 'i'); sch.reverse('i'); sch.parallel('i')"),
+    (fusion.untangle, "sch.parallel(sch.fission('i', 2)); sch.fission('i', 1); sch.vectorize('i')"),
+    (skewing.time_tiles, "sch.skew('t', 'i'); sch.reorder('i', 't')"),
+    (gpu.long_vector, threads([None, 128])),
+    (shared.conflict, pad(3)),
+    (shared.no_padding, "sch.swizzle('A_shared')"),
+]
+
+
+def attempt(exercise, steps):
+    sch = exercise.start()
+    exec(steps, {"sch": sch})
+    return exercise.check(sch)
+
+
+def title(value):
+    return "" if isinstance(value, str) else value.title
+
+
+@pytest.mark.parametrize(("exercise", "steps", "feedback"), NEAR_MISSES, ids=title)
+def test_a_near_miss_fails_and_is_told_why(exercise, steps, feedback):
+    verdict = attempt(exercise, steps)
+
+    assert not verdict
+    assert feedback in " ".join(finding.detail for finding in verdict.findings if not finding)
+
+
+@pytest.mark.parametrize(("exercise", "steps"), OTHER_SOLUTIONS, ids=title)
+def test_another_way_to_the_goal_passes(exercise, steps):
+    assert attempt(exercise, steps)
