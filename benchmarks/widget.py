@@ -9,7 +9,7 @@ from statistics import median
 from playwright.sync_api import Locator, Page, expect, sync_playwright
 
 from benchmarks.lab import CHROMIUM, restart_kernel, run_cell, serve
-from workbench.targets import cpus
+from workbench.targets import cpus, devices
 
 _FACTORS = range(2, 11)  # each makes a graph and a kernel that no cache has seen
 _DEVICE = "cuda" if devices.installed_gpu() else "cpu"
@@ -37,6 +37,13 @@ with bench._change():  # one redraw and one save
             bench.schedule.annotate("C", "note", len(bench.history))
         bench.history.rename(-1, f"branch {len(bench.history)}")
 bench"""
+_STENCIL = """
+@wb.loops
+def stencil(A: wb.float32[64, 64]):
+    for i in range(1, 63):
+        for j in range(1, 63):
+            A[i, j] = 0.5 * (A[i - 1, j + 1] + A[i, j - 1])
+Workbench(stencil, "cpu")"""
 _REOPEN = """
 import time
 start = time.perf_counter()
@@ -69,6 +76,18 @@ def splits(widget: Locator, awaited: str) -> tuple[list[float], list[float]]:
     return picks, edits
 
 
+def refusals(widget: Locator) -> list[float]:
+    """Ask for a parallel loop that carries a dependence, again and again. Returns the times to the red arrow."""
+    times = []
+    for name in "ij" * 4:
+        widget.get_by_role("button", name=f"loop {name} of").click()
+        expect(widget.locator(".wb-subject")).to_have_text(f"Loop {name}")
+        settle(widget)
+        widget.get_by_role("tab", name="parallel").click()
+        times.append(timed_click(widget.get_by_role("button", name="Apply"), ".wb-arrow.wb-violated"))
+    return times
+
+
 def show(what: str, times: list[float], goal: str = "") -> None:
     print(f"{what:52} median {median(times):5.0f} ms   worst {max(times):5.0f} ms   {goal}", flush=True)
 
@@ -91,6 +110,11 @@ def measure(page: Page) -> None:
         picks, edits = splits(scheduled(page, program), ".wb-canvas svg")
         show(f"{name}: click a loop to its form", picks)
         show(f"{name}: Apply to the new graph", edits, f"goal {goal} ms")
+
+    widget = scheduled(page, "matmul(1024, 1024, 1024)")
+    widget.get_by_role("tab", name="Pictures").click()
+    show("tiled matmul, pictures open: Apply to the new graph", splits(widget, ".wb-canvas svg")[1], "goal 200 ms")
+    show("stencil: a refused Apply to its red arrow", refusals(run_cell(page, _STENCIL).locator(".wb")))
 
     _, edits = splits(scheduled(page, "matmul(512, 512, 512)", _DEVICE), ".wb-figure")
     if _DEVICE == "cuda":

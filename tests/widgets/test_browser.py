@@ -117,6 +117,15 @@ def test_from_a_naive_matmul_to_a_checked_shared_memory_kernel_by_clicks(page):
     assert 'sch.compute_at("A_shared", k0)' in page.evaluate("navigator.clipboard.readText()")
     open_tab(code, "Report")
     expect(code).to_contain_text("occupancy")
+    open_tab(code, "Pictures")
+    for tab, label in [
+        ("Footprint", "Footprint in A"),
+        ("Coalescing", "sectors"),
+        ("Banks", "banks"),
+        ("Cache", "misses"),
+    ]:
+        open_tab(code, tab)
+        expect(code.get_by_role("img", name=label).first).to_be_visible()
 
 
 @pytest.mark.skipif(devices.installed_gpu() is not None, reason="needs a machine with no GPU")
@@ -233,6 +242,63 @@ def test_changing_an_earlier_step_branches_and_the_two_ends_can_be_compared(page
     expect(diff.locator(".wb-removed").first).to_contain_text("bound(8")
     expect(diff.locator(".wb-added").first).to_contain_text("bound(16")
     expect(diff).to_contain_text("16×1")
+
+
+def test_an_illegal_interchange_shows_its_red_arrow_and_the_wavefront_plays(page):
+    source = """@wb.loops
+def stencil(A: wb.float32[6, 6]):
+    for i in range(1, 5):
+        for j in range(1, 5):
+            A[i, j] = A[i - 1, j + 1] + A[i, j - 1]
+Workbench(stencil, "cpu", auto=False)"""
+    widget = run(page, source)
+    expect(widget.locator(".wb-point")).to_have_count(16)
+    open_tab(widget, "Loops")
+
+    row(widget, "j").drag_to(row(widget, "i"), force=True)
+    expect(widget.locator(".wb-arrow.wb-violated")).to_contain_text("A(i=1, j=2) before A(i=2, j=1)")
+    press(widget, "Skew j by 2 × i, then reorder")
+    expect(pane(widget, "Code").get_by_role("tab", name="Loops")).to_have_attribute("aria-selected", "true")
+
+    pick(widget, "i")
+    apply(widget, "parallel")
+    open_tab(widget, "Pictures")
+    expect(widget.locator(".wb-player")).to_contain_text("10 steps, up to 2 at once")
+    widget.get_by_label("Execution step").fill("8")
+    assert widget.locator(".wb-point[data-when=now]").count() == 1
+    press(widget, "Play")
+    expect(widget.locator(".wb-player")).to_contain_text("10 steps")
+
+
+def test_tuning_is_plotted_live_stops_and_opens_a_trial(page):
+    widget = run(page, "Workbench(wb.ops.matmul(32, 32, 32), 'cpu', auto=False, records=False)")
+    tuning = pane(widget, "Tuning")
+
+    press(widget, "Tune")
+    expect(tuning.locator(".wb-trial").nth(1)).to_be_attached()
+    press(tuning, "Stop")
+    expect(tuning).to_contain_text("Stopped tuning the whole program")
+    press(tuning, "Open trial 1")
+
+    expect(current(widget)).to_contain_text(re.compile(r"Trial 1 of the whole program.*CPU [\d.]+ [µm]s"))
+
+
+def test_a_knob_reschedules_and_a_sketch_opens(page):
+    source = """def template(tile):
+    sch = wb.Schedule(wb.ops.matmul(64, 64, 64))
+    sch.split("k", [None, tile])
+    return sch
+Workbench(wb.Knobs(template, {"tile": [4, 16]}), "cpu", auto=False)"""
+    widget = run(page, source)
+    press(widget, "16")
+    expect(row(widget, "k1")).to_contain_text("16")
+
+    open_tab(widget, "Design space")
+    press(widget, "Next sketch")
+    expect(pane(widget, "Loop nest")).to_contain_text("Preview: Sketch 2")
+    press(widget, "Open")
+
+    expect(current(widget)).to_contain_text("Sketch 2")
 
 
 def test_two_widgets_are_independent_and_follow_other_cells(page):

@@ -74,7 +74,7 @@ def test_knobs_are_tuned_and_the_controls_follow_the_trial_that_is_opened():
 
     page.send("trial", run=finished(page)["id"], number=1)
 
-    assert page.pane("knobs")["knobs"][0]["chosen"] == 1 and str(page.schedule) == str(unrolled(4))
+    assert page.pane("knobs")["knobs"][0]["chosen"] == 0 and str(page.schedule) == str(unrolled(4))
 
 
 def test_trials_show_while_it_runs_and_stop_keeps_them(made_up_tuner):

@@ -16,12 +16,15 @@ def title_of(configuration: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in configuration.items())
 
 
+def _in_order(values: list[Any]) -> list[Any]:
+    distinct = list(dict.fromkeys(values))
+    return sorted(distinct) if all(isinstance(value, int | float) for value in distinct) else distinct
+
+
 class Dials:
     def __init__(self, desk: Desk, knobs: Knobs) -> None:
         self._desk, self._knobs = desk, knobs
-        self._options = {
-            name: tuple(dict.fromkeys([*values, knobs.default[name]])) for name, values in knobs.values.items()
-        }
+        self._options = {name: _in_order([*values, knobs.default[name]]) for name, values in knobs.values.items()}
         self._configuration = knobs.default
         self._step: Step | None = None  # where the controls were last set
         self._refusal = ""

@@ -64,7 +64,10 @@ class Graph:
     def _changed(self) -> set[str]:
         desk = self._desk
         before = desk.before
-        if not before or (desk.preview and desk.preview.foreign):
+        if not before:
+            return set()
+        # A whole schedule that comes at once changes nearly everything, and marking all that would say nothing.
+        if desk.preview.foreign if desk.preview else (not before.parent and desk.step.length > _MOST_ROWS):
             return set()
         return desk.memo("changed", (before, desk.shown), lambda: changes(before.program, desk.shown.program))
 

@@ -72,7 +72,7 @@ def _entry_of(target: Target) -> str:
 def _why_untimed(target: Target) -> str:
     if not (excuse := why_not_timed(target)):
         return ""
-    return f"{excuse[0].upper()}{excuse[1:]}{' here' * target.is_gpu}: kernels are checked by emulation, and not timed."
+    return f"{excuse[0].upper()}{excuse[1:]}{' here' * target.is_gpu}: checked by emulation, and never timed."
 
 
 def _surveyed(executor: Executor, target: str | Target) -> Target | str | None:
@@ -82,7 +82,7 @@ def _surveyed(executor: Executor, target: str | Target) -> Target | str | None:
     except ExecutorError:  # the next check or measurement says so, and can be tried again
         return None
     except WorkbenchError:
-        return "The executor lacks this device: kernels are checked by emulation, and not timed."
+        return "The executor lacks this device: checked by emulation, and never timed."
 
 
 def label(target: Target) -> str:

@@ -92,8 +92,9 @@ class Timeline:
         if step not in self._labels:
             self._labels[step] = _label(step)
             if not step.parent and step is not self._history[0]:
-                shapes = (f"{buffer.name} {'×'.join(map(str, buffer.shape))}" for buffer in step.program.buffers)
-                self._labels[step]["detail"] = f"of another program: {', '.join(shapes):.200}"
+                usual = _shapes(self._history[0])
+                own = ", ".join(shape for shape in _shapes(step) if shape not in usual)
+                self._labels[step]["detail"] = f"of another program{own and ': '}{own:.200}"
         return self._labels[step]
 
     def _rows(self, entered: Group | None) -> Iterator[View]:
@@ -140,6 +141,10 @@ def _found(history: History, step: Step, target: Target, latency: Latency | None
         time = "CPU " * (not target.is_gpu) + format_time(latency.median_us)
         found |= {"latency": time, "us": latency.median_us, "device": latency.device}
     return found
+
+
+def _shapes(step: Step) -> list[str]:
+    return [f"{buffer.name} {'×'.join(map(str, buffer.shape))}" for buffer in step.program.buffers]
 
 
 def _group_title(group: Group) -> str:

@@ -209,14 +209,18 @@ def _described(run: _Run, trials: list[Trial]) -> View:
             "time": format_time(best.median_us),
             "gain": f"{first / best.median_us:.3g}×" if first and best.number != trials[0].number else "",
         },
-        "rows": [_row(trial) for trial in [*ranked[:_LISTED], *failed[-_LISTED:]]],
+        "rows": [
+            _row(trial, {} if run.of_knobs else trials[0].config) for trial in [*ranked[:_LISTED], *failed[-_LISTED:]]
+        ],
     }
 
 
-def _row(trial: Trial) -> View:
+def _row(trial: Trial, usual: Mapping[str, object]) -> View:
+    """Of the rules' many choices, it lists those that are not the `usual` ones."""
+    own = {name: value for name, value in trial.config.items() if name not in usual or usual[name] != value}
     return {
         "number": trial.number,
         "ok": trial.ok,
         "result": format_time(trial.median_us) if trial.median_us else trial.status,
-        "detail": f"{trial.message or title_of(trial.config):.300}",
+        "detail": f"{trial.message or title_of(own or trial.config):.300}",
     }

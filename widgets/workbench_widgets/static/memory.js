@@ -26,7 +26,8 @@ function arrayElement({ name, scope, shape, count, dimensions, origin: [top, lef
 
 export function footprintElements({ arrays }) {
   const longest = Math.max(...arrays.flatMap(({ cells }) => [cells.length, cells[0].length]));
-  const size = Math.min(Math.max(Math.floor((arrays.length > 2 ? 140 : 220) / longest), 4), 20);
+  const room = arrays.every(({ cells }) => cells.length <= 4) ? 480 : arrays.length > 2 ? 140 : 220;
+  const size = Math.min(Math.max(Math.floor(room / longest), 4), 20);
   const used = (touch) => touch && arrays.some(({ cells }) => cells.some((row) => row.includes(touch)));
   const keys = TOUCHES.map((meaning, touch) => used(touch) && swatch(`wb-${meaning}`, meaning.replace("both", "read and written")));
   return [h("div.wb-arrays", {}, arrays.map((array) => arrayElement(array, size))), h("div.wb-keys", {}, keys)];

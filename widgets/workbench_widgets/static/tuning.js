@@ -19,15 +19,17 @@ function trialsPlot({ points, failures, wanted, done, best, device }) {
   const { width, height, left, right, top, bottom } = TRIALS_PLOT;
   const times = points.map(([, time]) => time);
   const low = times.reduce((a, b) => Math.min(a, b)) / 1.3;
-  const high = Math.max(times.reduce((a, b) => Math.max(a, b)) * 1.15, low * 2.5);
+  // A few very slow trials would flatten the rest, so they sit on the top edge.
+  const ceiling = Math.max(low * 20, times[0] * 1.5);
+  const high = Math.max(Math.min(times.reduce((a, b) => Math.max(a, b)) * 1.15, ceiling), low * 2.5);
   const last = Math.max(wanted, done, points.at(-1)[0] + 1);
   const x = (number) => left + ((number + 0.5) / last) * (width - left - right);
-  const y = (time) => top + (Math.log(high / time) / Math.log(high / low)) * (height - top - bottom);
+  const y = (time) => top + (Math.log(high / Math.min(time, high)) / Math.log(high / low)) * (height - top - bottom);
   let least = Infinity;
   const records = points.filter(([, time]) => time < least && (least = time));
   const stairs = records.map(([number, time], at) => (at ? `H${x(number)}V${y(time)}` : `M${x(number)} ${y(time)}`));
   const dot = ([number, time]) =>
-    s(`circle.wb-trial.${number === best.number ? "wb-best" : ""}`, {
+    s(`circle.wb-trial.${number === best.number ? "wb-best" : time > high ? "wb-beyond" : ""}`, {
       cx: x(number),
       cy: y(time),
       r: number === best.number ? 4.5 : last > 300 ? 2 : 3,
