@@ -60,7 +60,7 @@ def _check_independent(program: Program, path: tuple[Loop, ...]) -> None:
         elif (
             conflict.first.buffer in program.inputs or block.buffer in block.inputs
         ):  # updated in place, so it cannot be recomputed
-            hint = "Choose a loop that carries no dependence: sch.dependences() lists them, and reorder or skew can free one."
+            hint = "Choose a loop that carries none of sch.dependences(); reorder or skew can free one."
     how = f"be bound to {loop.kind}" if "." in loop.kind else f"be {loop.kind}"
     raise ScheduleError(
         f"The loop {loop.name} cannot {how}: its iterations would run at the same time, but {cause}.",
