@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -28,4 +29,5 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
     assert examples
-    exec("\n".join(examples), {})
+    (script := tmp_path / "examples.py").write_text("\n".join(examples), encoding="utf-8")
+    runpy.run_path(str(script))
