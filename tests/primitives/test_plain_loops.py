@@ -116,7 +116,7 @@ def test_triangles_and_skews_become_loop_bounds():
     assert "for (int j = 0; j < i; ++j)" in wb.build(wb.loops(triangular_solve), "cpu").source
     sch = wb.Schedule(wb.loops(gauss_seidel))
     sch.skew("i", "j")
-    assert "for j in range(i + 1, i + 11):\n            A[i, j - i] =" in str(sch)
+    assert "for j in range(i + 1, i + 11):" in str(sch) and "if" not in str(sch)
     sch.reorder("j", "i")
     assert "for i in range(max(1, j - 10), min(11, j)):" in str(sch)
     assert "if (" not in wb.build(sch, "cpu").source

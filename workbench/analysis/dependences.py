@@ -55,6 +55,13 @@ def race(path: tuple[Loop, ...]) -> Conflict | None:
     return None
 
 
+def sweeps(program: Program, loop: Loop) -> bool:
+    """Whether it is a loop such as a stencil's time step: it must run in order, but a loop inside it need not."""
+    if any(block.reducer for block in blocks_of(loop)) or not race(program.path_to[loop.var]):
+        return False
+    return any(inner.extent > 1 and not race(program.path_to[inner.var]) for inner in loops_of(loop.body))
+
+
 def overlap(program: Program, buffer: Buffer, path: tuple[Loop, ...], start: int) -> Conflict | None:
     """A conflict on `buffer` that is carried by one of the loops `path[start:]`."""
     for depth in range(start, len(path)):

@@ -14,13 +14,15 @@ def include(program: Program, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
     """The output of `program` for `inputs`, or a tuple of them, to go on computing with."""
     if not isinstance(program, Program):
         raise WorkbenchError(f"wb.include needs a program from wb.program or wb.ops, not {program!r:.80}.")
+    if updated := [buffer.name for buffer in program.outputs if buffer in program.inputs]:
+        raise WorkbenchError(f"A program of plain loops cannot be included, because it updates {updated[0]} in place.")
     wanted = [(buffer.shape, buffer.dtype) for buffer in program.inputs]
     if [(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in inputs] != wanted:
         listed = ", ".join(f"{buffer.name} as {buffer.dtype}{list(buffer.shape)}" for buffer in program.inputs)
         raise WorkbenchError(f"The program takes the tensors {listed}, not {list(inputs)!r:.200}.")
     buffers = {old: tensor.buffer for old, tensor in zip(program.inputs, inputs, strict=True)}
     for block in (site.block for site in program.sites):
-        if block.buffer in buffers or block.buffer.scope != "global":
+        if block.buffer in buffers or block.partial or block.buffer.scope != "global":
             raise WorkbenchError(f"{block.name} has been scheduled. Include the program first, and schedule the whole.")
         value = rewrite_loads(block.value, lambda load: Load(buffers[load.buffer], load.indices))
         target = Load(replace(block.buffer), block.target.indices)
