@@ -1,5 +1,7 @@
 """A warp-scope buffer lives in the lanes' registers and is read by shuffles, or the build says why it cannot."""
 
+from itertools import pairwise
+
 import pytest
 
 import workbench as wb
@@ -9,9 +11,9 @@ from support.opencl import OPENCL, running_on
 target = running_on("cuda", *OPENCL)
 
 
-def product(lanes=16, rows=1, depth=32, dtype="float32", columns=None, run=1, fetch=True):
+def product(lanes=16, rows=1, depth=32, dtype="float32", columns=None, terms=None, run=1, fetch=True):
     """A matmul with a row of threads across each row of C, which all need the same run of A."""
-    sch = wb.Schedule(wb.ops.matmul(5, columns or lanes, 2 * depth, dtype))
+    sch = wb.Schedule(wb.ops.matmul(5, columns or lanes, terms or 2 * depth, dtype))
     i, j, k = sch.get_loops("C")
     (i0, i1), (j0, j1), (k0, _) = (sch.split(loop, [None, n]) for loop, n in ((i, rows), (j, lanes), (k, depth)))
     sch.reorder(i0, j0, i1, j1)
@@ -60,6 +62,13 @@ def test_lanes_past_a_ragged_edge_still_fetch_and_shuffle(target):
     assert_shuffles(product(depth=21, columns=19), target, slots=2)
 
 
+def test_a_ragged_reduction_leaves_no_shuffle_under_a_condition(target):
+    sch = product(terms=40)
+    sch.unroll("k1")
+    lines = assert_shuffles(sch, target, slots=2).source.splitlines()
+    assert not any("if (" in before and "_value[0] = " in line for before, line in pairwise(lines))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int8", "uint8"])
 def test_every_type_can_be_shuffled(dtype, target):
     assert_shuffles(product(dtype=dtype), target, slots=2)
@@ -70,7 +79,7 @@ def test_a_pipeline_around_a_warp_buffer(target):
     k0 = sch.get_loops("C")[4]
     sch.compute_at(sch.cache_read("C", "B", "shared"), k0)
     sch.pipeline(k0, stages=2)
-    assert "A_warp_value" in assert_kernel_is_right(sch, target).source
+    assert " A_warp[2];" in assert_kernel_is_right(sch, target).source
 
 
 def moved(position, size=16):

@@ -72,6 +72,15 @@ OPENCL = Dialect(
 )
 
 
+def work_group(block: tuple[int, int, int]) -> tuple[int, ...]:
+    """The thread block with its leading axes of 1 moved to the back.
+
+    When the first extent is 1, PoCL 7 can run a work-item twice between barriers.
+    """
+    unused = next((axis for axis, extent in enumerate(block) if extent > 1), 0)
+    return block[unused:] + block[:unused]
+
+
 class OpenClPrinter(FunctionPrinter):
     dialect = OPENCL
 
@@ -81,8 +90,8 @@ class OpenClPrinter(FunctionPrinter):
 
     def _head(self) -> str:
         grid, block = launch_shape(self._function.hardware)
-        self._line(f"// Launch {grid} work-groups of {block} work-items.")
-        self._line(f"__attribute__((reqd_work_group_size{block}))")
+        self._line(f"// Launch {grid} work-groups of {work_group(block)} work-items.")
+        self._line(f"__attribute__((reqd_work_group_size{work_group(block)}))")
         if self._uses_sub_groups:
             self._line(PIN_SUB_GROUP)
         return "__kernel void"
@@ -102,7 +111,7 @@ class OpenClPrinter(FunctionPrinter):
             return f"get_group_id({BLOCK_TAGS.index(tag)})"
         axis, (_, block) = THREAD_TAGS.index(tag), launch_shape(self._function.hardware)
         if not self._uses_sub_groups:
-            return f"get_local_id({axis})"
+            return f"get_local_id({axis - block.index(work_group(block)[0])})"
         # OpenCL does not say which work-items make up a sub-group, so they are numbered by their place in one.
         item = "get_sub_group_local_id()"
         if prod(block) > SUB_GROUP:

@@ -1,8 +1,8 @@
 """Warp scope: a buffer is dealt out over the registers of a row of threads, and read through shuffles.
 
 Where each lane stores k neighbours, offset o lives in lane o // k % width, at slot o // (width * k) * k + o % k.
-A shuffle keeps only the guards that the whole thread block shares. So all lanes reach it, and so do all sub-groups,
-which PoCL needs: it builds a shuffle from a work-group barrier.
+A shuffle has no guards, so all lanes reach it. Even one that they all agree on is too much for PoCL, which builds a
+shuffle from a work-group barrier.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from workbench.ir.dtypes import identity, itemsize
 from workbench.ir.expr import Cast, Const, Expr, Load, rewrite_guarded_loads
 from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.printer import format_index
-from workbench.ir.program import THREAD_TAGS, Block
+from workbench.ir.program import Block
 from workbench.ir.simplify import Facts, holds, simplify
 from workbench.lower.statements import (
     Body,
@@ -76,7 +76,7 @@ def _cleared(part: Buffer, block: Block) -> Body:
 
 
 def spread_over_lanes(root: For, hardware: Mapping[str, Var]) -> For:
-    lane, threads = hardware["threadIdx.x"], {var for tag, var in hardware.items() if tag in THREAD_TAGS}
+    lane = hardware["threadIdx.x"]
     runs, parts, starts = {}, {}, {}
     for buffer in (buffer for buffer in owned(root) if buffer.scope == "warp"):
         writers = [store for store in stores(root) if store.target.buffer is buffer]
@@ -89,7 +89,6 @@ def spread_over_lanes(root: For, hardware: Mapping[str, Var]) -> For:
         return simplify(offset.digit(run * lane.extent) * run + offset.digit(1, run), facts)
 
     def convert(store: Store) -> Statement:
-        common = tuple(guard for guard in store.when if threads.isdisjoint(guard.vars))
         reads: dict[tuple[Index, Load], LaneRead] = {}
 
         def fetched(load: Load, facts: Facts) -> Expr:
@@ -104,13 +103,13 @@ def spread_over_lanes(root: For, hardware: Mapping[str, Var]) -> For:
                     f"{store.block.name} reads offset {format_index(load.indices[0])}, whose slot depends on the lane "
                     f"{lane.name}. Use the scope 'shared'."
                 )
-            # The conditions that kept the slot in range may be among those dropped.
-            offered = Load(part, (simplify(slot.digit(1, part.size), common),))
+            # Without the guards, the slot may be out of range.
+            offered = Load(part, (simplify(slot.digit(1, part.size)),))
             source = _owner(load.indices[0], runs[load.buffer], lane, facts).digit(1, lane.extent)
             carrier = load.dtype if itemsize(load.dtype) >= 4 else "int32" if "int" in load.dtype else "float32"
             register = Load(Buffer(f"{part.name}_value", (1,), carrier, "local"), (ZERO,))
             value = offered if carrier == load.dtype else Cast(offered, carrier)
-            read = LaneRead(register, value, store.block, common, source=simplify(source, common), width=lane.extent)
+            read = LaneRead(register, value, store.block, source=simplify(source), width=lane.extent)
             register = reads.setdefault((read.source, offered), read).target
             return register if carrier == load.dtype else Cast(register, load.dtype)
 

@@ -10,7 +10,7 @@ from math import prod
 from typing import Any
 
 from workbench.codegen.module import Module
-from workbench.codegen.opencl import ENABLE_FLOAT64, PIN_SUB_GROUP
+from workbench.codegen.opencl import ENABLE_FLOAT64, PIN_SUB_GROUP, work_group
 from workbench.errors import WorkbenchError
 from workbench.runtime.steps import nbytes
 from workbench.targets.devices import SUB_GROUP
@@ -97,7 +97,9 @@ def why_unfit(module: Module, device: Device) -> str | None:
     if ENABLE_FLOAT64 in module.source and "cl_khr_fp64" not in device.extensions:
         return "the kernel computes in float64, and the device lacks cl_khr_fp64"
     for launch in module.launches:
-        too_long = any(extent > limit for extent, limit in zip(launch.block, device.block_shape, strict=False))
+        too_long = any(
+            extent > limit for extent, limit in zip(work_group(launch.block), device.block_shape, strict=False)
+        )
         if too_long or prod(launch.block) > device.threads_per_block:
             return (
                 f"the launch {launch.name} has work-groups of {launch.block}, and the device allows "

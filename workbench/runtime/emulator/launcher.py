@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from workbench.codegen.module import Array, Launch, Module
+from workbench.codegen.opencl import work_group
 from workbench.ir.evaluate import Values
 from workbench.runtime.compiler import Compiler, find_compiler
 from workbench.runtime.memory import GUARD_BYTES, POISON, guarded, pointers
@@ -101,7 +102,7 @@ class Launcher:
             reverse=order.reverse,
             poison=order.poison,
             grid_shape=launch.grid,
-            block_shape=launch.block,
+            block_shape=work_group(launch.block) if self.module.target.kind == "opencl" else launch.block,
         )
         self.scheduler.emu_run(ctypes.byref(request))
         if request.cause:
