@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from support.checks import TARGETS, as_tuple, assert_keeps_meaning, block_names, refusal, row_reduction, witness
+from support.checks import (
+    TARGETS,
+    as_tuple,
+    assert_keeps_meaning,
+    block_names,
+    loops_around,
+    refusal,
+    row_reduction,
+    witness,
+)
 from support.random_loops import run_in_python
 from support.random_schedules import bind_the_rest
 
@@ -134,6 +143,36 @@ def test_handles_outlive_skew_reverse_and_peel():
     for _ in range(3):
         sch.undo()
     assert j.extent == 10
+
+
+def test_peeling_a_boundary_case_leaves_no_test_behind():
+    @wb.loops
+    def running(A: wb.float32[8], S: wb.float32[8]):
+        for i in range(8):
+            if i == 0:
+                S[i] = A[i]
+            else:
+                S[i] = S[i - 1] + A[i]
+
+    sch = wb.Schedule(running)
+    sch.peel("i", 1)
+    assert [loops_around(sch, block) for block in ("S", "S_1")] == [[("i_peeled", 1)], [("i", 7)]]
+    assert "if" not in str(sch)
+    assert_keeps_meaning(sch)
+
+
+def test_a_write_cache_stores_nothing_that_it_has_not_loaded():
+    @wb.loops
+    def ends(A: wb.float32[N]):
+        for i in range(2, 5):
+            for j in range(i, 5):
+                A[j] += A[6 - i]
+            A[7 - i] += 1
+
+    sch = wb.Schedule(ends)
+    sch.reverse_compute_at(sch.cache_write("A", 0, "local"), "i")
+    assert block_names(sch.get_child_blocks("i")) == ["A_local_load", "A", "A_1", "A_local"]
+    assert_keeps_meaning(sch)
 
 
 def test_fission_refuses_to_move_a_read_before_its_write():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -36,7 +37,7 @@ class Source:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not assigned yet
                 enclosing[name] = cell.cell_contents
-        self.names: Mapping[str, Any] = ChainMap(enclosing, function.__globals__, function.__builtins__)
+        self.names: Mapping[str, Any] = ChainMap(enclosing, function.__globals__, vars(builtins))
 
     def error(self, node: ast.stmt | ast.expr | ast.arg, reason: str) -> WorkbenchError:
         position = node.lineno - 1 - self._header

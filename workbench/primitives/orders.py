@@ -11,6 +11,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.program import Block, BlockKey, Loop, Node, Program, blocks_of, loops_of, map_blocks, map_loops
+from workbench.ir.simplify import NEVER
 from workbench.primitives.declare import IntArg, LoopArg, Outcome, primitive
 from workbench.primitives.loops import require_free
 from workbench.primitives.naming import block_names, loop_names
@@ -176,15 +177,16 @@ def merge(program: Program, a: LoopArg, b: LoopArg) -> Outcome:
     return Outcome(merged, var)
 
 
-def _duplicate(program: Program, loop: Loop) -> Loop:
-    """A copy with loops, blocks and private buffers of its own."""
+def _duplicate(program: Program, loop: Loop, staying: set[BlockKey]) -> Loop:
+    """A copy with loops and private buffers of its own. Its blocks are new ones where the originals are `staying`."""
     names, counters = block_names(program), loop_names(program)
     buffers = {b: replace(b, name=names.fresh(f"{b.name}_peeled")) for inner in loops_of((loop,)) for b in inner.owns}
     copies = {inner.var: inner.var.renamed(counters.fresh(f"{inner.name}_peeled")) for inner in loops_of((loop,))}
 
     def copied(block: Block) -> Block:
         same = buffers[block.buffer].name if block.buffer in buffers and block.name == block.buffer.name else None
-        block = replace(block, name=same or names.fresh(f"{block.name}_peeled"), key=BlockKey())
+        if block.key in staying:
+            block = replace(block, name=same or names.fresh(f"{block.name}_peeled"), key=BlockKey())
         for old, new in buffers.items():
             block = block.redirect(old, new)
         return block.substitute({var: copy.index for var, copy in copies.items()})
@@ -212,6 +214,12 @@ def _part(loop: Loop, first: int, extent: int) -> Loop:
     return replace(part, body=map_blocks(part.body, shared_out))
 
 
+def _without_idle(program: Program, loop: Loop) -> Loop:
+    """The loop without the writes to arguments that it never runs, such as a boundary case that was peeled off."""
+    body = map_blocks(loop.body, lambda b: None if NEVER in b.facts and b.buffer in program.inputs else b)
+    return replace(loop, body=body or loop.body)
+
+
 @primitive
 def peel(program: Program, loop: LoopArg, n: IntArg) -> Outcome:
     """Give a loop's first `n` iterations, or for a negative `n` its last, a loop of their own, and return that loop.
@@ -219,7 +227,8 @@ def peel(program: Program, loop: LoopArg, n: IntArg) -> Outcome:
     for i in range(8): A   ->   for i_peeled in range(2): A_peeled
                                 for i in range(2, 8): A
 
-    The order stays as it is. The loop and its blocks keep their handles and the other iterations.
+    The order stays as it is. The loop keeps its handle and the other iterations. A statement of plain loops that runs
+    in only one of the two parts appears only there.
     """
     old = program.loop(loop)
     if not 0 < abs(n) < loop.extent:
@@ -228,5 +237,9 @@ def peel(program: Program, loop: LoopArg, n: IntArg) -> Outcome:
             where=[loop.name],
         )
     kept = _part(old, max(n, 0), loop.extent - abs(n))
-    peeled = _duplicate(program, _part(old, 0 if n > 0 else kept.extent, abs(n)))
+    peeled = _without_idle(program, _part(old, 0 if n > 0 else kept.extent, abs(n)))
+    needed = {block.key for block in blocks_of(_without_idle(program, kept))}
+    moved = {block.key for block in blocks_of(peeled)} - needed
+    kept = replace(kept, body=map_blocks(kept.body, lambda block: None if block.key in moved else block))
+    peeled = _duplicate(program, peeled, needed)
     return Outcome(program.splice(loop, *((peeled, kept) if n > 0 else (kept, peeled))), peeled.var)

@@ -65,6 +65,8 @@ def move_producer(program: Program, site: Site, var: Var, keep_unit_loops: bool 
             hint="Move its consumer with reverse_compute_at, or give it a cache_write.",
         )
     require_sole_writer(program, block, "moved")
+    if not consumers:
+        raise ScheduleError(f"Nothing reads {block.buffer.name}.", hint="compute_inline removes it.")
     if outside := [consumer for consumer in consumers if path[-1] not in consumer.loops]:
         raise ScheduleError(f"It is read outside that loop, by {listed(outside)}.")
     require_same_iteration(program, site, "moved")
