@@ -227,10 +227,12 @@ def test_an_unknown_processor_is_refused():
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
-def test_only_processors_whose_code_runs_here_are_accepted():
-    assert cpu_doubling(target=Target("cpu", mcpu="x86-64-v2")).check().ok
-    with pytest.raises(BuildError, match=r"cannot run code for bdver2.*XOP"):
-        cpu_doubling(target=Target("cpu", mcpu="bdver2")).check()
+def test_only_processors_whose_code_runs_here_are_timed():
+    assert cpu_doubling(target=Target("cpu", mcpu="x86-64-v2")).measure().median_us > 0
+    foreign = cpu_doubling(target=Target("cpu", mcpu="bdver2"))
+    assert (check := foreign.check()).ok and "in portable code for bdver2" in check.where
+    with pytest.raises(WorkbenchError, match=r"Cannot measure.*this CPU lacks .*XOP"):
+        foreign.measure()
 
 
 def test_a_compiler_without_openmp_runs_serially_and_says_so(tmp_path, monkeypatch):

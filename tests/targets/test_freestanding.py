@@ -133,6 +133,12 @@ def test_hexagon_keeps_nan_in_a_choice():
     np.testing.assert_array_equal(wb.build(program, "hexagon")(a, b), expected)
 
 
+@needs_hexagon
+def test_a_short_vector_at_the_end_of_an_array_is_loaded_whole():
+    sch = wb.autoschedule(wb.ops.depthwise_conv2d(1, 6, 6, 64, dtype="int8"), "hexagon")
+    assert "vectorize(enable)" in assert_kernel_is_right(sch, "hexagon").source
+
+
 def staged_in_vtcm():
     sch = wb.Schedule(add(4, 512))
     sch.compute_at(sch.cache_read("C", 0, "shared"), "i")
@@ -157,7 +163,7 @@ def test_an_emulated_hexagon_checks_and_is_never_timed():
 
 @needs_hexagon
 @pytest.mark.parametrize(
-    ("old", "new"), [("C[i * 32 + j] =", "C[i * 32 + j + 1] ="), ("C[i * 32 + j] =", "*(float*)A =")]
+    ("old", "new"), [("C[i * 32 + j] =", "C[i * 32 + j + 33] ="), ("C[i * 32 + j] =", "*(float*)A =")]
 )
 def test_a_stray_write_faults_under_qemu(old, new):
     right = wb.build(add(4, 32), "hexagon")

@@ -57,6 +57,9 @@ def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Mod
     lines += ["", "typedef char workbench_needs_32_bit_int[sizeof(int) == 4 ? 1 : -1];", ""]
     lines += [f"#define WORKBENCH_{area.upper()}_BYTES {size}" for area, size in sizes.items()]
     lines += ["", f"// Arrays are row-major and do not overlap. Align {' and '.join(sizes)} to {alignment} bytes."]
+    lines += [
+        "// HVX loads whole vectors, so the 128 bytes after every argument's memory must be readable."
+    ] * is_hexagon
     lines += function("workbench_run", module.steps)
     if setup := [step for step in module.steps if isinstance(step, Launch) and step.setup]:
         lines += ["", "// The same in two parts. While the constant inputs and this memory are kept, one setup serves."]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.codegen.c import CPrinter
-from workbench.codegen.expressions import _ATOM, Expressions, Preamble, Text
+from workbench.codegen.expressions import Expressions, Preamble, Text
 from workbench.codegen.freestanding import C99
 from workbench.codegen.identifiers import Vocabulary
 from workbench.ir.buffer import Buffer
@@ -33,15 +33,20 @@ HEXAGON = replace(
 
 class _NanSafeExpressions(Expressions):
     def _binary(self, operator: str, left: Expr, right: Expr) -> Text:
-        if left.dtype not in FLOATS or operator not in ("<", "<=", "max", "min"):
-            return super()._binary(operator, left, right)
-        self.preamble.need(_OPAQUE)
-        if operator not in ("max", "min"):
-            return f"opaque({super()._binary(operator, left, right)[0]})", _ATOM
-        scalar = "double" if left.dtype == "float64" else "float"
+        text, binding = super()._binary(operator, left, right)
+        if left.dtype in FLOATS and operator in ("<", "<="):
+            self.preamble.need(_OPAQUE)
+            return f"opaque({text})", binding
+        return text, binding
+
+    def _helper_name(self, operator: str, operand_type: str) -> str:
+        if operand_type not in FLOATS or operator not in ("max", "min"):
+            return super()._helper_name(operator, operand_type)
+        scalar = "double" if operand_type == "float64" else "float"
         name = f"{operator}imum_{scalar}"
+        self.preamble.need(_OPAQUE)
         self.preamble.need(_EXTREME.format(type=scalar, name=name, order=">" if operator == "max" else "<"))
-        return f"{name}({self.value(left)}, {self.value(right)})", _ATOM
+        return name
 
 
 class HexagonPrinter(CPrinter):

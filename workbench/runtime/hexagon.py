@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import signal
 import subprocess
@@ -90,6 +91,8 @@ def _numbers(*values: int) -> bytes:
 def _executable(module: Module, version: int) -> Path:
     compiler, flags = cross_compiler(), hexagon_flags(version)
     source = f"{module.source}\n{dispatcher(module, 'workbench', '{}')}"
+    if version != hexagon_version(module.target.mcpu):  # its float vectors become scalars, too many to unroll as well
+        source, flags = re.sub("#pragma GCC unroll .*", "", source), [*flags, "-fno-unroll-loops"]
     start = Path(__file__).with_name("hexagon_start.c").read_text()
     scalar = (*_TRIPLE, f"-mcpu=hexagonv{version}")
 

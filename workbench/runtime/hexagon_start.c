@@ -33,12 +33,12 @@ static long long number(void) {
   return value;
 }
 
-/* The next `size` bytes of input. They end as near to an inaccessible page as a vector's alignment allows. */
+/* The next `size` bytes of input. An inaccessible page follows the one vector that a kernel may load past them. */
 static void* guarded(size_t size, int read_only) {
-  const size_t span = (size + PAGE - 1) & -PAGE;
+  const size_t readable = (size + 2 * VECTOR - 1) & -VECTOR, span = (readable + PAGE - 1) & -PAGE;
   const long region = system_call(MMAP, 0, span + 2 * GUARD, 0, PRIVATE_AND_ANONYMOUS), pages = region + GUARD;
   if (region % PAGE || system_call(MPROTECT, pages, span, READABLE | WRITABLE, 0)) system_call(EXIT, NO_MEMORY, 0, 0, 0);
-  void* array = (void*)(pages + span - ((size + VECTOR - 1) & -VECTOR));
+  void* array = (void*)(pages + span - readable);
   transfer(READ, array, size);
   if (read_only) system_call(MPROTECT, pages, span, READABLE, 0);
   return array;
