@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from math import prod
 
-from workbench.analysis.dependences import race
+from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.roles import is_spatial
 from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, Loop, Node, Program, Site, loops_of
 from workbench.lower.function import main_block_name
@@ -20,20 +20,20 @@ from workbench.targets import Gpu, Target
 _THREADS = 256
 
 
-def _unbound(node: Node) -> Iterator[Loop]:
+def _unbound(program: Program, node: Node) -> Iterator[Loop]:
     """The outermost loop of each launch that has no bound loop."""
     if not isinstance(node, Loop) or node.kind in HARDWARE_TAGS:
         return
     kinds = {loop.kind for loop in loops_of((node,))}
-    if not kinds.isdisjoint(BLOCK_TAGS):
+    if not kinds.isdisjoint(BLOCK_TAGS) or (kinds.isdisjoint(THREAD_TAGS) and sweeps(program, node)):
         for inner in node.body:
-            yield from _unbound(inner)
+            yield from _unbound(program, inner)
     elif kinds.isdisjoint(THREAD_TAGS) and any(loop.extent > 1 for loop in loops_of((node,))):
         yield node
 
 
 def _proposals(program: Program, gpu: Gpu) -> Iterator[tuple[Site, Proposal]]:
-    for loop in (loop for node in program.body for loop in _unbound(node)):
+    for loop in (loop for node in program.body for loop in _unbound(program, node)):
         site = program.site_of[loop.sites[-1].block.key]
         name, main = site.block.name, main_block_name(loop)
         yield (

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from math import prod
 
+from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.roles import is_spatial
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import BLOCK_TAGS, Loop, Program, Site, loops_of
+from workbench.ir.program import BLOCK_TAGS, Loop, Node, Program, Site, loops_of
 from workbench.lower.function import main_block_name
 from workbench.rules.own.choices import choose
 from workbench.rules.own.proposal import Proposal
@@ -112,15 +113,23 @@ def _vectorize(sch: Schedule, loop: str, lanes: int | None) -> None:
     sch.vectorize(sch.split(loop, factors=[None, lanes])[1] if lanes else loop)
 
 
+def _nests(program: Program, body: tuple[Node, ...]) -> Iterator[Loop]:
+    """The outermost loops, or inside a time step those that it holds."""
+    for node in (node for node in body if isinstance(node, Loop)):
+        yield from _nests(program, node.body) if sweeps(program, node) else (node,)
+
+
 def use_all_cores(program: Program, target: Target) -> Iterator[Proposal]:
     cores = target.cpu.cores if target.kind == "cpu" else 1  # the others have no threads
-    for node in (node for node in program.body if isinstance(node, Loop) and cores > 1):
+    for node in _nests(program, program.body if cores > 1 else ()):
         work = sum(prod(loop.extent for loop in site.loops) for site in node.sites)
         if work < _LEAST_PARALLEL_WORK or any(loop.kind in ("parallel", *BLOCK_TAGS) for loop in loops_of((node,))):
             continue
         loops: list[Loop] = []
         jobs_per_core = choose(f"{main_block_name(node)}.jobs_per_core", _JOBS_PER_CORE, (0, 1, 4, 16, 64))
         for loop in leading_spatial(node.sites[-1].loops):
+            if race(program.path_to[loop.var]):
+                break
             if prod(own.extent for own in loops) < jobs_per_core * cores:
                 loops.append(loop)
         if (jobs := prod(loop.extent for loop in loops)) > 1:
