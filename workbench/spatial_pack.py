@@ -53,8 +53,9 @@ def alter_layout(program: Program, target: Target | str = "opencl", records: _Re
         if convolution.config is None and (convolution.work.ci, convolution.work.co) != (1, 1)
     }
     altered = with_blocked(program, configs) if configs else program
-    for convolution, config in configs.items() if records else ():
-        Records(records).file_configuration(convolution.work.key(config), target, asdict(config))
+    if records:
+        for convolution, config in configs.items():
+            Records(records).file_configuration(convolution.work.key(config), target, asdict(config))
     return altered
 
 

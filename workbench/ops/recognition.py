@@ -45,7 +45,7 @@ _Guess = tuple[Workload, Config | None, Program]
 
 def convolutions(program: Program) -> list[Convolution]:
     """Those made by `conv2d` as NCHW with no dilation, by `conv2d_spatial_pack` or by `conv2d_nchwc`."""
-    found = []
+    found: list[Convolution] = []
     for block in (site.block for site in program.sites if len(site.block.reduce_axes) == 3):
         if len(block.inputs) == 2:
             with suppress(WorkbenchError):  # a guess that makes no convolution at all

@@ -104,26 +104,19 @@ def conv2d_winograd(
             arrange(layout, p // (rows * columns), p // columns % rows * tile + eps, p % columns * tile + nu, ci)
         ]
 
-    if channels_last:
-        patches = compute((alpha, alpha, tiles, ci), pixel, "input_tile", _NO_RULE)
-        b = _table(exact.B, dtype, "B")
-        data_pack = compute(
-            (alpha, alpha, tiles, ci),
-            lambda eps, nu, p, ci: _tile_sum(lambda y, x: patches[y, x, p, ci], b, eps, nu),
-            "data_pack",
-            rule("data_pack"),
-        )
-    else:
-        patches = compute(
-            (ci, tiles, alpha, alpha), lambda ci, p, eps, nu: pixel(eps, nu, p, ci), "input_tile", _NO_RULE
-        )
-        b = _table(exact.B, dtype, "B")
-        data_pack = compute(
-            (alpha, alpha, ci, tiles),
-            lambda eps, nu, ci, p: _tile_sum(lambda y, x: patches[ci, p, y, x], b, eps, nu),
-            "data_pack",
-            rule("data_pack"),
-        )
+    patches = (
+        compute((alpha, alpha, tiles, ci), pixel, "input_tile", _NO_RULE)
+        if channels_last
+        else compute((ci, tiles, alpha, alpha), lambda ci, p, eps, nu: pixel(eps, nu, p, ci), "input_tile", _NO_RULE)
+    )
+    b = _table(exact.B, dtype, "B")
+
+    def packed(eps: Value, nu: Value, p: Value, ci: Value) -> Reduction:
+        return _tile_sum(lambda y, x: patches[(y, x, p, ci) if channels_last else (ci, p, y, x)], b, eps, nu)
+
+    shape = (alpha, alpha, tiles, ci) if channels_last else (alpha, alpha, ci, tiles)
+    element: Callable[..., Reduction] = packed if channels_last else lambda eps, nu, ci, p: packed(eps, nu, p, ci)
+    data_pack = compute(shape, element, "data_pack", rule("data_pack"))
 
     kernel_pack = (
         weight if pretransformed else _kernel_pack(weight, _table(exact.G, dtype, "G"), packed_shape, channels_last)
@@ -131,20 +124,13 @@ def conv2d_winograd(
     bgemm = _batched_product(data_pack, kernel_pack, wide, channels_last)
 
     a = _table(exact.A, wide, "A")
-    if channels_last:
-        inverse = compute(
-            (tile, tile, tiles, co),
-            lambda vh, vw, p, co: _tile_sum(lambda y, x: bgemm[y, x, p, co], a, vh, vw),
-            "inverse",
-            rule("inverse"),
-        )
-    else:
-        inverse = compute(
-            (co, tiles, tile, tile),
-            lambda co, p, vh, vw: _tile_sum(lambda y, x: bgemm[y, x, co, p], a, vh, vw),
-            "inverse",
-            rule("inverse"),
-        )
+
+    def unpacked(vh: Value, vw: Value, p: Value, co: Value) -> Reduction:
+        return _tile_sum(lambda y, x: bgemm[(y, x, p, co) if channels_last else (y, x, co, p)], a, vh, vw)
+
+    shape = (tile, tile, tiles, co) if channels_last else (co, tiles, tile, tile)
+    element = unpacked if channels_last else lambda co, p, vh, vw: unpacked(vh, vw, p, co)
+    inverse = compute(shape, element, "inverse", rule("inverse"))
 
     def output(n: Value, h: Value, w: Value, co: Value) -> Value:
         p = n * (rows * columns) + h // tile * columns + w // tile
