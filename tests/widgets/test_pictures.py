@@ -94,7 +94,14 @@ def test_the_footprint_is_of_a_thread_block_or_of_the_loop_picked(bound):
     page.pick("loop:k")
 
     assert counts(picture(page, "footprint")["data"]) == {"A": 1, "B": 1, "C": 1}
-    assert "k = 5" in choose(page, "tile", "5")["caption"]
+    assert "k = 5" in choose(page, "at k", "5")["caption"]
+
+
+def test_the_footprint_in_a_triangle_is_of_an_iteration_that_runs():
+    page = Driver(solve, "cpu")
+    page.pick("loop:j")
+
+    assert "i = 1, j = 0" in picture(page, "footprint")["data"]["caption"]
 
 
 def test_a_warps_accesses_can_be_chosen_and_what_cannot_be_drawn_says_why(bound):

@@ -12,7 +12,7 @@ from widgets.driver import Driver
 def click_something(page, rng):
     keys = [key for key in page.rows if key.startswith(("loop:", "block:"))]
     loops = [key for key in keys if key.startswith("loop:")]
-    match rng.randrange(8):
+    match rng.randrange(10):
         case 0:
             page.send("jump", step=rng.randrange(len(page.history)))
         case 1 if form := page.pane("node")["form"]:
@@ -21,6 +21,12 @@ def click_something(page, rng):
             page.act("move", key=rng.choice(loops), onto=rng.choice(loops))
         case 3 if loops:
             page.send("fold", name=rng.choice(loops).removeprefix("loop:"), folded=True)
+        case 4 | 5:
+            page.send("pictures", open=True)
+            page.send("picture", kind=rng.choice(["iterations", "dependences", "footprint", "coalescing", "banks"]))
+            for option in page.settled("pictures")["picture"]["options"][-1:]:
+                page.send("picture_option", name=option["name"], value=rng.choice(option["options"])[0])
+                page.settled("pictures")
         case _:
             page.pick(*rng.sample(keys, min(len(keys), rng.choice([0, 1, 1, 1, 2]))))
             if page.forms:

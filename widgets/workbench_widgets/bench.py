@@ -84,7 +84,7 @@ class Workbench(anywidget.AnyWidget):
         desk = self._desk = Desk(history, chosen, self._draw, executor)
         self._targets = Targets(desk, target)
         self._illustrator, self._browser = Pictures(desk), Sketches(desk, space)
-        self._tuner, self._dials = Tuner(desk, knobs, kept), knobs and Dials(desk, knobs)
+        self._tuner, self._dials = Tuner(desk, knobs, kept), Dials(desk, knobs) if knobs else None
         self._runner, self._snapshot = Runner(desk, bool(auto)), Snapshot()
         self._nest, self._forms, self._advisor, self._timeline = Graph(desk), Editor(desk), Advice(desk), Timeline(desk)
         self._handling = False

@@ -47,7 +47,7 @@ class Dials:
             ],
             "size": f"{self._knobs.size:,}",
             "is_default": self._configuration == self._knobs.default,
-            "edited": bool(group) and group.steps[-1] is not step,
+            "edited": group is not None and group.steps[-1] is not step,
             "refusal": self._refusal,
         }
 

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from workbench import Schedule, ScheduleError, Target, WorkbenchError, teach
+from workbench.analysis.solve import solve
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, loops_of
 from workbench_widgets.desk import Desk, Refusal, View
 from workbench_widgets.nest import format_bytes
@@ -16,13 +17,14 @@ from workbench_widgets.proposals import Choices
 
 _MOST_BLOCKS = 4
 _MOST_DEPENDENCES = 200
-_MOST_TILES = 64
+_MOST_TILES, _MOST_COUNTERS = 64, 3
+_LASTING_CHOICES = "view", "axes", "cache"
 _CACHE_SIZES = 1024, 256, 4096, 32768  # the first is the default
 
 
 @dataclass(frozen=True, slots=True)
 class _Subject:
-    """What a picture is of. `choose` adds a drop-down above it, and gives the user's choice or else the first."""
+    """What a picture is of. `choose` adds a drop-down above it, and gives the user's choice or else its default."""
 
     schedule: Schedule
     before: Schedule | None
@@ -32,8 +34,9 @@ class _Subject:
     choices: Mapping[str, str]
     options: list[View]
 
-    def choose(self, name: str, label: str, options: Choices) -> str:
-        value = self.choices[name] if self.choices.get(name) in dict(options) else options[0][0]
+    def choose(self, name: str, label: str, options: Choices, default: str = "") -> str:
+        wishes = self.choices.get(name, default), default, options[0][0]
+        value = next(wish for wish in wishes if wish in dict(options))
         if len(options) > 1:
             self.options.append({"name": name, "label": label, "options": options, "value": value})
         return value
@@ -58,7 +61,7 @@ class Pictures:
             case {"do": "picture_option", "name": str(name), "value": str(value)}:
                 self._choices[name] = value
             case {"do": "pick"}:  # what is picked takes over
-                self._choices = {k: v for k, v in self._choices.items() if k not in ("of", "tile", "access")}
+                self._choices = {name: value for name, value in self._choices.items() if name in _LASTING_CHOICES}
 
     def view(self) -> View:
         desk, refusal = self._desk, self._conflict()
@@ -88,7 +91,7 @@ class Pictures:
 
         def drawn() -> View:
             node = next(iter(find(step.program, picked)), None)
-            subject = _Subject(desk.at(step), earlier and desk.at(earlier), target, node, error, choices, [])
+            subject = _Subject(desk.at(step), desk.at(earlier) if earlier else None, target, node, error, choices, [])
             try:
                 return {"kind": kind, "data": _KINDS[kind](subject), "options": subject.options}
             except WorkbenchError as reason:
@@ -148,18 +151,29 @@ def _vector(distance: Sequence[int | None], direction: Sequence[str]) -> str:
 
 
 def _footprint(subject: _Subject) -> View:
-    loops = {loop.name: loop for loop in loops_of(subject.schedule.program.body) if loop.extent > 1}
+    program, picked = subject.schedule.program, subject.picked
+    loops = {loop.name: loop for loop in loops_of(program.body) if loop.extent > 1 or loop is picked}
     kinds = {loop.kind for loop in loops.values()}
-    units = ["thread block"] * (not kinds.isdisjoint(BLOCK_TAGS)) + ["warp", "thread"] * (THREAD_TAGS[0] in kinds)
+    units = ["thread block"] * (not kinds.isdisjoint(BLOCK_TAGS))
+    units += ["warp", "thread"] * (not kinds.isdisjoint(THREAD_TAGS))
     options = [*((unit, f"a {unit}") for unit in units), *((name, f"an iteration of {name}") for name in loops)]
     if not options:
         raise WorkbenchError("A footprint is that of one iteration of a loop, and this program has no loop.")
-    picked = subject.picked.name if isinstance(subject.picked, Loop) else None
-    of, at = subject.choose("of", "touched by", sorted(options, key=lambda option: option[0] != picked)), {}
-    if of not in units:
-        values = [str(loops[of].var.value(counter)) for counter in range(min(loops[of].extent, _MOST_TILES))]
-        at[of] = int(subject.choose("tile", f"{of} =", [(value, value) for value in values]))
+    of = subject.choose("of", "touched by", options, picked.name if isinstance(picked, Loop) else "")
+    at = {} if of in units else _iteration(subject, program.path_to[loops[of].var])
     return asdict(teach.footprint(subject.schedule, of, at=at))
+
+
+def _iteration(subject: _Subject, path: Sequence[Loop]) -> dict[str, int]:
+    """The values of the loops down to a tile, from the first that runs: in a triangle, the corner may be empty."""
+    points = (solve(site.block.facts, [loop.var for loop in path]) for site in path[-1].sites)
+    first = next((point for point in points if point is not None), {})
+    at = {loop.name: loop.var.value(first.get(loop.var, 0)) for loop in path}
+    for loop in [loop for loop in path if loop.extent > 1][-_MOST_COUNTERS:]:
+        counters = range(first.get(loop.var, 0), loop.extent)[:_MOST_TILES]
+        values = [str(loop.var.value(counter)) for counter in counters]
+        at[loop.name] = int(subject.choose(f"at {loop.name}", f"{loop.name} =", [(value, value) for value in values]))
+    return at
 
 
 def _request(subject: _Subject, scope: str, picture: Callable[..., Any]) -> View:

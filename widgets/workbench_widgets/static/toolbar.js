@@ -42,7 +42,7 @@ export function toolbarPane(bench) {
   });
   const measure = button("wb-button", "Measure", () => bench.send("measure"));
   const tune = button("wb-button", "Tune", () => bench.send("tune"), { title: "Search for a faster schedule" });
-  const tuner = button("wb-button", "▾", () => bench.send("tuner", { open: tuner.ariaExpanded !== "true" }), {
+  const tuner = button("wb-button", "▾", () => bench.send("tuner", { open: tuner.matches("[aria-expanded=false]") }), {
     title: "Choose what to tune",
     "aria-label": "Tuning options",
   });
