@@ -131,6 +131,12 @@ def test_triangles_and_skews_become_loop_bounds():
     assert "if (" not in wb.build(sch, "cpu").source
 
 
+def test_autoschedule_keeps_a_time_step_on_the_host():
+    sch = wb.autoschedule(wb.loops(jacobi), "cuda")
+    assert [loop.kind for loop in sch.get_loops("B")] == ["serial", "blockIdx.x", "threadIdx.x"]
+    assert wb.build(sch, "cuda").check().ok
+
+
 def test_handles_outlive_skew_reverse_and_peel():
     sch = wb.Schedule(wb.loops(jacobi))
     _, i, j = before = sch.get_loops("B")
@@ -159,6 +165,13 @@ def test_peeling_a_boundary_case_leaves_no_test_behind():
     assert [loops_around(sch, block) for block in ("S", "S_1")] == [[("i_peeled", 1)], [("i", 7)]]
     assert "if" not in str(sch)
     assert_keeps_meaning(sch)
+
+
+def test_a_write_cache_with_a_load_has_no_tvm_form():
+    sch = wb.Schedule(wb.loops(matmul_relu))
+    sch.cache_write("C", 0, "local")
+    with pytest.raises(wb.WorkbenchError, match="updated in place"):
+        sch.trace.as_python(dialect="tvm")
 
 
 def test_a_write_cache_stores_nothing_that_it_has_not_loaded():

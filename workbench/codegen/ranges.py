@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial, reduce
 
-from workbench.ir.expr import Binary, Expr, conjunction
-from workbench.ir.index import ZERO, Bound, Var, constant
+from workbench.ir.expr import Binary, Expr, conjunction, vars_in
+from workbench.ir.index import ZERO, Bound, constant
 from workbench.ir.ranges import narrowed
-from workbench.lower.statements import For, If, Let, walk
+from workbench.lower.statements import For, If, Let, stores, walk
+
+_SHORT = 32
 
 
 def _conjuncts(condition: Expr) -> list[Expr]:
@@ -17,16 +19,22 @@ def _conjuncts(condition: Expr) -> list[Expr]:
     return [condition]
 
 
+def _wants_unrolling(loop: For) -> bool:
+    """A local array stays in registers only if the compiler can unroll the short loops that index it."""
+    local = (load for store in stores(loop) for load, _, _ in store.touches if load.buffer.scope == "local")
+    indexes_local = any(loop.var in vars_in(load) for load in local)
+    return loop.kind == "unrolled" or (loop.var.extent <= _SHORT and indexes_local)
+
+
 def with_bounds(loop: For, root: For) -> tuple[Expr, Expr, For]:
     """The first value of a loop of `root`, the one that it stops at, and the loop less the tests that these replace.
 
     C rounds a negative quotient the wrong way, which does no harm: no loop starts below 0.
     """
-    *lets, last = loop.body or (None,)
-    whole = isinstance(last, If) and not last.otherwise and all(isinstance(let, Let) for let in lets)
-    if not whole or not isinstance(last, If) or loop.kind == "unrolled":
+    own = {statement.var for statement in loop.body if isinstance(statement, Let)}
+    last = loop.body[-1] if len(loop.body) == len(own) + 1 else None
+    if not isinstance(last, If) or last.otherwise or _wants_unrolling(loop):
         return ZERO, constant(loop.var.extent), loop
-    own: set[Var] = {let.var for let in lets if isinstance(let, Let)}
     named = frozenset(statement.var for statement, _ in walk(root.body) if isinstance(statement, Let))
     tests = _conjuncts(last.condition)
     iterations = narrowed(loop.var, (t for t in tests if isinstance(t, Bound) and t.vars.isdisjoint(own)), named)

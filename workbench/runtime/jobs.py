@@ -18,6 +18,7 @@ from workbench.ir.ordered import depends_on_order
 from workbench.ir.program import Block, Program, map_blocks
 from workbench.runtime.compare import Difference, difference, random_array, tolerance
 from workbench.runtime.emulator import EmulatorRunner, check_sample, plan_sample
+from workbench.runtime.hexagon import HexagonRunner
 from workbench.runtime.memory import Arrays
 from workbench.runtime.nvrtc import Resources, compile_cuda
 from workbench.runtime.results import Check, LaunchTime, Measurement
@@ -77,7 +78,7 @@ def check(
 
 def measure(module: Module, reference: Program, bound: Arrays) -> Measurement:
     runner = runner_for(module, timed=True)
-    assert not isinstance(runner, EmulatorRunner)
+    assert not isinstance(runner, EmulatorRunner | HexagonRunner)
     require_memory(2 * sum(buffer.nbytes for buffer in reference.inputs), "Measuring this kernel")
     launches = list(dict.fromkeys(module.launches))
     # With nothing but constant inputs, the setup is the kernel.

@@ -72,7 +72,9 @@ class _Writer:
             targets = tuple(self._declare(name, letter) for name in (*outer, *targets[1:]))
         elif letter == "b" and step and self._program:
             # TVM may name a new block differently, so it is held from the start and never looked up.
-            (new,) = step.program.site_of.keys() - self._program.site_of.keys()
+            new, *others = step.program.site_of.keys() - self._program.site_of.keys()
+            if others:
+                raise WorkbenchError("TVM's does not load an array that is updated in place.")
             self._blocks[new] = Variable(targets := self._fresh(letter))
         else:
             targets = tuple(self._declare(name, letter) for name in targets)
