@@ -1,10 +1,12 @@
 """An autoscheduled uint8 × int8 matmul and convolution on this machine, beside the same shapes in float32."""
 
+from collections.abc import Callable
+
 import workbench as wb
 from workbench.runtime import Measurement
 
 _BYTES = {"dtype": "uint8", "weight_dtype": "int8"}
-WORKLOADS = {
+WORKLOADS: dict[str, Callable[..., wb.Program]] = {
     "matmul 1024x1024x1024": lambda **types: wb.ops.matmul(1024, 1024, 1024, **types),
     "matmul 1021x1031x1009": lambda **types: wb.ops.matmul(1021, 1031, 1009, **types),
     "conv2d 28x28, 128 to 128": lambda **types: wb.ops.conv2d(1, 28, 28, 128, 128, **types),

@@ -5,29 +5,33 @@ from __future__ import annotations
 from workbench.intrinsics.dot_products import dot_product
 from workbench.ir.intrinsic import Form, Intrinsic
 
-# In both, {mm} and {bits} select the width.
-_VNNI = """\
-sums = {mm}_dpbusd_epi32(sums, left, right);"""
+# In both, {mm} and {bits} select the width. The sums are a vector of ints, and not the headers' vector of long longs:
+# gcc would keep both forms of each in registers.
+_VNNI = "*sums = (lanes){mm}_dpbusd_epi32((__m{bits}i)*sums, left, right);"
 
 _WIDENING = """\
 // vpmaddubsw would saturate, so the even and the odd bytes are widened to 16 bits and multiplied apart.
-const __m{bits}i left_even = {mm}_and_si{bits}(left, {mm}_set1_epi16(0xff));
-const __m{bits}i right_even = {mm}_srai_epi16({mm}_slli_epi16(right, 8), 8);
-sums = {mm}_add_epi32(sums, {mm}_madd_epi16(left_even, right_even));
-sums = {mm}_add_epi32(sums, {mm}_madd_epi16({mm}_srli_epi16(left, 8), {mm}_srai_epi16(right, 8)));"""
+const __m{bits}i left_even = {mm}_and_si{bits}(left, {mm}_set1_epi16(0xff)), left_odd = {mm}_srli_epi16(left, 8);
+const __m{bits}i right_even = {mm}_srai_epi16({mm}_slli_epi16(right, 8), 8), right_odd = {mm}_srai_epi16(right, 8);
+*sums += (lanes){mm}_madd_epi16(left_even, right_even) + (lanes){mm}_madd_epi16(left_odd, right_odd);"""
 
 
 def _dot_16x4(function: str, bits: int, arithmetic: str, feature: str) -> Form:
-    vector, mm, at = f"__m{bits}i", f"_mm{bits}", " + at" * (bits == 256)
+    vector, mm, half = f"__m{bits}i", f"_mm{bits}", " + half" * (bits == 256)
     lines = [
-        f"const {vector} right = {mm}_loadu_si{bits}((const {vector}*)(b{at and ' + 4 * at'}));",
-        f"{vector} sums = {mm}_loadu_si{bits}((const {vector}*)(c{at}));",
+        f"const {vector} right = {mm}_loadu_si{bits}((const {vector}*)b{half});",
+        f"lanes* const sums = (lanes*)c{half};",
         *arithmetic.format(mm=mm, bits=bits).splitlines(),
-        f"{mm}_storeu_si{bits}(({vector}*)(c{at}), sums);",
     ]
-    if at:
-        lines = ["#pragma GCC unroll 2", "for (int at = 0; at < 16; at += 8) {", *(f"  {line}" for line in lines), "}"]
-    body = "\n".join([f"const {vector} left = {mm}_set1_epi32(word);", *lines])
+    if half:
+        lines = [
+            "#pragma GCC unroll 2",
+            "for (int half = 0; half < 2; ++half) {",
+            *(f"  {line}" for line in lines),
+            "}",
+        ]
+    lanes = f"typedef int lanes __attribute__((vector_size({bits // 8}), aligned(4)));"
+    body = "\n".join([lanes, f"const {vector} left = {mm}_set1_epi32(word);", *lines])
     return dot_product(function, 16, ("uint8", "int8"), body, "#include <immintrin.h>", "cpu", (feature,))
 
 
