@@ -56,7 +56,10 @@ def check_sample(
     sampled = {position for launch in sample for position in launch.writes}
     if temporaries := sampled - expected.keys():
         note("evaluating the scheduled program")
-        values = {buffer.name: array for buffer, array in evaluate_buffers(program, *(given[at] for at in range(len(program.inputs)))).items()}
+        values = {
+            buffer.name: array
+            for buffer, array in evaluate_buffers(program, *(given[at] for at in range(len(program.inputs)))).items()
+        }
         expected |= {position: values[module.arrays[position].name] for position in temporaries}
     differences = []
     with runner.start(given) as emulation:
