@@ -69,6 +69,18 @@ def test_a_ragged_reduction_leaves_no_shuffle_under_a_condition(target):
     assert not any("if (" in before and "_value[0] = " in line for before, line in pairwise(lines))
 
 
+def test_each_lane_keeps_its_own_sums_between_shuffles(target):
+    sch = wb.Schedule(wb.ops.matmul(4, 32, 5))
+    lane, own = sch.split("j", [16, 2])
+    sch.reorder("k", own)
+    sch.bind("i", "blockIdx.x")
+    sch.bind(lane, "threadIdx.x")
+    sch.reverse_compute_at(sch.cache_write("C", 0, "local"), lane)
+    sch.compute_at(sch.cache_read("C", "A", "warp"), lane)
+    sch.bind(sch.split(sch.get_loops("A_warp")[-1], [None, 16, 2])[1], "threadIdx.x")
+    assert_shuffles(sch, target, slots=2)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int8", "uint8"])
 def test_every_type_can_be_shuffled(dtype, target):
     assert_shuffles(product(dtype=dtype), target, slots=2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -11,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from workbench.codegen.module import Module
-from workbench.codegen.opencl import OPENCL, PIN_SUB_GROUP, work_group
+from workbench.codegen.opencl import work_group
 from workbench.errors import BuildError, WorkbenchError
 from workbench.ir.dtypes import numpy_dtype
+from workbench.runtime import opencl_pocl
 from workbench.runtime.memory import POISON, Arrays
 from workbench.runtime.opencl_devices import Device, require_fit
 from workbench.runtime.steps import Steps, calls, names, nbytes
@@ -23,12 +23,6 @@ _SAMPLES = 15
 _MOST_CALLS_IN_A_SAMPLE = 10
 _SAMPLE_US = 1e3
 _BUDGET_US = 1e6
-_POCL = "Portable Computing Language"
-_THEN_BARRIER = """\
-#define workbench_then_barrier(shuffle, ...) \\
-  ({ __auto_type workbench_value = shuffle(__VA_ARGS__); barrier(CLK_LOCAL_MEM_FENCE); workbench_value; })
-#line 1
-"""
 
 
 class OpenClRunner:
@@ -37,7 +31,8 @@ class OpenClRunner:
         self.module, self.where = module, str(device)
         with _opencl_errors() as cl:
             self.queue = _queue(device)
-            program = _compiled(cl, self.queue, _for_pocl(module.source) if device.platform == _POCL else module.source)
+            source = opencl_pocl.adapted(module.source) if device.platform == opencl_pocl.PLATFORM else module.source
+            program = _compiled(cl, self.queue, source)
             self.functions = {launch.name: cl.Kernel(program, launch.name) for launch in module.launches}
 
     def run(self, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
@@ -104,17 +99,6 @@ def _opencl_errors() -> Iterator[Any]:
 def _queue(device: Device) -> Any:
     with _opencl_errors() as cl:
         return cl.CommandQueue(cl.Context([device.handle]), properties=cl.command_queue_properties.PROFILING_ENABLE)
-
-
-def _for_pocl(source: str) -> str:
-    """PoCL's shuffle is a store, a barrier and a load, so in a loop the next store can overtake that load.
-
-    A second barrier stops it. Unrolling so many barriers gains nothing, and takes seconds to compile.
-    """
-    if PIN_SUB_GROUP not in source:
-        return source
-    rolled = source.replace(OPENCL.unroll, "")
-    return _THEN_BARRIER + re.sub(r"\b(intel_sub_group_shuffle(?:_xor)?)\(", r"workbench_then_barrier(\1, ", rolled)
 
 
 def _compiled(cl: Any, queue: Any, source: str) -> Any:
