@@ -11,8 +11,6 @@ SCOPES = ["global", "local", "local", "shared", "shared", "warp"]
 
 
 class Chooser:
-    most_runs = 200_000
-
     def __init__(self, sch, rng, target):
         self.sch, self.rng, self.gpu = sch, rng, wb.Target(target).is_gpu
 
@@ -223,12 +221,16 @@ MOVES += [skew, reverse, fission, merge, merge, peel]
 GPU_MOVES = [bind, bind, tile_on_threads, tile_on_threads, fetch_together, fetch_together, reduce_on_threads, pipeline]
 
 
+def runs(program):
+    return sum(prod(var.extent for var in site.vars) for site in program.sites)
+
+
 def attempt(move, chooser):
     """Whether the move was accepted. A refusal must explain itself, and anything else is a fault."""
     try:
         with chooser.sch.transaction():
             move(chooser, chooser.sch)
-            if sum(prod(var.extent for var in site.vars) for site in chooser.sch.program.sites) > chooser.most_runs:
+            if runs(chooser.sch.program) > max(30_000, 8 * runs(chooser.sch.original)):
                 raise wb.ScheduleError("Skews and uneven splits have made it too slow to test.")
     except wb.ScheduleError as refusal:
         assert len(str(refusal).split()) >= 5
