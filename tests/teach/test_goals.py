@@ -201,3 +201,10 @@ def test_a_fast_matmul_meets_the_goals_for_a_gpu():
     wanted = goals.coalesced(), goals.no_bank_conflicts(), goals.fills_gpu(256, 128), goals.arithmetic_at_most(1)
 
     assert [finding for goal in wanted if not (finding := goal(sch))] == []
+
+
+def test_the_lanes_of_a_tensor_core_instruction_are_threads_at_work():
+    sch = wb.autoschedule(wb.ops.matmul(256, 256, 256, dtype="float16"), "cuda")
+
+    assert any(site.block.intrinsic for site in sch.program.sites)
+    assert goals.coalesced()(sch) and goals.fills_gpu(blocks=1, threads=32)(sch)

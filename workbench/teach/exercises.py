@@ -80,16 +80,13 @@ class Exercise:
         return Hints(self.hints[: self._hints_given], len(self.hints))
 
     def __repr__(self) -> str:
-        lines = [f"Exercise: {self.title}", self.task, *(f"- {goal}" for goal in self.goals), repr(self._start)]
+        lines = [f"Exercise: {self.title}", self.task, *(f"Goal: {goal}" for goal in self.goals), repr(self._start)]
         return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
-        goals = "".join(f"<li>{_markup(goal.text)}</li>" for goal in self.goals)
-        return _card(
-            _BLUE,
-            f"Exercise: {self.title}",
-            [_markup(self.task), f'<ul style="margin: 0">{goals}</ul>', f"<pre>{escape(repr(self._start))}</pre>"],
-        )
+        goals = (f"<b>Goal:</b> {_markup(goal.text)}" for goal in self.goals)
+        listing = f'<pre style="margin: 0; padding: 0.5em">{escape(repr(self._start))}</pre>'
+        return _card(_BLUE, f"Exercise: {self.title}", [_markup(self.task), *goals, listing])
 
 
 @dataclass(frozen=True, slots=True, repr=False)

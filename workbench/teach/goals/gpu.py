@@ -8,7 +8,7 @@ from math import prod
 
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
+from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Loop, Site
 from workbench.lower.homes import stored_shapes
 from workbench.runtime.build import build
 from workbench.runtime.report import LaunchReport, MemoryAccess
@@ -67,7 +67,7 @@ def _idle_warps(sch: Schedule) -> list[str]:
     return [
         f"Only {number(threads)} of a warp's {WARP} threads would work on {site.block.name}."
         for site, least in wanted.values()
-        if (threads := width(site, [loop for loop in site.loops if loop.kind in THREAD_TAGS])) < least
+        if (threads := width(site, _bound(site, THREAD_TAGS)) * _lanes(site)) < least
     ]
 
 
@@ -79,10 +79,8 @@ def fills_gpu(blocks: int, threads: int) -> Goal:
     def judge(sch: Schedule) -> tuple[bool, str]:
         _launches(sch)  # a schedule that does not build has no threads to count
         sites = main_sites(sch)
-        grid, block = (
-            min((runs(site, [loop for loop in working_loops(site) if loop.kind in tags]) for site in sites), default=0)
-            for tags in (BLOCK_TAGS, THREAD_TAGS)
-        )
+        grid = min((runs(site, _bound(site, BLOCK_TAGS)) for site in sites), default=0)
+        block = min((runs(site, _bound(site, THREAD_TAGS)) * _lanes(site) for site in sites), default=0)
         return grid >= blocks and block >= threads, f"At work: {counted(grid, 'block')} of {counted(block, 'thread')}."
 
     return Goal(f"At least {number(blocks)} thread blocks of at least {number(threads)} threads.", judge, on_gpu=True)
@@ -112,6 +110,16 @@ def shared_bytes_at_most(limit: int) -> Goal:
         return used <= limit, f"Measured: {used:,}."
 
     return Goal(f"At most {number(limit)} bytes of shared memory in a thread block.", judge, on_gpu=True)
+
+
+def _bound(site: Site, tags: tuple[str, ...]) -> list[Loop]:
+    return [loop for loop in working_loops(site) if loop.kind in tags]
+
+
+def _lanes(site: Site) -> int:
+    """The threads that run the block's intrinsic together, which no loop of the schedule stands for."""
+    intrinsic = site.block.intrinsic
+    return max(form.lanes for form in intrinsic.forms) if intrinsic else 1
 
 
 def _launches(sch: Schedule) -> tuple[LaunchReport, ...]:

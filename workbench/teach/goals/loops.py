@@ -31,7 +31,7 @@ def _parallel(which: str, pick: Callable[[list[Loop]], Loop], at_least: float) -
         if not loops:
             return False, f"{site.block.name} is in no loop of more than one iteration."
         loop = pick(loops)
-        subject = f"Around {site.block.name} that is {loop.name}"
+        subject = f"For {site.block.name}, that is {loop.name}"
         if loop.kind in CONCURRENT_KINDS:
             at_once = round(width(site, [loop]))
             return at_once >= at_least, f"{subject}, which runs {at_once:,} at a time on average."
