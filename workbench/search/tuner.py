@@ -72,6 +72,8 @@ def tune(
         with closing(_Progress(int(trials), progress, on_trial)) as announce:
             dispatch = Dispatch(space, tuning.target, tuning.device, executor, limit)
             _Run(tuning, space, dispatch, file, announce, Random(int(seed))).go(int(trials), resume=bool(records))
+            if not tuning.stopped:
+                announce.complete()
     except AbandonedError:  # before the executor had answered
         return Tuning(Target(target), "unknown device", stopped=True)
     finally:
@@ -145,6 +147,10 @@ class _Progress:
         if self._on_trial:
             self._on_trial(trial)
 
+    def complete(self) -> None:
+        """A small space ends before the total."""
+        self._bar.total = self._bar.n
+
     def close(self) -> None:
         self._bar.close()
 
@@ -202,7 +208,7 @@ class _Run:
             raise WorkbenchError(f"No candidate can be built and run for '{self._tuning.target}'. The last: {reason}")
 
     def _time_the_finalists(self) -> None:
-        """The least of many noisy times is too low. A challenger must beat the baseline in every round of new ones."""
+        """The least of many noisy times is too low. A challenger must beat the baseline's new median and least."""
         tuning, standings = self._tuning, self._journal.standings
         fastest = sorted(standings, key=standings.__getitem__)[:_FINALISTS]
         close = [trial for trial in fastest if standings[trial] <= _WITHIN_REACH * standings[fastest[0]]]
@@ -221,7 +227,6 @@ class _Run:
         steady = {trial: own for trial, own in times.items() if own and len(own) == rounds}
         tuning.finalists = {trial: median(own) for trial, own in steady.items()}
         bar = steady.get(baseline)
-        worthy = [t for t, own in steady.items() if not bar or t is baseline or all(map(float.__lt__, own, bar))]
-        if worthy:
+        if worthy := [trial for trial, own in steady.items() if not bar or min(own) <= min(bar)]:
             winner = min(worthy, key=tuning.finalists.__getitem__)
             self._journal.conclude({winner: tuning.finalists[winner]})
