@@ -84,7 +84,7 @@ def test_trials_show_while_it_runs_and_stop_keeps_them(made_up_tuner):
     page.send("tune")
     run = page.ready("tuning", lambda tuning: tuning["run"]["done"] == 3)["run"]
 
-    assert run["state"] == "running" and run["best"] == {"number": 2, "time": "20 µs", "gain": "4×"}
+    assert run["state"] == "running" and run["best"] == {"number": 2, "time": "20 µs", "gain": "4×", "again": False}
     assert [(row["number"], row["result"]) for row in run["rows"]] == [(2, "20 µs"), (0, "80 µs"), (1, "wrong")]
     page.pick("loop:i")
     assert page.apply("split") is None
@@ -95,6 +95,20 @@ def test_trials_show_while_it_runs_and_stop_keeps_them(made_up_tuner):
     assert finished(page)["points"] == run["points"] and not page.pane("toolbar")["tuning"]
     page.send("trial", run=run["id"], number=1)
     assert page.loops == ["i", "j", "k0", "k1"] and "latency" not in page.pane("tree")["rows"][-1]
+
+
+def test_the_best_is_the_tuners_choice_at_the_time_that_decided_it(monkeypatch):
+    first, lucky, steady = trials = [trial(0, 80.0), trial(1, 10.0), trial(2, 30.0)]
+
+    def tune(_, target, *, on_trial, **__):
+        list(map(on_trial, trials))
+        return search.Tuning(target, "CPU (One)", trials, {first: 75.0, lucky: 40.0, steady: 25.0}, steady)
+
+    monkeypatch.setattr(search, "tune", tune)
+    page = Driver(PROGRAM, "cpu")
+    page.send("tune")
+
+    assert finished(page)["best"] == {"number": 2, "time": "25 µs", "gain": "3×", "again": True}
 
 
 @pytest.mark.parametrize(("mode", "steps", "retune"), [("finish", 1, False), ("retune", 1, True), ("program", 0, None)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import anywidget
 import traitlets
@@ -29,6 +29,10 @@ from workbench_widgets.snapshot import Snapshot
 from workbench_widgets.targets import Targets
 from workbench_widgets.timeline import Timeline
 from workbench_widgets.tuning import Tuner
+
+
+class _Pane(Protocol):
+    def handle(self, message: Mapping[str, Any]) -> None: ...
 
 
 def _pane() -> Any:
@@ -154,7 +158,8 @@ class Workbench(anywidget.AnyWidget):
                 case {"do": "want", "tab": "report" | "steps" | "roofline" | "sketches" as tab}:
                     self._desk.want(tab)
             editing = self._targets, self._nest, self._forms, self._advisor, self._timeline
-            for pane in filter(None, (*editing, self._illustrator, self._browser, self._dials, self._tuner)):
+            panes: list[_Pane | None] = [*editing, self._illustrator, self._browser, self._dials, self._tuner]
+            for pane in filter(None, panes):
                 pane.handle(message)
 
     def _draw(self) -> None:

@@ -19,7 +19,7 @@ from workbench_widgets.dials import title_of
 from workbench_widgets.status import hardware
 
 if TYPE_CHECKING:
-    from workbench.search import Trial
+    from workbench.search import Trial, Tuning
 
 MOST_TRIALS = 100_000
 _FIRST_TRIALS = 64
@@ -41,7 +41,7 @@ class _Run:
     of_knobs: bool
     stop: threading.Event = field(default_factory=threading.Event)
     trials: list[Trial] = field(default_factory=list)
-    best: Trial | None = None
+    outcome: Tuning | None = None
     running: bool = True
     error: str = ""
 
@@ -131,7 +131,7 @@ class Tuner:
         from workbench.search import tune
 
         try:
-            run.best = tune(
+            run.outcome = tune(
                 what,
                 run.target,
                 trials=run.wanted,
@@ -142,7 +142,7 @@ class Tuner:
                 on_trial=lambda trial: self._arrived(run, trial),
                 stop=run.stop,
                 progress=False,
-            ).best_trial
+            )
         except Exception as error:  # nobody is there to catch it
             run.error = explained(error)
         with self._desk.lock:
@@ -189,8 +189,6 @@ def _described(run: _Run, trials: list[Trial]) -> View:
     times = {trial.number: trial.median_us for trial in timed if trial.median_us and hardware(trial.device) == device}
     ranked = sorted((trial for trial in timed if trial.number in times), key=lambda trial: times[trial.number])
     failed = [trial for trial in trials if not trial.ok]
-    best = run.best or next(iter(ranked), None)
-    first = times.get(trials[0].number) if trials else None
     return {
         "subject": run.subject,
         "state": "stopping" if run.running and run.stop.is_set() else "running" if run.running else "over",
@@ -202,17 +200,21 @@ def _described(run: _Run, trials: list[Trial]) -> View:
         "device": device,
         "points": sorted(times.items()),
         "failures": [trial.number for trial in failed],
-        "best": best
-        and best.median_us
-        and {
-            "number": best.number,
-            "time": format_time(best.median_us),
-            "gain": f"{first / best.median_us:.3g}×" if first and best.number != trials[0].number else "",
-        },
+        "best": _best(run, trials[0], ranked[0]) if ranked else None,
         "rows": [
             _row(trial, {} if run.of_knobs else trials[0].config) for trial in [*ranked[:_LISTED], *failed[-_LISTED:]]
         ],
     }
+
+
+def _best(run: _Run, first: Trial, fastest: Trial) -> View:
+    """At the end the tuner times its finalists again, and those times decide."""
+    best = (run.outcome and run.outcome.best_trial) or fastest
+    again = run.outcome.finalists if run.outcome else {}
+    time, start = (again.get(trial, trial.median_us) or 0.0 for trial in (best, first))
+    comparable = start and best is not first and hardware(first.device) == hardware(best.device)
+    gain = f"{start / time:.3g}×" if comparable else ""
+    return {"number": best.number, "time": format_time(time), "gain": gain, "again": best in again}
 
 
 def _row(trial: Trial, usual: Mapping[str, object]) -> View:

@@ -43,7 +43,7 @@ function trialsPlot({ points, failures, wanted, done, best, device }) {
       text(left - 6, y(time), formatTime(time), "end"),
     ]),
     s("path.wb-axis", { d: `M${left} ${top}V${floor}H${width - right}` }),
-    roundTicks(last, 8).map((number) => text(x(number), floor + 11, number)),
+    roundTicks(last - 1, 8).map((number) => text(x(number), floor + 11, number)),
     text((left + width) / 2, height - 7, `trial, on the ${device.slice(0, 64)}`),
     s("path.wb-stairs", { d: `${stairs.join("")}H${x(Math.max(done - 1, points.at(-1)[0]))}` }),
     s("path.wb-failures", { d: failures.map((number) => `M${x(number) - 2.5} ${floor - 2.5}l5 5m0 -5l-5 5`).join("") }),
@@ -61,11 +61,12 @@ function trialRow({ number, ok, result, detail }, best) {
   );
 }
 
-function progressWords({ subject, state, stopped, wanted, done, resumed, failures }) {
+function progressWords({ subject, state, stopped, error, wanted, done, resumed, failures }) {
   const verb = state === "stopping" ? "Stopping" : state === "running" ? "Tuning" : stopped ? "Stopped tuning" : "Tuned";
   const count = done < wanted ? `${done} of ${counted(wanted, "trial")}` : counted(done, "trial");
   const notes = [resumed && `${resumed} from the records`, failures.length && `${failures.length} failed`];
-  const more = state === "over" && resumed >= wanted ? ". Ask for more trials to go on." : "";
+  const ending = resumed >= wanted ? ". Ask for more trials to go on." : done < wanted ? ". It found no more to try." : "";
+  const more = state === "over" && !stopped && !error ? ending : "";
   return `${verb} ${subject}: ${[count, ...notes.filter(Boolean)].join(", ")}${more}`;
 }
 
@@ -77,7 +78,7 @@ export function tuningPane(bench) {
   const stop = button("wb-button", "Stop", () => bench.send("stop"));
   const close = iconButton("×", "Close the tuner", () => bench.send("tuner", { open: false }));
   const progress = h("span.wb-what.wb-muted");
-  const winner = h("span.wb-winner");
+  const winner = h("span");
   const openBest = button("wb-button", "Open the best", () => open(run.best.number));
   const notices = h("div");
   const [plot, rows] = [h("div.wb-figure-box"), h("div.wb-scroll", { role: "group", "aria-label": "Trials so far" })];
@@ -129,8 +130,8 @@ export function tuningPane(bench) {
     stop.hidden = !busy;
     stop.disabled = run?.state === "stopping";
     openBest.hidden = !run?.best;
-    const { time, gain } = run?.best ?? {};
-    fill(winner, time && ["best ", h("strong", {}, time)], gain && h("span.wb-muted", {}, `, ${gain} as fast as trial 0`));
+    const { time, gain, again } = run?.best ?? {};
+    fill(winner, time && [again ? "best, timed again: " : "best ", h("strong", {}, time)], gain && h("span.wb-muted", {}, `, ${gain} as fast as trial 0`));
     const offer = button("wb-button", "Tune for the CPU", onTheCpu, { "data-key": "cpu" });
     fill(
       notices,
