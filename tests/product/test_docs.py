@@ -8,7 +8,17 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["rules", "suggestions", "teaching", "tensorization", "tuning", "winograd"]
+RUNNABLE = [
+    "opencl",
+    "rules",
+    "spatial_pack",
+    "suggestions",
+    "teaching",
+    "tensorization",
+    "tuning",
+    "warp_scope",
+    "winograd",
+]
 
 
 def anchors(page):
