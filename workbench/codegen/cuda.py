@@ -133,7 +133,9 @@ class CudaPrinter(FunctionPrinter):
     def _lane_read(self, read: LaneRead) -> str:
         c, (_, rows, layers) = self._c, launch_shape(self._function.hardware)[1]
         mask = f"{(1 << read.width) - 1:#x}u"
-        if read.width < self._target.gpu.warp and rows * layers > 1:  # two rows share a warp
+        if rows * layers % 2 == 0:  # all of the block reaches it, so two rows that share a warp shuffle as one
+            mask = "0xffffffffu"
+        elif read.width < self._target.gpu.warp and rows * layers > 1:  # the last warp is half empty
             mask += f" << (threadIdx.y + {rows} * threadIdx.z) % 2 * {read.width}"
         arguments = f"{mask}, {c.value(read.value)}, {c.index(read.source)}, {read.width}"
         return f"{c.element(read.target)} = __shfl_sync({arguments});"
