@@ -75,6 +75,20 @@ def test_a_lone_work_item_sums_once_in_nested_loops_with_a_barrier(target):
     assert "barrier" in assert_kernel_is_right(sch, target).source
 
 
+@pytest.mark.parametrize(("dtype", "function"), [("bfloat16", lambda x: x * 2), ("float32", lambda x: x // 3)])
+def test_an_idle_work_item_passes_no_unwritten_value_to_a_function(dtype, function, target):
+    # LLVM would take the call as proof that no work-item is idle, and let them all store.
+    a = wb.placeholder((2, 10), dtype, name="A")
+    sch = wb.Schedule(wb.program([a], [wb.compute((2, 10), lambda i, j: function(a[i, j]), name="B")]))
+    fetch, store = sch.cache_read("B", "A", "local"), sch.cache_write("B", 0, "local")
+    _, item = sch.split("j", [None, 16])
+    sch.bind("i", "threadIdx.y")
+    sch.bind(item, "threadIdx.x")
+    sch.reverse_compute_at(store, item)
+    sch.compute_at(fetch, item)
+    assert assert_kernel_is_right(sch, target).source.count("if (j1 < 10)") == 1
+
+
 def test_a_host_loop_passes_its_counter(target):
     sch = wb.Schedule(wb.ops.matmul(3, 8, 4))
     sch.bind("j", "blockIdx.x")

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from workbench.analysis.regions import span
 from workbench.ir.buffer import Buffer
 from workbench.ir.conditions import spelled_out
-from workbench.ir.expr import Expr, Load, Lookup, conjunction
+from workbench.ir.dtypes import HALVES
+from workbench.ir.expr import Binary, Cast, Expr, Load, Lookup, Unary, conjunction, loads
 from workbench.ir.expr import walk as walk_expr
 from workbench.ir.index import Bound, Var
 from workbench.ir.simplify import NEVER, Facts, holds, interval, simplify_bound, simplify_bounds
 from workbench.lower.compaction import whole_layout
 from workbench.lower.statements import (
     Body,
+    Call,
     For,
     If,
     Statement,
@@ -33,12 +35,23 @@ def _in_range(load: Load) -> list[Bound]:
     return [Bound(index, 0, size) for index, size in zip(load.indices, load.buffer.shape, strict=True)]
 
 
+def _needs_defined(node: object) -> bool:
+    """Whether it is printed as a call or a test. A compiler may assume that these never get an unwritten value."""
+    if isinstance(node, Cast):
+        return node.dtype in HALVES or node.value.dtype in HALVES
+    return isinstance(node, Unary | Binary) and (node.dtype in HALVES or node.operator not in ("+", "-", "*", "/"))
+
+
 def drop_harmless_guards(root: For) -> For:
     """Let a store run past the edge of a local buffer: it then fills elements that nothing reads.
 
     All that it reads must be owned, and so will be allocated to fit, or be kept inside its array by the other guards.
     """
     inside = set(owned(root))
+    partly_written: set[Buffer] = set()
+
+    def may_be_unwritten(expr: Expr) -> bool:
+        return any(load.buffer in partly_written for load, _ in loads(expr))
 
     def safe(load: Load, facts: Facts) -> bool:
         if load.buffer in inside:
@@ -55,6 +68,9 @@ def drop_harmless_guards(root: For) -> For:
             return store
         if any(isinstance(node, Lookup) for node in walk_expr(store.value)):
             return store
+        # LLVM would conclude that the guard on the write always holds, and drop it from stores to memory as well.
+        if not isinstance(store, Call) and any(map(may_be_unwritten, filter(_needs_defined, walk_expr(store.value)))):
+            return store
         in_range, kept = simplify_bounds(_in_range(store.target)), store.when
         for guard in (guard for guard in store.when if holds(guard, in_range)):
             others = _without(kept, (guard,))
@@ -62,7 +78,13 @@ def drop_harmless_guards(root: For) -> For:
                 kept = others
         return replace(store, when=kept)
 
-    return replace(root, body=map_stores(root.body, relax))
+    def visit(store: Store) -> Store:
+        relaxed = relax(store)
+        if store.target.buffer.scope == "local" and (relaxed.when or may_be_unwritten(store.value)):
+            partly_written.add(store.target.buffer)
+        return relaxed
+
+    return replace(root, body=map_stores(root.body, visit))
 
 
 @dataclass(frozen=True, slots=True)
