@@ -4,6 +4,7 @@ import pytest
 import workbench as wb
 from support.checks import assert_keeps_meaning, assert_kernel_is_right, block_names, loops_around, refusal
 from tensor_cores.by_hand import assert_exact, product, tiled
+from tensor_cores.made_to_fit import run_case
 from workbench.intrinsics import Operand, define, registry
 
 OUTER_PRODUCT = """
@@ -53,6 +54,80 @@ def test_an_intrinsic_may_be_written_as_plain_loops_and_slide_over_its_input():
     sch.tensorize(sch.split("i", [None, 4])[1], "window")
 
     assert "intrinsic_window(&Y" in assert_exact(sch, lambda a, b: np.correlate(a, b), "cpu").source
+
+
+def test_updates_whose_order_matters_match_only_in_that_order():
+    @wb.loops
+    def horner(y: wb.float32[1], x: wb.float32[2, 2]):
+        for i in range(2):
+            for j in range(2):
+                y[0] = y[0] * 2 + x[i, j]
+
+    @wb.loops
+    def by_columns(Y: wb.float32[1], X: wb.float32[2, 2]):
+        for j in range(2):
+            for i in range(2):
+                Y[0] = Y[0] * 2 + X[i, j]
+
+    code = "for (int n = 0; n < 4; ++n) y[0] = y[0] * 2 + x[n / 2 * x_stride0 + n % 2 * x_stride1];"
+    define("horner", horner, code, operands={"x": Operand(strides=(None, None))})
+    define("by_rows", horner, "/* never built */")
+    sch = wb.Schedule(by_columns)
+
+    assert refusal(sch, "tensorize", "j", "by_rows")
+    sch.tensorize("j", "horner")
+    assert wb.build(sch, "cpu")(np.zeros(1, "float32"), np.array([[1, 10], [100, 1000]], "float32")) == 1428
+
+
+def differences(operands=None):
+    x, a = wb.placeholder((2, 4), name="x"), wb.placeholder((3, 8), name="A")
+    meaning = wb.program([x], [wb.compute((4,), lambda i: x[0, i] - x[1, i], name="y")])
+    define("step", meaning, "for (int i = 0; i < 4; ++i) y[i] = x[i] - x[x_stride0 + i];", operands=operands)
+    sch = wb.Schedule(wb.program([a], [wb.compute((2, 8), lambda i, j: a[i + 1, j] - a[i, j], name="B")]))
+    sch.split("j", [None, 4])
+    return sch
+
+
+def test_an_operand_may_be_read_at_fixed_rows_and_cached_in_a_vectorized_loop():
+    sch = differences()
+    sch.tensorize("j1", "step")
+    sch.vectorize("j0")
+    sch.compute_at(sch.cache_read("B", 0, "local"), "j0")
+
+    assert_exact(sch, lambda a: np.diff(a, axis=0), "cpu")
+
+
+def test_a_reversed_loop_does_not_match():
+    sch = differences()
+    sch.reverse("j1")
+
+    assert "goes backwards through B" in str(refusal(sch, "tensorize", "B", "step"))
+
+
+def test_an_alignment_is_kept_or_refused():
+    sch = differences({"x": Operand(alignment=32)})
+    sch.tensorize("j1", "step")
+    sch.bind("i", "blockIdx.x")
+    sch.compute_at(cache := sch.cache_read("B", 0, "local"), "j0")
+    sch.transform_layout(cache, ("write", 0), lambda i, j: (2 - i, j))
+
+    assert "_Alignas(64) float A_local[8];" in wb.build(sch, "cpu").source
+    for target, promised in (("cuda", 16), ("c", 4)):
+        with pytest.raises(wb.BuildError, match=f"aligned to 32 bytes.*aligns A_local only to {promised}"):
+            wb.build(sch, target)
+
+
+def test_one_schedule_cannot_hold_two_definitions_of_a_name():
+    sch = differences()
+    sch.tensorize("j1", "step")
+    differences()
+
+    assert "defined again since B was tensorized" in str(refusal(sch, "tensorize", "j1", "step"))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_intrinsics_made_to_fit_random_schedules_are_right(seed):
+    run_case(seed)
 
 
 def test_wrong_code_in_a_users_intrinsic_is_caught_by_check():
@@ -175,5 +250,6 @@ def test_padding_is_refused_where_zeros_would_change_the_result():
         sch.pad_einsum("R", [3, 1])
         assert_keeps_meaning(sch)
     assert "a positive number for each axis of R (i, k)" in str(refusal(sch, "pad_einsum", "R", [4]))
+    assert "would have more than" in str(refusal(wb.Schedule(wb.ops.matmul(3, 3, 3)), "pad_einsum", "C", [2**30] * 3))
     convolution = wb.Schedule(wb.ops.conv2d(1, 5, 5, 2, 2))
     assert "Use to_matmul first" in str(refusal(convolution, "pad_einsum", convolution.blocks()[-1], [4] * 7))

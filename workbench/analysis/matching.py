@@ -11,7 +11,7 @@ from workbench.analysis.dependences import reduces_separately
 from workbench.analysis.prover import pinned
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, loads, operands, substitute
+from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, loads, operands
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.intrinsic import Digits, Form, Intrinsic, Operand
 from workbench.ir.printer import format_expr
@@ -21,6 +21,7 @@ from workbench.ir.simplify import simplify, split_multiples
 _COMMUTING = ("+", "*", "max", "min")
 # A failure at a later check is nearer to a match, and so is the one to report.
 _TYPES, _EXTENTS, _INDICES, _STORAGE = range(4)
+_Use = tuple[tuple[Index, ...], Load]  # the indices of an operand in an intrinsic, and the load in their place
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,9 +168,18 @@ def _attempts(block: Block, tile: tuple[Var, ...], form: Form, intrinsic: Intrin
             if all(var.extent == axis.extent for var, axis in zip(order, form.axes, strict=True)):
                 for pairs in pairings:
                     try:
-                        yield _match(block, form, dict(zip(form.axes, order, strict=True)), pairs)
+                        loop_of = dict(zip(form.axes, order, strict=True))
+                        match = _match(block, form, loop_of, pairs)
+                        _require_order(block, tile, [loop_of[axis] for axis in form.in_order])
+                        yield match
                     except _Differs as differs:
                         yield differs
+
+
+def _require_order(block: Block, tile: tuple[Var, ...], wanted: list[Var]) -> None:
+    if wanted != sorted(wanted, key=tile.index):
+        order = ", ".join(var.name for var in wanted)
+        raise _Differs(_STORAGE, f"the intrinsic would update {block.buffer.name} in the order {order}")
 
 
 def _statement(target: Load, value: Expr) -> str:
@@ -205,13 +215,17 @@ def _match(block: Block, form: Form, loop_of: Mapping[Var, Var], pairs: Sequence
         for axis in i.vars
     }
     tile, windows = frozenset(loop_of.values()), {}
+    uses: dict[Buffer, list[_Use]] = {}
     for meant, given in pairs:
-        wanted = [index.substitute(as_loops) for index in meant.indices]
+        wanted = tuple(index.substitute(as_loops) for index in meant.indices)
         actual = Load(given.buffer, tuple(simplify(i.substitute(block.bindings), block.facts) for i in given.indices))
-        window = windows.setdefault(meant.buffer, _window(wanted, actual))
-        if window.at(wanted) != actual or any(not index.vars.isdisjoint(tile) for index in window.start):
-            shown = format_expr(substitute(meant, as_loops))
-            raise _Differs(_INDICES, f"{format_expr(actual)} does not move with these loops as its {shown} does")
+        uses.setdefault(meant.buffer, []).append((wanted, actual))
+    for own, its_uses in uses.items():
+        windows[own] = window = _window(its_uses)
+        for wanted, actual in its_uses:
+            if window.at(wanted) != actual or any(not index.vars.isdisjoint(tile) for index in window.start):
+                shown = format_expr(Load(own, wanted))
+                raise _Differs(_INDICES, f"{format_expr(actual)} does not move with these loops as its {shown} does")
     written = windows[form.target.buffer]
     element = written.at([index.substitute(as_loops) for index in form.target.indices])
     spatial = frozenset().union(*(index.substitute(as_loops).vars for index in form.target.indices))
@@ -225,17 +239,27 @@ def _match(block: Block, form: Form, loop_of: Mapping[Var, Var], pairs: Sequence
     return Match(form, windows)
 
 
-def _window(wanted: Sequence[Index], actual: Load) -> Window:
-    """The window that `actual` would be, judging by a loop that moves one of the operand's dimensions alone."""
-    steps = []
-    for index in wanted:
-        alone = [var for var in index.vars if sum(var in other.vars for other in wanted) == 1]
-        pivot = min(alone, key=lambda var: abs(index.coefficient(var)), default=None)
-        steps.append(
-            tuple(own.coefficient(pivot) // index.coefficient(pivot) if pivot else 0 for own in actual.indices)
-        )
-    moved = Window(actual.buffer, (ZERO,) * len(actual.indices), tuple(steps)).at(wanted)
-    return Window(actual.buffer, tuple(a - b for a, b in zip(actual.indices, moved.indices, strict=True)), tuple(steps))
+def _window(uses: Sequence[_Use]) -> Window:
+    """The window that an operand would be, judging by its first use."""
+    wanted, actual = uses[0]
+    steps = tuple(_step(dimension, uses) for dimension in range(len(wanted)))
+    moved = Window(actual.buffer, (ZERO,) * len(actual.indices), steps).at(wanted)
+    return Window(actual.buffer, tuple(a - b for a, b in zip(actual.indices, moved.indices, strict=True)), steps)
+
+
+def _step(dimension: int, uses: Sequence[_Use]) -> tuple[int, ...]:
+    """Told from a loop that moves this dimension alone, or else from two uses that differ only in it."""
+    wanted, actual = uses[0]
+    index = wanted[dimension]
+    if alone := [var for var in index.vars if sum(var in other.vars for other in wanted) == 1]:
+        pivot = min(alone, key=lambda var: abs(index.coefficient(var)))
+        return tuple(own.coefficient(pivot) // index.coefficient(pivot) for own in actual.indices)
+    for other, load in uses:
+        gaps = [a - b for a, b in zip(other, wanted, strict=True)]
+        if load.buffer is actual.buffer and gaps[dimension].const and gaps.count(ZERO) == len(gaps) - 1:
+            moves = (a - b for a, b in zip(load.indices, actual.indices, strict=True))
+            return tuple(move.const // gaps[dimension].const for move in moves)
+    return (0,) * len(actual.indices)
 
 
 def _require_stored(own: Buffer, operand: Operand, window: Window) -> None:
@@ -266,6 +290,8 @@ def _require_stored(own: Buffer, operand: Operand, window: Window) -> None:
     stored = [simplify(index) for index in (buffer.layout.apply(element) if buffer.layout else element)]
     moving = [index for index in stored if not index.vars.isdisjoint(axes)]
     for dimension, (axis, stride) in enumerate(zip(axes, operand.strides_for(len(axes)), strict=True)):
+        if stride and next(filter(None, (index.coefficient(axis) for index in moving)), 0) < 0:
+            raise _Differs(_STORAGE, f"it goes backwards through {buffer.name}, and the intrinsic goes forwards")
         if stride == 1 and axis.extent > 1 and (not moving or axis not in moving[-1].vars):
             raise _Differs(
                 _STORAGE,

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 
 from workbench.codegen.dialects import BFLOAT16_AS_BITS, Dialect, Half
 from workbench.codegen.masks import risks_wrong_masks
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
-from workbench.lower.statements import For, Let, Statement, VectorStore
+from workbench.lower.statements import Call, For, Let, Statement, VectorStore, stores
 
 _CURRENT_WORKER = """\
 #ifdef _OPENMP
@@ -44,6 +44,7 @@ C = Dialect(
 
 class CPrinter(FunctionPrinter):
     dialect = C
+    aligned_from = 64  # bytes
 
     def _head(self) -> str:
         if not risks_wrong_masks(self._function.root):
@@ -55,7 +56,12 @@ class CPrinter(FunctionPrinter):
         pass
 
     def _is_aligned(self, buffer: Buffer) -> bool:
-        return buffer.nbytes >= 64
+        return buffer.nbytes >= self.aligned_from or buffer in self._aligned_operands
+
+    @cached_property
+    def _aligned_operands(self) -> set[Buffer]:
+        calls = (store for store in stores(self._function.root) if isinstance(store, Call))
+        return {x.buffer for call in calls for own, x in call.operands.items() if call.form.operands[own].alignment > 1}
 
     def _pragma(self, loop: For) -> str:
         if loop.kind == "parallel":

@@ -8,7 +8,6 @@ from workbench.codegen.c import CPrinter
 from workbench.codegen.expressions import Expressions, Preamble, Text
 from workbench.codegen.freestanding import C99
 from workbench.codegen.identifiers import Vocabulary
-from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Expr, Lookup, Select, walk
 from workbench.lower.function import Function
@@ -51,6 +50,7 @@ class _NanSafeExpressions(Expressions):
 
 class HexagonPrinter(CPrinter):
     dialect = HEXAGON
+    aligned_from = 128
 
     def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
         super().__init__(function, target, preamble)
@@ -58,9 +58,6 @@ class HexagonPrinter(CPrinter):
 
     def _head(self) -> str:
         return "void"  # only clang compiles for Hexagon
-
-    def _is_aligned(self, buffer: Buffer) -> bool:
-        return buffer.nbytes >= 128
 
     def _pragma(self, loop: For) -> str:
         if loop.kind != "simd":

@@ -9,10 +9,10 @@ from math import prod
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.intrinsics import registry
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Lookup, loads, vars_in, walk
+from workbench.ir.expr import COMBINERS, Binary, Lookup, loads, vars_in, walk
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.intrinsic import Digits, Form, Intrinsic, Operand
-from workbench.ir.program import Program
+from workbench.ir.program import Program, Site
 
 _KINDS = ("cuda", "opencl", "cpu", "c", "hexagon")
 _MOST_AXES = 6
@@ -74,7 +74,7 @@ def form(
     block = meaning.sites[0].block
     target, value = block.target, block.stored_value
     axes = tuple(axis for axis in block.axes if axis.extent > 1)
-    if block.domain or any(isinstance(node, Index | Bound | Lookup) for node in walk(value)):
+    if block.domain or block.partial or any(isinstance(node, Index | Bound | Lookup) for node in walk(value)):
         raise WorkbenchError(
             "An intrinsic means a full rectangle of iterations, which use their indices only to index."
         )
@@ -96,10 +96,25 @@ def form(
     for name in (name for name in buffers if not (name.isidentifier() and name.isascii())):
         raise WorkbenchError(f"An intrinsic's arrays are its code's parameters, so {name!r:.80} cannot be a name.")
     described = {buffer: _checked(buffer, operands.get(name, Operand())) for name, buffer in buffers.items()}
-    result = Form(axes, target, value, described, function, body, preamble, kinds, needs, rounding)
+    in_order = _ordered_axes(meaning.sites[0])
+    result = Form(axes, target, value, described, function, body, preamble, kinds, needs, rounding, in_order)
     if result.lanes > 1 and (described[target.buffer].slots is None or kinds != ("cuda",)):
         raise WorkbenchError("An intrinsic that a warp runs is for target='cuda', and must write a fragment.")
     return result
+
+
+def _ordered_axes(site: Site) -> tuple[Var, ...]:
+    """Those along which it updates one element in a way that cannot be reordered, outermost first."""
+    block = site.block
+    value, rereads = block.stored_value, sum(load == block.target for load, _ in loads(block.stored_value))
+    combined = (value.left, value.right) if isinstance(value, Binary) and value.operator in COMBINERS.values() else ()
+    if rereads == 1 and block.target in combined:
+        return ()
+    repeats = [axis for axis in block.axes if axis.extent > 1 and axis not in vars_in(block.target)]
+    axis_of = {block.simple_bindings[axis].as_var: axis for axis in repeats}
+    if None in axis_of:
+        raise WorkbenchError(f"An intrinsic that updates {block.buffer.name} in order needs loops with no schedule.")
+    return tuple(axis_of[var] for var in site.vars if var in axis_of)
 
 
 def _checked(buffer: Buffer, operand: Operand) -> Operand:

@@ -41,6 +41,7 @@ class Form:
 
     `operands` are in the order of the function's parameters. With no `body`, the `preamble` defines the function.
     It runs on targets of these `kinds` that have all that it `needs`. `rounding` is the relative error that it adds.
+    The order of the axes `in_order` matters: they update one element, and not as a sum does.
     """
 
     axes: tuple[Var, ...]
@@ -53,6 +54,7 @@ class Form:
     kinds: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     rounding: float = 0.0
+    in_order: tuple[Var, ...] = ()
 
     @property
     def lanes(self) -> int:

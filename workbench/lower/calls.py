@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from workbench.analysis.matching import Fragment, Match, match_all
@@ -81,12 +81,25 @@ def call_intrinsics(root: For, matches: Mapping[Block, Match]) -> For:
     return rebuild_root(root, rule) if matches else root
 
 
-def address_operands(root: For) -> For:
-    """Buffers are flat by now, so each operand's strides and alignment are known."""
+def _promised_alignment(buffer: Buffer, target: Target, arrays: Container[Buffer]) -> int:
+    """In bytes. A caller's own arrays, and all in ISO C or OpenCL, are aligned only as their elements are."""
+    promised = {"cuda": 16, "cpu": 64, "hexagon": 0 if buffer in arrays else 128}
+    return promised.get(target.kind) or itemsize(buffer.dtype)
+
+
+def address_operands(root: For, target: Target, arrays: Container[Buffer]) -> For:
+    """Buffers are flat by now, so each operand's strides and alignment are known. `arrays` outlive the launch."""
 
     def rule(call: Statement) -> Statement:
         if not isinstance(call, Call):
             return call
+        for own, load in call.operands.items():
+            needed, promised = call.form.operands[own].alignment, _promised_alignment(load.buffer, target, arrays)
+            if needed > promised:
+                raise BuildError(
+                    f"{call.block.name} cannot use {call.block.intrinsic}, which needs its operand {own.name} aligned "
+                    f"to {needed} bytes. The {target.kind} target aligns {load.buffer.name} only to {promised}."
+                )
         strides = [stride for own in call.form.operands for stride in _open_strides(call, own)]
         origin = {axis: ZERO for own in call.axes.values() for axis in own}
         addressed = map_loads(call, lambda load: Load(load.buffer, (simplify(load.indices[0].substitute(origin)),)))

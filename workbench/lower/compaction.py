@@ -12,7 +12,7 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load, rewrite_guarded_loads
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.simplify import Facts, interval, simplify
-from workbench.lower.statements import For, Statement, Store, map_loads, rebuild_root, stores, varying_with, walk
+from workbench.lower.statements import Call, For, Statement, Store, map_loads, rebuild_root, stores, varying_with, walk
 
 VECTOR_BYTES = 16
 _CACHE_LINE = 64
@@ -84,6 +84,7 @@ def compact(root: For, sharing: Sharing) -> For:
         for load, known, _ in store.touches:
             uses.setdefault(load.buffer, {})[load, store.when + known] = None
 
+    operands = {load.buffer for store in stores(root) if isinstance(store, Call) for load, _, _ in store.touches}
     shrunk: dict[Buffer, Buffer] = {}
     loads: dict[Use, Load] = {}
     for home, path in ((statement, path) for statement, path in walk((root,)) if isinstance(statement, For)):
@@ -93,10 +94,11 @@ def compact(root: For, sharing: Sharing) -> For:
             serial = [loop.var for loop in (*path, home) if loop not in interleaved]
             varying = [loop for loop in interleaved if loop.var not in serial and buffer in varying_with(loop)[1]]
             fixed = frozenset((*still, *sliced, *serial, *(loop.var for loop in varying)))
-            outer = [(var.index, var.extent) for var in (*sliced, *(lp.var for lp in varying if lp.kind == "virtual"))]
+            # A vector's lanes are adjacent, unless that would change the strides of an intrinsic's operand.
+            lanes = [loop.var for loop in varying if loop.kind == "vectorized" and buffer not in operands]
+            outer = [(var.index, var.extent) for var in (*sliced, *(lp.var for lp in varying if lp.var not in lanes))]
             if any(store.ahead is home.var and store.target.buffer is buffer for store in stores(home)):
                 outer.insert(0, (simplify(home.var.index.digit(1, home.stages)), home.stages))
-            lanes = [loop.var for loop in varying if loop.kind == "vectorized"]
             shrunk[buffer], moved = _shrink(buffer, list(uses[buffer]), fixed, outer, lanes)
             loads |= moved
 

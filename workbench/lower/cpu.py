@@ -52,7 +52,8 @@ def lower_for_cpu(node: Node, arrays: Mapping[Buffer, Buffer], target: Target, f
 
     worker = Var("worker", cpu.cores)
     in_memory = _off_the_stack(root, worker, cpu.stack_bytes, in_vtcm)
-    root = _scalar_loops(address_operands(flatten(root, arrays, in_memory)), cpu.scalar_types)
+    root = address_operands(flatten(root, arrays, in_memory), target, arrays.values())
+    root = _scalar_loops(root, cpu.scalar_types)
     root = hoist_guards(vectorize_for_cpu(split_interior(root, frozenset()), cpu.vector_bytes))
 
     def ask_for_worker(loop: Statement) -> Statement:

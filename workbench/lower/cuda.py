@@ -18,6 +18,7 @@ from workbench.lower.function import Function, launch_shape, main_block_name, wo
 from workbench.lower.guards import drop_harmless_guards, hoist_guards, split_interior
 from workbench.lower.indices import name_indices, needs_64_bits
 from workbench.lower.interleave import interleave, mark_interleaved
+from workbench.lower.overlap import fetch_among_products
 from workbench.lower.pipelining import drop_idle_waits, pipeline
 from workbench.lower.scalarize import integer_annotation, scalarize
 from workbench.lower.statements import For, loops, owned, rescope, scope, stores, walk
@@ -68,12 +69,12 @@ def lower_for_gpu(
     root = interleave(compact(root, sharing), unroll=True)
     verify_unrolling(root, name)
     work = work_of(root) * prod(var.extent for var in hardware.values())
-    root = place_barriers(pipeline(root), (*counters, *blocks), threads)
+    root = fetch_among_products(place_barriers(pipeline(root), (*counters, *blocks), threads))
     extents = [var.extent for var in blocks]
     own_slice = row_major((var.index for var in blocks), extents), prod(extents)
     pitches = row_pitches(root)
     root = flatten(root, arrays, {buffer: own_slice for buffer in owned(root) if buffer.scope == "scratch"})
-    root = address_operands(root)
+    root = address_operands(root, target, arrays.values())
     root = spread_over_lanes(root, hardware) if lanes else root
     root = split_interior(root, frozenset(threads))
     root = drop_idle_waits(vectorize_for_gpu(root, gpu.vector_bytes, gpu.has_async_copy))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import isfinite
+from math import isfinite, prod
 
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
@@ -61,6 +61,8 @@ def pad_einsum(program: Program, block: BlockArg, padding: IntsArg) -> Outcome:
     def padded(load: Load) -> tuple[Buffer, dict[int, Var]]:
         grown = {n: axis for n, index in enumerate(load.indices) if (axis := index.as_var) in longer and axis}
         shape = tuple(longer[grown[n]].extent if n in grown else size for n, size in enumerate(load.buffer.shape))
+        if prod(shape) > MAX_EXTENT:
+            raise ScheduleError(f"Padded so, {load.buffer.name} would have more than {MAX_EXTENT:,} elements.")
         return Buffer(names.fresh(f"{load.buffer.name}_pad"), shape, load.dtype), grown
 
     def over(load: Load, shape: tuple[int, ...]) -> tuple[Var, ...]:

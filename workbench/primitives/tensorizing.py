@@ -24,6 +24,12 @@ def tensorize(program: Program, block_or_loop: BlockOrLoopArg, tensor_intrin: Te
     intrinsic = named(tensor_intrin)
     if block_or_loop is None:
         raise ScheduleError("The whole program cannot be tensorized.", hint="Pass a loop or a block.")
+    for user in (site.block for site in program.sites):
+        if user.intrinsic and user.intrinsic.name == intrinsic.name and user.intrinsic is not intrinsic:
+            raise ScheduleError(
+                f"{intrinsic} has been defined again since {user.name} was tensorized with it.",
+                hint="Undo that step and take it again.",
+            )
     if isinstance(block_or_loop, Site):
         site = block_or_loop
         longer = [loop for loop in site.loops if loop.extent > 1]
