@@ -69,6 +69,6 @@ class BuildError(WorkbenchError):
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them."""
     names = list(known)
-    if close := get_close_matches(name, names, n=1):
+    if close := get_close_matches(name[:200], names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}." if names else "There are none."

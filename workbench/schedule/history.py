@@ -57,6 +57,7 @@ class History:
             raise WorkbenchError(f"A History needs a Schedule, not {type(schedule).__name__}.")
         self.schedule = schedule
         self.revision = 0
+        self._current = schedule.step
         self._steps: list[Step] = []
         self._numbers: dict[Step, int] = {}
         self._children: dict[Step | None, list[Step]] = {}
@@ -258,15 +259,17 @@ class History:
         )
 
     def _follow(self) -> None:
-        lineage = list(self.schedule.step.lineage())
-        new = list(takewhile(lambda step: step not in self._numbers, lineage))[::-1]
+        last = self.schedule.step
+        new = list(takewhile(lambda step: step not in self._numbers, last.lineage()))[::-1]
         for step in new:
             self.add(step)
         taken, title = [step for step in new if step.parent], self.schedule._title
         if len(taken) > 1 or (taken and title):
             self.join(taken, title)
-        self._last_taken.update((step.parent, step) for step in lineage)
-        self._current, self.schedule.original = lineage[0], lineage[-1].program
+        if not new or new[0].parent is not self._current:  # going straight on leaves the way here as it was
+            self._last_taken.update((step.parent, step) for step in last.lineage())
+            self.schedule.original = step_zero(last).program
+        self._current = last
         self._announce()
 
     def _announce(self) -> None:

@@ -6,12 +6,13 @@ import ast
 import operator
 import re
 import warnings
+from itertools import islice
 from typing import Any
 
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.frontend.values import Value, as_value
 from workbench.ir.index import Index, Var
-from workbench.ir.limits import MAX_FILE_BYTES, MAX_TRACE_INSTRUCTIONS
+from workbench.ir.limits import MAX_FILE_BYTES, MAX_TRACE_INSTRUCTIONS, MAX_TRACE_TOKENS
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.storage import IndexMap
 from workbench.schedule.instruction import QUERIES, Instruction, Item, Spread, Variable
@@ -24,8 +25,8 @@ _ARITHMETIC = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-# A syntax tree takes a hundred times the memory of its text, so the size is judged before parsing.
-_MAX_PUNCTUATION = 40 * MAX_TRACE_INSTRUCTIONS
+_TOKEN = re.compile(r"\w+|[^ \t]")
+_LONGEST_INTEGER_BITS = 14_000  # Python refuses to print many more
 
 
 class _UnsupportedError(Exception):
@@ -33,18 +34,25 @@ class _UnsupportedError(Exception):
         super().__init__(f"Line {node.lineno} of the trace, `{ast.unparse(node).splitlines()[0]:.120}`, {why}")
 
 
+def check_size(text: str) -> None:
+    """A syntax tree takes a hundred times the memory of its text, so the size is judged before parsing."""
+    if len(text) > MAX_FILE_BYTES or next(islice(_TOKEN.finditer(text), MAX_TRACE_TOKENS, None), None):
+        raise WorkbenchError(
+            f"A trace may have {MAX_TRACE_INSTRUCTIONS:,} instructions, and {MAX_TRACE_TOKENS:,} words and signs in "
+            f"{MAX_FILE_BYTES >> 20} MB of text. This one is longer."
+        )
+
+
 def parse(text: str) -> list[Instruction]:
     if not isinstance(text, str):
         raise WorkbenchError(f"A trace is read from a string, not from {type(text).__name__}.")
-    too_long = WorkbenchError(f"A trace may have {MAX_TRACE_INSTRUCTIONS:,} instructions, and this text is longer.")
-    if len(text) > MAX_FILE_BYTES or sum(map(text.count, ",;(\n")) > _MAX_PUNCTUATION:
-        raise too_long
+    check_size(text)
     source, functions = flattened(text)
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = [node for node in ast.parse(source).body if not is_scaffolding(node, functions)]
         if len(statements) > MAX_TRACE_INSTRUCTIONS:
-            raise too_long
+            raise WorkbenchError(f"A trace may have {MAX_TRACE_INSTRUCTIONS:,} instructions, not {len(statements):,}.")
         return [_instruction(without_wrappers(statement)) for statement in statements]
     except SyntaxError as error:
         if opener := re.search(r"indented block .* on line (\d+)", error.msg):
@@ -86,7 +94,9 @@ def _call(call: ast.Call, targets: str | tuple[str, ...] = ()) -> Instruction:
         raise _UnsupportedError(call, "is not a call on the schedule.")
     method, known = SYNONYMS.get(call.func.attr, call.func.attr), [*QUERIES, *PRIMITIVES]
     if method not in known:
-        raise _UnsupportedError(call, f"calls {method}, which is not a primitive here. {did_you_mean(method, known)}")
+        raise _UnsupportedError(
+            call, f"calls {method:.80}, which is not a primitive here. {did_you_mean(method, known)}"
+        )
     if any(keyword.arg is None for keyword in call.keywords):
         raise _UnsupportedError(call, "unpacks a dictionary.")
     keywords = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
@@ -100,10 +110,12 @@ def _element(node: ast.expr) -> Any:
 
 def _value(node: ast.expr) -> Any:
     match node:
+        case ast.Constant(int() as number) if number.bit_length() > _LONGEST_INTEGER_BITS:
+            raise WorkbenchError(f"Line {node.lineno} of the trace has an integer of thousands of digits.")
         case ast.Constant(None | int() | float() | str() as literal):
             return literal
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
-            return -number
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as magnitude):
+            return -_value(magnitude)
         case ast.Name(name):
             return Variable(name)
         case ast.List(items):
@@ -135,8 +147,8 @@ def _index(node: ast.expr, axes: dict[str, Var]) -> Value:
     match node:
         case ast.Name(name) if name in axes:
             return Value(axes[name].index, weak=True)
-        case ast.Constant(int() as number):
-            return as_value(number)
+        case ast.Constant(int()):
+            return as_value(_value(node))
         case ast.UnaryOp(ast.USub(), operand):
             return -_index(operand, axes)
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:

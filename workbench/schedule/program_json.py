@@ -33,7 +33,7 @@ from workbench.ir.expr import (
     walk,
 )
 from workbench.ir.index import Bound, Index, Var, constant
-from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH
+from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.program import ORDERED_KINDS, TAGS, Block, Loop, Node, Program, loops_of
 from workbench.primitives.invariants import check_invariants
 
@@ -197,6 +197,12 @@ def _one_of(value: Any, options: Iterable[Any]) -> Any:
     return value
 
 
+def typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise WorkbenchError(f"{value!r:.60} stands where a value of type {kind.__name__} should.")
+    return value
+
+
 def _integer(value: Any) -> int:
     _require(type(value) is int and abs(value) < 2**62, f"{value!r:.60} is not an integer")
     return int(value)
@@ -208,7 +214,7 @@ def _constant(value: Any, dtype: str) -> int | float:
     return number
 
 
-def _typed(expr: Unary | Binary) -> Expr:
+def _applicable(expr: Unary | Binary) -> Expr:
     dtype = operands(expr)[0].dtype
     if expr.operator in ("/", "exp", "log", "sqrt", "tanh"):
         applies = dtype in FLOATS
@@ -246,13 +252,13 @@ class _Decoder:
             Alignment(_integer(a), positive(f, "A factor"), _integer(o)) for a, f, o in entry["alignments"]
         )
         dtype, scope = _one_of(entry["dtype"], TENSOR_DTYPES), _one_of(entry["scope"], SCOPES)
-        return Buffer(
-            name, shape, dtype, scope, bool(entry["constant"]), layout or None, alignments, bool(entry.get("swizzled"))
-        )
+        is_constant, swizzled = typed(entry["constant"], bool), typed(entry.get("swizzled", False), bool)
+        return Buffer(name, shape, dtype, scope, is_constant, layout or None, alignments, swizzled)
 
     def _table(self, entry: Any) -> Table:
         name, dtype = checked_name(entry["name"]), _one_of(entry["dtype"], TENSOR_DTYPES)
         shape = checked_shape(entry["shape"], name)
+        _require(math.prod(shape) <= MAX_TABLE_ENTRIES, f"{name} is past the limit of {MAX_TABLE_ENTRIES:,} entries")
         _require(len(entry["values"]) == math.prod(shape), f"the table {name} has the wrong number of values")
         return Table(name, shape, dtype, tuple(_constant(value, dtype) for value in entry["values"]))
 
@@ -288,13 +294,13 @@ class _Decoder:
             value,
             tuple(axes[axis] for axis, *_ in entry["reduce"]),
             _one_of(entry["reducer"], (*COMBINERS, None) if not entry["reduce"] else COMBINERS),
-            bool(entry["accumulates"]),
+            typed(entry["accumulates"], bool),
             tuple(self._bound(index, low, high, axes) for _, index, low, high in entry["domain"]),
             {axes[axis]: self._index(index, loops) for axis, index in entry["bindings"]},
             tuple(self._bound(index, low, high, loops) for _, index, low, high in entry["guards"]),
             checked_annotations(entry["annotations"]),
             intrinsic=named(checked_name(entry["intrinsic"])) if "intrinsic" in entry else None,
-            partial=bool(entry.get("partial")),
+            partial=typed(entry.get("partial", False), bool),
         )
         check_block(block)
         in_range = [Bound(block.bindings[axis], 0, axis.extent) for axis in block.axes]
@@ -337,9 +343,9 @@ class _Decoder:
                 _require(condition.dtype == "bool" and then.dtype == otherwise.dtype, "a select mixes types")
                 return Select(condition, then, otherwise)
             case [operator, value] if operator in UNARY_OPERATORS:
-                return _typed(Unary(operator, self._expr(value, axes)))
+                return _applicable(Unary(operator, self._expr(value, axes)))
             case [operator, left, right] if operator in BINARY_OPERATORS:
                 expr = Binary(operator, self._expr(left, axes), self._expr(right, axes))
                 _require(expr.left.dtype == expr.right.dtype, f"the operands of {operator} have different types")
-                return _typed(expr)
+                return _applicable(expr)
         raise WorkbenchError(f"{data!r:.80} is not an expression.")

@@ -37,14 +37,14 @@ class Step:
         loops = {var.name: var for var in self.program.path_to}
         if name not in loops:
             self._refuse_if_replaced(f"The loop {name}", lambda program: any(v.name == name for v in program.path_to))
-            raise ScheduleError(f"There is no loop named {name!r}.", hint=did_you_mean(name, loops))
+            raise ScheduleError(f"There is no loop named {name!r:.210}.", hint=did_you_mean(name, loops))
         return loops[name]
 
     def block_named(self, name: str) -> Site:
         sites = {site.block.name: site for site in self.program.sites}
         if name not in sites:
             self._refuse_if_replaced(f"The block {name}", lambda p: any(s.block.name == name for s in p.sites))
-            raise ScheduleError(f"There is no block named {name!r}.", hint=did_you_mean(name, sites))
+            raise ScheduleError(f"There is no block named {name!r:.210}.", hint=did_you_mean(name, sites))
         return sites[name]
 
     def live_loop(self, var: Var) -> Var:

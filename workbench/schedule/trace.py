@@ -75,11 +75,6 @@ class Trace:
 
 def perform(instruction: Instruction, sch: Schedule, variables: dict[str, Any]) -> None:
     """Make one call. `variables` holds the results of earlier ones, and receives this one's."""
-    execute(instruction, sch, variables)
-
-
-def execute(instruction: Instruction, sch: Schedule, variables: dict[str, Any]) -> None:
-    """Make one call, reading `variables` and adding its results to them."""
     _assign(instruction.targets, _evaluate(instruction, sch, variables), variables)
 
 
@@ -103,7 +98,9 @@ def _evaluate(value: Any, sch: Schedule, variables: dict[str, Any]) -> Any:
     match value:
         case Variable(name):
             if name not in variables:
-                raise ScheduleError(f"No earlier line defines {name}.", hint=f'For a loop or a block, write "{name}".')
+                raise ScheduleError(
+                    f"No earlier line defines {name:.200}.", hint=f'For a loop or a block, write "{name:.200}".'
+                )
             return variables[name]
         case list() | tuple():
             return type(value)(_elements(value, sch, variables))

@@ -1,0 +1,103 @@
+"""The fixtures stand for files that users have kept, and must never be regenerated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from robustness import specimens
+from support.checks import inputs_for
+from support.interpreter import interpret
+from workbench.schedule.history import Latency
+from workbench.schedule.history_file import HistoryFile
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("name", ["loops", "peeled"])
+def test_plain_loops_of_version_2_open_and_compute_what_they_did(name):
+    sch = wb.load(FIXTURES / f"schedule_v2_{name}.json")
+    expected = inputs_for(sch.program)
+    specimens.relax_in_python(*expected)
+
+    assert [block.name for block in sch.blocks()] == ["A", "Été_peeled", "Été", "A_1"]
+    for got, want in zip(interpret(sch.program, inputs_for(sch.program)), expected, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("name", ["tensorize", "tensorized"])
+def test_tensor_cores_of_version_2_open_and_compute_what_they_did(name):
+    program = wb.load(FIXTURES / f"schedule_v2_{name}.json").program
+    a, b = inputs_for(program)
+
+    assert [site.block.intrinsic.name for site in program.sites if site.block.intrinsic] == ["mma_sync"]
+    assert sum(buffer.swizzled for buffer in program.buffers) == 2
+    np.testing.assert_array_equal(*interpret(program, [a, b]), a.astype("float32") @ b.astype("float32"))
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: json.dumps(json.loads(text), sort_keys=True, indent="\t", ensure_ascii=False).encode("utf-16"),
+    ],
+    ids=["as written", "CRLF and BOM", "reformatted UTF-16"],
+)
+def test_a_history_of_version_2_opens_however_it_is_spelled(rewrite, tmp_path):
+    (path := tmp_path / "mes données" / "été [1].json").parent.mkdir()
+    path.write_bytes(rewrite((FIXTURES / "history_v2.json").read_text()))
+
+    history = HistoryFile(path, wb.Schedule(specimens.relax)).history
+
+    assert [loop.extent for loop in history.schedule.get_loops("S")] == [2, 4]
+    history.jump("première")
+    assert str(history.schedule) == str(specimens.plain_loops()) and history.group(history.current).title == "Vague"
+    assert [latency for *_, latency in history.results(Latency)] == [Latency(5.5, 0.25, 1.5, "Café CPU")]
+
+
+@wb.loops
+def running_sum(A: wb.float32[8]):
+    for i in range(7):
+        A[i + 1] = A[i + 1] + A[i]
+
+
+@pytest.mark.parametrize(
+    ("text", "of_steps", "of_loops"),
+    [
+        ('sch.split("i", [None, 3]); sch.cache_read("C", 0, "shared")', 1, 1),
+        ('sch.pad_einsum("C", [3, 3, 3])', 2, 1),
+        ('sch.swizzle(sch.cache_read("C", 0, "shared"))', 2, 2),
+        ('sch.peel("i", 1)', 2, 2),
+        ('sch.reverse("i")', 2, 2),
+    ],
+)
+def test_a_file_has_the_lowest_version_that_holds_it(text, of_steps, of_loops, tmp_path):
+    wb.Trace.from_python(text).apply(sch := wb.Schedule(wb.ops.matmul(32, 32, 32)))
+    assert versions(sch, tmp_path / "steps") == [of_steps] * 2
+    assert versions(specimens.restarted(sch), tmp_path / "loops") == [of_loops] * 2
+
+
+def test_an_array_that_is_updated_in_place_needs_version_2(tmp_path):
+    assert versions(wb.Schedule(running_sum), tmp_path / "file") == [2, 2]
+
+
+def versions(sch, path):
+    """Those of its two kinds of file."""
+    sch.save(path)
+    return [json.loads(each.read_text())["version"] for each in (path, HistoryFile(path.with_suffix(".h"), sch).path)]
+
+
+def test_a_history_given_to_load_is_recognised():
+    with pytest.raises(wb.WorkbenchError, match=r"holds a history, which Workbench\(path"):
+        wb.load(FIXTURES / "history_v1.json")
+
+
+def test_a_file_that_needs_an_intrinsic_of_ones_own_is_not_called_damaged(tmp_path):
+    path = Path(shutil.copy(FIXTURES / "schedule_v2_tensorized.json", tmp_path))
+    path.write_text(path.read_text().replace("mma_sync", "my_product"))
+    with pytest.raises(wb.WorkbenchError, match="cannot be opened: There is no intrinsic 'my_product'"):
+        wb.load(path)

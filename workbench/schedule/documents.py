@@ -1,0 +1,107 @@
+"""What the files of schedules and of histories share: their bytes, their first keys and their versions."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import ScheduleError, WorkbenchError
+from workbench.files import replace_file
+from workbench.ir.limits import MAX_FILE_BYTES
+from workbench.ir.program import Program
+from workbench.schedule.instruction import Instruction
+
+SCHEDULE, HISTORY = "loop-workbench schedule", "loop-workbench history"
+NEWEST_VERSION = 2
+
+_LIMIT = f"the limit of {MAX_FILE_BYTES >> 20} MB for a saved file"
+_FOREIGN = {SCHEDULE: "a schedule written by Schedule.save", HISTORY: "a workbench's history"}
+_OPENED_BY = {SCHEDULE: "a single schedule, which wb.load opens", HISTORY: "a history, which Workbench(path=...) opens"}
+_CALLS_SINCE_VERSION_2 = {"fission", "merge", "pad_einsum", "peel", "reverse", "skew", "swizzle", "tensorize"}
+_KEYWORDS_SINCE_VERSION_2 = {"terms_last"}
+
+
+def version_for_program(program: Program) -> int:
+    """The lowest that holds it. An older release then opens all that it can, and asks for an upgrade otherwise."""
+    blocks = [site.block for site in program.sites]
+    variables = [*program.path_to, *(axis for block in blocks for axis in block.axes)]
+    newer = (
+        any(block.partial or block.intrinsic or block.buffer in program.inputs for block in blocks)
+        or any((var.start, var.step) != (0, 1) for var in variables)
+        or any(buffer.swizzled for buffer in program.buffers)
+    )
+    return 2 if newer else 1
+
+
+def version_for_calls(calls: Iterable[Instruction]) -> int:
+    newer = any(c.method in _CALLS_SINCE_VERSION_2 or _KEYWORDS_SINCE_VERSION_2 & c.keywords.keys() for c in calls)
+    return 2 if newer else 1
+
+
+def checked_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
+        raise WorkbenchError(f"A file is named by a string or a path, not by {path!r:.80}.")
+    return Path(os.path.expanduser(path))
+
+
+def read_bytes(path: Path) -> bytes | None:
+    """None if there is no such file."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise WorkbenchError(f"{path} is past {_LIMIT}.")
+    return data
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    if len(data) > MAX_FILE_BYTES:
+        raise WorkbenchError(f"Cannot save to {path}: it would take {len(data):,} bytes, past {_LIMIT}.")
+    try:
+        replace_file(path, data)
+    except OSError as error:
+        raise WorkbenchError(f"Cannot save to {path}: {error.strerror}.") from None
+
+
+def parsed(path: Path, data: bytes, wanted: str) -> dict[str, Any]:
+    """The JSON in `data`, once it is found to have the `wanted` format, in a version that this release reads."""
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise WorkbenchError(
+            f"{path} is not valid JSON, so it is damaged or not {_FOREIGN[wanted]}: {error}."
+        ) from None
+    found = document.get("format") if isinstance(document, dict) else None
+    if found != wanted:
+        what = f"holds {_OPENED_BY[found]}, and" if found in (SCHEDULE, HISTORY) else "is JSON, but"
+        raise WorkbenchError(f"{path} {what} not {_FOREIGN[wanted]}.")
+    for key in ("version", "seed"):
+        if type(document.get(key)) is not int:
+            raise WorkbenchError(f"{path} is damaged: its {key} must be an integer, not {document.get(key)!r:.40}.")
+    if not 1 <= document["version"] <= NEWEST_VERSION:
+        raise WorkbenchError(
+            f"{path} has format version {document['version']}, and this release reads versions 1 to {NEWEST_VERSION}. "
+            "Upgrade Loop Workbench to open it."
+        )
+    return dict(document)
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Reports whatever JSON of the wrong shape causes as damage to the file."""
+    try:
+        yield
+    except ScheduleError as error:  # the file may be whole, and only need an intrinsic that is not yet defined
+        raise WorkbenchError(f"{path} cannot be opened: {error}") from None
+    except KeyError as error:
+        raise WorkbenchError(f"{path} is damaged: {error!s:.80} is missing.") from None
+    except (WorkbenchError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise WorkbenchError(f"{path} is damaged: {str(error).rstrip('.')}.") from None
