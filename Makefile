@@ -37,6 +37,7 @@ lint: $(STAMP).dev
 
 bench: $(STAMP).dev
 	$(BIN)/python -m benchmarks.compiler
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.cpu
 	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/python -m benchmarks.winograd
