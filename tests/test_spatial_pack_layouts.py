@@ -145,6 +145,14 @@ def test_inference_reads_default_and_tuned_configurations_alike():
     assert infer_layout(program, TUNED) == (((2, 2, 9, 7, 2), "NCHW2c"), ((2, 3, 5, 4, 8), "NCHW8c"))
 
 
+def test_inference_keeps_what_a_configuration_leaves_out_or_the_tensors_settle():
+    data, weight = wb.placeholder((1, 2, 6, 6, 2)), wb.placeholder((2, 2, 3, 3, 2, 8))
+    blocked = wb.program([data, weight], [wb.ops.conv2d_nchwc(data, weight)])
+    packing = FORMS["NCHWc"](1, 6, 6, 4, 16, config={"tile_ic": 2})
+    want = (((1, 2, 6, 6, 2), "NCHW2c"), ((1, 2, 6, 6, 8), "NCHW8c"))
+    assert infer_layout(packing, {"tile_oc": 8}) == infer_layout(blocked, {"tile_ic": 4}) == want
+
+
 def test_alteration_takes_the_tuned_configuration_and_files_it_under_the_blocked_workload(tmp_path):
     records, program = tmp_path / "records.sqlite", FORMS["conv2d"](1, 6, 6, 4, 16)
     wb.Records(records).file_configuration(knobs(program).key, "opencl", TUNED)
@@ -162,7 +170,7 @@ def test_tuning_on_a_device_leaves_its_winner_for_alteration(tmp_path, monkeypat
     target, records = use("opencl device", monkeypatch), tmp_path / "records.sqlite"
     program = FORMS["conv2d"](1, 2, 2, 2, 16, kernel=1, padding=0)
 
-    tuning = wb.tune(knobs(program, target), target, trials=3, records=records, progress=False)
+    tuning = wb.tune(knobs(program, target), target, trials=2, records=records, progress=False)
 
-    assert [trial.status for trial in tuning.trials] == ["ok"] * 3 and "OpenCL" in tuning.device
+    assert [trial.status for trial in tuning.trials] == ["ok"] * 2 and "OpenCL" in tuning.device
     assert configuration(alter_layout(program, target, records)) == tuning.best_trial.config

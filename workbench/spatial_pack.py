@@ -26,7 +26,7 @@ def knobs(program: Program, target: Target | str = "opencl") -> Knobs:
     convolution, device = _only(program), Target(target)
     if not convolution.takes_plain_arrays:
         raise WorkbenchError("The knobs choose the blocked layouts, so they need a convolution of plain NCHW arrays.")
-    if not device.is_gpu:
+    if device.kind not in ("opencl", "cuda"):
         raise WorkbenchError(f"Spatial pack needs sub-groups, so its target must be opencl or cuda, not {device.kind}.")
     work = convolution.work
 
@@ -60,9 +60,13 @@ def alter_layout(program: Program, target: Target | str = "opencl", records: _Re
 
 
 def infer_layout(program: Program, config: Mapping[str, int] | None = None) -> tuple[Layout, Layout]:
-    """The blocked shape and layout of the convolution's data, and those of its result."""
+    """The blocked shape and layout of the convolution's data, and those of its result.
+
+    Knobs that `config` leaves out are the program's own. Tensors that are already blocked keep their chunks.
+    """
     convolution = _only(program)
-    chosen = convolution.work.configured(configuration(program) if config is None else config)
+    own = convolution.config or convolution.work.configured()
+    chosen = convolution.work.configured(config, own) if convolution.takes_plain_arrays else own
     data, _, result = convolution.work.layouts(chosen)
     return data, result
 

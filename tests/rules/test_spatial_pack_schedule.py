@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from benchmarks.sass import marks
 from support.checks import assert_kernel_is_right, assert_nvrtc_is_silent, inputs_for, loops_around
 from support.convolution import convolve
 from support.opencl import OPENCL, running_on
-from workbench.runtime import compile_cuda
 
 target = running_on("cuda", *OPENCL)
 
@@ -68,14 +68,27 @@ def test_a_patch_of_2_by_14_holds_a_row_of_weights(co, loop):
 
 @pytest.mark.parametrize(("kernel", "kind"), [(3, "unrolled"), (7, "serial"), (9, "unrolled")])
 def test_the_taps_are_unrolled_unless_there_are_seven(kernel, kind):
-    sch = wb.autoschedule(wb.ops.conv2d_spatial_pack(1, 14, 14, 2, 16, kernel, 1, "same"), "cuda")
+    sch = wb.autoschedule(wb.ops.conv2d_spatial_pack(1, 14, 14, 2, 16, kernel, 1, "same"), "opencl")
     assert [loop.kind for loop in sch.get_loops("conv") if loop.name in ("ry", "rx")] == [kind, kind]
 
 
-def test_on_cuda_each_input_is_shuffled_once_and_all_stays_in_registers():
+@pytest.mark.parametrize(
+    ("layer", "rows", "inputs"), [((56, 56, 64, 64, 3, 1, 1), 8, 4 * 16), ((224, 224, 3, 64, 7, 2, 3), 2, 13 * 15)]
+)
+def test_on_cuda_warps_are_full_and_each_input_is_shuffled_once(layer, rows, inputs):
     pytest.importorskip("cuda.bindings")
-    cubin = compile_cuda(built(wb.ops.conv2d_spatial_pack(1, 56, 56, 64, 64), "cuda -arch=sm_90").module)
-    assert (cubin.ptx.count("shfl.sync"), cubin.resources["conv"].stack_bytes) == (4 * 16, 0)
+    kernel = built(wb.ops.conv2d_spatial_pack(1, *layer), "cuda -arch=sm_90")
+    conv = marks(kernel)["conv"]
+    assert (conv.count("SHFL"), conv.count("LDL"), conv.spill_bytes) == (inputs, 0, 0)
+    assert launches(kernel)[1:3] == ["kernel_vec", "conv"] and kernel.module.launches[2].block == (16, rows, 1)
+    assert not any(f"{access} uncoalesced" in str(kernel.report()) for access in ("reads kernel_vec", "output_unpack"))
+
+
+@pytest.mark.parametrize(("layout", "config"), [("NCHW", None), ("NCHWc", {"tile_ic": 3})])
+def test_on_cuda_sub_groups_share_out_many_channels(layout, config):
+    program = with_bias_and_relu(wb.ops.conv2d_spatial_pack(1, 2, 14, 72, 20, layout=layout, config=config))
+    kernel = assert_kernel_is_right(wb.autoschedule(program, "cuda"), "cuda")
+    assert [launch.block for launch in kernel.module.launches if launch.name == "conv"] == [(16, 8, 1)]
 
 
 def test_it_is_the_first_suggestion_and_its_trace_can_be_edited():

@@ -67,11 +67,11 @@ class Workload:
         keeps_size = all((side.stride, side.before, side.after) == (1, 3, 3) for side in (down, across))
         return (3, 4) if down.kernel == 7 and keeps_size and not blocked else (1, 16)
 
-    def configured(self, given: Mapping[str, object] | None = None) -> Config:
-        """The default for NCHWc, with the knobs that are `given`."""
+    def configured(self, given: Mapping[str, object] | None = None, base: Config | None = None) -> Config:
+        """`base`, or else the default for NCHWc, with the knobs that are `given`."""
         if not isinstance(given, Mapping | None):
             raise WorkbenchError(f'config must be a dictionary, such as {{"block_ow": 7}}, not {given!r:.80}.')
-        config = Config(1, _divisors(self.co, LANES)[-1], *self.default_patch(blocked=True))
+        config = base or Config(1, _divisors(self.co, LANES)[-1], *self.default_patch(blocked=True))
         for name, value in (given or {}).items():
             if name not in asdict(config):
                 raise WorkbenchError(

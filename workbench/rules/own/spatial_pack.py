@@ -1,23 +1,29 @@
-"""The schedule of a spatial-pack convolution: a patch of inputs in a sub-group's registers, read by shuffles."""
+"""The schedule of a spatial-pack convolution: a patch of inputs in a sub-group's registers, read by shuffles.
+
+OpenCL gets the schedule that was designed for Intel Graphics. CUDA's warps are twice as wide and its devices far
+larger, so there a thread block has several sub-groups, and weights and results are moved in runs.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from math import prod
+from math import gcd, prod
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Block, Program
 from workbench.ops.spatial_config import LANES
 from workbench.ops.spatial_pack import ENDINGS, PATCH, STAGE
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_untouched
+from workbench.rules.own.reading import is_untouched, terms
 from workbench.rules.own.shaping import Handle, cached, fused, if_legal, name_of
 from workbench.schedule import Schedule
-from workbench.targets import Target
+from workbench.targets import Gpu, Target
 
 _THREADS = 256
-_MOST_HELD = 160  # inputs and sums in a thread's registers, of the 255 that CUDA allows
+_BUSY_SM = 32  # sub-groups that hide each other's loads
+_DEEP, _LEAST_SHARE, _MOST_SHARES = 64, 8, 16  # input channels in all and for each sub-group, and how many share them
+_WORTH_PACKING = 2**15  # scattered reads of weights that cost about as much as a launch
 
 
 def spatial_pack(program: Program, target: Target) -> Iterator[Proposal]:
@@ -45,23 +51,35 @@ def _producer(program: Program, buffer: Buffer, stage: str) -> Block | None:
 
 def _schedule(sch: Schedule, name: str, patch: tuple[int, int], target: Target) -> None:
     threads = min(_THREADS, target.gpu.threads_per_block)
-    image, weights = sch.step.block_named(name).block.inputs
+    conv, cuda = sch.step.block_named(name).block, "cuda" in target.keys
+    image, weights = conv.inputs
+    *chunks, lanes = conv.buffer.shape
+    sub_groups = prod(chunks) // prod(patch) * -(-lanes // LANES)
+
     _prepare_image(sch, image, threads)
-    if kernel_vec := _producer(sch.program, weights, "kernel_vec"):
+    kernel_vec = _producer(sch.program, weights, "kernel_vec")
+    if kernel_vec and not (cuda and sub_groups * terms(conv) >= _WORTH_PACKING):
         sch.compute_inline(kernel_vec.name)
-    elif pack := _producer(sch.program, weights, "pack"):
+    elif pack := kernel_vec or _producer(sch.program, weights, "pack"):
         _spread(sch, pack.name, threads)
     cropped, results = _merge_epilogue(sch, name)
-    write_back = _convolve(sch, name, patch, costly_shuffles="cuda" in target.keys)
+    shares = _shares(conv.reduce_axes[0].extent, sub_groups, target.gpu) if cuda else 1
+    write_back = _convolve(sch, name, patch, shares, target)
     if len(results) == 1 and not cropped:
         with if_legal(sch):
             sch.reverse_compute_inline(results[0])
             results = []
     for result in results:
         if len(loops := sch.get_loops(result)) in (4, 5):
-            channel = loops[1 if len(loops) == 4 else 4]
-            _tile3(sch, loops, (loops[3], loops[2], channel), (4, 8, 8), threads)
-    _unroll(sch, sch.get_loops(write_back)[4:])
+            zyx = (3, 2, 4) if len(loops) == 5 else (2, 1, 3) if cuda else (3, 2, 1)
+            _tile3(sch, loops, [loops[axis] for axis in zyx], (4, 8, 8), threads)
+    _unroll(sch, [loop for loop in sch.get_loops(write_back) if loop.kind == "serial"])
+
+
+def _shares(channels: int, sub_groups: int, gpu: Gpu) -> int:
+    """How many sub-groups share out the input channels of each patch, if the patches alone do not fill the GPU."""
+    wanted = min(2 * _BUSY_SM * gpu.sms // sub_groups, channels // _LEAST_SHARE, gpu.threads_per_block // LANES)
+    return gcd(channels, _MOST_SHARES, 2 ** (wanted.bit_length() - 1)) if wanted and channels >= _DEEP else 1
 
 
 def _prepare_image(sch: Schedule, image: Buffer, threads: int) -> None:
@@ -121,40 +139,39 @@ def _merge_epilogue(sch: Schedule, name: str) -> tuple[bool, list[str]]:
     return any(_stage(stage) == "unpack" for stage in stages), left
 
 
-def _convolve(sch: Schedule, name: str, patch: tuple[int, int], costly_shuffles: bool) -> Handle:
+def _convolve(sch: Schedule, name: str, patch: tuple[int, int], shares: int, target: Target) -> Handle:
     """Returns the block that stores the accumulator."""
     image, weights = (buffer.name for buffer in sch.step.block_named(name).block.inputs)
     inputs, taps = cached(sch, name, image, "warp"), cached(sch, name, weights, "local")
     write_back = sch.cache_write(name, 0, "local")
 
     n, f, y, x, v, rc, ry, rx = sch.get_loops(name)
-    unrolled_taps = [ry, rx] * (rx.extent != 7)
-    terms = prod((*patch, ry.extent, rx.extent))
+    cuda = "cuda" in target.keys
+    unrolled_taps = [ry, rx] * (cuda or rx.extent != 7)
     (y0, y1), (x0, x1), (v0, lane) = (
         sch.split(loop, factors=[None, size]) for loop, size in zip((y, x, v), (*patch, LANES), strict=True)
     )
     sch.reorder(y0, x0, n, f, v0, lane, rc, ry, rx, y1, x1)
-    sch.bind(y0, "blockIdx.z")
-    sch.bind(x0, "blockIdx.y")
-    sch.bind(sch.fuse(n, f, v0), "blockIdx.x")
-    sch.bind(lane, "threadIdx.x")
+    chunk, row = sch.fuse(n, f, v0), None
+    if shares > 1:
+        rc, row = sch.split(rc, factors=[None, shares])
+        sch.reorder(row, rc)
+    elif cuda and chunk.extent % 2 == 0 and target.gpu.threads_per_block >= 2 * LANES:
+        chunk, row = sch.split(chunk, factors=[None, 2])
+    for loop, tag in ((y0, "blockIdx.z"), (x0, "blockIdx.y"), (chunk, "blockIdx.x"), (lane, "threadIdx.x")):
+        sch.bind(loop, tag)
     sch.reverse_compute_at(write_back, lane)
 
     sch.compute_at(inputs, rc, preserve_unit_loops=True)
     rows, columns = _inside(sch, inputs, rc)[2:4]
-    size = rows.extent * columns.extent
     slots, owner = sch.split(columns, factors=[None, LANES])
     sch.bind(owner, "threadIdx.x")
     sch.storage_align(inputs, 0, axis=2, factor=LANES, offset=0)
 
-    # NVIDIA's compiler never merges equal shuffles, and each costs as much as four multiplications.
-    if costly_shuffles and unrolled_taps and size < terms and size + prod(patch) <= _MOST_HELD:
-        held = sch.cache_read(name, 0, "local")
-        sch.compute_at(held, rc)
-        _unroll(sch, _inside(sch, held, rc))
-
     taps_at = ry if patch == (2, 14) else rx
     sch.compute_at(taps, taps_at)
+    if row is not None:  # only now, or each sub-group's patch would have covered those of the others
+        sch.bind(row, "threadIdx.y")
     _unroll(sch, [rows, slots, *_inside(sch, taps, taps_at), *unrolled_taps, y1, x1])
     return write_back
 
