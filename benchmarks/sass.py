@@ -56,7 +56,10 @@ class Marks:
 
 
 def main_loop(sass: str) -> tuple[str, ...]:
-    """A loop is what lies between a label and a later branch to it. Of equals, the innermost is taken."""
+    """A loop is what lies between a label and a later branch to it. Of equals, the innermost is taken.
+
+    A pipeline's last rounds may be a loop of their own, which fetches nothing. The loop that fetches is the main one.
+    """
     opcodes: list[str] = []
     labels: dict[str, int] = {}
     loops = []
@@ -67,9 +70,12 @@ def main_loop(sass: str) -> tuple[str, ...]:
             # On sm_80 a long loop is left by a "call" to a label, which is only a branch.
             opcodes.append("BRA" if found[2] and found[1].startswith("CALL") else found[1])
             if opcodes[-1].startswith("BRA") and found[2] in labels:
-                loops.append(opcodes[labels[found[2]] :])
-    counted = ((sum(opcode.startswith(_PRODUCTS) for opcode in loop), -len(loop), loop) for loop in loops)
-    return tuple(max((entry for entry in counted if entry[0]), default=(0, 0, opcodes))[2])
+                loops.append(slice(labels[found[2]], len(opcodes)))
+    products = [sum(opcode.startswith(_PRODUCTS) for opcode in opcodes[loop]) for loop in loops]
+    best = [loop for loop, count in zip(loops, products, strict=True) if count == max(products) > 0]
+    inner = [opcodes[a] for a in best if not any(a.start <= b.start and b.stop < a.stop for b in best)]
+    fetching = [loop for loop in inner if any(opcode.startswith("LDG") and opcode != "LDGDEPBAR" for opcode in loop)]
+    return tuple(min(fetching or inner, key=len, default=opcodes))
 
 
 def marks(kernel: wb.Kernel) -> dict[str, Marks]:

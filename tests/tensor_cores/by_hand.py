@@ -119,6 +119,8 @@ def run_case(seed):
             break
         except wb.ScheduleError:
             assert load
+    if rng.random() < 0.5:
+        sch.unroll("k1")
     chooser, start = Chooser(sch, rng, "cuda"), sch.step
     for _ in range(rng.choice([0, 6, 12, 30])):
         attempt(rng.choice(MOVES + GPU_MOVES), chooser)

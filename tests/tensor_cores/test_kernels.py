@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from benchmarks.sass import marks
 from support.checks import assert_nvrtc_is_silent, refusal
 from tensor_cores.by_hand import FORMS, assert_exact, product, run_case, tiled
+from workbench.runtime import compile_cuda
 
 WHOLE = ((16, 16), (16, 16))
 
@@ -15,7 +15,7 @@ def test_every_form_of_the_product_is_exact_and_compiles_to_its_instruction(form
     kernel = assert_exact(tiled(program, form), reference)
 
     assert_nvrtc_is_silent(kernel)
-    assert marks(kernel)["C"].count("IMMA" if "int" in form[0] else "HMMA")
+    assert f"mma.sync.aligned.m{form[4]}n8k{form[5]}.row.col" in compile_cuda(kernel.module).ptx
 
 
 @pytest.mark.parametrize(("flip_a", "flip_b"), [(False, False), (False, True), (True, False), (True, True)])
@@ -37,6 +37,15 @@ def test_ragged_edges_are_fetched_asynchronously_with_zero_fill():
     kernel = assert_exact(tiled(program, load=WHOLE, stages=2), reference)
 
     assert kernel.source.count("copy_async<16>(&") == 4 and len(kernel.module.launches) == 1
+
+
+@pytest.mark.parametrize("stages", [2, 4])
+def test_fetches_among_the_products_keep_every_round_right(stages):
+    program, reference = product(20, 24, 200)
+    sch = tiled(program, warps=(2, 1), calls=(1, 2), load=WHOLE, stages=stages)
+    sch.unroll("k1")
+
+    assert f"k0 < {8 - stages};" in assert_exact(sch, reference).source
 
 
 def test_an_epilogue_may_stay_a_stage_of_its_own_in_the_same_registers():

@@ -6,6 +6,7 @@ from benchmarks.sass import marks
 from benchmarks.schedules import gpu_matmul
 from benchmarks.tensor_cores import half_matmul, with_precision
 from tensor_cores.by_hand import assert_exact, product
+from workbench.runtime import compile_cuda
 
 H100 = wb.Target("cuda", arch="sm_90")
 
@@ -37,7 +38,9 @@ CASES = [(name, dtype) for name in ("matmul", "ragged", "batched", "NHWC", "NCHW
 
 
 def assert_on_tensor_cores(kernel):
-    assert any(found.count("[HI]MMA") and found.count("LDSM") for found in marks(kernel).values())
+    """Judged by the PTX, since the disassembler is slow to start."""
+    cubin = compile_cuda(kernel.module)
+    assert "mma.sync" in cubin.ptx and "ldmatrix.sync" in cubin.ptx
 
 
 @pytest.mark.parametrize(("name", "dtype"), [*CASES, ("matmul", "bfloat16")])
@@ -82,7 +85,7 @@ def test_tf32_is_used_where_a_block_asks_for_it(intrinsic):
     kernel = with_precision(wb.ops.conv2d_winograd(1, 12, 12, 16, 24), "bgemm", intrinsic, H100)
 
     assert f"  {intrinsic}(&" in kernel.source and kernel.check().ok
-    assert marks(kernel)["bgemm"].count("HMMA.*TF32")
+    assert ".tf32.tf32.f32" in compile_cuda(kernel.module).ptx
 
 
 def test_asking_for_an_instruction_that_cannot_do_the_block_is_not_ignored():
@@ -98,7 +101,8 @@ def test_winograds_product_is_tensorized_by_both_kinds_of_rule():
 
     for sch in (wb.autoschedule(program, H100), *wb.rules.candidates(wb.design_space(program, H100), H100)):
         kernel = wb.build(sch, H100)
-        assert kernel.check().ok and marks(kernel)["bgemm"].count("HMMA")
+        assert kernel.check().ok
+        assert_on_tensor_cores(kernel)
 
 
 def test_an_epilogue_is_fused_into_the_write_back():
@@ -121,6 +125,18 @@ def test_a_hand_schedule_on_scalar_cores_is_offered_the_tensor_cores():
     assert len(assert_exact(sch, reference, H100).module.launches) == 1
 
 
+def test_rows_too_odd_for_wide_copies_are_padded_first_if_much_reads_them():
+    kernel = assert_exact(wb.autoschedule(wb.ops.matmul(15, 1024, 15, "float16"), H100), matmul, H100)
+
+    assert [launch.name for launch in kernel.module.launches] == ["A_pad", "C"]
+
+
+def test_a_convolutions_weights_of_bytes_are_transposed_for_ldmatrix():
+    found = marks(wb.build(wb.autoschedule(workload("NHWC", "int8")[0], H100), H100))["conv2d"]
+
+    assert found.count("IMMA") and found.count("LDSM") and not found.shared_loads
+
+
 @pytest.mark.parametrize("side", [1024, 4096])
 def test_the_benchmarks_kernels_have_the_marks_of_fast_ones(side):
     kernel = half_matmul(side, H100)
@@ -128,4 +144,6 @@ def test_the_benchmarks_kernels_have_the_marks_of_fast_ones(side):
 
     assert found.spill_bytes == 0 and found.async_copies and not found.shared_loads
     assert found.count("HMMA") >= 2 * found.count("LDSM") > 0
+    order = "".join(opcode[3] for opcode in found.main_loop if opcode.startswith(("HMMA", "LDGSTS")))
+    assert "SAS" in order and order.endswith("A" * 16)  # copies start among the products
     assert {access.bank_ways for access in launch.accesses if access.scope == "shared"} == {1}

@@ -80,19 +80,23 @@ _TO_TF32 = _for_nvidia(
     "  return __int_as_float(bits);",
 )
 
-_TF32 = """\
+_TF32 = (
+    _TO_TF32
+    + """
 __device__ __forceinline__ void mma_tf32(float* c, const float* a, const float* b) {
   float left[4], right[2];
   for (int i = 0; i < 4; ++i) left[i] = mma_round_tf32(a[i]);
   for (int i = 0; i < 2; ++i) right[i] = mma_round_tf32(b[i]);
   mma_m16n8k8_tf32_f32(c, left, right);
 }"""
+)
 
 _TF32_SPLIT = """\
 // x = high + low, each with TF32's 11 bits. Only low * low, about 2^-22 of the product, is left out.
 __device__ __forceinline__ void mma_split_tf32(float x, float* high, float* low) {
   *high = __int_as_float(__float_as_int(x) & ~0x1fff);
-  *low = mma_round_tf32(x - *high);
+  // The tensor core drops the bits past 11. Adding about half of the last one first rounds, in one instruction.
+  *low = (x - *high) * (1.0f + 3.0f / 8192);
 }
 __device__ __forceinline__ void mma_tf32x3(float* c, const float* a, const float* b) {
   float a_high[4], a_low[4], b_high[2], b_low[2], terms[4] = {};
@@ -107,7 +111,7 @@ __device__ __forceinline__ void mma_tf32x3(float* c, const float* a, const float
 
 
 def _tf32(name: str, text: str, rounding: float) -> Form:
-    preamble = "\n".join([_TO_TF32, _instruction(16, 8, "tf32", "tf32", "f32")[1], text])
+    preamble = "\n".join([_instruction(16, 8, "tf32", "tf32", "f32")[1], text])
     return _mma(16, 8, ("float32",) * 3, 80, (name, preamble), rounding)
 
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 
 from workbench.analysis.contraction import Contraction
+from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
 from workbench.rules.own.products import STARTS_OVER, is_fresh, product_loops, products, write_back_of
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_constant, names, own_loops
-from workbench.rules.own.shaping import arrange, fused, split_off
+from workbench.rules.own.reading import is_constant, is_unscheduled, is_untouched, names, only_moves, own_loops
+from workbench.rules.own.shaping import arrange, fused, lanes_that_align, split_off
 from workbench.rules.own.staging import fetch_lanes
 from workbench.rules.own.transposes import transpose
 from workbench.rules.own.warp_tiles import WarpTiling, choose_tiling
-from workbench.rules.tensor_cores import SIDE, Instruction, instruction_for, padded_loops, stage_operand
+from workbench.rules.tensor_cores import SIDE, Instruction, instruction_for, padded_loops, product_named, stage_operand
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
 _LONGEST_UNROLLED_FETCH = 16
+_NARROWEST_FETCH = 8  # in bytes
+_READERS_WORTH_A_PASS = 1024
+_GATHERING_THREADS = 256
 
 
 def tile_for_tensor_cores(program: Program, target: Target) -> Iterator[Proposal]:
@@ -41,15 +45,37 @@ def tile_for_tensor_cores(program: Program, target: Target) -> Iterator[Proposal
         )
 
 
+def _repeats(program: Program, buffer: Buffer) -> bool:
+    """Whether it is gathered from far fewer elements, as a convolution's windows are, and so is best never stored."""
+    source = buffer
+    for site in reversed(program.sites):
+        if site.block.buffer is source and only_moves(site.block):
+            (source,) = site.block.inputs
+    return buffer.size > 2 * source.size
+
+
+def _store_narrow_gathers(sch: Schedule, name: str, known: Container[str], gpu: Gpu) -> None:
+    """A padding or a gather that cp.async could not do in wide pieces gets a pass of its own, if much reads it."""
+    found = product_named(sch, name)
+    for operand, readers in ((found.left, found.sizes[2]), (found.right, found.sizes[1])):
+        for site in (site for site in sch.program.writers(operand.buffer) if site.block.name not in known):
+            if not is_untouched(site) or readers < _READERS_WORTH_A_PASS or _repeats(sch.program, operand.buffer):
+                continue
+            if fetch_lanes(sch.program, site, site.loops[-1].extent, gpu) * itemsize(operand.dtype) < _NARROWEST_FETCH:
+                for source in sch.program.writers(site.block.inputs[0]):
+                    if source.block.name not in known and is_untouched(source):
+                        sch.compute_inline(source.block.name)
+                threads = min(_GATHERING_THREADS, gpu.threads_per_block)
+                blocks, own = sch.split(fused(sch, names(site.loops)), factors=[None, threads])
+                sch.bind(blocks, "blockIdx.x")
+                sch.bind(own, "threadIdx.x")
+
+
 def _bytes_along_terms(sch: Schedule, name: str, found: Contraction) -> None:
     """ldmatrix transposes only 16-bit elements, so a matrix of bytes is transposed in a pass of its own."""
     across = [load for load in (found.left, found.right) if not found.runs_along_depth(load)]
-    gathered = any(s.block.name.endswith("_matrix") for load in across for s in sch.program.writers(load.buffer))
-    if (
-        itemsize(found.left.dtype) == 1
-        and across
-        and (not gathered or all(is_constant(sch.program, x.buffer) for x in across))
-    ):
+    costly = any(_repeats(sch.program, x.buffer) and not is_constant(sch.program, x.buffer) for x in across)
+    if itemsize(found.left.dtype) == 1 and across and not costly:
         known = {block.name for block in sch.blocks()}
         sch.to_matmul(name, terms_last=True)
         for block in sch.get_producers(name):
@@ -64,8 +90,10 @@ def _tile(sch: Schedule, name: str, instruction: Instruction, tiling: WarpTiling
         sch.set_scope(name, 0, "global")
     for loop in (loop for loop in site.loops if loop.stages > 1):
         sch.pipeline(loop.name, 1)
+    known = {block.name for block in sch.blocks()}
     _bytes_along_terms(sch, name, product_loops(sch, name, repack_constants=False)[0])
     *batch, i, j, k = padded_loops(sch, name, (tiling.rows, tiling.columns, tiling.terms))
+    _store_narrow_gathers(sch, name, known, gpu)
     rows = split_off(sch, i, [tiling.down, tiling.warp_rows // instruction.rows, instruction.rows])
     columns = split_off(sch, j, [tiling.across, tiling.warp_columns // instruction.columns, instruction.columns])
     rounds, steps, terms = sch.split(k, factors=[None, tiling.terms // instruction.terms, instruction.terms])
@@ -90,7 +118,10 @@ def _tile(sch: Schedule, name: str, instruction: Instruction, tiling: WarpTiling
 def _share(sch: Schedule, fetch: str, tiling: WarpTiling, gpu: Gpu) -> None:
     site = sch.step.block_named(fetch)
     loops = own_loops(site)
-    lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
+    if any(map(is_unscheduled, sch.program.writers(site.block.inputs[0]))):
+        lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
+    else:  # nothing will be inlined into the fetch
+        lanes = lanes_that_align(site, loops[-1].extent, gpu.vector_bytes)
     rounds, warps, threads, vector = split_off(sch, fused(sch, names(loops)), [tiling.warps, gpu.warp, lanes])
     if warps is not None:
         sch.bind(warps, "threadIdx.y")
