@@ -32,8 +32,22 @@ def _matrix(rows: list[Row], columns: int) -> isl.Mat:
     return matrix
 
 
-def find_point(zero: list[Row], non_negative: list[Row], variables: int, *, least: bool) -> list[int] | None:
-    """An integer point that satisfies all rows, or None. With `least`, the lexicographically first, if affordable."""
+def _least_point(points: isl.BasicSet, known: isl.Point, columns: int) -> isl.Point:
+    """isl's lexmin finds nothing in a few sets that have points. There, search downwards from a `known` one."""
+    if not (least := points.lexmin().sample_point()).is_void():
+        return least
+    rest, kind = points.to_set(), isl.dim_type.set
+    for column in range(columns):
+        lower = known
+        while not lower.is_void():
+            known, value = lower, lower.get_coordinate_val(kind, column)
+            lower = rest.upper_bound_val(kind, column, value.sub(_number(1))).sample_point()
+        rest = rest.fix_val(kind, column, value)
+    return known
+
+
+def find_point(zero: list[Row], non_negative: list[Row], variables: int, *, least: int) -> list[int] | None:
+    """An integer point that satisfies all rows, or None: if affordable, the first by its `least` leading columns."""
     with _lock:
         _context.reset_operations()
         try:
@@ -51,9 +65,8 @@ def find_point(zero: list[Row], non_negative: list[Row], variables: int, *, leas
             ) from error
         if point.is_void():
             return None
-        if least:
-            try:
-                point = points.lexmin().sample_point()
-            except isl.Error:
-                _context.reset_operations()
+        try:
+            point = _least_point(points, point, least) if least else point
+        except isl.Error:
+            _context.reset_operations()
         return [point.get_coordinate_val(isl.dim_type.set, column).to_python() for column in range(variables)]

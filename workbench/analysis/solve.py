@@ -19,6 +19,7 @@ def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
 
     flat = Flattening((bound.index for bound in bounds), bounds)
     columns = {var: column for column, var in enumerate(dict.fromkeys(v for v in least_in if v.extent > 1), 1)}
+    ordered = len(columns)
 
     def row(index: Index) -> isl.Row:
         terms = ((v, c) for v, c in index.terms if isinstance(v, Var) and v.extent > 1)
@@ -38,7 +39,7 @@ def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
     for var, column in columns.items():
         non_negative += [{column: 1}, {0: var.extent - 1, column: -1}]
 
-    values = isl.find_point(zero, non_negative, len(columns), least=bool(least_in))
+    values = isl.find_point(zero, non_negative, len(columns), least=ordered)
     if values is None:
         return None
     point = dict.fromkeys([*least_in, *(var for bound in bounds for var in bound.vars)], 0)
