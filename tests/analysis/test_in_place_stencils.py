@@ -4,7 +4,7 @@ from itertools import combinations
 from random import Random
 
 import workbench as wb
-from support.checks import refusal, witness
+from support.checks import assert_keeps_meaning, refusal, witness
 from support.random_indices import points
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Load
@@ -109,6 +109,8 @@ def test_a_reorder_cannot_take_away_what_made_a_loop_parallel():
     assert "j cannot be parallel" in str(refusal(sch, "reorder", "j", "i"))
 
 
-def test_a_block_that_updates_in_place_cannot_read_a_copy():
+def test_a_block_that_updates_in_place_reads_a_fresh_copy_of_each_row():
     sch = in_place((8, 8), lambda i, j: (i + 1, j), lambda i, j: (i, j))
-    assert "in place" in str(refusal(sch, "cache_read", "A", 0, "local"))
+    copy = sch.cache_read("A", 0, "local")
+    assert [loop.name for loop in sch.get_loops(copy)] == ["i", "aj"]
+    assert_keeps_meaning(sch)

@@ -36,6 +36,13 @@ def gauss_seidel(A: wb.float32[N, N]):
             A[i, j] = 0.2 * (A[i - 1, j + 1] + A[i - 1, j] + A[i, j - 1] + A[i, j + 1] + A[i + 1, j])
 
 
+def red_black(A: wb.float32[N, N]):
+    for colour in range(2):
+        for i in range(1, N - 1):
+            for j in range(1 + (i + colour) % 2, N - 1, 2):
+                A[i, j] += A[i - 1, j] - A[i + 1, j] + A[i, j - 1] - A[i, j + 1]
+
+
 def triangular_solve(L: wb.float32[N, N], x: wb.float32[N]):
     for i in range(N):
         for j in range(i):
@@ -74,6 +81,9 @@ sch.skew("i", "j", 2); sch.reorder("j", "i"); sch.bind("i", "blockIdx.x")"""),
     "gauss-seidel in cached tiles": (gauss_seidel, """
 sch.skew("i", "j"); i0, i1 = sch.split("i", [None, 4]); j0, j1 = sch.split("j", [None, 4]); sch.reorder(j0, i1)
 sch.reverse_compute_at(sch.cache_write("A", 0, "local"), j0)"""),
+    "gauss-seidel from a copy of each neighbourhood": (gauss_seidel, 'sch.cache_read("A", "A", "local")'),
+    "red-black from a shared copy": (red_black, """
+sch.bind("i", "threadIdx.x"); sch.cache_read("A", "A", "shared")"""),
     "triangular solve": (triangular_solve, ""),
     "triangular solve with partial sums": (triangular_solve, """
 j0, j1 = sch.split("j", [None, 4]); sch.rfactor(j1, 0); sch.vectorize("j1_rf"); sch.peel("i", -2)"""),
@@ -198,12 +208,69 @@ def test_fission_refuses_to_move_a_read_before_its_write():
     assert witness(refusal(wb.Schedule(chain), "fission", "i", at=1)) == ("B(i=0)", "A(i=1)", "B[1]")
 
 
-def test_a_reduction_is_reversed_only_once_its_start_stands_apart():
+def test_a_reversed_reduction_starts_from_its_last_term():
     sch = row_reduction(4, 6)
-    assert "decompose_reduction" in refusal(sch, "reverse", "k").hint
-    sch.decompose_reduction("S", "k")
     sch.reverse("k")
+    assert "for k in range(5, -1, -1):" in str(sch) and "S[i] += A[i, k]" in str(sch)
+    assert str(sch.dependences()[0].example.source) == "S(i=0, k=5)"
+    sch.rfactor(sch.split("k", [None, 4])[1], 0)
     assert_keeps_meaning(sch)
+
+
+def test_part_of_a_reduction_is_reversed_only_once_its_start_stands_apart():
+    sch = row_reduction(4, 6)
+    sch.split("k", [None, 4])
+    assert "decompose_reduction" in refusal(sch, "reverse", "k1").hint
+    sch.decompose_reduction("S", "k0")
+    sch.reverse("k1")
+    assert_keeps_meaning(sch)
+
+
+def test_a_copy_of_an_array_updated_in_place_is_made_afresh_where_values_flow():
+    sch = wb.Schedule(wb.loops(gauss_seidel))
+    copy = sch.cache_read("A", "A", "local")
+    assert block_names(sch.get_child_blocks("j")) == ["A_local", "A"]
+    assert witness(refusal(sch, "compute_at", copy, "i"))[::2] == ("A(i=1, j=1)", "A[1, 1]")
+
+    sch = wb.Schedule(wb.loops(red_black))
+    copy = sch.cache_read("A", "A", "local")
+    assert [name for name, _ in loops_around(sch, copy)] == ["colour", "ai", "aj"]
+    sch.compute_at(copy, "i")
+    assert loops_around(sch, copy)[2] == ("ai", 3)
+    assert_keeps_meaning(sch)
+
+
+def test_one_copy_does_not_serve_readers_with_a_write_between_them():
+    sch = wb.Schedule(wb.loops(triangular_solve))
+    assert "cache_write" in refusal(sch, "cache_read", "x_1", "x", "local").hint
+    sch = wb.Schedule(wb.loops(prefix_sum))
+    assert "S_1 writes it in between" in str(refusal(sch, "cache_read", "D", "S", "local", ["S_1", "D"]))
+
+
+def test_a_variable_is_inlined_unless_its_inputs_change_before_it_is_used():
+    @wb.loops
+    def sort_pairs(A: wb.float32[N]):
+        for i in range(N - 1):
+            low = min(A[i], A[i + 1])
+            high = max(A[i], A[i + 1])
+            A[i] = low
+            A[i + 1] = high
+
+    sch = wb.Schedule(sort_pairs)
+    sch.compute_inline("low")
+    assert witness(refusal(sch, "compute_inline", "high")) == ("high(i=0)", "A(i=0)", "A[0]")
+    assert_keeps_meaning(sch)
+
+
+def test_a_counterexample_is_found_where_strides_leave_few_points():
+    @wb.loops
+    def sparse(B: wb.float32[15], C: wb.float32[7]):
+        for i in range(7):
+            for j in range(6, 0, -2):
+                C[i] = B[j * 2]
+                B[i] = j
+
+    assert witness(refusal(wb.Schedule(sparse), "parallel", "i")) == ("B(i=4, j=6)", "C(i=5, j=2)", "B[4]")
 
 
 def test_a_consumer_does_not_follow_part_of_a_peeled_producer():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from workbench.analysis.accesses import reads_of
+from workbench.analysis.accesses import Access, reads_of, write_of
+from workbench.analysis.conflicts import find_conflict
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Load, loads
+from workbench.ir.expr import Load, loads, rewrite_loads
 from workbench.ir.index import Index, Var
 from workbench.ir.names import Names
 from workbench.ir.program import Block, Loop, Program, Site, common_loops
@@ -46,6 +48,28 @@ def _innermost_meeting(sites: Sequence[Site], path: tuple[Loop, ...]) -> tuple[L
     return max((common_loops(path, site.loops) for site in sites), key=len, default=())
 
 
+def _reading_copy(block: Block, buffer: Buffer, cache: Buffer) -> Block:
+    """The block with its reads going to `cache`, except that of the very element which it updates."""
+
+    def rule(load: Load) -> Load:
+        return Load(cache, load.indices) if load.buffer is buffer and load != block.target else load
+
+    return replace(block, value=rewrite_loads(block.value, rule))
+
+
+def _place_for_copy(program: Program, readers: Sequence[Site], buffer: Buffer, reads: list[Access]) -> tuple[Loop, ...]:
+    """The loops in which the copy must be made afresh. A reader's own writes count only if it reads them back."""
+    site, around = readers[0], common_loops(*(reader.loops for reader in readers))
+    if len(readers) > 1 or site.block.buffer is not buffer:
+        return _innermost_meeting(program.writers(buffer), around)
+    others = _innermost_meeting([writer for writer in program.writers(buffer) if writer != site], around)
+    path = max(others, program.owner_path(buffer), key=len)
+    for depth in reversed(range(len(path), len(around))):
+        if any(find_conflict(write_of(site), read, site.vars[:depth], rises=site.vars[depth]) for read in reads):
+            return around[: depth + 1]
+    return path
+
+
 @primitive
 def cache_read(
     program: Program,
@@ -57,31 +81,36 @@ def cache_read(
     """Read one of a block's inputs, X, through a copy named `X_<scope>`, and return the block that makes it.
 
     Inputs count in order of first use, and a name will do. Every reader of X switches to the copy, or only
-    `consumer_blocks` if given; if plain loops overwrite X, only the block itself. Follow with `compute_at` to make the
-    copy a tile.
+    `consumer_blocks` if given; if plain loops overwrite X, only the block itself, and not for the element that it
+    updates. Follow with `compute_at` to make the copy a tile.
     """
     buffer = read_buffer(block.block, read_buffer_index)
     default = [block] if is_overwritten(program, buffer) else program.readers(buffer)
     readers = _chosen_readers(program, buffer, consumer_blocks or default)
-    if updating := [site for site in readers if site.block.buffer is buffer]:
+    cache = _cache_of(program, buffer, storage_scope)
+    switched = [Site(_reading_copy(site.block, buffer, cache), site.loops) for site in readers]
+    if updating := [site for site in switched if cache not in site.block.inputs]:
         raise ScheduleError(
-            f"{listed(updating)} cannot read a copy of {buffer.name}, which it updates in place.",
+            f"{listed(updating)} reads only the element of {buffer.name} that it updates in place.",
             hint="cache_write makes a copy that is both read and written.",
         )
-    cache = _cache_of(program, buffer, storage_scope)
     like = next(load.indices for load, _ in loads(block.block.value) if load.buffer is buffer)
     copy = _copy(cache.name, buffer, cache, like)
-    path = _innermost_meeting(program.writers(buffer), common_loops(*(reader.loops for reader in readers)))
-    around = [loop.var for loop in path]
-    placed = for_readers(copy, reads_of(readers, buffer), frozenset(around), loop_names(program), not path)
-    cached = program.with_blocks({site.block.key: site.block.redirect(buffer, cache) for site in readers})
-    try:
-        cached = insert(cached, around, placed.node, copy, -1)
-    except ScheduleError as error:
+    reads = reads_of(switched, cache)
+    path = _place_for_copy(program, readers, buffer, reads)
+    around, children = [loop.var for loop in path], program.children(path)
+    placed = for_readers(copy, reads, frozenset(around), loop_names(program), not path)
+    first, last = (children.index(readers[end].node_at(len(path))) for end in (0, -1))
+    inside = (site for site in program.writers(buffer) if site.loops[: len(path)] == path)
+    between = [site for site in inside if site.node_at(len(path)) in children[first : last + 1]]
+    if between and len(readers) > 1:
         raise ScheduleError(
-            f"One copy of {buffer.name} cannot serve {listed(readers)}: {error.reason}",
+            f"One copy of {buffer.name} cannot serve {listed(readers)}: {listed(between)} writes it in between.",
             hint=f"Pass consumer_blocks=[{block.block.name!r}].",
-        ) from None
+            where=[loop.name for loop in path[-1:]],
+        )
+    cached = program.with_children(path, (*children[:first], placed.node, *children[first:]))
+    cached = cached.with_blocks({site.block.key: site.block for site in switched})
     return Outcome(cached.with_owner(cache, around[-1] if around else None), copy.key)
 
 

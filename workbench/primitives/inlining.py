@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.analysis.accesses import reads_of, write_of
-from workbench.analysis.dependences import runs_before
 from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import ScheduleError
 from workbench.ir.expr import Expr, Load, rewrite_loads, substitute
@@ -13,6 +11,7 @@ from workbench.ir.program import Block, BlockKey, Program, Site
 from workbench.primitives.declare import BlockArg, Outcome, primitive
 from workbench.primitives.following import checked_move, followers
 from workbench.primitives.moving import (
+    changed_before_use,
     element_axes,
     listed,
     owners_of,
@@ -21,17 +20,6 @@ from workbench.primitives.moving import (
     require_same_iteration,
     require_sole_writer,
 )
-
-
-def _require_inputs_unchanged(program: Program, site: Site) -> None:
-    for buffer in site.block.inputs:
-        for writer in program.writers(buffer):
-            for read in reads_of([site], buffer):
-                if conflict := runs_before(program, read, write_of(writer), 0):
-                    raise ScheduleError(
-                        f"{site.block.name} cannot be inlined, because {buffer.name} changes after it has been read.",
-                        conflict=conflict,
-                    )
 
 
 @primitive
@@ -52,7 +40,11 @@ def compute_inline(program: Program, block: BlockArg) -> Outcome:
         )
     require_sole_writer(program, source, "inlined", whole=False)
     require_same_iteration(program, block, "inlined")
-    _require_inputs_unchanged(program, block)
+    if conflict := changed_before_use(program, block):
+        raise ScheduleError(
+            f"{source.name} cannot be inlined, because {conflict.first.buffer.name} changes before it is used.",
+            conflict=conflict,
+        )
 
     def expand(load: Load) -> Expr:
         if load.buffer is not source.buffer:

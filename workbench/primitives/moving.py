@@ -6,9 +6,11 @@ on is written before it is read. A block may also compute elements that nothing 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from workbench.analysis.accesses import Access, accesses
+from workbench.analysis.accesses import Access, accesses, reads_of, write_of
+from workbench.analysis.conflicts import Conflict
 from workbench.analysis.dependences import may_run_before, overlap, private_path, runs_before
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
@@ -37,11 +39,6 @@ def element_axes(block: Block) -> list[Var] | None:
 def fills(block: Block) -> bool:
     """Whether it writes every element of its buffer that anything needs."""
     return not block.domain and not block.partial and _spanning_axes(block) is not None
-
-
-def target_axes(block: Block) -> list[Var] | None:
-    """The axis of each dimension, if the block fills its whole buffer, one element at each spatial point."""
-    return element_axes(block) if fills(block) else None
 
 
 def is_overwritten(program: Program, buffer: Buffer) -> bool:
@@ -99,8 +96,32 @@ def require_same_iteration(program: Program, site: Site, action: str) -> None:
             )
 
 
+def _inlined_reads(program: Program, block: Block, buffer: Buffer) -> Iterator[Access]:
+    """The reads of its input `buffer` that the block's consumers would make in its place."""
+    for use in reads_of(program.readers(block.buffer), block.buffer):
+        at = dict(zip(element_axes(block) or (), use.indices, strict=True))
+        for load in dict.fromkeys(load for load, _ in loads(block.value) if load.buffer is buffer):
+            yield replace(use, buffer=buffer, indices=tuple(index.substitute(at) for index in load.indices))
+
+
+def changed_before_use(program: Program, site: Site) -> Conflict | None:
+    """A read by an elementwise block and a later write there, if that write can precede a use of the block's value."""
+    private = private_path(program, site.block.buffer)
+    depth = len(private)  # a value is used in the iteration of these loops that made it
+    for buffer in site.block.inputs:
+        for write in (write_of(writer) for writer in program.writers(buffer) if writer.loops[:depth] == private):
+            later = (runs_before(program, read, write, depth) for read in reads_of([site], buffer))
+            sooner = (runs_before(program, write, use, depth) for use in _inlined_reads(program, site.block, buffer))
+            if (conflict := next(filter(None, later), None)) and any(sooner):
+                return conflict
+    return None
+
+
 def insert(program: Program, around: Sequence[Var], node: Node, block: Block, index: int) -> Program:
-    """Put `node`, the nest of `block`, in the last loop of `around`, between its producers and its consumers."""
+    """Put `node`, the nest of `block`, in the last loop of `around`, between its producers and its consumers.
+
+    Where an argument is overwritten, the caller must prove that the block still sees the right values.
+    """
     path = program.path_to[around[-1]] if around else ()
     children = program.children(path)
     contents = [blocks_of(child) for child in children]
@@ -111,8 +132,7 @@ def insert(program: Program, around: Sequence[Var], node: Node, block: Block, in
         if block.buffer in program.inputs and producers:
             consumers = [(n, b) for n, b in consumers if n > producers[-1][0]]
         else:
-            final = consumers[-1][0]
-            producers = [(n, b) for n, b in producers if n <= final or b.buffer not in program.inputs]
+            producers = [(n, b) for n, b in producers if n < consumers[0][0] or b.buffer not in program.inputs]
     first, last = producers[-1][0] + 1 if producers else 0, consumers[0][0] if consumers else len(children)
     where = [loop.name for loop in path[-1:]]
     if first > last:

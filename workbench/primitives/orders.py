@@ -8,6 +8,7 @@ from workbench.analysis.dependences import reversal_conflict, starts_reduction, 
 from workbench.analysis.solve import solve
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
+from workbench.ir.expr import substitute
 from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.program import Block, BlockKey, Loop, Node, Program, blocks_of, loops_of, map_blocks, map_loops
@@ -56,12 +57,33 @@ def skew(program: Program, outer: LoopArg, inner: LoopArg, factor: IntArg = 1) -
     return Outcome(program.splice(inner, _widened(program.loop(inner), skewed, outer.index * factor - min(reach, 0))))
 
 
+def _starting_last(block: Block, loop: Var) -> Block:
+    """A reduction that starts from the other end of the axis which is `loop` alone, if it has one."""
+    axis = next((axis for axis in block.reduce_axes if block.bindings[axis] == loop.index), None)
+    if not axis or axis.extent != loop.extent or block.accumulates or block.partial or block.domain:
+        return block
+    others = [index for other, index in block.bindings.items() if other is not axis]
+    if any(loop in index.vars for index in others + [guard.index for guard in block.guards]):
+        return block
+    last = axis.extent - 1
+    mirror = axis.over(axis.extent, axis.value(last), -axis.step)
+    return replace(
+        block,
+        value=substitute(block.value, {axis: mirror.index * -1 + last}),
+        reduce_axes=tuple(mirror if other is axis else other for other in block.reduce_axes),
+        bindings=dict((mirror, i * -1 + last) if a is axis else (a, i) for a, i in block.bindings.items()),
+    )
+
+
 @primitive
 def reverse(program: Program, loop: LoopArg) -> Outcome:
     """Run a loop, which must carry no dependence, from its last iteration to its first. Its handle stays valid.
 
     for i in range(8)   ->   for i in range(7, -1, -1)
+
+    The terms of a `wb.sum` may come in any order, so its loop can be reversed too.
     """
+    program = program.splice(loop, *map_blocks((program.loop(loop),), lambda block: _starting_last(block, loop)))
     old = program.loop(loop)
     if conflict := reversal_conflict(program.path_to[loop]):
         block = conflict.first.block

@@ -9,12 +9,13 @@ from workbench.analysis.accesses import reads_of
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.errors import ScheduleError
 from workbench.ir.index import Var
-from workbench.ir.program import THREAD_TAGS, VIRTUAL_TAGS, Loop, Program, Site, common_loops
+from workbench.ir.program import THREAD_TAGS, VIRTUAL_TAGS, BlockKey, Loop, Program, Site, common_loops
 from workbench.primitives.declare import BlockArg, Elsewhere, FlagArg, IntArg, LocationArg, LoopArg, Outcome, primitive
 from workbench.primitives.following import follow
 from workbench.primitives.inlining import compute_inline
 from workbench.primitives.invariants import check_invariants
 from workbench.primitives.moving import (
+    changed_before_use,
     insert,
     listed,
     owners_of,
@@ -54,6 +55,13 @@ def _explained(move: Move, var: Var, candidates: Iterable[Var], lead: str) -> Ou
         raise ScheduleError(f"{lead} {error.reason}", hint=hint, conflict=error.conflict, where=where) from None
 
 
+def _passes_arguments_on(program: Program, key: BlockKey) -> bool:
+    """Whether consumers get what they would by reading the arguments themselves, whatever else its box takes in."""
+    site = program.site_of[key]
+    elementwise = not site.block.reducer and all(buffer in program.inputs for buffer in site.block.inputs)
+    return elementwise and not changed_before_use(program, site)
+
+
 def move_producer(program: Program, site: Site, var: Var, keep_unit_loops: bool = False, index: int = -1) -> Program:
     block, path = site.block, program.path_to[var]
     consumers = program.readers(block.buffer)
@@ -77,7 +85,8 @@ def move_producer(program: Program, site: Site, var: Var, keep_unit_loops: bool 
     placed = for_readers(block, reads_of(consumers, block.buffer), fixed, loop_names(moved), keep_unit_loops)
     moved = insert(moved, [var], placed.node, block, index)
     moved = release_stranded(moved, owners_of(program, block.inputs))
-    require_order_kept(program, moved, block.key, block.inputs, len(common_loops(site.loops, path)))
+    if not all(_passes_arguments_on(one, block.key) for one in (program, moved)):
+        require_order_kept(program, moved, block.key, block.inputs, len(common_loops(site.loops, path)))
     return check_invariants(program, moved)
 
 
