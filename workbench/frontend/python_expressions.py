@@ -111,13 +111,12 @@ def apply(kind: ast.AST, *operands: object) -> object:
     values = [value.item() if isinstance(value, np.generic) else value for value in map(scalar, operands)]
     if isinstance(kind, ast.Pow | ast.LShift) and not isinstance(values[1], Value) and values[1] > _LARGEST_EXPONENT:
         raise WorkbenchError(f"An exponent may be at most {_LARGEST_EXPONENT}.")
-    if (
-        isinstance(kind, ast.Pow)
-        and isinstance(values[0], Value)
-        and not isinstance(values[1], Value)
-        and values[1] == 0.5
-    ):
-        return functions.sqrt(values[0])
+    if isinstance(kind, ast.Pow):
+        base, power = values
+        if isinstance(power, Value):
+            raise WorkbenchError("An exponent must be a constant. Keep a running product, or use exp and log.")
+        if isinstance(base, Value) and power == 0.5:
+            return functions.sqrt(base)
     try:
         result = _OPERATORS[type(kind)](*values)
     except (TypeError, ArithmeticError, ValueError) as error:
@@ -168,6 +167,8 @@ class Expressions:
                 return select(truth(self(test)), scalar(self(then)), scalar(self(otherwise)))
             case ast.Call(callee, arguments, []):
                 return self._call(callee, [self(argument) for argument in arguments])
+            case ast.GeneratorExp() | ast.ListComp():
+                raise WorkbenchError("Comprehensions are not supported in @wb.loops. Write a loop.")
         raise WorkbenchError("This kind of expression is not supported in @wb.loops.")
 
     def _connected(self, is_and: bool, operands: list[ast.expr]) -> Value:

@@ -25,7 +25,7 @@ def find_scalars(source: Source, arguments: Sequence[str]) -> dict[ast.Name, Sca
     """The variable that each mention of an assigned name stands for."""
     body = source.definition.body
     nodes = [node for statement in body for node in ast.walk(statement)]
-    counters = {node.target for node in nodes if isinstance(node, ast.For)}
+    counters = {node.target for node in nodes if isinstance(node, ast.For | ast.comprehension)}
     names = [node for node in nodes if isinstance(node, ast.Name)]
     assigned = {node.id: node for node in names if isinstance(node.ctx, ast.Store) and node not in counters}
     taken = {node.id for node in counters if isinstance(node, ast.Name)}

@@ -21,12 +21,11 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.expr import Expr, Load, Lookup, Table, rewrite_loads, substitute
 from workbench.ir.index import Index, Var
-from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_LOOP_DEPTH
+from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.names import Names
 from workbench.ir.program import Block, BlockKey, Node, Program, nest
 
 Shape = int | Sequence[int]
-_MAX_TABLE_ENTRIES = 2**14  # what fits a GPU's constant bank at four bytes each
 _definitions = count()
 # A load names only a buffer; this finds the stage that fills it, for as long as any expression can read it.
 _stages: WeakKeyDictionary[Buffer, tuple[int, Callable[[Buffer], Block]]] = WeakKeyDictionary()
@@ -157,9 +156,9 @@ def constant(
     except (TypeError, ValueError, OverflowError) as error:
         raise WorkbenchError(f"The values of {name} are not a rectangular table of numbers: {error}") from None
     shape = checked_shape(given.shape, checked_name(name))
-    if given.size > _MAX_TABLE_ENTRIES:
+    if given.size > MAX_TABLE_ENTRIES:
         raise WorkbenchError(
-            f"{name} has {given.size:,} entries, past the limit of {_MAX_TABLE_ENTRIES:,} for a table. "
+            f"{name} has {given.size:,} entries, past the limit of {MAX_TABLE_ENTRIES:,} for a table. "
             "Pass it as wb.placeholder(..., constant=True)."
         )
     with np.errstate(all="ignore"):
