@@ -72,6 +72,23 @@ def test_the_last_warp_of_a_ragged_launch_does_only_what_is_left():
     assert [array.count for array in picture.arrays] == [6, 6 * 10, 10]
 
 
+def test_what_is_not_chosen_is_the_first_that_runs():
+    assert footprint(programs.solve, "j").caption.startswith("The iteration i = 1, j = 0 touches")
+    assert footprint(programs.solve, "j", at={"j": 3}).caption.startswith("The iteration i = 4, j = 3 touches")
+
+    @wb.loops
+    def upper(A: wb.float32[100, 100]):
+        for i in range(100):
+            for j in range(99 - i, 100):
+                A[i, j] = 1
+
+    sch = wb.Schedule(upper)
+    sch.bind("i", "blockIdx.x")
+    sch.bind("j", "threadIdx.x")
+    assert footprint(sch, "warp").caption.startswith("Warp 3 at blockIdx.x = 0 touches 1 element")
+    assert footprint(sch, "thread", at={"threadIdx.x": 0})["A"].spans == ((99, 100), (0, 1))
+
+
 def test_an_iteration_too_long_to_enumerate_says_how_it_was_cut():
     sch = wb.Schedule(wb.ops.matmul(4096, 4096, 4096))
     sch.reorder("k", "i", "j")

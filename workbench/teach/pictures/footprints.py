@@ -11,6 +11,7 @@ import numpy as np
 from workbench.analysis.accesses import accesses
 from workbench.analysis.dependences import sites_under
 from workbench.analysis.matching import match_all
+from workbench.analysis.solve import solve
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
@@ -89,9 +90,9 @@ def footprint(
 ) -> Footprint:
     """What one iteration of the loop `of` reads and writes, or one "thread block", "warp" or "thread".
 
-    `at` says which one, by the values of loops, of tags such as "blockIdx.x", or of "warp"; it is otherwise the first.
-    `arrays` are by default all but the on-chip ones that it fills again and again. At most `size` rows and columns of
-    each are drawn. Among several launches, `block` picks its own.
+    `at` says which one, by the values of loops, of tags such as "blockIdx.x", or of "warp"; it is otherwise the first
+    that runs. `arrays` are by default all but the on-chip ones that it fills again and again. At most `size` rows and
+    columns of each are drawn. Among several launches, `block` picks its own.
     """
     sch = as_schedule(sch)
     size = whole_number(size, "The size", 1, _LONGEST_SIDE)
@@ -127,15 +128,25 @@ def footprint(
     return Footprint(f"{part.name} touches {listed(counts)}: {format_bytes(total)}.", " ".join(notes), drawn, total)
 
 
-def _held(loops: Sequence[Loop], given: Mapping[str, int]) -> tuple[dict[Var, Index], list[tuple[str, int]]]:
+def _first_run(sites: Sequence[Site], loops: Sequence[Loop], given: Mapping[str, int]) -> dict[Var, int]:
+    """The counters of `loops` when a block first runs with those `given`: in a triangle, the corner may be empty."""
+    held = {loop.var: counter_at(loop.var, given[loop.name]) for loop in loops if loop.name in given}
+    held |= {loop.var: given[loop.kind] for loop in loops if loop.kind in HARDWARE_TAGS and loop.kind in given}
+    order, at = [loop.var for loop in loops], tuple(Bound.zero(var.index - n) for var, n in held.items())
+    points = (solve(site.block.facts + at, order) for site in sites)
+    first = min(([point[var] for var in order] for point in points if point is not None), default=[0] * len(order))
+    return dict(zip(order, first, strict=True)) | held
+
+
+def _held(loops: Sequence[Loop], at: Mapping[Var, int]) -> tuple[dict[Var, Index], list[tuple[str, int]]]:
     """The counters of loops that stand still, and the values to name them by."""
-    values = {loop.var: given.get(loop.name, loop.var.start) for loop in loops}
-    counters = {var: constant(counter_at(var, value)) for var, value in values.items()}
-    return counters, [(var.name, value) for var, value in values.items() if var.extent > 1]
+    named = [(loop.name, loop.var.value(at[loop.var])) for loop in loops if loop.extent > 1]
+    return {loop.var: constant(at[loop.var]) for loop in loops}, named
 
 
 def _iteration(path: tuple[Loop, ...], at: object) -> _Part:
-    counters, named = _held(path, named_values(at, {loop.name: values_of(loop.var) for loop in path}))
+    given = named_values(at, {loop.name: values_of(loop.var) for loop in path})
+    counters, named = _held(path, _first_run(sites_under(path), path, given))
     name = f"The iteration {equations(named)}" if named else f"The only iteration of {path[-1].name}"
     return _Part(name, dict.fromkeys(sites_under(path), (counters, ())))
 
@@ -162,15 +173,18 @@ def _hardware(main: Site, unit: str, at: object) -> _Part:
     if unit == "warp":
         ranges["warp"] = range(-(prod(var.extent for var in threads) // -WARP))
     given = named_values(at, ranges)
-    counters, named = _held(host, given)
-    named += [(tag, given.get(tag, 0)) for tag in still]
-    indices = {tag: constant(given.get(tag, 0)) if tag in still else var.index for tag, var in hardware.items()}
+    bound = [loop for loop in main.loops[host_depth:] if loop.kind in hardware]
+    start = _first_run([main], [*host, *bound], given)
+    given = dict.fromkeys(hardware, 0) | {loop.kind: start[loop.var] for loop in bound} | given
+    counters, named = _held(host, start)
+    named += [(tag, given[tag]) for tag in still]
+    indices = {tag: constant(given[tag]) if tag in still else var.index for tag, var in hardware.items()}
 
     name, in_warp = f"The {unit}", []
     if unit == "warp":
-        name, first = f"Warp {given.get('warp', 0)}", given.get("warp", 0) * WARP
         number = row_major((var.index for var in threads), (var.extent for var in threads))
-        in_warp = [Bound(number, first, first + WARP)]
+        warp = given.get("warp", number.evaluate({var: given[tag] for tag, var in hardware.items()}) // WARP)
+        name, in_warp = f"Warp {warp}", [Bound(number, warp * WARP, (warp + 1) * WARP)]
 
     sites = {}
     for site in sites_under(main.loops[: host_depth + 1]):
