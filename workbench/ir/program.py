@@ -146,6 +146,11 @@ class Loop:
         """The blocks inside, with their loops from this one inwards."""
         return tuple(Site(site.block, (self, *site.loops)) for node in self.body for site in sites_of(node))
 
+    @cached_property
+    def paths(self) -> Mapping[Var, tuple[Loop, ...]]:
+        """`Program.path_to` for this nest. It is kept here, so that steps which leave the nest alone share it."""
+        return {loop.var: site.loops[: depth + 1] for site in self.sites for depth, loop in enumerate(site.loops)}
+
 
 Node = Loop | Block
 
@@ -241,7 +246,11 @@ class Program:
     @cached_property
     def path_to(self) -> Mapping[Var, tuple[Loop, ...]]:
         """For each loop, in program order, the loops from the outermost down to itself."""
-        return {loop.var: site.loops[: depth + 1] for site in self.sites for depth, loop in enumerate(site.loops)}
+        paths: dict[Var, tuple[Loop, ...]] = {}
+        for node in self.body:
+            if isinstance(node, Loop):
+                paths.update(node.paths)
+        return paths
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -43,8 +43,18 @@ def stored_shapes(program: Program) -> dict[Buffer, tuple[int, ...]]:
         home = _home(program, buffer, gpu=buffer.scope != "global")
         shared = buffer.scope in ON_CHIP_SHARED
         fixed = frozenset(loop.var for loop in home if loop.kind not in VIRTUAL_TAGS + THREAD_TAGS * shared)
-        uses = accesses(program.users(buffer), buffer)
-        parts = (footprint(samples_of(uses, axis), fixed)[1] for axis in range(len(buffer.shape)))
+        sites = program.users(buffer)
+        uses = accesses(sites, buffer)
+        # Sibling loops on one thread axis are the same thread, which holds only its own part of a local buffer.
+        inner = [loop for site in sites for loop in site.loops if loop.var not in fixed and buffer.scope == "local"]
+        bound = sorted((loop for loop in inner if loop.kind in THREAD_TAGS), key=lambda loop: loop.extent)
+        threads = {loop.kind: loop.var for loop in bound}
+        same = {loop.var: threads[loop.kind].index for loop in bound}
+        columns = (
+            [(at.substitute(same), tuple(f.substitute(same) for f in facts)) for at, facts in samples_of(uses, axis)]
+            for axis in range(len(buffer.shape))
+        )
+        parts = (footprint(column, fixed.union(threads.values()))[1] for column in columns)
         shape = tuple(prod(level.count for level in levels) for levels in parts) if home else buffer.shape
         shapes[buffer] = (home[-1].stages, *shape) if home and shared and home[-1].stages > 1 else shape
     return shapes
