@@ -5,21 +5,15 @@ A ratio is the vendor's median over ours, measured after tuning has ended.
 
 import argparse
 import json
-import os
-import resource
-import sys
 import time
 from statistics import geometric_mean, median
-from tempfile import TemporaryDirectory
 
 import workbench as wb
 from benchmarks import common, recorded_space
+from benchmarks.tuning_memory import memory
 from workbench.runtime.baselines import vendor_time
-from workbench.runtime.worker import in_worker
-from workbench.search import Trial
 
 _SEEDS = range(5)
-_MEMORY_MARKS = 8
 
 
 def _against_vendor(name: str, program: wb.Program, plain: wb.Program, target: str, trials: int, goal: str) -> None:
@@ -73,22 +67,6 @@ def search(trials: int = 40) -> None:
     for method in (recorded_space.guided, recorded_space.sampled):
         found = [method(trials, seed) for seed in _SEEDS]
         print(f"  {method.__name__:<8} {', '.join(map(str, found))} µs; geometric mean {geometric_mean(found):.0f}")
-
-
-def memory(trials: int = 2000) -> None:
-    def mark(trial: Trial) -> None:
-        if (trial.number + 1) % max(trials // _MEMORY_MARKS, 1) == 0:
-            uses = (
-                resource.getrusage(resource.RUSAGE_SELF),
-                in_worker(resource.getrusage, resource.RUSAGE_SELF, time_limit=60),
-            )
-            own, worker = (use.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10) for use in uses)
-            print(f"  {trial.number + 1:>5} trials: {own:.0f} MB, and {worker:.0f} MB in the worker", flush=True)
-
-    print("Peak memory while tuning a 96³ matmul on one core:")
-    with TemporaryDirectory() as folder:
-        records = os.path.join(folder, "records.sqlite")
-        wb.tune(wb.ops.matmul(96, 96, 96), "cpu -cores=1", trials, records=records, on_trial=mark, progress=False)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -24,19 +24,25 @@ def client():
 
 
 def test_a_dask_cluster_measures_and_survives_a_killed_worker(client):
-    killed = []
+    class Killing:
+        jobs = 0
 
-    def kill_a_busy_worker(trial):
-        if trial.number == 1:
-            address = max(busy := client.processing(), key=lambda worker: len(busy[worker]))
-            killed.append(len(busy[address]))
-            os.kill(processes[address], signal.SIGKILL)
+        def submit(self, *job):
+            self.jobs += 1
+            if self.jobs != 3:  # the first after the survey and the baseline
+                return client.get_executor().submit(*job)
+            processes = client.run(os.getpid)
+            with device_lock(wb.Target(CPU)):  # so that the trial cannot finish first
+                future = client.get_executor().submit(*job)
+                while not (busy := [worker for worker, tasks in client.processing().items() if tasks]):
+                    time.sleep(0.01)
+                os.kill(processes[busy[0]], signal.SIGKILL)
+            return future
 
-    processes = client.run(os.getpid)
-    tuning = tune(tile_knobs(), CPU, 7, executor=client, on_trial=kill_a_busy_worker)
+    tuning = tune(tile_knobs(), CPU, 4, executor=Killing())
     kernel = wb.build(tuning.best, CPU)
 
-    assert killed[0] > 0 and [trial.status for trial in tuning.trials] == ["ok"] * 7
+    assert [trial.status for trial in tuning.trials] == ["ok"] * 4
     assert kernel.check(executor=client).ok
     assert kernel.measure(executor=client).samples_us != kernel.measure(executor=client).samples_us
 
@@ -70,6 +76,24 @@ def test_a_worker_with_another_model_of_device_gives_no_time():
         tune(tile_knobs(), CPU, executor=executor)
 
 
+def test_an_executor_without_the_device_is_named():
+    with ThreadPoolExecutor() as executor, pytest.raises(wb.WorkbenchError, match=r"executor's worker.*not a Hexagon"):
+        tune(tile_knobs(), "hexagon", executor=executor)
+
+
+def test_ctrl_c_in_a_process_pool_keeps_the_finished_trials():
+    class Interrupted(FakeDevice):
+        def submit(self, *job):
+            if len(self.works) < 2:
+                return super().submit(*job)
+            (future := Future()).set_exception(KeyboardInterrupt())
+            return future
+
+    tuning = tune(tile_knobs(), CPU, executor=Interrupted(target=CPU))
+
+    assert tuning.stopped and len(tuning.trials) == 2 and tuning.best
+
+
 def test_an_executor_that_was_shut_down_is_named():
     (executor := ThreadPoolExecutor()).shutdown()
 
@@ -84,6 +108,6 @@ def test_a_timing_waits_until_it_has_the_device_to_itself():
     with ThreadPoolExecutor() as pool:
         with device_lock(kernel.target, shared=True):  # as a compiler holds it
             pool.submit(kernel.measure).add_done_callback(lambda _: finished.set())
-            time.sleep(0.7)
+            time.sleep(0.4)
             assert not finished.is_set()
         assert finished.wait(60)

@@ -118,6 +118,18 @@ def test_a_file_that_cannot_be_used_is_refused_and_left_alone(version_1, damage,
     assert version_1.read_bytes() == before
 
 
+def test_a_read_only_file_is_read_and_is_refused_before_any_trial(version_1, monkeypatch):
+    connect, device = sqlite3.connect, fake_cpu()  # root would ignore the file's permissions
+    monkeypatch.setattr(sqlite3, "connect", lambda at, *a, **k: connect(f"{at.as_uri()}?mode=ro", *a, uri=True, **k))
+    monkeypatch.setenv("WORKBENCH_RECORDS", str(version_1))
+
+    with pytest.raises(wb.WorkbenchError, match="readonly"):
+        tune(tile_knobs(), CPU, 1, records=version_1, executor=device)
+    assert not device.works and wb.Records(version_1).best(PROGRAM, TARGET, "CPU (Fake)")
+    with pytest.warns(match="in memory only"):
+        assert tune(tile_knobs(), CPU, 1, executor=device).best
+
+
 def test_a_file_that_is_no_database_is_refused(path):
     path.write_text("notes\n" * 100)
 

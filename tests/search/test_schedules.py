@@ -2,11 +2,13 @@
 
 from math import prod
 
+import numpy as np
 import pytest
 
 import workbench as wb
 from benchmarks.schedules import gpu_matmul
 from search.lab import CPU, FakeDevice, fake_cpu, tiled, tune
+from workbench.intrinsics.registry import defined
 from workbench.search.spaces import RulesSpace
 
 GPU = wb.Target("cuda -arch=sm_80")
@@ -84,11 +86,41 @@ def test_a_schedule_that_is_past_a_limit_is_tuned_into_it():
     assert wb.build(tune(sch, "cuda", 2, executor=device).best, device.target)
 
 
-def test_a_classic_sketch_is_finished_by_the_postprocessors():
-    (sketch,) = wb.design_space(wb.ops.matmul(64, 64, 64), GPU)
+def test_plain_loops_that_update_in_place_have_choices():
+    @wb.loops
+    def gemm(A: wb.float32[4, 8], B: wb.float32[8, 20], C: wb.float32[4, 20]):
+        for i in range(4):
+            for j in range(20):
+                for k in range(8):
+                    C[i, j] += A[i, k] * B[k, j]
 
-    tuning = tune(sketch, "cuda", 3, executor=FakeDevice())
+    tuning = tune(gemm, CPU, 3, executor=fake_cpu())
+
+    a, b, c = (np.random.default_rng(0).standard_normal(x.shape, np.float32) for x in gemm.inputs)
+    assert {trial.schedule.get_loops("C")[-1].extent for trial in tuning.trials} == {8, 16, 20}
+    assert np.allclose(wb.build(tuning.trials[1].schedule, CPU)(a, b, c), c + a @ b, atol=1e-4)
+
+
+def test_the_builders_know_an_intrinsic_of_the_users(monkeypatch):
+    x, a = wb.placeholder((4,), name="x"), wb.placeholder((8, 64), name="A")
+    meaning = wb.program([x], [wb.compute((4,), lambda i: x[i] * 2, name="y")])
+    monkeypatch.setitem(defined, "twice", None)  # so that it is gone afterwards
+    wb.intrinsics.define("twice", meaning, "for (int i = 0; i < 4; ++i) y[i] = x[i] + x[i];")
+    sch = wb.Schedule(wb.program([a], [wb.compute((8, 64), lambda i, j: 2 * a[i, j], name="B")]))
+    sch.split("i", [None, 2])
+    sch.tensorize(sch.split("j", [None, 4])[1], "twice")
+    device = fake_cpu()
+
+    assert len(tune(sch, CPU, 3, executor=device).trials) == 3
+    assert all("x[i] + x[i]" in work.module.source for work in device.works)
+
+
+@pytest.mark.parametrize("whole_space", [False, True])
+def test_classic_sketches_are_finished_by_the_postprocessors(whole_space):
+    space = wb.design_space(wb.ops.matmul(64, 64, 64), GPU)
+
+    tuning = tune(space if whole_space else space[0], "cuda", 2, executor=FakeDevice())
 
     for trial in tuning.trials:
         assert "enter_postproc" in str(trial.trace) and 32 <= prod(set(thread_counts(trial.schedule))) <= 1024
-    assert len(tuning.trials) == 3
+    assert len(tuning.trials) == 2

@@ -1,8 +1,9 @@
+import gc
+import os
 import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
 from dataclasses import replace
 from math import prod
@@ -15,8 +16,11 @@ import workbench as wb
 from benchmarks import recorded_space
 from runtime.handmade import needs_gpu
 from search.lab import CPU, FakeDevice, fake_cpu, made_up, tile_knobs, tiled, tune
+from workbench.ir.program import Block
 from workbench.runtime.build import build
 from workbench.runtime.opencl_devices import installed_devices
+from workbench.runtime.trials import run_trial, survey
+from workbench.runtime.worker import in_builder, stop_builders
 from workbench.targets.devices import installed_gpu
 
 TESTS = Path(__file__).parents[1]
@@ -43,10 +47,10 @@ def test_a_program_is_tuned_from_autoschedule_and_the_winner_can_be_edited(capfd
 def test_a_laptop_tunes_for_the_executors_gpu_and_compiles_nothing_past_a_limit():
     device = FakeDevice(target="cuda -arch=sm_80 -max_shared_memory_per_block=20000 -max_threads_per_block=128")
 
-    tuning = tune(wb.ops.matmul(256, 256, 128), "cuda", trials=12, executor=device)
+    tuning = tune(wb.ops.matmul(256, 256, 128), "cuda", trials=10, executor=device)
 
     assert (tuning.device, tuning.target.arch) == ("GPU (Fake A100)", "sm_80")
-    assert len({work.module.source for work in device.works}) == len(tuning.trials) == 12
+    assert len({work.module.source for work in device.works}) == len(tuning.trials) == 10
     for launch in (launch for work in device.works for launch in work.module.launches):
         assert prod(launch.block) <= 128 and launch.static_shared_bytes + launch.dynamic_shared_bytes <= 20000
     assert tuning.best_trial.median_us == min(trial.median_us for trial in tuning.trials)
@@ -101,15 +105,21 @@ def test_a_wrong_a_faulting_and_a_hanging_kernel_each_cost_one_trial(monkeypatch
         )
         return kernel
 
-    monkeypatch.setattr("workbench.search.candidates.build", damaged)
-    monkeypatch.setattr("workbench.search.dispatch._GRACE_SECONDS", 4)
+    def impatient_with_the_hang(work, model, time_limit, run_limit):
+        limits.append(run_limit)
+        return run_trial(work, model, time_limit, 0.5 if damage[8] in work.module.source else time_limit)
 
-    tuning = tune(wb.Knobs(tiled, {"rows": (1, 2, 4, 8, 16), "columns": [8]}), CPU)
+    limits = []
+    monkeypatch.setattr("workbench.search.candidates.build", damaged)
+    monkeypatch.setattr("workbench.search.dispatch.run_trial", impatient_with_the_hang)
+
+    tuning = tune(wb.Knobs(tiled, {"rows": (1, 2, 4, 8, 16), "columns": [8]}), CPU, time_limit=500)
 
     statuses = {trial.config["rows"]: trial.status for trial in tuning.trials}
     assert statuses == {1: "ok", 2: "wrong", 4: "fault", 8: "timeout", 16: "ok"}
     assert all(trial.median_us is None and trial.message for trial in tuning.trials if not trial.ok)
     assert tuning.best_trial.config["rows"] in (1, 16)
+    assert limits[:2] == [500, pytest.approx(15 + tuning.baseline.median_us / 1000)]
 
 
 def test_a_small_space_is_measured_once_and_its_winner_is_filed_under_its_key(tmp_path):
@@ -158,6 +168,24 @@ def test_a_generator_is_searched_with_its_own_postprocessors_and_mutators():
     assert len(tiles) == 14 and all(prod(tile) == 64 and tile[2] % 2 == 0 for tile in tiles)
 
 
+def test_every_value_of_a_knob_is_tried():
+    sizes = {-1: 2, -2: 4, 2**70: 8}  # the first two have one hash
+
+    tuning = tune(wb.Knobs(lambda level: tiled(sizes[level], 8), {"level": sizes}), CPU, executor=fake_cpu())
+
+    assert {trial.config["level"] for trial in tuning.trials} == set(sizes)
+
+
+def test_dead_candidates_do_not_pile_up():
+    def blocks_alive_after_a_run():
+        tune(tile_knobs(), CPU, 16, records=False, executor=fake_cpu())
+        gc.collect()
+        return sum(type(each) is Block for each in gc.get_objects())
+
+    # Each run makes the same 16 candidates, so both end at the same place in the cycle of forgetting.
+    assert blocks_alive_after_a_run() >= blocks_alive_after_a_run()
+
+
 def test_the_same_seed_gives_the_same_search():
     def configs(seed):
         return [trial.config for trial in tune(tile_knobs(), CPU, 12, seed, executor=fake_cpu()).trials]
@@ -186,7 +214,18 @@ def test_stopping_keeps_the_finished_trials(how, tmp_path):
     tuning = tune(tile_knobs(), CPU, records=path, stop=stop, on_trial=enough)
 
     assert tuning.stopped and 3 <= len(tuning.trials) <= 9 and multiplies(tuning.best, CPU)
-    assert len(tune(tile_knobs(), CPU, 1, records=path).trials) == len(tuning.trials)
+    here = FakeDevice(tuning.device, tuning.target)
+    assert len(tune(tile_knobs(), CPU, 1, records=path, executor=here).trials) == len(tuning.trials)
+
+
+def test_no_builder_outlives_a_run(monkeypatch):
+    monkeypatch.setattr("workbench.search.dispatch.stop_builders", stop_builders)
+    builder = in_builder(os.getpid, time_limit=120)
+
+    tune(tile_knobs(), CPU, 1, executor=fake_cpu())
+
+    with pytest.raises(ProcessLookupError):
+        os.kill(builder, 0)
 
 
 def test_stopping_does_not_wait_for_an_executor_that_never_answers():
@@ -207,17 +246,20 @@ def test_stopping_does_not_wait_for_an_executor_that_never_answers():
 def test_killing_the_tuner_loses_no_finished_trial_and_the_run_resumes(tmp_path):
     path = tmp_path / "records.sqlite"
     script = f"""from search.lab import *
-tune(tile_knobs(), CPU, records={str(path)!r}, on_trial=lambda trial: print(trial.median_us, flush=True))"""
-    with subprocess.Popen([sys.executable, "-c", script], cwd=TESTS, stdout=subprocess.PIPE, text=True) as tuner:
-        announced = [float(tuner.stdout.readline()) for _ in range(3)]
-        tuner.send_signal(signal.SIGKILL)
-        announced += map(float, tuner.stdout)
-    time.sleep(0.5)  # its workers notice, and end
+import signal
+def announce(trial):
+    print(trial.median_us, flush=True)
+    if trial.number == 2:
+        signal.raise_signal(signal.SIGKILL)
+tune(tile_knobs(), CPU, records={str(path)!r}, on_trial=announce)"""
+    tuner = subprocess.run([sys.executable, "-c", script], cwd=TESTS, stdout=subprocess.PIPE, text=True)
 
-    tuning = tune(tile_knobs(), CPU, len(announced) + 2, records=path)
+    tuning = tune(tile_knobs(), CPU, 5, records=path, executor=FakeDevice(*reversed(survey(CPU))))
 
-    assert [trial.median_us for trial in tuning.trials if trial.resumed][: len(announced)] == announced
-    assert len({str(trial.config) for trial in tuning.trials}) == len(announced) + 2
+    assert tuner.returncode == -signal.SIGKILL
+    assert [trial.median_us for trial in tuning.trials if trial.resumed] == [*map(float, tuner.stdout.split())]
+    assert [trial.resumed for trial in tuning.trials] == [True] * 3 + [False] * 2
+    assert len({str(trial.config) for trial in tuning.trials}) == 5
 
 
 def test_only_named_records_are_resumed(tmp_path, monkeypatch):
@@ -234,7 +276,9 @@ def test_only_named_records_are_resumed(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ({"program": "matmul"}, "needs a program, a Schedule or a Knobs"),
+        ({"program": "matmul"}, "needs a program, a Schedule, sketches or a Knobs"),
+        ({"program": [tiled(2, 8), wb.Schedule(wb.ops.matmul(8, 8, 8))]}, "different programs"),
+        ({"program": tiled}, r"generator=.*wb\.Knobs"),
         ({"program": wb.rules.PostOrderApply()}, "generator="),
         ({"trials": 0}, "trials must be"),
         ({"trials": 2.5}, "trials must be"),

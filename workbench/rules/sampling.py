@@ -27,7 +27,7 @@ from workbench.schedule.trace import perform
 from workbench.targets import Target
 
 # How many refusals in a row end the search for a candidate. Drawing a tiling again is much the cheaper.
-_MOST_DRAWS = 200
+_MOST_DRAWS, _FEW_DRAWS = 200, 20
 _MOST_TILINGS = 2000
 
 
@@ -101,20 +101,25 @@ def candidates(
     return [sampler.candidate() for _ in range(count)]
 
 
+def quick_candidate(sketch: Schedule, target: Target, seed: int, postprocessors: Postprocessors) -> Schedule:
+    """For a search, which asks again anyway, and would pay for every hopeless sketch many times over."""
+    return _Sampler([sketch], _prepared(postprocessors, target), Random(seed)).candidate(_FEW_DRAWS)
+
+
 class _Sampler:
     def __init__(self, sketches: Sequence[Schedule], postprocessors: list[Postprocessor], random: Random) -> None:
         self._sketches, self._postprocessors, self._random = sketches, postprocessors, random
         self._checks_threads = any(isinstance(postprocessor, VerifyGPUCode) for postprocessor in postprocessors)
         self._tilings = 0
 
-    def candidate(self) -> Schedule:
+    def candidate(self, most_draws: int = _MOST_DRAWS) -> Schedule:
         draws = self._tilings = 0
         while True:
             try:
                 return _finish(self._replayed(self._random.choice(self._sketches)), self._postprocessors)
             except ScheduleError as refusal:
                 draws += 1
-                if draws >= _MOST_DRAWS or self._tilings >= _MOST_TILINGS:
+                if draws >= most_draws or self._tilings >= _MOST_TILINGS:
                     raise refusal.after(f"{draws + self._tilings:,} draws in a row were refused. The last:") from None
 
     def _replayed(self, sketch: Schedule) -> Schedule:

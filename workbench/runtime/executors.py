@@ -19,7 +19,7 @@ from workbench.targets import Target
 
 T = TypeVar("T")
 
-_LOCK_POLL_SECONDS = 0.004
+_LOCK_POLL_SECONDS = 0.02  # a batch of trials waits here, and should not disturb the one that is being timed
 
 
 class Executor(Protocol):

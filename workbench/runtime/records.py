@@ -117,7 +117,7 @@ class Records:
         given = path.path if isinstance(path, Records) else _default_path() if path is True else path
         if not isinstance(given, str | os.PathLike) or "\0" in str(given) or not str(given):
             raise WorkbenchError(f"Records are named by a path, or by True for the default file, not by {path!r:.80}.")
-        self.path: Path = Path(given).expanduser().absolute()
+        self.path: Path = Path(os.path.expanduser(given)).absolute()
 
     def __repr__(self) -> str:
         return f"Records({str(self.path)!r})"
@@ -159,6 +159,8 @@ class Records:
         """Make the file, or find out now that it cannot be written."""
         with self._writing():
             pass
+        with self._transaction("IMMEDIATE", end="ROLLBACK") as connection:
+            connection.execute(f"PRAGMA user_version = {VERSION}")  # only a real write shows a read-only file or folder
 
     def add(self, row: Row) -> int:
         """Returns its id, once it is on the disk."""
@@ -194,7 +196,7 @@ class Records:
         return next(iter(by_device.values()), None)
 
     def _read(self, query: str, *parameters: object) -> list[Any]:
-        if not self.path.exists():
+        if not os.path.exists(self.path):
             return []
         with self._transaction("DEFERRED") as connection:
             return connection.execute(query, parameters).fetchall() if self._has_schema(connection) else []
@@ -211,13 +213,13 @@ class Records:
             yield connection
 
     @contextmanager
-    def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, mode: str, end: str = "COMMIT") -> Iterator[sqlite3.Connection]:
         """A connection for each, so that no thread owns one and no lock outlasts a call."""
         try:
             with closing(sqlite3.connect(self.path, _PATIENCE_SECONDS, isolation_level=None)) as connection:
                 connection.execute(f"BEGIN {mode}")
                 yield connection
-                connection.execute("COMMIT")
+                connection.execute(end)
         except sqlite3.Error as error:
             raise WorkbenchError(f"Cannot use {self.path} for tuning records: {error}.") from None
 

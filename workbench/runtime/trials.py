@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Literal
@@ -55,9 +56,14 @@ def why_untimed(target: Target | str) -> str | None:
     )
 
 
-def survey(target: Target | str) -> tuple[Target, str]:
+def survey(target: Target | str, on_executor: bool = False) -> tuple[Target, str]:
     """The target with this machine's values for the options left out, and the model of the device that times it."""
     device = Target(target)
+    if on_executor and (reason := why_not_timed(device)):
+        raise WorkbenchError(
+            f"Cannot tune for '{device}' on the executor's worker at {platform.node()}: {reason}. "
+            "Start its workers where the device is, or tune for their processor with target='cpu'."
+        )
     if reason := why_untimed(device):
         raise WorkbenchError(reason)
     return device, str(timing_device(device))
@@ -72,8 +78,8 @@ def run_trial(work: Work, model: str, time_limit: float, run_limit: float) -> Ou
     if (here := timing_device(target)) != model:
         raise WorkbenchError(
             f"This run measures on the {model}, and the executor sent a trial to a worker with {here or 'no device'}. "
-            "Times from different models are never mixed: pass an executor whose workers are alike, such as "
-            "client.get_executor(resources={'H100': 1})."
+            "Times from different models are never mixed: pass an executor whose workers are alike. With Dask, start "
+            "those with --resources H100=8, and pass client.get_executor(resources={'H100': 1})."
         )
     if target.kind == "cuda" and (reason := why_no_gpu(work.module)):
         return Outcome("refused", message=reason)

@@ -208,9 +208,10 @@ def stop_builders() -> None:
 
 
 def _disown() -> None:
-    """A forked child starts workers of its own."""
+    """A forked child starts workers of its own, and outlives the job that its parent was waiting for."""
     global _runner, _builders
     _runner, _builders = _Pool(1), _Pool(BUILDERS)
+    abandoned.set(None)
 
 
 if os.name == "posix":

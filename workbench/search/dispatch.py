@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.intrinsics.registry import defined
 from workbench.runtime.executors import Executor, ExecutorError, result_of, submit
 from workbench.runtime.trials import Outcome, Work, run_trial
 from workbench.runtime.worker import (
@@ -21,7 +22,7 @@ from workbench.runtime.worker import (
     require_wanted,
     stop_builders,
 )
-from workbench.search.candidates import Candidate, make_candidate
+from workbench.search.candidates import Candidate, make_candidate, make_in_builder
 from workbench.search.spaces import Point, Space
 from workbench.targets import Target
 
@@ -70,8 +71,9 @@ class Dispatch:
         return made
 
     def _make_apart(self, point: Point) -> Candidate:
+        job = defined.copy(), self._space, point, self._target
         try:
-            return in_builder(make_candidate, self._space, point, self._target, time_limit=self._time_limit)
+            return in_builder(make_in_builder, *job, time_limit=self._time_limit)
         except RuntimeError as bug:  # one candidate that the compiler trips over should not end the run
             raise WorkbenchError(str(bug)) from None
 
@@ -114,5 +116,6 @@ class Dispatch:
             pool.shutdown(cancel_futures=True)
         stop_builders()
         while any(future.done() for future in self._running):
-            with suppress(AbandonedError, ExecutorError):
+            # Ctrl-C reaches a process pool's jobs too, and comes back as their result.
+            with suppress(AbandonedError, ExecutorError, KeyboardInterrupt):
                 self._take_in()

@@ -55,7 +55,7 @@ class Evolution:
 
     def observe(self, point: Point, code: str, features: Features | None, time: float | None) -> None:
         """Learn from a trial, of this run or an earlier one. One that failed has no time."""
-        self._points.add(hash(point))
+        self._points.add(point.mark)
         self._codes.add(code)
         if features is not None:
             self._rows.append((features, time))
@@ -70,7 +70,7 @@ class Evolution:
         else:  # a schedule that is past the target's limits still shows which choices there are
             with suppress(WorkbenchError):
                 self._start = self._space.realise(self._start)[1]
-        self._points.update(map(hash, self._space.seeds()))
+        self._points.update(point.mark for point in self._space.seeds())
         return self._unseen(made)
 
     def next_batch(self, count: int) -> list[Candidate]:
@@ -94,7 +94,7 @@ class Evolution:
         batch, dropped = self._pool[:count], self._pool[count + _MOST_KEPT :]
         self._pool = self._pool[count : count + _MOST_KEPT]
         for candidate in dropped:  # so that it can come up again
-            self._points.discard(hash(candidate.point))
+            self._points.discard(candidate.point.mark)
             self._codes.discard(candidate.code)
         return batch
 
@@ -110,8 +110,8 @@ class Evolution:
                 point = self._space.sample(self._start, self._random, far)
             else:
                 point = self._space.mutate(self._random.choices(parents, weights)[0], self._random)
-            if hash(point) not in self._points:
-                self._points.add(hash(point))
+            if point.mark not in self._points:
+                self._points.add(point.mark)
                 points.append(point)
             if len(points) == count:
                 break

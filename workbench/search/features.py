@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice, repeat
-from math import prod
+from math import log, prod
 from zlib import crc32
 
 import numpy as np
@@ -78,6 +78,6 @@ def _of_choices(choices: Mapping[str, Choice]) -> NDArray[np.float64]:
     """Some choices, such as a cap on registers, leave no mark in a report."""
     slots = np.zeros(_CHOICE_SLOTS)
     for name, choice in choices.items():
-        size = np.log1p(abs(choice.value)) if isinstance(choice.value, int) else choice.options.index(choice.value)
+        size = log(1 + abs(choice.value)) if isinstance(choice.value, int) else choice.options.index(choice.value)
         slots[crc32(name.encode()) % _CHOICE_SLOTS] += size
     return slots

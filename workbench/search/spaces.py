@@ -18,7 +18,7 @@ from workbench.rules.mutators import MutateCategorical, MutateComputeLocation, M
 from workbench.rules.own.choices import Choice, choose, choosing
 from workbench.rules.own.reading import is_untouched
 from workbench.rules.rule import FunctionPostprocessor, Mutator, before_postprocessing, name_of
-from workbench.rules.sampling import candidates, postprocess
+from workbench.rules.sampling import postprocess, quick_candidate
 from workbench.rules.winograd import WINOGRAD_RULES
 from workbench.runtime.records import digest, program_digest
 from workbench.schedule import Schedule, Trace
@@ -48,6 +48,11 @@ class Point:
     seed: int | None = None
     classic: bool = False
     choices: Mapping[str, Choice] = field(default_factory=dict, compare=False)
+
+    @property
+    def mark(self) -> int:
+        """Tells points apart in a few bytes. The values go in as text, since -1 and -2 have one hash."""
+        return hash((self.steps, repr(self.values), self.seed, self.classic))
 
     def wanting(self, values: Mapping[str, Any]) -> Point:
         return replace(self, values=tuple(sorted({**dict(self.values), **values}.items())))
@@ -151,7 +156,10 @@ class SketchSpace:
         if not sketches:
             raise WorkbenchError(f"{type(generator).__name__} gives no sketch of this program to tune.")
         self._program, self._target = sketches[0].original, target
+        if len({program_digest(program) for program in {sketch.original for sketch in sketches}}) > 1:
+            raise WorkbenchError("These sketches are of different programs. Only a wb.Knobs may vary the program.")
         self._sketches = [before_postprocessing(sketch.trace).as_python() for sketch in sketches]
+        self._has_draws = [any(map(is_draw, sketch.trace)) for sketch in sketches]
         self._postprocessors, self._mutators = generator.postprocessors or [], generator.mutators or {}
         parts = (*self._postprocessors, *self._mutators)
         kinds = [name_of(getattr(part, "function", part)) for part in self._postprocessors]
@@ -163,7 +171,8 @@ class SketchSpace:
         return [Point(steps, classic=True) for steps in self._sketches[:_MOST_SKETCH_SEEDS]]
 
     def sample(self, start: Point, random: Random, far: bool) -> Point:
-        return Point(random.choice(self._sketches), seed=random.getrandbits(32), classic=True)
+        at = random.randrange(len(self._sketches))
+        return Point(self._sketches[at], seed=random.getrandbits(32) if self._has_draws[at] else None, classic=True)
 
     def mutate(self, point: Point, random: Random) -> Point:
         trace = mutated(self._mutators, self._program, Trace.from_python(point.steps), random)
@@ -174,7 +183,7 @@ class SketchSpace:
         if point.seed is None:
             sch = postprocess(sketch, self._target, self._postprocessors)
         else:
-            (sch,) = candidates(sketch, self._target, seed=point.seed, postprocessors=self._postprocessors)
+            sch = quick_candidate(sketch, self._target, point.seed, self._postprocessors)
         return sch, Point(before_postprocessing(sch.trace).as_python(), classic=True)
 
     def original(self, point: Point) -> Program:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from numbers import Integral
@@ -33,13 +33,15 @@ from workbench.search.results import Trial, Tuning
 from workbench.search.spaces import KnobSpace, ProgramSpace, RulesSpace, SketchSpace, Space
 from workbench.targets import Target
 
+Start = Program | Schedule | Sequence[Schedule] | Knobs
+
 _LEFT_TO_POSTPROCESSORS = frozenset((PARALLEL, VECTORIZE, UNROLL_EXPLICIT, UNROLL_IMPLICIT, COOPERATIVE_FETCH))
 _SMALL_BATCH, _LARGE_BATCH, _LONG_RUN = 8, 16, 128
 _FINALISTS, _ROUNDS, _WITHIN_REACH = 4, 3, 1.25
 
 
 def tune(
-    program: Program | Schedule | Knobs,
+    program: Start,
     target: Target | str = "cuda",
     trials: int = 256,
     seed: int = 0,
@@ -57,7 +59,8 @@ def tune(
 
     A program is searched from `autoschedule`'s schedule on, or else in the sketches of a `generator`. A Schedule keeps
     its steps: its draws are searched, and the rules finish it. With `retune`, which is the default if it has no
-    draws, so are its literal factors. A Knobs is searched over its configurations.
+    draws, so are its literal factors. A design space is searched over its sketches' draws, and a Knobs over its
+    configurations.
 
     Trials go to the user's own records, unless `records` is False. Given a path, or True, the run also resumes from
     there, and `trials` is the total. Setting `stop`, or an interrupt, returns what has finished.
@@ -67,7 +70,7 @@ def tune(
     limit, file = seconds_allowed(time_limit), _opened(records)
     token = abandoned.set(stop.is_set if stop else abandoned.get())
     try:
-        tuning = Tuning(*on_executor(executor, survey, target))
+        tuning = Tuning(*on_executor(executor, survey, target, executor is not None))
         space = _space_of(program, tuning.target, generator, retune)
         with closing(_Progress(int(trials), progress, on_trial)) as announce:
             dispatch = Dispatch(space, tuning.target, tuning.device, executor, limit)
@@ -89,8 +92,13 @@ def _check_arguments(
     program: object, trials: object, seed: object, generator: object, retune: object, on_trial: object, stop: object
 ) -> None:
     if not isinstance(program, Program | Schedule | Knobs):
-        hint = " Pass the program, and the generator as generator=." * isinstance(program, SpaceGenerator)
-        raise WorkbenchError(f"wb.tune needs a program, a Schedule or a Knobs, not {program!r:.80}.{hint}")
+        if isinstance(program, SpaceGenerator) or callable(program):
+            raise WorkbenchError(
+                "A generator, or a function of a schedule, needs a program: wb.tune(program, target, generator=...). "
+                "A function of knobs needs their values: wb.tune(wb.Knobs(function, values), target)."
+            )
+        if not (isinstance(program, list | tuple) and program and all(isinstance(s, Schedule) for s in program)):
+            raise WorkbenchError(f"wb.tune needs a program, a Schedule, sketches or a Knobs, not {program!r:.80}.")
     for name, value, least in (("trials", trials, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
             raise WorkbenchError(f"{name} must be a whole number from {least} up, not {value!r:.80}.")
@@ -116,13 +124,15 @@ def _opened(records: Records | str | os.PathLike[str] | bool | None) -> Records 
     return file
 
 
-def _space_of(what: Program | Schedule | Knobs, target: Target, generator: object, retune: bool | None) -> Space:
+def _space_of(what: Start, target: Target, generator: object, retune: bool | None) -> Space:
     if isinstance(what, Knobs):
         return KnobSpace(what)
     if isinstance(what, Program) and generator is not None:
         chosen = as_generator(generator)
         chosen.initialize(target)
         return SketchSpace(sketches_of(chosen, what), chosen, target)
+    if isinstance(what, Sequence):
+        return SketchSpace(what, PostOrderApply().initialize(target), target)
     sch = Schedule(what) if isinstance(what, Program) else what
     if not sch.step.length:
         return ProgramSpace(sch.program, target)

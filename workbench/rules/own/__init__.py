@@ -54,6 +54,7 @@ CPU_RULES: tuple[Rule, ...] = (
     fusion.inline_into_copies,
     cpu_loops.rows_in_one_nest,
     cpu_loops.vectorize_reductions,
+    cpu_loops.vectorize_updates,
     fusion.fuse_epilogue,
     cpu_loops.vectorize_innermost,
     cpu_loops.use_all_cores,

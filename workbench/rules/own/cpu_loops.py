@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from math import prod
 
+from workbench.analysis.accesses import accesses
 from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.roles import is_spatial
 from workbench.ir.dtypes import itemsize
@@ -13,7 +14,15 @@ from workbench.ir.program import BLOCK_TAGS, Loop, Node, Program, Site, loops_of
 from workbench.lower.function import main_block_name
 from workbench.rules.own.choices import choose
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_contiguous_in, leading_spatial, names, own_loops, terms
+from workbench.rules.own.reading import (
+    is_contiguous_in,
+    is_untouched,
+    leading_spatial,
+    names,
+    offset_of,
+    own_loops,
+    terms,
+)
 from workbench.rules.own.row_groups import RowGroup, reduces_along_memory, row_groups
 from workbench.rules.own.shaping import arrange, fused
 from workbench.schedule import Schedule
@@ -88,6 +97,34 @@ def _along_terms(sch: Schedule, name: str, lanes: int) -> None:
         inner = own_loops(sch.step.block_named(partial_results.name))
         arrange(sch, names(inner[1:]), [inner[0].name])
         sch.vectorize(inner[0].name)
+
+
+def vectorize_updates(program: Program, target: Target) -> Iterator[Proposal]:
+    """Plain loops' `C[i, j] += ...` is no reduction: each element keeps its order, but neighbours need not wait."""
+    for site in program.sites:
+        block, loops = site.block, own_loops(site)
+        if block.reducer or block.domain or not is_untouched(site) or len(loops) < 2:
+            continue
+        written = {var for access in accesses([site]) if access.writes for var in offset_of(access).vars}
+        moving = [loop for loop in loops if loop.var in written]
+        if not moving or (loop := moving[-1]) is loops[-1] or loop.extent < 4 or not is_contiguous_in(site, loop.var):
+            continue
+        yield Proposal(
+            f"Vectorize {block.name} across its elements",
+            f"Each update in {loops[-1].name} waits for the last. Neighbouring elements can advance together.",
+            partial(
+                _across_updates,
+                loop=loop.name,
+                updates=names(loops[loops.index(loop) + 1 :]),
+                lanes=min(_lanes(site, target.cpu), loop.extent),
+            ),
+        )
+
+
+def _across_updates(sch: Schedule, loop: str, updates: list[str], lanes: int) -> None:
+    _, vector = sch.split(loop, factors=[None, lanes])
+    sch.reorder(*updates, vector)
+    sch.vectorize(vector)
 
 
 def vectorize_innermost(program: Program, target: Target) -> Iterator[Proposal]:
