@@ -6,6 +6,7 @@ is shown too. With no CUDA GPU, it shows what the machine code of the CUDA form 
 
 import argparse
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -70,9 +71,15 @@ def _name(layer: Layer) -> str:
 
 def show_marks(layers: Sequence[Layer], target: wb.Target) -> None:
     for layer in layers:
-        conv = marks(wb.build(wb.autoschedule(wb.ops.conv2d_spatial_pack(*layer), target), target))["conv"]
+        kernel = wb.build(wb.autoschedule(wb.ops.conv2d_spatial_pack(*layer), target), target)
+        conv, slow = marks(kernel)["conv"], marks(wb.build(naive(wb.ops.conv2d(*layer, "NCHW")), target))["conv2d"]
+        launch = next(launch for launch in kernel.module.launches if launch.name == "conv")
         counts = ", ".join(f"{conv.count(opcode)} {opcode}" for opcode in ("FFMA", "SHFL", "LDG", "LDL"))
-        print(f"{_name(layer):<26}{conv.registers} registers, {conv.spill_bytes} bytes spilled; main loop: {counts}")
+        print(
+            f"{_name(layer):<26}{prod(launch.grid)} blocks of {prod(launch.block)}, {conv.registers} registers, "
+            f"{conv.spill_bytes} bytes spilled; main loop: {counts}; "
+            f"{conv.ffma_share:.0%} FFMA, naive {slow.ffma_share:.0%}"
+        )
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from support.checks import TARGETS, assert_nvrtc_is_silent, bound
-from support.opencl import OPENCL, running_on
+from support.opencl import OPENCL, running_on, sharing_launches
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
 from workbench.runtime import compile_cuda
 
@@ -34,12 +34,16 @@ def assert_same(got, want, what):
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]), err_msg=what)
 
 
+def built(program, target):
+    return wb.build(sharing_launches(wb.Schedule(program)), target)
+
+
 def run(target, arrays, functions):
     """Each of `functions` applied to the elements of `arrays`, by the kernel and by `wb.evaluate`."""
     inputs = [wb.placeholder(array.shape, array.dtype) for array in arrays]
     outputs = [wb.compute(arrays[0].shape, lambda i, f=f: f(*(x[i] for x in inputs))) for f in functions]
     program = wb.program(inputs, outputs)
-    kernel = wb.build(bound(program), target)
+    kernel = built(program, target)
     if target == "cuda":
         assert_nvrtc_is_silent(kernel)
     return zip(kernel(*arrays), wb.evaluate(program, *arrays), strict=True)
@@ -133,7 +137,7 @@ def test_real_functions(dtype, tolerance, target):
 
 def test_tables_hold_every_value_of_their_type(target):
     tables = [awkward(dtype) for dtype in TENSOR_DTYPES] + [np.array([1e-45, 3.4e38, 1 / 3, -0.0], "float32")]
-    kernel = wb.build(bound(wb.program([], [wb.constant(table, table.dtype) for table in tables])), target)
+    kernel = built(wb.program([], [wb.constant(table, table.dtype) for table in tables]), target)
     for got, want in zip(kernel(), tables, strict=True):
         assert_same(got, want, str(want.dtype))
     if target == "cuda":
@@ -189,5 +193,5 @@ def test_reductions_start_from_their_identity(target):
             with np.errstate(all="ignore"):
                 want = getattr(array, name)(axis=1)
             expected.append(want.astype("int32") if name == "sum" and dtype not in FLOATS else want)
-    for got, want in zip(wb.build(bound(wb.program(inputs, outputs)), target)(*arrays), expected, strict=True):
+    for got, want in zip(built(wb.program(inputs, outputs), target)(*arrays), expected, strict=True):
         assert_same(got, want, str(want.dtype))

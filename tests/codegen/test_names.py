@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from support.checks import TARGETS, assert_kernel_is_right, assert_nvrtc_is_silent, bound
-from support.opencl import OPENCL, running_on
+from support.opencl import OPENCL, running_on, sharing_launches
 
 target = running_on(*TARGETS, *OPENCL)
 
@@ -44,11 +44,9 @@ def named_launches():
 def test_any_name_serves_for_inputs_axes_and_tables(target):
     sch = wb.Schedule(wb.program(*awkwardly_named()))
     for block in sch.blocks():
-        if len(loops := sch.get_loops(block)) == 1:
+        if len(sch.get_loops(block)) == 1:
             sch.compute_inline(block)
-        else:
-            sch.bind(loops[0], "threadIdx.x")
-    kernel = assert_kernel_is_right(sch, target)
+    kernel = assert_kernel_is_right(sharing_launches(sch, 10), target)
     if target == "cuda":
         assert_nvrtc_is_silent(kernel)
 

@@ -49,7 +49,8 @@ def test_a_whole_cuda_warp_shares_a_buffer():
 
 @pytest.mark.parametrize("rows", [2, 3])
 def test_each_row_of_threads_has_its_own_copy(rows, target):
-    assert_shuffles(product(rows=rows), target, slots=2)
+    source = assert_shuffles(product(rows=rows), target, slots=2).source
+    assert ("0xffffffffu" in source) == (target == "cuda" and rows == 2)  # a whole warp shuffles as one
 
 
 def test_a_lane_may_store_neighbours(target):

@@ -1,6 +1,7 @@
 """Running a test's OpenCL kernels on the emulator, or on a real runtime that has sub-groups."""
 
 import os
+from functools import reduce
 
 import pytest
 
@@ -35,3 +36,11 @@ def running_on(*places):
 
 
 OPENCL = ("opencl emulator", "opencl device")
+
+
+def sharing_launches(sch, most=64):
+    """Binds stages that have one extent, up to `most` in a launch: PoCL compiles and links each launch apart."""
+    loops = [sch.get_loops(block)[0] for block in sch.blocks()]
+    for start in range(0, len(loops), most):
+        sch.bind(reduce(sch.merge, loops[start : start + most]), "threadIdx.x")
+    return sch
