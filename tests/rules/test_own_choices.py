@@ -39,3 +39,12 @@ def test_a_cpu_product_can_block_its_sum():
 
     assert [loop.extent for loop in sch.get_loops("C_rf") if loop.name.startswith("k")] == [4, 64]
     assert wb.build(sch, CPU).check().ok and not wb.suggest(sch, CPU)
+
+
+def test_a_sum_in_parts_keeps_its_choice_of_tensor_cores():
+    sch = wb.Schedule(wb.ops.matmul(64, 64, 4096))
+    sch.annotate("C", "tensor_cores", "mma_tf32x3")
+
+    steps = str(wb.autoschedule(sch, "cuda -arch=sm_80").trace)
+
+    assert "rfactor" in steps and "tensorize" in steps

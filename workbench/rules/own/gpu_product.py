@@ -16,6 +16,7 @@ from workbench.rules.own.reading import first_reduction, is_bound, is_untouched,
 from workbench.rules.own.shaping import Handle, arrange, fused, name_of, split_off
 from workbench.rules.own.staging import write_back_at
 from workbench.rules.own.tiles import REGISTERS, Tile, choose_depth, choose_tile, tuned_tile
+from workbench.rules.tensor_cores import WANTED_INTRINSIC
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
@@ -48,7 +49,10 @@ def split_deep_product(program: Program, target: Target) -> Iterator[Proposal]:
 
 def _split_terms(sch: Schedule, name: str, parts: int) -> None:
     *_, k = product_loops(sch, name)
-    sch.rfactor(sch.split(k, factors=[parts, None])[0], factor_axis=0)
+    wanted = sch.step.block_named(name).block.annotations.get(WANTED_INTRINSIC)
+    in_parts = sch.rfactor(sch.split(k, factors=[parts, None])[0], factor_axis=0)
+    if wanted is not None:
+        sch.annotate(in_parts, WANTED_INTRINSIC, wanted)
 
 
 def _finding(site: Site, tile: Tile) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 from math import gcd, prod
 
 from workbench.analysis.accesses import Access, reads_of
@@ -114,6 +115,13 @@ def stage_in_shared(program: Program, target: Target) -> Iterator[Proposal]:
 
 
 def _stage(sch: Schedule, name: str, operands: list[str], gpu: Gpu) -> None:
+    site = sch.step.block_named(name)
+    own = own_loops(site)
+    # The few elements that a thread sums one after another would each fetch every tile again.
+    tile = list(takewhile(is_spatial, own))
+    private = sch.program.owner_path(site.block.buffer) and all(loop.kind == "serial" for loop in own)
+    if private and len(tile) < len(own) and 1 < prod(loop.extent for loop in tile) <= _MOST_REGISTERS:
+        sch.reorder(*names([*own[len(tile) :], *tile]))
     fetch_at_rounds(sch, [cached(sch, name, operand, "shared").name for operand in operands], name, gpu)
 
 
