@@ -23,7 +23,7 @@ class Recording:
 
     def __init__(self, parent: Step) -> None:
         self._parent = parent
-        self._variables = dict(parent.variables)
+        self._variables = parent.variables  # shared with the parent until it changes
         self._lookups: list[Instruction] = []
 
     def step(
@@ -45,7 +45,9 @@ class Recording:
                 keywords[parameter.name] = value
 
         parent, program = self._parent, outcome.program
-        self._variables = {live: name for var, name in self._variables.items() if (live := successor(program, var))}
+        if not self._variables.keys() <= program.path_to.keys():
+            named = self._variables.items()
+            self._variables = {live: name for var, name in named if (live := successor(program, var))}
         results = outcome.result if isinstance(outcome.result, Sequence) else [outcome.result]
         if primitive.samples:
             names = [f"draw{parent.draws + position}" for position in range(len(results))]
@@ -79,7 +81,7 @@ class Recording:
         if var not in self._variables:
             name = python_identifier(var.name)
             name += "_" if re.fullmatch(r"draw\d+|sch|_", name) else ""
-            self._variables[var] = Names(self._variables.values()).fresh(name)
+            self._variables = {**self._variables, var: Names(self._variables.values()).fresh(name)}
         return self._variables[var]
 
 
