@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from workbench.codegen.dialects import BFLOAT16_AS_BITS, Dialect, Half
 from workbench.codegen.masks import risks_wrong_masks
 from workbench.codegen.printer import FunctionPrinter
+from workbench.codegen.sums import IN_ORDER_SUMS, risks_wrong_sums
 from workbench.ir.buffer import Buffer
 from workbench.lower.statements import Call, For, Let, Statement, VectorStore, stores
 
@@ -47,6 +48,9 @@ class CPrinter(FunctionPrinter):
     aligned_from = 64  # bytes
 
     def _head(self) -> str:
+        if risks_wrong_sums(self._function.root):  # with no loop vectorized, none has a mask
+            self._preamble.need(IN_ORDER_SUMS)
+            return "IN_ORDER_SUMS void"
         if not risks_wrong_masks(self._function.root):
             return "void"
         self._preamble.need(_NO_MASKED_ACCESS)
