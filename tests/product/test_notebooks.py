@@ -3,6 +3,7 @@
 import re
 
 import nbformat
+import pytest
 
 import workbench as wb
 from benchmarks.schedules import gpu_matmul
@@ -56,3 +57,13 @@ def test_the_matmul_notebook_finds_what_its_text_says_and_ends_in_the_benchmarks
     assert steps_with("A is read 16 times") == [4, 5, 6, 7]
     assert steps_with("on the CPU") == steps_with("No GPU")
     assert source == wb.build(gpu_matmul(1024, 1024, 1024)).source
+
+
+def test_the_time_limit_counts_the_work_of_a_process_that_the_notebook_leaves_running(tmp_path):
+    child = "import time\nwhile time.process_time() < 3: pass\nprint(flush=True)\ninput()"
+    cell = f"""import subprocess, sys
+child = subprocess.Popen([sys.executable, "-c", {child!r}], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+child.stdout.readline()"""
+
+    with pytest.raises(AssertionError, match=r"00_index\.ipynb took"):
+        executed(SEQUENCE[0], tmp_path, cell, seconds=3)

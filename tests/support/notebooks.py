@@ -1,9 +1,11 @@
 """Finding the notebooks, and running one as a student would."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 from nbclient import NotebookClient
 
@@ -20,13 +22,34 @@ def source_of(path, kind):
     return "\n".join(cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == kind)
 
 
-def executed(path, folder, *extra_cells):
-    """The text that each code cell showed. The notebook must finish within a minute, with nothing on stderr."""
+def _idle_seconds():
+    return psutil.cpu_times().idle / psutil.cpu_count()
+
+
+def _cpu_seconds(process):
+    """Of a process and all that it started, whether they have ended or not."""
+    total = 0.0
+    for each in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            times = each.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
+def executed(path, folder, *extra_cells, seconds=60):
+    """The text that each code cell showed. The notebook must finish in time, with nothing on stderr.
+
+    Time in which other work held the cores is not the notebook's. Time in which it slept beside idle cores is.
+    """
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += map(nbformat.v4.new_code_cell, extra_cells)
-    start = time.monotonic()
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}).execute()
-    assert time.monotonic() - start < 60
+    client = NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}})
+    start, idle = time.monotonic(), _idle_seconds()
+    with client.setup_kernel():
+        client.execute(cleanup_kc=False)
+        own = _cpu_seconds(psutil.Process(client.km.provisioner.pid)) + _idle_seconds() - idle
+        taken = min(time.monotonic() - start, own)
+    assert taken < seconds, f"{path.name} took {taken:.1f} s"
     outputs = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
     assert not [output.text for shown in outputs for output in shown if output.get("name") == "stderr"]
     return [
