@@ -109,3 +109,11 @@ def test_the_graph_has_no_ids_and_no_links():
     attributes = {name for element in Driver().svg.iter() for name in element.attrib}
 
     assert not [name for name in attributes if name == "id" or "href" in name]
+
+
+def test_a_folded_launch_of_one_thread_block_shows_its_threads():
+    page = Driver()
+    page.schedule.bind("j", "threadIdx.x")
+    page.send("fold_all", folded=True)
+
+    assert page.rows["open:i"].endswith("1 × 64 threads")

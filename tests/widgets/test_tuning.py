@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from distributed import Client
 
 import workbench as wb
 from widgets.driver import Driver
@@ -70,10 +71,11 @@ def test_knobs_are_tuned_and_the_controls_follow_the_trial_that_is_opened():
         return sch
 
     page = Driver(wb.Knobs(unrolled, {"size": [8, 4]}), "cpu")
-    page.send("tune", trials="2")
+    page.send("tune")
 
     page.send("trial", run=finished(page)["id"], number=1)
 
+    assert finished(page)["done"] == finished(page)["wanted"] == 2
     assert page.pane("knobs")["knobs"][0]["chosen"] == 0 and str(page.schedule) == str(unrolled(4))
 
 
@@ -174,6 +176,16 @@ def test_measure_and_tune_run_on_the_executor_and_no_local_library_is_compared(b
 
         assert finished(page)["best"] and executor.jobs > measuring == 3  # a survey, a check and a measurement
         assert latency["median"] and not latency["baseline"]
+
+
+def test_a_dask_client_measures_and_says_so_once_it_is_closed(bound):
+    with Client(n_workers=1, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None) as client:
+        page = Driver(bound, "cpu", executor=client)
+        page.send("measure")
+        assert page.results()["latency"]["median"]
+    page.send("measure")
+
+    assert "executor takes no work" in page.results()["failure"] and not page.results()["latency"]
 
 
 def test_the_executors_gpu_becomes_the_target_of_a_laptop(bound, no_gpu, monkeypatch):

@@ -102,7 +102,7 @@ def _summary(nest: Loop) -> str:
         prod(max((loop.extent for loop in loops if loop.kind == tag), default=1) for tag in tags)
         for tags in (BLOCK_TAGS, THREAD_TAGS)
     )
-    return f"{blocks} × {threads} threads" if blocks > 1 else f"{len(loops)} loop{'s' * (len(loops) > 1)}"
+    return f"{blocks} × {threads} threads" if blocks * threads > 1 else f"{len(loops)} loop{'s' * (len(loops) > 1)}"
 
 
 class NestGraph:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from math import isqrt
 
 from workbench.analysis.roles import ON_CHIP_SHARED, is_spatial
@@ -159,7 +160,8 @@ def _consumer_loop(program: Program, block: Block) -> Proposal:
     """A shared tile usually goes under the outermost reduction loop, and a private one under the innermost."""
     loops = common_loops(*[site.loops for site in program.readers(block.buffer) if site.block is not block] or [()])
     reductions = [loop for loop in _reductions(loops) if loop.extent > 1]
-    return _among(loops, reductions[::-1] if block.buffer.scope == "local" else reductions)
+    outside_vectors = list(takewhile(lambda loop: loop.kind != "vectorized", loops))
+    return _among(loops, [*(reductions[::-1] if block.buffer.scope == "local" else reductions), *outside_vectors[-1:]])
 
 
 def _producer_loop(program: Program, block: Block) -> Proposal:

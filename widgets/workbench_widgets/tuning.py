@@ -122,7 +122,8 @@ class Tuner:
             "retune": (desk.at(desk.step), f"the factors of {here}"),
             "program": (desk.original, "the whole program"),
         }[mode]
-        self._run, desk.tuning = _Run(subject, desk.target, self._trials, mode == "knobs"), True
+        wanted = min(self._trials, _configurations(what)) if isinstance(what, Knobs) else self._trials
+        self._run, desk.tuning = _Run(subject, desk.target, wanted, mode == "knobs"), True
         self._runs += 1
         retune = {"finish": False, "retune": True}.get(mode)
         threading.Thread(target=self._work, args=(self._run, what, retune), name="workbench tuner", daemon=True).start()
@@ -173,6 +174,11 @@ class Tuner:
                 desk.history.record(
                     desk.step, run.target, Latency(trial.median_us, trial.spread or 0.0, 0.0, trial.device)
                 )
+
+
+def _configurations(knobs: Knobs) -> int:
+    """The default need not be among the values."""
+    return knobs.size + any(knobs.default[name] not in values for name, values in knobs.values.items())
 
 
 def _looks_finished(desk: Desk) -> bool:
