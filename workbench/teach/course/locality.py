@@ -36,7 +36,7 @@ column_sums = Exercise(
     goals.misses_at_most(600),
     task="This adds up one column after another. Get the same sums while reading `A` the way it is stored.",
     hints=[
-        "`teach.cache_misses(sch)` shows which array misses. Which index does the inner loop change?",
+        "The Cache picture shows which array misses. Which index does the inner loop change?",
         "Nothing says that one sum must be finished before the next is begun.",
         "Use `reorder` to put `i` outside `j`.",
     ],

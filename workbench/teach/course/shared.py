@@ -41,7 +41,7 @@ conflict = Exercise(
     hints=[
         "Element `[r, c]` of the tile is word `32 * r + c`, so it is in bank `c`. What if a row were not 32 "
         "words long?",
-        "`sch.storage_align(block, 0, axis=0, factor=32, offset=n)` pads each row to 32 + n words.",
+        "`storage_align`, with axis 0, factor 32 and offset n, pads each row to 32 + n words.",
         "The block is `A_shared`. An offset of 2 leaves a 2-way conflict: try an odd one.",
     ],
 )
