@@ -105,11 +105,13 @@ def _choose_memory(root: For, counters: tuple[Var, ...], hardware: Mapping[str, 
     scopes = {}
     for home, path in ((statement, path) for statement, path in walk((root,)) if isinstance(statement, For)):
         around = {loop.kind for loop in (*path, home)}
-        alone = around.issuperset(hardware.keys() & THREAD_TAGS)
-        alone = alone and not any(loop.kind in HARDWARE_TAGS for loop in loops(*home.body))
+        # A cooperative fetch inside the home does not share out the buffers that it never touches.
+        spread = (store for loop in loops(*home.body) if loop.kind in HARDWARE_TAGS for store in stores(loop))
+        shared_out = {load.buffer for store in spread for load, _, _ in store.touches}
         fixed = frozenset((*counters, *(loop.var for loop in (*path, home))))
         for buffer in (buffer for buffer in home.owns if buffer.scope == "global"):
             uses = [access for store in stores(home) for access in store.accesses(()) if access.buffer is buffer]
             small = not uses or prod(span.extent for span in box(uses, fixed)) <= _LARGEST_PROMOTED
+            alone = around.issuperset(hardware.keys() & THREAD_TAGS) and buffer not in shared_out
             scopes[buffer] = "local" if alone and small else "scratch"
     return rescope(root, scopes)
