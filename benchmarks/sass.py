@@ -75,7 +75,8 @@ def main_loop(sass: str) -> tuple[str, ...]:
     best = [loop for loop, count in zip(loops, products, strict=True) if count == max(products) > 0]
     inner = [opcodes[a] for a in best if not any(a.start <= b.start and b.stop < a.stop for b in best)]
     fetching = [loop for loop in inner if any(opcode.startswith("LDG") and opcode != "LDGDEPBAR" for opcode in loop)]
-    return tuple(min(fetching or inner, key=len, default=opcodes))
+    shortest = min(fetching or inner or [opcodes], key=len)
+    return tuple(shortest)
 
 
 def marks(kernel: wb.Kernel) -> dict[str, Marks]:

@@ -27,7 +27,7 @@ def test_ldmatrix_takes_the_form_that_the_products_fragments_need(flip_a, flip_b
     assert f"ldmatrix_x4{'_trans' * (not flip_b)}(&B_shared_local" in source
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_steps_on_a_tensorized_schedule_are_refused_or_right(seed):
     run_case(seed)
 

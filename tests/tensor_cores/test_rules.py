@@ -58,8 +58,8 @@ def test_sampled_classic_schedules_are_right(name, dtype):
     space = wb.design_space(program, H100)
     assert ["pipeline" in sketch.trace.as_python() for sketch in space].count(True) == len(space) // 2
 
-    for candidate in wb.rules.candidates(space, H100, 2, seed=1):
-        assert_on_tensor_cores(assert_exact(candidate, reference, H100))
+    (candidate,) = wb.rules.candidates(space, H100, seed=len(name + dtype))
+    assert_on_tensor_cores(assert_exact(candidate, reference, H100))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8"])

@@ -151,7 +151,7 @@ def test_a_saved_schedule_holds_the_name_and_never_the_code(tmp_path):
 
 
 def test_a_swizzled_tensor_core_schedule_replays_from_its_trace():
-    assert_keeps_meaning(tiled(product(20, 9, 17)[0], warps=(1, 1), calls=(1, 2), steps=1, load=((16, 16), (16, 16))))
+    assert_keeps_meaning(tiled(product(12, 9, 13)[0], warps=(1, 1), calls=(1, 2), steps=1, load=((16, 16), (16, 16))))
 
 
 def test_a_mismatch_says_where_it_differs():

@@ -143,7 +143,7 @@ def _ldmatrix(dtype: str, order: tuple[int, ...], transposed: bool) -> Form:
     return form(meaning, operands, name, preamble=text, kinds=("cuda",), needs=("sm_75",))
 
 
-_BYTES = list(product(("int8", "uint8"), repeat=2))
+_BYTES = list(product(("int8", "uint8"), ("int8", "uint8")))
 INTRINSICS = (
     Intrinsic(
         "mma_sync",

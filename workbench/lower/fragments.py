@@ -54,7 +54,8 @@ def share_out_fragments(
         return replace(store, target=rule(store.target, ()), value=rewrite_guarded_loads(store.value, rule, ()))
 
     def convert(statement: Statement, in_lanes: bool) -> Body:
-        chain, inner = [], statement
+        chain: list[For] = []
+        inner = statement
         while isinstance(inner, For) and len(inner.body) == 1 and inner.kind in _OWN_KINDS and not inner.owns:
             chain, inner = [*chain, inner], inner.body[0]
         if isinstance(inner, Store) and (held := [x for x, _, _ in inner.touches if x.buffer in fragments]):
@@ -123,12 +124,13 @@ def _by_lane(
     """The loops that are left for one lane, and the store in terms of them."""
     taken: dict[Var, dict[int, Index]] = {loop.var: {} for loop in chain}
     for place, (dimension, step, _) in enumerate(lanes):
-        moving = [(own, var) for var in taken if 0 < (own := held.indices[dimension].coefficient(var)) <= step]
+        moving = [(by, var) for var in taken if 0 < (by := held.indices[dimension].coefficient(var)) <= step]
         if not moving or step % (supplier := max(moving, key=lambda pair: pair[0]))[0]:
             raise _not_in_step(store, held.buffer)
         taken[supplier[1]][step // supplier[0]] = lane.index.digit(2**place, 2)
 
-    loops, values, guards = [], {}, []
+    loops: list[For] = []
+    values, guards = {}, []
     for loop in chain:
         var, bits = loop.var, taken[loop.var]
         whole = var.extent + -var.extent % (2 * max(bits)) if bits else var.extent

@@ -111,7 +111,7 @@ def _tile(sch: Schedule, name: str, instruction: Instruction, tiling: WarpTiling
     sch.tensorize(call[0], instruction.name)
     if tiling.stages > 1:
         sch.pipeline(rounds, tiling.stages)
-    while old_write_back in (block.name for block in sch.blocks()):
+    while any(block.name == old_write_back for block in sch.blocks()):
         sch.reverse_compute_inline(sch.get_consumers(write_back)[0])
 
 
