@@ -8,7 +8,7 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from workbench.analysis.dependences import overlap
-from workbench.analysis.roles import is_spatial
+from workbench.analysis.roles import first_reduction_loop, is_spatial
 from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Lookup, walk
@@ -20,7 +20,7 @@ from workbench.lower.cpu import lower_for_cpu
 from workbench.lower.cuda import lower_for_gpu
 from workbench.lower.function import Function, main_block_name
 from workbench.lower.homes import settle
-from workbench.lower.starts import first_reduction_loop, split_starts
+from workbench.lower.starts import split_starts
 from workbench.targets import Target
 
 

@@ -1,0 +1,28 @@
+"""A sum is right in whatever order it reads its terms."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.random_loops import define, run_in_python
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for j in reversed(range(8)): S[0] += A[i, j]",
+        "for j in range(8): S[0] += A[i, (j + 3) % 8]",
+        "for j in range(8): S[0] += A[i, j // 4 + j % 4 * 2]",
+        "S[0] = S[0] + A[i, 1] + A[i, 0] + A[i, 3] + A[i, 2] + A[i, 5] + A[i, 4] + A[i, 7] + A[i, 6]",
+        "for j in range(8):\n            term = A[i, 7 - j]\n            S[0] += term",
+        "for j in range(2):\n            for k in range(4): S[0] += A[i, 2 * k + j]",
+    ],
+)
+def test_terms_read_out_of_order_each_count_once(body):
+    function = define(f"def f(A: wb.float32[104, 8], S: wb.float32[1]):\n    for i in range(104):\n        {body}\n")
+    program, arrays = wb.loops(function), [np.arange(832, dtype="float32").reshape(104, 8), np.zeros(1, "float32")]
+    assert wb.build(program, "cpu")(*arrays) == run_in_python(function, program, arrays)[0]
+
+
+def test_a_sum_in_order_is_left_to_the_vectorizer():
+    assert "IN_ORDER_SUMS" not in wb.build(wb.ops.conv2d(1, 8, 8, 4, 4), "cpu").source
