@@ -109,7 +109,7 @@ def test_a_reduction_loop_that_runs_once_may_hold_the_consumer(target):
 def test_a_consumer_does_not_read_before_the_threads_combine():
     sch, lanes = consumer_inside_an_overlong_reduction_loop()
     sch.bind(lanes, "threadIdx.x")
-    with pytest.raises(wb.BuildError, match="R reads it inside the reduction loop k0_1"):
+    with pytest.raises(wb.BuildError, match="R uses it inside the reduction loop k0_1"):
         wb.build(sch, "cuda")
 
 
