@@ -85,7 +85,7 @@ def stage_operand(
     operand = (found.left, found.right)[side]
     along_terms, size = found.runs_along_depth(operand), itemsize(operand.dtype)
     position = sch.step.block_named(name).block.inputs.index(operand.buffer)
-    fetch = sch.cache_read(name, position, "shared", consumer_blocks=[name])
+    fetch: BlockHandle = sch.cache_read(name, position, "shared", consumer_blocks=[name])
     fragments = sch.cache_read(name, position, "local")
     sch.compute_at(fragments, steps, preserve_unit_loops=sampled)
     sch.compute_at(fetch, rounds, preserve_unit_loops=sampled)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from workbench.codegen.module import Module
@@ -80,12 +81,12 @@ class Kernel:
         if not isinstance(seed, int) or seed < 0:
             raise WorkbenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
         job = jobs.for_evaluating(self.program), jobs.for_evaluating(self.reference), self._bound(), seed
-        return on_executor(executor, _on_device, jobs.check, self._code, job, self._limit(time_limit))
+        return on_executor(executor, partial(_on_device, jobs.check, self._code, job, self._limit(time_limit)))
 
     def measure(self, *, time_limit: float | None = None, executor: Executor | None = None) -> Measurement:
         """Time it on the real device, with the arrays already there."""
         job = jobs.for_evaluating(self.reference), self._bound()
-        return on_executor(executor, _on_device, jobs.measure, self._code, job, self._limit(time_limit))
+        return on_executor(executor, partial(_on_device, jobs.measure, self._code, job, self._limit(time_limit)))
 
     def report(self, *, time_limit: float | None = None) -> Report:
         """What each launch asks of the device, which need not be present. Only registers and spills take a compile."""

@@ -70,7 +70,9 @@ def _cost(tiling: WarpTiling, sizes: tuple[int, int, int, int], gpu: Gpu) -> flo
 
 @lru_cache(256)
 def _best_tile(sizes: tuple[int, int, int, int], widest: int, gpu: Gpu) -> WarpTiling:
-    tilings = (WarpTiling(*sides, *grid) for sides in product(_WARP_SIDES, repeat=2) for grid in _WARP_GRIDS)
+    tilings = (
+        WarpTiling(rows, columns, *grid) for rows, columns, grid in product(_WARP_SIDES, _WARP_SIDES, _WARP_GRIDS)
+    )
     fitting = (
         tiling
         for tiling in tilings
