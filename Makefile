@@ -26,8 +26,10 @@ lab: $(STAMP)
 		$(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
 
 # A file's tests stay in one process, where they share a JupyterLab server or compiled code.
+# Every core has such a process, so threads that wait by spinning would only take time from the others.
 test: $(STAMP).dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile $(TEST_FLAGS)
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile $(TEST_FLAGS)
 
 lint: $(STAMP).dev
 	$(BIN)/ruff check

@@ -80,9 +80,14 @@ def test_a_thread_cannot_read_the_registers_of_another():
     assert "P(p=0) writes P[0], then Q(q=7) reads it" in message and "'shared'" in message
 
 
-@pytest.mark.parametrize("scope", ["shared", "warp", "global"])
+@pytest.mark.parametrize("scope", ["shared", "global"])
 def test_threads_exchange_values_across_a_barrier(scope):
     assert "__syncthreads" in assert_kernel_is_right(mirrored_across("threadIdx.x", scope), "cuda").source
+
+
+def test_eight_threads_are_no_warp():
+    message = refused(mirrored_across("threadIdx.x", "warp"))
+    assert "exactly the extent of a warp" in message and "use the scope 'shared'" in message
 
 
 @pytest.mark.parametrize("scope", ["shared", "global"])
