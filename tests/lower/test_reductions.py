@@ -125,3 +125,15 @@ def test_partial_results_can_go_to_thread_blocks():
     for loop, tag in ((rows, "blockIdx.y"), (chunk, "blockIdx.x"), (lanes, "threadIdx.x"), ("i", "threadIdx.x")):
         sch.bind(loop, tag)
     assert len(assert_kernel_is_right(sch, "cuda").module.launches) == 2
+
+
+def test_a_start_is_not_moved_before_another_writer_in_its_loop():
+    sch = wb.Schedule(wb.ops.matmul(2, 3, 4))
+    first = sch.peel(sch.fuse("j", "k"), 1)
+    sch.cache_write("C", 0, "global")
+    rows, columns = sch.get_loops("C_global_load")
+    sch.merge(rows, "i")
+    sch.compute_at(fetch := sch.cache_read("C_peeled", 0, "local"), rows)
+    sch.merge(columns, sch.merge(sch.get_loops(fetch)[-1], first))
+
+    assert_kernel_is_right(sch, "cpu")

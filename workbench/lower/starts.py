@@ -9,8 +9,15 @@ from workbench.analysis.dependences import reduces_separately
 from workbench.analysis.matching import tile_of
 from workbench.analysis.roles import first_reduction_loop
 from workbench.ir.names import Names
-from workbench.ir.program import Block, BlockKey, Node, Program
+from workbench.ir.program import Block, BlockKey, Node, Program, Site
 from workbench.primitives.reductions import start_nest
+
+
+def _meets_other_values(program: Program, site: Site, depth: int) -> bool:
+    """Whether a start before the loop at `depth` could pass an access to what another block stores in the buffer."""
+    buffer, node = site.block.buffer, site.node_at(depth)
+    others = (user for user in program.users(buffer) if user.block is not site.block)
+    return len(program.writers(buffer)) > 1 and any(node in user.loops for user in others)
 
 
 def split_starts(program: Program, keep: Container[BlockKey] = ()) -> Program:
@@ -21,10 +28,11 @@ def split_starts(program: Program, keep: Container[BlockKey] = ()) -> Program:
         block = site.block
         if block.reducer and not block.accumulates and block.key not in keep:
             depth = first_reduction_loop(site) if reduces_separately(block) else len(site.loops)
-            depth = min(depth, len(site.loops) - len(tile_of(site)))
+            guarded, innermost = _meets_other_values(program, site, depth), len(site.loops) - len(tile_of(site))
+            depth = innermost if guarded else min(depth, innermost)
             # A reduction loop that guards cut down to one iteration can own the buffer.
             depth = max([depth, *(n + 1 for n, loop in enumerate(site.loops) if block.buffer in loop.owns)])
-            starts.setdefault(site.node_at(depth), []).append(start_nest(site, depth, block.name, Names()))
+            starts.setdefault(site.node_at(depth), []).append(start_nest(site, depth, block.name, Names(), guarded))
             whole.add(block)
 
     def convert(body: tuple[Node, ...]) -> tuple[Node, ...]:

@@ -25,10 +25,10 @@ def _identity(block: Block) -> Const:
     return Const(identity(block.reducer, block.buffer.dtype), block.buffer.dtype)
 
 
-def _once_per_element(block: Block, loops: tuple[Loop, ...]) -> tuple[Block, list[Loop]]:
+def _once_per_element(block: Block, loops: tuple[Loop, ...], guarded: bool = False) -> tuple[Block, list[Loop]]:
     """A block that sets each element of a reduction to its identity, and those of `loops` that it needs."""
     needed = [loop for loop in loops if feeds(block, loop.var, block.spatial_axes)]
-    if reduces_separately(block):
+    if reduces_separately(block) and not guarded:
         reducing = block.feeding(block.reduce_axes)
         guards = tuple(fact for fact in block.facts if fact.vars.isdisjoint(reducing))
     else:
@@ -40,9 +40,12 @@ def _once_per_element(block: Block, loops: tuple[Loop, ...]) -> tuple[Block, lis
     return start.substitute({loop.var: ZERO for loop in loops if loop not in needed}), needed
 
 
-def start_nest(site: Site, depth: int, name: str, names: Names) -> Node:
-    """The nest that starts every element which the reduction updates inside its loop at `depth`."""
-    start, loops = _once_per_element(site.block, site.loops[depth:])
+def start_nest(site: Site, depth: int, name: str, names: Names, guarded: bool = False) -> Node:
+    """The nest that starts every element which the reduction updates inside its loop at `depth`.
+
+    A `guarded` one tests for the first term, and so may stand inside the reduction's loops.
+    """
+    start, loops = _once_per_element(site.block, site.loops[depth:], guarded)
     copies = {loop.var: Var(names.fresh(f"{loop.name}_init"), loop.extent, loop.var.parts) for loop in loops}
     node: Node = replace(start, name=name).substitute({var: copy.index for var, copy in copies.items()})
     for loop in reversed(loops):
