@@ -1,6 +1,7 @@
 """Handles, names, undo and copies."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -132,3 +133,43 @@ def test_the_trace_is_short_and_runs_as_a_cell():
 def test_primitives_show_their_signatures_and_documentation():
     assert str(inspect.signature(matmul().compute_at)) == "(block, loop, preserve_unit_loops=False, index=-1)"
     assert wb.Schedule.split.__doc__.startswith("Cut a loop")
+
+
+def test_a_long_schedule_pickles_without_its_observers():
+    sch = wb.Schedule(wb.ops.matmul(8, 8, 8), seed=3)
+    sch.observe(lambda: None)
+    for value in range(400):
+        sch.annotate("C", "note", value)
+        sch.unannotate("C", "note")
+    sch.split("i", [None, 3])
+
+    twin = pickle.loads(pickle.dumps(sch))
+
+    assert (str(twin), str(twin.trace), twin.seed) == (str(sch), str(sch.trace), 3)
+    twin.undo()
+    assert str(twin) == str(twin.original) == str(sch.original)
+
+
+def test_the_step_of_another_program_brings_its_original_along(tmp_path):
+    sch, other = wb.Schedule(wb.ops.softmax(4, 4)), wb.Schedule(wb.ops.matmul(8, 8, 8))
+    other.split("k", [None, 3])
+
+    sch.step = other.step
+    sch.save(tmp_path / "moved.json")
+
+    assert sch.original is other.original and str(wb.load(tmp_path / "moved.json")) == str(other)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda sch: sch.reorder(sch.get_loops("C")[::-1]), r"one by one.*Write reorder\(\*loops\)"),
+        (lambda sch: sch.get_loops(sch.program.outputs[0]), "a block's name, not the tensor C"),
+        (lambda sch: wb.Schedule(sch), r"a Schedule already. Its copy\(\)"),
+        (lambda sch: wb.Schedule(sch.program, seed=10**5000), "thousands of digits"),
+        (lambda sch: setattr(sch, "step", 3), "one that a schedule or a History gave, not 3"),
+    ],
+)
+def test_a_likely_slip_is_named(mistake, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        mistake(wb.Schedule(wb.ops.matmul(8, 8, 8)))

@@ -10,7 +10,6 @@ from typing import Any, TypeVar, cast
 
 from workbench import History, Kernel, Program, Schedule, ScheduleError, Target, WorkbenchError, build
 from workbench.runtime.executors import Executor
-from workbench.schedule.history import step_zero
 from workbench.schedule.step import Step
 from workbench_widgets.background import Background, explained
 from workbench_widgets.picks import loop_key
@@ -91,7 +90,7 @@ class Desk:
     @property
     def original(self) -> Program:
         """The unscheduled program. It can differ between the branches that knobs make."""
-        return step_zero(self.step).program
+        return self.step.original
 
     @property
     def stamp(self) -> str:

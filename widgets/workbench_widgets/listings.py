@@ -129,7 +129,7 @@ def _loop_keys(program: Program, text: str) -> Keys:
 
 def _trace_keys(last: Step) -> Iterator[list[str]]:
     """A line of Python belongs to the loops and the blocks that it names."""
-    for step in reversed(list(last.lineage())[:-1]):
+    for step in last.from_start()[1:]:
         assert step.parent
         loops = {name: var.name for known in (step.parent, step) for var, name in known.variables.items()}
         for call in step.instructions:

@@ -134,7 +134,7 @@ def _summary(sketch: Schedule) -> str:
 
 def _choices(last: Step) -> Iterator[tuple[str, str]]:
     """What each draw is of, and how it fell."""
-    steps = list(last.lineage())[::-1]
+    steps = last.from_start()
     for step, following in zip(steps[1:], [*steps[2:], steps[-1]], strict=False):
         call = step.instructions[-1]
         if not PRIMITIVES[call.method].samples:

@@ -12,3 +12,4 @@ MAX_INDEX_NODES = 2_000
 MAX_INDEX_DEPTH = 40
 MAX_TABLE_ENTRIES = 2**14  # what fits a GPU's constant bank at four bytes each
 MAX_EXTENT = 2**48
+MAX_INTEGER_BITS = 14_000  # Python refuses to print many more

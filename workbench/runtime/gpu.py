@@ -19,9 +19,9 @@ from workbench.runtime.steps import Steps, calls, names, nbytes
 from workbench.runtime.worker import GpuFault, note
 from workbench.targets import devices
 
-_CALLS_PER_GRAPH = 20
+CALLS_PER_GRAPH = 20
 _MAX_GRAPH_NODES = 2_000
-_REPLAYS = 15
+REPLAYS = 15
 _BUDGET_US = 2e6
 
 
@@ -167,7 +167,7 @@ def _sample(code: LoadedModule, steps: Steps, arrays: list[Any], stream: Any) ->
     code.enqueue(steps, arrays)  # CUDA loads a kernel at its first launch
     once = max(replay(capture(1)), 1.0)
     nodes = max(1, sum(1 for _ in calls(steps)))
-    count = max(1, min(_CALLS_PER_GRAPH, _MAX_GRAPH_NODES // nodes, int(_BUDGET_US / _REPLAYS / once)))
+    count = max(1, min(CALLS_PER_GRAPH, _MAX_GRAPH_NODES // nodes, int(_BUDGET_US / REPLAYS / once)))
     graph = capture(count)
-    replays = max(3, min(_REPLAYS, int(_BUDGET_US / max(replay(graph), 1.0))))
+    replays = max(3, min(REPLAYS, int(_BUDGET_US / max(replay(graph), 1.0))))
     return [replay(graph) / count for _ in range(replays)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, TypeVar
 
 from workbench.codegen.module import Module
@@ -78,7 +79,7 @@ class Kernel:
 
     def check(self, *, seed: int = 0, time_limit: float | None = None, executor: Executor | None = None) -> Check:
         """Compare with the unscheduled program's meaning, on random data and any bound inputs."""
-        if not isinstance(seed, int) or seed < 0:
+        if not isinstance(seed, Integral) or seed < 0:
             raise WorkbenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
         job = jobs.for_evaluating(self.program), jobs.for_evaluating(self.reference), self._bound(), seed
         return on_executor(executor, partial(_on_device, jobs.check, self._code, job, self._limit(time_limit)))

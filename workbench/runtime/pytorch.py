@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from workbench.runtime.gpu import CALLS_PER_GRAPH, REPLAYS
 from workbench.runtime.operators import Convolution, Matmul, Operator
 
 Array = NDArray[Any]
-_CALLS_PER_GRAPH = 20
-_REPLAYS = 15
 
 
 def versions() -> str:
@@ -61,15 +60,15 @@ def timed(function: Callable[..., Any], *arrays: Array) -> tuple[Array, float]:
             result = function(*tensors)
     torch.cuda.synchronize()
     with torch.cuda.graph(graph, stream=stream):
-        for _ in range(_CALLS_PER_GRAPH):
+        for _ in range(CALLS_PER_GRAPH):
             function(*tensors)
 
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     samples = []
-    for _ in range(1 + _REPLAYS):
+    for _ in range(1 + REPLAYS):
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        samples.append(1000 * start.elapsed_time(end) / _CALLS_PER_GRAPH)
+        samples.append(1000 * start.elapsed_time(end) / CALLS_PER_GRAPH)
     return result.cpu().numpy(), median(samples[1:])

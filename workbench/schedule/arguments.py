@@ -10,6 +10,8 @@ import numpy as np
 
 from workbench.analysis.wellformed import checked_annotation, checked_name
 from workbench.errors import ScheduleError, WorkbenchError, did_you_mean
+from workbench.frontend.tensors import Tensor
+from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.ir.program import Site
 from workbench.primitives.declare import Elsewhere, Parameter
@@ -20,7 +22,10 @@ _SYNONYMS = {"vthread": "vthread.x", "shared.dyn": "shared"}
 
 
 def _expected(what: str, value: object) -> ScheduleError:
-    return ScheduleError(f"It must be {what}, not {value!r:.120}.")
+    shown = f"{value!r:.120}"
+    if isinstance(value, Buffer | Tensor):  # it prints as a bare name, which may well be a block's too
+        shown = f"the tensor {value.name}"
+    return ScheduleError(f"It must be {what}, not {shown}.")
 
 
 def as_loop(step: Step, value: object) -> Var:
@@ -139,6 +144,8 @@ def resolve(step: Step, method: str, parameter: Parameter, value: object) -> Any
             return None
         if isinstance(value, str) and parameter.takes_name:
             return value
+        if parameter.variadic and isinstance(value, tuple) and value and isinstance(value[0], list | tuple):
+            raise ScheduleError("It takes them one by one, and not as a list.", hint=f"Write {method}(*loops).")
         if parameter.kind != "choice":
             convert = _CONVERT[parameter.kind]
             return (_list_of(convert) if parameter.variadic else convert)(step, value)

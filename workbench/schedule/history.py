@@ -11,7 +11,7 @@ from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.program import Program
 from workbench.schedule.history_replay import code_of, replayed, transplanted
 from workbench.schedule.program_json import encode_program
-from workbench.schedule.schedule import Schedule
+from workbench.schedule.schedule import Schedule, schedule_at
 from workbench.schedule.step import Step
 from workbench.targets import Target
 
@@ -38,12 +38,6 @@ class Latency:
     device: str
 
 
-def step_zero(step: Step) -> Step:
-    """The unscheduled program from which `step` descends."""
-    *_, start = step.lineage()
-    return start
-
-
 class History:
     """The tree of the steps that `schedule` takes from now on, and of those that led to its present state.
 
@@ -66,7 +60,7 @@ class History:
         self._names: dict[Step, str] = {}
         self._results: dict[tuple[Step, Target, type], object] = {}
         self._observers: list[Callable[[], None]] = []
-        given = list(schedule.step.lineage())[::-1]
+        given = schedule.step.from_start()
         for step in given:
             self.add(step)
         if len(given) > _FEW_STEPS:
@@ -105,13 +99,11 @@ class History:
 
     def at(self, step: Step) -> Schedule:
         """A schedule at `step`, on which to try things without moving this one."""
-        schedule = Schedule(step_zero(step).program, self.schedule.seed)
-        schedule.step = step
-        return schedule
+        return schedule_at(step, self.schedule.seed)
 
     def line(self, through: Step | None = None) -> list[Step]:
         """The steps from the start to `through`, or to the current one, and on to where `redo` would end."""
-        steps = list((through or self.current).lineage())[::-1]
+        steps = (through or self.current).from_start()
         while following := self._last_taken.get(steps[-1]):
             steps.append(following)
         return steps
@@ -184,7 +176,7 @@ class History:
 
     def branch(self, last: Step, title: str) -> None:
         """Go to the like of another schedule's step. What the tree lacks of it becomes one group, under `title`."""
-        start, *steps = list(last.lineage())[::-1]
+        start, *steps = last.from_start()
         if not (own := self.start_of(start.program)):
             own, new = start, [start, *steps]
         else:
@@ -268,7 +260,6 @@ class History:
             self.join(taken, title)
         if not new or new[0].parent is not self._current:  # going straight on leaves the way here as it was
             self._last_taken.update((step.parent, step) for step in last.lineage())
-            self.schedule.original = step_zero(last).program
         self._current = last
         self._announce()
 

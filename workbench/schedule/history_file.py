@@ -172,7 +172,7 @@ def _graft(history: History, schedule: Schedule) -> None:
     start = history.start_of(schedule.original)
     assert start
     reached = [start]
-    for step in list(schedule.step.lineage())[-2::-1]:
+    for step in schedule.step.from_start()[1:]:
         code = code_of(step)
         reached = [child for parent in reached for child in history.children(parent) if code_of(child) == code]
     if not reached:

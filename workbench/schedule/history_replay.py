@@ -81,7 +81,7 @@ def code_of(step: Step) -> list[str]:
 def _draws_until(last: Step, scratch: Schedule) -> dict[str, Any]:
     """Each value sampled so far, as a handle that keeps it a choice in the trace."""
     draws: dict[str, Any] = {}
-    for step in reversed(list(last.lineage())):
+    for step in last.from_start():
         if step.parent and step.draws > step.parent.draws:
             scratch.step = step.parent
             for name in _repeat(step, scratch, draws, {}):

@@ -12,7 +12,7 @@ from typing import Any
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.frontend.values import Value, as_value
 from workbench.ir.index import Index, Var
-from workbench.ir.limits import MAX_FILE_BYTES, MAX_TRACE_INSTRUCTIONS, MAX_TRACE_TOKENS
+from workbench.ir.limits import MAX_FILE_BYTES, MAX_INTEGER_BITS, MAX_TRACE_INSTRUCTIONS, MAX_TRACE_TOKENS
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.storage import IndexMap
 from workbench.schedule.instruction import QUERIES, Instruction, Item, Spread, Variable
@@ -26,7 +26,6 @@ _ARITHMETIC = {
     ast.Mod: operator.mod,
 }
 _TOKEN = re.compile(r"\w+|[^ \t]")
-_LONGEST_INTEGER_BITS = 14_000  # Python refuses to print many more
 
 
 class _UnsupportedError(Exception):
@@ -110,7 +109,7 @@ def _element(node: ast.expr) -> Any:
 
 def _value(node: ast.expr) -> Any:
     match node:
-        case ast.Constant(int() as number) if number.bit_length() > _LONGEST_INTEGER_BITS:
+        case ast.Constant(int() as number) if number.bit_length() > MAX_INTEGER_BITS:
             raise WorkbenchError(f"Line {node.lineno} of the trace has an integer of thousands of digits.")
         case ast.Constant(None | int() | float() | str() as literal):
             return literal

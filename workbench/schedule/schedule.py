@@ -14,7 +14,7 @@ import numpy as np
 from workbench.analysis.vectors import Dependences, dependences
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.index import Var
-from workbench.ir.limits import MAX_TRACE_INSTRUCTIONS
+from workbench.ir.limits import MAX_INTEGER_BITS, MAX_TRACE_INSTRUCTIONS
 from workbench.ir.program import Block, BlockKey, Program, blocks_of
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Elsewhere, Primitive, Result
@@ -34,14 +34,17 @@ class Schedule:
     """
 
     def __init__(self, program: Program, seed: int = 0) -> None:
+        if isinstance(program, Schedule):
+            raise WorkbenchError("That is a Schedule already. Its copy() is another, and its original is the program.")
         if not isinstance(program, Program):
             raise WorkbenchError(
                 f"A Schedule needs a program from wb.program, wb.loops or wb.ops, not {program!r:.80}."
             )
         if not isinstance(seed, int | np.integer):
             raise WorkbenchError(f"The seed must be an integer, not {seed!r:.80}.")
+        if int(seed).bit_length() > MAX_INTEGER_BITS:
+            raise WorkbenchError("The seed has thousands of digits. Choose a smaller one.")
         self.seed = int(seed)
-        self.original = program
         self._step = Step(program)
         self._observers: list[Callable[[], None]] = []
         self._transactions = 0
@@ -53,8 +56,13 @@ class Schedule:
         return self._step.program
 
     @property
+    def original(self) -> Program:
+        """The program as it was given."""
+        return self._step.original
+
+    @property
     def trace(self) -> Trace:
-        steps = reversed(list(self._step.lineage()))
+        steps = self._step.from_start()
         return Trace(tuple(instruction for step in steps for instruction in step.instructions), self._step)
 
     @property
@@ -64,6 +72,8 @@ class Schedule:
 
     @step.setter
     def step(self, step: Step) -> None:
+        if not isinstance(step, Step):
+            raise WorkbenchError(f"A schedule's step is one that a schedule or a History gave, not {step!r:.80}.")
         self._step = step
         if not self._transactions:
             for observer in list(self._observers):
@@ -98,14 +108,16 @@ class Schedule:
 
     def copy(self, seed: int | None = None) -> Schedule:
         """An independent schedule in the same state. Handles work on both."""
-        twin = Schedule(self.original, self.seed if seed is None else seed)
-        twin.step = self._step
-        return twin
+        return schedule_at(self._step, self.seed if seed is None else seed)
 
     __copy__ = copy
 
     def __deepcopy__(self, memo: object) -> Schedule:
         return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Oldest first, pickle meets each step's parent before the step, and so never recurses along the chain.
+        return _unpickled, (self._step.from_start(), self.seed)
 
     def undo(self) -> None:
         """Take back the last primitive."""
@@ -198,6 +210,16 @@ class Schedule:
     if TYPE_CHECKING:
 
         def __getattr__(self, primitive: str) -> Callable[..., Any]: ...
+
+
+def schedule_at(step: Step, seed: int) -> Schedule:
+    schedule = Schedule(step.original, seed)
+    schedule.step = step
+    return schedule
+
+
+def _unpickled(steps: list[Step], seed: int) -> Schedule:
+    return schedule_at(steps[-1], seed)
 
 
 def _reads(reader: Block, writer: Block) -> bool:

@@ -16,7 +16,8 @@ class Step:
     """A program, and the primitive that made it from `parent`'s. The first step of a schedule has neither.
 
     `instructions` are the look-ups that the primitive needed, then the primitive. `variables` names the loops that
-    the trace so far can refer to; `length` counts its instructions and `draws` its sampled values.
+    the trace so far can refer to; `length` counts its instructions and `draws` its sampled values. `original` is the
+    first step's program.
     """
 
     program: Program
@@ -25,6 +26,10 @@ class Step:
     variables: Mapping[Var, str] = field(default_factory=dict)
     length: int = 0
     draws: int = 0
+    original: Program = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "original", self.parent.original if self.parent else self.program)
 
     def lineage(self) -> Iterator[Step]:
         """This step, then each one before it."""
@@ -32,6 +37,10 @@ class Step:
         while step:
             yield step
             step = step.parent
+
+    def from_start(self) -> list[Step]:
+        """The first step, then each one up to this."""
+        return list(self.lineage())[::-1]
 
     def loop_named(self, name: str) -> Var:
         loops = {var.name: var for var in self.program.path_to}

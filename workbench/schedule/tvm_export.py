@@ -49,7 +49,7 @@ def tvm_python(instructions: Sequence[Instruction], last: Step | None) -> str:
 
 
 def _steps(last: Step) -> Iterator[Step]:
-    return (step for step in reversed(list(last.lineage())) for _ in step.instructions)
+    return (step for step in last.from_start() for _ in step.instructions)
 
 
 class _Writer:
