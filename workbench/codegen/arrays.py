@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from workbench.codegen.module import Array
@@ -10,14 +10,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.program import Program
 from workbench.lower.compaction import whole_layout
 from workbench.lower.function import Function
-from workbench.lower.host import HostLoop, Lowered
-
-Steps = tuple[Function | HostLoop, ...]
-
-
-def functions_in(steps: Steps) -> Iterator[Function]:
-    for step in steps:
-        yield from functions_in(step.body) if isinstance(step, HostLoop) else (step,)
+from workbench.lower.host import Lowered, Steps, functions_in
 
 
 def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:

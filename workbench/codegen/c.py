@@ -10,6 +10,7 @@ from workbench.codegen.printer import FunctionPrinter
 from workbench.codegen.sums import IN_ORDER_SUMS, risks_wrong_sums
 from workbench.ir.buffer import Buffer
 from workbench.lower.statements import Call, For, Let, Statement, VectorStore, stores
+from workbench.targets.cpus import CACHE_LINE
 
 _CURRENT_WORKER = """\
 #ifdef _OPENMP
@@ -34,7 +35,7 @@ C = Dialect(
     inline="static inline",
     table="static const",
     restrict="restrict",
-    aligned="_Alignas(64)",
+    aligned=f"_Alignas({CACHE_LINE})",
     unroll="#pragma GCC unroll {extent}",
     infinity="INFINITY",
     nan="NAN",
@@ -45,7 +46,7 @@ C = Dialect(
 
 class CPrinter(FunctionPrinter):
     dialect = C
-    aligned_from = 64  # bytes
+    aligned_from = CACHE_LINE  # bytes
 
     def _head(self) -> str:
         if risks_wrong_sums(self._function.root):  # with no loop vectorized, none has a mask

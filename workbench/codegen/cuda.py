@@ -13,6 +13,7 @@ from workbench.ir.expr import Load, Select
 from workbench.ir.index import Var
 from workbench.lower.function import launch_shape
 from workbench.lower.statements import Barrier, Call, Commit, Copy, LaneRead, Shuffle, Statement, Wait, stores
+from workbench.targets.devices import VECTOR_BYTES
 
 _DYNAMIC_SHARED = """\
 #ifdef __CUDACC__
@@ -52,7 +53,7 @@ CUDA = Dialect(
     inline="__device__ __forceinline__",
     table="static __device__ const",
     restrict="__restrict__",
-    aligned="__align__(16)",
+    aligned=f"__align__({VECTOR_BYTES})",
     unroll="#pragma unroll",
     infinity="__int_as_float(0x7f800000)",
     nan="__int_as_float(0x7fc00000)",

@@ -9,12 +9,13 @@ from math import prod
 from workbench.codegen.dialects import Dialect
 from workbench.codegen.identifiers import Identifiers
 from workbench.codegen.module import Launch, Module, Origin, Repeat
+from workbench.codegen.printer import LINE_WIDTH
 from workbench.errors import BuildError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
+from workbench.targets.cpus import HVX_BYTES
 
 _HEXAGON_ADDRESSES = 2**32
-_LINE_WIDTH = 110
 
 
 def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Module:
@@ -22,7 +23,7 @@ def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Mod
     target = module.target
     is_hexagon = target.kind == "hexagon"
     on_chip = {buffer.name for buffer in program.buffers if buffer.scope == "shared" and is_hexagon}
-    alignment = 128 if is_hexagon else 8
+    alignment = HVX_BYTES if is_hexagon else 8
     names = Identifiers(dialect.vocabulary, frozenset(launch.name for launch in module.launches))
     parameters: dict[str, str] = {}
     pointers: dict[int, str] = {}
@@ -47,7 +48,7 @@ def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Mod
     def function(name: str, steps: Sequence[Launch | Repeat]) -> list[str]:
         declared = [f"{kind} {parameter}" for parameter, kind in parameters.items()]
         head = f"void {name}({', '.join(declared)}) {{"
-        if len(head) > _LINE_WIDTH:
+        if len(head) > LINE_WIDTH:
             head = f"void {name}(\n    " + ",\n    ".join(declared) + ") {"
         return [*head.splitlines(), *_calls(steps, pointers, ()), "}"]
 

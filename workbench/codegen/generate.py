@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.codegen.arrays import describe_arrays, functions_in, setup_functions
+from workbench.codegen.arrays import describe_arrays, setup_functions
 from workbench.codegen.c import CPrinter
 from workbench.codegen.cuda import CudaPrinter
 from workbench.codegen.expressions import Preamble
@@ -16,7 +16,7 @@ from workbench.codegen.printer import FunctionPrinter, Line
 from workbench.ir.expr import Lookup, walk
 from workbench.ir.program import Program
 from workbench.lower.function import Function, launch_shape
-from workbench.lower.host import HostLoop, Lowered
+from workbench.lower.host import HostLoop, Lowered, functions_in
 from workbench.lower.statements import stores
 from workbench.targets import Target
 

@@ -13,6 +13,7 @@ from workbench.ir.expr import Expr, Lookup, Select, walk
 from workbench.lower.function import Function
 from workbench.lower.statements import For, Let, Store, stores
 from workbench.targets import Target
+from workbench.targets.cpus import HVX_BYTES
 
 _OPAQUE = """\
 // clang turns a choice by a plain comparison into sfmax or sfmin, which drop a NaN.
@@ -24,7 +25,7 @@ _EXTREME = "static inline {type} {name}({type} a, {type} b) {{ return opaque(a {
 
 HEXAGON = replace(
     C99,
-    aligned="_Alignas(128)",
+    aligned=f"_Alignas({HVX_BYTES})",
     wraps_signed=True,  # by -fwrapv
     vocabulary=Vocabulary(rf"{C99.vocabulary.reserved} | (Q6|HVX|HEXAGON)_\w+ | hexagon | qdsp6 | opaque"),
 )
@@ -50,7 +51,7 @@ class _NanSafeExpressions(Expressions):
 
 class HexagonPrinter(CPrinter):
     dialect = HEXAGON
-    aligned_from = 128
+    aligned_from = HVX_BYTES
 
     def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
         super().__init__(function, target, preamble)

@@ -28,7 +28,7 @@ from workbench.lower.statements import (
 )
 from workbench.targets import Target
 
-_LINE_WIDTH = 110
+LINE_WIDTH = 110
 _LONGEST_UNROLL_PRAGMA = 65534
 
 
@@ -94,7 +94,7 @@ class FunctionPrinter(ABC):
         parameters = [f"{self._pointer(a)}{restrict[a]} {c.name(a)}" for a in arrays]
         parameters += [f"{c.type('int64')} {c.name(counter)}" for counter in function.counters]
         head = self._head()
-        if len(text := f"{head} {name}({', '.join(parameters)})") <= _LINE_WIDTH:
+        if len(text := f"{head} {name}({', '.join(parameters)})") <= LINE_WIDTH:
             return text
         self._line(f"{head} {name}(")
         for parameter in parameters[:-1]:

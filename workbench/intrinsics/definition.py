@@ -13,10 +13,10 @@ from workbench.ir.expr import COMBINERS, Binary, Lookup, loads, vars_in, walk
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.intrinsic import Digits, Form, Intrinsic, Operand
 from workbench.ir.program import Program, Site
+from workbench.targets.devices import WARP
 
 _KINDS = ("cuda", "opencl", "cpu", "c", "hexagon")
 _MOST_AXES = 6
-_WARP = 32
 
 
 def define(
@@ -132,8 +132,8 @@ def _checked(buffer: Buffer, operand: Operand) -> Operand:
         raise WorkbenchError(f"{lead} can be aligned to a power of two up to 64 bytes, not {operand.alignment!r:.80}.")
     lanes, slots = _digits(lead, operand.lanes, rank), _digits(lead, operand.slots or (), rank)
     fragment = operand.slots is not None
-    if (lanes or fragment) and prod(count for _, _, count in lanes) not in ((_WARP,) if fragment else (8, 16, _WARP)):
-        raise WorkbenchError(f"{lead} must be shared out over the {_WARP} lanes of a warp.")
+    if (lanes or fragment) and prod(count for _, _, count in lanes) not in ((WARP,) if fragment else (8, 16, WARP)):
+        raise WorkbenchError(f"{lead} must be shared out over the {WARP} lanes of a warp.")
     for dimension, size in enumerate(buffer.shape):
         own = sorted((step, count) for of, step, count in (*lanes, *slots) if of == dimension)
         ends = [1 if fragment or not own else own[0][0], *(step * count for step, count in own)]

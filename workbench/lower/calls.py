@@ -16,6 +16,8 @@ from workbench.ir.program import Block, Node, blocks_of
 from workbench.ir.simplify import simplify, split_multiples
 from workbench.lower.statements import Body, Call, For, Statement, map_loads, rebuild_root, simplified, stores
 from workbench.targets import Target
+from workbench.targets.cpus import CACHE_LINE, HVX_BYTES
+from workbench.targets.devices import VECTOR_BYTES
 
 
 def lacking(form: Form, target: Target) -> str:
@@ -83,7 +85,7 @@ def call_intrinsics(root: For, matches: Mapping[Block, Match]) -> For:
 
 def _promised_alignment(buffer: Buffer, target: Target, arrays: Container[Buffer]) -> int:
     """In bytes. A caller's own arrays, and all in ISO C or OpenCL, are aligned only as their elements are."""
-    promised = {"cuda": 16, "cpu": 64, "hexagon": 0 if buffer in arrays else 128}
+    promised = {"cuda": VECTOR_BYTES, "cpu": CACHE_LINE, "hexagon": 0 if buffer in arrays else HVX_BYTES}
     return promised.get(target.kind) or itemsize(buffer.dtype)
 
 

@@ -13,9 +13,9 @@ from workbench.ir.expr import Load, rewrite_guarded_loads
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.simplify import Facts, interval, simplify
 from workbench.lower.statements import Call, For, Statement, Store, map_loads, rebuild_root, stores, varying_with, walk
+from workbench.targets.cpus import CACHE_LINE
+from workbench.targets.devices import VECTOR_BYTES
 
-VECTOR_BYTES = 16
-_CACHE_LINE = 64
 Use = tuple[Load, Facts]
 Sharing = Callable[[Buffer], tuple[Iterable[Var], Sequence[Var]]]
 """For a buffer: the launch's indices that stand still in one copy, and those that need a slice each."""
@@ -133,7 +133,7 @@ def flatten(root: For, arrays: Mapping[Buffer, Buffer], in_memory: Mapping[Buffe
             continue
         assert buffer.layout
         size, (number, count) = flat_size(buffer), in_memory.get(buffer, (ZERO, 1))
-        size += -size % (_CACHE_LINE // itemsize(buffer.dtype)) if count > 1 else 0
+        size += -size % (CACHE_LINE // itemsize(buffer.dtype)) if count > 1 else 0
         flat = Buffer(buffer.name, (size * count,), buffer.dtype, "global" if buffer in in_memory else buffer.scope)
         places[buffer] = flat, buffer.layout, number * size
 

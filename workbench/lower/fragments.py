@@ -18,8 +18,8 @@ from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.intrinsic import Digits
 from workbench.ir.simplify import Facts, simplify
 from workbench.lower.statements import Body, For, Statement, Store, loop_over, owned, simplified, stores
+from workbench.targets.devices import WARP
 
-_WARP = 32
 _OWN_KINDS = ("serial", "unrolled", "vectorized")
 _LONGEST_UNROLLED = 64
 
@@ -30,10 +30,10 @@ def share_out_fragments(
     """Also returns the buffers that stand for one lane's part of each fragment."""
     if not given:
         return root, set()
-    if (threads := hardware["threadIdx.x"].extent) % _WARP:
+    if (threads := hardware["threadIdx.x"].extent) % WARP:
         raise BuildError(
             f"The launch {name} has {threads} threads along threadIdx.x, and its intrinsics need whole warps of "
-            f"{_WARP} there. Bind a loop of {_WARP} to it."
+            f"{WARP} there. Bind a loop of {WARP} to it."
         )
     fragments = _with_elementwise_stages(root, given)
     parts = {buffer: _lanes_part(buffer, fragment) for buffer, fragment in fragments.items()}
@@ -64,7 +64,7 @@ def share_out_fragments(
                     f"{inner.block.name} uses the fragment {held[0].buffer.name}, whose layout decides what each lane "
                     "does. Bind none of its loops to threadIdx.x."
                 )
-            lane = Var("lane", _WARP)
+            lane = Var("lane", WARP)
             loops, own = _by_lane(chain, inner, held[0], fragments[held[0].buffer].lanes, lane)
             body: Body = tuple(localized(store, lane) for store in own)
             for store in (store for store in own if store.target.buffer not in fragments):

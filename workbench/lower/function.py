@@ -11,6 +11,7 @@ from workbench.ir.expr import Const, Load
 from workbench.ir.index import Var
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Node, blocks_of
 from workbench.lower.statements import For, Store, owned, stores, walk
+from workbench.targets.devices import VECTOR_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Function:
         offsets, total = {}, 0
         for buffer in self.buffers("shared"):
             offsets[buffer] = total
-            total += buffer.nbytes + -buffer.nbytes % 16
+            total += buffer.nbytes + -buffer.nbytes % VECTOR_BYTES
         return offsets, total
 
 

@@ -27,14 +27,22 @@ from workbench.targets import Target
 @dataclass(frozen=True, slots=True)
 class HostLoop:
     var: Var
-    body: tuple[Function | HostLoop, ...]
+    body: Steps
+
+
+Steps = tuple[Function | HostLoop, ...]
+
+
+def functions_in(steps: Steps) -> Iterator[Function]:
+    for step in steps:
+        yield from functions_in(step.body) if isinstance(step, HostLoop) else (step,)
 
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
     """`arrays` gives the flat array of each of the program's buffers that passes between launches or to the caller."""
 
-    steps: tuple[Function | HostLoop, ...]
+    steps: Steps
     arrays: Mapping[Buffer, Buffer]
 
 

@@ -13,9 +13,9 @@ from workbench.ir.evaluate import Values, check_argument, host_argument
 from workbench.runtime.gpu import LoadedModule, cuda_errors, upload
 from workbench.runtime.memory import Arrays
 from workbench.runtime.steps import Steps, positions, with_copies
+from workbench.targets.devices import VECTOR_BYTES
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
-_VECTOR_BYTES = 16
 
 
 def on_device(argument: Any) -> bool:
@@ -75,4 +75,4 @@ def _as_cupy(cupy: Any, buffer: Buffer, argument: Any) -> Any:
 
 def _packed(array: Any) -> Any:
     """Generated code assumes row-major arrays on a vector boundary, which a slice need not be."""
-    return array if array.flags.c_contiguous and array.data.ptr % _VECTOR_BYTES == 0 else array.copy(order="C")
+    return array if array.flags.c_contiguous and array.data.ptr % VECTOR_BYTES == 0 else array.copy(order="C")

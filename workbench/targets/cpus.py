@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES
+
 
 @dataclass(frozen=True, slots=True)
 class Cpu:
@@ -27,11 +29,12 @@ class Cpu:
     stack_bytes: int = 192 * 1024  # worker threads may have as little as 512 KB
 
 
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
-PLAIN_C = Cpu(1, 16, 16, scalar_types=(*_FLOATS, "int8", "uint8", "int32"), stack_bytes=4 * 1024)
+PLAIN_C = Cpu(1, 16, 16, scalar_types=TENSOR_DTYPES, stack_bytes=4 * 1024)
 
 HEXAGON_VERSIONS = (60, 62, 65, 66, 67, 68, 69, 71, 73, 75, 79)
 DEFAULT_HEXAGON = 66
+HVX_BYTES = 128
+CACHE_LINE = 64  # bytes, which is also the widest vector of x86
 
 _AVX_2 = frozenset({"avx2"})
 _AVX_512 = _AVX_2 | {"avx512f", "avx512bw"}
@@ -79,6 +82,6 @@ def hexagon_version(mcpu: str | None) -> int | None:
 def hexagon_for(mcpu: str | None, cores: int) -> Cpu:
     """HVX has integer arithmetic, and from v68 that of float32."""
     has_floats = (hexagon_version(mcpu) or 0) >= 68
-    scalar = tuple(dtype for dtype in _FLOATS if not (has_floats and dtype == "float32"))
+    scalar = tuple(dtype for dtype in FLOATS if not (has_floats and dtype == "float32"))
     features = frozenset({"hvx", *["hvx-ieee-fp"] * has_floats})
-    return Cpu(cores, 128, 32, features=features, scalar_types=scalar, stack_bytes=16 * 1024)
+    return Cpu(cores, HVX_BYTES, 32, features=features, scalar_types=scalar, stack_bytes=16 * 1024)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 KB = 1024
+WARP = 32  # threads, on every CUDA GPU
+VECTOR_BYTES = 16  # the widest access of one thread, and so the alignment that a kernel assumes of its arrays
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
 
 
@@ -33,9 +35,9 @@ class Gpu:
     local_per_thread: int = 512 * KB
     registers_per_sm: int = 65536
     registers_per_thread: int = 255
-    warp: int = 32
-    vector_bytes: int = 16
-    lane_widths: tuple[int, ...] = (16, 32)
+    warp: int = WARP
+    vector_bytes: int = VECTOR_BYTES
+    lane_widths: tuple[int, ...] = (WARP // 2, WARP)
     tensor_tflops: float = 0  # dense float16 with float32 sums
 
     @property

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from workbench.errors import WorkbenchError
 from workbench.targets.cpus import PLAIN_C, Cpu, cpu_for, hexagon_for, host_cores
-from workbench.targets.devices import KB, OPENCL_GPU, SUB_GROUP, Gpu, gpu_for, installed_gpu
+from workbench.targets.devices import KB, OPENCL_GPU, SUB_GROUP, WARP, Gpu, gpu_for, installed_gpu
 from workbench.targets.options import GPU_LIMITS, OPTIONS, read
 
 # Threads in a block, threads in a warp, and shared bytes: low enough for nearly every device of the kind.
 _PORTABLE_LIMITS = {
-    "cuda": (1024, 32, 48 * KB),
+    "cuda": (1024, WARP, 48 * KB),
     "opencl": (OPENCL_GPU.threads_per_block, OPENCL_GPU.warp, OPENCL_GPU.shared_per_block),
     "rocm": (256, 64, 64 * KB),
     "vulkan": (256, 1, 16 * KB),

@@ -18,9 +18,9 @@ from workbench.lower.statements import Call, Copy, VectorStore
 from workbench.runtime.report import requests
 from workbench.runtime.report.iterations import Occurrence, branch_vars, points, resolved, share_taken, taken
 from workbench.runtime.report.requests import Integers, MemoryModel
+from workbench.targets.devices import VECTOR_BYTES, WARP
 
 _REQUESTS_SAMPLED = 192
-_WIDEST_BYTES = 16
 # Smaller excesses come from ragged edges and unaligned rows, and no schedule removes them.
 WASTEFUL = 1.5
 _FEW_SECTORS = 4  # a warp that spans a few rows and takes one value from each is no cause for worry
@@ -90,7 +90,7 @@ class _Instruction:
 
     @property
     def count(self) -> float:
-        share = self.threads / requests.WARP if self.threads else 1
+        share = self.threads / WARP if self.threads else 1
         return self.iterations * share_taken(self.branches) * share * self.lanes
 
 
@@ -182,13 +182,13 @@ def _instructions(occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instr
 
 def _instructions_of_call(call: Call, occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instruction]]:
     """An operand that is one aligned vector takes one instruction, and any other is taken to be read by the element."""
-    addresses = (call.target, *(load for load, _ in loads(call.value)))
+    addresses = (call.target, *(load for load, _ in loads(call.value)))  # an array may be both written and read
     for position, (role, load) in enumerate(zip(call.roles, addresses, strict=True)):
         if load.buffer.scope == "local":
             continue
         operand, shape = call.form.operands[role], call.form.part_shape(role)
         elements, size = prod(shape), prod(shape) * itemsize(load.dtype)
-        is_vector = elements == shape[-1] and size.bit_count() == 1 and size <= min(operand.alignment, _WIDEST_BYTES)
+        is_vector = elements == shape[-1] and size.bit_count() == 1 and size <= min(operand.alignment, VECTOR_BYTES)
         lanes = elements if is_vector else 1
         threads = prod(count for _, _, count in operand.lanes) if operand.lanes else None
         offset, iterations = load.indices[0].substitute(occurrence.lets), occurrence.iterations * elements // lanes

@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import THREAD_TAGS
 from workbench.lower.function import Function
-from workbench.lower.host import HostLoop, Lowered
+from workbench.lower.host import Lowered, functions_in
 from workbench.lower.statements import Call, Store, VectorStore, loops, stores
 from workbench.runtime.jobs import operations
 from workbench.runtime.nvrtc import Resources
@@ -203,7 +203,8 @@ class GpuLaunchReport(LaunchReport):
         yield "launch", f"grid {self.grid}, block {self.block}; the {gpu.card} has {gpu.sms} SMs"
         yield "shared memory", format_bytes(self.shared_bytes)
         if used := self.resources:
-            spills = f"{format_bytes(used.spill_store_bytes)} spilled" if used.spill_store_bytes else "no spills"
+            moved = f"{format_bytes(used.spill_store_bytes)} spilled and {format_bytes(used.spill_load_bytes)} reloaded"
+            spills = moved if used.spill_store_bytes else "no spills"
             stack = f", {format_bytes(used.stack_bytes)} of stack" * (used.stack_bytes > 0)
             yield "registers", f"{used.registers}, {spills}{stack}"
             yield "occupancy", repr(self.occupancy)
@@ -224,7 +225,7 @@ class Report:
         plain = OpenClLaunchReport if target.is_gpu else CpuFunctionReport
         self.launches: tuple[LaunchReport, ...] = tuple(
             GpuLaunchReport(*pair, target, ptxas) if target.kind == "cuda" else plain(*pair, target)
-            for pair in zip(module.launches, _functions(lowered.steps), strict=True)
+            for pair in zip(module.launches, functions_in(lowered.steps), strict=True)
         )
 
     @property
@@ -257,8 +258,3 @@ def request_of(launch: LaunchReport, access: MemoryAccess) -> Request:
 def _threads(launch: LaunchReport) -> Threads:
     hardware = launch._function.hardware
     return Threads([hardware[tag] for tag in THREAD_TAGS if tag in hardware], memory_model(launch._target))
-
-
-def _functions(steps: tuple[Function | HostLoop, ...]) -> Iterator[Function]:
-    for step in steps:
-        yield from _functions(step.body) if isinstance(step, HostLoop) else (step,)

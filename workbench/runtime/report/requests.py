@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.targets.devices import SUB_GROUP, WARP
+
 Integers = NDArray[np.int64]
 IDLE = -1
-WARP = 32
 BANK_BYTES = 4
 
 
@@ -27,7 +28,7 @@ class MemoryModel:
 
 
 WARPS = MemoryModel(lanes=WARP, sector_bytes=32, banks=32)
-SUB_GROUPS = MemoryModel(lanes=16, sector_bytes=64, banks=16)  # OpenCL does not say; these are Intel's graphics
+SUB_GROUPS = MemoryModel(lanes=SUB_GROUP, sector_bytes=64, banks=16)  # OpenCL does not say; these are Intel's graphics
 
 
 def _once_each(rows: Integers) -> Integers:

@@ -13,8 +13,8 @@ from workbench.lower.homes import stored_shapes
 from workbench.runtime.build import build
 from workbench.runtime.report import LaunchReport, MemoryAccess
 from workbench.runtime.report.display import a_conflict
-from workbench.runtime.report.requests import WARP
 from workbench.schedule import Schedule
+from workbench.targets.devices import WARP
 from workbench.teach.goals.costs import itemized
 from workbench.teach.goals.counting import main_sites, runs, width, working_loops
 from workbench.teach.goals.goal import Goal, number, require_amount

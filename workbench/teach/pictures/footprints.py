@@ -20,10 +20,11 @@ from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, ORDERED_KINDS, THREA
 from workbench.ir.simplify import Facts, simplify, simplify_bounds
 from workbench.lower.threads import hardware_indices
 from workbench.runtime.report.display import format_bytes
-from workbench.runtime.report.requests import WARP, Integers
+from workbench.runtime.report.requests import Integers
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root, as_loop
 from workbench.schedule.handles import BlockHandle, LoopHandle
+from workbench.targets.devices import WARP
 from workbench.teach.pictures.arguments import (
     as_schedule,
     counter_at,
