@@ -82,10 +82,14 @@ def windows(h: int, w: int, kernel: Pair, stride: Pair, padding: Padding, dilati
     return down, across
 
 
-def arrange(layout: str, n: T, h: T, w: T, c: T) -> tuple[T, T, T, T]:
+def checked_layout(layout: str) -> str:
     if layout not in ("NHWC", "NCHW"):
         raise WorkbenchError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}.")
-    return (n, h, w, c) if layout == "NHWC" else (n, c, h, w)
+    return layout
+
+
+def arrange(layout: str, n: T, h: T, w: T, c: T) -> tuple[T, T, T, T]:
+    return (n, h, w, c) if checked_layout(layout) == "NHWC" else (n, c, h, w)
 
 
 def _filter(layout: str, h: T, w: T, ci: T, co: T) -> tuple[T, T, T, T]:

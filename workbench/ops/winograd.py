@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from inspect import Parameter, Signature
 
 import numpy as np
 
@@ -14,11 +15,57 @@ from workbench.frontend.tensors import Tensor, compute, constant, placeholder, p
 from workbench.frontend.values import Value
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.program import Program
-from workbench.ops.convolution import Padding, Pair, Window, arrange, padded, windows
+from workbench.ops.convolution import Padding, Pair, Window, arrange, checked_layout, padded, windows
 from workbench.ops.products import accumulator_type
 from workbench.ops.winograd_matrices import Matrix, Point, matrices
 
+# The axes of each stage in the order that a layout stores them. They also name its loops.
+_AXES = {
+    "NHWC": {
+        "weight": "y x ci co",
+        "input_tile": "eps nu p ci",
+        "data_pack": "eps nu p ci",
+        "kernel_pack": "eps nu co ci",
+        "bgemm": "eps nu p co",
+        "inverse": "vh vw p co",
+        "conv2d_winograd": "n h w co",
+    },
+    "NCHW": {
+        "weight": "co ci y x",
+        "input_tile": "ci p eps nu",
+        "data_pack": "eps nu ci p",
+        "kernel_pack": "eps nu ci co",
+        "bgemm": "eps nu co p",
+        "inverse": "co p vh vw",
+        "conv2d_winograd": "n co h w",
+    },
+}
 _NO_RULE = {"schedule_rule": "None"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    """Makes and reads stages by the names of their axes, so that each is written once for both layouts."""
+
+    axes: Mapping[str, str]
+    extents: Mapping[str, int]
+
+    def shape(self, stage: str) -> tuple[int, ...]:
+        return tuple(self.extents[axis] for axis in self.axes[stage].split())
+
+    def index(self, stage: str, **at: Value) -> tuple[Value, ...]:
+        return tuple(at[axis] for axis in self.axes[stage].split())
+
+    def compute(
+        self, stage: str, element: Callable[..., object], notes: Mapping[str, str] | None = None, name: str = ""
+    ) -> Tensor:
+        axes = self.axes[stage].split()
+
+        def in_order(*at: Value) -> object:
+            return element(**dict(zip(axes, at, strict=True)))
+
+        vars(in_order)["__signature__"] = Signature([Parameter(axis, Parameter.POSITIONAL_ONLY) for axis in axes])
+        return compute(self.shape(stage), in_order, name or stage, notes)
 
 
 def _float_type(dtype: object) -> str:
@@ -35,9 +82,13 @@ def _table(matrix: Matrix, dtype: str, name: str) -> Tensor:
     return constant(values, dtype, name, _NO_RULE)
 
 
-def _weight_sum(element: Callable[[Value, Value], Value], g: Tensor, eps: Value, nu: Value) -> Reduction:
-    r_kh, r_kw = reduce_axis(g.shape[1], "r_kh"), reduce_axis(g.shape[1], "r_kw")
-    return functions.sum(element(r_kh, r_kw) * g[eps, r_kh] * g[nu, r_kw], [r_kh, r_kw])
+def _transformed_weight(weight: Tensor, layout: _Layout, g: Tensor, name: str) -> Tensor:
+    def element(eps: Value, nu: Value, co: Value, ci: Value) -> Reduction:
+        r_kh, r_kw = reduce_axis(g.shape[1], "r_kh"), reduce_axis(g.shape[1], "r_kw")
+        tap = weight[layout.index("weight", y=r_kh, x=r_kw, ci=ci, co=co)]
+        return functions.sum(tap * g[eps, r_kh] * g[nu, r_kw], [r_kh, r_kw])
+
+    return layout.compute("kernel_pack", element, name=name)
 
 
 def _tile_sum(element: Callable[[Value, Value], Value], table: Tensor, down: Value, across: Value) -> Reduction:
@@ -82,96 +133,48 @@ def conv2d_winograd(
             f"Winograd shares work between neighbouring outputs, so its {what} must be 1, not {value}. Use "
             "wb.ops.conv2d."
         )
-    alpha, channels_last, wide = tile + kernel - 1, layout == "NHWC", accumulator_type(dtype, None)
-    rows, columns = -(-down.outputs // tile), -(-across.outputs // tile)
     data = placeholder(arrange(layout, n, h, w, ci), dtype, name="data")
-    tiles = data.shape[0] * rows * columns
-    packed_shape = (alpha, alpha, co, ci) if channels_last else (alpha, alpha, ci, co)
-    raw_shape = (kernel, kernel, ci, co) if channels_last else (co, ci, kernel, kernel)
-    weight = placeholder(
-        packed_shape if pretransformed else raw_shape, dtype, "weight", constant_weights or pretransformed
+    alpha, rows, columns = tile + kernel - 1, -(-down.outputs // tile), -(-across.outputs // tile)
+    extents = {"n": n, "h": down.outputs, "w": across.outputs, "ci": ci, "co": co, "p": data.shape[0] * rows * columns}
+    order = _Layout(
+        _AXES[layout], extents | {"eps": alpha, "nu": alpha, "vh": tile, "vw": tile, "y": kernel, "x": kernel}
     )
-
-    def rule(stage: str) -> dict[str, str]:
-        return {"schedule_rule": f"conv2d_{layout.lower()}_winograd_{stage}"}
-
-    image = padded(
-        data, layout, _whole_tiles(down, tile), _whole_tiles(across, tile), _NO_RULE if channels_last else {}
-    )
+    shape = order.shape("kernel_pack" if pretransformed else "weight")
+    weight = placeholder(shape, dtype, "weight", constant_weights or pretransformed)
+    wide, rule = accumulator_type(dtype, None), f"conv2d_{layout.lower()}_winograd"
 
     def pixel(eps: Value, nu: Value, p: Value, ci: Value) -> Value:
-        return image[
-            arrange(layout, p // (rows * columns), p // columns % rows * tile + eps, p % columns * tile + nu, ci)
-        ]
-
-    patches = (
-        compute((alpha, alpha, tiles, ci), pixel, "input_tile", _NO_RULE)
-        if channels_last
-        else compute((ci, tiles, alpha, alpha), lambda ci, p, eps, nu: pixel(eps, nu, p, ci), "input_tile", _NO_RULE)
-    )
-    b = _table(exact.B, dtype, "B")
+        y, x = p // columns % rows * tile + eps, p % columns * tile + nu
+        return image[arrange(layout, p // (rows * columns), y, x, ci)]
 
     def packed(eps: Value, nu: Value, p: Value, ci: Value) -> Reduction:
-        return _tile_sum(lambda y, x: patches[(y, x, p, ci) if channels_last else (ci, p, y, x)], b, eps, nu)
+        return _tile_sum(lambda y, x: patches[order.index("input_tile", eps=y, nu=x, p=p, ci=ci)], b, eps, nu)
 
-    shape = (alpha, alpha, tiles, ci) if channels_last else (alpha, alpha, ci, tiles)
-    element: Callable[..., Reduction] = packed if channels_last else lambda eps, nu, ci, p: packed(eps, nu, p, ci)
-    data_pack = compute(shape, element, "data_pack", rule("data_pack"))
-
-    kernel_pack = (
-        weight if pretransformed else _kernel_pack(weight, _table(exact.G, dtype, "G"), packed_shape, channels_last)
-    )
-    bgemm = _batched_product(data_pack, kernel_pack, wide, channels_last)
-
-    a = _table(exact.A, wide, "A")
+    def product(**at: Value) -> Reduction:
+        channel = reduce_axis(ci, "ci")
+        left = data_pack[order.index("data_pack", **at, ci=channel)]
+        right = kernel_pack[order.index("kernel_pack", **at, ci=channel)]
+        return functions.sum(left.astype(wide) * right.astype(wide), channel)
 
     def unpacked(vh: Value, vw: Value, p: Value, co: Value) -> Reduction:
-        return _tile_sum(lambda y, x: bgemm[(y, x, p, co) if channels_last else (y, x, co, p)], a, vh, vw)
-
-    shape = (tile, tile, tiles, co) if channels_last else (co, tiles, tile, tile)
-    element = unpacked if channels_last else lambda co, p, vh, vw: unpacked(vh, vw, p, co)
-    inverse = compute(shape, element, "inverse", rule("inverse"))
+        return _tile_sum(lambda y, x: bgemm[order.index("bgemm", eps=y, nu=x, p=p, co=co)], a, vh, vw)
 
     def output(n: Value, h: Value, w: Value, co: Value) -> Value:
         p = n * (rows * columns) + h // tile * columns + w // tile
-        return inverse[(h % tile, w % tile, p, co) if channels_last else (co, p, h % tile, w % tile)]
+        return inverse[order.index("inverse", vh=h % tile, vw=w % tile, p=p, co=co)]
 
-    shape = arrange(layout, n, down.outputs, across.outputs, co)
-    result = compute(shape, output if channels_last else lambda n, co, h, w: output(n, h, w, co), "conv2d_winograd")
-    return program([data, weight], [result])
-
-
-def _kernel_pack(weight: Tensor, g: Tensor, shape: tuple[int, ...], channels_last: bool) -> Tensor:
-    if channels_last:
-        return compute(
-            shape, lambda eps, nu, co, ci: _weight_sum(lambda y, x: weight[y, x, ci, co], g, eps, nu), "kernel_pack"
-        )
-    return compute(
-        shape, lambda eps, nu, ci, co: _weight_sum(lambda y, x: weight[co, ci, y, x], g, eps, nu), "kernel_pack"
+    notes = _NO_RULE if layout == "NHWC" else {}
+    image = padded(data, layout, _whole_tiles(down, tile), _whole_tiles(across, tile), notes)
+    patches = order.compute("input_tile", pixel, _NO_RULE)
+    b = _table(exact.B, dtype, "B")
+    data_pack = order.compute("data_pack", packed, {"schedule_rule": f"{rule}_data_pack"})
+    kernel_pack = (
+        weight if pretransformed else _transformed_weight(weight, order, _table(exact.G, dtype, "G"), "kernel_pack")
     )
-
-
-def _batched_product(data: Tensor, weights: Tensor, wide: str, channels_last: bool) -> Tensor:
-    alpha = data.shape[0]
-    if channels_last:
-        (tiles, depth), outputs = data.shape[2:], weights.shape[2]
-        ci = reduce_axis(depth, "ci")
-        return compute(
-            (alpha, alpha, tiles, outputs),
-            lambda eps, nu, p, co: functions.sum(
-                data[eps, nu, p, ci].astype(wide) * weights[eps, nu, co, ci].astype(wide), ci
-            ),
-            "bgemm",
-        )
-    (depth, tiles), outputs = data.shape[2:], weights.shape[3]
-    ci = reduce_axis(depth, "ci")
-    return compute(
-        (alpha, alpha, outputs, tiles),
-        lambda eps, nu, co, p: functions.sum(
-            data[eps, nu, ci, p].astype(wide) * weights[eps, nu, ci, co].astype(wide), ci
-        ),
-        "bgemm",
-    )
+    bgemm = order.compute("bgemm", product)
+    a = _table(exact.A, wide, "A")
+    inverse = order.compute("inverse", unpacked, {"schedule_rule": f"{rule}_inverse"})
+    return program([data, weight], [order.compute("conv2d_winograd", output)])
 
 
 def winograd_weight_transform(
@@ -186,11 +189,6 @@ def winograd_weight_transform(
     """From OIHW weights to `pretransformed` ones: [α, α, co, ci] for NHWC, and [α, α, ci, co] for NCHW."""
     exact, dtype = matrices(tile, kernel, points), _float_type(dtype)
     weight, g = placeholder((co, ci, kernel, kernel), dtype, "weight"), _table(exact.G, dtype, "G")
-    alpha, channels_last = tile + kernel - 1, arrange(layout, 0, 0, 0, 1)[-1] == 1
-
-    def transformed(eps: Value, nu: Value, co: Value, ci: Value) -> Reduction:
-        return _weight_sum(lambda y, x: weight[co, ci, y, x], g, eps, nu)
-
-    shape = (alpha, alpha, co, ci) if channels_last else (alpha, alpha, ci, co)
-    element = transformed if channels_last else lambda eps, nu, ci, co: transformed(eps, nu, co, ci)
-    return program([weight], [compute(shape, element, "transform_weight")])
+    axes, alpha = _AXES[checked_layout(layout)] | {"weight": _AXES["NCHW"]["weight"]}, tile + kernel - 1
+    order = _Layout(axes, {"eps": alpha, "nu": alpha, "ci": ci, "co": co})
+    return program([weight], [_transformed_weight(weight, order, g, "transform_weight")])

@@ -59,6 +59,7 @@ def _variants(
         isinstance(x, Sequence | np.ndarray) for x in (tiles, *points.values())
     ):
         raise WorkbenchError("tiles must be a list, and points a dictionary from a name to a list of points.")
+    matrices(kernel=kernel)  # refuses a kernel that is not one number
     variants: list[tuple[str, int, Sequence[Point] | None]] = [(f"F({tile}, {kernel})", tile, None) for tile in tiles]
     for name, own in points.items():
         tile = len(own.split(",") if isinstance(own, str) else own) + 2 - kernel
@@ -88,11 +89,12 @@ def compare(
     its `plot()` gives a matplotlib figure.
     """
     device = Target(target or ("cuda" if devices.installed_gpu() else "cpu"))
-    variants = _variants(tiles, points or {}, kernel)
     common: dict[str, Any] = {"kernel": kernel, "padding": padding, "layout": layout}
     direct = ops.conv2d(n, h, w, ci, co, **common)
     small = 1, min(h, _ERROR_SIDE), min(w, _ERROR_SIDE), ci, min(co, _ERROR_OUTPUT_CHANNELS)
     exact = ops.conv2d(*small, dtype="float64", **common)
+
+    variants = _variants(tiles, {} if points is None else points, kernel)
 
     methods = [(Method("direct", (), 1.0, 1.0, *_errors(partial(ops.conv2d, *small, **common), exact)), direct)]
     for name, tile, own in variants:
