@@ -231,6 +231,14 @@ def test_a_registered_rule_comes_first():
     assert wb.build(sch, H100).module.launches[0].block == (48, 1, 1)
 
 
+def test_a_registered_rule_of_one_step_is_followed():
+    wb.rules.register("cpu", "suggested_inline")(lambda sch, block: sch.compute_inline(block))
+    x = wb.placeholder((8,), name="X")
+    y = wb.compute((8,), lambda i: wb.exp(x[i]), "Y", annotations={"schedule_rule": "suggested_inline"})
+    program = wb.program([x], [wb.compute((8, 8), lambda a, b: y[a] * y[b], "Z")])
+    assert [block.name for block in wb.autoschedule(program, "cpu").blocks()] == ["Z"]
+
+
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 @pytest.mark.parametrize("seed", range(12))
 def test_suggestions_for_random_schedules_end_and_keep_the_values(seed, target):

@@ -45,6 +45,10 @@ def registered(target: Target, name: str) -> Callable[..., object] | None:
     return next((_REGISTERED[key, name] for key in target.keys if (key, name) in _REGISTERED), None)
 
 
+def is_users_rule(target: Target, name: str) -> bool:
+    return registered(target, name) not in (None, *WINOGRAD_RULES.values())
+
+
 @dataclass
 class ApplyCustomRule(Rule):
     """Runs the function registered for a block's `schedule_rule`. With none, it hands the block to the other rules."""

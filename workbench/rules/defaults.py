@@ -27,7 +27,7 @@ from workbench.targets import Target
 _KINDS = ("llvm", "avx512", "vnni", "cuda", "cuda-tensorcore", "hexagon", "c")
 
 
-def _known(kind: str | Target) -> str:
+def known_kind(kind: str | Target) -> str:
     name = kind.rule_kind if isinstance(kind, Target) else kind
     if not isinstance(name, str) or name not in _KINDS:
         raise BadValueError(f"Unknown rule kind {name!r:.80}. The known kinds are {', '.join(_KINDS)}.")
@@ -59,7 +59,7 @@ def _gpu_rules() -> list[Rule]:
 
 def default_rules(kind: str | Target) -> list[Rule]:
     """A fresh list of the rules for a rule kind, or for a target's, in the order they run."""
-    name = _known(kind)
+    name = known_kind(kind)
     if name in ("cuda", "cuda-tensorcore"):
         tensor_cores = [MultiLevelTilingTensorCore()] if name == "cuda-tensorcore" else []
         return [ApplyCustomRule(), *tensor_cores, *_gpu_rules()]
@@ -88,4 +88,4 @@ def default_postprocessors(kind: str | Target) -> list[Postprocessor]:
         "cuda-tensorcore": [*gpu, RewriteTensorize()],
         "hexagon": [*everywhere, RewriteLayout(), VerifyVTCMLimit()],
         "c": everywhere,
-    }[_known(kind)]
+    }[known_kind(kind)]

@@ -15,7 +15,7 @@ from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.program import Program
 from workbench.primitives.sampling import divisors
-from workbench.rules.defaults import default_rules
+from workbench.rules.defaults import known_kind
 from workbench.rules.loop_kinds import PARALLEL, UNROLL_EXPLICIT, UNROLL_IMPLICIT
 from workbench.rules.rule import Mutator, checked_integers
 from workbench.rules.tiling import COOPERATIVE_FETCH
@@ -185,8 +185,7 @@ class MutateParallel(Mutator):
 
 def default_mutators(kind: str | Target) -> dict[Mutator, float]:
     """Fresh mutators for a rule kind, or for a target's, with their weights."""
-    name = kind.rule_kind if isinstance(kind, Target) else kind
-    default_rules(name)  # refuses an unknown kind
+    name = known_kind(kind)
     if name.startswith("cuda"):
         return {MutateTileSize(): 0.9, MutateUnroll(): 0.08, MutateThreadBinding(): 0.02}
     mutators = {MutateTileSize(): 0.9, MutateComputeLocation(): 0.05, MutateUnroll(): 0.03}

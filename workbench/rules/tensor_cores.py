@@ -18,11 +18,11 @@ from workbench.rules.tiling import COOPERATIVE_FETCH
 from workbench.schedule import Schedule
 from workbench.schedule.handles import BlockHandle, LoopHandle
 from workbench.targets import Target
+from workbench.targets.devices import VECTOR_BYTES
 
 WANTED_INTRINSIC = "tensor_cores"
 """A block's annotation that names the intrinsic for the rules to use. TF32 is never used without it."""
 SIDE = 16  # a warp's tile is made of squares that one ldmatrix fills
-_LINE_BYTES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +105,7 @@ def stage_operand(
     return fetch
 
 
-def fold_copies(sch: Schedule, known: Iterable[str], write_back: BlockHandle, fetches: Sequence[BlockHandle]) -> None:
+def _fold_copies(sch: Schedule, known: Iterable[str], write_back: BlockHandle, fetches: Sequence[BlockHandle]) -> None:
     """Fold the gathers and paddings that are not among `known` into the fetches and the write-back."""
     kept = set(known)
     while added := [block for block in sch.get_consumers(write_back) if block.name not in kept]:
@@ -167,9 +167,9 @@ class MultiLevelTilingTensorCore(Rule):
         fetches = [stage_operand(sch, name, side, instruction, terms[0], terms[1], sampled=True) for side in (0, 1)]
         for fetch in fetches:
             sch.fuse(*sch.get_loops(fetch)[-2:])
-            widest = _LINE_BYTES // itemsize(sch.step.block_named(fetch.name).block.buffer.dtype)
+            widest = VECTOR_BYTES // itemsize(sch.step.block_named(fetch.name).block.buffer.dtype)
             sch.annotate(fetch, COOPERATIVE_FETCH, draw(sch, [widest // 4, widest // 2, widest]))
-        fold_copies(sch, known, write_back, fetches)
+        _fold_copies(sch, known, write_back, fetches)
         for loop in (*s[3], terms[2], *s[4], *s[5]):
             sch.unroll(loop)
         sch.tensorize(s[6][0], instruction.name)

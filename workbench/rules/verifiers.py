@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from typing import Self
@@ -11,17 +10,17 @@ from workbench.errors import BuildError, ScheduleError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Loop, Site, loops_of
 from workbench.lower import lower
-from workbench.lower.function import Function, launch_shape
-from workbench.lower.host import HostLoop
+from workbench.lower.function import launch_shape
+from workbench.lower.host import functions_in
 from workbench.rules.predicates import iterations
 from workbench.rules.rule import Postprocessor
 from workbench.rules.tiling import FEWEST_THREADS, MOST_THREADS
 from workbench.runtime.build import build
 from workbench.schedule import Schedule
 from workbench.targets import Target
+from workbench.targets.devices import VECTOR_BYTES
 
 _MOST_VIRTUAL_THREADS = 8
-_WIDEST_VECTOR = 16
 # A launch has the same shape and shared memory on every GPU, so the roomiest one measures them for all.
 _ROOMY_GPU = "cuda -arch=sm_90"
 
@@ -46,17 +45,12 @@ class VerifyGPUCode(Postprocessor):
             lowered = lower(sch.program, Target(_ROOMY_GPU))
         except BuildError as error:
             raise ScheduleError(str(error)) from None
-        for launch in _launches(lowered.steps):
+        for launch in functions_in(lowered.steps):
             threads, shared = prod(launch_shape(launch.hardware)[1]), launch.shared_offsets[1]
             _require_within(f"The launch {launch.name}", threads, "threads in a block", most_threads)
             _require_within(
                 f"The launch {launch.name}", shared, "shared bytes", self.target.max_shared_memory_per_block
             )
-
-
-def _launches(steps: tuple[Function | HostLoop, ...]) -> Iterator[Function]:
-    for step in steps:
-        yield from _launches(step.body) if isinstance(step, HostLoop) else (step,)
 
 
 def _require_within(owner: str, count: int, what: str, limit: int) -> None:
@@ -75,7 +69,7 @@ def check_block(site: Site) -> None:
     _require_within(block.name, virtual, "virtual threads", _MOST_VIRTUAL_THREADS)
     lanes = iterations(loop for loop in site.loops if loop.kind == "vectorized")
     widest = max(itemsize(buffer.dtype) for buffer in (block.buffer, *block.inputs))
-    _require_within(block.name, lanes * widest, "bytes in a vector", _WIDEST_VECTOR)
+    _require_within(block.name, lanes * widest, "bytes in a vector", VECTOR_BYTES)
 
 
 def _check_one_extent_for_each_axis(nest: Loop) -> None:

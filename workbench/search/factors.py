@@ -10,13 +10,12 @@ from workbench.ir.index import Var
 from workbench.ir.program import THREAD_TAGS, Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.sampling import divisors
-from workbench.rules.own.choices import choose, powers_of_two
+from workbench.rules.own.choices import STAGES, choose, powers_of_two
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.instruction import Instruction, Variable
 from workbench.schedule.trace import perform
 
 _REACH = 8  # how many times smaller or larger than the user's a factor may become
-_STAGES = (1, 2, 3, 4, 5)
 
 Piece = tuple[int, int]
 """A split's position in the trace, and a factor's position in the split."""
@@ -89,7 +88,7 @@ class Replay:
         elif instruction.method == "pipeline" and self._retune:
             stages = instruction.keywords.get("stages", PRIMITIVES["pipeline"].signature.parameters["stages"].default)
             name = self._name(f"{instruction.arguments[0].name}.stages", position)
-            changed = {"stages": stages if isinstance(stages, Variable) else choose(name, stages, _STAGES)}
+            changed = {"stages": stages if isinstance(stages, Variable) else choose(name, stages, STAGES)}
         else:
             return instruction
         return replace(instruction, keywords={**instruction.keywords, **changed})

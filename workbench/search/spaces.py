@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.rules.custom import SCHEDULE_RULE, registered
+from workbench.rules.custom import SCHEDULE_RULE, is_users_rule
 from workbench.rules.generators import PostOrderApply, SpaceGenerator, sketches_of
 from workbench.rules.knobs import Knobs
 from workbench.rules.mutators import MutateCategorical, MutateComputeLocation, MutateTileSize, mutated
@@ -19,7 +19,6 @@ from workbench.rules.own.choices import Choice, choose, choosing
 from workbench.rules.own.reading import is_untouched
 from workbench.rules.rule import FunctionPostprocessor, Mutator, before_postprocessing, name_of
 from workbench.rules.sampling import postprocess, quick_candidate
-from workbench.rules.winograd import WINOGRAD_RULES
 from workbench.runtime.records import digest, program_digest
 from workbench.schedule import Schedule, Trace
 from workbench.search.autoschedule import autoschedule
@@ -100,8 +99,7 @@ def _replayed(program: Program, steps: str) -> Schedule:
 
 def _has_users_rule(program: Program, target: Target) -> bool:
     notes = (program.annotations, *(site.block.annotations for site in program.sites))
-    rules = (registered(target, str(note[SCHEDULE_RULE])) for note in notes if SCHEDULE_RULE in note)
-    return any(rule and rule not in WINOGRAD_RULES.values() for rule in rules)
+    return any(is_users_rule(target, str(note[SCHEDULE_RULE])) for note in notes if SCHEDULE_RULE in note)
 
 
 class RulesSpace:

@@ -13,11 +13,9 @@ from workbench.lower.function import main_block_name
 from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import is_contiguous_in, is_unscheduled, leading_spatial, names
-from workbench.rules.own.shaping import arrange, fused, if_legal, lanes_that_align, split_off
+from workbench.rules.own.shaping import THREADS, arrange, fused, if_legal, lanes_that_align, split_off
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
-
-_THREADS = 256
 
 
 def _unbound(program: Program, node: Node) -> Iterator[Loop]:
@@ -68,7 +66,7 @@ def _other_half(program: Program, node: Loop, tag: str, gpu: Gpu) -> Iterator[Pr
     last = max((depth for depth, loop in enumerate(site.loops) if loop.kind in HARDWARE_TAGS), default=-1)
     loops = leading_spatial(site.loops[last + 1 :] if tag in THREAD_TAGS else site.loops)
     if (extent := prod(loop.extent for loop in loops)) > 1:
-        most = min(_THREADS, gpu.threads_per_block)
+        most = min(THREADS, gpu.threads_per_block)
         idle = "one thread in each thread block" if tag in THREAD_TAGS else f"one of the {gpu.sms} multiprocessors"
         yield Proposal(
             f"Bind {', '.join(names(loops))} to {tag}",
@@ -89,7 +87,7 @@ def _bind_half(sch: Schedule, loops: list[str], tag: str, part: int | None) -> N
 
 def _threads(name: str, elements: int, gpu: Gpu) -> int:
     """Smaller thread blocks where large ones would leave multiprocessors idle."""
-    threads = min(_THREADS, gpu.threads_per_block)
+    threads = min(THREADS, gpu.threads_per_block)
     while threads > 2 * gpu.warp and elements < threads * gpu.sms:
         threads //= 2
     return choose(
@@ -120,7 +118,7 @@ def _bind(sch: Schedule, name: str, top: str, gpu: Gpu) -> None:
     lanes = 1
     if len(loops) == len(site.loops) and is_unscheduled(site) and is_contiguous_in(site, loops[-1].var):
         widest = lanes_that_align(site, loops[-1].extent, gpu.vector_bytes)
-        plentiful = elements >= 4 * _THREADS * gpu.sms
+        plentiful = elements >= 4 * THREADS * gpu.sms
         lanes = choose(f"{name}.vector", widest if plentiful else 1, powers_of_two(1, widest))
     blocks, threads, vector = split_off(sch, fused(sch, names(loops)), [_threads(name, elements // lanes, gpu), lanes])
     sch.bind(blocks, "blockIdx.x")

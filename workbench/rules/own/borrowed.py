@@ -8,7 +8,7 @@ from functools import partial
 
 from workbench.errors import ScheduleError
 from workbench.ir.program import Program
-from workbench.rules.custom import SCHEDULE_RULE, ApplyCustomRule, registered
+from workbench.rules.custom import SCHEDULE_RULE, ApplyCustomRule, is_users_rule, registered
 from workbench.rules.defaults import default_rules
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import is_untouched, times_read
@@ -16,7 +16,6 @@ from workbench.rules.predicates import has_reuse
 from workbench.rules.rewrites import RewriteCooperativeFetch
 from workbench.rules.rule import Rule
 from workbench.rules.tiling import MultiLevelTiling
-from workbench.rules.winograd import WINOGRAD_RULES
 from workbench.schedule import Schedule
 from workbench.targets import Target
 
@@ -24,7 +23,7 @@ from workbench.targets import Target
 def _take(sch: Schedule, rule: Rule, name: str) -> None:
     """The rule's last way that changes something: the classic rules list the plainest first."""
     with warnings.catch_warnings(action="ignore"):
-        ways = [way for way in rule.apply(sch, name) if way.step.length > sch.step.length + 1]
+        ways = [way for way in rule.apply(sch, name) if way.step is not sch.step]
     if not ways:
         raise ScheduleError(f"The rule has nothing to offer for {name}.")
     sch.step = ways[-1].step
@@ -44,13 +43,9 @@ def _asking(program: Program) -> Iterator[tuple[str, str]]:
             yield site.block.name, wanted
 
 
-def _is_built_in(wanted: str, target: Target) -> bool:
-    return registered(target, wanted) in WINOGRAD_RULES.values()
-
-
 def users_rules(program: Program, target: Target) -> Iterator[Proposal]:
     for name, wanted in _asking(program):
-        if not _is_built_in(wanted, target):
+        if is_users_rule(target, wanted):
             yield Proposal(
                 f"Schedule {name} by the rule {wanted}",
                 f"{name} asks for that rule in its {SCHEDULE_RULE} annotation.",
@@ -60,7 +55,7 @@ def users_rules(program: Program, target: Target) -> Iterator[Proposal]:
 
 def classic_winograd(program: Program, target: Target) -> Iterator[Proposal]:
     for name, wanted in _asking(program):
-        if _is_built_in(wanted, target):
+        if registered(target, wanted) and not is_users_rule(target, wanted):
             stage = "inverse" if wanted.endswith("inverse") else "data_pack"
             yield Proposal(
                 f"Schedule {name} by the classic Winograd rule",

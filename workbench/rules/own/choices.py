@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+STAGES = (1, 2, 3, 4, 5)
+"""The options for a pipeline."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import HARDWARE_TAGS, Program, loops_of
-from workbench.rules.own.proposal import Proposal
+from workbench.rules.own.proposal import Proposal, Steps
 from workbench.runtime.build import build
 from workbench.runtime.report import MemoryAccess
 from workbench.schedule import Schedule
@@ -16,7 +16,6 @@ from workbench.targets import Target
 
 _NOTICEABLE = 1.5
 _WORTHWHILE = 0.8
-Steps = Callable[[Schedule], None]
 
 
 def _accesses(program: Program, target: Target, steps: Steps | None = None) -> list[MemoryAccess] | None:
@@ -46,20 +45,28 @@ def _best(
 
 def answer_the_report(program: Program, target: Target) -> Iterator[Proposal]:
     now = _accesses(program, target) or []
+    yield from _swap_thread_axes(program, target, now)
+    yield from _pad_rows(program, target, now)
+
+
+def _swap_thread_axes(program: Program, target: Target, now: list[MemoryAccess]) -> Iterator[Proposal]:
     scattered = [a for a in now if a.sectors and a.ideal_sectors and a.sectors >= _NOTICEABLE * a.ideal_sectors]
     nests = {site.block.name: site.loops[0] for site in program.sites if site.loops}
     for nest in dict.fromkeys(nests[a.block] for a in scattered):
         worst = max((a for a in scattered if nests[a.block] is nest), key=lambda a: a.count)
         tags = {loop.name: loop.kind for loop in loops_of((nest,)) if loop.kind in HARDWARE_TAGS}
-        swaps = {partial(_swap, tags=tags, other=tag): tag for tag in sorted(set(tags.values()) - {"threadIdx.x"})}
+        others = sorted(set(tags.values()) - {"threadIdx.x"})
+        swaps: dict[Steps, str] = {partial(_swap, tags=tags, other=tag): tag for tag in others}
         if steps := _best(program, target, now, "global", list(swaps)):
             yield Proposal(
-                f"Swap threadIdx.x with {swaps[steps]} in {worst.block}",  # type: ignore[index]
+                f"Swap threadIdx.x with {swaps[steps]} in {worst.block}",
                 f"A warp's {'write' if worst.writes else 'read'} of {worst.buffer} touches {worst.sectors:g} sectors "
                 f"where {worst.ideal_sectors:g} would do: neighbouring threads should take neighbouring elements.",
                 steps,
             )
 
+
+def _pad_rows(program: Program, target: Target, now: list[MemoryAccess]) -> Iterator[Proposal]:
     conflicted = sorted((a for a in now if a.bank_ways and a.bank_ways >= _NOTICEABLE), key=lambda a: a.bank_ways or 0)
     for name, worst in {access.buffer: access for access in conflicted}.items():
         for writer in [site.block for site in program.sites if site.block.buffer.name == name][:1]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from operator import methodcaller
 
 from workbench.ir.expr import Unary, loads, walk
 from workbench.ir.program import Block, Program, Site
@@ -17,7 +17,6 @@ from workbench.rules.own.reading import (
     size_text,
     times_read,
 )
-from workbench.schedule import Schedule
 from workbench.targets import Target
 
 _COSTLY = ("exp", "log", "sqrt", "tanh")
@@ -56,12 +55,8 @@ def _inline(program: Program, block: Block) -> Proposal:
     return Proposal(
         f"Inline {block.name} into {readers}",
         f"{block.name} is a pass of its own that writes {size_text(block.buffer)} only for {readers} to read back.",
-        partial(_compute_inline, name=block.name),
+        methodcaller("compute_inline", block.name),
     )
-
-
-def _compute_inline(sch: Schedule, name: str) -> None:
-    sch.compute_inline(name)
 
 
 def inline_elementwise(program: Program, target: Target) -> Iterator[Proposal]:
@@ -107,9 +102,5 @@ def fuse_epilogue(program: Program, target: Target) -> Iterator[Proposal]:
                 f"Fuse {block.name} into {last.block.name}",
                 f"{last.block.name} writes {size_text(last.block.buffer)} that {block.name} reads straight back; "
                 "it can apply that stage while it still holds the values.",
-                partial(_fold, name=block.name),
+                methodcaller("reverse_compute_inline", block.name),
             )
-
-
-def _fold(sch: Schedule, name: str) -> None:
-    sch.reverse_compute_inline(name)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from operator import methodcaller
 
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.program import Program, common_loops
-from workbench.rules.own.proposal import Proposal
+from workbench.rules.own.proposal import Proposal, Steps
 from workbench.rules.own.reading import first_reduction, is_bound, is_unscheduled
 from workbench.rules.own.staging import fetch_at_rounds, write_back_at
-from workbench.schedule import Schedule
 from workbench.targets import Target
 
 
@@ -26,20 +26,17 @@ def place_caches(program: Program, target: Target) -> Iterator[Proposal]:
         if common_loops(writer.loops, reader.loops):
             continue
         title, reason = "Move {} into the loops of {}", _reason(buffer.name, buffer.scope)
+        steps: Steps
         if is_unscheduled(writer) and is_bound(reader):
             if buffer.scope in ON_CHIP_SHARED and first_reduction(reader):
                 steps = partial(fetch_at_rounds, fetches=[writer.block.name], reader=reader.block.name, gpu=target.gpu)
             else:
-                steps = partial(_compute_at, block=writer.block.name, loop=reader.loops[-1].name)
+                steps = methodcaller("compute_at", writer.block.name, reader.loops[-1].name)
             yield Proposal(title.format(writer.block.name, reader.block.name), reason, steps)
         elif is_unscheduled(reader) and is_bound(writer):
             at = writer.loops[(first_reduction(writer) or len(writer.loops)) - 1].name
             steps = partial(write_back_at, write_back=reader.block.name, at=at)
             yield Proposal(title.format(reader.block.name, writer.block.name), reason, steps)
-
-
-def _compute_at(sch: Schedule, block: str, loop: str) -> None:
-    sch.compute_at(block, loop)
 
 
 def keep_in_global(program: Program, target: Target) -> Iterator[Proposal]:
@@ -50,9 +47,5 @@ def keep_in_global(program: Program, target: Target) -> Iterator[Proposal]:
             yield Proposal(
                 f"Keep {buffer.name} in global memory",
                 _reason(buffer.name, buffer.scope),
-                partial(_to_global, block=name),
+                methodcaller("set_scope", name, 0, "global"),
             )
-
-
-def _to_global(sch: Schedule, block: str) -> None:
-    sch.set_scope(block, 0, "global")

@@ -10,7 +10,7 @@ from workbench.ir.expr import Const, Load
 from workbench.ir.program import Block, Program, Site
 from workbench.rules.custom import SCHEDULE_RULE
 from workbench.rules.own.choices import keeps_its_loops
-from workbench.rules.own.reading import is_constant, is_unscheduled, product_of
+from workbench.rules.own.reading import is_constant, is_unscheduled, loop_of_each_axis, product_of
 from workbench.rules.own.shaping import Handle
 from workbench.schedule import Schedule
 
@@ -69,7 +69,7 @@ def product_loops(
     elif not (found.is_plain and is_fresh(site) and one_loop_each) or site.block.guards:
         sch.to_matmul(name)
     site, found = _product(sch, name)
-    loops = {axis: next(iter(index.vars)).name for axis, index in site.block.bindings.items()}
+    loops = loop_of_each_axis(site)
     i, j, k = (loops[axes[0]] for axes in (found.rows, found.columns, found.depth))
     return found, [loop.name for loop in site.loops if loop.name not in (i, j, k)], i, j, k
 

@@ -9,6 +9,8 @@ from workbench.ir.program import Program
 from workbench.schedule import Schedule
 from workbench.targets import Target
 
+Steps = Callable[[Schedule], object]
+
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
@@ -16,7 +18,7 @@ class Proposal:
 
     title: str
     reason: str
-    steps: Callable[[Schedule], object]
+    steps: Steps
 
 
 Rule = Callable[[Program, Target], Iterator[Proposal]]

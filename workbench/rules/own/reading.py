@@ -49,6 +49,11 @@ def is_bound(site: Site) -> bool:
     return any(loop.kind in HARDWARE_TAGS for loop in loops_of(site.loops[:1]))
 
 
+def loop_of_each_axis(site: Site) -> dict[Var, str]:
+    """For a block that has one loop for each."""
+    return {axis: next(iter(index.vars)).name for axis, index in site.block.bindings.items()}
+
+
 def own_loops(site: Site) -> tuple[Loop, ...]:
     """The innermost loops, which hold this block and no other."""
     return tuple(loop for loop in site.loops if len(loop.sites) == 1)
@@ -136,10 +141,6 @@ def terms(block: Block) -> int:
 
 def size_text(buffer: Buffer) -> str:
     size = buffer.nbytes
-    return (
-        f"{size / 2**20:,.0f} MB"
-        if size >= 10 * 2**20
-        else f"{size / 2**10:,.0f} KB"
-        if size >= 2**10
-        else f"{size} bytes"
-    )
+    if size >= 10 * 2**20:
+        return f"{size / 2**20:,.0f} MB"
+    return f"{size / 2**10:,.0f} KB" if size >= 2**10 else f"{size} bytes"

@@ -15,7 +15,7 @@ from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import is_untouched, names, product_of, terms
 from workbench.rules.own.row_groups import RowGroup, reduces_along_memory, row_groups
-from workbench.rules.own.shaping import Handle, fused, name_of, split_off
+from workbench.rules.own.shaping import Handle, fused, name_of, split_off, spread
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
@@ -77,10 +77,8 @@ def rows_in_one_launch(program: Program, target: Target) -> Iterator[Proposal]:
 
 
 def _thread_per_row(sch: Schedule, group: RowGroup) -> None:
-    rows = fused(sch, names(sch.step.block_named(group.blocks[-1].name).loops[: group.rank]))
-    blocks, threads = sch.split(rows, factors=[None, min(_ROWS_PER_BLOCK, group.rows)])
-    sch.bind(blocks, "blockIdx.x")
-    sch.bind(threads, "threadIdx.x")
+    rows = names(sch.step.block_named(group.blocks[-1].name).loops[: group.rank])
+    threads = spread(sch, rows, min(_ROWS_PER_BLOCK, group.rows))
     for block in reversed(group.blocks[:-1]):
         sch.compute_at(block.name, threads)
         sch.set_scope(block.name, 0, "local")

@@ -12,6 +12,9 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Site
 from workbench.schedule import Schedule
 
+THREADS = 256
+"""In a thread block that gives each element a thread."""
+
 Handle = Any
 """A loop, as the schedule returns it, or its name."""
 
@@ -41,6 +44,14 @@ def split_off(sch: Schedule, loop: Handle, factors: Sequence[int]) -> list[Handl
 
 def arrange(sch: Schedule, *levels: Sequence[Handle | None]) -> None:
     sch.reorder(*(loop for level in levels for loop in level if loop is not None))
+
+
+def spread(sch: Schedule, loops: Sequence[Handle], threads: int) -> Handle:
+    """Give each iteration of the loops a thread, and return the loop over a thread block's."""
+    blocks, own = sch.split(fused(sch, loops), factors=[None, threads])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(own, "threadIdx.x")
+    return own
 
 
 def cached(sch: Schedule, reader: str, operand: str, scope: str) -> Handle:

@@ -16,11 +16,10 @@ from workbench.ops.spatial_config import LANES
 from workbench.ops.spatial_pack import ENDINGS, PATCH, STAGE
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import is_untouched, terms
-from workbench.rules.own.shaping import Handle, cached, fused, if_legal, name_of
+from workbench.rules.own.shaping import THREADS, Handle, cached, fused, if_legal, name_of, spread
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
-_THREADS = 256
 _BUSY_SM = 32  # sub-groups that hide each other's loads
 _DEEP, _LEAST_SHARE, _MOST_SHARES = 64, 8, 16  # input channels in all and for each sub-group, and how many share them
 _WORTH_PACKING = 2**15  # scattered reads of weights that cost about as much as a launch
@@ -50,7 +49,7 @@ def _producer(program: Program, buffer: Buffer, stage: str) -> Block | None:
 
 
 def _schedule(sch: Schedule, name: str, patch: tuple[int, int], target: Target) -> None:
-    threads = min(_THREADS, target.gpu.threads_per_block)
+    threads = min(THREADS, target.gpu.threads_per_block)
     conv, cuda = sch.step.block_named(name).block, "cuda" in target.keys
     image, weights = conv.inputs
     *chunks, lanes = conv.buffer.shape
@@ -61,7 +60,7 @@ def _schedule(sch: Schedule, name: str, patch: tuple[int, int], target: Target) 
     if kernel_vec and not (cuda and sub_groups * terms(conv) >= _WORTH_PACKING):
         sch.compute_inline(kernel_vec.name)
     elif pack := kernel_vec or _producer(sch.program, weights, "pack"):
-        _spread(sch, pack.name, threads)
+        spread(sch, sch.get_loops(pack.name), threads)
     cropped, results = _merge_epilogue(sch, name)
     shares = _shares(conv.reduce_axes[0].extent, sub_groups, target.gpu) if cuda else 1
     write_back = _convolve(sch, name, patch, shares, target)
@@ -91,12 +90,6 @@ def _prepare_image(sch: Schedule, image: Buffer, threads: int) -> None:
     if stage := pad or pack:
         loops = sch.get_loops(stage.name)
         _tile3(sch, loops[:4], loops[1:4], (1, 16, 16), threads)
-
-
-def _spread(sch: Schedule, name: str, threads: int) -> None:
-    blocks, items = sch.split(sch.fuse(*sch.get_loops(name)), factors=[None, threads])
-    sch.bind(blocks, "blockIdx.x")
-    sch.bind(items, "threadIdx.x")
 
 
 def _tile3(sch: Schedule, loops: Sequence[Handle], zyx: Sequence[Handle], sizes: Sequence[int], threads: int) -> None:

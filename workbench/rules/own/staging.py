@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from math import gcd, prod
+from operator import methodcaller
 
 from workbench.analysis.accesses import Access, reads_of
 from workbench.analysis.regions import box
@@ -15,7 +16,7 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import loads
 from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Loop, Program, Site, blocks_of, common_loops
 from workbench.lower.function import main_block_name
-from workbench.rules.own.choices import choose, powers_of_two
+from workbench.rules.own.choices import STAGES, choose, powers_of_two
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import (
     first_reduction,
@@ -37,7 +38,6 @@ _MOST_REGISTERS = 128
 _LONGEST_UNROLLED_FETCH = 16
 _DEFAULT_DEPTH = 32
 _LEAST_SHARING = 4
-_STAGES = (1, 2, 3, 4, 5)
 
 
 def _threaded_reductions(program: Program) -> Iterator[tuple[Site, int]]:
@@ -161,17 +161,20 @@ def _share(sch: Schedule, name: str, gpu: Gpu) -> None:
     site = sch.step.block_named(name)
     if not (loops := own_loops(site)):
         return
-    threads = sorted(
-        (loop for loop in site.loops if loop.kind in THREAD_TAGS), key=lambda loop: loop.kind, reverse=True
-    )
-    lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
-    rounds, *fetchers, vector = split_off(sch, fused(sch, names(loops)), [*(loop.extent for loop in threads), lanes])
-    for fetcher, thread in zip(fetchers, threads, strict=True):
+    threads = sorted(((loop.kind, loop.extent) for loop in site.loops if loop.kind in THREAD_TAGS), reverse=True)
+    share_fetch(sch, loops, threads, fetch_lanes(sch.program, site, loops[-1].extent, gpu))
+
+
+def share_fetch(sch: Schedule, loops: Sequence[Loop], threads: Sequence[tuple[str, int]], lanes: int) -> None:
+    """Deal a copy's loops out to `threads`, which are tags with their extents, in vectors of `lanes`."""
+    factors = [*(extent for _, extent in threads), lanes]
+    rounds, *fetchers, vector = split_off(sch, fused(sch, names(loops)), factors)
+    for fetcher, (tag, _) in zip(fetchers, threads, strict=True):
         if fetcher is not None:
-            sch.bind(fetcher, thread.kind)
+            sch.bind(fetcher, tag)
     if vector is not None:
         sch.vectorize(vector)
-    if prod(loop.extent for loop in loops) <= _LONGEST_UNROLLED_FETCH * lanes * prod(loop.extent for loop in threads):
+    if prod(loop.extent for loop in loops) <= _LONGEST_UNROLLED_FETCH * prod(factors):
         sch.unroll(rounds)
 
 
@@ -251,19 +254,15 @@ def pipeline_fetches(program: Program, target: Target) -> Iterator[Proposal]:
             stages = 2 if 12 * size > gpu.shared_per_sm * 0.7 or loop.extent == 2 else 3
             # The smallest do so little arithmetic in a round that they need one more copy in flight.
             stages += 24 * size <= gpu.shared_per_sm and loop.extent >= 8
-            if is_bound(reader) and (stages := choose(f"{main_block_name(loop)}.stages", stages, _STAGES)) > 1:
+            if is_bound(reader) and (stages := choose(f"{main_block_name(loop)}.stages", stages, STAGES)) > 1:
                 yield Proposal(
                     f"Pipeline {loop.name} in {stages} stages",
                     f"In each of its {loop.extent:,} rounds, all threads wait for "
                     f"{' and '.join(t.name for t in tiles)} "
                     "to arrive. Copying the next tiles during the arithmetic hides that wait, and saves a barrier.",
-                    partial(_pipeline, loop=loop.name, stages=stages),
+                    methodcaller("pipeline", loop.name, stages=stages),
                 )
 
 
 def _tile_bytes(program: Program, tile: Buffer, depth: int) -> int:
     return max(_shared_tile(reader, tile, depth) for reader in program.readers(tile)) * itemsize(tile.dtype)
-
-
-def _pipeline(sch: Schedule, loop: str, stages: int) -> None:
-    sch.pipeline(loop, stages=stages)

@@ -12,18 +12,16 @@ from workbench.ir.program import Program
 from workbench.rules.own.products import STARTS_OVER, is_fresh, product_loops, products, write_back_of
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import is_constant, is_unscheduled, is_untouched, names, only_moves, own_loops
-from workbench.rules.own.shaping import arrange, fused, lanes_that_align, split_off
-from workbench.rules.own.staging import fetch_lanes
+from workbench.rules.own.shaping import THREADS, arrange, fused, lanes_that_align, split_off, spread
+from workbench.rules.own.staging import fetch_lanes, share_fetch
 from workbench.rules.own.transposes import transpose
 from workbench.rules.own.warp_tiles import WarpTiling, choose_tiling
 from workbench.rules.tensor_cores import SIDE, Instruction, instruction_for, padded_loops, product_named, stage_operand
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
-_LONGEST_UNROLLED_FETCH = 16
 _NARROWEST_FETCH = 8  # in bytes
 _READERS_WORTH_A_PASS = 1024
-_GATHERING_THREADS = 256
 
 
 def tile_for_tensor_cores(program: Program, target: Target) -> Iterator[Proposal]:
@@ -65,10 +63,7 @@ def _store_narrow_gathers(sch: Schedule, name: str, known: Container[str], gpu: 
                 for source in sch.program.writers(site.block.inputs[0]):
                     if source.block.name not in known and is_untouched(source):
                         sch.compute_inline(source.block.name)
-                threads = min(_GATHERING_THREADS, gpu.threads_per_block)
-                blocks, own = sch.split(fused(sch, names(site.loops)), factors=[None, threads])
-                sch.bind(blocks, "blockIdx.x")
-                sch.bind(own, "threadIdx.x")
+                spread(sch, names(site.loops), min(THREADS, gpu.threads_per_block))
 
 
 def _bytes_along_terms(sch: Schedule, name: str, found: Contraction) -> None:
@@ -122,11 +117,4 @@ def _share(sch: Schedule, fetch: str, tiling: WarpTiling, gpu: Gpu) -> None:
         lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
     else:  # nothing will be inlined into the fetch
         lanes = lanes_that_align(site, loops[-1].extent, gpu.vector_bytes)
-    rounds, warps, threads, vector = split_off(sch, fused(sch, names(loops)), [tiling.warps, gpu.warp, lanes])
-    if warps is not None:
-        sch.bind(warps, "threadIdx.y")
-    sch.bind(threads, "threadIdx.x")
-    if vector is not None:
-        sch.vectorize(vector)
-    if rounds is not None and rounds.extent <= _LONGEST_UNROLLED_FETCH:
-        sch.unroll(rounds)
+    share_fetch(sch, loops, [("threadIdx.y", tiling.warps), ("threadIdx.x", gpu.warp)], lanes)

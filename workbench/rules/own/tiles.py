@@ -15,7 +15,7 @@ _THREAD_COLUMNS = 4
 _LEAST_THREADS_A_SIDE = 4  # with fewer, an operand is not worth sharing
 _MOST_THREADS, _MOST_TUNED_THREADS = 128, 512
 REGISTERS = 128
-_SCHEDULERS = 4
+SCHEDULERS = 4  # of warps, in a multiprocessor
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +66,9 @@ def _cost(tile: Tile, batch: int, rows: int, columns: int, gpu: Gpu) -> float:
     slots = max(multiplies, 8 * loads) + 3 * loads
     resident = warps * min(own_blocks, tile.blocks_that_fit(gpu))
     # With few warps, schedulers stand idle and nothing covers a warp's stalls.
-    busy = min(resident / _SCHEDULERS, 1) * resident / (resident + 1)
+    busy = min(resident / SCHEDULERS, 1) * resident / (resident + 1)
     # Small tiles fetch the most, and a multiprocessor gets about five words from the cache in each cycle.
-    fetching = (tile.rows + tile.columns) * _SCHEDULERS / 5
+    fetching = (tile.rows + tile.columns) * SCHEDULERS / 5
     return rounds * (max(warps * slots / busy, fetching) + fetching / 4)
 
 

@@ -18,12 +18,13 @@ from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import (
     is_unscheduled,
     is_untouched,
+    loop_of_each_axis,
     offset_of,
     only_moves,
     own_loops,
     product_of,
 )
-from workbench.rules.own.shaping import arrange, cached, fused, if_legal, name_of
+from workbench.rules.own.shaping import arrange, cached, fused, if_legal, name_of, spread
 from workbench.schedule import Schedule
 from workbench.targets import Target
 
@@ -99,24 +100,26 @@ def _transform(sch: Schedule, name: str, target: Target) -> None:
     assert parts
     operand, inner = parts
     # Neighbouring threads take neighbouring elements of the result, or with a follower, of the operand.
-    order = [
-        axis
-        for index in (operand if follower else site.block.target).indices
-        for axis in site.block.axes
-        if axis in index.vars
-    ]
+    indices = (operand if follower else site.block.target).indices
+    order = [axis for index in indices for axis in site.block.axes if axis in index.vars]
     across = sorted(
         (a for a in site.block.spatial_axes if a not in inner), key=lambda a: order.index(a) if a in order else -1
     )
-    loops = {axis: next(iter(index.vars)).name for axis, index in site.block.bindings.items()}
+    loops = loop_of_each_axis(site)
     arrange(sch, [loops[axis] for axis in across], [loops[axis] for axis in site.block.axes if axis in inner])
     passes = set(sch.blocks())
     if is_separable(site.block):
         sch.factorize(name)
     stages = [block.name for block in sch.blocks() if block not in passes]
     tile = _share_out(sch, name, [loops[axis] for axis in across], across, site.block, target)
-
     stages.insert(0, _gather(sch, stages[0] if stages else name, operand.buffer.name))
+    _keep_in_registers(sch, stages, name, follower, tile, target)
+
+
+def _keep_in_registers(
+    sch: Schedule, stages: list[str], name: str, follower: Site | None, tile: str, target: Target
+) -> None:
+    """Put the `stages` before the transform, and its follower, in the loop over tiles, and unroll them all."""
     for stage in reversed(stages):
         sch.compute_at(stage, tile)
         if sch.step.block_named(stage).block.buffer.scope != "local":
@@ -158,10 +161,7 @@ def _share_out(sch: Schedule, name: str, loops: list[str], axes: list[Var], bloc
     if target.is_gpu:
         most = min(target.gpu.threads_per_block, prod(axis.extent for axis in axes))
         count = choose(f"{name}.threads", min(_THREADS, most), powers_of_two(target.gpu.warp, most))
-        outer, inner = sch.split(fused(sch, loops), factors=[None, count])
-        sch.bind(outer, "blockIdx.x")
-        sch.bind(inner, "threadIdx.x")
-        return name_of(inner)
+        return name_of(spread(sch, loops, count))
     outer, inner = sch.split(loops[-1], factors=[None, target.cpu.vector_bytes // itemsize(block.buffer.dtype)])
     sch.parallel(fused(sch, [*loops[:-1], outer]))
     sch.vectorize(inner)

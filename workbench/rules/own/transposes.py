@@ -10,7 +10,7 @@ from workbench.ir.expr import Load, loads
 from workbench.ir.index import Index, Var
 from workbench.ir.program import Block, Program
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_untouched, names, own_loops
+from workbench.rules.own.reading import is_untouched, loop_of_each_axis, names, own_loops
 from workbench.rules.own.shaping import arrange, cached, fused
 from workbench.schedule import Schedule
 from workbench.targets import Target
@@ -57,7 +57,7 @@ def transpose(sch: Schedule, name: str) -> None:
 
 def _transpose(sch: Schedule, name: str, load: Load) -> None:
     site = sch.step.block_named(name)
-    loops = {axis: next(iter(index.vars)).name for axis, index in site.block.bindings.items()}
+    loops = loop_of_each_axis(site)
     down, across = _last_axis(load.indices), _last_axis(site.block.target.indices)
     assert down and across
     rows, steps, y = sch.split(loops.pop(down), factors=[None, _SIDE // _ROWS_AT_ONCE, _ROWS_AT_ONCE])

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 
-from workbench.rules.own.choices import choose, powers_of_two
+from workbench.rules.own.choices import STAGES, choose, powers_of_two
+from workbench.rules.own.tiles import SCHEDULERS
 from workbench.rules.tensor_cores import SIDE, Instruction
 from workbench.targets import Gpu
 
 _WARP_SIDES = (64, 32, SIDE)
 _WARP_GRIDS = ((2, 2), (2, 4), (4, 2), (1, 4), (4, 1), (1, 2), (2, 1), (1, 1))
 _ROW_BYTES = (128, 64, 32)  # the terms fetched in one round
-_SCHEDULERS = 4
 # What a multiprocessor does in a cycle: bytes of one operand multiplied, read from shared memory, and fetched.
 _MULTIPLIED, _READ, _FETCHED = 2500, 128, 40
 _OTHER_REGISTERS = 64
@@ -58,7 +58,7 @@ def _cost(tiling: WarpTiling, sizes: tuple[int, int, int, int], gpu: Gpu) -> flo
     own_blocks = _own_blocks(tiling, sizes, gpu)
     resident = tiling.warps * min(own_blocks, tiling.blocks_that_fit(gpu))
     # Each scheduler has a tensor core of its own, and needs a second warp to cover the first one's waits.
-    busy = min(resident / _SCHEDULERS, 1) * min(0.6 + resident / 20, 1)
+    busy = min(resident / SCHEDULERS, 1) * min(0.6 + resident / 20, 1)
     fetched = tiling.rows + tiling.columns
     times = (
         tiling.rows * tiling.columns / _MULTIPLIED / busy,
@@ -104,6 +104,4 @@ def choose_tiling(
     step = max(next(fitting, 0) // size, instruction.terms)
     step = choose(f"{name}.depth", step, powers_of_two(instruction.terms, min(terms, 256 // size)))
     stages = max(min(room // (step * size), -(-terms // step), 4), 1) if gpu.has_async_copy else 1
-    return replace(
-        tiling, terms=step, stages=choose(f"{name}.stages", stages, range(1, 6) if gpu.has_async_copy else ())
-    )
+    return replace(tiling, terms=step, stages=choose(f"{name}.stages", stages, STAGES if gpu.has_async_copy else ()))
