@@ -30,7 +30,7 @@ class OpenClRunner:
         require_fit(module, device)
         self.module, self.where = module, str(device)
         with _opencl_errors() as cl:
-            self.queue = _queue(device)
+            self.context, self.queue = _context_and_queue(device)
             source = opencl_pocl.adapted(module.source) if device.platform == opencl_pocl.PLATFORM else module.source
             program = _compiled(cl, self.queue, source)
             self.functions = {launch.name: cl.Kernel(program, launch.name) for launch in module.launches}
@@ -54,7 +54,7 @@ class OpenClRunner:
             return [self._sample(cl, steps, buffers) for steps in parts]
 
     def _allocate(self, cl: Any, given: Arrays) -> list[Any]:
-        buffers = [cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes(a)) for a in self.module.arrays]
+        buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes(a)) for a in self.module.arrays]
         for position, buffer in enumerate(buffers):
             if position in given:
                 cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(given[position]).reshape(-1).view(np.uint8))
@@ -96,9 +96,11 @@ def _opencl_errors() -> Iterator[Any]:
 
 
 @cache
-def _queue(device: Device) -> Any:
+def _context_and_queue(device: Device) -> tuple[Any, Any]:
+    """Both are kept: on Intel's runtime, a queue alone does not keep its context usable."""
     with _opencl_errors() as cl:
-        return cl.CommandQueue(cl.Context([device.handle]), properties=cl.command_queue_properties.PROFILING_ENABLE)
+        context = cl.Context([device.handle])
+        return context, cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
 
 def _compiled(cl: Any, queue: Any, source: str) -> Any:
