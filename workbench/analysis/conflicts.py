@@ -103,19 +103,19 @@ def find_conflict(
     *,
     rises: Var | None = None,
     falls: Var | None = None,
-    first_where: Facts = (),
-    second_where: Facts = (),
+    where: tuple[Facts, Facts] = ((), ()),
 ) -> Conflict | None:
     """Two iterations that touch one element and agree on the loops `equal`.
 
-    From `first` to `second`, the loop `rises` must go up and the loop `falls` must go down.
+    From `first` to `second`, the loop `rises` must go up and the loop `falls` must go down. `where` has further
+    conditions on each of the two.
     """
     same = forced_equal(first, second, frozenset(equal))
     if any(var is not None and (var in same or var.extent == 1) for var in (rises, falls)):
         return None
     twins = {var: Var(var.name, var.extent) for var in second.loops if var in first.loops and var not in same}
     renamed = {var: twin.index for var, twin in twins.items()}
-    bounds = [*first.conditions, *first_where, *(b.substitute(renamed) for b in second.conditions + second_where)]
+    bounds = [*first.conditions, *where[0], *(b.substitute(renamed) for b in second.conditions + where[1])]
     bounds += [Bound.zero(a - b.substitute(renamed)) for a, b in zip(first.indices, second.indices, strict=True)]
     if rises:
         bounds.append(Bound(renamed[rises] - rises.index, 1, None))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 
 from workbench.analysis.accesses import Access, accesses, write_of
 from workbench.analysis.conflicts import (
@@ -15,6 +16,8 @@ from workbench.analysis.conflicts import (
     forced_equal,
     proved_apart,
 )
+from workbench.analysis.prover import pinned
+from workbench.analysis.roles import first_reduction_loop
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Bound, Var
 from workbench.ir.program import THREAD_TAGS, Block, Loop, Node, Program, Site, blocks_of, common_loops, loops_of
@@ -47,10 +50,13 @@ def _carried(group: tuple[Access, ...], loops: tuple[Var, ...], may_reduce: bool
 
 
 def race(path: tuple[Loop, ...]) -> Conflict | None:
-    """A dependence between iterations of the last loop of `path`. Threads may share out a reduction."""
-    loops = tuple(loop.var for loop in path)
+    """A dependence between iterations of the last loop of `path`. Threads may share out terms that each run once."""
+    loops, may_reduce = tuple(loop.var for loop in path), path[-1].kind in THREAD_TAGS
     for group in shared_accesses(path):
-        if conflict := _carried(group, loops, path[-1].kind in THREAD_TAGS):
+        if conflict := _carried(group, loops, may_reduce):
+            return conflict
+    for site in sites_under(path) if may_reduce else ():
+        if only_reduces(site.block, loops[-1]) and (conflict := restart(site)):
             return conflict
     return None
 
@@ -145,17 +151,28 @@ def late_start(site: Site, depth: int) -> Conflict | None:
         return None
     for level in range(depth, len(site.loops)):
         equal, var = site.vars[:level], site.vars[level]
-        if conflict := find_conflict(write, write, equal, falls=var, first_where=starts_reduction(block)):
+        if conflict := find_conflict(write, write, equal, falls=var, where=(starts_reduction(block), ())):
             return conflict
     return None
 
 
 def repeated_instance(site: Site, depth: int) -> Conflict | None:
     """A point of the block's axes that runs twice in one iteration of the outermost `depth` loops."""
-    write = write_of(site)
-    point = replace(write, indices=write.indices + tuple(site.block.bindings[a] for a in site.block.reduce_axes))
-    for level in range(depth, len(site.loops)):
-        if conflict := find_conflict(point, point, site.vars[:level], rises=site.vars[level]):
+    return _repeat(write_of(site), depth)
+
+
+def restart(site: Site) -> Conflict | None:
+    """A term that runs twice inside the reduction's loops, so that one start before them would count it twice."""
+    owners = (depth for depth, loop in enumerate(site.loops, 1) if site.block.buffer in loop.owns)
+    return repeated_instance(site, max(first_reduction_loop(site), next(owners, 0)))
+
+
+def _repeat(write: Access, depth: int) -> Conflict | None:
+    block, loops = write.block, write.loops
+    point = replace(write, indices=write.indices + tuple(block.bindings[axis] for axis in block.reduce_axes))
+    same = pinned(point.indices, point.conditions, frozenset(loops[:depth]))
+    for level, var in enumerate(loops):
+        if var not in same and (conflict := find_conflict(point, point, loops[:level], rises=var)):
             return replace(conflict, first=write, second=write)
     return None
 
@@ -169,26 +186,27 @@ def reorder_conflict(path: tuple[Loop, ...], order: Sequence[Var]) -> Conflict |
             continue
         for first, second in dependent_pairs(group):
             same = forced_equal(first, second, frozenset(outer))
-            for first_where in _ordered_iterations(first, second, same):
-                for rises, falls in _inversions(before, order, same):
-                    equal = [*same, *before[: before.index(rises)], *order[: order.index(falls)]]
-                    conflict = find_conflict(first, second, equal, rises=rises, falls=falls, first_where=first_where)
-                    if conflict:
-                        return conflict
+            inversions = list(_inversions(before, order, same))
+            if not inversions or (first is second and _starts_first_in_any_order(first, len(outer))):
+                continue
+            for where, (rises, falls) in product(_ordered_iterations(first, second), inversions):
+                equal = [*same, *before[: before.index(rises)], *order[: order.index(falls)]]
+                if conflict := find_conflict(first, second, equal, rises=rises, falls=falls, where=where):
+                    return conflict
     return None
 
 
-def reversal_conflict(path: tuple[Loop, ...]) -> Conflict | None:
-    """A dependence that would be reversed if the last loop of `path` ran backwards."""
+def reversal_conflict(path: tuple[Loop, ...], mirrored: Container[Block]) -> Conflict | None:
+    """A dependence that would be reversed if the last loop of `path` ran backwards.
+
+    The `mirrored` reductions would start from their other end.
+    """
     *outer, var = (loop.var for loop in path)
     for group in shared_accesses(path):
         for first, second in dependent_pairs(group):
-            reassociates = first is second and first.combines
-            if reassociates and first.block.accumulates:
-                continue
-            where = starts_reduction(first.block) if reassociates else ()
-            if conflict := find_conflict(first, second, outer, rises=var, first_where=where):
-                return conflict
+            for where in () if first is second and first.block in mirrored else _ordered_iterations(first, second):
+                if conflict := find_conflict(first, second, outer, rises=var, where=where):
+                    return conflict
     return None
 
 
@@ -210,15 +228,20 @@ def swap_conflict(
     return None
 
 
-def _ordered_iterations(first: Access, second: Access, same: frozenset[Var]) -> list[Facts]:
-    """When `first` must stay before `second`: always, or in a reduction only at its start."""
-    block = first.block
+def _ordered_iterations(first: Access, second: Access) -> list[tuple[Facts, Facts]]:
+    """When `first` must stay before `second`: always, or in a reduction only where one of them is a start.
+
+    The later one can be a start where an element is computed more than once.
+    """
     if first is not second or not first.combines:
-        return [()]
-    repeats = any(var.extent > 1 for var in set(first.loops) - same - block.feeding(block.reduce_axes))
-    if block.accumulates or (reduces_separately(block) and not repeats):
-        return []
-    return [starts_reduction(block)]
+        return [((), ())]
+    start = starts_reduction(first.block)
+    return [] if first.block.accumulates else [(start, ()), ((), start)]
+
+
+def _starts_first_in_any_order(write: Access, depth: int) -> bool:
+    block = write.block
+    return write.combines and (block.accumulates or (reduces_separately(block) and not _repeat(write, depth)))
 
 
 def _inversions(before: Sequence[Var], after: Sequence[Var], same: frozenset[Var]) -> Iterable[tuple[Var, Var]]:

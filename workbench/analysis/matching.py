@@ -147,8 +147,12 @@ def _require_regular(block: Block, tile: tuple[Var, ...]) -> None:
     if cut := [var.name for var in tile if any(var in fact.vars for fact in block.facts)]:
         hint = "Use pad_einsum first, so that every tile is whole."
         raise _Differs(_EXTENTS, f"it skips some iterations of {', '.join(cut)}", hint)
-    if block.reducer and not block.accumulates and not reduces_separately(block):
+    if not block.reducer or block.accumulates:
+        return
+    if not reduces_separately(block):
         raise _Differs(_INDICES, "one of its loops runs over both its elements and its terms", "Do not fuse those.")
+    if again := [var.name for var in tile if var not in block.used_loops]:
+        raise _Differs(_INDICES, f"it starts afresh in each iteration of {again[0]}")
 
 
 def _attempts(block: Block, tile: tuple[Var, ...], form: Form, intrinsic: Intrinsic) -> Iterator[Match | _Differs]:

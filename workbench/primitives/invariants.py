@@ -8,7 +8,18 @@ from workbench.analysis.roles import ON_CHIP_SHARED, fetches, varying_blocks
 from workbench.analysis.wellformed import check_index_size
 from workbench.errors import ScheduleError
 from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH
-from workbench.ir.program import HARDWARE_TAGS, ORDERED_KINDS, Loop, Node, Program, Site, blocks_of, loops_of, sites_of
+from workbench.ir.program import (
+    HARDWARE_TAGS,
+    ORDERED_KINDS,
+    THREAD_TAGS,
+    Loop,
+    Node,
+    Program,
+    Site,
+    blocks_of,
+    loops_of,
+    sites_of,
+)
 from workbench.primitives.updates import updates_over
 
 
@@ -45,10 +56,14 @@ def _check_independent(program: Program, path: tuple[Loop, ...]) -> None:
     if not (conflict := race(path)):
         return
     block = conflict.first.block
-    if conflict.first is conflict.second and block.reducer and only_reduces(block, loop.var):
+    reduction = conflict.first is conflict.second and block.reducer
+    if reduction and only_reduces(block, loop.var) and loop.kind in THREAD_TAGS:
+        cause = f"the reduction {block.name} computes some elements more than once, and must start afresh each time"
+        hint = "Keep the loop that repeats it outside the loops of its terms, and apart from them."
+    elif reduction and only_reduces(block, loop.var):
         cause = f"they all add to the same elements of the reduction {block.name}"
         hint = f"rfactor({loop.name}) gives each its own partial result; a reduction can also be bound to threadIdx."
-    elif conflict.first is conflict.second and block.reducer and loop.var in block.feeding(block.reduce_axes):
+    elif reduction and loop.var in block.feeding(block.reduce_axes):
         cause = f"it runs over both the elements and the terms of the reduction {block.name}"
         hint = "Keep spatial and reduction loops apart instead of fusing them."
     else:

@@ -57,14 +57,14 @@ def skew(program: Program, outer: LoopArg, inner: LoopArg, factor: IntArg = 1) -
     return Outcome(program.splice(inner, _widened(program.loop(inner), skewed, outer.index * factor - min(reach, 0))))
 
 
-def _starting_last(block: Block, loop: Var) -> Block:
+def _starting_last(block: Block, loop: Var) -> Block | None:
     """A reduction that starts from the other end of the axis which is `loop` alone, if it has one."""
     axis = next((axis for axis in block.reduce_axes if block.bindings[axis] == loop.index), None)
     if not axis or axis.extent != loop.extent or block.accumulates or block.partial or block.domain:
-        return block
+        return None
     others = [index for other, index in block.bindings.items() if other is not axis]
     if any(loop in index.vars for index in others + [guard.index for guard in block.guards]):
-        return block
+        return None
     last = axis.extent - 1
     mirror = axis.over(axis.extent, axis.value(last), -axis.step)
     return replace(
@@ -83,9 +83,9 @@ def reverse(program: Program, loop: LoopArg) -> Outcome:
 
     The terms of a `wb.sum` may come in any order, so its loop can be reversed too.
     """
-    program = program.splice(loop, *map_blocks((program.loop(loop),), lambda block: _starting_last(block, loop)))
     old = program.loop(loop)
-    if conflict := reversal_conflict(program.path_to[loop]):
+    mirrored = {block: mirror for block in blocks_of(old) if (mirror := _starting_last(block, loop))}
+    if conflict := reversal_conflict(program.path_to[loop], mirrored):
         block = conflict.first.block
         starts = conflict.first is conflict.second and block.reducer
         raise ScheduleError(
@@ -97,6 +97,7 @@ def reverse(program: Program, loop: LoopArg) -> Outcome:
             else "Only a loop that carries no dependence can be reversed.",
             where=[loop.name],
         )
+    old = replace(old, body=map_blocks(old.body, lambda block: mirrored.get(block, block)))
     backwards = loop.over(loop.extent, loop.value(loop.extent - 1), -loop.step)
     return Outcome(program.splice(loop, _recounted(old, backwards, backwards.index * -1 + (loop.extent - 1))))
 
