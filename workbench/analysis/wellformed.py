@@ -26,10 +26,13 @@ from workbench.ir.expr import (
 )
 from workbench.ir.index import Bound, Index
 from workbench.ir.limits import (
+    MAX_BLOCKS,
+    MAX_COEFFICIENT,
     MAX_EXPRESSION_DEPTH,
     MAX_EXPRESSION_NODES,
     MAX_INDEX_DEPTH,
     MAX_INDEX_NODES,
+    MAX_INTEGER_BITS,
     MAX_LOOP_DEPTH,
 )
 from workbench.ir.printer import format_expr
@@ -41,17 +44,28 @@ _MAX_NAME = 200
 _GUARD_THE_READ = "Guard the read with wb.if_then_else on its indices, or change a shape."
 
 
-def checked_name(name: object) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME or not name.isprintable():
+def _plain(text: str) -> str:
+    """A subclass, such as NumPy's, would print as something that no trace can hold."""
+    return str.__str__(text)
+
+
+def checked_name(name: object, *, generated: bool = False) -> str:
+    """A `generated` name may have gained a suffix for each block, such as `_shared`."""
+    longest = _MAX_NAME + generated * 20 * MAX_BLOCKS
+    if not isinstance(name, str) or not 0 < len(name) <= longest or not name.isprintable():
         raise WorkbenchError(f"A name must be 1 to {_MAX_NAME} printable characters on one line, not {name!r:.80}.")
-    return name
+    return _plain(name)
 
 
 def checked_annotation(value: object, depth: int = 0) -> Any:
     """The value as plain data that a trace and a saved file can hold."""
-    if isinstance(value, bool | str):
+    if isinstance(value, bool):
         return value
+    if isinstance(value, str):
+        return _plain(value)
     if isinstance(value, numbers.Integral):
+        if int(value).bit_length() > MAX_INTEGER_BITS:
+            raise WorkbenchError(f"An integer in an annotation may have {MAX_INTEGER_BITS:,} bits, and this has more.")
         return int(value)
     if isinstance(value, numbers.Real) and math.isfinite(value):
         return float(value)
@@ -67,11 +81,13 @@ def checked_annotations(annotations: object) -> dict[str, Any]:
 
 
 def check_index_size(indices: Iterable[Index], what: str, hint: str = "") -> None:
-    if any(index.size > MAX_INDEX_NODES or index.depth > MAX_INDEX_DEPTH for index in indices):
-        raise ScheduleError(
-            f"{what} would pass the limits of {MAX_INDEX_NODES:,} terms, with // and % nested {MAX_INDEX_DEPTH} deep.",
-            hint=hint,
-        )
+    for index in indices:
+        if index.size > MAX_INDEX_NODES or index.depth > MAX_INDEX_DEPTH:
+            limits = f"{MAX_INDEX_NODES:,} terms, with // and % nested {MAX_INDEX_DEPTH} deep"
+            raise ScheduleError(f"{what} would pass the limits of {limits}.", hint=hint)
+        # Its value is no guide to this: a loop of one iteration can have any stride.
+        if index.magnitude >= MAX_COEFFICIENT:
+            raise ScheduleError(f"{what} would hold a number past the limit of 2**62.")
 
 
 def check_expression_size(value: Expr, name: str) -> None:
@@ -94,22 +110,28 @@ def _both(first: list[Facts], second: list[Facts]) -> list[Facts]:
     return first if len(first) * len(second) > _MAX_CASES else [a + b for a in first for b in second]
 
 
-def _cases(condition: Expr, truth: bool) -> list[Facts]:
-    """Conjunctions, one of which holds whenever `condition` has the value `truth`."""
+def _one_of(first: list[Facts], second: list[Facts]) -> list[Facts]:
+    return list(dict.fromkeys(first + second))
+
+
+def _cases(condition: Expr) -> dict[bool, list[Facts]]:
+    """For each value of `condition`, conjunctions of which one holds whenever it has that value."""
     match condition:
         case Bound():
-            return [(condition,)] if truth else [(failure,) for failure in condition.negations()]
+            return {True: [(condition,)], False: [(failure,) for failure in condition.negations()]}
         case Const(value):
-            return [()] if bool(value) == truth else []
+            return {bool(value): [()], not value: []}
         case Unary("not", value):
-            return _cases(value, not truth)
+            return {not truth: cases for truth, cases in _cases(value).items()}
         case Binary("and" | "or" as operator, left, right):
-            first, second = _cases(left, truth), _cases(right, truth)
-            return _both(first, second) if (operator == "and") == truth else first + second
+            first, second, both = _cases(left), _cases(right), operator == "and"
+            return {both: _both(first[both], second[both]), not both: _one_of(first[not both], second[not both])}
         case Select(test, then, otherwise):
-            taken = _both(_cases(test, True), _cases(then, truth))
-            return taken + _both(_cases(test, False), _cases(otherwise, truth))
-    return [()]
+            tests, first, second = _cases(test), _cases(then), _cases(otherwise)
+            return {
+                truth: _one_of(_both(tests[True], first[truth]), _both(tests[False], second[truth])) for truth in tests
+            }
+    return {True: [()], False: [()]}
 
 
 def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches, advice: str) -> None:
@@ -118,8 +140,8 @@ def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches, advi
     if all(holds(bound, block.domain) for bound in inside):
         return
     cases = [block.domain]
-    for branch in branches:
-        cases = _both(cases, _cases(*branch))
+    for condition, truth in branches:
+        cases = _both(cases, _cases(condition)[truth])
     for facts in cases:
         if (point := counterexample(inside, facts, block.axes)) is not None:
             instance = Instance(block.name, {axis.name: axis.value(point[axis]) for axis in block.axes})

@@ -16,7 +16,7 @@ from workbench.frontend.domains import bounds_of, counter_over
 from workbench.frontend.python_expressions import Expressions, apply, scalar, truth
 from workbench.frontend.scalars import Scalar, find_scalars
 from workbench.frontend.source import Source
-from workbench.frontend.tensors import Tensor, checked_shape
+from workbench.frontend.tensors import Tensor, checked_shape, positive
 from workbench.frontend.types import ArrayType
 from workbench.frontend.values import Value, adopt, as_value, common_type, derived
 from workbench.ir.buffer import Buffer
@@ -172,6 +172,7 @@ class _Translation:
                 first, last, stride = (0, *values, 1) if len(values) == 1 else (*values, 1)[:3]
                 if not isinstance(stride, numbers.Integral) or not stride:
                     raise WorkbenchError("The step of a range must be a constant integer other than 0.")
+                positive(abs(int(stride)), "The size of a range's step")
                 return as_value(first), as_value(last), int(stride)
         raise WorkbenchError("A loop must run over range(stop), range(start, stop) or range(start, stop, step).")
 

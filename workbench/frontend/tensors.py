@@ -21,7 +21,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.expr import Expr, Load, Lookup, Table, rewrite_loads, substitute
 from workbench.ir.index import Index, Var
-from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
+from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_INTEGER_BITS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.names import Names
 from workbench.ir.program import Block, BlockKey, Node, Program, nest
 
@@ -85,7 +85,9 @@ class Tensor:
 
 def positive(value: object, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 0 < int(value) <= MAX_EXTENT:
-        raise WorkbenchError(f"{what} must be a whole number from 1 to 2**48, not {value!r}.")
+        is_huge = isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS
+        given = "one of thousands of digits" if is_huge else f"{value!r:.80}"
+        raise WorkbenchError(f"{what} must be a whole number from 1 to 2**48, not {given}.")
     return int(value)
 
 
@@ -128,7 +130,8 @@ def compute(
     annotations: Mapping[str, Any] | None = None,
 ) -> Tensor:
     """A stage whose element at each index is `element(*index)`. Its axes are named after that function's arguments."""
-    sizes = checked_shape(shape, checked_name(name))
+    name = checked_name(name)
+    sizes = checked_shape(shape, name)
     axes = tuple(map(Var, argument_names(element, len(sizes), name), sizes))
     result = element(*(Value(axis.index, weak=True) for axis in axes))
     reduction = result if isinstance(result, Reduction) else None
@@ -150,17 +153,17 @@ def constant(
     values: Any, dtype: object = "float32", name: str = "table", annotations: Mapping[str, Any] | None = None
 ) -> Tensor:
     """A table known at compile time: a stage that reads nothing. Inlined and unrolled, its entries become literals."""
-    element = tensor_dtype(dtype)
+    element, name = tensor_dtype(dtype), checked_name(name)
     try:
-        given = np.vectorize(float, otypes=["float64"])(np.array(values))  # NumPy alone would read None as NaN
+        if (given := np.asarray(values)).size > MAX_TABLE_ENTRIES:
+            raise WorkbenchError(
+                f"{name} has {given.size:,} entries, past the limit of {MAX_TABLE_ENTRIES:,} for a table. "
+                "Pass it as wb.placeholder(..., constant=True)."
+            )
+        given = np.vectorize(float, otypes=["float64"])(given)  # NumPy alone would read None as NaN
     except (TypeError, ValueError, OverflowError) as error:
         raise WorkbenchError(f"The values of {name} are not a rectangular table of numbers: {error}") from None
-    shape = checked_shape(given.shape, checked_name(name))
-    if given.size > MAX_TABLE_ENTRIES:
-        raise WorkbenchError(
-            f"{name} has {given.size:,} entries, past the limit of {MAX_TABLE_ENTRIES:,} for a table. "
-            "Pass it as wb.placeholder(..., constant=True)."
-        )
+    shape = checked_shape(given.shape, name)
     with np.errstate(all="ignore"):
         entries = given.astype(numpy_dtype(element))
     if element not in FLOATS and (wrong := given[entries != given]).size:

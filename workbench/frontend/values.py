@@ -163,7 +163,7 @@ def as_value(operand: object) -> Value:
         return Value(Const(bool(operand), "bool"), weak=True)
     if isinstance(operand, numbers.Integral):
         if abs(int(operand)) > MAX_EXTENT:
-            raise WorkbenchError(f"The integer {operand} is past the limit of 2**48. Write it as a float.")
+            raise WorkbenchError("An integer in an expression is past the limit of 2**48. Write it as a float.")
         return Value(constant(int(operand)), weak=True)
     if isinstance(operand, numbers.Real):
         return Value(Const(float(operand), "float64"), weak=True)

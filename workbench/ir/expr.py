@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Bound, Index, Var
@@ -185,9 +186,7 @@ def vars_in(expr: Expr) -> frozenset[Var]:
 
 
 def conjunction(conditions: tuple[Expr, ...]) -> Expr:
-    if len(conditions) <= 1:
-        return conditions[0] if conditions else TRUE
-    return Binary("and", conjunction(conditions[:-1]), conditions[-1])
+    return reduce(partial(Binary, "and"), conditions) if conditions else TRUE
 
 
 def implied_bounds(condition: Expr, truth: bool = True) -> Facts:

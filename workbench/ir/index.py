@@ -22,6 +22,7 @@ class Var:
     __slots__ = ("extent", "identity", "name", "parts", "serial", "start", "step")
     size = 1
     depth = 0
+    magnitude = 0
 
     def __init__(
         self, name: str, extent: int, parts: tuple[tuple[str, int], ...] = (), start: int = 0, step: int = 1
@@ -61,7 +62,7 @@ class Var:
 class Digit:
     """`(of // step) % count`, rounding down; with no `count`, just the quotient. Interned, so equal means identical."""
 
-    __slots__ = ("__weakref__", "count", "depth", "of", "serial", "size", "step", "vars")
+    __slots__ = ("__weakref__", "count", "depth", "magnitude", "of", "serial", "size", "step", "vars")
     _interned: ClassVar[WeakValueDictionary[tuple[Index, int, int | None], Digit]] = WeakValueDictionary()
     of: Index
     step: int
@@ -69,6 +70,7 @@ class Digit:
     serial: int
     size: int
     depth: int
+    magnitude: int
     vars: frozenset[Var]
 
     def __new__(cls, of: Index, step: int, count: int | None) -> Digit:
@@ -77,7 +79,7 @@ class Digit:
             digit = super().__new__(cls)
             digit.of, digit.step, digit.count = of, step, count
             digit.serial, digit.vars = next(_serials), of.vars
-            digit.size, digit.depth = of.size + 1, of.depth + 1
+            digit.size, digit.depth, digit.magnitude = of.size + 1, of.depth + 1, of.magnitude
             digit = cls._interned.setdefault((of, step, count), digit)
         return digit
 
@@ -137,6 +139,11 @@ class Index:
     def depth(self) -> int:
         """How deeply its digits nest."""
         return max((atom.depth for atom, _ in self.terms), default=0)
+
+    @property
+    def magnitude(self) -> int:
+        """Its largest coefficient, those inside its digits included."""
+        return max((max(abs(coefficient), atom.magnitude) for atom, coefficient in self.terms), default=0)
 
     @property
     def as_var(self) -> Var | None:

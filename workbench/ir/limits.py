@@ -12,4 +12,5 @@ MAX_INDEX_NODES = 2_000
 MAX_INDEX_DEPTH = 40
 MAX_TABLE_ENTRIES = 2**14  # what fits a GPU's constant bank at four bytes each
 MAX_EXTENT = 2**48
+MAX_COEFFICIENT = 2**62  # of a term in an index, so that it fits 64-bit arithmetic
 MAX_INTEGER_BITS = 14_000  # Python refuses to print many more
