@@ -16,6 +16,8 @@ from support.random_loops import define, run_in_python
         "S[0] = S[0] + A[i, 1] + A[i, 0] + A[i, 3] + A[i, 2] + A[i, 5] + A[i, 4] + A[i, 7] + A[i, 6]",
         "for j in range(8):\n            term = A[i, 7 - j]\n            S[0] += term",
         "for j in range(2):\n            for k in range(4): S[0] += A[i, 2 * k + j]",
+        "t = S[0] + A[i, 1]; u = t + A[i, 0]; v = u + A[i, 3]; S[0] = v + A[i, 2]",
+        "for j in range(8):\n            t = S[0] + A[i, 7 - j]\n            S[0] = t",
     ],
 )
 def test_terms_read_out_of_order_each_count_once(body):
@@ -24,5 +26,8 @@ def test_terms_read_out_of_order_each_count_once(body):
     assert wb.build(program, "cpu")(*arrays) == run_in_python(function, program, arrays)[0]
 
 
-def test_a_sum_in_order_is_left_to_the_vectorizer():
-    assert "IN_ORDER_SUMS" not in wb.build(wb.ops.conv2d(1, 8, 8, 4, 4), "cpu").source
+@pytest.mark.parametrize("order", ["ijk", "ikj"])
+def test_a_sum_of_one_term_an_iteration_is_left_to_the_vectorizer(order):
+    sch = wb.Schedule(wb.ops.matmul(64, 64, 64))
+    sch.reorder(*order)
+    assert "GCC_NOVECTOR" not in wb.build(sch, "cpu").source

@@ -36,3 +36,19 @@ def test_a_pipelined_fetch_waits_for_its_own_staging_buffer():
     values = np.arange(256, dtype="float32").reshape(8, 32)
 
     np.testing.assert_array_equal(wb.build(sch)(values), 2 * values[:, ::-1].sum(axis=0))
+
+
+def test_an_array_that_threads_only_write_in_turns_is_not_restricted():
+    # NVIDIA's compiler would sink the store out of the loop, past every barrier.
+    @wb.loops
+    def turns(x: wb.float32[8, 32], last: wb.float32[32]):
+        for step in range(8):
+            for i in range(32):
+                last[(i + step) % 32] = x[step, i]
+
+    sch = wb.Schedule(turns)
+    sch.bind("i", "threadIdx.x")
+    kernel, values = wb.build(sch), np.arange(256, dtype="float32").reshape(8, 32)
+
+    np.testing.assert_array_equal(kernel(values, np.zeros(32, "float32")), np.roll(values[7], 7))
+    assert "__syncthreads" in kernel.source and "float* last" in kernel.source

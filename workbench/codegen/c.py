@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import cached_property, partial
 
 from workbench.codegen.dialects import BFLOAT16_AS_BITS, Dialect, Half
-from workbench.codegen.masks import risks_wrong_masks
+from workbench.codegen.gcc import GCC_NOVECTOR, unsafe_loops
 from workbench.codegen.printer import FunctionPrinter
-from workbench.codegen.sums import IN_ORDER_SUMS, risks_wrong_sums
 from workbench.ir.buffer import Buffer
 from workbench.lower.statements import Call, For, Let, Statement, VectorStore, stores
 from workbench.targets.cpus import CACHE_LINE
@@ -18,13 +17,6 @@ _CURRENT_WORKER = """\
 static inline int current_worker(void) { return omp_get_thread_num(); }
 #else
 static inline int current_worker(void) { return 0; }
-#endif"""
-
-_NO_MASKED_ACCESS = """\
-#if defined(__GNUC__) && !defined(__clang__)  // GCC 12 can give guarded accesses the wrong lane masks
-#define NO_MASKED_ACCESS __attribute__((optimize("no-tree-loop-if-convert")))
-#else
-#define NO_MASKED_ACCESS
 #endif"""
 
 C = Dialect(
@@ -49,13 +41,7 @@ class CPrinter(FunctionPrinter):
     aligned_from = CACHE_LINE  # bytes
 
     def _head(self) -> str:
-        if risks_wrong_sums(self._function.root):  # with no loop vectorized, none has a mask
-            self._preamble.need(IN_ORDER_SUMS)
-            return "IN_ORDER_SUMS void"
-        if not risks_wrong_masks(self._function.root):
-            return "void"
-        self._preamble.need(_NO_MASKED_ACCESS)
-        return "NO_MASKED_ACCESS void"
+        return "void"
 
     def _prologue(self) -> None:
         pass
@@ -72,6 +58,15 @@ class CPrinter(FunctionPrinter):
         if loop.kind == "parallel":
             return f"#pragma omp parallel for num_threads({self._target.cores})"
         return "#pragma omp simd" if loop.kind == "simd" else super()._pragma(loop)
+
+    def _open(self, loop: For) -> None:
+        if loop in self._unsafe_loops:
+            self._preamble.need(GCC_NOVECTOR)
+            self._line("GCC_NOVECTOR;")
+
+    @cached_property
+    def _unsafe_loops(self) -> set[For]:
+        return unsafe_loops(self._function.root)
 
     def _special(self, statement: Statement) -> None:
         match statement:

@@ -10,7 +10,6 @@ from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load, Select
-from workbench.ir.index import Var
 from workbench.lower.function import launch_shape
 from workbench.lower.statements import Barrier, Call, Commit, Copy, LaneRead, Shuffle, Statement, Wait, stores
 from workbench.targets.devices import VECTOR_BYTES
@@ -106,8 +105,9 @@ class CudaPrinter(FunctionPrinter):
                 self._line("commit_copies();")
             case Wait(pending):
                 self._line(f"wait_copies<{pending}>();")
-            case Shuffle():
-                self._shuffle(statement)
+            case Shuffle(target=target, lanes_present=present):
+                offer = f"{(1 << present) - 1:#x}, {self._c.value(target)}"
+                self._butterfly(statement, lambda distance: f"__shfl_xor_sync({offer}, {distance})")
             case LaneRead():
                 self._line(self._lane_read(statement), block=statement.block.name)
             case Copy():
@@ -140,11 +140,3 @@ class CudaPrinter(FunctionPrinter):
             mask += f" << (threadIdx.y + {rows} * threadIdx.z) % 2 * {read.width}"
         arguments = f"{mask}, {c.value(read.value)}, {c.index(read.source)}, {read.width}"
         return f"{c.element(read.target)} = __shfl_sync({arguments});"
-
-    def _shuffle(self, shuffle: Shuffle) -> None:
-        c, block, target = self._c, shuffle.block.name, shuffle.target
-        distance = c.name(Var("distance", shuffle.width))
-        self._line(c.dialect.unroll, block=block)
-        with self._braces(f"for (int {distance} = {shuffle.width // 2}; {distance} > 0; {distance} /= 2)", block):
-            theirs = f"__shfl_xor_sync({(1 << shuffle.lanes_present) - 1:#x}, {c.value(target)}, {distance})"
-            self._line(c.combine_into(target, shuffle.reducer, theirs), block=block)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from workbench.codegen.c import C, CPrinter
 from workbench.codegen.dialects import BFLOAT16_AS_BITS, Half
 from workbench.codegen.identifiers import Vocabulary
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Expr
-from workbench.lower.statements import Store
 
 _FLOAT16 = """\
 typedef unsigned short float16;
@@ -63,9 +60,3 @@ class C99Printer(CPrinter):
 
     def _is_aligned(self, buffer: Buffer) -> bool:
         return False
-
-    def _assign(self, store: Store, text: Callable[[Expr], str]) -> None:
-        if store.target.dtype == "int32":  # `+=` may not overflow, and NumPy's sums wrap
-            self._line(f"{text(store.target)} = {text(store.value)};", block=store.block.name)
-        else:
-            super()._assign(store, text)

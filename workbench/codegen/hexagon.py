@@ -57,8 +57,8 @@ class HexagonPrinter(CPrinter):
         super().__init__(function, target, preamble)
         self._c = _NanSafeExpressions(preamble)
 
-    def _head(self) -> str:
-        return "void"  # only clang compiles for Hexagon
+    def _open(self, loop: For) -> None:
+        pass  # only clang compiles for Hexagon
 
     def _pragma(self, loop: For) -> str:
         if loop.kind != "simd":

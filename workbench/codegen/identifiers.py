@@ -24,7 +24,7 @@ WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED
 fpclassify signbit isfinite isinf isnan isnormal isgreater isgreaterequal isless islessequal islessgreater isunordered
 exp expf log logf sqrt sqrtf tanh tanhf fabs fabsf floor floorf fmod fmodf copysign copysignf
 bfloat16 from_bfloat16 to_bfloat16 current_worker dynamic_shared copy_async commit_copies wait_copies
-NO_MASKED_ACCESS
+GCC_NOVECTOR
 """
 _RESERVED = frozenset(_LANGUAGE.split())
 # Macros and types come in families: vector types, the headers' constants, and our own helpers.

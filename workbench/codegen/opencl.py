@@ -10,10 +10,9 @@ from workbench.codegen.identifiers import Vocabulary
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Cast, Expr, Load
-from workbench.ir.index import Var
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.function import launch_shape
-from workbench.lower.statements import Barrier, Copy, For, LaneRead, Shuffle, Statement, Store, stores, walk
+from workbench.lower.statements import Barrier, Copy, LaneRead, Shuffle, Statement, stores
 from workbench.targets.devices import SUB_GROUP
 
 # The runtime learns from these two what a source needs of its device.
@@ -124,30 +123,16 @@ class OpenClPrinter(FunctionPrinter):
 
     @cached_property
     def _fences(self) -> str:
-        """Global memory needs no fence when all that the launch writes there is left alone until the last barrier."""
-        written = self._function.writes
-        touched, around_barriers = False, set[For]()
-        for statement, path in walk(self._function.root.body):
-            repeating = {loop for loop in path if loop.var.extent > 1}
-            if isinstance(statement, Barrier):
-                around_barriers |= repeating
-            elif isinstance(statement, Store):
-                touched |= any(load.buffer in written for load, _, _ in statement.touches)
-            if touched and (isinstance(statement, Barrier) or repeating & around_barriers):
-                return "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
-        return "CLK_LOCAL_MEM_FENCE"
+        return "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * bool(self._function.ordered_by_barriers)
 
     def _special(self, statement: Statement) -> None:
         c = self._c
         match statement:
             case Barrier():
                 self._line(f"barrier({self._fences});")
-            case Shuffle(target=target, block=block, width=width):
-                distance = c.name(Var("distance", width))
-                self._line(self.dialect.unroll, block=block.name)
-                with self._braces(f"for (int {distance} = {width // 2}; {distance} > 0; {distance} /= 2)", block.name):
-                    theirs = f"intel_sub_group_shuffle_xor({self._offered(target)}, {distance})"
-                    self._line(c.combine_into(target, statement.reducer, theirs), block=block.name)
+            case Shuffle(target=target):
+                offer = self._offered(target)
+                self._butterfly(statement, lambda distance: f"intel_sub_group_shuffle_xor({offer}, {distance})")
             case LaneRead(target=target, value=value, block=block, source=source):
                 theirs = f"intel_sub_group_shuffle({self._offered(value)}, {c.index(source)})"
                 self._line(f"{c.element(target)} = {theirs};", block=block.name)

@@ -22,9 +22,9 @@ from workbench.lower.statements import (
     For,
     If,
     Let,
+    Shuffle,
     Statement,
     Store,
-    synchronizes,
 )
 from workbench.targets import Target
 
@@ -83,13 +83,16 @@ class FunctionPrinter(ABC):
         unroll = self.dialect.unroll.format(extent=min(loop.var.extent, _LONGEST_UNROLL_PRAGMA))
         return unroll if loop.kind == "unrolled" else ""
 
+    def _open(self, loop: For) -> None:  # noqa: B027
+        """Lines that stand first in a loop's body."""
+
     def _pointer(self, array: Buffer) -> str:
         return f"{'const ' * (array not in self._function.writes)}{self._c.type(array.dtype)}*"
 
     def _signature(self, name: str, arrays: Sequence[Buffer]) -> str:
         c, function = self._c, self._function
-        # A restricted pointer also promises that no other thread writes there, which lets a load pass a barrier.
-        exchanged = function.reads.intersection(function.writes) if synchronizes(function.root) else set()
+        # A restricted pointer also promises that no other thread goes there, which lets an access pass a barrier.
+        exchanged = function.ordered_by_barriers
         restrict = {a: "" if a in exchanged else f" {c.dialect.restrict}" for a in arrays}
         parameters = [f"{self._pointer(a)}{restrict[a]} {c.name(a)}" for a in arrays]
         parameters += [f"{c.type('int64')} {c.name(counter)}" for counter in function.counters]
@@ -156,17 +159,26 @@ class FunctionPrinter(ABC):
 
     def _for(self, loop: For) -> None:
         name = self._c.name(loop.var)
-        start, stop, loop = with_bounds(loop, self._function.root)
+        start, stop, bounded = with_bounds(loop, self._function.root)
         if pragma := self._pragma(loop):
             self._line(pragma)
         first, end = self._c.value(start), self._c.value(stop)
         with self._braces(f"for ({self._index_type} {name} = {first}; {name} < {end}; ++{name})"):
-            self._scope(loop)
+            self._open(loop)
+            self._scope(bounded)
+
+    def _butterfly(self, shuffle: Shuffle, partner: Callable[[str], str]) -> None:
+        """`partner(distance)` is the value of the lane whose number differs from this one's in that bit."""
+        block, distance = shuffle.block.name, self._c.name(Var("distance", shuffle.width))
+        self._line(self.dialect.unroll, block=block)
+        with self._braces(f"for (int {distance} = {shuffle.width // 2}; {distance} > 0; {distance} /= 2)", block):
+            self._line(self._c.combine_into(shuffle.target, shuffle.reducer, partner(distance)), block=block)
 
     def _assign(self, store: Store, text: Callable[[Expr], str]) -> None:
         target, value = store.target, store.value
         adds = isinstance(value, Binary) and value.operator == "+" and value.left == target
-        if isinstance(value, Binary) and adds and target.dtype in ("float32", "float64", "int32"):
+        wraps = target.dtype == "int32" and self.dialect.wraps_signed  # as NumPy's sums do
+        if isinstance(value, Binary) and adds and (wraps or target.dtype in ("float32", "float64")):
             self._line(f"{text(target)} += {text(value.right)};", block=store.block.name)
         else:
             self._line(f"{text(target)} = {text(value)};", block=store.block.name)

@@ -10,7 +10,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Const, Load
 from workbench.ir.index import Var
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Node, blocks_of
-from workbench.lower.statements import For, Store, owned, stores, walk
+from workbench.lower.statements import Barrier, For, Store, owned, stores, walk
 from workbench.targets.devices import VECTOR_BYTES
 
 
@@ -38,6 +38,20 @@ class Function:
     @property
     def writes(self) -> list[Buffer]:
         return list(dict.fromkeys(s.target.buffer for s in stores(self.root) if s.target.buffer.scope == "global"))
+
+    @property
+    def ordered_by_barriers(self) -> set[Buffer]:
+        """The arrays that it writes and does not leave alone until its last barrier. Threads may take turns at them."""
+        placed = list(walk(self.root.body))
+        barriers = [(position, path) for position, (step, path) in enumerate(placed) if isinstance(step, Barrier)]
+        repeating = {loop for _, path in barriers for loop in path if loop.var.extent > 1}
+        last = barriers[-1][0] if barriers else 0
+        return {
+            load.buffer
+            for position, (step, path) in enumerate(placed)
+            if isinstance(step, Store) and (position < last or not repeating.isdisjoint(path))
+            for load, _, _ in step.touches
+        }.intersection(self.writes)
 
     def buffers(self, scope: str) -> list[Buffer]:
         return [buffer for buffer in owned(self.root) if buffer.scope == scope]
