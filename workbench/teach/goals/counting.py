@@ -12,6 +12,7 @@ from workbench.analysis.dependences import only_reduces
 from workbench.analysis.roles import varying_blocks
 from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Var
+from workbench.ir.linking import linked_groups
 from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, Block, Loop, Node, Site
 from workbench.schedule import Schedule
 
@@ -43,19 +44,12 @@ def _require_countable(shape: Sequence[int]) -> None:
 
 def _iterations(site: Site, counted: Collection[Var]) -> int:
     """The values of the `counted` loops at which the block runs. Guards that share no loop are tested apart."""
-    groups: list[tuple[frozenset[Var], list[Bound]]] = [(var.vars, []) for var in site.vars]
-    for fact in site.block.facts:
-        linked = [group for group in groups if group[0] & fact.vars]
-        joined = fact.vars.union(*(loops for loops, _ in linked)), [fact, *(f for _, facts in linked for f in facts)]
-        groups = [*(group for group in groups if group not in linked), joined]
-    total = 1
-    for loops, facts in groups:
-        if facts:
-            others = tuple(axis for axis, var in enumerate(loops) if var not in counted)
-            total *= int(_holding(facts, list(loops)).any(axis=others).sum())
-        else:
-            total *= prod(var.extent for var in loops if var in counted)
-    return total
+    total, unguarded = 1, set(site.vars)
+    for loops, facts in linked_groups(site.block.facts, lambda fact: fact.vars):
+        others = tuple(axis for axis, var in enumerate(loops) if var not in counted)
+        total *= int(_holding(facts, list(loops)).any(axis=others).sum())
+        unguarded -= loops
+    return total * prod(var.extent for var in unguarded if var in counted)
 
 
 def working_loops(site: Site) -> list[Loop]:

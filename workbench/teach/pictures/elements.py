@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Index, Var
+from workbench.ir.linking import linked_groups
 from workbench.ir.simplify import Facts
 from workbench.runtime.report.requests import Integers
 
@@ -33,11 +34,8 @@ class Touch:
     @cached_property
     def groups(self) -> list[frozenset[Var]]:
         """Its variables, joined wherever an index or a condition has several."""
-        groups: list[frozenset[Var]] = [frozenset()]
-        for own in filter(None, [*(index.vars for index in self.indices), *(each.vars for each in self.conditions)]):
-            linked = [group for group in groups if group & own]
-            groups = [*(group for group in groups if not group & own), own.union(*linked)]
-        return groups
+        used = [*(index.vars for index in self.indices), *(each.vars for each in self.conditions)]
+        return [frozenset(), *(group for group, _ in linked_groups(filter(None, used), iter))]
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,9 @@ def runs_in(program: Program, boxes: Mapping[Site, Sequence[Box]]) -> list[Run]:
         reached = {tuple(point.get(var, 0) for var in ignored) for others in found.values() for point in others}
         if len(runs) + len(points) * len(reached) > _MOST_RUNS:
             raise _too_many(site)
+        axes = [_value(site, axis) for axis in site.block.axes]
         for point in points:
-            values = tuple(_value(site, axis).evaluate(point) for axis in site.block.axes)
+            values = tuple(axis.evaluate(point) for axis in axes)
             runs += (Run(site, point | dict(zip(ignored, repeat, strict=True)), values) for repeat in sorted(reached))
     places = {site: _places(program, site) for site in boxes}
     return sorted(runs, key=lambda run: _time(run, places[run.site], lockstep=False))

@@ -1,0 +1,21 @@
+"""Sorts things into groups that have nothing in common, so that each group can be worked on alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def linked_groups(items: Iterable[T], keys_of: Callable[[T], Iterable[K]]) -> list[tuple[frozenset[K], list[T]]]:
+    """Each group's keys and its items. Items that share a key, directly or through others, are in one group."""
+    groups: list[tuple[frozenset[K], list[T]]] = []
+    for item in items:
+        own = frozenset(keys_of(item))
+        linked = [group for group in groups if own & group[0]]
+        groups = [group for group in groups if not own & group[0]]
+        members = [member for _, others in linked for member in others]
+        groups.append((own.union(*(keys for keys, _ in linked)), [*members, item]))
+    return groups
