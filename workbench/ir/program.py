@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from workbench.ir.buffer import Buffer
@@ -25,6 +25,7 @@ TAGS = HARDWARE_TAGS + VIRTUAL_TAGS
 ORDERED_KINDS = ("serial", "unrolled", "tensorized")
 
 Annotations = Mapping[str, Any]
+_IN_USE = 32  # programs
 
 
 class BlockKey:
@@ -227,23 +228,29 @@ def common_loops(*paths: tuple[Loop, ...]) -> tuple[Loop, ...]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """A function from `inputs` to `outputs`. Names are unique among its blocks, its loops and its buffers."""
+    """A function from `inputs` to `outputs`. Names are unique among its blocks, its loops and its buffers.
+
+    Its tables are cached only while it is in use, because a schedule keeps the program of every step.
+    """
 
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     body: tuple[Node, ...]
     annotations: Annotations = field(default_factory=dict)
 
-    @cached_property
+    @property
+    @lru_cache(_IN_USE)  # noqa: B019
     def sites(self) -> tuple[Site, ...]:
         """Every block, in program order."""
         return tuple(site for node in self.body for site in sites_of(node))
 
-    @cached_property
+    @property
+    @lru_cache(_IN_USE)  # noqa: B019
     def site_of(self) -> Mapping[BlockKey, Site]:
         return {site.block.key: site for site in self.sites}
 
-    @cached_property
+    @property
+    @lru_cache(_IN_USE)  # noqa: B019
     def path_to(self) -> Mapping[Var, tuple[Loop, ...]]:
         """For each loop, in program order, the loops from the outermost down to itself."""
         paths: dict[Var, tuple[Loop, ...]] = {}
@@ -252,11 +259,13 @@ class Program:
                 paths.update(node.paths)
         return paths
 
-    @cached_property
+    @property
+    @lru_cache(_IN_USE)  # noqa: B019
     def buffers(self) -> tuple[Buffer, ...]:
         return tuple(dict.fromkeys([*self.inputs, *(site.block.buffer for site in self.sites)]))
 
-    @cached_property
+    @property
+    @lru_cache(_IN_USE)  # noqa: B019
     def _users(self) -> Mapping[Buffer, list[Site]]:
         users: dict[Buffer, list[Site]] = {buffer: [] for buffer in self.buffers}
         for site in self.sites:
