@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import product
-from math import comb, prod
+from functools import lru_cache, partial
+from itertools import count, product
+from math import comb, isqrt, prod
 from random import Random
+
+import numpy as np
 
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
@@ -31,20 +32,30 @@ from workbench.primitives.inlining import compute_inline
 from workbench.primitives.invariants import check_invariants
 from workbench.primitives.placement import accepts, consumer_loops, move_producer
 
+_TRIAL_BATCH = 2**16
 
-def _prime_powers(number: int) -> Counter[int]:
-    powers: Counter[int] = Counter()
-    prime = 2
-    while prime * prime <= number:
-        while number % prime == 0:
-            powers[prime] += 1
-            number //= prime
-        prime += 1 + prime % 2
-    return powers + Counter([number] if number > 1 else [])
+
+@lru_cache(256)
+def _primes_of(number: int) -> tuple[int, ...]:
+    """By trial division, in batches: an extent may have no factor below 2**24."""
+    primes, first = [], 2
+    while first * first <= number:
+        batch = np.arange(first, min(first + _TRIAL_BATCH, isqrt(number) + 1), dtype=np.int64)
+        for divisor in batch[number % batch == 0].tolist():
+            primes += [divisor] * (number % divisor == 0)
+            while number % divisor == 0:
+                number //= divisor
+        first += _TRIAL_BATCH
+    return (*primes, number) if number > 1 else tuple(primes)
+
+
+def _powers(number: int, primes: Sequence[int]) -> dict[int, int]:
+    """How often each of `primes` divides `number`."""
+    return {prime: next(n for n in count() if number % prime ** (n + 1)) for prime in primes}
 
 
 def divisors(number: int) -> list[int]:
-    options = ([prime**n for n in range(power + 1)] for prime, power in _prime_powers(number).items())
+    options = ([prime**n for n in range(power + 1)] for prime, power in _powers(number, _primes_of(number)).items())
     return sorted(map(prod, product(*options)))
 
 
@@ -52,11 +63,12 @@ def _draw_tile(extent: int, n: int, limit: int, random: Random) -> list[int]:
     """Uniform over the ordered factorisations whose last factor is within `limit`."""
     if n == 1:
         return [extent]
+    primes = _primes_of(extent)
     lasts = [divisor for divisor in divisors(extent) if limit < 0 or divisor <= limit]
-    ways = [prod(comb(power + n - 2, power) for power in _prime_powers(extent // last).values()) for last in lasts]
+    ways = [prod(comb(power + n - 2, power) for power in _powers(extent // last, primes).values()) for last in lasts]
     (last,) = random.choices(lasts, ways)
     factors = [1] * (n - 1)
-    for prime, power in _prime_powers(extent // last).items():
+    for prime, power in _powers(extent // last, primes).items():
         # Stars and bars: the stars before the first bar go to the first factor, and so on.
         for rank, star in enumerate(sorted(random.sample(range(power + n - 2), power))):
             factors[star - rank] *= prime
