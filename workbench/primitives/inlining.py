@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import takewhile
 
 from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import ScheduleError
@@ -61,10 +62,11 @@ def compute_inline(program: Program, block: BlockArg) -> Outcome:
 
 
 def _only_producer(program: Program, block: Block) -> Site:
-    producers = [site for buffer in block.inputs for site in program.writers(buffer)]
+    earlier = takewhile(lambda site: site.block is not block, program.sites)
+    producers = [site for site in earlier if site.block.buffer in block.inputs]
     if not producers:
         raise ScheduleError(f"{block.name} reads only inputs, so it has no producer to be folded into.")
-    producer = max(producers, key=program.sites.index)
+    producer = producers[-1]
     lead = f"{block.name} cannot be folded into {producer.block.name}"
     if block.reducer:
         raise ScheduleError(f"{lead}, because a reduction needs loops of its own.", hint="Use reverse_compute_at.")
