@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count as counter
 from typing import Any, ClassVar
@@ -227,6 +227,15 @@ def row_major(indices: Iterable[Index], extents: Iterable[int]) -> Index:
     for index, extent in zip(indices, extents, strict=True):
         position = position * extent + index
     return position
+
+
+def unravel(position: Var, axes: Sequence[Var]) -> dict[Var, Index]:
+    """The inverse of `row_major`: each of `axes` as a digit of `position`, which runs over them all."""
+    digits, step = {}, position.extent
+    for axis in axes:
+        step //= axis.extent
+        digits[axis] = position.index.digit(step, None if axis is axes[0] else axis.extent)
+    return digits
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from workbench.analysis.matching import match_all, tile_of
 from workbench.analysis.roles import ON_CHIP_SHARED, fetches, varying_blocks
 from workbench.analysis.wellformed import check_index_size
 from workbench.errors import ScheduleError
-from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH
+from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_LOOP_DEPTH
 from workbench.ir.program import (
     HARDWARE_TAGS,
     ORDERED_KINDS,
@@ -31,14 +31,7 @@ def check_invariants(before: Program, after: Program) -> Program:
     for node in after.body:
         if node in unchanged:
             continue
-        for site in sites_of(node):
-            if len(site.loops) > MAX_LOOP_DEPTH:
-                raise ScheduleError(f"{site.block.name} would be inside more than the limit of {MAX_LOOP_DEPTH} loops.")
-            check_index_size(
-                site.block.bindings.values(),
-                f"An index of {site.block.name}",
-                hint="Its loops have been fused and split again too many times.",
-            )
+        _check_limits(node)
         for loop in loops_of((node,)):
             if loop.kind in HARDWARE_TAGS:
                 _check_nested_tag(loop)
@@ -49,6 +42,20 @@ def check_invariants(before: Program, after: Program) -> Program:
         if marked := [site for site in sites_of(node) if site.block.intrinsic or tile_of(site)]:
             _check_intrinsics(node, marked)
     return after
+
+
+def _check_limits(node: Node) -> None:
+    for loop in loops_of((node,)):
+        if loop.extent > MAX_EXTENT:
+            raise ScheduleError(f"{loop.name} would have {loop.extent} iterations, past the limit of 2**48.")
+    for site in sites_of(node):
+        if len(site.loops) > MAX_LOOP_DEPTH:
+            raise ScheduleError(f"{site.block.name} would be inside more than the limit of {MAX_LOOP_DEPTH} loops.")
+        check_index_size(
+            site.block.bindings.values(),
+            f"An index of {site.block.name}",
+            hint="Its loops have been fused and split again too many times.",
+        )
 
 
 def _check_independent(program: Program, path: tuple[Loop, ...]) -> None:
@@ -72,9 +79,8 @@ def _check_independent(program: Program, path: tuple[Loop, ...]) -> None:
         hint = f"Choose another loop, or use compute_at so that each iteration computes the {shared} it needs."
         if updates_over(program, loop.var):
             hint = f"rfactor({loop.name}) gives each iteration its own partial result."
-        elif (
-            conflict.first.buffer in program.inputs or block.buffer in block.inputs
-        ):  # updated in place, so it cannot be recomputed
+        elif conflict.first.buffer in program.inputs or block.buffer in block.inputs:
+            # It is updated in place, so it cannot be recomputed.
             hint = "Choose a loop that carries none of sch.dependences(); reorder or skew can free one."
     how = f"be bound to {loop.kind}" if "." in loop.kind else f"be {loop.kind}"
     raise ScheduleError(

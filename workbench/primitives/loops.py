@@ -10,7 +10,7 @@ from math import prod
 from workbench.analysis.conflicts import Conflict
 from workbench.analysis.dependences import private_path, reorder_conflict
 from workbench.errors import ScheduleError
-from workbench.ir.index import Bound, Index, Var, row_major
+from workbench.ir.index import Bound, Var, row_major, unravel
 from workbench.ir.limits import MAX_EXTENT, MAX_LOOP_DEPTH
 from workbench.ir.program import TAGS, Loop, Node, Program, blocks_of, map_blocks
 from workbench.primitives.declare import BlockOrLoopArg, FactorsArg, FlagArg, LoopArg, Outcome, primitive
@@ -128,14 +128,9 @@ def fuse(program: Program, *loops: LoopArg, preserve_unit_iters: FlagArg = True)
     for loop in chain:
         require_free(loop, "fused")
     extent = prod(var.extent for var in loops)
-    if extent > MAX_EXTENT:
-        raise ScheduleError(f"The fused loop would have {extent} iterations, past the limit of 2**48.")
     parts = tuple(part for var in loops for part in var.parts or [(var.name, var.extent)])
     fused = Var(loop_names(program).fresh(fused_name([var.name for var in loops])), extent, parts)
-    digits: dict[Var, Index] = {}
-    for var in loops:
-        extent //= var.extent
-        digits[var] = fused.index.digit(extent, None if var is loops[0] else var.extent)
+    digits = unravel(fused, loops)
     body = map_blocks(chain[-1].body, lambda block: block.substitute(digits))
     annotations = {key: value for loop in chain for key, value in loop.annotations.items()}
     return Outcome(program.splice(loops[0], Loop(fused, body, owns=chain[-1].owns, annotations=annotations)), fused)

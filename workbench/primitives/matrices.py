@@ -10,7 +10,7 @@ from workbench.analysis.contraction import Axes, contraction_of
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Const, Load, rewrite_loads, simplify_expr, substitute
-from workbench.ir.index import ZERO, Index, Var, row_major
+from workbench.ir.index import ZERO, Var, row_major, unravel
 from workbench.ir.program import Block, Loop, Program, Site
 from workbench.ir.simplify import simplify
 from workbench.primitives.declare import BlockArg, FlagArg, Outcome, primitive
@@ -22,14 +22,6 @@ from workbench.primitives.nests import over_spans
 def _merged(axes: Axes, fallback: str) -> Var:
     name = fused_name([axis.name for axis in axes]) if axes else fallback
     return Var(name, prod(axis.extent for axis in axes))
-
-
-def _digits(merged: Var, axes: Axes) -> dict[Var, Index]:
-    digits, step = {}, merged.extent
-    for axis in axes:
-        step //= axis.extent
-        digits[axis] = merged.index.digit(step, None if axis is axes[0] else axis.extent)
-    return digits
 
 
 def _element(buffer: Buffer, axes: Sequence[Var]) -> Load:
@@ -100,7 +92,7 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
     merged = {role: _merged(axes, role) for role, axes in groups.items()}
     values = dict.fromkeys(old.axes, ZERO)
     for role, axes in groups.items():
-        values |= _digits(merged[role], axes)
+        values |= unravel(merged[role], axes)
     names, batch = block_names(program), ["b"] * bool(found.batch)
 
     def matrix(like: Buffer, roles: Sequence[str]) -> Load:

@@ -10,7 +10,6 @@ from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import substitute
 from workbench.ir.index import Bound, Index, Var, constant
-from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.program import Block, BlockKey, Loop, Node, Program, blocks_of, loops_of, map_blocks, map_loops
 from workbench.ir.simplify import NEVER
 from workbench.primitives.declare import IntArg, LoopArg, Outcome, primitive
@@ -27,12 +26,6 @@ def _widened(loop: Loop, var: Var, first: Index) -> Loop:
     """The loop over the longer `var`, with its own iterations from `first` on."""
     counter = var.index - first
     return _recounted(loop, var, counter, (Bound(counter, 0, loop.extent),) * (var.extent > loop.extent))
-
-
-def _checked_extent(extent: int, loop: Var) -> int:
-    if extent > MAX_EXTENT:
-        raise ScheduleError(f"{loop.name} would have {extent} iterations, past the limit of 2**48.", where=[loop.name])
-    return extent
 
 
 @primitive
@@ -53,7 +46,7 @@ def skew(program: Program, outer: LoopArg, inner: LoopArg, factor: IntArg = 1) -
     require_free(program.loop(inner), "skewed")
     reach = factor * (outer.extent - 1)
     start = inner.value(min(reach, 0)) + (factor * outer.start if outer.step == inner.step else 0)
-    skewed = inner.over(_checked_extent(inner.extent + abs(reach), inner), start, inner.step)
+    skewed = inner.over(inner.extent + abs(reach), start, inner.step)
     return Outcome(program.splice(inner, _widened(program.loop(inner), skewed, outer.index * factor - min(reach, 0))))
 
 
@@ -185,7 +178,7 @@ def merge(program: Program, a: LoopArg, b: LoopArg) -> Outcome:
     shift = 0 if misfit or second.var.step != var.step else shift
     low, high = min(shift, 0), max(first.extent, shift + second.extent)
     if high - low > var.extent:
-        var = var.over(_checked_extent(high - low, var), var.value(low), var.step)
+        var = var.over(high - low, var.value(low), var.step)
     head, tail = _widened(first, var, constant(-low)).body, _widened(second, var, constant(shift - low)).body
     annotations = {**second.annotations, **first.annotations}
     joined = replace(first, var=var, body=head + tail, owns=first.owns + second.owns, annotations=annotations)
