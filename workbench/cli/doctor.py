@@ -83,7 +83,7 @@ def findings() -> Iterator[Finding]:
         "OpenCL device",
         "; ".join(map(str, installed_devices())),
         "OpenCL latency",
-        "install pyopencl and your GPU's driver, or conda-forge's pocl-cpu (docs/opencl.md)",
+        "install pyopencl and your GPU's driver, or a CPU runtime (docs/opencl.md)",
     )
     yield Finding("Dask", _package("distributed"), "measuring on other machines", _extra("cluster"))
     yield Finding("ziglang", _package("ziglang"), "compiling for Hexagon", _extra("cc"))
