@@ -132,3 +132,11 @@ def test_files_that_cannot_be_opened(tmp_path):
         sch.save("a\0b")
     assert not list(tmp_path.iterdir())
     assert_keeps_meaning(sch)
+
+
+def test_a_name_that_has_grown_past_the_limit_opens_again(tmp_path):
+    given = wb.placeholder((4,), name="A" * 200)
+    first = wb.Schedule(wb.program([given], [wb.compute((4,), lambda i: given[i] + 1, name="B")]))
+    first.cache_read("B", 0, "local")
+    wb.Schedule(first.program).save(tmp_path / "long.json")
+    assert str(wb.load(tmp_path / "long.json")) == str(first)

@@ -203,6 +203,10 @@ def typed(value: Any, kind: type) -> Any:
     return value
 
 
+def _name(value: Any) -> str:
+    return checked_name(value, generated=True)
+
+
 def _integer(value: Any) -> int:
     _require(type(value) is int and abs(value) < 2**62, f"{value!r:.60} is not an integer")
     return int(value)
@@ -231,7 +235,7 @@ def _scope(axes: Any) -> dict[str, Var]:
 
 def _var(name: Any, extent: Any, start: Any = 0, step: Any = 1) -> Var:
     _require(step != 0, f"{name} has a step of 0")
-    return Var(checked_name(name), positive(extent, f"The extent of {name}"), (), _integer(start), _integer(step))
+    return Var(_name(name), positive(extent, f"The extent of {name}"), (), _integer(start), _integer(step))
 
 
 class _Decoder:
@@ -242,7 +246,7 @@ class _Decoder:
         self.blocks = 0
 
     def _buffer(self, entry: Any) -> Buffer:
-        name, layout = checked_name(entry["name"]), entry["layout"]
+        name, layout = _name(entry["name"]), entry["layout"]
         shape = checked_shape(entry["shape"], name)
         if layout:
             axes = _scope(layout["axes"])
@@ -256,7 +260,7 @@ class _Decoder:
         return Buffer(name, shape, dtype, scope, is_constant, layout or None, alignments, swizzled)
 
     def _table(self, entry: Any) -> Table:
-        name, dtype = checked_name(entry["name"]), _one_of(entry["dtype"], TENSOR_DTYPES)
+        name, dtype = _name(entry["name"]), _one_of(entry["dtype"], TENSOR_DTYPES)
         shape = checked_shape(entry["shape"], name)
         _require(math.prod(shape) <= MAX_TABLE_ENTRIES, f"{name} is past the limit of {MAX_TABLE_ENTRIES:,} entries")
         _require(len(entry["values"]) == math.prod(shape), f"the table {name} has the wrong number of values")
@@ -282,7 +286,7 @@ class _Decoder:
     def _block(self, entry: Any, loops: Scope) -> Block:
         self.blocks += 1
         _require(self.blocks <= MAX_BLOCKS, f"it has more than the limit of {MAX_BLOCKS:,} blocks")
-        name, axes = checked_name(entry["block"]), _scope(entry["spatial"] + entry["reduce"])
+        name, axes = _name(entry["block"]), _scope(entry["spatial"] + entry["reduce"])
         target, value = self._expr(entry["target"], axes), self._expr(entry["value"], axes)
         if not isinstance(target, Load) or target.dtype != value.dtype:
             raise WorkbenchError(f"{name} does not store a value of its buffer's type.")
