@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from workbench.analysis.dependences import reduces_separately
+from workbench.analysis.dependences import reduces_separately, restart
 from workbench.analysis.matching import tile_of
 from workbench.analysis.roles import first_reduction_loop
 from workbench.ir.names import Names
@@ -20,6 +20,16 @@ def _meets_other_values(program: Program, site: Site, depth: int) -> bool:
     return len(program.writers(buffer)) > 1 and any(node in user.loops for user in others)
 
 
+def _place(program: Program, site: Site) -> tuple[int, bool]:
+    """The depth of a reduction's start, and whether it must stay among the terms, guarded to run at the first."""
+    depth = first_reduction_loop(site) if reduces_separately(site.block) else len(site.loops)
+    guarded = _meets_other_values(program, site, depth) or (depth < len(site.loops) and restart(site) is not None)
+    innermost = len(site.loops) - len(tile_of(site))
+    # A reduction loop that guards cut down to one iteration can own the buffer.
+    homes = (n + 1 for n, loop in enumerate(site.loops) if site.block.buffer in loop.owns)
+    return max([innermost if guarded else min(depth, innermost), *homes]), guarded
+
+
 def split_starts(program: Program, keep: Container[BlockKey] = ()) -> Program:
     """The program in which every reduction but those to `keep` accumulates onto a start of its own."""
     starts: dict[Node, list[Node]] = {}
@@ -27,11 +37,7 @@ def split_starts(program: Program, keep: Container[BlockKey] = ()) -> Program:
     for site in program.sites:
         block = site.block
         if block.reducer and not block.accumulates and block.key not in keep:
-            depth = first_reduction_loop(site) if reduces_separately(block) else len(site.loops)
-            guarded, innermost = _meets_other_values(program, site, depth), len(site.loops) - len(tile_of(site))
-            depth = innermost if guarded else min(depth, innermost)
-            # A reduction loop that guards cut down to one iteration can own the buffer.
-            depth = max([depth, *(n + 1 for n, loop in enumerate(site.loops) if block.buffer in loop.owns)])
+            depth, guarded = _place(program, site)
             starts.setdefault(site.node_at(depth), []).append(start_nest(site, depth, block.name, Names(), guarded))
             whole.add(block)
 
