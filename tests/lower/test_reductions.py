@@ -137,3 +137,11 @@ def test_a_start_is_not_moved_before_another_writer_in_its_loop():
     sch.merge(columns, sch.merge(sch.get_loops(fetch)[-1], first))
 
     assert_kernel_is_right(sch, "cpu")
+
+
+def test_columns_that_are_reduced_along_y_exchange_their_parts_with_no_bank_conflict():
+    sch = wb.Schedule(wb.ops.matmul(1, 32, 64))
+    sch.bind("j", "threadIdx.x")
+    sch.bind(sch.split("k", [None, 16])[1], "threadIdx.y")
+    (launch,) = assert_kernel_is_right(sch, "cuda").report().launches
+    assert [access.bank_ways for access in launch.accesses if access.scope == "shared"] == [1, 1]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from math import prod
 
 from workbench.analysis.regions import box
@@ -58,15 +59,10 @@ def lower_for_gpu(
     verify_sharing(root, distribution, counters, name)
     blocks, threads = distribution.blocks, distribution.threads
 
-    def sharing(buffer: Buffer) -> tuple[Iterable[Var], Sequence[Var]]:
-        separate = distribution.replicated_over(buffer)
-        copies = distribution.copies.get(buffer, set()).difference(separate)
-        return (*counters, *separate), [var for var in threads if var in copies]
-
     root = drop_harmless_guards(mark_interleaved(root))
     verify_unrolling(root, name)  # before any of it is written out
     root = fold_tables(root) if fold else root
-    root = interleave(compact(root, sharing), unroll=True)
+    root = interleave(compact(root, partial(distribution.sharing, counters=counters)), unroll=True)
     verify_unrolling(root, name)
     work = work_of(root) * prod(var.extent for var in hardware.values())
     root = fetch_among_products(place_barriers(pipeline(root), (*counters, *blocks), threads))

@@ -70,6 +70,12 @@ class Distribution:
             return tuple(var for var in self.blocks + self.threads if var is not self.hardware.get("threadIdx.x"))
         return {"global": (), "local": self.blocks + self.threads}.get(buffer.scope, self.blocks)
 
+    def sharing(self, buffer: Buffer, counters: tuple[Var, ...]) -> tuple[tuple[Var, ...], list[Var]]:
+        """The indices that stand still in one copy of the buffer, and the threads that need a slice of it each."""
+        separate = self.replicated_over(buffer)
+        sliced = self.copies.get(buffer, set()).difference(separate)
+        return (*counters, *separate), [var for var in self.threads if var in sliced]
+
 
 def distribute(root: For, hardware: Mapping[str, Var]) -> tuple[For, Distribution]:
     distribution = Distribution(hardware)
@@ -102,7 +108,10 @@ def distribute(root: For, hardware: Mapping[str, Var]) -> tuple[For, Distributio
                 result += (scope(inner, statement.owns),) if statement.owns else inner
         return tuple(result)
 
-    return replace(root, body=convert(root.body, ())), distribution
+    body = convert(root.body, ())
+    for store in (store for store in stores(*body) if store.everywhere):
+        distribution.copies.pop(store.target.buffer, None)  # a reduction's exchange lays out its own slices
+    return replace(root, body=body), distribution
 
 
 def _variation(loop: For, distribution: Distribution) -> tuple[set[Store], set[Buffer]]:
