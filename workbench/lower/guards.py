@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import prod
 
 from workbench.analysis.regions import span
 from workbench.ir.buffer import Buffer
@@ -29,6 +30,7 @@ from workbench.lower.statements import (
 )
 
 _MAX_NESTED_VERSIONS = 3
+_MANY_COPIES = 8
 
 
 def _in_range(load: Load) -> list[Bound]:
@@ -100,13 +102,17 @@ def _is_nest(statement: Statement) -> bool:
 
 
 def _interiors(body: Body, threads: frozenset[Var]) -> dict[Bound, _Interior]:
-    """The guards that cost: those that cut a vector, and those in the unrolled loops of a reduction."""
+    """The guards that cost: those that cut a vector, and those in the unrolled loops of a reduction or a long fetch."""
     interiors: dict[Bound, _Interior] = {}
     for store, path in ((statement, path) for statement, path in walk(body) if isinstance(statement, Store)):
         first = next((depth for depth, loop in enumerate(path) if _is_nest(loop)), len(path))
         inner, hot = {loop.var for loop in path[first:]}, store.block.reducer is not None
         costly = inner if hot else {loop.var for loop in path if loop.kind == "vectorized"}
-        for guard in (guard for guard in store.when if not guard.vars.isdisjoint(costly)):
+        for guard in store.when:
+            # The assembler works out each guarded copy's addresses afresh, in about ten instructions.
+            many_copies = store.ahead is not None and prod(var.extent for var in guard.vars & inner) >= _MANY_COPIES
+            if guard.vars.isdisjoint(costly) and not many_copies:
+                continue
             reach = span(guard.index, guard.vars - inner)
             high = None if guard.high is None else guard.high - reach.extent + 1
             condition = simplify_bound(Bound(reach.base, guard.low, high))
