@@ -154,7 +154,7 @@ def _digits(lead: str, given: Digits, rank: int) -> Digits:
     for digit in given if isinstance(given, tuple | list) else [given]:
         match digit:
             case (int(of), int(step), int(count)) if (
-                0 <= of < rank and step > 0 < count and (step * count).bit_count() == 1
+                0 <= of < rank and min(step, count) > 0 and (step * count).bit_count() == 1
             ):
                 bits += [(of, step << bit, 2) for bit in range(count.bit_length() - 1)]
             case _:

@@ -75,9 +75,8 @@ def _widths(store: Store, swizzled: Mapping[Buffer, int]) -> dict[Buffer, int]:
             )
             if not is_run or prod(shape) * itemsize(own.dtype) > operand.alignment:
                 raise BuildError(
-                    f"{load.buffer.name} cannot be swizzled: {store.block.intrinsic} takes it by a pointer "
-                    "and strides, "
-                    "and not in aligned pieces. Use storage_align instead."
+                    f"{load.buffer.name} cannot be swizzled: {store.block.intrinsic} takes it by a pointer and "
+                    "strides, and not in aligned pieces. Use storage_align instead."
                 )
             widths[load.buffer] = operand.alignment
     return widths

@@ -29,6 +29,7 @@ from workbench.ir.expr import (
     walk,
 )
 from workbench.ir.index import Index, Var, constant
+from workbench.ir.linking import linked_groups
 from workbench.ir.simplify import simplify
 from workbench.lower.linear_forms import share_sums
 from workbench.lower.statements import Body, For, Statement, Store, loops, simplified, stores
@@ -194,12 +195,7 @@ class _Gatherer:
 
 def _with_common_terms(sums: Sequence[_Sum]) -> list[list[_Sum]]:
     """Groups that are connected through the values that they read, under the same guards."""
-    groups: list[tuple[set[object], list[_Sum]]] = []
-    for one in sums:
-        keys: set[object] = {(value, one.store.when) for value in one.terms}
-        joined = [group for group in groups if not keys.isdisjoint(group[0])]
-        groups = [group for group in groups if keys.isdisjoint(group[0])]
-        groups.append((keys.union(*(own for own, _ in joined)), [*(s for _, members in joined for s in members), one]))
+    groups = linked_groups(sums, lambda one: {(value, one.store.when) for value in one.terms})
     return [members for _, members in groups]
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from workbench.ir.expr import Binary, Branches, Const, Expr, Unary, substitute, vars_in
 from workbench.ir.index import Bound, Index, Var
+from workbench.ir.linking import linked_groups
 from workbench.lower.statements import Body, For, If, Let, Store
 
 _COUNTED = 8192
@@ -104,11 +105,8 @@ def _points(extents: tuple[int, ...], budget: int) -> tuple[NDArray[np.int64], N
 
 def share_taken(branches: Branches) -> float:
     """The fraction of iterations that take all the branches. Those with no variable in common are counted apart."""
-    groups: list[Branches] = []
-    for branch in branches:
-        linked = [group for group in groups if not branch_vars(group).isdisjoint(vars_in(branch[0]))]
-        groups = [*(group for group in groups if group not in linked), sum(linked, (branch,))]
-    return prod(map(_share_of_group, groups), start=1.0)
+    groups = linked_groups(branches, lambda branch: vars_in(branch[0]))
+    return prod((_share_of_group(tuple(members)) for _, members in groups), start=1.0)
 
 
 @lru_cache(64)
