@@ -28,14 +28,11 @@ def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
     zero = [row(definition) for definition in flat.definitions]
     non_negative = []
     for bound in bounds:
-        index = flat.linear(bound.index)
-        if bound.low is not None and bound.high == bound.low + 1:
-            zero.append(row(index - bound.low))
-            continue
-        if bound.low is not None:
-            non_negative.append(row(index - bound.low))
-        if bound.high is not None:
-            non_negative.append(row(index * -1 + (bound.high - 1)))
+        margins = Bound(flat.linear(bound.index), bound.low, bound.high).margins()
+        if bound.is_equality:
+            zero.append(row(margins[0]))
+        else:
+            non_negative += map(row, margins)
     for var, column in columns.items():
         non_negative += [{column: 1}, {0: var.extent - 1, column: -1}]
 

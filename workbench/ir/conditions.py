@@ -34,11 +34,7 @@ def either(cases: Sequence[Facts]) -> Facts:
 def _one_where(facts: Facts) -> Index:
     margins = []  # each is at least 0 where its condition holds
     for bound in facts:
-        if bound.low is not None and bound.high == bound.low + 1:
-            margins.append(_remainder(bound.index - bound.low) * -1)
-            continue
-        margins += [] if bound.low is None else [bound.index - bound.low]
-        margins += [] if bound.high is None else [bound.index * -1 + (bound.high - 1)]
+        margins += [_remainder(bound.margins()[0]) * -1] if bound.is_equality else bound.margins()
     if len(margins) > 1:
         margins = [Index.combine(((_one_if_not_negative(margin), 1) for margin in margins), -len(margins))]
     return _one_if_not_negative(margins[0])
@@ -54,7 +50,7 @@ def spelled_out(bound: Bound, facts: Facts = ()) -> Expr:
     """The same condition where `facts` hold, with `or` and `!=` in place of the digits that stand for them."""
     if (bound.low is None) == (bound.high is None) or not bound.index.depth:
         return bound
-    margin = bound.index - bound.low if bound.low is not None else bound.index * -1 + ((bound.high or 0) - 1)
+    (margin,) = bound.margins()
     return _equality(margin, facts) or _count(margin, facts) or bound
 
 

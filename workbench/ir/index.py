@@ -262,6 +262,15 @@ class Bound:
         value = self.index.evaluate(values)
         return (self.low is None or value >= self.low) & (self.high is None or value < self.high)
 
+    def margins(self) -> list[Index]:
+        """Indices that are all at least 0 exactly where it holds."""
+        above = [] if self.low is None else [self.index - self.low]
+        return above if self.high is None else [*above, self.index * -1 + (self.high - 1)]
+
+    @property
+    def is_equality(self) -> bool:
+        return self.low is not None and self.high == self.low + 1
+
     def negations(self) -> list[Bound]:
         """The ways in which it can fail."""
         below = [] if self.low is None else [Bound(self.index, None, self.low)]

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -37,7 +38,7 @@ from workbench.ir.program import Block, Loop, Node, Program, blocks_of, loops_of
 
 Memory = Mapping[Buffer, Values]
 _MOST_TOGETHER = 2**18
-_FEWEST_TOGETHER = 32  # below this, NumPy's cost for each call outweighs what it saves
+_FEWEST_TOGETHER = 128  # below this, NumPy's cost for each call outweighs what it saves
 # On NumPy's scalars these mean what the ufuncs do, at a tenth of the cost.
 _ON_SCALARS: dict[str, Callable[[Any, Any], Any]] = {
     **BINARY,
@@ -87,12 +88,45 @@ def run_in_order(body: tuple[Node, ...], box: Box, memory: Memory) -> None:
         one_by_one = together == 1 and _most_together(node) < _FEWEST_TOGETHER and size <= _MOST_TOGETHER
         room = _MOST_TOGETHER // (size if one_by_one else together)
         stride = max(room, 1) if one_by_one or _is_independent(node) else 1
-        for first in range(0, node.extent, stride):
-            inner = {**box, node.var: range(first, min(first + stride, node.extent))}
+        span = _iterations(node, box)
+        for first in span[::stride]:
+            inner = {**box, node.var: range(first, min(first + stride, span.stop))}
             if one_by_one:
                 _assign_one_by_one(list(_timed(node.body, node.var.index * size, inner)), memory)
             else:
                 run_in_order(node.body, inner, memory)
+
+
+def _iterations(loop: Loop, box: Box) -> range:
+    """Those in which something may run, such as a row's share of a triangle."""
+    starts, stops = [], []
+    for margins in _margins(loop):
+        start, stop = 0, loop.extent
+        for margin in margins:
+            kindest = {var: span[-1 if margin.coefficient(var) > 0 else 0] for var, span in box.items()}
+            slack, factor = margin.evaluate({**kindest, loop.var: 0}), margin.coefficient(loop.var)
+            if factor > 0:
+                start = max(start, -(slack // factor))
+            else:
+                stop = min(stop, slack // -factor + 1)
+        starts.append(start)
+        stops.append(stop)
+    return range(min(starts), max(stops))
+
+
+@lru_cache(1024)
+def _margins(loop: Loop) -> list[list[Index]]:
+    """For each block, indices that must be at least 0, and are linear in this loop and those around it."""
+    inner = frozenset(other.var for other in loops_of(loop.body))
+    return [
+        [
+            margin
+            for bound in block.conditions
+            for margin in bound.margins()
+            if loop.var in margin.vars and not margin.depth and inner.isdisjoint(margin.vars)
+        ]
+        for block in blocks_of(loop)
+    ]
 
 
 @lru_cache(1024)
@@ -105,25 +139,48 @@ def _runs(node: Node) -> int:
 def _most_together(node: Node) -> int:
     if isinstance(node, Block):
         return 1
-    return (node.extent if _is_independent(node) else 1) * max(map(_most_together, node.body))
+    in_triangle = all(any(len(margin.terms) > 1 for margin in margins) for margins in _margins(node))
+    usual = -(-node.extent // 3) if in_triangle else node.extent
+    return (usual if _is_independent(node) else 1) * max(map(_most_together, node.body))
 
 
 @lru_cache(1024)
 def _is_independent(loop: Loop) -> bool:
     """Whether each buffer written in the loop has a dimension along which its iterations keep apart."""
-    assignments = [_assignment(block) for block in blocks_of(loop)]
-    touched = [load for own in assignments for load in (own.target, *(read for read, _ in loads(own.value)))]
-    inner = frozenset(other.var for other in loops_of(loop.body))
-    return all(
-        any(
-            _keeps_apart([load.indices[dimension] for load in touched if load.buffer is buffer], loop.var, inner)
-            for dimension in range(len(buffer.shape))
-        )
-        for buffer in {own.target.buffer for own in assignments}
-    )
+    inner, blocks = frozenset(other.var for other in loops_of(loop.body)), blocks_of(loop)
+    moving = inner | {loop.var}
+    for buffer in {block.buffer for block in blocks}:
+        writes = [_Use(_assignment(block).target, block) for block in blocks if block.buffer is buffer]
+        reads = (_Use(load, b) for b in blocks for load, _ in loads(_assignment(b).value) if load.buffer is buffer)
+        uses = writes + [read for read in reads if not all(read.misses(write, moving) for write in writes)]
+        dimensions = zip(*(use.load.indices for use in uses), strict=True)
+        if not any(_keeps_apart(indices, loop.var, inner) for indices in dimensions):
+            return False
+    return True
 
 
-def _keeps_apart(indices: list[Index], var: Var, inner: frozenset[Var]) -> bool:
+@dataclass(frozen=True, slots=True)
+class _Use:
+    load: Load
+    block: Block
+
+    def misses(self, other: _Use, moving: frozenset[Var]) -> bool:
+        """Whether one stays below the other while loops are `moving`, as a pivot's row is above those it updates."""
+        for own, theirs in zip(self.load.indices, other.load.indices, strict=True):
+            for sign in (1, -1):
+                floors = product(self._floors(own * sign, moving), other._floors(theirs * -sign, moving))
+                if any(not (gap := a + b).terms and gap.const > 0 for a, b in floors):
+                    return True
+        return False
+
+    def _floors(self, index: Index, moving: frozenset[Var]) -> list[Index]:
+        """Indices over the other loops that `index` is never below, where the block runs."""
+        bounds = (*self.block.conditions, *(Bound(var.index, 0, var.extent) for var in index.vars))
+        floors = (index - margin for bound in bounds for margin in bound.margins())
+        return [floor for floor in (index, *floors) if floor.vars.isdisjoint(moving)]
+
+
+def _keeps_apart(indices: tuple[Index, ...], var: Var, inner: frozenset[Var]) -> bool:
     """Whether a step of `var` moves all of `indices` further than the `inner` loops and the constants can."""
     moving, outer_parts, ends = inner | {var}, set(), []
     for index in indices:
@@ -149,12 +206,13 @@ def _position(load: Load) -> Index:
 
 
 def _assign_together(assignment: _Assignment, chunk: Chunk) -> None:
-    target, runs = assignment.target, _everywhere(assignment.condition, chunk)
+    target, runs = assignment.target, chunk.value(assignment.condition)
     array = chunk.memory[target.buffer]
     if runs.all() and array.ndim and (view := chunk.view(array, target.indices)) is not None:
         view[...] = chunk.value(assignment.value)
     elif runs.any():
-        array.reshape(-1)[_where(runs, chunk, _position(target))] = _where(runs, chunk, assignment.value)
+        listed = partial(_where, np.broadcast_to(runs, chunk.shape), chunk)
+        array.reshape(-1)[listed(_position(target))] = listed(assignment.value)
 
 
 def _timed(body: tuple[Node, ...], time: Index, box: Box) -> Iterator[tuple[_Assignment, Index, Box]]:
