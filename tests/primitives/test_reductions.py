@@ -1,7 +1,15 @@
 import pytest
 
 import workbench as wb
-from support.checks import assert_keeps_meaning, block_names, loops_around, refusal, row_reduction
+from support.checks import (
+    assert_keeps_meaning,
+    assert_kernel_is_right,
+    block_names,
+    loops_around,
+    refusal,
+    row_reduction,
+    witness,
+)
 
 
 @pytest.mark.parametrize(
@@ -70,3 +78,38 @@ def test_rfactor_explains_itself():
     assert "no reduction runs over i" in str(refusal(sch, "rfactor", "i", 0))
     assert "from -2 to 1" in str(refusal(sch, "rfactor", "k", 2))
     assert "both its elements and its terms" in str(refusal(sch, "rfactor", sch.fuse("i", "k"), 0))
+
+
+def recomputed(read, terms=3):
+    """The sum P, alone in the loop j0, whose iterations compute some of the same elements."""
+    a, k = wb.placeholder((9, terms), name="A"), wb.reduce_axis(terms)
+    p = wb.compute((9,), lambda i: wb.sum(a[i, k], k), name="P")
+    q = wb.compute((8,), lambda j: read(p, j), name="Q")
+    sch = wb.Schedule(wb.program([a], [wb.compute((8,), lambda r: q[r] * 2, name="R")]))
+    sch.compute_at("P", sch.split("j", [2, 4])[0])
+    sch.compute_inline("Q")
+    return sch
+
+
+def test_a_sum_that_is_computed_twice_keeps_its_terms_before_its_second_start():
+    sch = recomputed(lambda p, j: p[j] + p[j + 1])
+    assert witness(refusal(sch, "reorder", "k", "j0", "i")) == ("P(i=4, k=1)", "P(i=4, k=0)", "P[4]")
+    sch.reorder("k", "i")
+    sch.reverse("k")
+    assert_keeps_meaning(sch)
+
+
+@pytest.mark.parametrize("join", ["fuse", "skew"])
+def test_a_loop_that_both_repeats_a_sum_and_runs_over_its_terms_starts_it_each_time(join):
+    sch = recomputed(lambda p, j: p[3])
+    terms = getattr(sch, join)("j0", "k") or "k"
+    assert "more than once" in str(refusal(sch, "bind", terms, "threadIdx.x"))
+    outer, inner = sch.split(terms, [None, 2]) if join == "fuse" else ("j0", "k")
+    refusal(sch, "reorder", inner, outer)
+    assert_kernel_is_right(sch, "cpu")
+
+
+def test_a_repeat_inside_a_loop_of_terms_that_runs_once_still_starts_afresh():
+    sch = recomputed(lambda p, j: p[3])
+    sch.reorder(sch.split("k", [2, 3])[0], "j0")
+    assert_kernel_is_right(sch, "cpu")
