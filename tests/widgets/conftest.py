@@ -2,6 +2,15 @@ import pytest
 
 import workbench as wb
 from workbench.targets import devices
+from workbench_widgets import Workbench, background
+
+
+@pytest.fixture(autouse=True)
+def short_lived_widgets(monkeypatch):
+    """No test waits to see whether a user stays on a step, nor shares its core with the widgets of the last one."""
+    monkeypatch.setitem(background._SETTLE_SECONDS, "slow", 0.05)
+    yield
+    Workbench.close_all()
 
 
 @pytest.fixture

@@ -1,14 +1,17 @@
 import shutil
 import subprocess
 import sys
+import threading
+import time
 
 import nbclient
 import nbformat
 import pytest
 
 import workbench as wb
-from widgets.driver import Driver, tiled_matmul
-from workbench_widgets import Workbench
+from widgets.driver import Driver, tiled_matmul, until
+from workbench.runtime.worker import in_worker
+from workbench_widgets import Workbench, drawing
 
 
 def test_a_schedule_is_copied_and_the_copy_is_live(bound):
@@ -116,6 +119,36 @@ def test_the_target_switch_changes_the_code_and_keeps_the_options(bound):
 
     page.send("target", kind="cuda")
     assert "__global__" in page.code("CUDA") and page.bench.target.arch == "sm_80"
+
+
+def test_a_closed_widget_stops_its_threads_and_still_saves(bound, tmp_path, monkeypatch, capsys):
+    others, checking = set(threading.enumerate()), threading.Event()
+    monkeypatch.setattr(
+        wb.Kernel, "check", lambda *_, **__: checking.set() or in_worker(time.sleep, 600, time_limit=600)
+    )
+    page = Driver(bound, path=tmp_path / "h.json", auto=True)
+    page.send("check")
+    assert checking.wait(60)
+
+    page.bench.close()
+    until(lambda: set(threading.enumerate()) <= others)
+    page.schedule.unroll("k")
+    page.bench._ipython_display_()
+
+    assert set(threading.enumerate()) <= others and capsys.readouterr().out.endswith(", closed>\n")
+    assert str(Workbench(bound.original, path=tmp_path / "h.json").schedule) == str(page.schedule)
+
+
+def test_a_redraw_that_fails_does_not_stop_the_background_for_good(bound, monkeypatch):
+    page = Driver(bound)
+    with monkeypatch.context() as patched:
+        patched.setattr(drawing, "svg", lambda *_: 1 / 0)
+        page.bench._nest.handle({"do": "fold_all", "folded": True})
+        page.settled("graph")
+
+    page.schedule.unroll("k")
+
+    assert "#pragma unroll" in page.code("CUDA")
 
 
 def test_it_is_silent_in_a_plain_script():

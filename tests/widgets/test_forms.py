@@ -87,11 +87,14 @@ def test_a_dropped_loop_takes_the_place_of_the_one_under_it(page, loop, onto, or
     assert page.loops == list(order) and page.pane("editor")["picked"] == [f"loop:{loop}"]
 
 
-def test_a_loop_dropped_in_another_nest_is_refused(page):
+@pytest.mark.parametrize(("loop", "onto"), [("ai", "k"), ("j_init", "j"), ("i", "ak")])
+def test_a_loop_dropped_in_another_nest_is_refused(page, loop, onto):
     page.schedule.cache_read("C", 0, "shared")
-    page.act("move", key="loop:ai", onto="loop:k")
+    page.schedule.decompose_reduction("C", "j")
+    page.act("move", key=f"loop:{loop}", onto=f"loop:{onto}")
 
-    assert "neither is inside the other" in page.settled("verdicts")["refusal"]["reason"]
+    refusal = page.settled("verdicts")["refusal"]
+    assert "neither is inside the other" in refusal["reason"] and not refusal["fixes"]
 
 
 def test_a_new_primitive_gets_its_form_from_its_declaration(page, monkeypatch):

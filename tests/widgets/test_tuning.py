@@ -7,7 +7,7 @@ import pytest
 from distributed import Client
 
 import workbench as wb
-from widgets.driver import Driver
+from widgets.driver import Driver, until
 from workbench import search
 from workbench.runtime import Check, Kernel, Measurement
 from workbench.schedule.history import Latency
@@ -120,7 +120,7 @@ def test_each_mode_tunes_what_it_says(made_up_tuner, mode, steps, retune):
 
     page.send("tune", mode=mode, trials="7")
     page.bench.close()  # which stops it
-    finished(page)
+    until(lambda: not page.bench._desk.tuning)
 
     ((what, options),) = made_up_tuner[1]
     assert what is PROGRAM if not steps else str(what) == str(page.schedule)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, TypeVar, cast
 
 from workbench import WorkbenchError
@@ -16,6 +19,8 @@ Lane = Literal["quick", "slow", "compiler", "pictures", "executor"]
 # Python's threads share one core. So every job lets the click's own answer go out first, and a slow one also waits
 # to see whether the user stays on this step.
 _SETTLE_SECONDS: dict[Lane, float] = {"quick": 0.04, "slow": 0.25, "compiler": 0.04, "pictures": 0.04, "executor": 0}
+_SWITCH_SECONDS = 0.0005
+_FULL_COLLECTION_THRESHOLD = 300
 
 
 @dataclass(eq=False)
@@ -27,15 +32,30 @@ class _Job:
     error: str = ""
 
 
+@cache
+def favour_clicks() -> None:
+    """Two of the interpreter's defaults let a background job hold up a click, and neither can be set for one thread.
+
+    A message to or from the page gives up the GIL dozens of times, and would wait 5 ms each time to get it back. And
+    nearly every job would set off a full garbage collection, which stops all threads for a tenth of a second or more.
+    """
+    sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
+    young, middle, full = gc.get_threshold()
+    gc.set_threshold(young, middle, max(full, _FULL_COLLECTION_THRESHOLD))
+
+
 def explained(error: Exception, unexpected: str = "Internal error:") -> str:
     return str(error) if isinstance(error, WorkbenchError) else f"{unexpected} {error!r}"
 
 
 class Background:
-    """Keeps one value under each name, the latest asked for. `changed` is called, on its thread, when one is ready."""
+    """Keeps one value under each name, the latest asked for. `changed` is called, on its thread, when one is ready.
 
-    def __init__(self, changed: Callable[[], None]) -> None:
-        self._changed = changed
+    Jobs stand aside for whoever holds `foreground`.
+    """
+
+    def __init__(self, changed: Callable[[], None], foreground: threading.RLock) -> None:
+        self._changed, self._foreground = changed, foreground
         self._latest: dict[str, _Job] = {}
         self._queues: dict[Lane, dict[str, _Job]] = {}  # a lane is here while its thread lives
         self._errors: list[str] = []
@@ -55,8 +75,13 @@ class Background:
             return cast(T | None, job.value)
 
     def wants(self, name: str, key: Hashable) -> bool:
-        """A long job asks this as it goes."""
-        return name in self._latest and self._latest[name].key == key
+        """A long job asks this as it goes, and so waits while a click is being answered."""
+        with self._foreground:
+            return (job := self._latest.get(name)) is not None and job.key == key
+
+    def cancel(self) -> None:
+        """Drop every job. One that has begun ends when it next asks whether it is wanted."""
+        self._latest.clear()
 
     @property
     def idle(self) -> bool:
@@ -79,10 +104,10 @@ class Background:
                 job = None if wait > 0 else queue.pop(name)
             if job is None:
                 time.sleep(wait)
-                continue
-            try:
-                job.value = job.compute()
-            except Exception as error:  # nobody is there to catch it
-                job.error = explained(error)
-            if self._latest[name] is job:
-                self._changed()
+            elif self.wants(name, job.key):
+                try:
+                    job.value = job.compute()
+                except Exception as error:  # nobody is there to catch it
+                    job.error = explained(error)
+                if self._latest.get(name) is job:
+                    self._changed()

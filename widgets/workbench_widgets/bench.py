@@ -18,6 +18,7 @@ from workbench.runtime.records import Records
 from workbench.schedule.history_file import HistoryFile
 from workbench_widgets import assets, listings, status
 from workbench_widgets.advice import Advice
+from workbench_widgets.background import favour_clicks
 from workbench_widgets.desk import Desk, View
 from workbench_widgets.dials import Dials, title_of
 from workbench_widgets.editor import Editor
@@ -85,7 +86,7 @@ class Workbench(anywidget.AnyWidget):
         space = checked(program) if isinstance(program, list | tuple) else []
         self._file, history = _opened(space[0].original if space else program, path)
         super().__init__()
-        desk = self._desk = Desk(history, chosen, self._draw, executor)
+        desk = self._desk = Desk(history, chosen, self._redraw, executor)
         self._targets = Targets(desk, target)
         self._illustrator, self._browser = Pictures(desk), Sketches(desk, space)
         self._tuner, self._dials = Tuner(desk, knobs, kept), Dials(desk, knobs) if knobs else None
@@ -116,14 +117,20 @@ class Workbench(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         blocks = ", ".join(block.name for block in self.schedule.blocks())
-        return f"<Workbench of {blocks:.80} on {self.target}>"
+        return f"<Workbench of {blocks:.80} on {self.target}{', closed' * self._desk.closed}>"
 
     def close(self) -> None:
-        if tuner := getattr(self, "_tuner", None):  # a widget whose arguments were refused is closed too
-            tuner.stop()
+        """Stop all work in the background. `schedule` and `history` stay, and are still saved."""
+        if hasattr(self, "_tuner"):  # a widget whose arguments were refused is closed too
+            self._desk.closed = True
+            self._desk.background.cancel()
+            self._tuner.stop()
         super().close()
 
     def _ipython_display_(self) -> None:
+        if self._desk.closed:
+            print(self)
+            return
         with self._change():
             self._seen = True
         if bundle := self._repr_mimebundle_():
@@ -162,12 +169,20 @@ class Workbench(anywidget.AnyWidget):
             for pane in filter(None, panes):
                 pane.handle(message)
 
+    def _redraw(self) -> None:
+        """For the background's threads, which have more work to do whatever happens here."""
+        try:
+            self._draw()
+        except Exception:
+            self.log.exception("The workbench could not be drawn.")
+
     def _draw(self) -> None:
         desk = self._desk
         with desk.lock:
             unsaved = desk.memo("saved", (self.history.revision, desk.step), self._save)
-            if not self._seen:
+            if desk.closed or not self._seen:
                 return
+            favour_clicks()
             with self.hold_sync():
                 self._targets.follow()
                 self._browser.follow()

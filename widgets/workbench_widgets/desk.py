@@ -66,9 +66,10 @@ class Desk:
         self.history, self.target, self.changed, self.executor = history, target, changed, executor
         self.untimed = ""  # why the target cannot be timed, if it cannot
         self.tuning = False  # then the device is the tuner's
+        self.closed = False
         self.step = history.current  # follows it under the lock, so that a cell cannot move it during a redraw
         self.lock = threading.RLock()
-        self.background = Background(changed)
+        self.background = Background(changed, self.lock)
         self.picked: list[str] = []
         self.refusal: Refusal | None = None
         self.preview: Offer | None = None

@@ -15,7 +15,7 @@ from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench_widgets.desk import Desk, View
 from workbench_widgets.listings import dialect, highlighted
-from workbench_widgets.nest import format_bytes
+from workbench_widgets.nest import brief_bytes
 from workbench_widgets.status import format_rate, hardware
 
 _CONTEXT = 3
@@ -57,11 +57,11 @@ def _resources(kernel: Kernel | str) -> dict[str, str]:
     if on_gpu := [launch for launch in launches if isinstance(launch, GpuLaunchReport)]:
         found |= {
             "blocks × threads": ", ".join(f"{prod(each.grid)}×{prod(each.block)}" for each in on_gpu),
-            "shared memory": ", ".join(format_bytes(each.shared_bytes) for each in on_gpu),
+            "shared memory": ", ".join(brief_bytes(each.shared_bytes) for each in on_gpu),
             "registers": ", ".join(str(each.registers or "–") for each in on_gpu),
-            "spilled": format_bytes(sum(each.spill_bytes or 0 for each in on_gpu)),
+            "spilled": brief_bytes(sum(each.spill_bytes or 0 for each in on_gpu)),
         }
-    return found | {"global traffic": format_bytes(sum(each.requested_bytes * each.repeats for each in launches))}
+    return found | {"global traffic": brief_bytes(sum(each.requested_bytes * each.repeats for each in launches))}
 
 
 def _tabs(desk: Desk, steps: tuple[Step, Step], target: Target) -> list[View]:

@@ -123,6 +123,8 @@ def _for_loops(sch: Schedule, name: str, loops: Sequence[Loop], call: Callable[.
         return
     paths = sorted((sch.program.path_to[loop.var] for loop in loops), key=len)
     outermost, span = paths[0][-1], paths[-1][len(paths[0]) - 1 :]
+    if outermost not in span:  # they are not nested
+        return
     if name == "fuse":
         order = [loop.name for loop in sorted(span, key=lambda loop: loop not in loops)]
         together = [key_of(path[-1]) for path in paths]
@@ -136,7 +138,7 @@ def _for_loops(sch: Schedule, name: str, loops: Sequence[Loop], call: Callable[.
             by = f"{factor} × " * (factor > 1) + outermost.name
             skew = partial(_skew, outer=outermost, inner=inner, factor=factor)
             yield f"Skew {inner.name} by {by}, then reorder", _in_turn(skew, call())
-        if len(outermost.body) > 1:
+        if len(outermost.body) > 1 and len(span) > 1:
             at = outermost.body.index(span[1]) + 1
             cut = partial(_cut, loop=outermost, at=at)
             yield f"Cut {outermost.name} after {span[1].name}, then reorder", _in_turn(cut, call())

@@ -49,10 +49,10 @@ _EXAMPLES = {
 def forms_for(program: Program, picked: Sequence[Node]) -> list[dict[str, Any]]:
     """The forms of the primitives whose first argument can be what is picked, the everyday ones first."""
 
-    def rank(primitive: Primitive) -> tuple[bool, int]:
+    def rank(primitive: Primitive) -> tuple[bool, bool, int]:
         family = (*_FAMILIES, primitive.family).index(primitive.family)
         general = _subject_kind(primitive) == "block_or_loop" and primitive.name != "tensorize"
-        return primitive.samples or general, family
+        return not _subject_kind(primitive), primitive.samples or general, family
 
     fitting = sorted((primitive for primitive in PRIMITIVES.values() if _fits(primitive, picked)), key=rank)
     offered = (primitive for primitive in fitting if has_material(primitive.name, program, picked))

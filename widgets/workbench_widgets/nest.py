@@ -69,7 +69,7 @@ def _text(text: str, colour: str) -> str:
     return f'<FONT COLOR="{PALETTE[colour]}">{escape(text)}</FONT>' if text else ""
 
 
-def format_bytes(count: int) -> str:
+def brief_bytes(count: int) -> str:
     for unit, size in (("GB", 2**30), ("MB", 2**20), ("KB", 2**10)):
         if count >= size:
             return f"{round(count / size, 1):g} {unit}"
@@ -237,4 +237,4 @@ class NestGraph:
 
     def _size(self, buffer: Buffer) -> tuple[str, str]:
         shape = _padded(buffer, self._shapes.get(buffer, buffer.shape))
-        return "×".join(map(str, shape)) or "1", format_bytes(prod(shape) * itemsize(buffer.dtype))
+        return "×".join(map(str, shape)) or "1", brief_bytes(prod(shape) * itemsize(buffer.dtype))

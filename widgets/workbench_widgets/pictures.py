@@ -11,7 +11,7 @@ from workbench import Schedule, ScheduleError, Target, WorkbenchError, teach
 from workbench.analysis.solve import solve
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, loops_of
 from workbench_widgets.desk import Desk, Refusal, View
-from workbench_widgets.nest import format_bytes
+from workbench_widgets.nest import brief_bytes
 from workbench_widgets.picks import find
 from workbench_widgets.proposals import Choices
 
@@ -195,7 +195,7 @@ def _request(subject: _Subject, scope: str, picture: Callable[..., Any]) -> View
 
 
 def _cache(subject: _Subject) -> View:
-    size = int(subject.choose("cache", "cache of", [(str(size), format_bytes(size)) for size in _CACHE_SIZES]))
+    size = int(subject.choose("cache", "cache of", [(str(size), brief_bytes(size)) for size in _CACHE_SIZES]))
     after = teach.cache_misses(subject.schedule, size=size)
     before = subject.before and teach.cache_misses(subject.before, size=size)
     return {

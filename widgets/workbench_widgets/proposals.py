@@ -25,10 +25,10 @@ from workbench.ir.program import (
     loops_of,
 )
 from workbench.primitives.placement import consumer_loops
+from workbench.targets.devices import WARP
 from workbench_widgets.picks import key_of
 
-_WARP = 32
-_MAX_THREADS = 1024
+_MAX_THREADS = 1024  # in a thread block
 _MAX_CHIPS = 10
 
 Choices = Sequence[tuple[str, str]]  # each a value, as the control holds it, and its label
@@ -90,7 +90,7 @@ def _factors(_: Program, loops: Sequence[Loop]) -> Proposal:
     divisors = sorted({*small, *(extent // n for n in small)})
     # Powers of two go first when there are too many; a prime extent has only uneven splits to offer.
     offered = sorted(divisors, key=lambda n: n.bit_count() > 1)[:_MAX_CHIPS] or [n for n in (4, 8, 32) if n < extent]
-    inner = max((n for n in offered if n <= _WARP), default=min(_WARP, extent))
+    inner = max((n for n in offered if n <= WARP), default=min(WARP, extent))
     return Proposal(f"*, {inner}", chips=[(f"*, {n}", str(n)) for n in sorted(offered)])
 
 

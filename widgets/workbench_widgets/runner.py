@@ -103,7 +103,7 @@ class Runner:
 
     def _superseded(self, job: _Job) -> bool:
         """What was asked for gives way only to another request, or to the tuner."""
-        if self._desk.tuning:
+        if self._desk.tuning or self._desk.closed:
             return True
         if (waiting := self._waiting) and waiting.asked and not _same_step(job, waiting):
             return True
