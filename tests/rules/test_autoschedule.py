@@ -236,3 +236,75 @@ def test_a_softmax_of_short_rows_is_one_launch():
 def test_a_few_very_long_rows_are_spread_over_the_device():
     kernel = wb.build(wb.autoschedule(wb.ops.softmax(2, 2**22), H100), H100)
     assert kernel.module.launches[-1].grid[0] >= H100.gpu.sms
+
+
+def scores(heads, rows, columns, depth, transpose_b):
+    """The softmax of each row of a scaled product."""
+    a = wb.placeholder((heads, rows, depth), name="A")
+    b = wb.placeholder((heads, columns, depth) if transpose_b else (heads, depth, columns), name="B")
+    d, k, shape = wb.reduce_axis(depth), wb.reduce_axis(columns), (heads, rows, columns)
+    dot = wb.compute(shape, lambda h, i, j: wb.sum(a[h, i, d] * b[(h, j, d) if transpose_b else (h, d, j)], d), "dot")
+    top = wb.compute(shape[:2], lambda h, i: wb.max(dot[h, i, k], k), "top")
+    e = wb.compute(shape, lambda h, i, j: wb.exp((dot[h, i, j] - top[h, i]) / 8), "e")
+    total = wb.compute(shape[:2], lambda h, i: wb.sum(e[h, i, k], k), "total")
+    return wb.program([a, b], [wb.compute(shape, lambda h, i, j: e[h, i, j] / total[h, i], "P")])
+
+
+def assert_scores_in_one_launch(sch, transpose_b):
+    kernel, (a, b) = wb.build(sch, H100), whole_numbers(sch.original)
+    weights = np.exp(a.astype(float) @ (b.transpose(0, 2, 1) if transpose_b else b) / 8)
+    np.testing.assert_allclose(kernel(a, b), weights / weights.sum(-1, keepdims=True), rtol=1e-4)
+    (launch,) = kernel.report().launches
+    assert {access.buffer for access in launch.accesses if access.scope == "global"} == {"A", "B", "P"}
+
+
+@pytest.mark.parametrize(("shape", "transpose_b"), [((3, 709, 45, 10), True), ((2, 9, 128, 40), False)])
+def test_a_shallow_product_joins_the_softmax_of_its_short_rows(shape, transpose_b):
+    assert_scores_in_one_launch(wb.autoschedule(scores(*shape, transpose_b), H100), transpose_b)
+
+
+def test_with_long_rows_that_is_only_offered():
+    sch = wb.Schedule(scores(1, 8, 600, 16, True))
+    assert len(wb.build(wb.autoschedule(sch, H100), H100).module.launches) == 2
+    (offer,) = (each for each in wb.suggest(sch, H100) if each.title == "Compute dot in the launch of P")
+    offer.apply(sch)
+    assert_scores_in_one_launch(wb.autoschedule(sch, H100), True)
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 20_000), (200, 1, 1024), (256, 3, 512), (2, 2560, 2048)])
+def test_skinny_products_read_whole_sectors(shape):
+    kernel, (a, b), got = run(wb.ops.matmul(*shape), H100)
+    np.testing.assert_array_equal(got, a @ b)
+    launch = kernel.report().launches[0]
+    assert launch.grid[0] >= 8
+    assert all(x.sectors <= 1.5 * x.ideal_sectors for x in launch.accesses if x.scope == "global" and not x.writes)
+
+
+def test_a_processor_transposes_in_tiles():
+    x = wb.placeholder((101, 3, 70), name="X")
+    program = wb.program([x], [wb.compute((70, 3, 101), lambda i, b, j: x[j, b, i], "Y")])
+    _, (a,), got = run(program, "cpu")
+    np.testing.assert_array_equal(got, a.T)
+    assert [loop.extent for loop in wb.autoschedule(program, "cpu").get_loops("Y")[-2:]] == [32, 8]
+
+
+def test_one_long_sum_uses_every_core_and_vectors_even_of_short_rows():
+    x, i, j = wb.placeholder((6000, 50), name="X"), wb.reduce_axis(6000), wb.reduce_axis(50)
+    kernel, (a,), got = run(wb.program([x], [wb.compute((), lambda: wb.sum(x[i, j], [i, j]), "S")]), "cpu -cores=4")
+    first = kernel.report().launches[0]
+    assert got == a.sum() and first.threads == 4 and first.vector_bytes
+
+
+def test_a_few_long_columns_are_summed_in_two_passes():
+    x, k = wb.placeholder((9001, 33), name="X"), wb.reduce_axis(9001)
+    kernel, (a,), got = run(wb.program([x], [wb.compute((33,), lambda j: wb.sum(x[k, j], k), "S")]), H100)
+    np.testing.assert_array_equal(got, a.sum(0))
+    first, _ = kernel.report().launches
+    assert first.grid[0] > 8
+
+
+def test_a_matrix_times_a_vector_is_read_by_vectors():
+    x, v, k = wb.placeholder((130, 1024), name="X"), wb.placeholder((1024,), name="V"), wb.reduce_axis(1024)
+    kernel, (a, b), got = run(wb.program([x, v], [wb.compute((130,), lambda i: wb.sum(x[i, k] * v[k], k), "S")]), H100)
+    np.testing.assert_array_equal(got, a @ b)
+    assert re.search(r"float4.*&X\[", kernel.source) and re.search(r"float4.*&V\[", kernel.source)

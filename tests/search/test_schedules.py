@@ -88,10 +88,10 @@ def test_a_schedule_that_is_past_a_limit_is_tuned_into_it():
 
 def test_plain_loops_that_update_in_place_have_choices():
     @wb.loops
-    def gemm(A: wb.float32[4, 8], B: wb.float32[8, 20], C: wb.float32[4, 20]):
+    def gemm(A: wb.float32[4, 7], B: wb.float32[7, 20], C: wb.float32[4, 20]):
         for i in range(4):
             for j in range(20):
-                for k in range(8):
+                for k in range(7):  # too few terms to be made a reduction
                     C[i, j] += A[i, k] * B[k, j]
 
     tuning = tune(gemm, CPU, 3, executor=fake_cpu())

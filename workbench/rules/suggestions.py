@@ -11,7 +11,7 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Node, Program, blocks_of
 from workbench.lower import lower
-from workbench.rules.own import CPU_RULES, GPU_RULES, Proposal, Rule
+from workbench.rules.own import CPU_OFFERS, CPU_RULES, GPU_OFFERS, GPU_RULES, Proposal, Rule
 from workbench.rules.own.binding import bind_the_rest
 from workbench.rules.own.borrowed import classic_tiling, classic_winograd, users_rules
 from workbench.rules.own.findings import answer_the_report
@@ -20,7 +20,7 @@ from workbench.schedule import Schedule, Trace
 from workbench.schedule.instruction import Variable
 from workbench.targets import Target
 
-_MOST_OWN, _MOST_CLASSIC = 5, 3
+_MOST_OWN, _MOST_OTHERS = 5, 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,7 +138,8 @@ def suggest(sch: Schedule, target: Target | str = "cuda") -> list[Suggestion]:
         raise WorkbenchError(f"wb.suggest needs a Schedule, as in wb.Schedule(program), not {type(sch).__name__}.")
     device = figures_for(target)
     own = (*building_rules(device), *([answer_the_report] if device.is_gpu else []))
+    others = (*(GPU_OFFERS if device.is_gpu else CPU_OFFERS), classic_winograd, classic_tiling)
     found: dict[str, Suggestion] = {}
-    for rules, most in ((own, _MOST_OWN), ((classic_winograd, classic_tiling), _MOST_CLASSIC)):
+    for rules, most in ((own, _MOST_OWN), (others, _MOST_OTHERS)):
         found |= {one.title: one for one in islice(_suggestions(sch, device, rules), most)}
     return list(found.values())

@@ -11,6 +11,8 @@ from workbench.rules.own import (
     fusion,
     gpu_product,
     placing,
+    plain_loops,
+    product_rows,
     rows,
     spatial_pack,
     staging,
@@ -22,9 +24,12 @@ from workbench.rules.own import (
 from workbench.rules.own.proposal import Proposal, Rule
 
 GPU_RULES: tuple[Rule, ...] = (
+    plain_loops.sum_updates_apart,
+    plain_loops.wavefront,
     spatial_pack.spatial_pack,
     transforms.transform_tiles,
     fusion.inline_elementwise,
+    product_rows.fuse_where_it_pays,
     gpu_product.split_deep_product,
     tensor_product.tile_for_tensor_cores,
     gpu_product.tile_product,
@@ -47,17 +52,24 @@ GPU_RULES: tuple[Rule, ...] = (
 )
 
 CPU_RULES: tuple[Rule, ...] = (
+    plain_loops.sum_updates_apart,
     transforms.transform_tiles,
     fusion.inline_elementwise,
     dot_product.use_dot_product,
     cpu_product.tile_product,
     fusion.inline_into_copies,
+    cpu_loops.split_long_reduction,
     cpu_loops.rows_in_one_nest,
     cpu_loops.vectorize_reductions,
     cpu_loops.vectorize_updates,
     fusion.fuse_epilogue,
+    transposes.transpose_in_tiles,
     cpu_loops.vectorize_innermost,
     cpu_loops.use_all_cores,
 )
 
-__all__ = ["CPU_RULES", "GPU_RULES", "Proposal", "Rule"]
+# Steps that may well be slower. They are suggested after the others, and `autoschedule` leaves them out.
+GPU_OFFERS: tuple[Rule, ...] = (product_rows.offer_to_fuse,)
+CPU_OFFERS: tuple[Rule, ...] = (plain_loops.wavefront,)
+
+__all__ = ["CPU_OFFERS", "CPU_RULES", "GPU_OFFERS", "GPU_RULES", "Proposal", "Rule"]

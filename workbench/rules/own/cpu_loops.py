@@ -22,6 +22,7 @@ from workbench.rules.own.reading import (
     offset_of,
     own_loops,
     terms,
+    usable_cores,
 )
 from workbench.rules.own.row_groups import RowGroup, reduces_along_memory, row_groups
 from workbench.rules.own.shaping import arrange, fused
@@ -31,6 +32,8 @@ from workbench.targets import Cpu, Target
 _LEAST_PARALLEL_WORK = 2**15
 _JOBS_PER_CORE = 16
 _ACCUMULATORS = 4
+_FEWEST_LANES, _MANY_TERMS = 8, 256
+_TERMS_FOR_A_CORE = 2**16
 
 
 def rows_in_one_nest(program: Program, target: Target) -> Iterator[Proposal]:
@@ -56,6 +59,25 @@ def _lanes(site: Site, cpu: Cpu) -> int:
     return vectors * cpu.vector_bytes // itemsize(site.block.buffer.dtype)
 
 
+def split_long_reduction(program: Program, target: Target) -> Iterator[Proposal]:
+    for site in program.sites:
+        block = site.block
+        parts = min(usable_cores(target), terms(block) // _TERMS_FOR_A_CORE)
+        if block.buffer.size == 1 and parts > 1 and is_untouched(site):
+            first = site.loops[len(block.spatial_axes)]
+            # Parts of unequal length would leave a test in the innermost loop.
+            if (parts := max(count for count in range(1, parts + 1) if first.extent % count == 0)) > 1:
+                yield Proposal(
+                    f"Reduce {block.name} in two passes",
+                    f"One core would combine all {terms(block):,} terms. {parts} partial results give as many work.",
+                    partial(_in_parts, loop=first.name, parts=parts),
+                )
+
+
+def _in_parts(sch: Schedule, loop: str, parts: int) -> None:
+    sch.rfactor(sch.split(loop, factors=[parts, None])[0], factor_axis=-1)
+
+
 def vectorize_reductions(program: Program, target: Target) -> Iterator[Proposal]:
     for site in program.sites:
         block, loops = site.block, own_loops(site)
@@ -69,7 +91,12 @@ def vectorize_reductions(program: Program, target: Target) -> Iterator[Proposal]
                 f"{reason} Neighbouring elements can advance together, in registers.",
                 partial(_across_elements, name=block.name, loop=spatial[-1].name, lanes=min(lanes, spatial[-1].extent)),
             )
-        elif not is_spatial(loops[-1]) and loops[-1].extent >= 2 * lanes and reduces_along_memory(block):
+        elif not is_spatial(loops[-1]) and reduces_along_memory(block):
+            # Where runs of terms are short but many, fewer partial results will do.
+            while lanes > _FEWEST_LANES and loops[-1].extent < 2 * lanes and terms(block) >= _MANY_TERMS:
+                lanes //= 2
+            if loops[-1].extent < 2 * lanes:
+                continue
             yield Proposal(
                 f"Vectorize {block.name} along its terms",
                 f"{reason} {lanes} partial results can advance together.",
@@ -157,7 +184,7 @@ def _nests(program: Program, body: tuple[Node, ...]) -> Iterator[Loop]:
 
 
 def use_all_cores(program: Program, target: Target) -> Iterator[Proposal]:
-    cores = target.cpu.cores if target.kind == "cpu" else 1  # the others have no threads
+    cores = usable_cores(target)
     for node in _nests(program, program.body if cores > 1 else ()):
         work = sum(prod(loop.extent for loop in site.loops) for site in node.sites)
         if work < _LEAST_PARALLEL_WORK or any(loop.kind in ("parallel", *BLOCK_TAGS) for loop in loops_of((node,))):

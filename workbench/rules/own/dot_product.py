@@ -13,7 +13,7 @@ from workbench.ir.program import Block, Program
 from workbench.rules.fitting import Fit, cache_output, fits, has_arithmetic, pack_inputs, pad, split_off_tile
 from workbench.rules.own.choices import choose
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_untouched, own_loops, product_of
+from workbench.rules.own.reading import is_untouched, own_loops, product_of, usable_cores
 from workbench.rules.own.shaping import arrange, fused, if_legal
 from workbench.rules.predicates import loops_match_axes
 from workbench.schedule import Schedule
@@ -96,6 +96,6 @@ def _use(sch: Schedule, name: str, intrinsic: str, target: Target) -> None:
     for loop in own_loops(sch.step.block_named(write_back.name))[:-1]:
         if loop.extent <= _MOST_ROWS:
             sch.unroll(loop.name)
-    if target.kind == "cpu" and target.cpu.cores > 1:
+    if usable_cores(target) > 1:
         sch.parallel(fused(sch, jobs))
     sch.tensorize(tile[0], intrinsic)

@@ -93,10 +93,11 @@ def inline_into_copies(program: Program, target: Target) -> Iterator[Proposal]:
 
 
 def fuse_epilogue(program: Program, target: Target) -> Iterator[Proposal]:
-    for site in reversed(list(_free_stages(program))):
+    order = {site.block: place for place, site in enumerate(program.sites)}
+    for site in (site for site in program.sites if not site.block.reducer and is_unscheduled(site)):
         block = site.block
-        producers = [writer for buffer in block.inputs for writer in program.writers(buffer)]
-        last = max(producers, key=program.sites.index, default=None)
+        producers = [w for buffer in block.inputs for w in program.writers(buffer) if order[w.block] < order[block]]
+        last = max(producers, key=lambda writer: order[writer.block], default=None)
         if last and not last.block.reducer and not is_unscheduled(last) and times_read(block, last.block.buffer) <= 1:
             yield Proposal(
                 f"Fuse {block.name} into {last.block.name}",

@@ -15,14 +15,14 @@ from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import first_reduction, is_bound, is_untouched, thread_tile
 from workbench.rules.own.shaping import Handle, arrange, fused, name_of, split_off
 from workbench.rules.own.staging import write_back_at
-from workbench.rules.own.tiles import REGISTERS, Tile, choose_depth, choose_tile, tuned_tile
+from workbench.rules.own.tiles import REGISTERS, VECTOR, Tile, choose_depth, choose_tile, tuned_tile
 from workbench.rules.tensor_cores import WANTED_INTRINSIC
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
-_VECTOR = 4
 _WORTH_STARTING_OVER = 4
 _FULL_TILE = 64
+_FEW_ROWS = 8  # cannot be cut into more tiles, and make thread blocks so small that a multiprocessor needs several
 _DEEP, _SHORTEST_PART, _FEWEST_PARTS = 2048, 128, 4
 
 
@@ -34,7 +34,7 @@ def split_deep_product(program: Program, target: Target) -> Iterator[Proposal]:
         if tiles > sms or not is_untouched(site):
             continue
         # Equal parts are a batch of products. Those made of whole vectors are fetched by vectors.
-        deep = depth >= _DEEP and _FEWEST_PARTS * tiles <= sms
+        deep = depth >= _DEEP and _FEWEST_PARTS * tiles <= sms * (2 if rows <= _FEW_ROWS else 1)
         counts = range(_FEWEST_PARTS, min(depth // _SHORTEST_PART, 2 * sms // tiles) + 1) if deep else ()
         parts = max((n for n in counts if depth % n == 0), key=lambda n: (depth // n % 4 == 0, n), default=1)
         options = [n for n in powers_of_two(1, min(depth // _SHORTEST_PART, 4 * sms // tiles)) if depth % n == 0]
@@ -61,7 +61,7 @@ def _finding(site: Site, tile: Tile) -> str | None:
         return f"{site.block.name} is not on the GPU yet."
     own, best = thread_tile(site), tile.thread_rows * tile.thread_columns
     shares_terms = any(loop.kind in HARDWARE_TAGS for loop in site.loops[first_reduction(site) :])
-    if best > _VECTOR and best >= _WORTH_STARTING_OVER * own and not shares_terms:
+    if best > VECTOR and best >= _WORTH_STARTING_OVER * own and not shares_terms:
         elements = "one element" if own == 1 else f"only {own} elements"
         return f"A thread sums {elements} of {site.block.buffer.name} at a time, and mostly waits for loads."
     return None
@@ -94,7 +94,7 @@ def _side(
     A thread's elements are adjacent where the operand's are, so that one load brings several. Otherwise they are
     spread out by virtual threads, and neighbouring lanes take neighbouring rows.
     """
-    adjacent = 1 if found.runs_along_depth(operand) else min(own, _VECTOR)
+    adjacent = 1 if found.runs_along_depth(operand) else min(own, VECTOR)
     return split_off(sch, loop, [own // adjacent, threads // lanes, lanes, adjacent])
 
 
@@ -107,8 +107,8 @@ def _tile(sch: Schedule, name: str, tile: Tile, gpu: Gpu) -> None:
     blocks, virtual, warps, lanes, adjacent = zip(rows, columns, strict=True)
     bytes_per_term = tile.rows * itemsize(found.left.dtype) + tile.columns * itemsize(found.right.dtype)
     terms = found.sizes[3]
-    step = choose(f"{name}.depth", choose_depth(terms, bytes_per_term, gpu), powers_of_two(_VECTOR, min(terms, 64)))
-    depth = split_off(sch, k, [step // _VECTOR, _VECTOR])
+    step = choose(f"{name}.depth", choose_depth(terms, bytes_per_term, gpu), powers_of_two(VECTOR, min(terms, 64)))
+    depth = split_off(sch, k, [step // VECTOR, VECTOR])
     arrange(sch, batch, blocks, virtual, warps, lanes, depth, adjacent)
     sch.bind(grid := fused(sch, [*batch, *blocks]), "blockIdx.x")
     # Left to itself, ptxas spills a large tile to fit one more block. Doubles need more registers than this allows.

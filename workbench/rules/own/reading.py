@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
+from operator import ge
 
 from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.contraction import Contraction, contraction_of
@@ -16,8 +17,9 @@ from workbench.ir.limits import MAX_BLOCKS
 from workbench.ir.program import HARDWARE_TAGS, VIRTUAL_TAGS, Block, Loop, Program, Site, loops_of
 from workbench.ir.simplify import simplify
 from workbench.rules.predicates import is_alone, iterations
+from workbench.targets import Target
 
-_SMALLEST_PRODUCT = (2, 4, 2)
+_SMALLEST_PRODUCTS = ((2, 8, 2), (8, 4, 2), (2, 4, 16), (32, 2, 32))  # rows, columns and terms
 # A step leaves most blocks as they were, and every rule then asks about all of them again.
 remembered = lru_cache(2 * MAX_BLOCKS)
 
@@ -84,7 +86,8 @@ def thread_tile(site: Site) -> int:
 def product_of(block: Block) -> Contraction | None:
     """The block as a matrix product, if both operands are reused enough for tiles to pay."""
     found = contraction_of(block)
-    worthwhile = found and all(size >= least for size, least in zip(found.sizes[1:], _SMALLEST_PRODUCT, strict=True))
+    sizes = found.sizes[1:] if found else (0, 0, 0)
+    worthwhile = any(all(map(ge, sizes, least)) for least in _SMALLEST_PRODUCTS)
     return found if worthwhile else None
 
 
@@ -137,6 +140,10 @@ def times_read(block: Block, buffer: Buffer) -> int:
 
 def terms(block: Block) -> int:
     return iterations(block.reduce_axes)
+
+
+def usable_cores(target: Target) -> int:
+    return target.cpu.cores if target.kind == "cpu" else 1  # the other processors have no threads
 
 
 def size_text(buffer: Buffer) -> str:

@@ -10,7 +10,9 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, loads, simplify_expr, vars_in
 from workbench.ir.index import ZERO
 from workbench.ir.program import Block, Program, Site
-from workbench.rules.own.reading import is_untouched, product_of
+from workbench.rules.own.reading import is_untouched, names, product_of
+from workbench.rules.own.shaping import fused
+from workbench.schedule import Schedule
 
 _WINDOW = 16
 
@@ -56,6 +58,18 @@ def _runs_along_terms(block: Block, load: Load) -> bool:
     ]
     # In a sliding window the next element is as near as the next term.
     return any(reduces for _, reduces in strides) and all(reduces or stride >= _WINDOW for stride, reduces in strides)
+
+
+def in_two_passes(sch: Schedule, name: str, part: int) -> None:
+    """Give each `part` terms of an untouched reduction a partial result, stored in the order that they are read."""
+    site = sch.step.block_named(name)
+    rank = len(site.block.spatial_axes)
+    parts, _ = sch.split(fused(sch, names(site.loops[rank:])), factors=[None, part])
+    if reduces_along_memory(site.block):
+        sch.rfactor(parts, factor_axis=-1)
+    else:
+        sch.reorder(parts, *names(site.loops[:rank]))
+        sch.rfactor(parts, factor_axis=0)
 
 
 def _can_join(site: Site, rank: int) -> bool:

@@ -9,12 +9,13 @@ from math import gcd
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import loads, simplify_expr
+from workbench.ir.index import ZERO
 from workbench.ir.program import Block, Program
 from workbench.ir.simplify import simplify
 from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import is_untouched, names, product_of, terms
-from workbench.rules.own.row_groups import RowGroup, reduces_along_memory, row_groups
+from workbench.rules.own.row_groups import RowGroup, in_two_passes, reduces_along_memory, row_groups
 from workbench.rules.own.shaping import Handle, fused, name_of, split_off, spread
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
@@ -33,23 +34,23 @@ def _starves(rows: int, width: int, gpu: Gpu) -> bool:
 
 
 def split_long_reduction(program: Program, target: Target) -> Iterator[Proposal]:
-    sms = target.gpu.sms
-    for site in filter(is_untouched, program.sites):
+    gpu = target.gpu
+    for site in program.sites:
         block = site.block
-        if _starves(block.buffer.size, terms(block), target.gpu) and reduces_along_memory(block):
-            parts = min(terms(block) // _TERMS_PER_BLOCK, -(-8 * sms // block.buffer.size))
+        if not block.reducer or not is_untouched(site):
+            continue
+        # Down columns, a thread block takes a warp's width of elements, and so that many times fewer of their terms.
+        along = reduces_along_memory(block)
+        together = 1 if along else min(gpu.warp, block.buffer.size)
+        blocks, work = -(-block.buffer.size // together), terms(block) * together
+        if _starves(blocks, work, gpu) and (along or product_of(block) is None):
+            parts, unit = min(work // _TERMS_PER_BLOCK, -(-8 * gpu.sms // blocks)), 1024 if along else 1024 // gpu.warp
             yield Proposal(
                 f"Reduce {block.name} in two passes",
-                f"{block.name} has {block.buffer.size} elements of {terms(block):,} terms each, which would keep most "
-                f"of the {sms} multiprocessors idle. {parts:,} partial results each give them all work.",
-                partial(_in_two_passes, name=block.name, part=-(-terms(block) // (parts * 1024)) * 1024),
+                f"{block.name} has {block.buffer.size:,} elements of {terms(block):,} terms each, which would keep "
+                f"most of the {gpu.sms} multiprocessors idle. {parts:,} partial results each give them all work.",
+                partial(in_two_passes, name=block.name, part=-(-terms(block) // (parts * unit)) * unit),
             )
-
-
-def _in_two_passes(sch: Schedule, name: str, part: int) -> None:
-    site = sch.step.block_named(name)
-    parts, _ = sch.split(fused(sch, names(site.loops[len(site.block.spatial_axes) :])), factors=[None, part])
-    sch.rfactor(parts, factor_axis=-1)
 
 
 def rows_in_one_launch(program: Program, target: Target) -> Iterator[Proposal]:
@@ -97,22 +98,25 @@ def _threads(group: RowGroup, gpu: Gpu) -> int:
     return choose(f"{group.blocks[-1].name}.threads", threads, powers_of_two(_FEWEST_SHARERS, whole_row))
 
 
-def _is_elementwise_row(group: RowGroup, block: Block, buffer: Buffer) -> bool:
+def is_elementwise_row(block: Block, buffer: Buffer) -> bool:
     """Whether the thread that handles a position of the row reads just that position of `buffer`."""
     own = tuple(simplify(axis.index) for axis in block.axes)
     same_shape = buffer.shape == tuple(axis.extent for axis in block.axes)
     return same_shape and all(x.indices == own for x, _ in loads(simplify_expr(block.value)) if x.buffer is buffer)
 
 
+def _streams(block: Block, buffer: Buffer) -> bool:
+    """Whether a reduction reads one run of `buffer`, an element for each term."""
+    (load, ways), *others = {(x, bool(ways)) for x, ways in loads(simplify_expr(block.value)) if x.buffer is buffer}
+    axes = [axis for axis in block.reduce_axes if axis.extent > 1]
+    if others or ways or len(axes) != 1:
+        return False
+    *outer, last = [index for index, size in zip(load.indices, buffer.shape, strict=True) if size > 1] or [ZERO]
+    return last.coefficient(axes[0]) == 1 and all(axes[0] not in index.vars for index in (*outer, last - axes[0].index))
+
+
 def _one_launch(sch: Schedule, group: RowGroup, gpu: Gpu) -> None:
-    threads, lanes = _threads(group, gpu), _lanes(group, gpu)
-    *stages, last = (block.name for block in group.blocks)
-    fits_registers = group.widest <= threads * _MOST_PER_THREAD
-
-    def in_registers(buffer: Buffer) -> bool:
-        readers = (block for block in group.blocks if buffer in block.inputs)
-        return fits_registers and all(_is_elementwise_row(group, block, buffer) for block in readers)
-
+    threads, last = _threads(group, gpu), group.blocks[-1].name
     site = sch.step.block_named(last)
     rows = fused(sch, names(site.loops[: group.rank])) or sch.add_unit_loop(site.loops[0].name if site.loops else last)
     # Short rows go several to a thread block.
@@ -120,7 +124,21 @@ def _one_launch(sch: Schedule, group: RowGroup, gpu: Gpu) -> None:
     sch.bind(blocks, "blockIdx.x")
     if own_row is not None:
         sch.bind(own_row, "threadIdx.y")
-    row = own_row or blocks
+    share_rows(sch, group, own_row or blocks, threads, _lanes(group, gpu))
+
+
+def share_rows(
+    sch: Schedule, group: RowGroup, row: Handle, threads: int, lanes: int, in_place: Buffer | None = None
+) -> None:
+    """Put the stages in the last one's loop over rows, and deal each row out to `threads` in runs of `lanes`.
+
+    What they read goes through registers where that helps, except for `in_place`.
+    """
+    fits_registers = group.widest <= threads * _MOST_PER_THREAD
+
+    def in_registers(buffer: Buffer) -> bool:
+        readers = (block for block in group.blocks if buffer in block.inputs)
+        return fits_registers and all(is_elementwise_row(block, buffer) for block in readers)
 
     placed = []
     for block in reversed(group.blocks[:-1]):
@@ -131,14 +149,17 @@ def _one_launch(sch: Schedule, group: RowGroup, gpu: Gpu) -> None:
             sch.compute_at(block.name, row)
             sch.set_scope(block.name, 0, "local")
             placed.append(block.name)
-    produced = {block.buffer for block in group.blocks}
+    produced, stages = {block.buffer for block in group.blocks}, {block.name for block in group.blocks}
     for buffer in dict.fromkeys(b for block in group.blocks for b in block.inputs if b not in produced):
-        readers = [s.block for s in sch.program.readers(buffer) if s.block.name in (*stages, last)]
-        if buffer.size > group.rows and in_registers(buffer) and (len(readers) > 1 or readers[0].reducer):
-            copy = sch.cache_read(readers[0].name, readers[0].inputs.index(buffer), "local", [b.name for b in readers])
+        first, *others = (s.block for s in sch.program.readers(buffer) if s.block.name in stages)
+        whole_row = buffer.size > group.rows and in_registers(buffer) and (others or first.reducer)
+        # A reduction's own loop cannot be a vector, so it needs a copy for its loads to be wide.
+        streamed = fits_registers and lanes > 1 and not others and _streams(first, buffer)
+        if buffer is not in_place and (whole_row or streamed):
+            copy = sch.cache_read(first.name, first.inputs.index(buffer), "local", [b.name for b in (first, *others)])
             sch.compute_at(copy, row)
             placed.append(copy.name)
-    for name in (*placed, last):
+    for name in (*placed, group.blocks[-1].name):
         _share_row(sch, name, row, threads, lanes if fits_registers else 1)
 
 

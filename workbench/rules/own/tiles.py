@@ -11,7 +11,7 @@ from workbench.targets import Gpu
 
 _SIDES = (64, 32, 16, 8, 4)
 _THREAD_ROWS = (8, 4, 2, 1)
-_THREAD_COLUMNS = 4
+VECTOR = 4  # the floats in one load, and so a thread's columns
 _LEAST_THREADS_A_SIDE = 4  # with fewer, an operand is not worth sharing
 _MOST_THREADS, _MOST_TUNED_THREADS = 128, 512
 REGISTERS = 128
@@ -25,7 +25,7 @@ class Tile:
     rows: int
     columns: int
     thread_rows: int
-    thread_columns: int = _THREAD_COLUMNS
+    thread_columns: int = VECTOR
 
     @property
     def down(self) -> int:
@@ -41,7 +41,7 @@ class Tile:
 
     @property
     def is_large(self) -> bool:
-        return self.thread_rows * self.thread_columns >= _THREAD_ROWS[0] * _THREAD_COLUMNS
+        return self.thread_rows * self.thread_columns >= _THREAD_ROWS[0] * VECTOR
 
     def blocks_that_fit(self, gpu: Gpu, registers: int = REGISTERS) -> int:
         """On one multiprocessor, by default with registers enough for any thread tile that `choose_tile` gives."""

@@ -1,4 +1,4 @@
-"""Elementwise stages that read their input across its rows, on a GPU."""
+"""Elementwise stages that read their input across its rows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load, loads
 from workbench.ir.index import Index, Var
-from workbench.ir.program import Block, Program
+from workbench.ir.program import Block, Program, Site
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import is_untouched, loop_of_each_axis, names, own_loops
 from workbench.rules.own.shaping import arrange, cached, fused
@@ -18,6 +18,7 @@ from workbench.targets import Target
 _SIDE, _ROWS_AT_ONCE = 32, 8
 _SHORTEST_SIDE = 16
 _BANK_BYTES = 4
+_FITS_CACHE = 2**15
 
 
 def _last_axis(indices: tuple[Index, ...]) -> Var | None:
@@ -49,6 +50,32 @@ def transpose_through_shared(program: Program, target: Target) -> Iterator[Propo
             )
 
 
+def transpose_in_tiles(program: Program, target: Target) -> Iterator[Proposal]:
+    for site in program.sites:
+        block = site.block
+        load = _transposed_read(block) if not block.reducer and is_untouched(site) else None
+        if load and load.buffer.nbytes > _FITS_CACHE:
+            yield Proposal(
+                f"Transpose {load.buffer.name} into {block.name} in tiles",
+                f"Elements that are neighbours in {block.buffer.name} are not in {load.buffer.name}, so each read "
+                "fetches a cache line of its own. A small tile uses up its lines while they are in cache.",
+                partial(_in_tiles, name=block.name, load=load),
+            )
+
+
+def _sides(site: Site, load: Load) -> tuple[list[str], str, str]:
+    """The other loops, and those along the rows of the input and of the output."""
+    loops, down, across = loop_of_each_axis(site), _last_axis(load.indices), _last_axis(site.block.target.indices)
+    assert down and across
+    return [loop for axis, loop in loops.items() if axis not in (down, across)], loops[down], loops[across]
+
+
+def _in_tiles(sch: Schedule, name: str, load: Load) -> None:
+    others, down, across = _sides(sch.step.block_named(name), load)
+    pieces = sch.split(down, factors=[None, _SIDE]), sch.split(across, factors=[None, _ROWS_AT_ONCE])
+    arrange(sch, others, *zip(*pieces, strict=True))
+
+
 def transpose(sch: Schedule, name: str) -> None:
     """Give an untouched copy the tiled schedule, if it is a transposition large enough for one."""
     if load := _transposed_read(sch.step.block_named(name).block):
@@ -57,12 +84,10 @@ def transpose(sch: Schedule, name: str) -> None:
 
 def _transpose(sch: Schedule, name: str, load: Load) -> None:
     site = sch.step.block_named(name)
-    loops = loop_of_each_axis(site)
-    down, across = _last_axis(load.indices), _last_axis(site.block.target.indices)
-    assert down and across
-    rows, steps, y = sch.split(loops.pop(down), factors=[None, _SIDE // _ROWS_AT_ONCE, _ROWS_AT_ONCE])
-    columns, x = sch.split(loops.pop(across), factors=[None, _SIDE])
-    outer = [*loops.values(), rows, columns]
+    others, down, across = _sides(site, load)
+    rows, steps, y = sch.split(down, factors=[None, _SIDE // _ROWS_AT_ONCE, _ROWS_AT_ONCE])
+    columns, x = sch.split(across, factors=[None, _SIDE])
+    outer = [*others, rows, columns]
     arrange(sch, outer, [y, x, steps])
     tile = fused(sch, outer)
     for loop, tag in ((tile, "blockIdx.x"), (y, "threadIdx.y"), (x, "threadIdx.x")):
@@ -77,5 +102,5 @@ def _transpose(sch: Schedule, name: str, load: Load) -> None:
     sch.unroll(rounds)
     sch.unroll(steps)
     word = max(_BANK_BYTES // itemsize(load.dtype), 1)
-    axis = [index.as_var for index in load.indices].index(across)
+    axis = [index.as_var for index in load.indices].index(_last_axis(site.block.target.indices))
     sch.storage_align(fetch, 0, axis=axis, factor=2 * word, offset=word)
