@@ -3,6 +3,7 @@
 import re
 from importlib import import_module
 
+import nbformat
 import pytest
 
 from support.notebooks import FOLDER, LESSONS, each_of, executed, source_of
@@ -56,18 +57,16 @@ def titles_after(heading, shown):
 
 
 @each_of(LESSONS)
-def test_a_lesson_sets_each_of_its_exercises_and_none_passes_unsolved(path, tmp_path):
-    shown = "\n".join(executed(path, tmp_path))
+def test_a_lesson_sets_its_exercises_unsolved_and_its_solutions_pass_them(path, tmp_path):
+    """Starting a kernel takes as long as the solutions do, so they use the lesson's, with its variables cleared."""
+    cells = nbformat.read(FOLDER / "solutions" / path.name, as_version=4).cells
+    solutions = [cell.source for cell in cells if cell.cell_type == "code"]
+    shown = executed(path, tmp_path, "%reset -f", *solutions)
+    lesson, solved = "\n".join(shown[: -len(solutions)]), "\n".join(shown[-len(solutions) :])
 
-    assert titles_after("Exercise", shown) == titles_after("Not yet", shown) == titles_of_exercises(path)
-    assert not titles_after("Solved", shown) and "WRONG" not in shown
-    assert [figure for figure in IN_THE_LESSON[path.stem[:2]] if figure not in shown] == []
+    assert titles_after("Exercise", lesson) == titles_after("Not yet", lesson) == titles_of_exercises(path)
+    assert not titles_after("Solved", lesson) and "WRONG" not in lesson
+    assert [figure for figure in IN_THE_LESSON[path.stem[:2]] if figure not in lesson] == []
 
-
-@each_of([FOLDER / "solutions" / lesson.name for lesson in LESSONS])
-def test_every_solution_passes_its_check(path, tmp_path):
-    shown = "\n".join(executed(path, tmp_path))
-
-    assert titles_after("Solved", shown) == titles_of_exercises(FOLDER / path.name)
-    assert not titles_after("Not yet", shown)
-    assert [figure for figure in IN_THE_SOLUTIONS[path.stem[:2]] if figure not in shown] == []
+    assert titles_after("Solved", solved) == titles_of_exercises(path) and not titles_after("Not yet", solved)
+    assert [figure for figure in IN_THE_SOLUTIONS[path.stem[:2]] if figure not in solved] == []

@@ -39,7 +39,7 @@ def test_a_solution_is_run(exercise):
 
 def test_code_that_computes_something_else_fails(exercise):
     sch = exercise.start()
-    sch.step = replace(sch.step, program=solved(wb.Schedule(scale(3))).program)
+    sch.step = replace(sch.step, program=solved(wb.Schedule(scale(3))).program, parent=sch.step)
     goal, run = exercise.check(sch).findings
 
     assert goal and not run and "WRONG" in run.detail

@@ -10,7 +10,7 @@ from primitive_examples import before_and_after
 from support.checks import assert_keeps_meaning, assert_kernel_is_right
 from workbench.primitives import PRIMITIVES
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize("page", ["programs.md", "schedules.md"])
