@@ -2,6 +2,7 @@ import pytest
 
 import workbench as wb
 from support.checks import (
+    TARGETS,
     assert_keeps_meaning,
     assert_kernel_is_right,
     block_names,
@@ -10,6 +11,8 @@ from support.checks import (
     row_reduction,
     witness,
 )
+from support.random_schedules import bind_the_rest
+from workbench.schedule.history_file import HistoryFile
 
 
 @pytest.mark.parametrize(
@@ -80,10 +83,10 @@ def test_rfactor_explains_itself():
     assert "both its elements and its terms" in str(refusal(sch, "rfactor", sch.fuse("i", "k"), 0))
 
 
-def recomputed(read, terms=3):
-    """The sum P, alone in the loop j0, whose iterations compute some of the same elements."""
+def recomputed(read, reducer=wb.sum, terms=3):
+    """The reduction P, alone in the loop j0, whose iterations compute some of the same elements."""
     a, k = wb.placeholder((9, terms), name="A"), wb.reduce_axis(terms)
-    p = wb.compute((9,), lambda i: wb.sum(a[i, k], k), name="P")
+    p = wb.compute((9,), lambda i: reducer(a[i, k], k), name="P")
     q = wb.compute((8,), lambda j: read(p, j), name="Q")
     sch = wb.Schedule(wb.program([a], [wb.compute((8,), lambda r: q[r] * 2, name="R")]))
     sch.compute_at("P", sch.split("j", [2, 4])[0])
@@ -93,7 +96,9 @@ def recomputed(read, terms=3):
 
 def test_a_sum_that_is_computed_twice_keeps_its_terms_before_its_second_start():
     sch = recomputed(lambda p, j: p[j] + p[j + 1])
-    assert witness(refusal(sch, "reorder", "k", "j0", "i")) == ("P(i=4, k=1)", "P(i=4, k=0)", "P[4]")
+    error = refusal(sch, "reorder", "k", "j0", "i")
+    assert witness(error) == ("P(i=4, k=1)", "P(i=4, k=0)", "P[4]")
+    assert "more than once" in error.reason
     sch.reorder("k", "i")
     sch.reverse("k")
     assert_keeps_meaning(sch)
@@ -107,6 +112,39 @@ def test_a_loop_that_both_repeats_a_sum_and_runs_over_its_terms_starts_it_each_t
     outer, inner = sch.split(terms, [None, 2]) if join == "fuse" else ("j0", "k")
     refusal(sch, "reorder", inner, outer)
     assert_kernel_is_right(sch, "cpu")
+
+
+def test_a_repeated_sum_with_no_loops_of_its_own_is_left_for_a_gpu_to_refuse():
+    sch = recomputed(lambda p, j: p[j] + p[j + 1])
+    sch.skew("j0", "k")
+    sch.bind("k", "threadIdx.x")
+    assert_kernel_is_right(sch, "cpu")
+    bind_the_rest(sch)
+    with pytest.raises(wb.BuildError, match="cannot be reduced across threads"):
+        wb.build(sch, "cuda")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_maximum_may_count_a_term_twice(target):
+    sch = recomputed(lambda p, j: p[j] + p[j + 1], wb.max)
+    sch.reorder("k", "j0", "i")
+    assert_keeps_meaning(sch)
+    sch.bind("k", "threadIdx.x")
+    bind_the_rest(sch)
+    assert_kernel_is_right(sch, target)
+
+
+def test_files_with_a_step_that_counts_terms_twice_name_it_and_are_left_whole(tmp_path):
+    """An earlier release accepted the last step."""
+    sch, files = recomputed(lambda p, j: p[j] + p[j + 1]), [tmp_path / "schedule.json", tmp_path / "history.json"]
+    sch.reorder("k", "i")
+    sch.save(files[0])
+    HistoryFile(files[1], sch)
+    for path, reopen in zip(files, (wb.load, lambda path: HistoryFile(path, wb.Schedule(sch.original))), strict=True):
+        path.write_text(text := path.read_text().replace("reorder(k, i)", r"reorder(k, \"j0\", i)"))
+        with pytest.raises(wb.WorkbenchError, match=r"does not replay.* order k, j0, i .* more than once"):
+            reopen(path)
+        assert path.read_text() == text
 
 
 def test_a_repeat_inside_a_loop_of_terms_that_runs_once_still_starts_afresh():

@@ -56,9 +56,16 @@ def race(path: tuple[Loop, ...]) -> Conflict | None:
         if conflict := _carried(group, loops, may_reduce):
             return conflict
     for site in sites_under(path) if may_reduce else ():
-        if only_reduces(site.block, loops[-1]) and (conflict := restart(site)):
+        # Lowering shares out only a reduction with loops of its own, and gives it one start before them.
+        conflict = restart(site) if only_reduces(site.block, loops[-1]) and reduces_separately(site.block) else None
+        if conflict and not _absorbs_repeats(site.block, site.loops[: first_reduction_loop(site) + 1]):
             return conflict
     return None
+
+
+def _absorbs_repeats(block: Block, path: tuple[Loop, ...]) -> bool:
+    """Whether a term can count twice in the last loop of `path`: a max or min, where the loop changes no input."""
+    return block.reducer != "sum" and all(access.writes for group in shared_accesses(path) for access in group)
 
 
 def sweeps(program: Program, loop: Loop) -> bool:
@@ -189,7 +196,7 @@ def reorder_conflict(path: tuple[Loop, ...], order: Sequence[Var]) -> Conflict |
             inversions = list(_inversions(before, order, same))
             if not inversions or (first is second and _starts_first_in_any_order(first, len(outer))):
                 continue
-            for where, (rises, falls) in product(_ordered_iterations(first, second), inversions):
+            for where, (rises, falls) in product(_ordered_iterations(first, second, path), inversions):
                 equal = [*same, *before[: before.index(rises)], *order[: order.index(falls)]]
                 if conflict := find_conflict(first, second, equal, rises=rises, falls=falls, where=where):
                     return conflict
@@ -204,7 +211,9 @@ def reversal_conflict(path: tuple[Loop, ...], mirrored: Container[Block]) -> Con
     *outer, var = (loop.var for loop in path)
     for group in shared_accesses(path):
         for first, second in dependent_pairs(group):
-            for where in () if first is second and first.block in mirrored else _ordered_iterations(first, second):
+            if first is second and first.block in mirrored:
+                continue
+            for where in _ordered_iterations(first, second, path):
                 if conflict := find_conflict(first, second, outer, rises=var, where=where):
                     return conflict
     return None
@@ -228,15 +237,17 @@ def swap_conflict(
     return None
 
 
-def _ordered_iterations(first: Access, second: Access) -> list[tuple[Facts, Facts]]:
+def _ordered_iterations(first: Access, second: Access, path: tuple[Loop, ...]) -> list[tuple[Facts, Facts]]:
     """When `first` must stay before `second`: always, or in a reduction only where one of them is a start.
 
     The later one can be a start where an element is computed more than once.
     """
     if first is not second or not first.combines:
         return [((), ())]
+    if first.block.accumulates:
+        return []
     start = starts_reduction(first.block)
-    return [] if first.block.accumulates else [(start, ()), ((), start)]
+    return [(start, ())] if _absorbs_repeats(first.block, path) else [(start, ()), ((), start)]
 
 
 def _starts_first_in_any_order(write: Access, depth: int) -> bool:

@@ -26,7 +26,7 @@ def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
         return {0: index.const} | {columns.setdefault(var, len(columns) + 1): c for var, c in terms}
 
     zero = [row(definition) for definition in flat.definitions]
-    non_negative = []
+    non_negative: list[isl.Row] = []
     for bound in bounds:
         margins = Bound(flat.linear(bound.index), bound.low, bound.high).margins()
         if bound.is_equality:

@@ -22,6 +22,8 @@ from workbench.ir.program import (
 )
 from workbench.primitives.updates import updates_over
 
+KEEP_REPEATS_APART = "Keep the loop that repeats it outside the loops of its terms, and apart from them."
+
 
 def check_invariants(before: Program, after: Program) -> Program:
     """`after`, once the nests that differ from `before` are found sound."""
@@ -66,7 +68,7 @@ def _check_independent(program: Program, path: tuple[Loop, ...]) -> None:
     reduction = conflict.first is conflict.second and block.reducer
     if reduction and only_reduces(block, loop.var) and loop.kind in THREAD_TAGS:
         cause = f"the reduction {block.name} computes some elements more than once, and must start afresh each time"
-        hint = "Keep the loop that repeats it outside the loops of its terms, and apart from them."
+        hint = KEEP_REPEATS_APART
     elif reduction and only_reduces(block, loop.var):
         cause = f"they all add to the same elements of the reduction {block.name}"
         hint = f"rfactor({loop.name}) gives each its own partial result; a reduction can also be bound to threadIdx."

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
 
 from workbench.analysis.conflicts import Conflict
-from workbench.analysis.dependences import private_path, reorder_conflict
+from workbench.analysis.dependences import private_path, reorder_conflict, repeated_instance
 from workbench.errors import ScheduleError
 from workbench.ir.index import Bound, Var, row_major, unravel
 from workbench.ir.limits import MAX_EXTENT, MAX_LOOP_DEPTH
 from workbench.ir.program import TAGS, Loop, Node, Program, blocks_of, map_blocks
 from workbench.primitives.declare import BlockOrLoopArg, FactorsArg, FlagArg, LoopArg, Outcome, primitive
+from workbench.primitives.invariants import KEEP_REPEATS_APART
 from workbench.primitives.naming import fused_name, loop_names, piece_name
 
 
@@ -136,6 +137,22 @@ def fuse(program: Program, *loops: LoopArg, preserve_unit_iters: FlagArg = True)
     return Outcome(program.splice(loops[0], Loop(fused, body, owns=chain[-1].owns, annotations=annotations)), fused)
 
 
+def out_of_order(
+    program: Program, lead: str, conflict: Conflict, loops: Sequence[Var], hint: str | Callable[[], str]
+) -> ScheduleError:
+    """The refusal to change the order of `loops`. `hint` is for a conflict that is not within one reduction."""
+    block, reason = conflict.first.block, f"{lead} two accesses to {conflict.first.buffer.name}"
+    if conflict.first is conflict.second and block.reducer:
+        site = program.site_of[block.key]
+        if repeated_instance(site, min(map(site.vars.index, loops))):
+            reason += f", and {block.name} computes some elements more than once, so must start afresh each time"
+            hint = KEEP_REPEATS_APART
+        else:
+            reason += f", and {block.name} would add a term before it sets its starting value"
+            hint = "Call decompose_reduction first."
+    return ScheduleError(f"{reason}.", conflict=conflict, hint=hint, where=[var.name for var in loops])
+
+
 def _reorder_hint(conflict: Conflict, path: tuple[Loop, ...]) -> str:
     steps = [(loop.name, step) for loop in path if (step := conflict.steps[loop.var])]
     carrier, backwards = steps[0][0], next(name for name, step in steps if step < 0)
@@ -152,16 +169,8 @@ def reorder(program: Program, *loops: LoopArg) -> Outcome:
     wanted = iter(loops)
     order = [next(wanted) if loop.var in loops else loop.var for loop in path[top:]]
     if conflict := reorder_conflict(path, order):
-        block = conflict.first.block
-        starts = conflict.first is conflict.second and block.reducer
-        raise ScheduleError(
-            f"The order {', '.join(var.name for var in order)} would reverse two accesses to "
-            + conflict.first.buffer.name
-            + (f", and {block.name} would add a term before it sets its starting value." if starts else "."),
-            conflict=conflict,
-            hint="Call decompose_reduction first." if starts else partial(_reorder_hint, conflict, path),
-            where=[var.name for var in loops],
-        )
+        lead = f"The order {', '.join(var.name for var in order)} would reverse"
+        raise out_of_order(program, lead, conflict, loops, partial(_reorder_hint, conflict, path))
     body: tuple[Node, ...] = path[-1].body
     for var in reversed(order):
         body = (replace(program.loop(var), body=body, owns=path[-1].owns if var is order[-1] else ()),)

@@ -13,7 +13,7 @@ from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.program import Block, BlockKey, Loop, Node, Program, blocks_of, loops_of, map_blocks, map_loops
 from workbench.ir.simplify import NEVER
 from workbench.primitives.declare import IntArg, LoopArg, Outcome, primitive
-from workbench.primitives.loops import require_free
+from workbench.primitives.loops import out_of_order, require_free
 from workbench.primitives.naming import block_names, loop_names
 
 
@@ -79,17 +79,8 @@ def reverse(program: Program, loop: LoopArg) -> Outcome:
     old = program.loop(loop)
     mirrored = {block: mirror for block in blocks_of(old) if (mirror := _starting_last(block, loop))}
     if conflict := reversal_conflict(program.path_to[loop], mirrored):
-        block = conflict.first.block
-        starts = conflict.first is conflict.second and block.reducer
-        raise ScheduleError(
-            f"Reversing {loop.name} would swap two accesses to {conflict.first.buffer.name}"
-            + (f", and {block.name} would add a term before it sets its starting value." if starts else "."),
-            conflict=conflict,
-            hint="Call decompose_reduction first."
-            if starts
-            else "Only a loop that carries no dependence can be reversed.",
-            where=[loop.name],
-        )
+        hint = "Only a loop that carries no dependence can be reversed."
+        raise out_of_order(program, f"Reversing {loop.name} would swap", conflict, [loop], hint)
     old = replace(old, body=map_blocks(old.body, lambda block: mirrored.get(block, block)))
     backwards = loop.over(loop.extent, loop.value(loop.extent - 1), -loop.step)
     return Outcome(program.splice(loop, _recounted(old, backwards, backwards.index * -1 + (loop.extent - 1))))
