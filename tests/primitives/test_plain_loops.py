@@ -262,6 +262,22 @@ def test_a_variable_is_inlined_unless_its_inputs_change_before_it_is_used():
     assert_keeps_meaning(sch)
 
 
+def test_a_variable_that_is_inlined_into_its_cache_reads_only_where_it_was_set():
+    @wb.loops
+    def shift(A: wb.float32[N], B: wb.float32[N]):
+        for i in range(N):
+            if i > 0:
+                t = A[i - 1] * 2
+                B[i] = t
+
+    direct, cached = wb.Schedule(shift), wb.Schedule(shift)
+    cached.cache_read("B", "t", "local")
+    for sch in (direct, cached):
+        sch.compute_inline("t")
+        assert_keeps_meaning(sch)  # the interpreter refuses a read outside its buffer
+    assert "B[i] = A[i - 1] * 2.0\n" in str(direct)
+
+
 def test_a_counterexample_is_found_where_strides_leave_few_points():
     @wb.loops
     def sparse(B: wb.float32[15], C: wb.float32[7]):

@@ -19,7 +19,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.chunks import BINARY, Box, Chunk
 from workbench.ir.chunks import Values as Values
 from workbench.ir.dtypes import FLOATS, identity, itemsize, numpy_dtype
-from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Select, vars_in
+from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Select, identity_of, vars_in
 from workbench.ir.index import Var
 from workbench.ir.ordered import depends_on_order, run_in_order
 from workbench.ir.program import Block, Program
@@ -147,7 +147,7 @@ def _boxes(axes: tuple[Var, ...], sizes: Mapping[Var, int]) -> Iterator[Box]:
 def _reduce(block: Block, reducer: str, chunk: Chunk) -> Any:
     term = block.value
     for bound in block.domain:
-        term = Select(bound, term, Const(identity(reducer, term.dtype), term.dtype))
+        term = Select(bound, term, identity_of(reducer, term.dtype))
     terms = np.broadcast_to(chunk.value(term).astype(np.float64 if term.dtype in FLOATS else np.int64), chunk.shape)
     return BINARY[COMBINERS[reducer]].reduce(terms, axis=tuple(range(len(block.spatial_axes), terms.ndim)))
 

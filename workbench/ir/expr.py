@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import identity
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.simplify import NEVER, Facts, simplify, simplify_bound
 
@@ -98,6 +99,10 @@ class Select:
 
 Expr = Const | Index | Bound | Load | Lookup | Cast | Unary | Binary | Select
 TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
+
+
+def identity_of(reducer: str, dtype: str) -> Const:
+    return Const(identity(reducer, dtype), dtype)
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:

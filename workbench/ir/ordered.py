@@ -18,17 +18,17 @@ import numpy as np
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.chunks import BINARY, UNARY, Box, Chunk, Values
-from workbench.ir.dtypes import identity, numpy_dtype
+from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.expr import (
     COMBINERS,
     Binary,
     Cast,
-    Const,
     Expr,
     Load,
     Select,
     Unary,
     conjunction,
+    identity_of,
     loads,
     operands,
     substitute,
@@ -71,7 +71,7 @@ def _assignment(block: Block) -> _Assignment:
     value = block.stored_value
     if block.reducer and not block.accumulates:
         starts = conjunction(tuple(Bound.zero(axis.index) for axis in block.reduce_axes))
-        before = Select(starts, Const(identity(block.reducer, value.dtype), value.dtype), block.target)
+        before = Select(starts, identity_of(block.reducer, value.dtype), block.target)
         value = Binary(COMBINERS[block.reducer], before, block.value)
     target = Load(block.buffer, tuple(index.substitute(block.bindings) for index in block.target.indices))
     return _Assignment(target, substitute(value, block.bindings), conjunction(block.conditions))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
+from workbench.analysis.solve import counterexample
 from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import ScheduleError
-from workbench.ir.expr import Expr, Load, rewrite_loads, substitute
+from workbench.ir.expr import Expr, Load, Select, conjunction, identity_of, rewrite_guarded_loads, substitute
 from workbench.ir.program import Block, BlockKey, Program, Site
+from workbench.ir.simplify import Facts
 from workbench.primitives.declare import BlockArg, Outcome, primitive
 from workbench.primitives.following import checked_move, followers
 from workbench.primitives.moving import (
@@ -21,6 +24,17 @@ from workbench.primitives.moving import (
     require_same_iteration,
     require_sole_writer,
 )
+
+
+def _expanded(source: Block, load: Load, facts: Facts) -> Expr:
+    if load.buffer is not source.buffer:
+        return load
+    at = dict(zip(element_axes(source) or (), load.indices, strict=True))
+    value, domain = substitute(source.value, at), tuple(bound.substitute(at) for bound in source.domain)
+    if counterexample(domain, facts) is None:
+        return value
+    # A cache also copies elements that were never set. There, the block's reads could leave their buffers.
+    return Select(conjunction(domain), value, identity_of("sum", value.dtype))
 
 
 @primitive
@@ -47,14 +61,9 @@ def compute_inline(program: Program, block: BlockArg) -> Outcome:
             conflict=conflict,
         )
 
-    def expand(load: Load) -> Expr:
-        if load.buffer is not source.buffer:
-            return load
-        return substitute(source.value, dict(zip(element_axes(source) or (), load.indices, strict=True)))
-
     changes: dict[BlockKey, Block | None] = {source.key: None}
     for consumer in (site.block for site in program.readers(source.buffer)):
-        value = rewrite_loads(consumer.value, expand)
+        value = rewrite_guarded_loads(consumer.value, partial(_expanded, source), consumer.domain)
         check_expression_size(value, consumer.name)
         changes[consumer.key] = replace(consumer, value=value)
     inlined = program.with_owner(source.buffer, None).with_blocks(changes)

@@ -7,7 +7,6 @@ from math import isfinite, prod
 
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import (
     Binary,
     Cast,
@@ -16,6 +15,7 @@ from workbench.ir.expr import (
     Load,
     Select,
     conjunction,
+    identity_of,
     loads,
     rewrite_loads,
     substitute,
@@ -75,7 +75,7 @@ def pad_einsum(program: Program, block: BlockArg, padding: IntsArg) -> Outcome:
         own = over(load, buffer.shape)
         element = tuple(axis.index for axis in own)
         inside = conjunction(tuple(Bound(element[n], None, axis.extent) for n, axis in grown.items()))
-        value = Select(inside, Load(load.buffer, element), Const(0.0 if load.dtype in FLOATS else 0, load.dtype))
+        value = Select(inside, Load(load.buffer, element), identity_of("sum", load.dtype))
         fills.append(Block(buffer.name, own, Load(buffer, element), value))
         filled[load] = Load(buffer, load.indices)
 

@@ -8,8 +8,7 @@ from workbench.analysis.dependences import reduces_separately, repeated_instance
 from workbench.analysis.roles import feeds
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import identity
-from workbench.ir.expr import Const, Load, Select, conjunction, substitute
+from workbench.ir.expr import Const, Load, Select, conjunction, identity_of, substitute
 from workbench.ir.index import ZERO, Var
 from workbench.ir.names import Names
 from workbench.ir.program import Block, Loop, Node, Program, Site, blocks_of, common_loops
@@ -22,7 +21,7 @@ from workbench.primitives.updates import factor_update, term_of, updates_over
 
 def _identity(block: Block) -> Const:
     assert block.reducer
-    return Const(identity(block.reducer, block.buffer.dtype), block.buffer.dtype)
+    return identity_of(block.reducer, block.buffer.dtype)
 
 
 def _once_per_element(block: Block, loops: tuple[Loop, ...], guarded: bool = False) -> tuple[Block, list[Loop]]:

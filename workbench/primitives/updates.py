@@ -8,8 +8,7 @@ from workbench.analysis.accesses import accesses, write_of
 from workbench.analysis.conflicts import Conflict, find_conflict
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import identity
-from workbench.ir.expr import COMBINERS, Binary, Const, Expr, Load, Select, conjunction, substitute
+from workbench.ir.expr import COMBINERS, Binary, Expr, Load, Select, conjunction, identity_of, substitute
 from workbench.ir.index import Bound, Var
 from workbench.ir.program import Block, Program, Site
 from workbench.ir.simplify import simplify_bounds
@@ -87,7 +86,7 @@ def factor_update(program: Program, site: Site, var: Var, position: int) -> Outc
     # A term that is skipped counts as the identity, so that every partial result exists.
     term = substitute(substitute(term, block.simple_bindings), own)
     if runs := tuple(fact.substitute(own) for fact in block.facts):
-        term = Select(conjunction(runs), term, Const(identity(reducer, term.dtype), term.dtype))
+        term = Select(conjunction(runs), term, identity_of(reducer, term.dtype))
     name = block_names(program).fresh(f"{block.name}_rf")
     results = Load(Buffer(name, tuple(loop.extent for loop in kept), term.dtype), tuple(axis.index for axis in spatial))
     reduce_axes = tuple(axis for axis in axes.values() if axis not in spatial)
