@@ -119,6 +119,15 @@ def test_a_convolution_becomes_a_matrix_product():
     np.testing.assert_array_equal(wb.build(sch, "cpu")(data, weight), np.einsum("nhwcyx,yxco->nhwo", patches, weight))
 
 
+def test_a_product_whose_axes_would_share_a_name_can_be_saved_as_a_program(tmp_path):
+    a, b, terms = wb.placeholder((3, 4), name="A"), wb.placeholder((4,), name="B"), wb.reduce_axis(4, name="r")
+    sch = wb.Schedule(wb.program([a, b], [wb.compute((3,), lambda i: wb.sum(a[i, terms] * b[terms], terms), "C")]))
+    sch.to_matmul("C")
+    wb.Schedule(sch.program).save(tmp_path / "product.json")
+    x, y = whole_numbers(sch.original)
+    np.testing.assert_array_equal(interpret(wb.load(tmp_path / "product.json").program, [x, y])[0], x @ y)
+
+
 def test_only_a_sum_of_two_operands_products_is_a_matrix_product():
     with pytest.raises(wb.ScheduleError, match="not a whole sum of products"):
         wb.Schedule(wb.ops.softmax(4, 4)).to_matmul("row_total")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -11,6 +11,7 @@ from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Const, Load, rewrite_loads, simplify_expr, substitute
 from workbench.ir.index import ZERO, Var, row_major, unravel
+from workbench.ir.names import Names
 from workbench.ir.program import Block, Loop, Program, Site
 from workbench.ir.simplify import simplify
 from workbench.primitives.declare import BlockArg, FlagArg, Outcome, primitive
@@ -19,9 +20,13 @@ from workbench.primitives.naming import block_names, fused_name, loop_names
 from workbench.primitives.nests import over_spans
 
 
-def _merged(axes: Axes, fallback: str) -> Var:
-    name = fused_name([axis.name for axis in axes]) if axes else fallback
-    return Var(name, prod(axis.extent for axis in axes))
+def _merged(groups: Mapping[str, Axes]) -> dict[str, Var]:
+    """One axis for each group. That of an empty group is named after its role."""
+    names = Names()
+    return {
+        role: Var(names.fresh(fused_name([a.name for a in axes]) if axes else role), prod(a.extent for a in axes))
+        for role, axes in groups.items()
+    }
 
 
 def _element(buffer: Buffer, axes: Sequence[Var]) -> Load:
@@ -89,7 +94,7 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
     require_renestable(program, block, "made a matrix product")
     groups = {"i": found.rows, "j": found.columns, "k": found.depth}
     groups = {"b": found.batch, **groups} if found.batch else groups
-    merged = {role: _merged(axes, role) for role, axes in groups.items()}
+    merged = _merged(groups)
     values = dict.fromkeys(old.axes, ZERO)
     for role, axes in groups.items():
         values |= unravel(merged[role], axes)
