@@ -32,6 +32,11 @@ export function placeholder(heading, message, ...more) {
   return h("div.wb-empty", {}, heading && h("strong", {}, heading), h("p", {}, prose(message)), more);
 }
 
+/** An entry of a picture's legend. */
+export function swatch(style, meaning) {
+  return h("span", {}, h(`span.wb-swatch.${style}`), meaning);
+}
+
 export function working(doing) {
   return h("div.wb-empty", {}, h("span.wb-busy", {}, doing));
 }

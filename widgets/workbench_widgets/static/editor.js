@@ -85,8 +85,12 @@ export function editorPane(bench) {
   }
 
   bench.watch(["_editor", "_verdicts"], (...states) => {
+    const before = JSON.stringify(verdicts?.refusal);
     [editor, verdicts] = states;
     draw();
+    // On a short screen it would be below the fold.
+    const refusal = JSON.stringify(verdicts.refusal) !== before && answer.querySelector(".wb-refusal");
+    if (refusal && bench.root.matches(":focus-within")) refusal.scrollIntoView({ block: "nearest" });
   });
 
   // A preview cannot be edited, so its primitives take the form's place.

@@ -1,4 +1,5 @@
 import { button, fill, h, iconButton, reveal } from "./dom.js";
+import { s } from "./svg.js";
 import { onDrag, viewport } from "./viewport.js";
 
 const LEGEND = [
@@ -14,10 +15,7 @@ const LEGEND = [
 function changeMark(row) {
   const corners = [...row.querySelector("polygon").points];
   const [xs, ys] = [corners.map(({ x }) => x), corners.map(({ y }) => y)];
-  const box = { x: Math.min(...xs), y: Math.min(...ys), width: 3.5, height: Math.max(...ys) - Math.min(...ys) };
-  const bar = document.createElementNS(row.namespaceURI, "rect");
-  for (const [key, value] of Object.entries(box)) bar.setAttribute(key, value);
-  return bar;
+  return s("rect", { x: Math.min(...xs), y: Math.min(...ys), width: 3.5, height: Math.max(...ys) - Math.min(...ys) });
 }
 
 export function graphPane(bench) {

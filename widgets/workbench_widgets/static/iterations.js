@@ -1,4 +1,4 @@
-import { button, h } from "./dom.js";
+import { button, h, swatch } from "./dom.js";
 import { counted, drawing, s, text } from "./svg.js";
 
 const [CELL, RADIUS] = [44, 10];
@@ -167,6 +167,7 @@ export function iterationsElements(space, hidden) {
     ARROW_KINDS.filter((kind) => arrows.some((arrow) => arrow.kind === kind && !arrow.violated)).map(kindChip),
     broken.length ? h("span.wb-kind.wb-violated", {}, "would be broken") : [],
     blocks.length > 1 ? blocks.map(shape) : [],
+    tiles.length ? swatch("wb-tile", "a tile") : [],
   ];
   const legend = h("div.wb-keys", {}, keys.flat());
   return [h("div.wb-figure-box", {}, picture, legend), playerElement(steps, show)];

@@ -1,9 +1,7 @@
-import { h } from "./dom.js";
+import { h, swatch } from "./dom.js";
 import { counted, drawing, roundTicks, s, text } from "./svg.js";
 
 const TOUCHES = ["untouched", "read", "written", "both"];
-
-const swatch = (style, meaning) => h("span", {}, h(`span.wb-swatch.${style}`), meaning);
 
 function arrayElement({ name, scope, shape, count, dimensions, origin: [top, left], cells }, size) {
   const [rows, columns] = [cells.length, cells[0].length];

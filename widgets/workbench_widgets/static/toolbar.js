@@ -11,9 +11,9 @@ function verdict({ check, activity }, { builds }) {
   if (!check) return builds === false && h("span.wb-muted", {}, "cannot run yet");
   const word = check.ok ? h("strong.wb-good", {}, "✓ correct") : h("strong.wb-bad", {}, "✗ wrong");
   return readout(
-    [word, h("span.wb-muted", {}, ` error ${check.error}`)],
+    [word, h("span.wb-muted.wb-fine-print", {}, ` error ${check.error}`)],
     check.where,
-    "The error is the largest difference from the unscheduled program's result, over its largest value.",
+    `The error, ${check.error}, is the largest difference from the unscheduled program's result, over its largest value.`,
   );
 }
 
@@ -23,14 +23,15 @@ function figures({ latency, earlier, activity }) {
     return !activity && earlier && readout(h("span.wb-muted", {}, "not measured now"), `earlier: ${earlier}`, "");
   }
   const { baseline } = latency;
+  const spread = h("span.wb-muted.wb-fine-print", {}, ` ± ${latency.spread}`);
   const headline = [
     latency.cpu && h("span.wb-badge", {}, "CPU"),
-    h("span.wb-figure", {}, h("strong", {}, latency.median), h("span.wb-muted", {}, ` ± ${latency.spread} `)),
+    h("span.wb-figure", {}, h("strong", {}, latency.median), spread, " "),
     latency.rate && h("strong.wb-figure", {}, `${latency.rate} `),
     baseline && h("span.wb-figure", {}, h("strong", {}, baseline.ratio), ` ${baseline.name}`),
   ];
   const ratio = baseline ? ` The ratio is of speeds: ${baseline.name} takes ${baseline.median}.` : "";
-  return readout(headline, latency.device, `The median, and half the interquartile range.${ratio}`);
+  return readout(headline, latency.device, `The median. Half the interquartile range is ${latency.spread}.${ratio}`);
 }
 
 export function toolbarPane(bench) {

@@ -1,4 +1,5 @@
 import { button, fill, h } from "./dom.js";
+import { s } from "./svg.js";
 
 const [ROW, LANE, MOST_LANES] = [23, 13, 14];
 const SPARE_ROWS = 12; // only the rows in view are in the page, so a long history costs no more than a short one
@@ -6,15 +7,15 @@ const SPARE_ROWS = 12; // only the rows in view are in the page, so a long histo
 const laneCentre = (lane) => 13 + LANE * Math.min(lane, MOST_LANES);
 
 function edgesElement(rows, first, last, onLine) {
-  const paths = { "wb-edge": "", "wb-edge wb-taken": "" };
+  const paths = { aside: "", taken: "" };
   rows.forEach((row, position) => {
     if (row.above === null || position < first || row.above > last) return;
     const [from, to, y] = [laneCentre(rows[row.above].lane), laneCentre(row.lane), (position + 0.5) * ROW];
     const end = from === to ? `V${y}` : `V${y - 9}Q${from} ${y} ${from + 9} ${y}H${to}`;
-    paths[onLine.has(position) ? "wb-edge wb-taken" : "wb-edge"] += `M${from} ${(row.above + 0.5) * ROW}${end}`;
+    paths[onLine.has(position) ? "taken" : "aside"] += `M${from} ${(row.above + 0.5) * ROW}${end}`;
   });
-  const markup = Object.entries(paths).map(([style, path]) => `<path class="${style}" d="${path}"/>`);
-  return h("div", { innerHTML: `<svg aria-hidden="true" width="1" height="1">${markup.join("")}</svg>` });
+  const edges = [s("path.wb-edge", { d: paths.aside }), s("path.wb-edge.wb-taken", { d: paths.taken })];
+  return s("svg", { "aria-hidden": true, width: 1, height: 1 }, edges);
 }
 
 /** The history's rows, with its branches drawn at their left. `choose` gets the click and the step's number. */
