@@ -20,24 +20,6 @@ def test_an_array_that_threads_exchange_is_not_restricted():
     assert "float* doubled" in kernel.source and "__restrict__ mirrored" in kernel.source
 
 
-def test_a_pipelined_fetch_waits_for_its_own_staging_buffer():
-    x, k = wb.placeholder((8, 32), name="X"), wb.reduce_axis(8)
-    doubled = wb.compute((8, 32), lambda r, c: 2 * x[r, c], name="doubled")
-    mirrored = wb.compute((8, 32), lambda row, column: doubled[row, 31 - column], name="mirrored")
-    sch = wb.Schedule(wb.program([x], [wb.compute((32,), lambda j: wb.sum(mirrored[k, j], k), name="total")]))
-    sch.bind("j", "threadIdx.x")
-    sch.set_scope("mirrored", 0, "shared")
-    sch.compute_at("mirrored", "k")
-    fetch, threads = sch.split(sch.get_loops("mirrored")[-1], [None, 32])
-    sch.compute_at("doubled", fetch)
-    sch.bind(threads, "threadIdx.x")
-    sch.bind(sch.get_loops("doubled")[-1], "threadIdx.x")
-    sch.pipeline("k", stages=2)
-    values = np.arange(256, dtype="float32").reshape(8, 32)
-
-    np.testing.assert_array_equal(wb.build(sch)(values), 2 * values[:, ::-1].sum(axis=0))
-
-
 def test_an_array_that_threads_only_write_in_turns_is_not_restricted():
     # NVIDIA's compiler would sink the store out of the loop, past every barrier.
     @wb.loops

@@ -93,8 +93,22 @@ def test_a_wait_completes_only_the_older_groups():
         edited(kernel, "wait_copies<0>();", "wait_copies<1>();").check()
 
 
+@pytest.mark.parametrize(
+    ("meanwhile", "cause"),
+    [
+        ("B[t] = 0;", "source of an asynchronous copy was overwritten"),
+        ("S[t] = 0;", "destination of an asynchronous copy was written again"),
+        ("copy_async<4>(&S[t], &A[63 - t]);", "destination of an asynchronous copy was written again"),
+    ],
+)
+def test_neither_end_of_an_asynchronous_copy_may_change_before_its_wait(meanwhile, cause):
+    start = f"{SHARED} B[t] = A[t]; copy_async<4>(&S[t], &B[t]);"
+
+    assert cause in fault_of(f"{start} {meanwhile} commit_copies(); wait_copies<0>(); B[t] = S[t];")
+
+
 def test_an_invalid_asynchronous_copy_gives_zeros_and_reads_nothing():
-    body = f"""{SHARED} copy_async<16>(&S[t * 4], t < 8 ? &A[t * 4] : &A[999999], t < 8);
+    body = f"""{SHARED} copy_async<16>(&S[t * 4], t < 8 ? &A[t * 4] : &A[1000000], t < 8);
       commit_copies(); wait_copies<0>(); *(float4*)&B[t * 4] = *(const float4*)&S[t * 4];"""
 
     assert cuda_kernel(mapping(64), body, 16)(ramp(64)).tolist() == [*range(1, 33), *[0] * 32]

@@ -1,5 +1,6 @@
-"""The fragment layouts, against those that NVIDIA publishes in CUTLASS: the MMA and copy traits of CuTe.
+"""The fragment layouts, against those that NVIDIA publishes in CUTLASS.
 
+The numbers are from `mma_traits_sm80.hpp` and `copy_traits_sm75.hpp`, in NVIDIA/cutlass's `include/cute/atom`.
 The emulator and the compiler are checked against each other elsewhere, which a mistake in both would pass. Each layout
 here lists (count, stride), fastest first, from a lane's number and from a value's number in that lane to a position.
 """

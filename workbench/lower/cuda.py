@@ -20,7 +20,7 @@ from workbench.lower.guards import drop_harmless_guards, hoist_guards, split_int
 from workbench.lower.indices import name_indices, needs_64_bits
 from workbench.lower.interleave import interleave, mark_interleaved
 from workbench.lower.overlap import fetch_among_products
-from workbench.lower.pipelining import drop_idle_waits, pipeline
+from workbench.lower.pipelining import drop_idle_waits, pipeline, unordered_blocks
 from workbench.lower.scalarize import integer_annotation, scalarize
 from workbench.lower.statements import For, loops, owned, rescope, scope, stores, walk
 from workbench.lower.swizzles import row_pitches, swizzle
@@ -73,7 +73,8 @@ def lower_for_gpu(
     root = address_operands(root, target, arrays.values())
     root = spread_over_lanes(root, hardware) if lanes else root
     root = split_interior(root, frozenset(threads))
-    root = drop_idle_waits(vectorize_for_gpu(root, gpu.vector_bytes, gpu.has_async_copy))
+    unordered = unordered_blocks(root) if gpu.has_async_copy else set()
+    root = drop_idle_waits(vectorize_for_gpu(root, gpu.vector_bytes, unordered))
     root = hoist_guards(swizzle(root, pitches))
 
     wanted = max((integer_annotation(loop, "min_blocks_per_sm") for loop in loops_of((node,))), default=0)

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.analysis.prover import pinned
+from workbench.ir.buffer import Buffer
+from workbench.ir.expr import loads, vars_in
 from workbench.ir.index import Bound, Var
+from workbench.ir.program import Block, BlockKey
 from workbench.lower.statements import (
     Barrier,
     Body,
@@ -38,14 +42,38 @@ def _pipelined(loop: For) -> Statement:
 
     stage = Var("stage", lead)
     prologue = For(stage, fetch(stage, 0), "unrolled", origin=loop.origin)
-    steady = replace(loop, body=(Wait(lead - 1), Barrier(), *fetch(loop.var, lead), *rest), stages=1, owns=())
-    staged = tuple({store.target.buffer for store in stores(*fetches)} & set(loop.owns))
-    steady = replace(steady, owns=tuple(buffer for buffer in loop.owns if buffer not in staged))
+    staged = {store.target.buffer for store in stores(*fetches)}
+    body = (Wait(lead - 1), Barrier(), *fetch(loop.var, lead), *rest)
+    steady = replace(loop, body=body, stages=1, owns=tuple(buffer for buffer in loop.owns if buffer not in staged))
     return scope((prologue, steady), tuple(buffer for buffer in loop.owns if buffer in staged))
 
 
 def pipeline(root: For) -> For:
     return rebuild_root(root, lambda s: _pipelined(s) if isinstance(s, For) and s.stages > 1 else s)
+
+
+def unordered_blocks(root: For) -> set[BlockKey]:
+    """The fetches that may be asynchronous. Such a copy reads and writes at any time until its wait.
+
+    So no fetch of its pipeline may write what it reads, or give an element that it writes another value.
+    """
+    ahead = [store for store in stores(root) if store.ahead]
+    writers: dict[tuple[Var | None, Buffer], list[Block]] = {}
+    for store in ahead:
+        writers.setdefault((store.ahead, store.target.buffer), []).append(store.block)
+    return {
+        store.block.key
+        for store in ahead
+        if _give_one_value(writers[store.ahead, store.target.buffer])
+        and not any((store.ahead, load.buffer) in writers for load, _ in loads(store.value))
+    }
+
+
+def _give_one_value(blocks: list[Block]) -> bool:
+    """Whether they are parts of one statement, in which the element determines the value."""
+    target, value = blocks[0].target, blocks[0].value
+    is_one = all((block.target, block.value) == (target, value) for block in blocks)
+    return is_one and all(var.extent == 1 for var in vars_in(value) - pinned(target.indices, (), frozenset()))
 
 
 def drop_idle_waits(root: For) -> For:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from math import copysign
 
@@ -21,6 +21,7 @@ from workbench.ir.expr import (
     vars_in,
 )
 from workbench.ir.index import ZERO, Index, Var
+from workbench.ir.program import BlockKey
 from workbench.ir.simplify import split_multiples
 from workbench.lower.statements import (
     Body,
@@ -124,13 +125,16 @@ def _by_arms(store: Store, lane: Var, widen: Widen) -> Body | None:
     return (If(conjunction(store.when), (branch,)) if store.when else branch,)
 
 
-def vectorize_for_gpu(root: For, vector_bytes: int, async_copies: bool) -> For:
-    """A GPU has wide moves and scalar arithmetic, so a computation goes through registers on either side."""
+def vectorize_for_gpu(root: For, vector_bytes: int, unordered: Container[BlockKey]) -> For:
+    """A GPU has wide moves and scalar arithmetic, so a computation goes through registers on either side.
+
+    The `unordered` blocks' copies to shared memory become asynchronous.
+    """
 
     def can_run_ahead(store: Store, source: Load | None, width: int) -> bool:
         size = width * itemsize(store.target.dtype)
         plain = source is not None and source.buffer.scope == "global" and store.target.buffer.scope == "shared"
-        return async_copies and store.ahead is not None and plain and size >= 4
+        return store.block.key in unordered and store.ahead is not None and plain and size >= 4
 
     def widen(store: Store, lane: Var) -> Body | None:
         if source := _copied(store.value, lane):

@@ -33,9 +33,10 @@ struct request {
 };
 
 struct copy {
-  void* to;
+  char* to;
+  const void* from; /* null if it writes zeros */
   long long group;
-  int bytes;
+  int bytes, line;
   char data[16];
 };
 
@@ -122,7 +123,7 @@ static const char* gather(const void* offer, int bytes, int line) {
 
 /* The data lands at the last moment that CUDA allows, and the old contents are lost at the first. */
 static void copy(void* to, const void* from, int bytes, int valid, int line) {
-  if (services.checks_alignment && ((uintptr_t)to | (valid ? (uintptr_t)from : 0)) % bytes)
+  if (services.checks_alignment && ((uintptr_t)to | (uintptr_t)from) % bytes)
     fail(line, "misaligned asynchronous copy: an address is not a multiple of %lld bytes", bytes);
   if (!is_shared(to, bytes)) fail(line, "an asynchronous copy's destination is out of bounds of shared memory", 0);
   if (current->copy_count == current->copy_capacity) {
@@ -132,16 +133,27 @@ static void copy(void* to, const void* from, int bytes, int valid, int line) {
     current->copy_capacity = 2 * current->copy_capacity + 8;
   }
   struct copy* pending = &current->copies[current->copy_count++];
-  *pending = (struct copy){to, current->groups, bytes, {0}};
+  *pending = (struct copy){to, valid ? from : 0, current->groups, bytes, line, {0}};
   if (valid) memcpy(pending->data, from, bytes);
   memset(to, request->poison, bytes);
 }
 
 static void commit(void) { ++current->groups; }
 
+/* A real copy reads and writes at any time before its wait, so neither end may have been given other values. */
+static void land(const struct copy* copy) {
+  if (copy->from && memcmp(copy->from, copy->data, copy->bytes))
+    fail(copy->line, "the source of an asynchronous copy was overwritten before its wait", 0);
+  for (int byte = 0; byte < copy->bytes; ++byte) {
+    if (copy->to[byte] != (char)request->poison && copy->to[byte] != copy->data[byte])
+      fail(copy->line, "the destination of an asynchronous copy was written again before its wait", 0);
+    copy->to[byte] = copy->data[byte];
+  }
+}
+
 static void wait_for_copies(int pending) {
   struct copy *next = current->copies, *end = next + current->copy_count;
-  for (; next < end && next->group < current->groups - pending; ++next) memcpy(next->to, next->data, next->bytes);
+  for (; next < end && next->group < current->groups - pending; ++next) land(next);
   current->copy_count = end - next;
   if (next < end) memmove(current->copies, next, (end - next) * sizeof *next);
 }
