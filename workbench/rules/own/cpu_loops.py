@@ -69,7 +69,7 @@ def split_long_reduction(program: Program, target: Target) -> Iterator[Proposal]
             if (parts := max(count for count in range(1, parts + 1) if first.extent % count == 0)) > 1:
                 yield Proposal(
                     f"Reduce {block.name} in two passes",
-                    f"One core would combine all {terms(block):,} terms. {parts} partial results give as many work.",
+                    f"One core would combine all {terms(block):,} terms. {parts} can each make a partial result.",
                     partial(_in_parts, loop=first.name, parts=parts),
                 )
 

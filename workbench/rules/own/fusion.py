@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from operator import methodcaller
 
-from workbench.ir.expr import Unary, loads, walk
+from workbench.ir.expr import loads, walk
 from workbench.ir.program import Block, Program, Site
 from workbench.rules.own.proposal import Proposal
 from workbench.rules.own.reading import (
@@ -14,9 +14,10 @@ from workbench.rules.own.reading import (
     only_moves,
     product_of,
     remembered,
-    size_text,
     times_read,
 )
+from workbench.rules.predicates import calls
+from workbench.runtime.report.display import format_bytes
 from workbench.targets import Target
 
 _COSTLY = ("exp", "log", "sqrt", "tanh")
@@ -41,12 +42,11 @@ def _worth_recomputing(program: Program, block: Block) -> bool:
     if any(_nodes(block) + _nodes(reader) > _MOST_NODES for reader in readers):
         return False
     repeats = sum(max(times_read(reader, block.buffer), 1) for reader in readers)
-    costly = any(isinstance(node, Unary) and node.operator in _COSTLY for node in walk(block.value))
     return (
         repeats == 1
         or only_moves(block)
         or not block.inputs
-        or (not costly and repeats * _nodes(block) <= _MOST_RECOMPUTED_NODES)
+        or (not calls(block, _COSTLY) and repeats * _nodes(block) <= _MOST_RECOMPUTED_NODES)
     )
 
 
@@ -54,7 +54,8 @@ def _inline(program: Program, block: Block) -> Proposal:
     readers = " and ".join(site.block.name for site in program.readers(block.buffer))
     return Proposal(
         f"Inline {block.name} into {readers}",
-        f"{block.name} is a pass of its own that writes {size_text(block.buffer)} only for {readers} to read back.",
+        f"{block.name} is a pass of its own that writes {format_bytes(block.buffer.nbytes)} only for {readers} to "
+        "read back.",
         methodcaller("compute_inline", block.name),
     )
 
@@ -101,7 +102,7 @@ def fuse_epilogue(program: Program, target: Target) -> Iterator[Proposal]:
         if last and not last.block.reducer and not is_unscheduled(last) and times_read(block, last.block.buffer) <= 1:
             yield Proposal(
                 f"Fuse {block.name} into {last.block.name}",
-                f"{last.block.name} writes {size_text(last.block.buffer)} that {block.name} reads straight back; "
-                "it can apply that stage while it still holds the values.",
+                f"{last.block.name} writes {format_bytes(last.block.buffer.nbytes)} that {block.name} reads straight "
+                "back; it can apply that stage while it still holds the values.",
                 methodcaller("reverse_compute_inline", block.name),
             )

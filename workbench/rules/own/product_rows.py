@@ -12,12 +12,13 @@ from workbench.ir.program import Block, Program
 from workbench.rules.own.choices import choose, powers_of_two
 from workbench.rules.own.products import products
 from workbench.rules.own.proposal import Proposal
-from workbench.rules.own.reading import is_untouched, names, own_loops, size_text
+from workbench.rules.own.reading import is_untouched, names, own_loops
 from workbench.rules.own.row_groups import RowGroup, row_groups
 from workbench.rules.own.rows import is_elementwise_row, share_rows
 from workbench.rules.own.shaping import arrange, fused, split_off
 from workbench.rules.own.tiles import VECTOR, choose_depth
 from workbench.rules.tensor_cores import instruction_for
+from workbench.runtime.report.display import format_bytes
 from workbench.schedule import Schedule
 from workbench.targets import Gpu, Target
 
@@ -59,7 +60,7 @@ def _proposal(fusion: _Fusion, gpu: Gpu, caveat: str = "") -> Proposal:
     product, last = fusion.product, fusion.group.blocks[-1]
     return Proposal(
         f"Compute {product.name} in the launch of {last.name}",
-        f"{product.name} writes {size_text(product.buffer)} only for the next launch to read back row by row. A row of "
+        f"{product.name} writes {format_bytes(product.buffer.nbytes)} only for the next launch to read back. A row of "
         f"{fusion.group.widest:,} fits a warp's registers, so it need never be stored.{caveat}",
         partial(_fuse, fusion=fusion, gpu=gpu),
     )

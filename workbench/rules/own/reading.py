@@ -144,10 +144,3 @@ def terms(block: Block) -> int:
 
 def usable_cores(target: Target) -> int:
     return target.cpu.cores if target.kind == "cpu" else 1  # the other processors have no threads
-
-
-def size_text(buffer: Buffer) -> str:
-    size = buffer.nbytes
-    if size >= 10 * 2**20:
-        return f"{size / 2**20:,.0f} MB"
-    return f"{size / 2**10:,.0f} KB" if size >= 2**10 else f"{size} bytes"
