@@ -56,11 +56,17 @@ def race(path: tuple[Loop, ...]) -> Conflict | None:
         if conflict := _carried(group, loops, may_reduce):
             return conflict
     for site in sites_under(path) if may_reduce else ():
-        # Lowering shares out only a reduction with loops of its own, and gives it one start before them.
-        conflict = restart(site) if only_reduces(site.block, loops[-1]) and reduces_separately(site.block) else None
-        if conflict and not _absorbs_repeats(site.block, site.loops[: first_reduction_loop(site) + 1]):
+        if only_reduces(site.block, loops[-1]) and (conflict := _counted_twice(site)):
             return conflict
     return None
+
+
+def _counted_twice(site: Site) -> Conflict | None:
+    """Lowering shares out only a reduction with loops of its own, and starts it once before them."""
+    block = site.block
+    if block.accumulates or not reduces_separately(block) or not (conflict := restart(site)):
+        return None
+    return None if _absorbs_repeats(block, site.loops[: first_reduction_loop(site) + 1]) else conflict
 
 
 def _absorbs_repeats(block: Block, path: tuple[Loop, ...]) -> bool:
