@@ -21,9 +21,12 @@ def test_tensors_that_do_not_fit_are_refused():
         wb.include(wb.ops.softmax(4, 4), wb.placeholder((4, 5)))
 
 
-def test_a_program_with_an_uneven_split_is_included_as_what_it_computes():
+@pytest.mark.parametrize("tensorized", [False, True])
+def test_a_scheduled_program_is_included_as_what_it_computes(tensorized):
     sch = wb.Schedule(wb.ops.matmul(6, 4, 4))
     sch.split("i", [None, 4])
+    if tensorized:
+        sch.tensorize("k", wb.intrinsics.define("left_behind", wb.ops.matmul(1, 1, 4), "not C"))
     x, w = wb.placeholder((6, 4), name="x"), wb.placeholder((4, 4), name="w")
     kernel = wb.build(wb.program([x, w], [wb.include(sch.program, x, w)]), "cpu")
     assert kernel(np.ones((6, 4), "float32"), np.ones((4, 4), "float32")).tolist() == [[4] * 4] * 6

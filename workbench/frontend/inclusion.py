@@ -26,7 +26,8 @@ def include(program: Program, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
             raise WorkbenchError(f"{block.name} has been scheduled. Include the program first, and schedule the whole.")
         value = rewrite_loads(block.value, lambda load: Load(buffers[load.buffer], load.indices))
         target = Load(replace(block.buffer), block.target.indices)
-        stage = replace(block, target=target, value=value, guards=())  # guards belong to the loops, which stay behind
+        # Guards and an intrinsic belong to the loops, which stay behind.
+        stage = replace(block, target=target, value=value, guards=(), intrinsic=None)
         buffers[block.buffer] = define(stage, block.annotations).buffer
     outputs = tuple(Tensor(buffers[buffer]) for buffer in program.outputs)
     return outputs[0] if len(outputs) == 1 else outputs
