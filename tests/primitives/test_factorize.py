@@ -6,12 +6,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.checks import inputs_for
 from support.interpreter import interpret
-
-
-def whole_numbers(program):
-    rng = np.random.default_rng(0)
-    return [rng.integers(-3, 4, buffer.shape).astype("float32") for buffer in program.inputs]
 
 
 def einsum_program(formula, sizes):
@@ -34,7 +30,7 @@ def shapes(sch):
 
 
 def assert_einsum(sch, formula):
-    arrays = whole_numbers(sch.original)
+    arrays = inputs_for(sch.original)
     np.testing.assert_array_equal(wb.build(sch, "cpu")(*arrays), np.einsum(formula, *arrays))
 
 
@@ -69,7 +65,7 @@ def test_a_sum_already_inside_its_producers_loop():
     sch.parallel(sch.get_loops("Y")[0])
     sch.factorize("Y")
     assert shapes(sch) == [("doubled", [6, 3, 3]), ("Y_a", [6, 2, 3, 3]), ("Y", [6, 2, 2, 3])]
-    values, table = whole_numbers(sch.original)
+    values, table = inputs_for(sch.original)
     np.testing.assert_array_equal(wb.build(sch, "cpu")(values, table), table.T @ (2 * values) @ table)
 
 
@@ -101,7 +97,7 @@ def test_random_sums_of_products_keep_their_values(seed):
         sch.factorize("Y") if seed % 2 else sch.to_matmul("Y", columns_last=rng.random() < 0.5)
     except wb.ScheduleError as refusal:
         assert seed % 2 and "some factor ignores" in str(refusal)
-    arrays = whole_numbers(sch.original)
+    arrays = inputs_for(sch.original)
     np.testing.assert_array_equal(interpret(sch.program, arrays)[0], np.einsum(formula, *arrays))
 
 
@@ -114,7 +110,7 @@ def test_a_convolution_becomes_a_matrix_product():
         ("conv2d", [24, 4, 27]),
         ("conv2d_matrix", [2, 3, 4, 4]),
     ]
-    data, weight = whole_numbers(sch.original)
+    data, weight = inputs_for(sch.original)
     patches = np.lib.stride_tricks.sliding_window_view(data, (3, 3), axis=(1, 2))
     np.testing.assert_array_equal(wb.build(sch, "cpu")(data, weight), np.einsum("nhwcyx,yxco->nhwo", patches, weight))
 
@@ -124,7 +120,7 @@ def test_a_product_whose_axes_would_share_a_name_can_be_saved_as_a_program(tmp_p
     sch = wb.Schedule(wb.program([a, b], [wb.compute((3,), lambda i: wb.sum(a[i, terms] * b[terms], terms), "C")]))
     sch.to_matmul("C")
     wb.Schedule(sch.program).save(tmp_path / "product.json")
-    x, y = whole_numbers(sch.original)
+    x, y = inputs_for(sch.original)
     np.testing.assert_array_equal(interpret(wb.load(tmp_path / "product.json").program, [x, y])[0], x @ y)
 
 
@@ -140,7 +136,7 @@ def test_a_scheduled_matmul_starts_over_with_no_copies():
     sch.decompose_reduction("C", "k")
     sch.to_matmul("C_update")
     assert shapes(sch) == [("C_update", [6, 5, 4])]
-    a, b = whole_numbers(sch.original)
+    a, b = inputs_for(sch.original)
     np.testing.assert_array_equal(interpret(sch.program, [a, b])[0], a @ b)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 
 from workbench.ir.buffer import Buffer
@@ -234,17 +234,13 @@ def rewrite_guarded_loads(expr: Expr, rule: Callable[[Load, Facts], Expr], facts
     match expr:
         case Load():
             return rule(expr, facts)
-        case Cast(value) | Unary(_, value):
-            return replace(expr, value=rewrite_guarded_loads(value, rule, facts))
-        case Binary(operator, left, right):
-            return Binary(operator, rewrite_guarded_loads(left, rule, facts), rewrite_guarded_loads(right, rule, facts))
         case Select(condition, then, otherwise):
             return Select(
                 rewrite_guarded_loads(condition, rule, facts),
                 rewrite_guarded_loads(then, rule, facts + implied_bounds(condition)),
                 rewrite_guarded_loads(otherwise, rule, facts + implied_bounds(condition, False)),
             )
-    return expr
+    return map_operands(expr, lambda operand: rewrite_guarded_loads(operand, rule, facts))
 
 
 def simplify_expr(expr: Expr, facts: Facts = ()) -> Expr:

@@ -12,12 +12,12 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Const, Load, rewrite_loads, simplify_expr, substitute
 from workbench.ir.index import ZERO, Var, row_major, unravel
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Program, Site
+from workbench.ir.program import Block, Program, Site
 from workbench.ir.simplify import simplify
 from workbench.primitives.declare import BlockArg, FlagArg, Outcome, primitive
-from workbench.primitives.moving import require_sole_writer, written_inside
-from workbench.primitives.naming import block_names, fused_name, loop_names
-from workbench.primitives.nests import over_spans
+from workbench.primitives.moving import require_renestable
+from workbench.primitives.naming import block_names, fused_name
+from workbench.primitives.nests import renested
 
 
 def _merged(groups: Mapping[str, Axes]) -> dict[str, Var]:
@@ -52,24 +52,6 @@ def _undecomposed(program: Program, site: Site) -> tuple[Program, Site]:
         return program, site
     whole = program.with_blocks({start.key: None, block.key: replace(block, accumulates=False)})
     return whole, whole.site_of[block.key]
-
-
-def require_renestable(program: Program, site: Site, action: str) -> None:
-    block, top = site.block, site.node_at(0)
-    require_sole_writer(program, block, action)
-    if isinstance(top, Loop) and (inside := written_inside(program, block.inputs, top)):
-        raise ScheduleError(
-            f"{block.name} cannot be {action}, because {inside[0].block.name} is computed inside its loops.",
-            hint="Do this before placing its producers, or inline them.",
-        )
-
-
-def renested(program: Program, site: Site, before: Sequence[Block], new: Block, after: Sequence[Block]) -> Program:
-    """The program with `new` and its helpers in place of the block at `site`, each in a fresh nest."""
-    rest = program.with_owner(site.block.buffer, None).with_blocks({site.block.key: None})
-    taken, at = loop_names(rest), program.body.index(site.node_at(0))
-    nests = {b: over_spans(b, {}, taken, keep_unit_loops=True).node for b in (new, *after, *before)}
-    return replace(rest, body=(*rest.body[:at], *(nests[b] for b in (*before, new, *after)), *rest.body[at:]))
 
 
 @primitive

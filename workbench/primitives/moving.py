@@ -81,6 +81,16 @@ def written_inside(program: Program, buffers: Iterable[Buffer], loop: Loop) -> l
     return [site for buffer in buffers for site in program.writers(buffer) if loop in site.loops]
 
 
+def require_renestable(program: Program, site: Site, action: str) -> None:
+    block, top = site.block, site.node_at(0)
+    require_sole_writer(program, block, action)
+    if isinstance(top, Loop) and (inside := written_inside(program, block.inputs, top)):
+        raise ScheduleError(
+            f"{block.name} cannot be {action}, because {inside[0].block.name} is computed inside its loops.",
+            hint="Do this before placing its producers, or inline them.",
+        )
+
+
 def require_same_iteration(program: Program, site: Site, action: str) -> None:
     """A block cannot be recomputed in a later iteration than the one that produced its inputs."""
     block, private = site.block, private_path(program, site.block.buffer)

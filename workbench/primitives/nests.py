@@ -123,6 +123,14 @@ class Follower:
         return Placed(replace(placed.block, guards=()), (*copies.values(), *placed.loops)).guarded([*guards, *same])
 
 
+def renested(program: Program, site: Site, before: Sequence[Block], new: Block, after: Sequence[Block]) -> Program:
+    """The program with `new` and its helpers in place of the block at `site`, each in a fresh nest."""
+    rest = program.with_owner(site.block.buffer, None).with_blocks({site.block.key: None})
+    taken, at = loop_names(rest), program.body.index(site.node_at(0))
+    nests = {b: over_spans(b, {}, taken, keep_unit_loops=True).node for b in (new, *after, *before)}
+    return replace(rest, body=(*rest.body[:at], *(nests[b] for b in (*before, new, *after)), *rest.body[at:]))
+
+
 def separated(program: Program, site: Site, top: int, partial: Block, total: Block, dropped: set[Var]) -> Program:
     """`partial` in the block's place, and after its loop at depth `top` a nest for `total`, less the `dropped` loops.
 

@@ -26,8 +26,9 @@ from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.names import Names
 from workbench.ir.program import Block, Program
 from workbench.primitives.declare import BlockArg, IntsArg, Outcome, primitive
-from workbench.primitives.matrices import renested, require_renestable
+from workbench.primitives.moving import require_renestable
 from workbench.primitives.naming import block_names
+from workbench.primitives.nests import renested
 
 
 @primitive

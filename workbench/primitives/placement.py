@@ -115,7 +115,7 @@ def compute_at(
     return _explained(move, loop, candidates, f"{block.block.name} cannot be computed at {loop.name}.")
 
 
-def move_consumer(program: Program, site: Site, var: Var, keep_unit_loops: bool = False, index: int = -1) -> Program:
+def _move_consumer(program: Program, site: Site, var: Var, keep_unit_loops: bool = False, index: int = -1) -> Program:
     if stage := stage_of(program, site):
         return check_invariants(program, restaged(program, stage, var, keep_unit_loops))
     return check_invariants(program, follow(program, site, program.path_to[var], keep_unit_loops, index))
@@ -132,7 +132,7 @@ def reverse_compute_at(
 
     Every element that it reads must be finished by then, so it cannot go inside a reduction's own loops.
     """
-    move = partial(move_consumer, program, block, keep_unit_loops=preserve_unit_loops, index=index)
+    move = partial(_move_consumer, program, block, keep_unit_loops=preserve_unit_loops, index=index)
     producers = [site for buffer in block.block.inputs for site in program.writers(buffer)]
     candidates = dict.fromkeys(var for producer in producers for var in producer.vars)
     return _explained(move, loop, candidates, f"{block.block.name} cannot be computed at {loop.name}.")
