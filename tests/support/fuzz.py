@@ -2,6 +2,8 @@
 
 python -m support.fuzz 0 5000      # from tests/: the long run, half on each target
 python -m support.fuzz 0 500 --loops --target opencl      # plain loops, on one target
+python -m support.fuzz 0 500 --deep      # many steps of a few kinds
+python -m support.fuzz 0 5000 --deep --interpret      # no kernels, so it tests the primitives alone, and sooner
 """
 
 import argparse
@@ -13,15 +15,17 @@ from random import Random
 import numpy as np
 
 import workbench as wb
+from support.checks import TARGETS, as_tuple
+from support.interpreter import interpret
 from support.random_loops import random_loops
 from support.random_programs import random_program
-from support.random_schedules import bind_the_rest, random_schedule
+from support.random_schedules import bind_the_rest, deep_schedule, random_schedule
 
 
-def random_case(seed, target, generator=random_program):
+def random_case(seed, target, generator=random_program, scheduler=random_schedule):
     rng = Random(seed)
     program, arrays, expected = generator(rng)
-    return random_schedule(program, rng, target), arrays, expected
+    return scheduler(program, rng, target), arrays, expected
 
 
 def build_what_fits(sch, target):
@@ -39,12 +43,11 @@ def build_what_fits(sch, target):
             dropped += 1
 
 
-def run_case(seed, target, generator=random_program):
-    sch, arrays, expected = random_case(seed, target, generator)
+def run_case(seed, target, generator=random_program, scheduler=random_schedule):
+    sch, arrays, expected = random_case(seed, target, generator, scheduler)
     kernel, sch, dropped = build_what_fits(sch, target)
     try:
-        outputs = kernel(*arrays)
-        for got, want in zip(outputs if isinstance(outputs, tuple) else [outputs], expected, strict=True):
+        for got, want in zip(as_tuple(kernel(*arrays)), expected, strict=True):
             np.testing.assert_array_equal(got, want, strict=True)
     except Exception as error:
         error.add_note(f"seed {seed}\n{sch.original}\n{sch.trace}\n{sch}\n{kernel.source}")
@@ -52,20 +55,32 @@ def run_case(seed, target, generator=random_program):
     return kernel, sch, dropped
 
 
-def main(first, last, target, generator):
+def interpret_case(seed, target, generator=random_program, scheduler=random_schedule):
+    sch, arrays, expected = random_case(seed, target, generator, scheduler)
+    for got, want in zip(interpret(sch.program, arrays), expected, strict=True):
+        np.testing.assert_array_equal(got, want, err_msg=f"seed {seed}\n{sch.original}\n{sch.trace}\n{sch}")
+    return sch
+
+
+def _features(case, interpreted):
+    """Runs a case, and lists what it turned out to test."""
+    if interpreted:
+        return {step.method for step in interpret_case(*case).trace}
+    kernel, sch, dropped = run_case(*case)
+    marks = [mark for mark in ("__syncthreads", "__shfl", "copy_async", "float4", "omp") if mark in kernel.source]
+    return {*(step.method for step in sch.trace), *marks, *["cut short by build"] * bool(dropped)}
+
+
+def main(first, last, target, generator, scheduler, interpreted):
     tally = Counter()
     for seed in range(first, last):
+        case = seed, target or TARGETS[seed % 2], generator, scheduler
         try:
-            kernel, sch, dropped = run_case(seed, target or ("cpu", "cuda")[seed % 2], generator)
+            tally.update(["right", *_features(case, interpreted)])
         except Exception:
             traceback.print_exc()
             print(f"FAILED seed {seed}", file=sys.stderr)
             tally["failed"] += 1
-            continue
-        tally.update(["right", *{step.method for step in sch.trace}, *["cut short by build"] * bool(dropped)])
-        tally.update(
-            mark for mark in ("__syncthreads", "__shfl", "copy_async", "float4", "omp") if mark in kernel.source
-        )
     print(dict(tally.most_common()))
     return tally["failed"]
 
@@ -76,4 +91,6 @@ if __name__ == "__main__":
     parser.add_argument("last", type=int)
     parser.add_argument("--target")
     parser.add_argument("--loops", dest="generator", action="store_const", const=random_loops, default=random_program)
+    parser.add_argument("--deep", dest="scheduler", action="store_const", const=deep_schedule, default=random_schedule)
+    parser.add_argument("--interpret", dest="interpreted", action="store_true")
     sys.exit(bool(main(**vars(parser.parse_args()))))

@@ -1,6 +1,8 @@
 """Random primitives, legal or not, and short runs of them that users often apply together."""
 
 import contextlib
+from collections import Counter
+from functools import partial
 from math import prod
 
 import workbench as wb
@@ -91,6 +93,14 @@ def inline(c, sch):
     c.pick([sch.compute_inline, sch.reverse_compute_inline])(c.block())
 
 
+def strand(c, sch):
+    """Leaves a producer in loops that may compute its elements more than once, and takes its consumer away."""
+    block = c.block()
+    consumer = c.pick(sch.get_consumers(block))
+    sch.compute_at(block, c.loop(consumer))
+    c.pick([sch.compute_inline, partial(sch.reverse_compute_at, loop=c.loop())])(consumer)
+
+
 def cache_read(c, sch):
     block = c.block()
     cache = sch.cache_read(block, c.pick([0, 0, 1]), c.pick(SCOPES), [block] if c.flag() else None)
@@ -114,6 +124,11 @@ def decompose(c, sch):
 
 def restructure(c, sch):
     c.pick([sch.factorize, sch.to_matmul])(c.block())
+
+
+def pad(c, sch):
+    block = c.block()
+    sch.pad_einsum(block, [c.factor() for _ in sch.step.block_named(block.name).block.bindings])
 
 
 def fold_table(c, sch):
@@ -219,6 +234,10 @@ MOVES += [add_unit_loop, auto_unroll]
 MOVES += [restructure, fold_table, fold_table]
 MOVES += [skew, reverse, fission, merge, merge, peel]
 GPU_MOVES = [bind, bind, tile_on_threads, tile_on_threads, fetch_together, fetch_together, reduce_on_threads, pipeline]
+# The moves that decide what is computed when. Those above also change how it is stored and who runs it.
+RESHAPING = [split, fuse, reorder, skew, reverse, fission, merge, peel, add_unit_loop, set_kind]
+PLACING = [compute_at, reverse_compute_at, move_anywhere, inline, strand, cache_read, cache_write, cache_in_place]
+PLACING += [decompose, rfactor, restructure, pad]
 
 
 def runs(program):
@@ -260,4 +279,19 @@ def random_schedule(program, rng, target):
     wanted = rng.randint(2, 10) if rng.random() < 0.85 else 20
     for _ in range(max(60, 5 * wanted)):
         wanted -= wanted > 0 and attempt(rng.choice(moves), chooser)
+    return chooser.sch
+
+
+def deep_schedule(program, rng, target):
+    """Many steps of a few kinds. These reach states that one step of every kind hardly ever does."""
+    chooser = Chooser(wb.Schedule(program, seed=rng.getrandbits(16)), rng, target)
+    moves = rng.sample(RESHAPING, rng.randint(2, 4)) + rng.sample(PLACING, rng.randint(2, 4))
+    moves += rng.sample(GPU_MOVES, chooser.gpu)
+    taken = Counter()
+    for _ in range(120):
+        # A move that is rarely legal gets more tries.
+        (move,) = rng.choices(moves, [4.0 ** -taken[move] for move in moves])
+        taken[move] += attempt(move, chooser)
+        if taken.total() == 14:
+            break
     return chooser.sch
