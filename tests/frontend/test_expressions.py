@@ -91,6 +91,11 @@ def test_a_read_that_can_leave_its_buffer_is_refused_with_an_example(element, ex
         (lambda: wb.compute((8, 8), lambda i: 0), "has 2 dimensions"),
         (lambda: wb.compute((8,), max), "a Python function"),
         (lambda: wb.compute((8,), lambda i: 0, annotations={"a": object()}), "An annotation must be"),
+        (lambda: wb.compute((8,), lambda i: 0, annotations={"a": 10**5000}), "14,000 bits"),
+        (lambda: wb.compute((8,), lambda i: i + 10**5000), "limit of 2**48"),
+        (lambda: wb.compute((1,), lambda i: A[i * 2**40 * 2**40]), "limit of 2**62"),
+        (lambda: wb.placeholder((10**5000,)), "thousands of digits"),
+        (lambda: wb.constant(np.broadcast_to(0, 10**10)), "10,000,000,000 entries"),
         (lambda: wb.placeholder((8, 0)), "whole number from 1"),
         (lambda: wb.placeholder((8.0,)), "whole number from 1"),
         (lambda: wb.placeholder((8,), "flaot32"), "Did you mean 'float32'"),
@@ -108,6 +113,24 @@ def test_mistakes_are_explained(define, advice):
     with pytest.raises(wb.WorkbenchError) as refused:
         define()
     assert advice in str(refused.value)
+
+
+def test_numpys_strings_are_kept_as_plain_text():
+    name, note = np.array(["B", "note"])
+    sch = wb.Schedule(wb.program([A], [wb.compute((8,), lambda i: A[i], name=name)]))
+    sch.annotate(sch.blocks()[0], note, note)
+    assert sch.trace.as_python() == 'sch.annotate("B", "note", "note")'
+
+
+def test_nested_choices_between_conditions_are_checked_in_linear_time():
+    def element(i):
+        inside = i < 7
+        for _ in range(60):
+            inside = wb.if_then_else(inside, i < 7, False)
+        return wb.if_then_else(inside, A[i + 1], 0)
+
+    program = wb.program([A], [wb.compute((8,), element)])
+    assert wb.evaluate(program, np.arange(8, dtype=A.dtype)).tolist() == [1, 2, 3, 4, 5, 6, 7, 0]
 
 
 def test_blocks_stand_in_order_of_definition_and_repeated_names_get_a_suffix():

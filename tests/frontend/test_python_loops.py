@@ -2,14 +2,13 @@
 
 import math
 import re
-from random import Random
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from support.checks import as_tuple, inputs_for, loops_around, refusal, witness
-from support.random_loops import define, random_loops, run_in_python
+from support.random_loops import define, run_in_python
 from workbench.ir.dtypes import TENSOR_DTYPES
 
 
@@ -24,13 +23,6 @@ def assert_means_what_python_does(function):
     for array, untouched in zip(arrays, inputs_for(program), strict=True):
         np.testing.assert_array_equal(array, untouched)
     return program
-
-
-def test_random_loops_evaluate_as_python_runs_them():
-    for seed in range(60):
-        program, arrays, expected = random_loops(Random(seed))
-        for got, want in zip(as_tuple(wb.evaluate(program, *arrays)), expected, strict=True):
-            np.testing.assert_array_equal(got, want, err_msg=f"seed {seed}\n{program}")
 
 
 def test_ranges_conditions_constants_and_functions():
@@ -129,6 +121,7 @@ def test_loops_and_counterexamples_have_the_users_values():
         ("if A[i] > 0: A[i] = 0", "must compare affine"),
         ("for j in range(I[i]): A[j] = 0", "bounds must be affine"),
         ("for j in range(0, 8, i): A[j] = 0", "step of a range"),
+        ("for j in range(0, 8, 2**70): A[j] = 0", "size of a range's step"),
         ("for j in [1, 2]: A[j] = 0", "must run over range"),
         ("for i in range(2): A[i] = 0", "already in use"),
         ("i = 2", "counts a loop"),

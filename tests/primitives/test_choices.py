@@ -2,8 +2,12 @@
 
 from collections import Counter
 
+import numpy as np
+import pytest
+
 import workbench as wb
 from support.checks import assert_keeps_meaning, block_names, refusal, two_stages
+from workbench.primitives.sampling import divisors
 
 
 def test_tiles_are_drawn_evenly_from_all_factorisations_within_the_limit():
@@ -12,6 +16,19 @@ def test_tiles_are_drawn_evenly_from_all_factorisations_within_the_limit():
     sizes = range(1, 13)
     assert set(drawn) == {(a, b, c) for a in sizes for b in sizes for c in (1, 2, 3) if a * b * c == 12}
     assert min(drawn.values()) > 60  # 100 each, on average
+
+
+def test_divisors_are_those_that_trial_division_finds():
+    for number in (*range(1, 200), 720_720, 257**2, 65_537 * 4):
+        candidates = np.arange(1, number + 1)
+        assert divisors(number) == candidates[number % candidates == 0].tolist()
+
+
+@pytest.mark.parametrize(("small", "large"), [(16_777_199, 16_777_213), (65_539, 65_539), (3, 2**31 - 1)])
+def test_a_long_loop_with_two_prime_factors_is_tiled_by_them(small, large):
+    sch = wb.Schedule(wb.ops.matmul(small * large, 1, 1))
+    drawn = {tuple(sch.sample_perfect_tile("i", 2, max_innermost_factor=small)) for _ in range(20)}
+    assert drawn == {(small * large, 1), (large, small)}
 
 
 def test_a_decision_is_obeyed_or_repaired():

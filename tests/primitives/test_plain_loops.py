@@ -278,6 +278,22 @@ def test_a_variable_that_is_inlined_into_its_cache_reads_only_where_it_was_set()
     assert "B[i] = A[i - 1] * 2.0\n" in str(direct)
 
 
+def test_a_block_is_folded_into_its_producer_and_not_into_a_later_writer_of_what_it_reads():
+    @wb.loops
+    def drain(A: wb.float32[N], B: wb.float32[N]):
+        for i in range(N):
+            t = A[i] * 2
+            B[i] = t + A[i]
+        for j in range(N):
+            A[j] = 0
+
+    sch = wb.Schedule(drain)
+    assert "no producer" in str(refusal(sch, "reverse_compute_inline", "t"))
+    sch.reverse_compute_inline("B")
+    assert block_names(sch.blocks()) == ["t", "A"]
+    assert_keeps_meaning(sch)
+
+
 def test_a_counterexample_is_found_where_strides_leave_few_points():
     @wb.loops
     def sparse(B: wb.float32[15], C: wb.float32[7]):
