@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product
 from math import prod
 from typing import Any
@@ -33,7 +33,7 @@ from workbench.ir.expr import (
     operands,
     substitute,
 )
-from workbench.ir.index import Bound, Index, Var, row_major
+from workbench.ir.index import ZERO, Bound, Index, Var, row_major
 from workbench.ir.program import Block, Loop, Node, Program, blocks_of, loops_of
 
 Memory = Mapping[Buffer, Values]
@@ -149,35 +149,48 @@ def _is_independent(loop: Loop) -> bool:
     """Whether each buffer written in the loop has a dimension along which its iterations keep apart."""
     inner, blocks = frozenset(other.var for other in loops_of(loop.body)), blocks_of(loop)
     moving = inner | {loop.var}
-    for buffer in {block.buffer for block in blocks}:
-        writes = [_Use(_assignment(block).target, block) for block in blocks if block.buffer is buffer]
-        reads = (_Use(load, b) for b in blocks for load, _ in loads(_assignment(b).value) if load.buffer is buffer)
-        uses = writes + [read for read in reads if not all(read.misses(write, moving) for write in writes)]
+
+    def apart(uses: list[_Use]) -> bool:
         dimensions = zip(*(use.load.indices for use in uses), strict=True)
-        if not any(_keeps_apart(indices, loop.var, inner) for indices in dimensions):
+        return any(_keeps_apart(indices, loop.var, inner) for indices in dimensions)
+
+    for buffer in {block.buffer for block in blocks}:
+        writes = [_Use(_assignment(b).target, b, moving) for b in blocks if b.buffer is buffer]
+        reads = [_Use(x, b, moving) for b in blocks for x, _ in loads(_assignment(b).value) if x.buffer is buffer]
+        if apart(writes + reads):
+            continue
+        if not apart(writes + [read for read in reads if not all(map(read.misses, writes))]):
             return False
     return True
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class _Use:
+    """An access by `block`, while the loops `moving` run and the others stand still."""
+
     load: Load
     block: Block
+    moving: frozenset[Var]
 
-    def misses(self, other: _Use, moving: frozenset[Var]) -> bool:
-        """Whether one stays below the other while loops are `moving`, as a pivot's row is above those it updates."""
-        for own, theirs in zip(self.load.indices, other.load.indices, strict=True):
-            for sign in (1, -1):
-                floors = product(self._floors(own * sign, moving), other._floors(theirs * -sign, moving))
-                if any(not (gap := a + b).terms and gap.const > 0 for a, b in floors):
+    def misses(self, other: _Use) -> bool:
+        """Whether one stays below the other in some dimension, as a pivot's row is above those that it updates."""
+        for own, theirs in zip(self._ends, other._ends, strict=True):
+            for (floors, _), (_, ceilings) in ((own, theirs), (theirs, own)):
+                if any(low.terms == high.terms and low.const > high.const for low, high in product(floors, ceilings)):
                     return True
         return False
 
-    def _floors(self, index: Index, moving: frozenset[Var]) -> list[Index]:
-        """Indices over the other loops that `index` is never below, where the block runs."""
-        bounds = (*self.block.conditions, *(Bound(var.index, 0, var.extent) for var in index.vars))
-        floors = (index - margin for bound in bounds for margin in bound.margins())
-        return [floor for floor in (index, *floors) if floor.vars.isdisjoint(moving)]
+    @cached_property
+    def _ends(self) -> list[tuple[list[Index], list[Index]]]:
+        """For each dimension, indices that stand still and that its own is never below, and never above."""
+        ends = []
+        for index in self.load.indices:
+            bounds = (*self.block.conditions, *(Bound(var.index, 0, var.extent) for var in index.vars))
+            margins = [ZERO, *(margin for bound in bounds for margin in bound.margins())]
+            floors = [end for margin in margins if (end := index - margin).vars.isdisjoint(self.moving)]
+            ceilings = [end for margin in margins if (end := index + margin).vars.isdisjoint(self.moving)]
+            ends.append((floors, ceilings))
+        return ends
 
 
 def _keeps_apart(indices: tuple[Index, ...], var: Var, inner: frozenset[Var]) -> bool:
