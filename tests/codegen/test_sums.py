@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.checks import assert_kernel_is_right
 from support.random_loops import define, run_in_python
 
 
@@ -31,3 +32,12 @@ def test_a_sum_of_one_term_an_iteration_is_left_to_the_vectorizer(order):
     sch = wb.Schedule(wb.ops.matmul(64, 64, 64))
     sch.reorder(*order)
     assert "GCC_NOVECTOR" not in wb.build(sch, "cpu").source
+
+
+def test_short_and_unrolled_sums_leave_the_loop_around_them_to_the_vectorizer():
+    sch = wb.Schedule(wb.ops.matmul(4, 64, 48))
+    sch.reorder("j", "k", "i")
+    sch.unroll("k")
+    sch.unroll("i")
+    for each in (sch, wb.Schedule(wb.ops.depthwise_conv2d(1, 8, 8, 32, padding=0))):
+        assert "GCC_NOVECTOR" not in assert_kernel_is_right(each, "cpu").source

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, partial
 
 from workbench.codegen.dialects import BFLOAT16_AS_BITS, Dialect, Half
-from workbench.codegen.gcc import GCC_NOVECTOR, unsafe_loops
+from workbench.codegen.expressions import Preamble
+from workbench.codegen.gcc import GCC_NOVECTOR, safe_for_gcc
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
+from workbench.lower.function import Function
 from workbench.lower.statements import Call, For, Let, Statement, VectorStore, stores
+from workbench.targets import Target
 from workbench.targets.cpus import CACHE_LINE
 
 _CURRENT_WORKER = """\
@@ -39,6 +43,11 @@ C = Dialect(
 class CPrinter(FunctionPrinter):
     dialect = C
     aligned_from = CACHE_LINE  # bytes
+    may_meet_gcc = True
+
+    def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
+        root, self._unsafe_loops = safe_for_gcc(function.root) if self.may_meet_gcc else (function.root, set())
+        super().__init__(replace(function, root=root), target, preamble)
 
     def _head(self) -> str:
         return "void"
@@ -63,10 +72,6 @@ class CPrinter(FunctionPrinter):
         if loop in self._unsafe_loops:
             self._preamble.need(GCC_NOVECTOR)
             self._line("GCC_NOVECTOR;")
-
-    @cached_property
-    def _unsafe_loops(self) -> set[For]:
-        return unsafe_loops(self._function.root)
 
     def _special(self, statement: Statement) -> None:
         match statement:

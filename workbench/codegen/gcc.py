@@ -7,13 +7,33 @@ vectorized nothing, but would make a plain loop nest 6 to 8 times slower.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+from workbench.analysis.prover import pinned
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.expr import Binary, Expr, Load, Lookup, Select, operands, reads, vars_in
-from workbench.lower.statements import Body, For, If, Let, Store, VectorStore, loops, owned, stores
+from workbench.ir.expr import Binary, Expr, Load, Lookup, Select, operands, reads
+from workbench.ir.index import ZERO, Index, Var
+from workbench.lower.function import work_of
+from workbench.lower.statements import (
+    Body,
+    For,
+    If,
+    Let,
+    Statement,
+    Store,
+    VectorStore,
+    loops,
+    owned,
+    rebuild_root,
+    scope,
+    stores,
+    walk,
+)
 
 _LONGEST_PEELED = 17  # GCC unrolls such a loop unasked, which makes the loop around it an innermost one
+_FEW_STORES = 64
 
 GCC_NOVECTOR = """\
 #if defined(__GNUC__) && !defined(__clang__)  // GCC 12 vectorizes some sums and guarded accesses wrongly
@@ -23,30 +43,51 @@ GCC_NOVECTOR = """\
 #endif"""
 
 
-def unsafe_loops(root: For) -> set[For]:
-    """What stops GCC from vectorizing a loop also stops it in the loops around, so those are left out."""
-    candidates = filter(_may_be_vectorized, loops(root))
-    unsafe = {loop for loop in candidates if _may_chain_terms(loop) or _has_guarded_neighbours(loop)}
-    return {loop for loop in unsafe if unsafe.isdisjoint(loops(*loop.body))}
+def safe_for_gcc(root: For) -> tuple[For, set[For]]:
+    """`root` with the short loops at risk unrolled, and the other loops at risk, which need `GCC_NOVECTOR`.
+
+    That also stops GCC in the loops around, which an unrolled loop leaves free.
+    """
+    named: dict[Var, Index] = {}
+    for let in (statement for statement, _ in walk(root.body) if isinstance(statement, Let)):
+        named[let.var] = (let.value or ZERO).substitute(named)
+    guarded: set[For] = set()
+
+    def rule(loop: Statement) -> Statement:
+        if not isinstance(loop, For) or not _may_be_vectorized(loop) or not guarded.isdisjoint(loops(loop)):
+            return loop
+        if _may_chain_terms(loop, named) or _has_guarded_neighbours(loop):
+            if loop.kind == "serial" and loop.var.extent <= _LONGEST_PEELED and work_of(scope([loop])) <= _FEW_STORES:
+                return replace(loop, kind="unrolled")
+            guarded.add(loop)
+        return loop
+
+    return rebuild_root(root, rule), guarded
 
 
 def _may_be_vectorized(loop: For) -> bool:
+    """An unrolled loop is gone by the time that GCC vectorizes."""
+    if loop.var.extent == 1 or loop.kind == "unrolled":
+        return False
     for inner in loops(*loop.body):
         if inner.kind == "simd" or (inner.kind != "unrolled" and inner.var.extent > _LONGEST_PEELED):
             return False
-    return loop.var.extent > 1 and not any(isinstance(store, VectorStore) for store in stores(loop))
+    return not any(isinstance(store, VectorStore) for store in stores(loop))
 
 
-def _may_chain_terms(loop: For) -> bool:
+def _may_chain_terms(loop: For, named: Mapping[Var, Index]) -> bool:
     """Whether it can carry a float to its next iteration, other than by a lone `total += term`."""
-    moving = {loop.var, *(let.var for let in loop.body if isinstance(let, Let))}
-    inside, fresh = stores(loop), owned(loop)
-    floats = (store for store in inside if store.target.dtype in FLOATS and store.target.buffer not in fresh)
-    if not any(moving.isdisjoint(vars_in(store.target)) for store in floats):
-        return False
-    first, *others = inside
-    is_update = isinstance(first.value, Binary) and first.value.left == first.target
-    return bool(others) or not is_update or any(inner.var.extent > 1 for inner in loops(*loop.body))
+    fresh, writers = owned(loop), Counter(store.target.buffer for store in stores(loop))
+    for store, path in ((statement, path) for statement, path in walk(loop.body) if isinstance(statement, Store)):
+        target, value = store.target, store.value
+        place = target.indices[0].substitute(named)
+        if target.dtype not in FLOATS or target.buffer in fresh or loop.var in place.vars:
+            continue
+        inner = {around.var for around in path if around.var.extent > 1}
+        is_lone = writers[target.buffer] == 1 and inner <= pinned((place,), (), place.vars - inner)
+        if not (is_lone and isinstance(value, Binary) and value.left == target):
+            return True
+    return False
 
 
 def _has_guarded_neighbours(loop: For) -> bool:

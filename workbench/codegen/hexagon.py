@@ -52,13 +52,11 @@ class _NanSafeExpressions(Expressions):
 class HexagonPrinter(CPrinter):
     dialect = HEXAGON
     aligned_from = HVX_BYTES
+    may_meet_gcc = False
 
     def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
         super().__init__(function, target, preamble)
         self._c = _NanSafeExpressions(preamble)
-
-    def _open(self, loop: For) -> None:
-        pass  # only clang compiles for Hexagon
 
     def _pragma(self, loop: For) -> str:
         if loop.kind != "simd":
