@@ -69,7 +69,7 @@ def test_lab_serves_the_notebooks_with_the_widgets_settings(prefix, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     own = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
-    options = ["--no-browser", "--ip=127.0.0.1", f"--port={port}", "--LabApp.extension_manager=readonly"]
+    options = ["--no-browser", "--ip=127.0.0.1", "--port", str(port), "--LabApp.extension_manager", "readonly"]
     server = subprocess.Popen(
         [prefix / "bin" / "workbench", "lab", *options],
         cwd=tmp_path,
