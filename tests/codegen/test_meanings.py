@@ -169,12 +169,15 @@ def test_the_gpu_compiler_may_not_assume_that_int32_never_wraps():
     assert kernel(np.array([0, -1, 2**31 - 1, 5], "int32")).tolist() == [1, 1, 0, 1]
 
 
-def test_the_gpu_compiler_may_not_assume_that_an_int32_sum_never_wraps():
-    a, k = wb.placeholder((4, 2), "uint8", name="A"), wb.reduce_axis(2)
+@pytest.mark.parametrize("by_shuffles", [False, True])
+def test_the_gpu_compiler_may_not_assume_that_an_int32_sum_never_wraps(by_shuffles):
+    a, k = wb.placeholder((4, 2), "uint8", name="A"), wb.reduce_axis(2, name="k")
     total = wb.compute((4,), lambda i: wb.sum(a[i, k].astype("int32") + 2**30, k), name="total")
     sch = wb.Schedule(wb.program([a], [wb.compute((4,), lambda row: total[row] < 0)]))
-    sch.bind("row", "threadIdx.x")
+    sch.bind("row", "threadIdx.y")
     sch.compute_at("total", "row")
+    if by_shuffles:
+        sch.bind(sch.get_loops("total")[-1], "threadIdx.x")
     kernel = wb.build(sch, "cuda")
     assert "+=" not in kernel.source  # an int's sum of positive terms would be taken to be positive
     assert kernel(np.ones((4, 2), "uint8")).tolist() == [1] * 4

@@ -151,6 +151,15 @@ def test_launch_bounds_come_from_an_annotation(wanted, bounds):
     assert f"__launch_bounds__{bounds}" in wb.build(sch, "cuda -arch=sm_90").source
 
 
+def test_launch_bounds_ask_for_no_more_threads_than_an_sm_holds():
+    sch = wb.Schedule(wb.ops.matmul(8, 680, 8))
+    sch.bind("j", "threadIdx.x")
+    sch.annotate("i", "min_blocks_per_sm", 4)
+    kernel = wb.build(sch, "cuda -arch=sm_90")
+    assert "__launch_bounds__(680, 2)" in kernel.source
+    assert_nvrtc_is_silent(kernel)
+
+
 def test_a_serial_loop_around_the_grid_runs_on_the_host():
     sch = two_stages(lambda p, q: p[q] + p[q + 2], size=22, produced=24)
     rounds, blocks, threads = sch.split("q", [None, 2, 4])

@@ -122,6 +122,8 @@ class Expressions:
     def combine_into(self, target: Load, reducer: str, term: str) -> str:
         """A statement that folds `term`, C text in the working type, into `target`."""
         own = self.value(target)
+        if reducer == "sum" and target.dtype == "int32":  # an int's sum may not overflow
+            return f"{own} = (int)((unsigned){own} + {term});"
         if reducer == "sum" and target.dtype not in HALVES:
             return f"{own} += {term};"
         total = f"{own} + {term}" if reducer == "sum" else f"{self._helper_name(reducer, target.dtype)}({own}, {term})"
@@ -167,12 +169,10 @@ class Expressions:
             case Load() if self._lane in expr.indices[0].vars and self._lane:
                 first = Load(expr.buffer, (expr.indices[0].substitute({self._lane: ZERO}),))
                 return f"*({self._vector_type(expr.dtype, self._lane)}*)&{self.element(first)}", _PREFIX
+            case Load() if expr.dtype in HALVES:
+                return self._widened(self.element(expr), expr.dtype)
             case Load():
-                return (
-                    self._widened(self.element(expr), expr.dtype)
-                    if expr.dtype in HALVES
-                    else (self.element(expr), _ATOM)
-                )
+                return self.element(expr), _ATOM
             case Lookup(table, indices):
                 return f"{self._table(table)}[{self.index(row_major(indices, table.shape))}]", _ATOM
             case Cast(value, dtype):
@@ -228,9 +228,7 @@ class Expressions:
         text = self.index(bound.index)
         if bound.low is not None and bound.high == bound.low + 1:
             return f"{text} == {bound.low}", _COMPARE
-        sides = [f"{text} >= {bound.low}"] * (bound.low is not None) + [f"{text} < {bound.high}"] * (
-            bound.high is not None
-        )
+        sides = [f"{text} {order} {end}" for order, end in ((">=", bound.low), ("<", bound.high)) if end is not None]
         return " && ".join(sides), _AND if len(sides) > 1 else _COMPARE
 
     def _converted(self, value: Expr, dtype: str) -> Text:

@@ -53,7 +53,8 @@ strlen sync system time timezone daylight tolower toupper trap umax umin ullmax 
 timespec timeval
 lgamma_r lgammaf_r lgammal_r va_list libraryPropertyType MAJOR_VERSION MINOR_VERSION PATCH_LEVEL
 """
-_LINKED = frozenset(_LIBRARY.split()) | {name + suffix for name in _MATH.split() for suffix in ("", "f", "l")}
+_PTXAS = ("WARP_SZ", "function_name", "inlined_at", "A7")  # NVIDIA's assembler keeps these, and crashes on the last
+_LINKED = {*_LIBRARY.split(), *_PTXAS, *(name + suffix for name in _MATH.split() for suffix in ("", "f", "l"))}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The passes that turn one loop nest into a CUDA kernel."""
+"""The passes that turn one loop nest into a CUDA or OpenCL kernel."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from workbench.lower.threads import distribute, hardware_indices
 from workbench.lower.vectors import vectorize_for_gpu
 from workbench.lower.verify import verify_memory, verify_shape, verify_sharing, verify_unrolling
 from workbench.lower.warps import spread_over_lanes, warp_width
-from workbench.targets import Target
+from workbench.targets import Gpu, Target
 
 _LARGEST_PROMOTED = 4096
 
@@ -77,21 +77,19 @@ def lower_for_gpu(
     root = drop_idle_waits(vectorize_for_gpu(root, gpu.vector_bytes, unordered))
     root = hoist_guards(swizzle(root, pitches))
 
-    wanted = max((integer_annotation(loop, "min_blocks_per_sm") for loop in loops_of((node,))), default=0)
-    function = Function(
-        name,
-        name_indices(root),
-        needs_64_bits(root),
-        work,
-        counters,
-        hardware,
-        max(min(wanted, gpu.blocks_per_sm), 0) or None,
-        lanes,
-    )
+    min_blocks = _min_blocks_per_sm(node, prod(var.extent for var in threads), gpu)
+    function = Function(name, name_indices(root), needs_64_bits(root), work, counters, hardware, min_blocks, lanes)
     shared, local = function.buffers("shared"), function.buffers("local")
     verify_memory(name, shared, function.shared_offsets[1], gpu.shared_per_block, "shared memory", gpu)
     verify_memory(name, local, sum(b.nbytes for b in local), gpu.local_per_thread, "local memory in each thread", gpu)
     return function
+
+
+def _min_blocks_per_sm(node: Node, threads: int, gpu: Gpu) -> int | None:
+    """The annotation, within what an SM can hold: the assembler ignores a larger number."""
+    wanted = max((integer_annotation(loop, "min_blocks_per_sm") for loop in loops_of((node,))), default=0)
+    fitting = gpu.threads_per_sm // (threads + -threads % gpu.warp)
+    return max(min(wanted, fitting, gpu.blocks_per_sm), 0) or None
 
 
 def _choose_memory(root: For, counters: tuple[Var, ...], hardware: Mapping[str, Var]) -> For:
