@@ -41,17 +41,18 @@ def _origins(program: Program, lines: list[Line]) -> tuple[Origin, ...]:
 
 
 def generate(program: Program, lowered: Lowered, target: Target) -> Module:
-    dialect = _PRINTERS[target.kind]
+    printer_type = _PRINTERS[target.kind]
+    dialect = printer_type.dialect
     arrays = describe_arrays(program, lowered)
     positions = {flat: position for position, flat in enumerate(arrays)}
     setup = setup_functions(lowered.steps, arrays)
     # Parameters and locals may hide a function, which is never called from the source, but not a table.
-    file_names = Identifiers(dialect.dialect.vocabulary)
+    file_names = Identifiers(dialect.vocabulary)
     for value in (store.value for function in functions_in(lowered.steps) for store in stores(function.root)):
         for lookup in (node for node in walk(value) if isinstance(node, Lookup)):
             file_names(lookup.table, f"{lookup.table.name}_table")
-    preamble = Preamble(dialect.dialect, file_names)
-    function_names = Identifiers(dialect.dialect.vocabulary, file_names.taken)
+    preamble = Preamble(dialect, file_names)
+    function_names = Identifiers(dialect.vocabulary, file_names.taken)
     lines: list[Line] = []
 
     def plan(step: Function | HostLoop) -> Launch | Repeat:
@@ -60,7 +61,7 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
         name, (grid, block) = function_names(step, step.name, linked=True), launch_shape(step.hardware)
         parameters = sorted({*step.reads, *step.writes}, key=positions.__getitem__)
         shared = step.shared_offsets[1]
-        printer = dialect(step, target, preamble)
+        printer = printer_type(step, target, preamble)
         dynamic = printer.dynamic_shared
         lines.extend([*printer.lines(name, parameters), Line("")])
         return Launch(
@@ -80,4 +81,4 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     lines = [*map(Line, preamble.lines()), *lines[:-1]]
     source = "".join(f"{line.text}\n" for line in lines)
     module = Module(target, source, tuple(arrays.values()), steps, _origins(program, lines))
-    return with_entry_points(module, program, dialect.dialect) if target.kind in ("c", "hexagon") else module
+    return with_entry_points(module, program, dialect) if target.kind in ("c", "hexagon") else module

@@ -13,7 +13,7 @@ from workbench.ir.expr import Cast, Expr, Load
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.function import launch_shape
 from workbench.lower.statements import Barrier, Copy, LaneRead, Shuffle, Statement, stores
-from workbench.targets.devices import SUB_GROUP
+from workbench.targets.devices import SUB_GROUP, VECTOR_BYTES
 
 # The runtime learns from these two what a source needs of its device.
 ENABLE_FLOAT64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
@@ -58,7 +58,7 @@ OPENCL = Dialect(
     inline="static inline",
     table="__constant",
     restrict="restrict",
-    aligned="__attribute__((aligned(16)))",
+    aligned=f"__attribute__((aligned({VECTOR_BYTES})))",
     unroll="#pragma unroll",
     infinity="INFINITY",
     nan="NAN",

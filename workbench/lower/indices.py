@@ -31,9 +31,8 @@ def _non_negative(index: Index) -> Index:
         if isinstance(atom, Digit):
             period = atom.step * (atom.count or 1)
             periods = max(-(interval(atom.of)[0] // period), 0)
-            part = (_non_negative(atom.of) + periods * period).digit(atom.step, atom.count) - (
-                0 if atom.count else periods
-            )
+            part = (_non_negative(atom.of) + periods * period).digit(atom.step, atom.count)
+            part -= 0 if atom.count else periods
         parts.append((part, coefficient))
     return Index.combine(parts, index.const)
 

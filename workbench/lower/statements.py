@@ -136,7 +136,7 @@ class Let:
 
 @dataclass(frozen=True, slots=True)
 class Barrier:
-    scope: str = "block"
+    """All threads of the block wait here for each other."""
 
 
 @dataclass(frozen=True, slots=True)

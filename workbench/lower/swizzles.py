@@ -19,10 +19,10 @@ _BANK, _ALL_BANKS = 4, 128  # in bytes
 def row_pitches(root: For) -> dict[str, int]:
     """The bytes from one row to the next in each swizzled buffer, by name. Flattening forgets them."""
     pitches = {}
-    for buffer in (buffer for buffer in owned(root) if buffer.swizzled and buffer.layout):
-        assert buffer.layout
-        strides = [stride for _, stride in buffer.layout.position[0].terms if stride > 1]
-        pitches[buffer.name] = min(strides, default=1) * itemsize(buffer.dtype)
+    for buffer in owned(root):
+        if buffer.swizzled and buffer.layout:
+            strides = [stride for _, stride in buffer.layout.position[0].terms if stride > 1]
+            pitches[buffer.name] = min(strides, default=1) * itemsize(buffer.dtype)
     return pitches
 
 
@@ -35,24 +35,18 @@ def swizzle(root: For, pitches: Mapping[str, int]) -> For:
         for buffer, size in _widths(store, pieces).items():
             pieces[buffer] = max(pieces[buffer], size)
 
-    def rotated(load: Load) -> Load:
-        if load.buffer not in pieces:
-            return load
-        pitch, size, (offset,) = pitches[load.buffer.name], itemsize(load.dtype), load.indices
-        stretch = gcd(pitch, _ALL_BANKS)
-        piece, count = pieces[load.buffer] // size, stretch // pieces[load.buffer]
-        if count < 2:
-            return load
-        turn = offset.digit(pitch // size * _ALL_BANKS // stretch)
-        moved = (offset.digit(piece, count) + turn).digit(1, count) - offset.digit(piece, count)
-        return Load(padded[load.buffer], (simplify(offset + moved * piece),))
-
+    stretches = {b: stretch for b in pieces if (stretch := gcd(pitches[b.name], _ALL_BANKS)) >= 2 * pieces[b]}
     # The last row is rotated too, so it must be whole.
-    padded = {
-        b: replace(b, shape=(b.size + -b.size % (gcd(pitches[b.name], _ALL_BANKS) // itemsize(b.dtype)),))
-        for b in pieces
-        if gcd(pitches[b.name], _ALL_BANKS) >= 2 * pieces[b]
-    }
+    padded = {b: replace(b, shape=(b.size + -b.size % (stretches[b] // itemsize(b.dtype)),)) for b in stretches}
+
+    def rotated(load: Load) -> Load:
+        buffer, size, (offset,) = load.buffer, itemsize(load.dtype), load.indices
+        if buffer not in stretches:
+            return load
+        piece, count = pieces[buffer] // size, stretches[buffer] // pieces[buffer]
+        turn = offset.digit(pitches[buffer.name] // size * _ALL_BANKS // stretches[buffer])
+        moved = (offset.digit(piece, count) + turn).digit(1, count) - offset.digit(piece, count)
+        return Load(padded[buffer], (simplify(offset + moved * piece),))
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For):
@@ -65,18 +59,16 @@ def swizzle(root: For, pitches: Mapping[str, int]) -> For:
 def _widths(store: Store, swizzled: Mapping[Buffer, int]) -> dict[Buffer, int]:
     if isinstance(store, Copy):
         return {x.buffer: store.lanes * itemsize(x.dtype) for x, _, _ in store.touches if x.buffer in swizzled}
+    if not isinstance(store, Call):
+        return {}
     widths = {}
-    for own, load in store.operands.items() if isinstance(store, Call) else ():
-        assert isinstance(store, Call)
+    for own, load in ((own, load) for own, load in store.operands.items() if load.buffer in swizzled):
         operand, shape = store.form.operands[own], store.form.part_shape(own)
-        if load.buffer in swizzled:
-            is_run = all(
-                size == 1 or stride == 1 for size, stride in zip(shape, operand.strides_for(len(shape)), strict=True)
+        strides = (stride for size, stride in zip(shape, operand.strides_for(len(shape)), strict=True) if size > 1)
+        if any(stride != 1 for stride in strides) or prod(shape) * itemsize(own.dtype) > operand.alignment:
+            raise BuildError(
+                f"{load.buffer.name} cannot be swizzled: {store.block.intrinsic} takes it by a pointer and strides, "
+                "and not in aligned pieces. Use storage_align instead."
             )
-            if not is_run or prod(shape) * itemsize(own.dtype) > operand.alignment:
-                raise BuildError(
-                    f"{load.buffer.name} cannot be swizzled: {store.block.intrinsic} takes it by a pointer and "
-                    "strides, and not in aligned pieces. Use storage_align instead."
-                )
-            widths[load.buffer] = operand.alignment
+        widths[load.buffer] = operand.alignment
     return widths
