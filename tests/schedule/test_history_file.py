@@ -128,3 +128,16 @@ def test_only_the_latest_to_open_a_file_saves_to_it(path):
 def test_a_path_that_cannot_be_written_is_refused_at_once(tmp_path):
     with pytest.raises(wb.WorkbenchError, match="Cannot save"):
         HistoryFile(tmp_path / "missing" / "h.json", matmul())
+
+
+def test_saving_a_schedule_over_a_history_keeps_the_history_beside_it(tmp_path):
+    path, sch = tmp_path / "work.json", wb.Schedule(wb.ops.matmul(4, 4, 4))
+    for number in (1, 2):
+        path.unlink(missing_ok=True)
+        before = HistoryFile(path, sch).path.read_bytes()
+        with pytest.warns(UserWarning, match=f"history, which is now in work.history{number}.json"):
+            sch.save(path)
+        assert (tmp_path / f"work.history{number}.json").read_bytes() == before
+
+    sch.save(path)
+    assert str(wb.load(path)) == str(sch) and len(list(tmp_path.iterdir())) == 3

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
+from itertools import count
+from pathlib import Path
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
@@ -24,7 +27,23 @@ def write(path: str | os.PathLike[str], program: Program, seed: int, trace: Trac
         "program": encode_program(program),
     }
     text = json.dumps(document, indent=1, allow_nan=False) + "\n"
-    documents.write_bytes(documents.checked_path(path), text.encode())
+    file = documents.checked_path(path)
+    _set_history_aside(file)
+    documents.write_bytes(file, text.encode())
+
+
+def _set_history_aside(file: Path) -> None:
+    """Both kinds of file end in .json, and a schedule is only one branch of what a history holds."""
+    try:
+        data = (file.is_file() and documents.read_bytes(file)) or b"{}"
+        if json.loads(data)["format"] != documents.HISTORY:
+            return
+    except (WorkbenchError, OSError, ValueError, RecursionError, LookupError, TypeError):
+        return
+    names = (file.with_name(f"{file.stem}.history{number}{file.suffix}") for number in count(1))
+    aside = next(name for name in names if not os.path.lexists(name))
+    documents.write_bytes(aside, data)
+    warnings.warn(f"{file} held a workbench's history, which is now in {aside.name}.", stacklevel=4)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Program, int, Trace]:
