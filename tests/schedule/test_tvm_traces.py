@@ -153,3 +153,26 @@ def test_a_step_that_tvm_lacks_is_named():
         wb.Trace.from_python('sch.unroll("i")').as_python(dialect="tvm")
     with pytest.raises(wb.WorkbenchError, match="not 'halide'"):
         sch.trace.as_python(dialect="halide")
+
+
+TWO_FUNCTIONS = "def a(sch):\n  sch.unroll('i')\n  return sch\ndef b(sch):\n  sch.unroll('j')\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TWO_FUNCTIONS, "defines a, b and calls none"),
+        (f"{TWO_FUNCTIONS}b(sch)", "defines a, b and calls b,"),
+        (f"{TWO_FUNCTIONS}b(sch)\na(sch)", "calls b, a,"),
+        ("def a(sch):\n  sch.unroll('i')\na(sch)\na(sch)", "calls a, a,"),
+        ("def a(sch):\n  sch.unroll('i')\n  return\n  sch.unroll('j')", "Line 4 of the trace follows a `return`"),
+    ],
+)
+def test_text_that_python_would_not_run_from_top_to_bottom_is_refused(text, cause):
+    with pytest.raises(wb.WorkbenchError, match=cause):
+        wb.Trace.from_python(text)
+
+
+def test_functions_that_are_called_in_their_order_are_one_trace():
+    trace = wb.Trace.from_python(f"{TWO_FUNCTIONS}a(sch)\nb(sch)")
+    assert [step.arguments for step in trace] == [("i",), ("j",)]

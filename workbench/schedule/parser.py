@@ -16,7 +16,7 @@ from workbench.ir.limits import MAX_FILE_BYTES, MAX_INTEGER_BITS, MAX_TRACE_INST
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.storage import IndexMap
 from workbench.schedule.instruction import QUERIES, Instruction, Item, Spread, Variable
-from workbench.schedule.tvm_text import SYNONYMS, flattened, is_scaffolding, without_wrappers
+from workbench.schedule.tvm_text import SYNONYMS, flattened, steps_among, without_wrappers
 
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -49,7 +49,7 @@ def parse(text: str) -> list[Instruction]:
     source, functions = flattened(text)
     try:
         with warnings.catch_warnings(action="ignore"):
-            statements = [node for node in ast.parse(source).body if not is_scaffolding(node, functions)]
+            statements = steps_among(ast.parse(source).body, functions)
         if len(statements) > MAX_TRACE_INSTRUCTIONS:
             raise WorkbenchError(f"A trace may have {MAX_TRACE_INSTRUCTIONS:,} instructions, not {len(statements):,}.")
         return [_instruction(without_wrappers(statement)) for statement in statements]
