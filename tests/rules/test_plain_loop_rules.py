@@ -130,3 +130,18 @@ def test_random_loops_keep_their_values(seed, target):
     program, arrays, expected = random_loops(Random(f"auto {seed}"))
     for got, want in zip(as_tuple(wb.build(wb.autoschedule(program, target), target)(*arrays)), expected, strict=True):
         np.testing.assert_array_equal(got, want)
+
+
+def two_arrays(A: wb.float32[40], B: wb.float32[40]):
+    for _t in range(6):
+        for i in range(1, 39):
+            B[i] = (A[i - 1] + A[i] + A[i + 1]) / 3
+        for i in range(1, 39):
+            A[i] = B[i]
+
+
+@pytest.mark.parametrize(("function", "vectors"), [(two_arrays, True), (smoothing, False), (gauss_seidel, False)])
+def test_the_classic_rules_leave_loops_that_carry_a_dependence_in_order(function, vectors):
+    (sch,) = wb.rules.candidates(wb.design_space(wb.loops(function), "cpu"), "cpu")
+    assert ("sch.vectorize" in sch.trace.as_python()) == vectors
+    agrees_with_python(function, sch, "cpu")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from math import prod
 
 from workbench.analysis.accesses import Access, accesses
+from workbench.analysis.dependences import race
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.index import Var
@@ -87,14 +89,16 @@ def _parallelize_and_vectorize(sch: Schedule, block: BlockHandle, jobs: int, lan
         sch.vectorize(sch.fuse(*loops[-inner:]))
 
 
-def _is_free(loop: Loop) -> bool:
-    return loop.kind not in (*TAGS, "tensorized") and not loop.annotations and loop.stages == 1 and is_spatial(loop)
+def _is_free(site: Site, loop: Loop) -> bool:
+    """In plain loops, even a spatial one can carry a dependence."""
+    plain = loop.kind not in (*TAGS, "tensorized") and not loop.annotations and loop.stages == 1
+    return plain and is_spatial(loop) and not race(site.loops[: site.loops.index(loop) + 1])
 
 
 def _parallel_count(site: Site, jobs: int) -> int | None:
     """How many outer loops to fuse; None if they would make one job."""
     taken: list[Loop] = []
-    for loop in takewhile(_is_free, site.loops):
+    for loop in takewhile(partial(_is_free, site), site.loops):
         taken.append(loop)
         if iterations(taken) > jobs or len(loop.body) > 1:
             break
@@ -105,7 +109,7 @@ def _vector_candidates(site: Site) -> list[Loop]:
     """The loops, innermost first, along which every access of the block walks memory in order."""
     inward = site.loops[::-1]
     contiguous = min(_contiguous_count(access, inward) for access in accesses([site]))
-    return list(takewhile(lambda loop: _is_free(loop) and len(loop.body) == 1, inward[:contiguous]))
+    return list(takewhile(lambda loop: len(loop.body) == 1 and _is_free(site, loop), inward[:contiguous]))
 
 
 def _vector_count(candidates: list[Loop], lanes: int) -> int | None:
