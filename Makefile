@@ -23,6 +23,7 @@ STAMP := $(VENV)/.installed$(subst $(space),,$(EXTRAS:%=-%))
 
 lab: $(STAMP)
 	$(BIN)/jupyter lab notebooks/01_tour.ipynb --LabApp.app_settings_dir='$(CURDIR)/workbench/cli/lab_settings' \
+		--ServerApp.root_dir='$(CURDIR)' --FileContentsManager.preferred_dir=notebooks \
 		$(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
 
 # A file's tests stay in one process, where they share a JupyterLab server or compiled code.

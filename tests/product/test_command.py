@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -48,7 +49,8 @@ def test_lab_copies_the_course_and_never_over_an_edit(prefix, tmp_path):
         for path in (ROOT / "notebooks").glob("**/[!.]*.ipynb")
         if ".ipynb_checkpoints" not in path.parts
     )
-    assert (folder / "docs" / "primitives.md").exists()
+    links = re.findall(r"\]\(([^)#]+)", (folder / "docs" / "teaching.md").read_text(encoding="utf-8"))
+    assert "../02_locality.ipynb" in links and all((folder / "docs" / link).exists() for link in links)
 
     (folder / "01_tour.ipynb").write_text("mine")
     (folder / "00_index.ipynb").unlink()

@@ -16,6 +16,7 @@ from workbench.rules.knobs import Knobs
 from workbench.runtime.executors import Executor
 from workbench.runtime.records import Records
 from workbench.schedule.history_file import HistoryFile
+from workbench.teach import Exercise
 from workbench_widgets import assets, listings, status
 from workbench_widgets.advice import Advice
 from workbench_widgets.background import favour_clicks
@@ -42,6 +43,10 @@ def _pane() -> Any:
 
 
 def _opened(given: Any, path: str | os.PathLike[str] | None) -> tuple[HistoryFile | None, History]:
+    if isinstance(given, Exercise):
+        raise WorkbenchError("That is an exercise. Open its schedule: Workbench(exercise.start(), exercise.target).")
+    if isinstance(given, str | os.PathLike):
+        raise WorkbenchError("A Workbench needs a program first. Give a history as path=, or a schedule by wb.load.")
     default = given() if isinstance(given, Knobs) else None
     schedule = given.copy() if isinstance(given, Schedule) else Schedule(default.original if default else given)
     file = None if path is None else HistoryFile(path, schedule)

@@ -34,7 +34,8 @@ def copy_notebooks(folder: Path) -> None:
         raise WorkbenchError("This installation has no notebooks. Install it again with pip.")
     try:
         for place, source in sources.items():
-            content, copy = source.read_bytes(), folder / place
+            # In a user's folder the manual is among the notebooks, and not beside them.
+            content, copy = source.read_bytes().replace(b"](../notebooks/", b"](../"), folder / place
             if not os.path.lexists(copy):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 replace_file(copy, content)

@@ -86,7 +86,8 @@ class Tuning:
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {status}" for status, n in Counter(trial.status for trial in self.trials).items())
-        lines = [f"{len(self.trials)} trials on the {self.device}{' (stopped)' * self.stopped}: {counts or 'none'}"]
+        total = f"{len(self.trials)} trial{'s' * (len(self.trials) != 1)}"
+        lines = [f"{total} on the {self.device}{' (stopped)' * self.stopped}: {counts or 'none'}"]
         for name, trial in (("baseline", self.baseline), ("best", self.best_trial)):
             if trial and (time := self.finalists.get(trial, trial.median_us)):
                 config = ", ".join(f"{key}={value!r}" for key, value in trial.config.items())
