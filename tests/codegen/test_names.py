@@ -18,18 +18,8 @@ NAMES = [
     *["NAN", "M_PI", "INT_MAX", "NULL", "P_tmpdir", "WNOHANG", "MAX_INPUT", "SNANF32", "isnan", "assert", "errno"],
     *["exp", "sqrtf", "max", "abs", "y0", "gamma", "norm", "select", "memcpy", "printf", "maximum_float", "lgamma_r"],
     *["kernel", "local", "global", "constant", "uchar", "half4", "barrier", "get_group_id", "CLK_LOCAL_MEM_FENCE"],
-    *[
-        "dot",
-        "step",
-        "as_float",
-        "vload_half",
-        "from_half",
-        "cl_khr_fp64",
-        "MAX_WORK_DIM",
-        "A7",
-        "WARP_SZ",
-        "function_name",
-    ],
+    *["dot", "step", "as_float", "vload_half", "from_half", "cl_khr_fp64", "MAX_WORK_DIM"],
+    *["A7", "WARP_SZ", "function_name", "inlined_at"],
     *["a b", "a_b", "a.b", "a__b", "1x", "重み", "偏り", "é", "e", "*/", "x\\", "root", "sch", "i", "i", "i_1", "i0"],
 ]
 
