@@ -12,9 +12,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from workbench.analysis.prover import pinned
+from workbench.codegen.ranges import with_bounds
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Expr, Load, Lookup, Select, operands, reads
-from workbench.ir.index import ZERO, Index, Var
+from workbench.ir.index import ZERO, Index, Var, constant
 from workbench.lower.function import work_of
 from workbench.lower.statements import (
     Body,
@@ -56,8 +57,11 @@ def safe_for_gcc(root: For) -> tuple[For, set[For]]:
     def rule(loop: Statement) -> Statement:
         if not isinstance(loop, For) or not _may_be_vectorized(loop) or not guarded.isdisjoint(loops(loop)):
             return loop
-        if _may_chain_terms(loop, named) or _has_guarded_neighbours(loop):
-            if loop.kind == "serial" and loop.var.extent <= _LONGEST_PEELED and work_of(scope([loop])) <= _FEW_STORES:
+        start, stop, printed = with_bounds(loop, root)
+        if _may_chain_terms(loop, named) or _has_guarded_neighbours(printed):
+            # Unrolling would turn the loop's bounds back into tests.
+            is_short = (start, stop) == (ZERO, constant(loop.var.extent)) and loop.var.extent <= _LONGEST_PEELED
+            if loop.kind == "serial" and is_short and work_of(scope([loop])) <= _FEW_STORES:
                 return replace(loop, kind="unrolled")
             guarded.add(loop)
         return loop
