@@ -82,8 +82,9 @@ def steps_on(program, path, rng):
     if (place := siblings.index(loop)) and isinstance(first := siblings[place - 1], Loop):
         shift, misfit = divmod(loop.var.start - first.var.start, loop.var.step)
         shift *= loop.var.step == first.var.step and not misfit
-        moves = {at - 1: -1, at: shift, at + 1: len(first.body)}
-        yield ("merge", first.name, name), lambda t: changed(t, {n: t[n] + by for n, by in moves.items()})
+        for delay in (0, 1, -1):
+            moves = {at - 1: -1, at: shift + delay, at + 1: len(first.body)}
+            yield ("merge", first.name, name, delay), lambda t, m=moves: changed(t, {n: t[n] + m[n] for n in m})
 
 
 def steps(program, runs, rng):

@@ -75,6 +75,9 @@ sch.bind("i", "blockIdx.x"); sch.bind("j", "threadIdx.x"); sch.bind("p", "blockI
 sch.compute_at(sch.cache_read("B", "A", "shared"), "i")"""),
     "jacobi, peeled and interchanged": (jacobi, """
 sch.peel("i", 1); sch.reverse("j"); sch.reorder("q", "p"); sch.vectorize("p")"""),
+    "jacobi in one sweep": (jacobi, 'sch.merge("i", "p", delay=1); sch.merge("j", "q"); sch.vectorize("j")'),
+    "jacobi in tiles of time and space": (jacobi, """
+sch.merge("i", "p", delay=1); sch.skew("_t", "i", 2); i0, i1 = sch.split("i", [None, 4]); sch.reorder(i0, "_t")"""),
     "gauss-seidel": (gauss_seidel, ""),
     "gauss-seidel in wavefronts": (gauss_seidel, """
 sch.skew("i", "j", 2); sch.reorder("j", "i"); sch.bind("i", "blockIdx.x")"""),
@@ -315,6 +318,8 @@ def test_a_consumer_does_not_follow_part_of_a_peeled_producer():
     ("function", "step", "reason"),
     [
         (jacobi, ("merge", "i", "p"), r"B\(_t=0, i=2, j=1\) reads A\[1, 1\], then A\(_t=0, p=1, q=1\) writes"),
+        (jacobi, ("merge", "p", "i"), r"try merge\(i, p, delay=1\)"),
+        (jacobi, ("merge", "i", "p", 2**60), "past the limit"),
         (jacobi, ("merge", "i", "q"), "not two loops side by side"),
         (jacobi, ("skew", "j", "i"), "not inside that loop"),
         (jacobi, ("skew", "i", "j", 2**60), "past the limit"),
@@ -331,3 +336,16 @@ def test_a_consumer_does_not_follow_part_of_a_peeled_producer():
 def test_refusals_say_why(function, step, reason):
     with pytest.raises(wb.ScheduleError, match=reason):
         getattr(wb.Schedule(wb.loops(function)), step[0])(*step[1:])
+
+
+@pytest.mark.parametrize(("reach", "remedy"), [(3, "; try merge(i, j, delay=3)."), (6, "delay=6)."), (7, "one of i.")])
+def test_a_refused_merge_names_the_shortest_delay_that_leaves_an_overlap(reach, remedy):
+    def shifted(A: wb.float32[N], B: wb.float32[N]):
+        for i in range(N):
+            A[i] = i
+        for j in range(N):
+            B[j] = A[(j + reach) % N]
+
+    assert refusal(sch := wb.Schedule(wb.loops(shifted)), "merge", "i", "j").hint.endswith(remedy)
+    assert refusal(sch, "merge", "i", "j", reach - 1).conflict
+    assert sch.merge("i", "j", reach).extent == N + reach

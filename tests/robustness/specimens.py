@@ -26,6 +26,22 @@ def plain_loops():
     return sch
 
 
+def sweeps_in_python(A: wb.float32[9], B: wb.float32[9]):
+    for i in range(1, 8):
+        B[i] = A[i - 1] + A[i + 1]
+    for j in range(1, 8):
+        A[j] = B[j]
+
+
+sweeps = wb.loops(sweeps_in_python)
+
+
+def delayed():
+    sch = wb.Schedule(sweeps)
+    sch.merge("i", "j", delay=1)
+    return sch
+
+
 def tensor_cores():
     return tiled(product(15, 8, 16)[0], warps=(1, 1), calls=(1, 1), steps=1)
 

@@ -38,6 +38,23 @@ def test_tensor_cores_of_version_2_open_and_compute_what_they_did(name):
     np.testing.assert_array_equal(*interpret(program, [a, b]), a.astype("float32") @ b.astype("float32"))
 
 
+def test_a_delay_of_version_3_opens_and_computes_what_it_did(tmp_path):
+    history = HistoryFile(shutil.copy(FIXTURES / "history_v3.json", tmp_path), wb.Schedule(specimens.sweeps)).history
+    expected = inputs_for(specimens.sweeps)
+    specimens.sweeps_in_python(*expected)
+
+    for sch in (wb.load(FIXTURES / "schedule_v3.json"), history.schedule):
+        assert [(loop.name, loop.extent) for loop in sch.get_loops("A")] == [("i", 8)]
+        np.testing.assert_array_equal(interpret(sch.program, inputs_for(sch.program)), expected)
+
+
+def test_only_a_merge_with_a_delay_needs_version_3(tmp_path):
+    assert versions(specimens.delayed(), tmp_path / "delayed") == [3, 3]
+    sch = wb.Schedule(specimens.relax)
+    sch.merge("n", sch.fission("n", 1), 0)
+    assert versions(sch, tmp_path / "level") == [2, 2]
+
+
 @pytest.mark.parametrize(
     "rewrite",
     [

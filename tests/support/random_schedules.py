@@ -186,7 +186,7 @@ def merge(c, sch):
     blocks = sch.blocks()
     at = c.pick(range(len(blocks) - 1))
     pairs = zip(sch.get_loops(blocks[at]), sch.get_loops(blocks[at + 1]), strict=False)
-    sch.merge(*c.pick([(a, b) for a, b in pairs if a != b][:1]))
+    sch.merge(*c.pick([(a, b) for a, b in pairs if a != b][:1]), delay=c.pick([0, 0, 1, 2, -1]))
 
 
 def peel(c, sch):

@@ -75,6 +75,25 @@ def test_an_illegal_interchange_is_offered_a_skew():
     assert wb.build(page.schedule, "cpu").check().ok
 
 
+@pytest.mark.parametrize("picked", [["loop:i"], ["loop:j"], ["loop:j", "loop:i"]])
+def test_two_sweeps_are_offered_a_delay(picked):
+    @wb.loops
+    def sweeps(A: wb.float32[16], B: wb.float32[16]):
+        for i in range(2, 14):
+            B[i] = A[i - 2] + A[i + 2]
+        for j in range(2, 14):
+            A[j] = B[j]
+
+    page = Driver(sweeps, "cpu")
+    page.pick(*picked)
+    assert page.apply("merge")
+    assert page.settled("verdicts")["refusal"]["fixes"] == ["Merge with a delay of 2"]
+
+    page.act("fix", title="Merge with a delay of 2")
+
+    assert last_step(page) == "i = sch.merge(i, j, delay=2)" and wb.build(page.schedule, "cpu").check().ok
+
+
 def test_a_loop_with_one_serial_statement_is_offered_a_cut():
     page = Driver(two_statements, "cpu")
     page.pick("loop:i")

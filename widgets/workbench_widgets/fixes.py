@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from workbench import Schedule, WorkbenchError
 from workbench.analysis.roles import is_spatial
 from workbench.ir.program import TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, loops_of
+from workbench.primitives.orders import least_delay
 from workbench_widgets import forms
 from workbench_widgets.desk import Offer
 from workbench_widgets.picks import find, key_of
@@ -34,6 +36,8 @@ def fixes(schedule: Schedule, name: str, picked: Sequence[Node], values: Mapping
         return steps
 
     match picked:
+        case [Loop(), *_] if name == "merge":
+            candidates = _for_merge(schedule, [*picked, *find(schedule.program, [values.get("b", "")])], call)
         case [Loop() as loop]:
             candidates = _for_loop(schedule, name, loop, values, call)
         case [Block() as block]:
@@ -81,6 +85,13 @@ def _for_loop(
             f"Stage the inputs in shared memory at {loop.name}, then pipeline",
             _in_turn(partial(_stage, loop=loop), call()),
         )
+
+
+def _for_merge(sch: Schedule, nodes: Sequence[Node], call: Callable[..., Steps]) -> Candidates:
+    with suppress(WorkbenchError):  # they may not be neighbours
+        match nodes:
+            case [Loop() as a, Loop() as b, *_] if (delay := least_delay(sch.program, a.var, b.var)) is not None:
+                yield f"Merge with a delay of {delay}", call(delay=str(delay))
 
 
 def _cut(sch: Schedule, loop: Loop, at: int) -> None:

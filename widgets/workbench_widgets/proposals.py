@@ -225,6 +225,7 @@ _FIXED = {
     "annotate.ann_key": Proposal("pragma_auto_unroll_max_step"),
     "annotate.ann_val": Proposal("64"),
     "skew.factor": Proposal("1", chips=[(factor, factor) for factor in ("-1", "1", "2")]),
+    "merge.delay": Proposal("0", chips=[(delay, delay) for delay in "012"]),
     "peel.n": Proposal("1", chips=[("1", "first"), ("-1", "last")]),
     "sample_perfect_tile.n": Proposal("2", chips=[(count, count) for count in "2345"]),
     "sample_categorical.candidates": Proposal("2, 4, 8"),

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import replace
+from functools import partial
 
+from workbench.analysis.conflicts import Conflict
 from workbench.analysis.dependences import reversal_conflict, starts_reduction, swap_conflict
 from workbench.analysis.solve import solve
 from workbench.errors import ScheduleError
@@ -153,20 +156,11 @@ def _neighbours(program: Program, a: Var, b: Var) -> tuple[Loop, Loop]:
     return first, second
 
 
-@primitive
-def merge(program: Program, a: LoopArg, b: LoopArg) -> Outcome:
-    """Join two neighbouring loops into one (loop fusion), and return it. It is the earlier of the two.
-
-    for i: A          ->   for i: A; B
-    for j: B
-
-    Iterations with the same index run together, and each statement keeps to its own range. Loops whose steps do not
-    line up are matched from their first iterations.
-    """
-    first, second = _neighbours(program, a, b)
+def _joined(program: Program, first: Loop, second: Loop, delay: int) -> tuple[Outcome, Conflict | None]:
+    """The two loops as one, and a dependence that this reverses."""
     var = first.var
     shift, misfit = divmod(second.var.start - var.start, var.step)
-    shift = 0 if misfit or second.var.step != var.step else shift
+    shift = delay + (0 if misfit or second.var.step != var.step else shift)
     low, high = min(shift, 0), max(first.extent, shift + second.extent)
     if high - low > var.extent:
         var = var.over(high - low, var.value(low), var.step)
@@ -174,14 +168,44 @@ def merge(program: Program, a: LoopArg, b: LoopArg) -> Outcome:
     annotations = {**second.annotations, **first.annotations}
     joined = replace(first, var=var, body=head + tail, owns=first.owns + second.owns, annotations=annotations)
     merged = program.splice(second.var).splice(first.var, joined)
-    if conflict := swap_conflict(merged.path_to[var], head, tail, falls=var):
+    return Outcome(merged, var), swap_conflict(merged.path_to[var], head, tail, falls=var)
+
+
+def least_delay(program: Program, a: Var, b: Var) -> int | None:
+    """The shortest delay that lets two loops merge. None if it is over half a loop, when they would hardly overlap."""
+    first, second = _neighbours(program, a, b)
+    delays = range(min(first.extent, second.extent) // 2 + 1)
+    delay = bisect_left(delays, True, key=lambda delay: not _joined(program, first, second, delay)[1])
+    return delay if delay in delays else None
+
+
+def _merge_hint(program: Program, first: Loop, second: Loop) -> str:
+    delay = least_delay(program, first.var, second.var)
+    remedy = "" if delay is None else f"; try merge({first.name}, {second.name}, delay={delay})"
+    return f"An iteration of {second.name} cannot depend on a later one of {first.name}{remedy}."
+
+
+@primitive
+def merge(program: Program, a: LoopArg, b: LoopArg, delay: IntArg = 0) -> Outcome:
+    """Join two neighbouring loops into one (loop fusion), and return it. It is the earlier of the two.
+
+    for i: A          ->   for i: A; B
+    for j: B
+
+    Iterations with the same index run together, and each statement keeps to its own range. Loops whose steps do not
+    line up are matched from their first iterations. The later loop then runs `delay` iterations behind (loop
+    shifting), as the second sweep of a stencil must.
+    """
+    first, second = _neighbours(program, a, b)
+    outcome, conflict = _joined(program, first, second, delay)
+    if conflict:
         raise ScheduleError(
             f"Merging {first.name} and {second.name} would swap two accesses to {conflict.first.buffer.name}.",
             conflict=conflict,
-            hint=f"An iteration of {second.name} cannot depend on a later one of {first.name}.",
+            hint=partial(_merge_hint, program, first, second),
             where=[a.name, b.name],
         )
-    return Outcome(merged, var)
+    return outcome
 
 
 def _duplicate(program: Program, loop: Loop, staying: set[BlockKey]) -> Loop:

@@ -16,13 +16,16 @@ from workbench.ir.program import Program
 from workbench.schedule.instruction import Instruction
 
 SCHEDULE, HISTORY = "loop-workbench schedule", "loop-workbench history"
-NEWEST_VERSION = 2
+NEWEST_VERSION = 3
 
 _LIMIT = f"the limit of {MAX_FILE_BYTES >> 20} MB for a saved file"
 _FOREIGN = {SCHEDULE: "a schedule written by Schedule.save", HISTORY: "a workbench's history"}
 _OPENED_BY = {SCHEDULE: "a single schedule, which wb.load opens", HISTORY: "a history, which Workbench(path=...) opens"}
-_CALLS_SINCE_VERSION_2 = {"fission", "merge", "pad_einsum", "peel", "reverse", "skew", "swizzle", "tensorize"}
-_KEYWORDS_SINCE_VERSION_2 = {"terms_last"}
+# The methods and keywords that each version added.
+_ADDED_IN = {
+    2: {"fission", "merge", "pad_einsum", "peel", "reverse", "skew", "swizzle", "tensorize", "terms_last"},
+    3: {"delay"},
+}
 
 
 def version_for_program(program: Program) -> int:
@@ -38,8 +41,8 @@ def version_for_program(program: Program) -> int:
 
 
 def version_for_calls(calls: Iterable[Instruction]) -> int:
-    newer = any(c.method in _CALLS_SINCE_VERSION_2 or _KEYWORDS_SINCE_VERSION_2 & c.keywords.keys() for c in calls)
-    return 2 if newer else 1
+    used = {word for call in calls for word in (call.method, *call.keywords)}
+    return max((version for version, added in _ADDED_IN.items() if added & used), default=1)
 
 
 def checked_path(path: object) -> Path:
