@@ -1,8 +1,9 @@
 """Finds the loops that GCC 12 can vectorize wrongly, so that it is kept from those alone.
 
 It counts terms twice where one iteration adds several to a float, and they are not in memory's order (its bug 110381).
-It also mixes up the lane masks of neighbouring guarded accesses. A flag would cost a schedule that is tiled and
-vectorized nothing, but would make a plain loop nest 6 to 8 times slower.
+It also mixes up the lane masks of neighbouring guarded accesses, and loses a guarded store to an array that is
+smaller than a vector. A flag would cost a schedule that is tiled and vectorized nothing, but would make a plain loop
+nest 6 to 8 times slower.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from dataclasses import replace
 
 from workbench.analysis.prover import pinned
 from workbench.codegen.ranges import with_bounds
+from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Expr, Load, Lookup, Select, operands, reads
 from workbench.ir.index import ZERO, Index, Var, constant
@@ -32,6 +34,7 @@ from workbench.lower.statements import (
     stores,
     walk,
 )
+from workbench.targets.cpus import CACHE_LINE
 
 _LONGEST_PEELED = 17  # GCC unrolls such a loop unasked, which makes the loop around it an innermost one
 _FEW_STORES = 64
@@ -53,12 +56,13 @@ def safe_for_gcc(root: For) -> tuple[For, set[For]]:
     for let in (statement for statement, _ in walk(root.body) if isinstance(statement, Let)):
         named[let.var] = (let.value or ZERO).substitute(named)
     guarded: set[For] = set()
+    small = {buffer for buffer in owned(root) if buffer.nbytes < CACHE_LINE}
 
     def rule(loop: Statement) -> Statement:
         if not isinstance(loop, For) or not _may_be_vectorized(loop) or not guarded.isdisjoint(loops(loop)):
             return loop
         start, stop, printed = with_bounds(loop, root)
-        if _may_chain_terms(loop, named) or _has_guarded_neighbours(printed):
+        if _may_chain_terms(loop, named) or _has_guarded_neighbours(printed) or _masks_any(printed, small, named):
             # Unrolling would turn the loop's bounds back into tests.
             is_short = (start, stop) == (ZERO, constant(loop.var.extent)) and loop.var.extent <= _LONGEST_PEELED
             if loop.kind == "serial" and is_short and work_of(scope([loop])) <= _FEW_STORES:
@@ -100,6 +104,14 @@ def _has_guarded_neighbours(loop: For) -> bool:
         if repeated or seen.setdefault(access.buffer if isinstance(access, Load) else access.table, access) != access:
             return True
     return False
+
+
+def _masks_any(loop: For, arrays: set[Buffer], named: Mapping[Var, Index]) -> bool:
+    """Whether it steps through one of `arrays` under a condition."""
+    return any(
+        isinstance(access, Load) and access.buffer in arrays and loop.var in access.indices[0].substitute(named).vars
+        for access, _ in _guarded_accesses(loop.body, guarded=False, repeated=False)
+    )
 
 
 def _guarded_accesses(body: Body, guarded: bool, repeated: bool) -> Iterator[tuple[Load | Lookup, bool]]:
