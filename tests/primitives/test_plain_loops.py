@@ -349,3 +349,43 @@ def test_a_refused_merge_names_the_shortest_delay_that_leaves_an_overlap(reach, 
     assert refusal(sch := wb.Schedule(wb.loops(shifted)), "merge", "i", "j").hint.endswith(remedy)
     assert refusal(sch, "merge", "i", "j", reach - 1).conflict
     assert sch.merge("i", "j", reach).extent == N + reach
+
+
+def _cached_update_beside_a_longer_loop(pieces):
+    """The update runs in only the first rounds of `i`, and each round of `p` has a write cache of its own."""
+
+    def sweeps(A: wb.float32[2, 6], B: wb.float32[5]):
+        for i in range(5):
+            B[i] = B[i] + 1
+        for p in range(2):
+            for q in range(6):
+                A[p, q] = A[p, q] + 1
+
+    sch = wb.Schedule(wb.loops(sweeps))
+    if pieces:
+        sch.split("q", factors=pieces)
+    sch.merge("i", sch.add_unit_loop("p"))
+    sch.reverse_compute_at(sch.cache_write("A", 0, "local"), "p")
+    return sch
+
+
+@pytest.mark.parametrize("pieces", [None, [2, 4]])
+def test_a_cached_update_that_is_moved_stays_out_of_the_rounds_that_it_skipped(pieces):
+    sch = _cached_update_beside_a_longer_loop(pieces)
+    sch.reverse_compute_at("A", "p")
+    assert_keeps_meaning(sch)
+
+
+def test_a_cached_update_that_is_moved_stays_in_its_ragged_tile():
+    def increment(A: wb.float32[12]):
+        for i in range(12):
+            A[i] = A[i] + 1
+
+    sch = wb.Schedule(wb.loops(increment))
+    tile, within = sch.split("i", factors=[2, 6])
+    part, _ = sch.split(within, factors=[2, 4])
+    sch.reverse_compute_at(sch.cache_write("A", 0, "local"), part)
+    sch.reverse_compute_at("A", part)
+    assert_keeps_meaning(sch)
+    sch.reverse_compute_at("A_local", tile)
+    assert_keeps_meaning(sch)

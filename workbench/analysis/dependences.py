@@ -16,10 +16,12 @@ from workbench.analysis.conflicts import (
     forced_equal,
     proved_apart,
 )
+from workbench.analysis.inverse import invert
 from workbench.analysis.prover import pinned
 from workbench.analysis.roles import first_reduction_loop
+from workbench.analysis.solve import counterexample
 from workbench.ir.buffer import Buffer
-from workbench.ir.index import Bound, Var
+from workbench.ir.index import ZERO, Bound, Var
 from workbench.ir.program import THREAD_TAGS, Block, Loop, Node, Program, Site, blocks_of, common_loops, loops_of
 from workbench.ir.simplify import Facts
 
@@ -172,6 +174,29 @@ def late_start(site: Site, depth: int) -> Conflict | None:
 def repeated_instance(site: Site, depth: int) -> Conflict | None:
     """A point of the block's axes that runs twice in one iteration of the outermost `depth` loops."""
     return _repeat(write_of(site), depth)
+
+
+def added_instance(old: Site, new: Site) -> Conflict | None:
+    """A point that the block runs twice at `new`, unless each iteration runs only points that it ran at `old`."""
+    write = write_of(new)
+    point = replace(write, indices=tuple(new.block.bindings[axis] for axis in new.block.spatial_axes))
+    conflict = _repeat(point, 0)
+    return replace(conflict, first=write, second=write) if conflict and not _stays_within(old, new) else None
+
+
+def _stays_within(old: Site, new: Site) -> bool:
+    """Whether, for each run at `new`, counters are found that give the same point and iteration at `old`."""
+    shared = [loop.var for loop in common_loops(old.loops, new.loops)]
+    was, now = ([*(v.index for v in shared), *(s.block.bindings[a] for a in old.block.axes)] for s in (old, new))
+    coordinates = [Var("coordinate", var.extent) for var in (*shared, *old.block.axes)]
+    if (inverse := invert(was, coordinates)) is None:
+        return False
+    there = dict(zip(coordinates, now, strict=True))
+    counters = {var: inverse.get(var, ZERO).substitute(there) for var in old.vars}
+    claims = [Bound(counter, 0, var.extent) for var, counter in counters.items()]
+    claims += [condition.substitute(counters) for condition in old.block.conditions]
+    claims += [Bound.zero(before.substitute(counters) - after) for before, after in zip(was, now, strict=True)]
+    return counterexample(claims, new.block.facts) is None
 
 
 def restart(site: Site) -> Conflict | None:

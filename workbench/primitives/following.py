@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from workbench.analysis.dependences import late_start, overlap, repeated_instance
+from workbench.analysis.dependences import added_instance, late_start, overlap, repeated_instance
 from workbench.errors import ScheduleError
 from workbench.ir.expr import loads
 from workbench.ir.names import Names
@@ -37,12 +37,31 @@ def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_lo
                 yield Follower(block, anchor, producer, len(path), spans, taken, keep_unit_loops)
 
 
-def _candidates(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Placed]:
+def _fresh_nests(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Placed]:
     for follower in followers(program, site, path, keep_unit_loops):
         yield from follower.candidates()
     if site.loops[: len(path)] == path:  # a move outwards needs no anchor: it can keep the points that it has
-        names = Names(var.name for var in program.with_blocks({site.block.key: None}).path_to)
-        yield over_spans(site.block, visited(site.block, frozenset(site.vars[: len(path)])), names, keep_unit_loops)
+        spans = visited(site.block, frozenset(site.vars[: len(path)]))
+        yield over_spans(site.block, spans, _names_without(program, site), keep_unit_loops)
+
+
+def _candidates(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Placed]:
+    """Fresh nests, and then nests with the block's own guards, for where a box holds more than it ran."""
+    fresh = []
+    for placed in _fresh_nests(program, site, path, keep_unit_loops):
+        fresh.append(placed)
+        yield placed
+    block, shared = site.block, {loop.var for loop in common_loops(site.loops, path)}
+    if guards := [fact for fact in block.facts if fact.vars <= shared]:
+        yield from (placed.guarded(guards) for placed in fresh)
+    if block.guards and len(shared) == len(path):
+        names = _names_without(program, site)
+        copies = {var: var.renamed(names.fresh(var.name)) for var in site.vars[len(path) :]}
+        yield Placed(block.substitute({var: copy.index for var, copy in copies.items()}), tuple(copies.values()))
+
+
+def _names_without(program: Program, site: Site) -> Names:
+    return Names(var.name for var in program.with_blocks({site.block.key: None}).path_to)
 
 
 def follow(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool, index: int) -> Program:
@@ -76,7 +95,12 @@ def checked_move(program: Program, site: Site, path: tuple[Loop, ...], placed: P
     buffers = (*block.inputs, block.buffer)
     moved = release_stranded(moved, owners_of(program, buffers))
     require_order_kept(program, moved, block.key, buffers, len(common_loops(site.loops, path)))
-    require_once(moved, moved.site_of[block.key])
+    new = moved.site_of[block.key]
+    require_once(moved, new)
+    # A write cache hands its values to the next iteration of its owner, so there too an update must not repeat.
+    is_cached_update = moved.owner_path(block.buffer) and is_overwritten(moved, block.buffer)
+    if is_cached_update and (conflict := added_instance(site, new)):
+        raise ScheduleError(f"Several iterations would make the same update to {block.buffer.name}.", conflict=conflict)
     return moved
 
 
