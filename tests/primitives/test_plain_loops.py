@@ -389,3 +389,16 @@ def test_a_cached_update_that_is_moved_stays_in_its_ragged_tile():
     assert_keeps_meaning(sch)
     sch.reverse_compute_at("A_local", tile)
     assert_keeps_meaning(sch)
+
+
+def test_a_cached_update_stays_in_its_ragged_tile_through_a_second_cache():
+    def increment(A: wb.float32[12]):
+        for i in range(12):
+            A[i] = A[i] + 1
+
+    sch = wb.Schedule(wb.loops(increment))
+    part, _ = sch.split(sch.split("i", factors=[2, 6])[1], factors=[2, 4])
+    for scope in ("global", "local"):
+        sch.reverse_compute_at(sch.cache_write("A", 0, scope), part)
+    sch.reverse_compute_at("A", part)
+    assert_keeps_meaning(sch)

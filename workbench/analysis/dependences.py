@@ -176,11 +176,11 @@ def repeated_instance(site: Site, depth: int) -> Conflict | None:
     return _repeat(write_of(site), depth)
 
 
-def added_instance(old: Site, new: Site) -> Conflict | None:
-    """A point that the block runs twice at `new`, unless each iteration runs only points that it ran at `old`."""
+def added_instance(old: Site, new: Site, depth: int) -> Conflict | None:
+    """A point that runs twice at `new` within the outermost `depth` loops, unless the move from `old` adds no run."""
     write = write_of(new)
     point = replace(write, indices=tuple(new.block.bindings[axis] for axis in new.block.spatial_axes))
-    conflict = _repeat(point, 0)
+    conflict = _repeat(point, depth)
     return replace(conflict, first=write, second=write) if conflict and not _stays_within(old, new) else None
 
 

@@ -19,6 +19,7 @@ from workbench.primitives.moving import (
     require_order_kept,
 )
 from workbench.primitives.nests import Follower, Placed, over_spans, visited
+from workbench.primitives.staging import lasting_depth
 
 
 def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Follower]:
@@ -97,9 +98,8 @@ def checked_move(program: Program, site: Site, path: tuple[Loop, ...], placed: P
     require_order_kept(program, moved, block.key, buffers, len(common_loops(site.loops, path)))
     new = moved.site_of[block.key]
     require_once(moved, new)
-    # A write cache hands its values to the next iteration of its owner, so there too an update must not repeat.
-    is_cached_update = moved.owner_path(block.buffer) and is_overwritten(moved, block.buffer)
-    if is_cached_update and (conflict := added_instance(site, new)):
+    depth = lasting_depth(moved, block)
+    if depth < len(moved.owner_path(block.buffer)) and (conflict := added_instance(site, new, depth)):
         raise ScheduleError(f"Several iterations would make the same update to {block.buffer.name}.", conflict=conflict)
     return moved
 

@@ -14,7 +14,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load
 from workbench.ir.index import Var
 from workbench.ir.program import Block, Program, Site, common_loops, sites_of
-from workbench.primitives.moving import element_axes, fills
+from workbench.primitives.moving import element_axes, fills, is_overwritten
 from workbench.primitives.naming import loop_names
 from workbench.primitives.nests import for_readers
 
@@ -61,6 +61,19 @@ def _copies(block: Block) -> bool:
         and value.indices == block.target.indices
         and value.buffer.shape == block.buffer.shape
     )
+
+
+def lasting_depth(program: Program, block: Block) -> int:
+    """How many loops its writes stay within: in a write cache, those that own the array that it goes back to."""
+    depths = {block.buffer: len(program.owner_path(block.buffer))}
+    reached = [block.buffer] if is_overwritten(program, block.buffer) else []
+    for source in reached:
+        if is_overwritten(program, source):
+            depths[source] = len(program.owner_path(source))
+        reached += {site.block.buffer for site in program.readers(source) if _copies(site.block)}.difference(reached)
+    least = min(depths.values())
+    only_loads = _copies(block) and depths.get(block.inputs[0]) == least  # what it adds goes back unchanged
+    return depths[block.buffer] if only_loads else least
 
 
 def stage_of(program: Program, site: Site) -> Stage | None:
