@@ -376,7 +376,7 @@ def test_a_cached_update_that_is_moved_stays_out_of_the_rounds_that_it_skipped(p
     assert_keeps_meaning(sch)
 
 
-def test_a_cached_update_that_is_moved_stays_in_its_ragged_tile():
+def _cached_update_in_a_ragged_tile(*scopes):
     def increment(A: wb.float32[12]):
         for i in range(12):
             A[i] = A[i] + 1
@@ -384,7 +384,13 @@ def test_a_cached_update_that_is_moved_stays_in_its_ragged_tile():
     sch = wb.Schedule(wb.loops(increment))
     tile, within = sch.split("i", factors=[2, 6])
     part, _ = sch.split(within, factors=[2, 4])
-    sch.reverse_compute_at(sch.cache_write("A", 0, "local"), part)
+    for scope in scopes:
+        sch.reverse_compute_at(sch.cache_write("A", 0, scope), part)
+    return sch, tile, part
+
+
+def test_a_cached_update_that_is_moved_stays_in_its_ragged_tile():
+    sch, tile, part = _cached_update_in_a_ragged_tile("local")
     sch.reverse_compute_at("A", part)
     assert_keeps_meaning(sch)
     sch.reverse_compute_at("A_local", tile)
@@ -392,13 +398,6 @@ def test_a_cached_update_that_is_moved_stays_in_its_ragged_tile():
 
 
 def test_a_cached_update_stays_in_its_ragged_tile_through_a_second_cache():
-    def increment(A: wb.float32[12]):
-        for i in range(12):
-            A[i] = A[i] + 1
-
-    sch = wb.Schedule(wb.loops(increment))
-    part, _ = sch.split(sch.split("i", factors=[2, 6])[1], factors=[2, 4])
-    for scope in ("global", "local"):
-        sch.reverse_compute_at(sch.cache_write("A", 0, scope), part)
+    sch, _, part = _cached_update_in_a_ragged_tile("global", "local")
     sch.reverse_compute_at("A", part)
     assert_keeps_meaning(sch)

@@ -26,7 +26,7 @@ def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_lo
     """One for each read that ties every point of the block to an iteration of `path`."""
     block, shared = site.block, common_loops(site.loops, path)
     spans = visited(block, frozenset(loop.var for loop in shared))
-    taken = frozenset(var.name for var in program.with_blocks({block.key: None}).path_to)
+    taken = _other_loop_names(program, site)
     for anchor in dict.fromkeys(load for load, branches in loads(block.value) if not branches):
         writers = program.writers(anchor.buffer)
         if anchor.buffer not in program.inputs and is_overwritten(program, anchor.buffer):
@@ -43,7 +43,7 @@ def _fresh_nests(program: Program, site: Site, path: tuple[Loop, ...], keep_unit
         yield from follower.candidates()
     if site.loops[: len(path)] == path:  # a move outwards needs no anchor: it can keep the points that it has
         spans = visited(site.block, frozenset(site.vars[: len(path)]))
-        yield over_spans(site.block, spans, _names_without(program, site), keep_unit_loops)
+        yield over_spans(site.block, spans, Names(_other_loop_names(program, site)), keep_unit_loops)
 
 
 def _candidates(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Placed]:
@@ -56,13 +56,13 @@ def _candidates(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_
     if guards := [fact for fact in block.facts if fact.vars <= shared]:
         yield from (placed.guarded(guards) for placed in fresh)
     if block.guards and len(shared) == len(path):
-        names = _names_without(program, site)
+        names = Names(_other_loop_names(program, site))
         copies = {var: var.renamed(names.fresh(var.name)) for var in site.vars[len(path) :]}
         yield Placed(block.substitute({var: copy.index for var, copy in copies.items()}), tuple(copies.values()))
 
 
-def _names_without(program: Program, site: Site) -> Names:
-    return Names(var.name for var in program.with_blocks({site.block.key: None}).path_to)
+def _other_loop_names(program: Program, site: Site) -> frozenset[str]:
+    return frozenset(var.name for var in program.with_blocks({site.block.key: None}).path_to)
 
 
 def follow(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool, index: int) -> Program:
