@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import workbench as wb
 from workbench.frontend.tensors import Tensor
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
 
 _PEAK = "peak memory above the import, MB"
 

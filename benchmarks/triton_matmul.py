@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 
 from benchmarks.common import Array, relative_error
-from workbench.runtime import pytorch
-from workbench.runtime.baselines import NoBaselineError
+from workbench.runtime.vendor import pytorch
+from workbench.runtime.vendor.baselines import NoBaselineError
 
 # Rows, columns, terms, stages and warps.
 _TILES = ((128, 256, 64, 3, 8), (256, 128, 64, 3, 8), (128, 128, 64, 4, 4), (128, 64, 64, 4, 4), (64, 128, 64, 4, 4))

@@ -11,7 +11,7 @@ from statistics import geometric_mean, median
 import workbench as wb
 from benchmarks import common, recorded_space
 from benchmarks.tuning_memory import memory
-from workbench.runtime.baselines import vendor_time
+from workbench.runtime.vendor.baselines import vendor_time
 
 _SEEDS = range(5)
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import psutil  # type: ignore[import-untyped]
 
 import workbench as wb
-from workbench.runtime import cpu
+from workbench.runtime.backends import cpu
 from workbench.runtime.worker import in_worker
 from workbench.search import Trial
 

@@ -25,33 +25,35 @@ from workbench.frontend.loops import loops
 from workbench.frontend.tensors import compute, constant, placeholder, program, reduce_axis
 from workbench.frontend.types import bfloat16, float16, float32, float64, int8, int32, uint8
 from workbench.frontend.ufuncs import instead_of_name as _instead_of
-from workbench.ir.evaluate import evaluate
 from workbench.ir.program import Program
+from workbench.reference.evaluate import evaluate
 from workbench.runtime import Kernel
 from workbench.runtime.build import build
 from workbench.schedule import Schedule, Trace, load
 from workbench.targets import Target
 
 if TYPE_CHECKING:
-    from workbench import rules, spatial_pack, teach, winograd
-    from workbench.rules import Knobs, design_space
+    from workbench import rules, teach
+    from workbench.kits import spatial_pack, winograd
+    from workbench.rules import design_space
     from workbench.rules.suggestions import suggest
     from workbench.schedule.history import History
     from workbench.search import Records, autoschedule, tune
+    from workbench.search.knobs import Knobs
 
 # Scheduling by hand needs none of these, so each is loaded when first used.
 _LAZY = {
     "History": "schedule.history",
-    "Knobs": "rules",
+    "Knobs": "search",
     "Records": "search",
     "autoschedule": "search",
     "design_space": "rules",
     "rules": "rules",
-    "spatial_pack": "spatial_pack",
+    "spatial_pack": "kits.spatial_pack",
     "suggest": "rules.suggestions",
     "teach": "teach",
     "tune": "search",
-    "winograd": "winograd",
+    "winograd": "kits.winograd",
 }
 
 __all__ = [
@@ -117,7 +119,7 @@ def __getattr__(name: str) -> object:
             raise AttributeError(f"{missing}. {advice}", name=None, obj=None)
         raise AttributeError(missing)
     module = import_module(f"workbench.{_LAZY[name]}")
-    return module if name == _LAZY[name] else getattr(module, name)
+    return module if name == _LAZY[name].rpartition(".")[2] else getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -20,10 +20,10 @@ from benchmarks.hardware import tables
 from benchmarks.hardware.device import ROOT, Device, Row
 from benchmarks.hardware.stages import STAGES, Stage, allowance, run_stage
 from workbench.files import replace_file
-from workbench.runtime.gpu import cupy_command
-from workbench.runtime.nvrtc_library import nvrtc_for
+from workbench.runtime.backends.gpu import cupy_command
 from workbench.targets import devices
 from workbench.targets.cpus import host_cores
+from workbench.toolchain.nvrtc_library import nvrtc_for
 
 REHEARSAL = ROOT / "build" / "gpu-rehearsal.json"
 _BYTES_PER_JOB = 3 * 2**30  # of the GPU: two contexts, the libraries' workspace and the arrays

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import workbench as wb
 from benchmarks.common import Array
 from workbench.runtime import compile_cuda
-from workbench.runtime.gpu import why_no_gpu
+from workbench.runtime.backends.gpu import why_no_gpu
 from workbench.runtime.ptx import PtxRunner
 from workbench.runtime.worker import TimeLimitError, in_worker
 

@@ -17,7 +17,7 @@ import workbench as wb
 from benchmarks.common import Array, random_inputs
 from benchmarks.hardware.device import ROOT, Device, Row, attempted
 from workbench.runtime import compile_cuda, jobs
-from workbench.runtime.gpu import cuda_errors
+from workbench.runtime.backends.gpu import cuda_errors
 
 COUNT, SANITIZED = 500, 48
 TOOLS = ("memcheck", "racecheck", "synccheck")

@@ -16,9 +16,9 @@ import workbench as wb
 from benchmarks.common import Array, random_inputs, relative_error
 from benchmarks.hardware.device import Device, Row, attempted
 from benchmarks.hardware.workloads import Contender, Workload, workloads
-from workbench.runtime.baselines import Baseline, NoBaselineError, Rival, find_rival
 from workbench.runtime.executors import device_lock
-from workbench.runtime.operators import uses_tf32
+from workbench.runtime.vendor.baselines import Baseline, NoBaselineError, Rival, find_rival
+from workbench.runtime.vendor.operators import uses_tf32
 from workbench.runtime.worker import DEFAULT_TIME_LIMIT, in_worker, stop_worker
 from workbench.search.results import Tuning
 

@@ -14,8 +14,8 @@ from benchmarks.hardware.device import ROOT, Device, Row, attempted
 
 NEED_A_GPU = ("runtime/test_gpu.py", "runtime/test_baselines.py")
 GAIN_BY_A_GPU = (
-    "tensor_cores/test_kernels.py",
-    "tensor_cores/test_rules.py",
+    "intrinsics/test_kernels.py",
+    "intrinsics/test_rules.py",
     "codegen/test_meanings.py",
     "lower/test_async_copies.py",
     "lower/test_global_exchange.py",
@@ -25,7 +25,7 @@ GAIN_BY_A_GPU = (
     "lower/test_tables.py",
     "lower/test_warp_scope.py",
 )
-PROFILED = "runtime/test_report_gpu.py"  # other work on the GPU would show in its counters
+PROFILED = "report/test_report_gpu.py"  # other work on the GPU would show in its counters
 _MISSING = "No module named|Reading SASS needs"
 
 

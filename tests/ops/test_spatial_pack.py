@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from support.checks import inputs_for, whole_numbers
 from support.convolution import convolve
-from workbench.ir.evaluate import evaluate_buffers
+from workbench.reference.evaluate import evaluate_buffers
 
 
 def shapes(program):

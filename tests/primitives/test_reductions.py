@@ -12,7 +12,7 @@ from support.checks import (
     witness,
 )
 from support.random_schedules import bind_the_rest
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
 
 
 @pytest.mark.parametrize(

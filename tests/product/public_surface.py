@@ -13,10 +13,10 @@ PACKAGES = [
     "workbench.rules",
     "workbench.runtime",
     "workbench.search",
-    "workbench.spatial_pack",
+    "workbench.kits.spatial_pack",
     "workbench.teach",
     "workbench.teach.goals",
-    "workbench.winograd",
+    "workbench.kits.winograd",
     "workbench_widgets",
 ]
 

@@ -29,7 +29,7 @@ def test_installing_replaces_nothing_and_adds_no_second_cuda():
 @pytest.mark.parametrize(("card", "cuda", "arch"), [(V100, 13000, "sm_70"), (T4, 12040, "sm_75"), (T4, 13000, "sm_75")])
 def test_we_and_cupy_both_compile_with_nvrtc_12(driver, card, cuda, arch):
     script = """
-from workbench.runtime.gpu import why_no_gpu
+from workbench.runtime.backends.gpu import why_no_gpu
 kernel = wb.build(wb.autoschedule(wb.ops.matmul(40, 48, 64, "float16")))
 cubin = wb.runtime.compile_cuda(kernel.module)
 from cupy.cuda import nvrtc

@@ -21,7 +21,7 @@ from schedule.test_tvm_traces import JSON, PRINTED
 from search.lab import CPU, fake_cpu, tile_knobs, tune
 from support.workloads import matmul
 from workbench.primitives import PRIMITIVES
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
 
 TESTS = Path(__file__).parents[1]
 VALUES = [None, True, -1, 0, 1, 2, 3, 7, 2**47, 2**70, 1.5, float("nan"), float("inf"), "", "i", "C", "\0", "\ud800"]

@@ -1,7 +1,7 @@
 """Small schedules that between them hold everything that a file can."""
 
 import workbench as wb
-from tensor_cores.by_hand import product, tiled
+from intrinsics.by_hand import product, tiled
 
 
 def relax_in_python(A: wb.float32[9, 9], Été: wb.float32[9]):

@@ -6,7 +6,7 @@ import pytest
 
 import workbench as wb
 from robustness import fuzz
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
 
 SEEDS = {"target": 300, "tvm_json": 100, "tvm_trace": 100, "schedule_file": 100, "records_file": 10}
 

@@ -12,13 +12,13 @@ import pytest
 
 import workbench as wb
 from workbench.files import locked, replace_file
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
 
 # Each child is killed at another point of its save.
 KILLED_SAVES = """
 import os, signal, sys
 import workbench as wb
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
 
 kept = HistoryFile("history.json", wb.Schedule(wb.ops.matmul(4, 4, 4)))
 kept.history.schedule.unroll("i")

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 import workbench as wb
-from workbench.rules.own.choices import choosing
+from workbench.rules.auto.choices import choosing
 
 CPU, GPU = "cpu -cores=2", "cuda -arch=sm_80"
 

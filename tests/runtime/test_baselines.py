@@ -4,10 +4,19 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.runtime import baselines, worker
-from workbench.runtime.baselines import NoBaselineError, Rival, find_rival, vendor_time
+from workbench.runtime import worker
 from workbench.runtime.executors import device_lock
-from workbench.runtime.operators import Convolution, Matmul, Softmax, guesses, precision_of, uses_tf32, why_unmatched
+from workbench.runtime.vendor import baselines
+from workbench.runtime.vendor.baselines import NoBaselineError, Rival, find_rival, vendor_time
+from workbench.runtime.vendor.operators import (
+    Convolution,
+    Matmul,
+    Softmax,
+    guesses,
+    precision_of,
+    uses_tf32,
+    why_unmatched,
+)
 from workbench.targets.devices import installed_gpu
 
 
@@ -106,7 +115,7 @@ def test_the_library_waits_for_the_device():
 @pytest.fixture
 def pytorch():
     pytest.importorskip("torch")
-    from workbench.runtime import pytorch
+    from workbench.runtime.vendor import pytorch
 
     return pytorch
 

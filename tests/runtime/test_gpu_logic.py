@@ -13,8 +13,9 @@ from runtime.handmade import cpu_doubling, cuda_kernel, doubling, packed_product
 from support.ptx import require_nvrtc
 from workbench.codegen.module import Repeat
 from workbench.errors import WorkbenchError
-from workbench.runtime import Kernel, KernelFault, graph_timing
-from workbench.runtime.gpu import why_no_gpu
+from workbench.runtime import Kernel, KernelFault
+from workbench.runtime.backends import graph_timing
+from workbench.runtime.backends.gpu import why_no_gpu
 from workbench.targets import Target, devices
 
 require_nvrtc()

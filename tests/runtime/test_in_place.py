@@ -9,6 +9,7 @@ import workbench as wb
 from runtime.fake_cupy import DeviceArray, FakeGpu
 from support.checks import bound
 from support.ptx import require_nvrtc
+from workbench.analysis.arithmetic import arithmetic
 from workbench.runtime import jobs
 from workbench.targets import devices
 
@@ -59,4 +60,4 @@ def test_a_triangle_counts_half_the_arithmetic_of_its_box():
             for j in range(i + 1):
                 A[i, j] *= 2
 
-    assert jobs.arithmetic(lower_half) == pytest.approx(5050, rel=0.01)
+    assert arithmetic(lower_half) == pytest.approx(5050, rel=0.01)

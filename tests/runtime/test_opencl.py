@@ -10,8 +10,8 @@ import workbench as wb
 from support.checks import assert_kernel_is_right, bound, inputs_for, row_reduction, two_stages
 from support.fuzz import run_case
 from support.opencl import OPENCL, running_on, use
-from workbench.runtime import opencl_devices
-from workbench.runtime.opencl_devices import CHOICE, Device, chosen_device, require_fit
+from workbench.runtime.backends import opencl_devices
+from workbench.runtime.backends.opencl_devices import CHOICE, Device, chosen_device, require_fit
 from workbench.runtime.runners import runner_for, timing_device, why_not_timed
 
 target = running_on(*OPENCL)

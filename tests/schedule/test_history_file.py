@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
+from workbench.schedule.autosave.file import HistoryFile
 from workbench.schedule.history import Latency
-from workbench.schedule.history_file import HistoryFile
-from workbench.schedule.history_notes import StoredCheck
+from workbench.schedule.notes import StoredCheck
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "history_v1.json"
 

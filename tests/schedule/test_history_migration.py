@@ -9,8 +9,8 @@ import pytest
 import workbench as wb
 from support.random_loops import define
 from support.retranslated import row_max, softmax
-from workbench.schedule.history_earlier import earlier_histories, restore
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.earlier import earlier_histories, restore
+from workbench.schedule.autosave.file import HistoryFile
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

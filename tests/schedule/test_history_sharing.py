@@ -10,9 +10,11 @@ import pytest
 
 import workbench as wb
 from workbench.files import locked, replace_file
-from workbench.schedule import documents, history_folder, history_sharing
-from workbench.schedule.history_file import HistoryFile
-from workbench.schedule.history_notes import Latency, StoredCheck
+from workbench.schedule.autosave import folder as history_folder
+from workbench.schedule.autosave import sharing as history_sharing
+from workbench.schedule.autosave.file import HistoryFile
+from workbench.schedule.formats import documents
+from workbench.schedule.notes import Latency, StoredCheck
 
 CPU = wb.Target("cpu -cores=2")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
 
 FIXTURES = Path(__file__).parent / "fixtures"
 GPU = "cuda -arch=sm_80"

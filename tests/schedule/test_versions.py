@@ -11,8 +11,8 @@ import workbench as wb
 from robustness import specimens
 from support.checks import inputs_for
 from support.interpreter import interpret
+from workbench.schedule.autosave.file import HistoryFile
 from workbench.schedule.history import Latency
-from workbench.schedule.history_file import HistoryFile
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

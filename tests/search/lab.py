@@ -5,7 +5,7 @@ from functools import partial
 from zlib import crc32
 
 import workbench as wb
-from workbench.runtime.trials import Outcome, survey
+from workbench.search.trials import Outcome, survey
 
 CPU = "cpu -cores=1"
 tune = partial(wb.tune, progress=False)

@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from search.lab import CPU, FakeDevice, tile_knobs, tiled, tune
 from workbench.runtime.executors import device_lock
-from workbench.runtime.trials import survey
+from workbench.search.trials import survey
 
 
 @pytest.fixture

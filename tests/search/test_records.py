@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from search.lab import CPU, fake_cpu, tile_knobs, tiled, tune
 from support.retranslated import row_max, softmax
-from workbench.runtime.records import code_digest, target_key
+from workbench.search.records import code_digest, target_key
 
 TESTS = Path(__file__).parents[1]
 TARGET = fake_cpu().target

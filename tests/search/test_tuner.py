@@ -17,10 +17,10 @@ from benchmarks import recorded_space
 from runtime.handmade import needs_gpu
 from search.lab import CPU, FakeDevice, fake_cpu, made_up, tile_knobs, tiled, tune
 from workbench.ir.program import Block
+from workbench.runtime.backends.opencl_devices import installed_devices
 from workbench.runtime.build import build
-from workbench.runtime.opencl_devices import installed_devices
-from workbench.runtime.trials import run_trial, survey
 from workbench.runtime.worker import in_builder, stop_builders
+from workbench.search.trials import run_trial, survey
 from workbench.targets.devices import installed_gpu
 
 TESTS = Path(__file__).parents[1]

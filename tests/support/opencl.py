@@ -5,7 +5,7 @@ from functools import reduce
 
 import pytest
 
-from workbench.runtime.opencl_devices import CHOICE, installed_devices
+from workbench.runtime.backends.opencl_devices import CHOICE, installed_devices
 
 
 def use(place, monkeypatch):

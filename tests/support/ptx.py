@@ -5,9 +5,9 @@ import pytest
 
 from workbench.codegen.module import Array, Launch, Module
 from workbench.errors import BuildError
-from workbench.runtime.nvrtc_library import nvrtc_for
 from workbench.runtime.ptx import PtxRunner
 from workbench.targets import Target
+from workbench.toolchain.nvrtc_library import nvrtc_for
 
 ARCHS = ["sm_75", "sm_80", "sm_90"]
 

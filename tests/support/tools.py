@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from workbench.runtime.compiler import find_compiler
+from workbench.toolchain.host import find_compiler
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86 processors")
 needs_simde = pytest.mark.skipif(

@@ -48,7 +48,7 @@ def test_an_architecture_that_is_not_listed_gets_its_limits_from_the_driver(driv
 def test_asking_leaves_cuda_uninitialised_and_follows_the_visible_devices(driver):
     script = f"""
 import ctypes
-from workbench.runtime.trials import survey
+from workbench.search.trials import survey
 result = [survey("cuda")[1]]
 os.environ["CUDA_VISIBLE_DEVICES"] = "{T4}"
 result += [survey("cuda")[1], wb.Target("cuda").card]
@@ -80,7 +80,7 @@ def test_a_driver_that_does_not_start_is_told_from_no_gpu(driver, status, reason
     ("card", "cuda", "extra"), [(LAPTOP, 13000, "gpu"), (T4, 12040, "gpu12"), (V100, 13000, "gpu12")]
 )
 def test_the_cupy_that_is_advised_suits_the_card_and_its_driver(driver, card, cuda, extra):
-    script = "from workbench.runtime.gpu import cupy_command\nresult = cupy_command()"
+    script = "from workbench.runtime.backends.gpu import cupy_command\nresult = cupy_command()"
     assert with_driver(driver, script, card, cuda) == f"pip install 'loop-workbench[{extra}]'"
 
 

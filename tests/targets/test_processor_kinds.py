@@ -11,7 +11,7 @@ from support.tools import needs_hexagon, needs_simde, needs_x86
 from support.workloads import calls, names, nest
 from workbench import rules
 from workbench.runtime import assembly
-from workbench.runtime.cpu import missing_instructions
+from workbench.runtime.backends.cpu import missing_instructions
 
 BYTES = {"dtype": "uint8", "weight_dtype": "int8"}
 VNNI, ALDER_LAKE, AVX_512, AVX_2 = (

@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from widgets.driver import Driver, until
 from workbench.runtime import Check, Kernel, KernelFault, LaunchTime, Measurement
-from workbench.runtime.baselines import Baseline
+from workbench.runtime.vendor.baselines import Baseline
 from workbench.runtime.worker import in_worker
 from workbench.targets import devices
 from workbench_widgets import runner, status

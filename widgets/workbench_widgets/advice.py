@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from workbench import Target, suggest
-from workbench.rules.own.binding import bind_the_rest
+from workbench.rules.auto.gpu.binding import bind_the_rest
 from workbench.rules.suggestions import taken
 from workbench.schedule.step import Step
 from workbench_widgets.desk import Desk, Offer, View

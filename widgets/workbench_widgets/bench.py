@@ -12,10 +12,10 @@ import traitlets
 from IPython.display import display
 
 from workbench import History, Kernel, Program, Schedule, Target, WorkbenchError
-from workbench.rules.knobs import Knobs
 from workbench.runtime.executors import Executor
-from workbench.runtime.records import Records
-from workbench.schedule.history_file import HistoryFile
+from workbench.schedule.autosave.file import HistoryFile
+from workbench.search.knobs import Knobs
+from workbench.search.records import Records
 from workbench.teach import Exercise
 from workbench_widgets import assets, listings, status
 from workbench_widgets.advice import Advice

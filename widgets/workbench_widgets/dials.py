@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.rules.knobs import Configuration, Knobs
 from workbench.schedule.history import Group
 from workbench.schedule.step import Step
+from workbench.search.knobs import Configuration, Knobs
 from workbench_widgets.background import explained
 from workbench_widgets.desk import Desk, Offer, View
 

@@ -8,8 +8,8 @@ from itertools import zip_longest
 from math import prod
 
 from workbench import Kernel, Target
+from workbench.report import GpuLaunchReport
 from workbench.runtime import Check
-from workbench.runtime.report import GpuLaunchReport
 from workbench.runtime.results import format_time
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step

@@ -12,8 +12,8 @@ from workbench.ir.program import Block, Loop, Node, Program, loops_of
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Parameter, Primitive
 from workbench.schedule.handles import BlockHandle, LoopHandle
-from workbench.schedule.history_replay import arguments_of
 from workbench.schedule.instruction import Variable
+from workbench.schedule.replay import arguments_of
 from workbench.schedule.step import Step
 from workbench_widgets.picks import block_key, find, key_of, loop_key
 from workbench_widgets.proposals import Choices, Proposal, has_material, loop_choices, propose

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from workbench import WorkbenchError
-from workbench.schedule import documents
-from workbench.schedule.history_earlier import Contents, EarlierHistory, contents_of, earlier_histories, restore
-from workbench.schedule.history_file import HistoryFile, rescue_path
+from workbench.schedule.autosave.earlier import Contents, EarlierHistory, contents_of, earlier_histories, restore
+from workbench.schedule.autosave.file import HistoryFile, rescue_path
+from workbench.schedule.formats import documents
 from workbench_widgets.desk import Desk, View
 
 

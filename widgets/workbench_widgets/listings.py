@@ -11,8 +11,8 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 
 from workbench import Kernel, Target
+from workbench.analysis.nests import main_block_name
 from workbench.ir.program import Loop, Node, Program
-from workbench.lower.function import main_block_name
 from workbench.schedule.instruction import Variable
 from workbench.schedule.step import Step
 from workbench_widgets.desk import Desk, View

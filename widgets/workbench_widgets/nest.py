@@ -12,12 +12,12 @@ from math import prod
 
 import graphviz
 
+from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import is_spatial
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.printer import format_statement
 from workbench.ir.program import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, Program, Site, loops_of
-from workbench.lower.function import main_block_name
 from workbench_widgets.drawing import PALETTE, Button, escape
 from workbench_widgets.picks import key_of
 

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from workbench.runtime import Measurement, Report
-from workbench.runtime.baselines import Baseline
 from workbench.runtime.results import format_time
+from workbench.runtime.vendor.baselines import Baseline
 from workbench_widgets.drawing import PALETTE, themed
 
 _SIZE = 6.0, 1.85  # inches

@@ -10,8 +10,8 @@ from typing import Literal, TypeVar
 
 from workbench import Kernel, Program, Target, WorkbenchError
 from workbench.runtime import Check, KernelFault, Measurement, worker
-from workbench.runtime.baselines import Baseline, vendor_time
-from workbench.runtime.operators import uses_tf32
+from workbench.runtime.vendor.baselines import Baseline, vendor_time
+from workbench.runtime.vendor.operators import uses_tf32
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench_widgets.background import explained

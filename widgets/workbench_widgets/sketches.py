@@ -9,8 +9,8 @@ from workbench import Schedule, WorkbenchError, design_space
 from workbench.ir.program import THREAD_TAGS
 from workbench.primitives import PRIMITIVES
 from workbench.rules import candidates
-from workbench.rules.predicates import TILING_STRUCTURE
-from workbench.schedule.history_replay import arguments_of
+from workbench.rules.common.queries import TILING_STRUCTURE
+from workbench.schedule.replay import arguments_of
 from workbench.schedule.step import Step
 from workbench_widgets.desk import Desk, Offer, View, attempt
 

@@ -6,8 +6,8 @@ import re
 
 from workbench import History, Kernel, Target
 from workbench.runtime import Check, Measurement
-from workbench.runtime.baselines import Baseline
 from workbench.runtime.results import format_time
+from workbench.runtime.vendor.baselines import Baseline
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench_widgets import plots, targets

@@ -13,8 +13,8 @@ import numpy as np
 
 from workbench import Kernel, Target
 from workbench.runtime import Check
-from workbench.schedule.history_notes import StoredCheck
-from workbench.schedule.program_json import encode_program
+from workbench.schedule.formats.program_json import encode_program
+from workbench.schedule.notes import StoredCheck
 from workbench.schedule.step import Step
 from workbench_widgets.desk import Desk
 

@@ -8,7 +8,7 @@ from typing import Any
 from workbench import Target, WorkbenchError
 from workbench.runtime.executors import Executor, ExecutorError, on_executor
 from workbench.runtime.runners import why_not_timed
-from workbench.runtime.trials import survey
+from workbench.search.trials import survey
 from workbench.targets.cards import CARDS
 from workbench_widgets.desk import Desk, View, attempt
 

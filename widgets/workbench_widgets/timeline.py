@@ -9,9 +9,9 @@ from workbench import History, Target, WorkbenchError
 from workbench.runtime import Check
 from workbench.runtime.results import format_time
 from workbench.schedule.history import Group, Latency
-from workbench.schedule.history_notes import LONGEST_NAME
-from workbench.schedule.history_replay import ReplayError
 from workbench.schedule.instruction import Variable
+from workbench.schedule.notes import LONGEST_NAME
+from workbench.schedule.replay import ReplayError
 from workbench.schedule.step import Step
 from workbench_widgets import diffs, forms
 from workbench_widgets.desk import Desk, Offer, Refusal, View, as_refusal

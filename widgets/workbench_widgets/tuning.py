@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import Program, Schedule, Target, WorkbenchError
 from workbench.ir.program import TAGS, loops_of
-from workbench.rules.knobs import Knobs
-from workbench.runtime.records import Records
 from workbench.runtime.results import format_time
 from workbench.schedule.history import Latency
+from workbench.search.knobs import Knobs
+from workbench.search.records import Records
 from workbench_widgets.background import explained
 from workbench_widgets.desk import Desk, Offer, View
 from workbench_widgets.dials import title_of

@@ -13,14 +13,14 @@ from importlib.util import find_spec
 from workbench.cli.lab import DISTRIBUTION
 from workbench.errors import WorkbenchError
 from workbench.ops import matmul
+from workbench.runtime.backends.gpu import cupy_command
+from workbench.runtime.backends.opencl_devices import installed_devices
 from workbench.runtime.build import build
-from workbench.runtime.cache import cache_dir
-from workbench.runtime.compiler import Compiler, find_compiler
-from workbench.runtime.gpu import cupy_command
-from workbench.runtime.nvrtc_library import cupy_cuda_major, nvrtc_for
-from workbench.runtime.opencl_devices import installed_devices
 from workbench.search import autoschedule
 from workbench.targets import Target, devices
+from workbench.toolchain.cache import cache_dir
+from workbench.toolchain.host import Compiler, find_compiler
+from workbench.toolchain.nvrtc_library import cupy_cuda_major, nvrtc_for
 
 _GET_COMPILER = f"install gcc or clang, or run: pip install '{DISTRIBUTION}[cc]'"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from workbench.analysis.layouts import whole_layout
 from workbench.codegen.module import Array
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Program
-from workbench.lower.compaction import whole_layout
 from workbench.lower.function import Function
 from workbench.lower.host import Lowered, Steps, functions_in
 

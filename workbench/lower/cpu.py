@@ -6,18 +6,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import groupby
 
+from workbench.analysis.nests import main_block_name
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.program import BLOCK_TAGS, TAGS, Node
-from workbench.lower.calls import address_operands, call_intrinsics, matches_for
-from workbench.lower.compaction import compact, flat_size, flatten
-from workbench.lower.cpu_vectors import vectorize_for_cpu, vectorize_for_hexagon
-from workbench.lower.function import Function, main_block_name, work_of
-from workbench.lower.guards import drop_harmless_guards, hoist_guards, split_interior
-from workbench.lower.indices import name_indices, needs_64_bits
-from workbench.lower.interleave import interleave, mark_interleaved
-from workbench.lower.scalarize import scalarize
+from workbench.lower.function import Function, work_of
+from workbench.lower.passes.calls import address_operands, call_intrinsics, matches_for
+from workbench.lower.passes.compaction import compact, flat_size, flatten
+from workbench.lower.passes.cpu_vectors import vectorize_for_cpu, vectorize_for_hexagon
+from workbench.lower.passes.guards import drop_harmless_guards, hoist_guards, split_interior
+from workbench.lower.passes.indices import name_indices, needs_64_bits
+from workbench.lower.passes.interleave import interleave, mark_interleaved
+from workbench.lower.passes.scalarize import scalarize
+from workbench.lower.passes.tables import fold_tables
 from workbench.lower.statements import (
     Body,
     For,
@@ -31,7 +33,6 @@ from workbench.lower.statements import (
     stores,
     varying_with,
 )
-from workbench.lower.tables import fold_tables
 from workbench.lower.verify import verify_unrolling
 from workbench.targets import Target
 

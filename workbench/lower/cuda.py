@@ -6,29 +6,30 @@ from collections.abc import Mapping
 from functools import partial
 from math import prod
 
+from workbench.analysis.nests import main_block_name
 from workbench.analysis.regions import box
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var, row_major
 from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, Node, loops_of
-from workbench.lower.allreduce import combine_across_threads
-from workbench.lower.barriers import place_barriers
-from workbench.lower.calls import address_operands, call_intrinsics, matches_for
-from workbench.lower.compaction import compact, flatten
-from workbench.lower.fragments import share_out_fragments
-from workbench.lower.function import Function, launch_shape, main_block_name, work_of
-from workbench.lower.guards import drop_harmless_guards, hoist_guards, split_interior
-from workbench.lower.indices import name_indices, needs_64_bits
-from workbench.lower.interleave import interleave, mark_interleaved
-from workbench.lower.overlap import fetch_among_products
-from workbench.lower.pipelining import drop_idle_waits, pipeline, unordered_blocks
-from workbench.lower.scalarize import integer_annotation, scalarize
+from workbench.lower.function import Function, launch_shape, work_of
+from workbench.lower.passes.allreduce import combine_across_threads
+from workbench.lower.passes.barriers import place_barriers
+from workbench.lower.passes.calls import address_operands, call_intrinsics, matches_for
+from workbench.lower.passes.compaction import compact, flatten
+from workbench.lower.passes.fragments import share_out_fragments
+from workbench.lower.passes.guards import drop_harmless_guards, hoist_guards, split_interior
+from workbench.lower.passes.indices import name_indices, needs_64_bits
+from workbench.lower.passes.interleave import interleave, mark_interleaved
+from workbench.lower.passes.overlap import fetch_among_products
+from workbench.lower.passes.pipelining import drop_idle_waits, pipeline, unordered_blocks
+from workbench.lower.passes.scalarize import integer_annotation, scalarize
+from workbench.lower.passes.swizzles import row_pitches, swizzle
+from workbench.lower.passes.tables import fold_tables
+from workbench.lower.passes.threads import distribute, hardware_indices
+from workbench.lower.passes.vectors import vectorize_for_gpu
+from workbench.lower.passes.warps import spread_over_lanes, warp_width
 from workbench.lower.statements import For, loops, owned, rescope, scope, stores, walk
-from workbench.lower.swizzles import row_pitches, swizzle
-from workbench.lower.tables import fold_tables
-from workbench.lower.threads import distribute, hardware_indices
-from workbench.lower.vectors import vectorize_for_gpu
 from workbench.lower.verify import verify_memory, verify_shape, verify_sharing, verify_unrolling
-from workbench.lower.warps import spread_over_lanes, warp_width
 from workbench.targets import Gpu, Target
 
 _LARGEST_PROMOTED = 4096

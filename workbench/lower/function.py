@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from math import prod
 
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Const, Load
 from workbench.ir.index import Var
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Node, blocks_of
+from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.statements import Barrier, For, Store, owned, stores, walk
 from workbench.targets.devices import VECTOR_BYTES
 
@@ -70,16 +69,6 @@ def launch_shape(hardware: Mapping[str, Var]) -> tuple[tuple[int, int, int], tup
     """The grid and the thread block."""
     a, b, c, x, y, z = (hardware[tag].extent if tag in hardware else 1 for tag in BLOCK_TAGS + THREAD_TAGS)
     return (a, b, c), (x, y, z)
-
-
-def main_block_name(node: Node) -> str:
-    """The name of the last block that does a fair share of the arithmetic. Copies and starting values do none."""
-    blocks = blocks_of(node)
-    computing = [block for block in blocks if block.reducer or not isinstance(block.value, Load | Const)] or blocks
-    work = {block: prod(axis.extent for axis in block.axes) for block in computing}
-    block = next(block for block in reversed(computing) if 2 * work[block] >= max(work.values()))
-    name = block.name.removesuffix("_update") if block.accumulates else block.name
-    return whole if (whole := name.removesuffix("_rf")) in (other.buffer.name for other in blocks) else name
 
 
 def work_of(root: For) -> int:

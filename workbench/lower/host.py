@@ -8,19 +8,20 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from workbench.analysis.dependences import overlap
+from workbench.analysis.layouts import whole_layout
+from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import first_reduction_loop, is_spatial
 from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Lookup, walk
 from workbench.ir.index import Var
 from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, BlockKey, Loop, Node, Program, blocks_of, loops_of
-from workbench.lower.allreduce import reduces_across_threads
-from workbench.lower.compaction import whole_layout
 from workbench.lower.cpu import lower_for_cpu
 from workbench.lower.cuda import lower_for_gpu
-from workbench.lower.function import Function, main_block_name
-from workbench.lower.homes import settle
-from workbench.lower.starts import split_starts
+from workbench.lower.function import Function
+from workbench.lower.passes.allocation_scopes import settle
+from workbench.lower.passes.allreduce import reduces_across_threads
+from workbench.lower.passes.reduction_inits import split_starts
 from workbench.targets import Target
 
 

@@ -11,8 +11,8 @@ from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_UNROLLED_STATEMENTS
+from workbench.lower.passes.threads import Distribution
 from workbench.lower.statements import For, Store, walk
-from workbench.lower.threads import Distribution
 from workbench.targets import Gpu
 
 

@@ -5,53 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from workbench.analysis.dependences import reduces_separately, repeated_instance, starts_reduction
+from workbench.analysis.dependences import reduces_separately, repeated_instance
+from workbench.analysis.reduction_inits import init_block, init_nest, reducer_identity
 from workbench.analysis.roles import feeds
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Const, Load, Select, conjunction, identity_of, substitute
-from workbench.ir.index import ZERO, Var
+from workbench.ir.expr import Load, Select, conjunction, substitute
+from workbench.ir.index import Var
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Node, Program, Site, blocks_of, common_loops
+from workbench.ir.program import Block, Program, Site, blocks_of, common_loops
 from workbench.primitives.declare import BlockArg, IntArg, LoopArg, Outcome, primitive
 from workbench.primitives.moving import require_sole_writer
 from workbench.primitives.naming import block_names, loop_names
 from workbench.primitives.nests import separated
 from workbench.primitives.remedies import Call, works
 from workbench.primitives.updates import factor_update, term_of, updates_over
-
-
-def _identity(block: Block) -> Const:
-    assert block.reducer
-    return identity_of(block.reducer, block.buffer.dtype)
-
-
-def _once_per_element(block: Block, loops: tuple[Loop, ...], guarded: bool = False) -> tuple[Block, list[Loop]]:
-    """A block that sets each element of a reduction to its identity, and those of `loops` that it needs."""
-    needed = [loop for loop in loops if feeds(block, loop.var, block.spatial_axes)]
-    if reduces_separately(block) and not guarded:
-        reducing = block.feeding(block.reduce_axes)
-        guards = tuple(fact for fact in block.facts if fact.vars.isdisjoint(reducing))
-    else:
-        guards = block.conditions + starts_reduction(block)
-    guarding = frozenset().union(*(guard.vars for guard in guards))
-    needed = [loop for loop in loops if loop in needed or (loop.var in guarding and loop.extent > 1)]
-    bindings = {axis: index for axis, index in block.bindings.items() if axis in block.spatial_axes}
-    start = Block(block.name, block.spatial_axes, block.target, _identity(block), bindings=bindings, guards=guards)
-    return start.substitute({loop.var: ZERO for loop in loops if loop not in needed}), needed
-
-
-def start_nest(site: Site, depth: int, name: str, names: Names, guarded: bool = False) -> Node:
-    """The nest that starts every element which the reduction updates inside its loop at `depth`.
-
-    A `guarded` one tests for the first term, and so may stand inside the reduction's loops.
-    """
-    start, loops = _once_per_element(site.block, site.loops[depth:], guarded)
-    copies = {loop.var: Var(names.fresh(f"{loop.name}_init"), loop.extent, loop.var.parts) for loop in loops}
-    node: Node = replace(start, name=name).substitute({var: copy.index for var, copy in copies.items()})
-    for loop in reversed(loops):
-        node = Loop(copies[loop.var], (node,), "serial" if loop.kind == "tensorized" else loop.kind)
-    return node
 
 
 def _require_whole_reduction(program: Program, block: Block, action: str) -> None:
@@ -101,7 +69,7 @@ def decompose_reduction(program: Program, block: BlockArg, loop: LoopArg) -> Out
             where=[loop.name],
         )
     names = block_names(program)
-    start = start_nest(block, depth, names.fresh(f"{whole.name}_init"), loop_names(program))
+    start = init_nest(block, depth, names.fresh(f"{whole.name}_init"), loop_names(program))
     if len(program.owner_path(whole.buffer)) > depth:
         program = program.with_owner(whole.buffer, block.vars[depth - 1] if depth else None)
     program = program.with_blocks(
@@ -142,8 +110,8 @@ def _partial_block(site: Site, var: Var, position: int, name: str) -> Block:
     term = substitute(block.value, {a: block.simple_bindings[a].substitute(renamed) for a in block.reduce_axes})
     # A term past the end counts as the identity, so that every partial result exists.
     if inside := tuple(fact.substitute(renamed) for fact in block.facts if not fact.vars.isdisjoint(reducing)):
-        term = Select(conjunction(inside), term, _identity(block))
-    start, _ = _once_per_element(block, tuple(loop for loop in site.loops if loop.var in reducing))
+        term = Select(conjunction(inside), term, reducer_identity(block))
+    start, _ = init_block(block, tuple(loop for loop in site.loops if loop.var in reducing))
     old, new = block.target, axes[var]
     shape = (*old.buffer.shape[:position], var.extent, *old.buffer.shape[position:])
     indices = (*old.indices[:position], new.index, *old.indices[position:])

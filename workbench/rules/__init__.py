@@ -1,14 +1,19 @@
 """Schedule rules, postprocessors, mutators and design spaces, all written on the public Schedule API."""
 
-from workbench.rules.binding import AutoBind, bind_block, bind_loop
-from workbench.rules.custom import ApplyCustomRule, register
-from workbench.rules.defaults import default_postprocessors, default_rules
-from workbench.rules.generators import PostOrderApply, ScheduleFunction, SpaceGenerator, Union, design_space
-from workbench.rules.inlining import AutoInline, InlineConstantScalars
-from workbench.rules.knobs import Knobs
-from workbench.rules.locations import RandomComputeLocation
-from workbench.rules.loop_kinds import ParallelizeVectorizeUnroll, RewriteParallelVectorizeUnroll
-from workbench.rules.mutators import (
+from workbench.rules.metaschedule.binding import AutoBind, bind_block, bind_loop
+from workbench.rules.metaschedule.custom import ApplyCustomRule, register
+from workbench.rules.metaschedule.defaults import default_postprocessors, default_rules
+from workbench.rules.metaschedule.generators import (
+    PostOrderApply,
+    ScheduleFunction,
+    SpaceGenerator,
+    Union,
+    design_space,
+)
+from workbench.rules.metaschedule.inlining import AutoInline, InlineConstantScalars
+from workbench.rules.metaschedule.locations import RandomComputeLocation
+from workbench.rules.metaschedule.loop_kinds import ParallelizeVectorizeUnroll, RewriteParallelVectorizeUnroll
+from workbench.rules.metaschedule.mutators import (
     MutateCategorical,
     MutateComputeLocation,
     MutateParallel,
@@ -17,20 +22,20 @@ from workbench.rules.mutators import (
     MutateUnroll,
     default_mutators,
 )
-from workbench.rules.reductions import AddRFactor, CrossThreadReduction
-from workbench.rules.rewrites import (
+from workbench.rules.metaschedule.reductions import AddRFactor, CrossThreadReduction
+from workbench.rules.metaschedule.rewrites import (
     RewriteCooperativeFetch,
     RewriteLayout,
     RewriteReductionBlock,
     RewriteTensorize,
     RewriteUnboundBlock,
 )
-from workbench.rules.rule import Mutator, Postprocessor, Rule
-from workbench.rules.sampling import candidates, postprocess
-from workbench.rules.tensor_cores import MultiLevelTilingTensorCore
-from workbench.rules.tiling import MultiLevelTiling
-from workbench.rules.vector_tiling import MultiLevelTilingWideVector, MultiLevelTilingWithIntrin
-from workbench.rules.verifiers import VerifyGPUCode, VerifyVTCMLimit
+from workbench.rules.metaschedule.rule import Mutator, Postprocessor, Rule
+from workbench.rules.metaschedule.sampling import candidates, postprocess
+from workbench.rules.metaschedule.tensor_cores import MultiLevelTilingTensorCore
+from workbench.rules.metaschedule.tiling import MultiLevelTiling
+from workbench.rules.metaschedule.vector_tiling import MultiLevelTilingWideVector, MultiLevelTilingWithIntrin
+from workbench.rules.metaschedule.verifiers import VerifyGPUCode, VerifyVTCMLimit
 
 __all__ = [
     "AddRFactor",
@@ -39,7 +44,6 @@ __all__ = [
     "AutoInline",
     "CrossThreadReduction",
     "InlineConstantScalars",
-    "Knobs",
     "MultiLevelTiling",
     "MultiLevelTilingTensorCore",
     "MultiLevelTilingWideVector",

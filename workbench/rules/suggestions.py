@@ -11,13 +11,14 @@ from typing import Any
 
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.program import Node, Program, blocks_of
-from workbench.lower import lower
-from workbench.rules.custom import SCHEDULE_RULE
-from workbench.rules.own import CPU_OFFERS, CPU_RULES, GPU_OFFERS, GPU_RULES, Proposal, Rule
-from workbench.rules.own.binding import bind_the_rest
-from workbench.rules.own.borrowed import Request, classic_tiling, classic_winograd, users_requests
-from workbench.rules.own.findings import answer_the_report
-from workbench.rules.rule import attempt
+from workbench.rules.auto.adapters import Request, classic_tiling, classic_winograd, users_requests
+from workbench.rules.auto.catalog import CPU_OFFERS, CPU_RULES, GPU_OFFERS, GPU_RULES
+from workbench.rules.auto.findings import answer_the_report
+from workbench.rules.auto.gpu.binding import bind_the_rest
+from workbench.rules.auto.proposal import Proposal, Rule
+from workbench.rules.metaschedule.custom import SCHEDULE_RULE
+from workbench.rules.metaschedule.rule import attempt
+from workbench.runtime.limits import launch_needs
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.instruction import Variable
 from workbench.targets import Target
@@ -91,7 +92,7 @@ def _why_unfinished(program: Program, target: Target) -> WorkbenchError | None:
     for proposal in list(bind_the_rest(program, target)) if target.is_gpu else ():
         sch = taken(sch, proposal) or sch
     try:
-        lower(sch.program, target, fold=False)
+        launch_needs(sch.program, target, quick=True)
     except WorkbenchError as error:
         return error
     return None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
-from workbench.runtime.compiler import find_compiler
-from workbench.runtime.cpu import language_flags
-from workbench.runtime.hexagon import cross_compiler, hexagon_flags
+from workbench.runtime.backends.cpu import language_flags
+from workbench.runtime.backends.hexagon import cross_compiler, hexagon_flags
 from workbench.runtime.worker import DEFAULT_TIME_LIMIT, in_worker, note
 from workbench.targets.cpus import hexagon_version
+from workbench.toolchain.host import find_compiler
 
 
 def assembly(module: Module) -> str:

@@ -9,8 +9,8 @@ from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ir.evaluate import Values, check_argument, host_argument
-from workbench.runtime.gpu import LoadedModule, cuda_errors, upload
+from workbench.reference.evaluate import Values, check_argument, host_argument
+from workbench.runtime.backends.gpu import LoadedModule, cuda_errors, upload
 from workbench.runtime.memory import Arrays
 from workbench.runtime.steps import Steps, positions, with_copies
 from workbench.targets.devices import VECTOR_BYTES

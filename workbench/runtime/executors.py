@@ -13,9 +13,9 @@ from hashlib import sha256
 from typing import Any, Protocol, TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.runtime.cache import writable_root
 from workbench.runtime.worker import POLL_SECONDS, require_wanted
 from workbench.targets import Target
+from workbench.toolchain.cache import writable_root
 
 T = TypeVar("T")
 

@@ -4,30 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial, reduce
-from math import prod
+from functools import partial
 
 import numpy as np
 
+from workbench.analysis.arithmetic import arithmetic
 from workbench.codegen.module import Module
-from workbench.ir.evaluate import require_memory
-from workbench.ir.expr import Binary, Expr, Select, Unary, operands
-from workbench.ir.ordered import depends_on_order
-from workbench.ir.program import BLOCK_TAGS, Block, Program, loops_of, map_blocks
+from workbench.ir.program import BLOCK_TAGS, Program, loops_of, map_blocks
+from workbench.reference.evaluate import require_memory
+from workbench.reference.ordered import depends_on_order
+from workbench.runtime.backends.hexagon import HexagonRunner
 from workbench.runtime.checking.cases import Case as Case
 from workbench.runtime.checking.cases import random_case as random_case
 from workbench.runtime.checking.inputs import modest
 from workbench.runtime.checking.verdict import Sampling, judge
 from workbench.runtime.emulator import EmulatorRunner, plan_sample, run_sample
-from workbench.runtime.hexagon import HexagonRunner
 from workbench.runtime.memory import Arrays
-from workbench.runtime.nvrtc import Resources, compile_cuda
 from workbench.runtime.results import Check, LaunchTime, Measurement
 from workbench.runtime.runners import runner_for
 from workbench.runtime.steps import Steps, nbytes, only, with_copies
 from workbench.runtime.worker import note
-
-_DOMAIN_SAMPLE = 2**18
+from workbench.toolchain.nvrtc import Resources, compile_cuda
 
 
 def for_evaluating(program: Program) -> Program:
@@ -98,28 +95,3 @@ def measure(module: Module, reference: Program, bound: Arrays) -> Measurement:
 
 def resources(module: Module) -> Mapping[str, Resources]:
     return compile_cuda(module).resources
-
-
-def operations(expr: Expr) -> int:
-    """Those on tensor values. A choice counts for its dearer arm."""
-    if isinstance(expr, Select):
-        return max(operations(expr.then), operations(expr.otherwise))
-    counted = isinstance(expr, Unary | Binary) and expr.dtype not in ("bool", "int64")
-    return counted + sum(map(operations, operands(expr)))
-
-
-def arithmetic(program: Program) -> int:
-    """The operations that the program spells out, 2·M·N·K for a matmul, or that its blocks declare to be useful."""
-    return sum(_arithmetic_of(site.block) for site in program.sites)
-
-
-def _arithmetic_of(block: Block) -> int:
-    if isinstance(declared := block.annotations.get("useful_operations"), int):
-        return declared
-    runs = prod(axis.extent for axis in block.axes)
-    if block.domain:  # a triangle has half of its box; a sample is close enough for a rate
-        rng = np.random.default_rng(0)
-        points = {axis: rng.integers(axis.extent, size=_DOMAIN_SAMPLE) for axis in block.axes}
-        inside = reduce(np.logical_and, (bound.evaluate(points) for bound in block.domain))
-        runs = round(runs * float(np.mean(inside)))
-    return runs * (operations(block.value) + (block.reducer is not None))

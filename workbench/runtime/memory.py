@@ -12,9 +12,9 @@ import numpy as np
 
 from workbench.codegen.module import Array
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ir.evaluate import Values
-from workbench.runtime.compiler import libc
+from workbench.reference.evaluate import Values
 from workbench.runtime.steps import nbytes
+from workbench.toolchain.host import libc
 
 Arrays = Mapping[int, Values]  # by position in `Module.arrays`
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
 from workbench.runtime import jobs
+from workbench.runtime.backends.opencl_devices import chosen_device
 from workbench.runtime.emulator import EmulatorRunner
 from workbench.runtime.memory import Arrays
-from workbench.runtime.opencl_devices import chosen_device
 from workbench.runtime.results import Check
 from workbench.runtime.steps import Steps, with_copies
 from workbench.runtime.worker import AbandonedError, KernelFault, TimeLimitError, in_worker

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from workbench.codegen.module import Module
 from workbench.errors import BuildError, WorkbenchError
-from workbench.runtime.cpu import CpuRunner, missing_instructions, processor_name
+from workbench.runtime.backends.cpu import CpuRunner, missing_instructions, processor_name
+from workbench.runtime.backends.gpu import GpuRunner, why_no_gpu, why_other_architecture
+from workbench.runtime.backends.hexagon import HexagonRunner
+from workbench.runtime.backends.opencl import OpenClRunner
+from workbench.runtime.backends.opencl_devices import chosen_device, why_no_device
 from workbench.runtime.emulator import EmulatorRunner
-from workbench.runtime.gpu import GpuRunner, why_no_gpu, why_other_architecture
-from workbench.runtime.hexagon import HexagonRunner
-from workbench.runtime.opencl import OpenClRunner
-from workbench.runtime.opencl_devices import chosen_device, why_no_device
 from workbench.targets import Target, devices
 
 Runner = CpuRunner | HexagonRunner | GpuRunner | OpenClRunner | EmulatorRunner

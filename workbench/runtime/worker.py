@@ -24,9 +24,9 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from workbench.errors import WorkbenchError
-from workbench.runtime.cache import cache_dir
 from workbench.targets.cpus import host_cores
 from workbench.targets.devices import DEVICE_SETTINGS
+from workbench.toolchain.cache import cache_dir
 
 T = TypeVar("T")
 

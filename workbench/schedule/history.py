@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.program import Program
-from workbench.schedule.history_notes import Latency, Name, checked_step_name
-from workbench.schedule.history_replay import code_of, replayed, transplanted
-from workbench.schedule.program_json import encode_program
+from workbench.schedule.formats.program_json import encode_program
+from workbench.schedule.notes import Latency, Name, checked_step_name
+from workbench.schedule.replay import code_of, replayed, transplanted
 from workbench.schedule.schedule import Schedule, schedule_at
 from workbench.schedule.step import Step
 from workbench.targets import Target

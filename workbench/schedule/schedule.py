@@ -20,13 +20,14 @@ from workbench.ir.program import Block, BlockKey, Program, blocks_of
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Elsewhere, Primitive, Result
 from workbench.primitives.invariants import check_invariants
-from workbench.schedule import saved, tvm_pipelines
 from workbench.schedule.arguments import as_block_or_loop, as_block_or_root, as_loop, resolve
+from workbench.schedule.formats import schedule_json as saved
 from workbench.schedule.handles import BlockHandle, Draw, Location, LoopHandle, Sample
 from workbench.schedule.recording import Recording
 from workbench.schedule.step import Step
 from workbench.schedule.trace import Trace, restore
-from workbench.schedule.tvm_inputs import own_index
+from workbench.schedule.tvm import pipelines as tvm_pipelines
+from workbench.schedule.tvm.inputs import own_index
 
 
 class Schedule:

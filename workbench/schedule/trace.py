@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.primitives import PRIMITIVES
+from workbench.schedule.formats.python_text import parse
 from workbench.schedule.instruction import Instruction, Item, Spread, Variable
-from workbench.schedule.parser import parse
 from workbench.schedule.step import Step
-from workbench.schedule.tvm_export import tvm_python
-from workbench.schedule.tvm_json import read_tvm_json
+from workbench.schedule.tvm.export import tvm_python
+from workbench.schedule.tvm.trace_json import read_tvm_json
 from workbench.schedule.unit_loops import restore_unit_loops
 
 if TYPE_CHECKING:

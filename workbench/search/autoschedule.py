@@ -8,10 +8,10 @@ from typing import Self
 
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.program import Program
-from workbench.rules.own import Proposal
-from workbench.rules.own.borrowed import users_requests
-from workbench.rules.own.kept import Keeping, decided_in, keeping, with_decisions
-from workbench.rules.own.placing import keep_in_global
+from workbench.rules.auto.adapters import users_requests
+from workbench.rules.auto.kept import Keeping, decided_in, keeping, with_decisions
+from workbench.rules.auto.placing import keep_in_global
+from workbench.rules.auto.proposal import Proposal
 from workbench.rules.suggestions import (
     building_rules,
     by_users_rule,
@@ -20,8 +20,8 @@ from workbench.rules.suggestions import (
     figures_for,
     taken,
 )
-from workbench.runtime.records import Records
 from workbench.schedule import Schedule
+from workbench.search.records import Records
 from workbench.targets import Target
 
 

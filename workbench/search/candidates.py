@@ -12,10 +12,10 @@ from workbench.ir.intrinsic import Intrinsic
 from workbench.runtime.build import build
 from workbench.runtime.jobs import for_evaluating
 from workbench.runtime.kernel import Kernel
-from workbench.runtime.records import code_digest, program_digest
-from workbench.runtime.trials import Work
 from workbench.search.features import Features, features
+from workbench.search.records import code_digest, program_digest
 from workbench.search.spaces import Point, Space
+from workbench.search.trials import Work
 from workbench.targets import Target
 
 _CANDIDATES_REMEMBERED = 16

@@ -12,7 +12,6 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.intrinsics.registry import defined
 from workbench.runtime.executors import Executor, ExecutorError, result_of, submit
-from workbench.runtime.trials import Outcome, Work, run_trial
 from workbench.runtime.worker import (
     BUILDERS,
     POLL_SECONDS,
@@ -24,6 +23,7 @@ from workbench.runtime.worker import (
 )
 from workbench.search.candidates import Candidate, make_candidate, make_in_builder
 from workbench.search.spaces import Point, Space
+from workbench.search.trials import Outcome, Work, run_trial
 from workbench.targets import Target
 
 _ATTEMPTS = 3

@@ -10,7 +10,7 @@ from workbench.ir.index import Var
 from workbench.ir.program import THREAD_TAGS, Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.sampling import divisors
-from workbench.rules.own.choices import STAGES, choose, powers_of_two
+from workbench.rules.auto.choices import STAGES, choose, powers_of_two
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.instruction import Instruction, Variable
 from workbench.schedule.trace import perform

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from workbench.analysis.roles import is_spatial
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
-from workbench.rules.own.choices import Choice
+from workbench.report import CpuFunctionReport, LaunchReport, MemoryAccess, occupancy
+from workbench.rules.auto.choices import Choice
 from workbench.runtime.kernel import Kernel
-from workbench.runtime.report import CpuFunctionReport, LaunchReport, MemoryAccess, occupancy
 from workbench.targets import Target
 
 Features = NDArray[np.float32]

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from workbench.runtime.records import Records, Row, plain, target_key
-from workbench.runtime.trials import Outcome
 from workbench.search.candidates import Candidate
 from workbench.search.evolution import Evolution
 from workbench.search.features import Features
+from workbench.search.records import Records, Row, plain, target_key
 from workbench.search.results import Trial, Tuning
 from workbench.search.spaces import Point, Space
+from workbench.search.trials import Outcome
 
 
 def _encoded(point: Point, features: Features) -> str:

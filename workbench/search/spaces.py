@@ -11,18 +11,18 @@ from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.rules.custom import SCHEDULE_RULE, is_users_rule
-from workbench.rules.generators import PostOrderApply, SpaceGenerator, sketches_of
-from workbench.rules.knobs import Knobs
-from workbench.rules.mutators import MutateCategorical, MutateComputeLocation, MutateTileSize, mutated
-from workbench.rules.own.choices import Choice, choose, choosing
-from workbench.rules.rule import FunctionPostprocessor, Mutator, before_postprocessing, name_of
-from workbench.rules.sampling import postprocess, quick_candidate
-from workbench.runtime.records import digest, program_digest
+from workbench.rules.auto.choices import Choice, choose, choosing
+from workbench.rules.metaschedule.custom import SCHEDULE_RULE, is_users_rule
+from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, sketches_of
+from workbench.rules.metaschedule.mutators import MutateCategorical, MutateComputeLocation, MutateTileSize, mutated
+from workbench.rules.metaschedule.rule import FunctionPostprocessor, Mutator, before_postprocessing, name_of
+from workbench.rules.metaschedule.sampling import postprocess, quick_candidate
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.trace import restore
 from workbench.search.autoschedule import autoschedule
 from workbench.search.factors import Replay, followers, is_draw
+from workbench.search.knobs import Knobs
+from workbench.search.records import digest, program_digest
 from workbench.targets import Target
 
 _FOR_DRAWS: dict[Mutator, float] = {MutateTileSize(): 0.6, MutateCategorical(): 0.3, MutateComputeLocation(): 0.1}

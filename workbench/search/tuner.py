@@ -14,23 +14,23 @@ from statistics import median
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.rules.generators import PostOrderApply, SpaceGenerator, as_generator, sketches_of
-from workbench.rules.knobs import Knobs
-from workbench.rules.loop_kinds import PARALLEL, UNROLL_EXPLICIT, UNROLL_IMPLICIT, VECTORIZE
-from workbench.rules.tiling import COOPERATIVE_FETCH
+from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, as_generator, sketches_of
+from workbench.rules.metaschedule.loop_kinds import PARALLEL, UNROLL_EXPLICIT, UNROLL_IMPLICIT, VECTORIZE
+from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH
 from workbench.runtime.build import build
 from workbench.runtime.executors import Executor, on_executor, times_on_host
-from workbench.runtime.records import Records
 from workbench.runtime.results import format_time
-from workbench.runtime.trials import Outcome, survey
 from workbench.runtime.worker import AbandonedError, abandoned, seconds_allowed
 from workbench.schedule import Schedule
 from workbench.search.candidates import Candidate, work_of
 from workbench.search.dispatch import Dispatch
 from workbench.search.evolution import Evolution
 from workbench.search.journal import Journal
+from workbench.search.knobs import Knobs
+from workbench.search.records import Records
 from workbench.search.results import Trial, Tuning
 from workbench.search.spaces import KnobSpace, ProgramSpace, RulesSpace, SketchSpace, Space
+from workbench.search.trials import Outcome, survey
 from workbench.targets import Target
 
 Start = Program | Schedule | Sequence[Schedule] | Knobs

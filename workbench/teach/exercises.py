@@ -12,7 +12,7 @@ from workbench.ir.program import Program
 from workbench.runtime.build import build
 from workbench.runtime.kernel import Kernel
 from workbench.schedule import Schedule
-from workbench.schedule.program_json import encode_program
+from workbench.schedule.formats.program_json import encode_program
 from workbench.targets import Target
 from workbench.teach.goals.goal import Finding, Goal, Judge, as_goal, require_schedule
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.evaluate import Values
 from workbench.ir.expr import Cast, Const, Expr, Load, Lookup, Table, rewrite, walk
 from workbench.ir.program import Block, Program, map_blocks
+from workbench.reference.evaluate import Values
 
 LIMITS = {"float64": 1e-9, "float32": 1e-3, "float16": 2e-2, "bfloat16": 4e-2}
 _NARROW = ("float16", "bfloat16", "float32")

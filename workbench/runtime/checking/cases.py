@@ -10,10 +10,10 @@ import numpy as np
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, HALVES
-from workbench.ir.evaluate import Values
 from workbench.ir.expr import COMPARISONS, Binary, Cast, Lookup, Unary, loads, walk
-from workbench.ir.ordered import depends_on_order
 from workbench.ir.program import Block, Program
+from workbench.reference.evaluate import Values
+from workbench.reference.ordered import depends_on_order
 from workbench.runtime.checking import inputs
 from workbench.runtime.checking.compare import Expected, cost, is_large
 from workbench.runtime.checking.hazards import HazardError, Watch, hides_products

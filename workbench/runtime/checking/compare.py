@@ -14,11 +14,11 @@ from math import inf, prod, sqrt
 import numpy as np
 
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.evaluate import Values, evaluate_buffers
 from workbench.ir.expr import COMPARISONS, Binary, Cast, Expr, Unary, loads, walk
-from workbench.ir.noise import SMALLEST_NORMAL, UNIT_ROUNDOFF, Noise
-from workbench.ir.ordered import depends_on_order, runs_one_by_one
 from workbench.ir.program import Program
+from workbench.reference.evaluate import Values, evaluate_buffers
+from workbench.reference.noise import SMALLEST_NORMAL, UNIT_ROUNDOFF, Noise
+from workbench.reference.ordered import depends_on_order, runs_one_by_one
 from workbench.runtime.checking.accuracy import in_float64
 from workbench.runtime.checking.hazards import Watch
 from workbench.runtime.memory import Arrays, element_name

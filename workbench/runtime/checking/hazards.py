@@ -14,8 +14,8 @@ import numpy as np
 
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Cast, Expr, Unary, walk
-from workbench.ir.noise import LARGEST, SMALLEST_NORMAL, UNIT_ROUNDOFF, Noise, Terms, fits, truncates
 from workbench.ir.program import Program
+from workbench.reference.noise import LARGEST, SMALLEST_NORMAL, UNIT_ROUNDOFF, Noise, Terms, fits, truncates
 
 _HEADROOM = 64  # for the partial sums of another order
 

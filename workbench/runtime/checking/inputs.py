@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, HALVES, numpy_dtype
-from workbench.ir.evaluate import Values
+from workbench.reference.evaluate import Values
 
 Draw = Callable[[Buffer, "np.random.Generator"], Values]  # quoted, since NumPy loads that module on first use
 

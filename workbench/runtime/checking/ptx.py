@@ -16,10 +16,10 @@ from workbench.runtime.checking.cases import Case
 from workbench.runtime.checking.verdict import Sampling, judge
 from workbench.runtime.emulator import Sample, buffer_places, plan_sample
 from workbench.runtime.memory import Arrays
-from workbench.runtime.nvrtc_library import NoCompilerError
 from workbench.runtime.ptx import PtxRunner, UnsupportedPtxError, rough_seconds
 from workbench.runtime.results import Check
 from workbench.runtime.steps import calls
+from workbench.toolchain.nvrtc_library import NoCompilerError
 
 _NVIDIAS_MACROS = re.compile(r"\b(__CUDACC|__CUDA_ARCH|__NVCC)\w*__")
 _MOST_SECONDS = 30  # for a run that nobody asked for, within a check's usual time limit

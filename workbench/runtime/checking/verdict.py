@@ -10,8 +10,8 @@ import numpy as np
 
 from workbench.codegen.module import Module
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.evaluate import Values
 from workbench.ir.program import Program
+from workbench.reference.evaluate import Values
 from workbench.runtime.checking.accuracy import error_limit, float64_error
 from workbench.runtime.checking.cases import Case
 from workbench.runtime.checking.compare import Difference, Expected

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from workbench.codegen.module import Launch, Module, Repeat, launches_in
-from workbench.ir.evaluate import Values, require_memory
-from workbench.runtime.compiler import loaded
+from workbench.reference.evaluate import Values, require_memory
 from workbench.runtime.emulator.launcher import ORDERS, Launcher, build
 from workbench.runtime.memory import Arrays, element_name
 from workbench.runtime.steps import Steps, calls, names, nbytes
 from workbench.runtime.worker import KernelFault, note
+from workbench.toolchain.host import loaded
 
 
 class Emulation:

@@ -14,11 +14,11 @@ import numpy as np
 
 from workbench.codegen.module import Array, Launch, Module
 from workbench.codegen.opencl import work_group
-from workbench.ir.evaluate import Values
-from workbench.runtime.compiler import Compiler, find_compiler
+from workbench.reference.evaluate import Values
 from workbench.runtime.memory import GUARD_BYTES, POISON, guarded, pointers
 from workbench.runtime.steps import depths, dispatcher
 from workbench.runtime.worker import KernelFault
+from workbench.toolchain.host import Compiler, find_compiler
 
 _FOLDER = Path(__file__).parent
 _FLAGS = (

@@ -12,8 +12,8 @@ from math import prod
 import numpy as np
 
 from workbench.codegen.module import Array, Launch, Module
-from workbench.ir.evaluate import Values
 from workbench.ir.program import Program
+from workbench.reference.evaluate import Values
 from workbench.runtime.emulator.emulation import Emulation, EmulatorRunner
 from workbench.runtime.emulator.tiles import covering_blocks, elements_due, tile_positions, writers
 from workbench.runtime.memory import Arrays

@@ -8,9 +8,9 @@ from math import prod
 import numpy as np
 
 from workbench.codegen.module import Launch
-from workbench.ir.evaluate import Values
 from workbench.ir.index import Index, Var, row_major
 from workbench.ir.program import BLOCK_TAGS, Program, Site, sites_of
+from workbench.reference.evaluate import Values
 
 _MOST_POINTS = 2**22
 _MOST_CORNER_AXES = 4

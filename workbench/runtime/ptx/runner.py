@@ -9,8 +9,7 @@ import numpy as np
 
 from workbench.codegen.module import Launch, Module
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ir.evaluate import require_memory
-from workbench.runtime.nvrtc import compile_cuda
+from workbench.reference.evaluate import require_memory
 from workbench.runtime.ptx.control import Code
 from workbench.runtime.ptx.errors import ThreadFault
 from workbench.runtime.ptx.memory import POISON, Layout, Memory, padded
@@ -19,6 +18,7 @@ from workbench.runtime.ptx.threads import Threads, whole_warps
 from workbench.runtime.ptx.types import Values
 from workbench.runtime.steps import Steps, calls, nbytes, positions, with_copies
 from workbench.runtime.worker import KernelFault, note
+from workbench.toolchain.nvrtc import compile_cuda
 
 _BATCH_THREADS = 8192  # enough to hide the cost of a NumPy call, and few enough for a register to stay in cache
 _STATEMENT_SECONDS, _THREAD_SECONDS = 5e-5, 4e-9  # a statement's NumPy calls, and each thread's share of them

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from workbench.runtime.report.requests import BANK_BYTES
+from workbench.report.requests import BANK_BYTES
 from workbench.teach.figures.canvas import (
     BLUE,
     GREY,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
+from workbench.analysis.arithmetic import operations
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
-from workbench.lower.homes import stored_shapes
-from workbench.runtime.jobs import operations
+from workbench.lower.passes.allocation_scopes import stored_shapes
 from workbench.schedule import Schedule
 from workbench.teach.goals.counting import runs
 from workbench.teach.goals.goal import Goal, number, require_amount

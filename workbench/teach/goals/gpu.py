@@ -9,10 +9,10 @@ from math import prod
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Loop, Site
-from workbench.lower.homes import stored_shapes
+from workbench.lower.passes.allocation_scopes import stored_shapes
+from workbench.report import LaunchReport, MemoryAccess
+from workbench.report.display import a_conflict
 from workbench.runtime.build import build
-from workbench.runtime.report import LaunchReport, MemoryAccess
-from workbench.runtime.report.display import a_conflict
 from workbench.schedule import Schedule
 from workbench.targets.devices import WARP
 from workbench.teach.goals.costs import itemized

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program, map_blocks, map_loops
 from workbench.lower import lower
-from workbench.runtime.report.display import format_bytes
+from workbench.report.display import format_bytes
 from workbench.schedule import Schedule
 from workbench.targets import Target
 from workbench.teach.pictures.arguments import as_schedule, one_of, whole_number

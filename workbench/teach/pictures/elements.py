@@ -15,7 +15,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.index import Index, Var
 from workbench.ir.linking import linked_groups
 from workbench.ir.simplify import Facts
-from workbench.runtime.report.requests import Integers
+from workbench.report.requests import Integers
 
 READ, WRITTEN = 1, 2
 _MOST_ENUMERATED = 1 << 20

@@ -18,9 +18,9 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.index import ZERO, Bound, Index, Var, constant, row_major
 from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, ORDERED_KINDS, THREAD_TAGS, Loop, Program, Site
 from workbench.ir.simplify import Facts, simplify, simplify_bounds
-from workbench.lower.threads import hardware_indices
-from workbench.runtime.report.display import format_bytes
-from workbench.runtime.report.requests import Integers
+from workbench.lower.passes.threads import hardware_indices
+from workbench.report.display import format_bytes
+from workbench.report.requests import Integers
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root, as_loop
 from workbench.schedule.handles import BlockHandle, LoopHandle

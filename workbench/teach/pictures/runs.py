@@ -16,7 +16,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.program import ORDERED_KINDS, THREAD_TAGS, Loop, Program, Site
 from workbench.ir.simplify import Facts
-from workbench.runtime.report.requests import Integers
+from workbench.report.requests import Integers
 
 Box = Mapping[Var, range]
 

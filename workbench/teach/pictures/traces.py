@@ -16,7 +16,7 @@ from workbench.ir.index import ZERO, Var
 from workbench.lower.function import Function
 from workbench.lower.host import HostLoop, Lowered
 from workbench.lower.statements import Body, For, If, Let, Statement, Store, VectorStore, stores
-from workbench.runtime.report.iterations import taken
+from workbench.report.iterations import taken
 
 SKIPPED = -1
 _AT_ONCE = 1 << 16

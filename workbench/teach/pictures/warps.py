@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
+from workbench.report import MemoryAccess
+from workbench.report.accesses import Request
+from workbench.report.display import a_conflict
+from workbench.report.launches import memory_model, request_of
+from workbench.report.requests import BANK_BYTES, IDLE, WARPS, MemoryModel, served_together
 from workbench.runtime import Kernel
 from workbench.runtime.build import build
-from workbench.runtime.report import MemoryAccess
-from workbench.runtime.report.accesses import Request
-from workbench.runtime.report.display import a_conflict
-from workbench.runtime.report.launches import memory_model, request_of
-from workbench.runtime.report.requests import BANK_BYTES, IDLE, WARPS, MemoryModel, served_together
 from workbench.schedule import Schedule
 from workbench.schedule.handles import BlockHandle
 from workbench.targets import Target

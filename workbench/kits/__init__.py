@@ -1,0 +1,1 @@
+"""Tools for one kind of convolution each: `wb.winograd` and `wb.spatial_pack`."""

@@ -1,0 +1,201 @@
+"""Turns a processor's vectorized loops into stores of whole vectors. The C compiler is not asked to find any.
+
+All lanes of a vector do the same, so a test that may stop some of them becomes a branch:
+
+    for lane: if at + lane < n: B[at + lane] = ...   ->   if at + 7 < n: B[at : at + 8] = ...
+                                                          else: the same in narrower vectors, and then scalars
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from workbench.ir.dtypes import FLOATS, HALVES, itemsize
+from workbench.ir.expr import (
+    Binary,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Lookup,
+    Select,
+    Unary,
+    conjunction,
+    implied_bounds,
+    operands,
+    reads,
+    simplify_expr,
+    vars_in,
+    walk,
+)
+from workbench.ir.index import Bound, Index, Var, constant
+from workbench.ir.simplify import NEVER, Facts, interval, simplify_bounds
+from workbench.lower.passes.vectors import by_arms, in_pieces, start_of_run
+from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, rebuild_root, stores
+
+_NARROWING = 4  # how many times narrower the vectors are that follow a failed test
+
+
+def vectorize_for_cpu(root: For, vector_bytes: int) -> For:
+    """What has no vector form, such as a call of `exp`, becomes a "simd" loop over scalars."""
+
+    def untested(loop: For, lanes: int) -> Body:
+        def widen(store: Store, lane: Var) -> Body | None:
+            if lane.extent * _NARROWING <= lanes:  # a wide vector behind a test is better
+                return None
+            return (_vector_store(store, lane),) if _is_vector_store(store, lane) else by_arms(store, lane, widen)
+
+        return in_pieces(loop, lanes, widen, "simd")
+
+    def tested(loop: For, lanes: int) -> Body:
+        return in_pieces(loop, lanes, _under_a_test, "simd", tests_lanes=True)
+
+    root = _replace_loops(root, "vectorized", untested, vector_bytes)
+    return _replace_loops(root, "simd", tested, vector_bytes)
+
+
+def vectorize_for_hexagon(root: For, vector_bytes: int) -> For:
+    """Only plain arithmetic, since clang can hang on other vectors. It is asked to try the "simd" loops that remain."""
+
+    def widen(store: Store, lane: Var) -> Body | None:
+        arithmetic = store.target.dtype in ("float32", "float64", "int32") and _is_adjacent(store.target, lane)
+        if arithmetic and _is_plain_arithmetic(store.value, lane):
+            return (_vector_store(store, lane),)
+        return by_arms(store, lane, widen)
+
+    return _replace_loops(root, "vectorized", lambda loop, lanes: in_pieces(loop, lanes, widen, "simd"), vector_bytes)
+
+
+def _replace_loops(root: For, kind: str, change: Callable[[For, int], Body], vector_bytes: int) -> For:
+    def rule(loop: Statement) -> Statement | Body:
+        if isinstance(loop, For) and loop.kind == kind:
+            return change(loop, _most_lanes(loop, vector_bytes))
+        return loop
+
+    return rebuild_root(root, rule)
+
+
+def _most_lanes(loop: For, vector_bytes: int) -> int:
+    """The widest type decides, since GCC takes a vector that fits no register apart into scalars."""
+    (store,) = stores(loop)
+    sizes = [lane_bytes(store.target.dtype)]
+    for node in walk(store.value):
+        if node.dtype != "bool" and loop.var in vars_in(node):
+            sizes.append(lane_bytes(node.dtype))
+        elif isinstance(node, Bound) and loop.var in node.vars:
+            sizes.append(lane_bytes("int32"))
+    return vector_bytes // max(sizes)
+
+
+def lane_bytes(dtype: str) -> int:
+    """In a register, an index is an int32 and a 16-bit float is a float32."""
+    return 4 if dtype in ("int64", *HALVES) else itemsize(dtype)
+
+
+def _vector_store(store: Store, lane: Var) -> VectorStore:
+    return VectorStore(store.target, store.value, store.block, store.when, lane=lane)
+
+
+def _is_adjacent(load: Load, lane: Var) -> bool:
+    return start_of_run(load, lane) is not None
+
+
+def _is_linear(index: Index, lane: Var) -> bool:
+    return lane not in (index - lane.index * index.coefficient(lane)).vars
+
+
+def _is_plain_arithmetic(expr: Expr, lane: Var) -> bool:
+    match expr:
+        case _ if lane not in vars_in(expr):
+            return True
+        case Load():
+            return _is_adjacent(expr, lane)
+        case Unary("-") | Binary("+" | "-" | "*" | "/"):
+            return all(_is_plain_arithmetic(operand, lane) for operand in operands(expr))
+    return False
+
+
+def _is_vector_store(store: Store, lane: Var) -> bool:
+    if store.target.dtype == "int64" or not _is_adjacent(store.target, lane):
+        return False
+    return _has_vector_form(store.value, lane) and not any(_risky_reads(store, lane))
+
+
+def _has_vector_form(expr: Expr, lane: Var) -> bool:
+    """Whether `codegen/vectors.py` can print it."""
+    match expr:
+        case _ if lane not in vars_in(expr):
+            return True
+        case Cast(value, "float16") if value.dtype == "float64":  # going through float32 would round twice
+            return False
+        case Load() | Lookup():
+            return expr.dtype != "int64" and all(_is_linear(index, lane) for index in expr.indices)
+        case Index():
+            return _is_linear(expr, lane) and max(map(abs, interval(expr))) < 2**31
+        case Bound(index, low, high):
+            return _has_vector_form(index, lane) and max(abs(low or 0), abs(high or 0)) < 2**31
+        case _ if expr.dtype == "int64":  # only an index is known to fit in 32 bits
+            return False
+        case Binary("//" | "%", left, Const(divisor)):
+            return expr.dtype not in FLOATS and divisor > 0 and _has_vector_form(left, lane)
+        case Binary(_, left) if left.dtype == "int64":
+            return False
+        case Unary("-" | "not" | "abs" | "sqrt") | Cast() | Select():
+            pass
+        case Unary() | Binary("//" | "%" | "**"):
+            return False
+    return all(_has_vector_form(operand, lane) for operand in operands(expr))
+
+
+def _risky_reads(store: Store, lane: Var) -> Iterator[Facts]:
+    """A vector computes both arms of a choice. For each read that may then leave its array, the tests that guard it."""
+    for read, branches in reads(store.value):
+        known, is_guarded = store.when, False
+        tests: Facts = ()
+        for condition, truth in branches:
+            if lane in vars_in(condition):
+                tests += implied_bounds(condition, truth)
+                is_guarded = True
+            else:
+                known += implied_bounds(condition, truth)
+        if is_guarded and not _stays_inside(read, known):
+            yield tests
+
+
+def _stays_inside(read: Load | Lookup, facts: Facts) -> bool:
+    shape = read.buffer.shape if isinstance(read, Load) else read.table.shape
+    ends = (interval(index, facts) for index in read.indices)
+    return all(low >= 0 and high < size for (low, high), size in zip(ends, shape, strict=True))
+
+
+def _under_a_test(store: Store, lane: Var) -> Body | None:
+    """A vector store for when every lane passes the same tests, and narrower ones for when they do not."""
+    guards = tuple(guard for guard in store.when if lane in guard.vars)
+    common = tuple(guard for guard in store.when if lane not in guard.vars)
+    needs = list(dict.fromkeys(_risky_reads(store, lane)))
+    # The arms of a concatenation each have their own tests. The reads of a padded stencil need all of theirs at once.
+    versions = [version for need in needs if (version := _assuming(store, lane, guards + need))]
+    if not versions and (version := _assuming(store, lane, sum(needs, guards))):
+        versions = [version]
+    if not versions:
+        return None
+    by_lane = For(lane, (replace(store, when=guards),))
+    body = in_pieces(by_lane, lane.extent // _NARROWING, _under_a_test, "simd", tests_lanes=True)
+    for tests, vector in reversed(versions):
+        body = (If(conjunction(tests), (vector,), body),) if tests else (vector,)
+    return (If(conjunction(common), body),) if common else body
+
+
+def _assuming(store: Store, lane: Var, facts: Facts) -> tuple[Facts, VectorStore] | None:
+    """The tests that make `facts` hold in every lane, and the store that they allow."""
+    if not all(_is_linear(fact.index, lane) for fact in facts):
+        return None
+    # What is linear is between its values in the first lane and the last.
+    ends = [{lane: constant(0)}, {lane: constant(lane.extent - 1)}]
+    tests = simplify_bounds(tuple(fact.substitute(end) for fact in facts for end in ends))
+    known = tuple(dict.fromkeys(store.when + facts))
+    bare = replace(store, value=simplify_expr(store.value, known), when=known)
+    if NEVER in tests or not _is_vector_store(bare, lane):
+        return None
+    return tests, _vector_store(replace(bare, when=()), lane)

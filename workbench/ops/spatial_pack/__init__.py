@@ -1,0 +1,1 @@
+"""Convolutions in blocked layouts, for sub-groups of threads."""

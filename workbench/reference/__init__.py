@@ -1,0 +1,1 @@
+"""The evaluator that checks are made against. It shares nothing with lowering."""

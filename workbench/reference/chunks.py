@@ -1,0 +1,129 @@
+"""The values of an expression over a box of points, in NumPy. The reference evaluator is made of these."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Lookup, Select, Unary, operands
+from workbench.ir.index import Bound, Index, Var
+from workbench.ir.program import Block
+from workbench.reference.noise import Noise
+
+Values = NDArray[Any]
+Box = Mapping[Var, range]
+
+UNARY: dict[str, np.ufunc] = {
+    "-": np.negative,
+    "not": np.logical_not,
+    "abs": np.absolute,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+}
+BINARY: dict[str, np.ufunc] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "//": np.floor_divide,
+    "%": np.remainder,
+    "max": np.maximum,
+    "min": np.minimum,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "<": np.less,
+    "<=": np.less_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """A box of axes or loops. A value has a dimension for each, of size 1 where it does not depend on it."""
+
+    box: Box
+    points: Mapping[Var, Values]
+    memory: Mapping[Buffer, Values]
+    noise: Noise | None = None
+
+    @staticmethod
+    def over(box: Box, memory: Mapping[Buffer, Values], noise: Noise | None = None) -> Chunk:
+        grids = np.ix_(*(np.arange(span.start, span.stop, dtype=np.int64) for span in box.values()))
+        return Chunk(box, dict(zip(box, grids, strict=True)), memory, noise)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.box.values()))
+
+    def value(self, expr: Expr) -> Values:
+        result: Any
+        parts = [self.value(operand) for operand in operands(expr)]
+        match expr:
+            case Const(value):
+                result = value
+            case Index() | Bound():
+                result = expr.evaluate(self.points)
+            case Load(buffer, indices):
+                result = self._gather(self.memory[buffer], indices)
+            case Lookup(table, indices):
+                result = self._gather(np.array(table.values, numpy_dtype(table.dtype)).reshape(table.shape), indices)
+            case Cast():
+                result = parts[0]
+            case Unary(operator):
+                result = UNARY[operator](*parts)
+            case Binary(operator):
+                result = BINARY[operator](*parts)
+            case Select():
+                result = np.where(*parts)
+        values = np.array(result, copy=None, ndmin=len(self.box)).astype(numpy_dtype(expr.dtype), copy=False)
+        return np.asarray(self.noise.disturb(expr, values, parts)) if self.noise else values
+
+    def _gather(self, array: Values, indices: tuple[Index, ...]) -> Any:
+        if (view := self.view(array, indices)) is not None:
+            return view
+        # An index leaves the array only where the value is thrown away: in an arm not taken, or outside the domain.
+        positions = (index.evaluate(self.points) for index in indices)
+        return array[tuple(np.clip(at, 0, size - 1) for at, size in zip(positions, array.shape, strict=True))]
+
+    def view(self, array: Values, indices: tuple[Index, ...]) -> Values | None:
+        """The elements without a copy, if the indices are linear and stay inside the array."""
+        corner: list[slice] = []
+        strides: dict[Var, int] = {}
+        for index, size, stride in zip(indices, array.shape, array.strides, strict=True):
+            first = low = high = index.const
+            for atom, coefficient in index.terms:
+                if not isinstance(atom, Var):
+                    return None
+                ends = coefficient * self.box[atom][0], coefficient * self.box[atom][-1]
+                first, low, high = first + ends[0], low + min(ends), high + max(ends)
+                strides[atom] = strides.get(atom, 0) + coefficient * stride
+            if low < 0 or high >= size:
+                return None
+            corner.append(slice(first, first + 1))
+        shape = [len(span) if axis in strides else 1 for axis, span in self.box.items()]
+        # Strided views are made through the array interface, which cannot name bfloat16.
+        bits = np.asarray(array[tuple(corner)]).view(f"u{array.itemsize}")
+        view = np.lib.stride_tricks.as_strided(bits, shape, [strides.get(axis, 0) for axis in self.box])
+        return view.view(array.dtype)
+
+    def target(self, block: Block) -> tuple[Any, Any]:
+        """Where this chunk's results go in the block's buffer, and which of the results go there."""
+        bounds = [bound for bound in block.domain if bound.vars.isdisjoint(block.reduce_axes)]
+        if not bounds and tuple(index.as_var for index in block.target.indices) == block.spatial_axes:
+            return tuple(slice(span.start, span.stop) for span in self.box.values()), ...
+        inside = np.ones(self.shape, bool)
+        for bound in bounds:
+            inside &= bound.evaluate(self.points)
+        if not block.target.indices:
+            return inside.any(), inside
+        positions = (index.evaluate(self.points) for index in block.target.indices)
+        return tuple(np.broadcast_to(at, self.shape)[inside] for at in positions), inside

@@ -1,0 +1,1 @@
+"""The heuristic rules behind `suggest` and `autoschedule`."""

@@ -1,0 +1,1 @@
+"""Heuristic rules for GPUs."""

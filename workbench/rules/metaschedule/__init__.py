@@ -1,0 +1,1 @@
+"""The MetaSchedule rules, postprocessors, mutators and design spaces."""

@@ -1,0 +1,1 @@
+"""A runner for each kind of device."""

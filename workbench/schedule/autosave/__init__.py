@@ -1,0 +1,1 @@
+"""Keeps a history in a file that several processes may share."""

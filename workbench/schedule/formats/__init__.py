@@ -1,0 +1,1 @@
+"""Programs, schedules, traces and histories as text."""

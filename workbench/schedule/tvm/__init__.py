@@ -1,0 +1,1 @@
+"""TVM's traces, in and out."""

@@ -1,0 +1,1 @@
+"""Host compilers, NVRTC, the disassembler, and the cache of what they make."""

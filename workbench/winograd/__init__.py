@@ -1,6 +1,0 @@
-"""Tools for trying Winograd ideas. The convolution itself is `wb.ops.conv2d_winograd`."""
-
-from workbench.ops.winograd_matrices import matrices
-from workbench.winograd.comparison import compare
-
-__all__ = ["compare", "matrices"]
