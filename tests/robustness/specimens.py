@@ -36,12 +36,6 @@ def sweeps_in_python(A: wb.float32[9], B: wb.float32[9]):
 sweeps = wb.loops(sweeps_in_python)
 
 
-def delayed():
-    sch = wb.Schedule(sweeps)
-    sch.merge("i", "j", delay=1)
-    return sch
-
-
 def tensor_cores():
     return tiled(product(15, 8, 16)[0], warps=(1, 1), calls=(1, 1), steps=1)
 

@@ -64,7 +64,7 @@ def test_other_spellings_of_the_same_file(rewrite, tmp_path):
         (lambda text: text[:900], "not valid JSON"),
         (lambda text: "[" * 100_000, "not valid JSON"),
         (lambda text: '{"cells": []}', "not a schedule written by Schedule.save"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 99}), "Upgrade"),
         (lambda text: text.replace('"seed": 7', '"seed": "n/a"'), "its seed must be an integer"),
         (lambda text: text.replace('"outputs"', '"results"'), "'outputs' is missing"),
         (lambda text: text.replace("blockIdx.x", "blockIdx.w"), "does not replay. Line"),

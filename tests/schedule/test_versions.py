@@ -12,7 +12,9 @@ from robustness import specimens
 from support.checks import inputs_for
 from support.interpreter import interpret
 from workbench.schedule.autosave.file import HistoryFile
-from workbench.schedule.history import Latency
+from workbench.schedule.formats.documents import NEWEST_VERSION
+from workbench.schedule.formats.program_json import decode_program
+from workbench.schedule.notes import Latency
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -48,13 +50,6 @@ def test_a_delay_of_version_3_opens_and_computes_what_it_did(tmp_path):
         np.testing.assert_array_equal(interpret(sch.program, inputs_for(sch.program)), expected)
 
 
-def test_only_a_merge_with_a_delay_needs_version_3(tmp_path):
-    assert versions(specimens.delayed(), tmp_path / "delayed") == [3, 3]
-    sch = wb.Schedule(specimens.relax)
-    sch.merge("n", sch.fission("n", 1), 0)
-    assert versions(sch, tmp_path / "level") == [2, 2]
-
-
 @pytest.mark.parametrize(
     "rewrite",
     [
@@ -76,36 +71,41 @@ def test_a_history_of_version_2_opens_however_it_is_spelled(rewrite, tmp_path):
     assert [latency for *_, latency in history.results(Latency)] == [Latency(5.5, 0.25, 1.5, "Café CPU")]
 
 
-@wb.loops
-def running_sum(A: wb.float32[8]):
-    for i in range(7):
-        A[i + 1] = A[i + 1] + A[i]
+def test_new_files_have_the_newest_version(tmp_path):
+    sch = wb.Schedule(wb.ops.matmul(4, 4, 4))
+    sch.save(tmp_path / "schedule.json")
+    HistoryFile(tmp_path / "history.json", sch)
+
+    for name in ("schedule.json", "history.json"):
+        assert json.loads((tmp_path / name).read_text())["version"] == NEWEST_VERSION
 
 
-@pytest.mark.parametrize(
-    ("text", "of_steps", "of_loops"),
-    [
-        ('sch.split("i", [None, 3]); sch.cache_read("C", 0, "shared")', 1, 1),
-        ('sch.pad_einsum("C", [3, 3, 3])', 2, 1),
-        ('sch.swizzle(sch.cache_read("C", 0, "shared"))', 2, 2),
-        ('sch.peel("i", 1)', 2, 2),
-        ('sch.reverse("i")', 2, 2),
-    ],
-)
-def test_a_file_has_the_lowest_version_that_holds_it(text, of_steps, of_loops, tmp_path):
-    wb.Trace.from_python(text).apply(sch := wb.Schedule(wb.ops.matmul(32, 32, 32)))
-    assert versions(sch, tmp_path / "steps") == [of_steps] * 2
-    assert versions(specimens.restarted(sch), tmp_path / "loops") == [of_loops] * 2
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("schedule_*.json")), ids=lambda path: path.stem)
+def test_an_older_schedule_that_is_saved_again_keeps_its_program_seed_and_trace(fixture, tmp_path):
+    path = Path(shutil.copy(fixture, tmp_path))
+
+    wb.load(path).save(path)
+
+    old, new = json.loads(fixture.read_text()), json.loads(path.read_text())
+    assert (new["version"], new["seed"], new["trace"]) == (NEWEST_VERSION, old["seed"], old["trace"])
+    assert str(wb.load(path).original) == str(wb.load(fixture).original)
+    assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_array_that_is_updated_in_place_needs_version_2(tmp_path):
-    assert versions(wb.Schedule(running_sum), tmp_path / "file") == [2, 2]
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("history_*.json")), ids=lambda path: path.stem)
+def test_an_older_history_is_left_alone_until_it_changes_and_then_loses_nothing(fixture, tmp_path):
+    path = Path(shutil.copy(fixture, tmp_path))
+    expected = json.loads(fixture.read_text())
+    file = HistoryFile(path, wb.Schedule(decode_program(expected["program"])))
+    file.save()
+    assert path.read_bytes() == fixture.read_bytes()
 
+    file.history.rename(0, "the start")
+    file.save()
 
-def versions(sch, path):
-    """Those of its two kinds of file."""
-    sch.save(path)
-    return [json.loads(each.read_text())["version"] for each in (path, HistoryFile(path.with_suffix(".h"), sch).path)]
+    expected["version"] = NEWEST_VERSION
+    expected["steps"][0]["name"] = "the start"
+    assert json.loads(path.read_text()) == expected
 
 
 def test_a_history_given_to_load_is_recognised():
@@ -120,7 +120,7 @@ def test_a_file_that_needs_an_intrinsic_of_ones_own_is_not_called_damaged(tmp_pa
         wb.load(path)
 
 
-def test_a_merge_of_three_loops_is_version_4_and_opens(tmp_path):
+def test_a_merge_of_three_loops_of_version_4_opens_and_computes_what_it_did(tmp_path):
     history = HistoryFile(
         shutil.copy(FIXTURES / "history_v4.json", tmp_path), wb.Schedule(specimens.three_stages())
     ).history
@@ -129,4 +129,3 @@ def test_a_merge_of_three_loops_is_version_4_and_opens(tmp_path):
     for sch in (wb.load(FIXTURES / "schedule_v4.json"), history.schedule):
         assert len(sch.program.body) == 1
         np.testing.assert_array_equal(interpret(sch.program, [a]), [a + 1, a + 2, a + 3])
-    assert versions(history.schedule.copy(), tmp_path / "again") == [4, 4]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,45 +12,14 @@ from typing import Any
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.files import is_read_only, replace_file
 from workbench.ir.limits import MAX_FILE_BYTES
-from workbench.ir.program import Program
-from workbench.schedule.instruction import Instruction
 
 SCHEDULE, HISTORY = "loop-workbench schedule", "loop-workbench history"
-NEWEST_VERSION = 4
+NEWEST_VERSION = 4  # every file is written in this version, and all versions are read
 LEFT_ALONE = "It has been left as it is: choose another path, or move the file away."
 
 _LIMIT = f"the limit of {MAX_FILE_BYTES >> 20} MB for a saved file"
 _FOREIGN = {SCHEDULE: "a schedule written by Schedule.save", HISTORY: "a workbench's history"}
 _OPENED_BY = {SCHEDULE: "a single schedule, which wb.load opens", HISTORY: "a history, which Workbench(path=...) opens"}
-# The methods and keywords that each version added.
-_ADDED_IN = {
-    2: {"fission", "merge", "pad_einsum", "peel", "reverse", "skew", "swizzle", "tensorize", "terms_last"},
-    3: {"delay"},
-    4: {"others"},
-}
-
-
-def version_for_program(program: Program) -> int:
-    """The lowest that holds it. An older release then opens all that it can, and asks for an upgrade otherwise."""
-    if any(buffer.dtype == "int64" for buffer in program.buffers):
-        return 4
-    blocks = [site.block for site in program.sites]
-    variables = [*program.path_to, *(axis for block in blocks for axis in block.axes)]
-    newer = (
-        any(block.partial or block.intrinsic or block.buffer in program.inputs for block in blocks)
-        or any((var.start, var.step) != (0, 1) for var in variables)
-        or any(buffer.swizzled for buffer in program.buffers)
-    )
-    return 2 if newer else 1
-
-
-def version_for_calls(calls: Iterable[Instruction]) -> int:
-    used = set()
-    for call in calls:
-        used |= {call.method, *call.keywords}
-        if call.method == "merge" and len(call.arguments) > 2:
-            used.add("others")  # a third loop, written without its keyword
-    return max((version for version, added in _ADDED_IN.items() if added & used), default=1)
 
 
 def checked_path(path: object) -> Path:

@@ -23,7 +23,7 @@ from workbench.targets import Target
 
 _LATENCY_KEYS = ("median_us", "spread_us", "gflops", "device")
 _texts: WeakKeyDictionary[Step, str] = WeakKeyDictionary()
-_contents: WeakKeyDictionary[Step, tuple[dict[str, Any], int]] = WeakKeyDictionary()
+_contents: WeakKeyDictionary[Step, dict[str, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,10 +79,7 @@ def encode_history(history: History, position: Position) -> bytes:
     for step, entry in zip(steps, entries, strict=True):
         entry.update(results.get(step, {}))
 
-    version = max(_content(step)[1] for step in steps)
-    if len(history.children(None)) > 1:
-        version = max(version, 2)
-    head = {"format": documents.HISTORY, "version": version, "seed": history.schedule.seed}
+    head = {"format": documents.HISTORY, "version": documents.NEWEST_VERSION, "seed": history.schedule.seed}
     head["current"] = history.number(position.current)
     followed = [step for step in position.followed if step is not history.children(step.parent)[-1]]
     if followed:
@@ -92,20 +89,20 @@ def encode_history(history: History, position: Position) -> bytes:
     return f'{json.dumps(head)[:-1]},\n "program": {program},\n "steps": [\n  {lines}\n ]}}\n'.encode()
 
 
-def _content(step: Step) -> tuple[dict[str, Any], int]:
-    """The part of its entry that never changes, and the lowest version that holds it."""
+def _content(step: Step) -> dict[str, Any]:
+    """The part of its entry that never changes."""
     if step not in _contents:
         if step.parent:
             check_size(text_of(step))  # or the file could not be opened again
-            _contents[step] = {"code": code_of(step)}, documents.version_for_calls(step.instructions)
+            _contents[step] = {"code": code_of(step)}
         else:
-            _contents[step] = {"program": encode_program(step.program)}, documents.version_for_program(step.program)
+            _contents[step] = {"program": encode_program(step.program)}
     return _contents[step]
 
 
 def _entry(history: History, step: Step) -> dict[str, Any]:
     entry: dict[str, Any] = {"parent": history.number(step.parent)} if step.parent else {}
-    entry.update(_content(step)[0])
+    entry.update(_content(step))
     group, name = history.group(step), history.naming(step)
     if group and group.steps[-1] is step:
         entry["group"] = {"title": group.title, "size": len(group.steps)}

@@ -24,7 +24,7 @@ def write(path: str | os.PathLike[str], program: Program, seed: int, trace: Trac
     check_size("\n".join(lines))  # or the file could not be opened again
     document = {
         "format": documents.SCHEDULE,
-        "version": max(documents.version_for_program(program), documents.version_for_calls(trace)),
+        "version": documents.NEWEST_VERSION,
         "seed": seed,
         "trace": lines,
         "program": encode_program(program),
