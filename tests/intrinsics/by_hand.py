@@ -13,7 +13,7 @@ import workbench as wb
 from support.checks import whole_numbers
 from support.random_schedules import GPU_MOVES, MOVES, Chooser, attempt
 
-# The operands' types, the sum's, the intrinsic, and its rows and terms.
+# The operands' types, the sum's, the intrinsic, and its M and K.
 FORMS = [
     ("float16", "float16", "float32", "mma_sync", 16, 16),
     ("float16", "float16", "float16", "mma_sync", 16, 16),
@@ -52,16 +52,17 @@ def product(m, n, k, form=HALF, flip_a=False, flip_b=False):
 
 def tiled(program, form=HALF, warps=(2, 2), calls=(2, 2), steps=2, load=None, swizzle=True, stages=1, tensorize=True):
     """`load` is the shape that one ldmatrix fills, or None for ordinary loads."""
-    *_, intrinsic, rows, terms = form
+    *_, intrinsic, mma_m, mma_k = form
     sch = wb.Schedule(program)
-    sch.pad_einsum("C", [warps[0] * calls[0] * rows, warps[1] * calls[1] * 8, steps * terms])
+    sch.pad_einsum("C", [warps[0] * calls[0] * mma_m, warps[1] * calls[1] * 8, steps * mma_k])
     i, j, k = sch.get_loops("C")
-    i0, i1, i2, i3 = sch.split(i, [None, warps[0], calls[0], rows])
+    i0, i1, i2, i3 = sch.split(i, [None, warps[0], calls[0], mma_m])
     j0, j1, j2, j3 = sch.split(j, [None, warps[1], calls[1], 8])
-    k0, k1, k2 = sch.split(k, [None, steps, terms])
+    k0, k1, k2 = sch.split(k, [None, steps, mma_k])
     sch.reorder(i0, j0, i1, j1, k0, k1, i2, j2, i3, j3, k2)
     sch.bind(sch.fuse(i0, j0), "blockIdx.x")
-    sch.bind(warp := sch.fuse(i1, j1), "threadIdx.y")
+    warp = sch.fuse(i1, j1)
+    sch.bind(warp, "threadIdx.y")
     sch.reverse_compute_at(sch.cache_write("C", 0, "local"), warp)
     for operand in (0, 1):
         fetch, fragment = sch.cache_read("C", operand, "shared"), sch.cache_read("C", operand, "local")
@@ -73,15 +74,17 @@ def tiled(program, form=HALF, warps=(2, 2), calls=(2, 2), steps=2, load=None, sw
         sch.vectorize(vector)
         if swizzle:
             sch.swizzle(fetch)
-        if load and (shape := load[operand]):
-            (r0, r1), (c0, c1) = (
-                sch.split(lp, [None, n]) for lp, n in zip(sch.get_loops(fragment)[-2:], shape, strict=True)
-            )
+        if load and load[operand]:
+            rows, columns = sch.get_loops(fragment)[-2:]
+            r0, r1 = sch.split(rows, [None, load[operand][0]])
+            c0, c1 = sch.split(columns, [None, load[operand][1]])
             sch.reorder(r0, c0, r1, c1)
             sch.tensorize(r1, "ldmatrix")
     for block in sch.blocks():
-        if block.name.endswith("_pad"):
-            (sch.reverse_compute_inline if block.name == "C_pad" else sch.compute_inline)(block)
+        if block.name == "C_pad":
+            sch.reverse_compute_inline(block)
+        elif block.name in ("A_pad", "B_pad"):
+            sch.compute_inline(block)
     if tensorize:
         sch.tensorize(i3, intrinsic)
     if stages > 1:

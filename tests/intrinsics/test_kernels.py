@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ WHOLE = ((16, 16), (16, 16))
 
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: "-".join(map(str, form)))
-def test_every_form_of_the_product_is_exact_and_compiles_to_its_instruction(form):
+def test_every_form_of_mma_is_exact_and_compiles_to_its_instruction(form):
     program, reference = product(37, 21, 45, form)
     kernel = assert_exact(tiled(program, form), reference)
 
@@ -19,7 +21,7 @@ def test_every_form_of_the_product_is_exact_and_compiles_to_its_instruction(form
 
 
 @pytest.mark.parametrize(("flip_a", "flip_b"), [(False, False), (False, True), (True, False), (True, True)])
-def test_ldmatrix_takes_the_form_that_the_products_fragments_need(flip_a, flip_b):
+def test_ldmatrix_takes_the_form_that_the_mmas_fragments_need(flip_a, flip_b):
     program, reference = product(64, 32, 64, flip_a=flip_a, flip_b=flip_b)
     source = assert_exact(tiled(program, load=WHOLE, stages=3), reference).source
 
@@ -32,15 +34,18 @@ def test_random_steps_on_a_tensorized_schedule_are_refused_or_right(seed):
     run_case(seed)
 
 
-def test_ragged_edges_are_fetched_asynchronously_with_zero_fill():
+def test_tails_are_fetched_asynchronously_with_zero_fill():
     program, reference = product(50, 24, 72)
     kernel = assert_exact(tiled(program, load=WHOLE, stages=2), reference)
 
-    assert kernel.source.count("copy_async<16>(&") == 4 and len(kernel.module.launches) == 1
+    assert len(kernel.module.launches) == 1
+    for operand in "AB":
+        reads = [line.strip() for line in kernel.source.splitlines() if re.search(rf"\b{operand}\[", line)]
+        assert reads and all(line.startswith("copy_async<16>(") for line in reads)
 
 
 @pytest.mark.parametrize("stages", [2, 4])
-def test_fetches_among_the_products_keep_every_round_right(stages):
+def test_fetches_among_the_mmas_keep_every_k_tile_right(stages):
     program, reference = product(20, 24, 200)
     sch = tiled(program, warps=(2, 1), calls=(1, 2), load=WHOLE, stages=stages)
     sch.unroll("k1")

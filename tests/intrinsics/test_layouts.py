@@ -15,8 +15,8 @@ WORDS_8X4 = [(4, 8), (8, 1)], [(2, 32)]
 PAIRS_8X8 = [(4, 16), (8, 1)], [(2, 8)]
 PAIRS_16X8 = [(4, 32), (8, 1)], [(2, 16), (2, 8)]
 BYTES_8X16 = [(4, 32), (8, 1)], [(4, 8)]
-# By rows, terms and bytes in a factor. Positions are column-major in a (rows × terms), b transposed, and c.
-PRODUCTS = {
+# By M, K and the bytes of an input element. Positions are column-major in a (M × K), b transposed, and c.
+MMA_LAYOUTS = {
     (16, 8, 2): (PAIRS_16X8, PAIRS_8X8, PAIRS_16X8),
     (16, 16, 2): (
         ([(4, 32), (8, 1)], [(2, 16), (2, 8), (2, 128)]),
@@ -52,12 +52,12 @@ def ours(operand, strides):
 
 
 @pytest.mark.parametrize("name", ["mma_sync", "mma_tf32", "mma_tf32x3"])
-def test_each_element_of_a_product_is_in_the_lane_and_register_that_nvidia_gives_it(name):
+def test_each_element_of_an_mma_is_in_the_lane_and_register_that_nvidia_gives_it(name):
     for form in named(name).forms:
         (c, sums), (a, left), (_, right) = form.operands.items()
         rows = c.shape[0]
         found = ours(left, (1, rows)), ours(right, (8, 1)), ours(sums, (1, rows))
-        for got, layout in zip(found, PRODUCTS[(*a.shape, itemsize(a.dtype))], strict=True):
+        for got, layout in zip(found, MMA_LAYOUTS[(*a.shape, itemsize(a.dtype))], strict=True):
             np.testing.assert_array_equal(got, published(*layout), err_msg=form.function)
 
 

@@ -31,14 +31,14 @@ def small_tiles(m=6, n=8, k=9, order="ijk"):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda", "c"])
-@pytest.mark.parametrize(("terms", "order"), [(9, "ijk"), (3, "kji")])
-def test_a_users_intrinsic_is_called_with_its_strides(target, terms, order):
-    sch = small_tiles(k=terms, order=order)
+@pytest.mark.parametrize(("k", "order"), [(9, "ijk"), (3, "kji")])
+def test_a_users_intrinsic_is_called_with_its_strides(target, k, order):
+    sch = small_tiles(k=k, order=order)
     sch.tensorize("C", define("tile", wb.ops.matmul(2, 4, 3), OUTER_PRODUCT))
 
     assert_keeps_meaning(sch)
     assert [loop.kind for loop in sch.get_loops("C")[-3:]] == ["tensorized"] * 3
-    assert f", 8, {terms}, 8);" in assert_kernel_is_right(sch, target).source
+    assert f", 8, {k}, 8);" in assert_kernel_is_right(sch, target).source
 
 
 def test_an_intrinsic_may_be_written_as_plain_loops_and_slide_over_its_input():

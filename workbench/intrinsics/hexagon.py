@@ -19,7 +19,8 @@ def _dot_32x4(types: tuple[str, str]) -> Form:
         "const HVX_Vector left = Q6_V_vsplat_R(word), right = *(const HVX_UVector*)b, sums = *(HVX_UVector*)c;\n"
         f"*(HVX_UVector*)c = {_CALLS[types]};"
     )
-    return dot_product(f"dot_32x4_vrmpy_{'_'.join(types)}", 32, types, body, _HEADERS, "hexagon", ("hvx",))
+    function = f"dot_32x4_vrmpy_{'_'.join(types)}"
+    return dot_product(function, 32, types, body, _HEADERS, "hexagon", ("hvx",))
 
 
 INTRINSICS = (

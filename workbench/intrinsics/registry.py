@@ -8,14 +8,17 @@ from workbench.errors import ScheduleError, did_you_mean
 from workbench.ir.intrinsic import Intrinsic
 
 defined: dict[str, Intrinsic] = {}
+"""Those that `define` has added."""
 
 
 @cache
 def built_in() -> dict[str, Intrinsic]:
-    # Made on first use: there are some eighty forms.
+    """Our own intrinsics, by name."""
+    # Imported on first use: making their eighty forms would slow `import workbench`.
     from workbench.intrinsics import hexagon, tensor_cores, x86
 
-    return {one.name: one for family in (tensor_cores, x86, hexagon) for one in family.INTRINSICS}
+    intrinsics = (*tensor_cores.INTRINSICS, *x86.INTRINSICS, *hexagon.INTRINSICS)
+    return {intrinsic.name: intrinsic for intrinsic in intrinsics}
 
 
 def names() -> list[str]:
@@ -24,7 +27,9 @@ def names() -> list[str]:
 
 
 def named(name: str) -> Intrinsic:
-    if found := defined.get(name) or built_in().get(name):
+    """The intrinsic of that name. An unknown one raises a `ScheduleError`."""
+    found = defined.get(name) or built_in().get(name)
+    if found:
         return found
     raise ScheduleError(
         f"There is no intrinsic {name!r:.80}.",

@@ -3,74 +3,124 @@
 from __future__ import annotations
 
 from itertools import product
+from typing import NamedTuple
 
 from workbench.frontend.functions import sum as sum_over
 from workbench.frontend.tensors import compute, placeholder, program, reduce_axis
-from workbench.intrinsics.definition import form
+from workbench.intrinsics.forms import form
 from workbench.ir.dtypes import itemsize
 from workbench.ir.intrinsic import Digits, Form, Intrinsic, Operand
 from workbench.ir.program import Program
+from workbench.targets.devices import WARP
 
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "s8", "uint8": "u8", "int32": "s32"}
 _ROWS, _COLUMNS = 0, 1
+_PTX_BYTES = {"s8": 1, "u8": 1, "f16": 2, "bf16": 2, "tf32": 4, "f32": 4, "s32": 4}
+_REGISTER_BYTES = 4
+_N = 8  # of every mma.sync
 _TF32_ROUNDING = 2.0**-11
 
 
+class _Function(NamedTuple):
+    """A CUDA function's name, and the source that defines it."""
+
+    name: str
+    source: str
+
+
 def _for_nvidia(signature: str, *lines: str) -> str:
-    """The emulator has functions of the same names."""
+    """A function that only NVIDIA's compiler sees. The emulator has its own of the same name."""
     return "\n".join(["#ifdef __CUDACC__", f"__device__ __forceinline__ {signature} {{", *lines, "}", "#endif"])
 
 
 def _braces(start: int, count: int) -> str:
+    """A vector of asm operands, such as `{%2, %3}`."""
     return "{" + ", ".join(f"%{start + n}" for n in range(count)) + "}"
 
 
-def _fragment(dtype: str, lanes_down: int, shape: tuple[int, int], per_lane: int | None = None) -> Operand:
-    """Four neighbouring lanes hold a line's first elements, and there are eight such lines along `lanes_down`."""
-    along, run = 1 - lanes_down, per_lane or 4 // itemsize(dtype)
-    slots = (along, 1, run), (lanes_down, 8, shape[lanes_down] // 8), (along, 4 * run, shape[along] // (4 * run))
-    return Operand(lanes=((along, run, 4), (lanes_down, 1, 8)), slots=slots)
+def _fragment(dtype: str, across: int, shape: tuple[int, int], run: int | None = None) -> Operand:
+    """The layout of an mma operand, as lines that are its rows or its columns: `across` is the dimension of those.
+
+    Each lane holds a `run` of adjacent elements, by default a register's worth. With rows as lines and a run of 2:
+
+        row 0:  lane 0  0  1  1  2  2  3  3
+        row 1:       4  4  5  5  6  6  7  7      and so on to row 7
+
+    A larger fragment repeats that tile in further registers, first across the lines and then along them.
+    """
+    along = _COLUMNS if across == _ROWS else _ROWS
+    run = run or _REGISTER_BYTES // itemsize(dtype)
+    lanes = (along, run, 4), (across, 1, 8)
+    slots = (along, 1, run), (across, 8, shape[across] // 8), (along, 4 * run, shape[along] // (4 * run))
+    return Operand(lanes=lanes, slots=slots)
 
 
-def _product(m: int, n: int, k: int, left: str, right: str, total: str) -> Program:
-    a, b, terms = placeholder((m, k), left, name="a"), placeholder((k, n), right, name="b"), reduce_axis(k, name="k")
-    c = compute(
-        (m, n), lambda i, j: sum_over(a[i, terms].astype(total) * b[terms, j].astype(total), axis=terms), name="c"
-    )
+def _matmul(m: int, n: int, k: int, left: str, right: str, total: str) -> Program:
+    a = placeholder((m, k), left, name="a")
+    b = placeholder((k, n), right, name="b")
+    r = reduce_axis(k, name="k")
+    c = compute((m, n), lambda i, j: sum_over(a[i, r].astype(total) * b[r, j].astype(total), axis=r), name="c")
     return program([a, b], [c])
 
 
-def _instruction(m: int, k: int, left: str, right: str, total: str) -> tuple[str, str]:
-    """The name and the text of the function that is one `mma.sync`. Its types are PTX's."""
-    name = "_".join([f"mma_m{m}n8k{k}", *dict.fromkeys([left, right]), total])
-    size = {"tf32": 4, "f32": 4, "s32": 4, "f16": 2, "bf16": 2}
-    c, a, b = (count * size.get(kind, 1) // 128 for count, kind in ((m * 8, total), (m * k, left), (k * 8, right)))
+def _registers(elements: int, ptx_type: str) -> int:
+    """How many each lane needs for its share of a fragment."""
+    return elements * _PTX_BYTES[ptx_type] // (WARP * _REGISTER_BYTES)
+
+
+def _instruction(m: int, k: int, left: str, right: str, total: str) -> _Function:
+    """The function that is one `mma.sync`. Its types are PTX's."""
+    input_types = left if left == right else f"{left}_{right}"
+    name = f"mma_m{m}n{_N}k{k}_{input_types}_{total}"
+    a = _registers(m * k, left)
+    b = _registers(k * _N, right)
+    c = _registers(m * _N, total)
     word, constraint = ("float", "f") if total == "f32" else ("unsigned", "r")
-    results = ", ".join(f'"+{constraint}"(c[{n}])' for n in range(c))
-    factors = ", ".join(f'"r"({array}[{n}])' for array, count in (("a", a), ("b", b)) for n in range(count))
-    return name, _for_nvidia(
+    outputs = [f'"+{constraint}"(c[{n}])' for n in range(c)]
+    inputs = [f'"r"(a[{n}])' for n in range(a)]
+    inputs += [f'"r"(b[{n}])' for n in range(b)]
+    source = _for_nvidia(
         f"void {name}(void* sums, const void* left, const void* right)",
         f"  {word}* c = ({word}*)sums;",
         "  const unsigned *a = (const unsigned*)left, *b = (const unsigned*)right;",
-        f'  asm volatile("mma.sync.aligned.m{m}n8k{k}.row.col.{total}.{left}.{right}.{total} "',
+        f'  asm volatile("mma.sync.aligned.m{m}n{_N}k{k}.row.col.{total}.{left}.{right}.{total} "',
         f'               "{_braces(0, c)}, {_braces(c, a)}, {_braces(c + a, b)}, {_braces(0, c)};"',
-        f"               : {results}",
-        f"               : {factors});",
+        f"               : {', '.join(outputs)}",
+        f"               : {', '.join(inputs)});",
     )
+    return _Function(name, source)
 
 
 def _mma(
-    m: int, k: int, types: tuple[str, str, str], arch: int, code: tuple[str, str] | None = None, rounding: float = 0.0
+    m: int, k: int, types: tuple[str, str, str], arch: int, function: _Function | None = None, rounding: float = 0.0
 ) -> Form:
+    """`types` are those of a, b and c. By default the `function` is the instruction itself."""
     left, right, total = types
-    name, text = code or _instruction(m, k, *(_PTX_TYPES[dtype] for dtype in types))
+    if function is None:
+        function = _instruction(m, k, _PTX_TYPES[left], _PTX_TYPES[right], _PTX_TYPES[total])
     operands = {
         "a": _fragment(left, _ROWS, (m, k)),
-        "b": _fragment(right, _COLUMNS, (k, 8)),
-        "c": _fragment(total, _ROWS, (m, 8), per_lane=2),
+        "b": _fragment(right, _COLUMNS, (k, _N)),
+        "c": _fragment(total, _ROWS, (m, _N), run=2),
     }
-    meaning = _product(m, 8, k, *types)
-    return form(meaning, operands, name, preamble=text, kinds=("cuda",), needs=(f"sm_{arch}",), rounding=rounding)
+    meaning = _matmul(m, _N, k, *types)
+    needs = (f"sm_{arch}",)
+    return form(
+        meaning, operands, function.name, preamble=function.source, kinds=("cuda",), needs=needs, rounding=rounding
+    )
+
+
+def _mma_sync_forms() -> tuple[Form, ...]:
+    forms = []
+    for k, arch in ((16, 80), (8, 75)):
+        for total in ("float32", "float16"):
+            forms.append(_mma(16, k, ("float16", "float16", total), arch))
+    for k in (16, 8):
+        forms.append(_mma(16, k, ("bfloat16", "bfloat16", "float32"), 80))
+    for m, k, arch in ((16, 32, 80), (8, 16, 75)):
+        for left, right in product(("int8", "uint8"), repeat=2):
+            forms.append(_mma(m, k, (left, right, "int32"), arch))
+    return tuple(forms)
 
 
 _TO_TF32 = _for_nvidia(
@@ -110,70 +160,83 @@ __device__ __forceinline__ void mma_tf32x3(float* c, const float* a, const float
 }"""
 
 
-def _tf32(name: str, text: str, rounding: float) -> Form:
-    preamble = "\n".join([_instruction(16, 8, "tf32", "tf32", "f32")[1], text])
-    return _mma(16, 8, ("float32",) * 3, 80, (name, preamble), rounding)
+def _tf32(name: str, source: str, rounding: float) -> Form:
+    """`source` defines the function `name`, which calls the TF32 instruction."""
+    instruction = _instruction(16, 8, "tf32", "tf32", "f32")
+    function = _Function(name, f"{instruction.source}\n{source}")
+    return _mma(16, 8, ("float32", "float32", "float32"), 80, function, rounding)
+
+
+def _ldmatrix_function(count: int, transposed: bool) -> _Function:
+    name = f"ldmatrix_x{count}"
+    opcode = f"ldmatrix.sync.aligned.m8n8.x{count}"
+    if transposed:
+        name += "_trans"
+        opcode += ".trans"
+    outputs = ", ".join(f'"=r"(to[{n}])' for n in range(count))
+    source = _for_nvidia(
+        f"void {name}(void* fragment, const void* row)",
+        "  unsigned* to = (unsigned*)fragment;",
+        f'  asm volatile("{opcode}.shared.b16 {_braces(0, count)}, [%{count}];"',
+        f"               : {outputs}",
+        '               : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");',
+    )
+    return _Function(name, source)
 
 
 def _ldmatrix(dtype: str, order: tuple[int, ...], transposed: bool) -> Form:
-    """Loads 8 rows of 16 bytes, then doubles that along each dimension of `order` in turn."""
-    shape, matrices = [8, 16 // itemsize(dtype)], []
+    """Loads a matrix of 8 rows of 16 bytes, doubled along each dimension of `order` in turn."""
+    shape = [8, 16 // itemsize(dtype)]
+    matrices = []  # the digits that say which of the small matrices an element is in
     for dimension in order:
         matrices.append((dimension, shape[dimension], 2))
         shape[dimension] *= 2
-    count, run = 2 ** len(order), 4 // itemsize(dtype)
-    down, along = (_COLUMNS, _ROWS) if transposed else (_ROWS, _COLUMNS)
+
+    # Each lane gives the address of one row, and receives one register of each matrix, laid out as in `_fragment`.
+    run = _REGISTER_BYTES // itemsize(dtype)
+    across, along = (_COLUMNS, _ROWS) if transposed else (_ROWS, _COLUMNS)
     rows: Digits = ((_ROWS, 1, 8), *matrices)
     operands = {
-        "fragment": Operand(lanes=((along, run, 4), (down, 1, 8)), slots=((along, 1, run), *matrices)),
+        "fragment": Operand(lanes=((along, run, 4), (across, 1, 8)), slots=((along, 1, run), *matrices)),
         "tile": Operand("shared", alignment=16, lanes=rows),
     }
     tile = placeholder(tuple(shape), dtype, name="tile")
-    meaning = program([tile], [compute(tuple(shape), lambda row, column: tile[row, column], name="fragment")])
-    name = f"ldmatrix_x{count}{'_trans' * transposed}"
-    results = ", ".join(f'"=r"(to[{n}])' for n in range(count))
-    text = _for_nvidia(
-        f"void {name}(void* fragment, const void* row)",
-        "  unsigned* to = (unsigned*)fragment;",
-        f'  asm volatile("ldmatrix.sync.aligned.m8n8.x{count}{".trans" * transposed}.shared.b16 '
-        f'{_braces(0, count)}, [%{count}];"',
-        f"               : {results}",
-        '               : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");',
-    )
-    return form(meaning, operands, name, preamble=text, kinds=("cuda",), needs=("sm_75",))
+    fragment = compute(tuple(shape), lambda row, column: tile[row, column], name="fragment")
+    meaning = program([tile], [fragment])
+    function = _ldmatrix_function(2 ** len(order), transposed)
+    return form(meaning, operands, function.name, preamble=function.source, kinds=("cuda",), needs=("sm_75",))
 
 
-_BYTES = list(product(("int8", "uint8"), ("int8", "uint8")))
+def _ldmatrix_forms() -> tuple[Form, ...]:
+    forms = []
+    for dtype in ("float16", "bfloat16", "int8", "uint8", "float32"):
+        can_transpose = itemsize(dtype) == 2  # `.trans` moves 16-bit elements
+        transpositions = (False, True) if can_transpose else (False,)
+        for transposed, doublings in product(transpositions, (2, 1, 0)):
+            for order in product((_ROWS, _COLUMNS), repeat=doublings):
+                forms.append(_ldmatrix(dtype, order, transposed))
+    return tuple(forms)
+
+
 INTRINSICS = (
     Intrinsic(
         "mma_sync",
-        (
-            *(_mma(16, 16, ("float16", "float16", total), 80) for total in ("float32", "float16")),
-            *(_mma(16, 8, ("float16", "float16", total), 75) for total in ("float32", "float16")),
-            *(_mma(16, k, ("bfloat16", "bfloat16", "float32"), 80) for k in (16, 8)),
-            *(_mma(m, k, (*pair, "int32"), arch) for m, k, arch in ((16, 32, 80), (8, 16, 75)) for pair in _BYTES),
-        ),
+        _mma_sync_forms(),
         "A warp multiplies fragments on the tensor cores: 16×8×16 for 16-bit floats, 16×8×32 for bytes.",
     ),
     Intrinsic(
         "mma_tf32",
         (_tf32("mma_tf32", _TF32, _TF32_ROUNDING),),
-        "A 16×8×8 product of float32 fragments, with each factor rounded to 11 bits.",
+        "A 16×8×8 matmul of float32 fragments, with each input rounded to 11 bits.",
     ),
     Intrinsic(
         "mma_tf32x3",
         (_tf32("mma_tf32x3", _TF32_SPLIT, 0.0),),
-        "A 16×8×8 product of finite float32 fragments as three TF32 products, which keeps float32's accuracy.",
+        "A 16×8×8 matmul of finite float32 fragments as three TF32 matmuls, which keeps float32's accuracy.",
     ),
     Intrinsic(
         "ldmatrix",
-        tuple(
-            _ldmatrix(dtype, order, transposed)
-            for dtype in ("float16", "bfloat16", "int8", "uint8", "float32")
-            for transposed in (False, True)[: 1 + (itemsize(dtype) == 2)]
-            for doublings in (2, 1, 0)
-            for order in product((_ROWS, _COLUMNS), repeat=doublings)
-        ),
+        _ldmatrix_forms(),
         "A warp loads a fragment from shared memory: one, two or four pieces of 8 rows of 16 bytes.",
     ),
 )

@@ -17,13 +17,17 @@ const __m{bits}i right_even = {mm}_srai_epi16({mm}_slli_epi16(right, 8), 8), rig
 
 
 def _dot_16x4(function: str, bits: int, arithmetic: str, feature: str) -> Form:
-    vector, mm, half = f"__m{bits}i", f"_mm{bits}", " + half" * (bits == 256)
+    """The 16 sums are one vector of 512 `bits`, or two halves of 256."""
+    vector = f"__m{bits}i"
+    mm = f"_mm{bits}"
+    in_halves = bits == 256
+    offset = " + half" if in_halves else ""
     lines = [
-        f"const {vector} right = {mm}_loadu_si{bits}((const {vector}*)b{half});",
-        f"lanes* const sums = (lanes*)c{half};",
+        f"const {vector} right = {mm}_loadu_si{bits}((const {vector}*)b{offset});",
+        f"lanes* const sums = (lanes*)c{offset};",
         *arithmetic.format(mm=mm, bits=bits).splitlines(),
     ]
-    if half:
+    if in_halves:
         lines = [
             "#pragma GCC unroll 2",
             "for (int half = 0; half < 2; ++half) {",
