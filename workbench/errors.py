@@ -7,6 +7,8 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Protocol
 
+_MOST_LISTED = 30
+
 
 class Counterexample(Protocol):
     """Two runs of blocks that touch one element: `source` must stay before `sink`."""
@@ -20,14 +22,14 @@ class Counterexample(Protocol):
 
 
 class WorkbenchError(Exception):
-    """Something that was asked for cannot be done; the message says why."""
+    """Something that was asked for cannot be done; the message says why. The other errors derive from this one."""
 
 
 class ScheduleError(WorkbenchError):
     """A primitive was refused, and the schedule is as it was.
 
-    `where` names the loops involved. The counter-example and a callable `hint` are worked out only when the
-    error is displayed, so that a search can try and drop steps cheaply.
+    Its text is the reason, the counter-example and the hint. The last two are worked out only when they are shown,
+    so that a search can try and drop steps cheaply.
     """
 
     def __init__(
@@ -40,13 +42,16 @@ class ScheduleError(WorkbenchError):
     ) -> None:
         super().__init__(reason)
         self.reason = reason
+        """Why the step was refused."""
         self.conflict = conflict
+        """Where a dependence is the cause, an example of it, with `source`, `sink` and `element`. Otherwise None."""
         self.where = tuple(where)
+        """The names of the loops involved."""
         self._hint = hint
 
     @property
     def hint(self) -> str:
-        """What to try instead."""
+        """What to try instead, or ""."""
         if callable(self._hint):
             self._hint = self._hint()
         return self._hint
@@ -59,7 +64,8 @@ class ScheduleError(WorkbenchError):
         return partial(ScheduleError, hint=self.hint, conflict=self.conflict, where=self.where), (self.reason,)
 
     def __str__(self) -> str:
-        return " ".join(part for part in (self.reason, str(self.conflict or ""), self.hint) if part)
+        parts = [self.reason, str(self.conflict or ""), self.hint]
+        return " ".join(part for part in parts if part)
 
 
 class BuildError(WorkbenchError):
@@ -69,6 +75,12 @@ class BuildError(WorkbenchError):
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them."""
     names = list(known)
-    if close := get_close_matches(name[:200], names, n=1):
+    if not names:
+        return "There are none."
+    close = get_close_matches(name[:200], names, n=1)
+    if close:
         return f"Did you mean {close[0]!r}?"
-    return f"Choose from {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}." if names else "There are none."
+    listed = ", ".join(names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        listed += ", ..."
+    return f"Choose from {listed}."

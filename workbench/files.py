@@ -13,22 +13,28 @@ from pathlib import Path
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Also removes the partial copies of this file that killed processes have left."""
+    """Write `data` to `path` atomically, and remove the partial copies of it that killed processes have left."""
     path = Path(os.path.realpath(path))  # a symbolic link keeps pointing at the file
     if path.exists() and not path.is_file():
         raise OSError(errno.EINVAL, "It is not an ordinary file")
     prefix = _hidden_name(path)
     leftovers = list(path.parent.glob(f"{prefix}.*.partial"))
-    while not _replaced(path, data, path.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")):
-        pass
+    is_written = False
+    while not is_written:
+        partial = path.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")
+        is_written = _write_through(partial, path, data)
     for leftover in leftovers:
         with suppress(OSError):
             leftover.unlink()
 
 
 def is_read_only(path: Path) -> bool:
-    """Renaming over a file ignores its mode, and so does root, whose user meant it all the same."""
-    return path.is_file() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+    """Whether `path` is a file that must not be replaced."""
+    if not path.is_file():
+        return False
+    # Renaming over a file ignores its mode, and so does root, whose user meant it all the same.
+    has_write_bit = path.stat().st_mode & 0o222
+    return not (has_write_bit and os.access(path, os.W_OK))
 
 
 @contextmanager
@@ -52,11 +58,16 @@ def locked(path: Path, seconds: float) -> Iterator[None]:
 
 
 def _hidden_name(path: Path) -> str:
-    return f".{sha256(os.fsencode(path.name)).hexdigest()[:16]}"
+    """A digest, so that it fits however long the file's own name is."""
+    digest = sha256(os.fsencode(path.name)).hexdigest()
+    return f".{digest[:16]}"
 
 
-def _replaced(path: Path, data: bytes, partial: Path) -> bool:
-    """False if another writer of `path` has finished meanwhile, and has taken `partial` for a leftover."""
+def _write_through(partial: Path, path: Path, data: bytes) -> bool:
+    """Write `partial`, and rename it to `path`.
+
+    False if another writer of `path` has finished meanwhile, and has taken `partial` for a leftover.
+    """
     try:
         with partial.open("xb") as file:
             with suppress(OSError):  # a new file has no mode to keep, and some file systems have none

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 import workbench as wb
 from robustness import specimens
-from schedule.test_tvm_traces import JSON, PRINTED
+from schedule.tvm.test_traces import JSON, PRINTED
 from search.lab import CPU, fake_cpu, tile_knobs, tune
 from support.workloads import matmul
 from workbench.primitives import PRIMITIVES

@@ -17,7 +17,7 @@ def drawn(program, target):
         lambda: wb.autoschedule(wb.ops.matmul(128, 128, 64, "float16"), "cuda"),
         lambda: wb.autoschedule(wb.ops.conv2d_spatial_pack(1, 8, 8, 16, 16), "opencl"),
     ],
-    ids=["compute locations", "classic tiling", "float16", "spatial pack"],
+    ids=["compute locations", "MetaSchedule tiling", "float16", "spatial pack"],
 )
 def test_a_branch_is_the_same_schedule_and_is_made_once(make):
     other = make()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from workbench.frontend.tensors import Tensor
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.ir.program import Site
-from workbench.primitives.declare import Elsewhere, Parameter
+from workbench.primitives.declare import Elsewhere, Parameter, Primitive
 from workbench.schedule.handles import BlockHandle, Location, LoopHandle
 from workbench.schedule.step import Step, foreign
 
@@ -29,6 +30,7 @@ def _expected(what: str, value: object) -> ScheduleError:
 
 
 def as_loop(step: Step, value: object) -> Var:
+    """The loop of `step` that a name, a handle or a sampled location stands for."""
     if isinstance(value, str):
         return step.loop_named(value)
     if isinstance(value, LoopHandle):
@@ -39,6 +41,7 @@ def as_loop(step: Step, value: object) -> Var:
 
 
 def as_block_or_root(step: Step, value: object) -> Site | None:
+    """The block of `step` that a name or a handle stands for, or None for the root."""
     if isinstance(value, str):
         return None if value == "root" else step.block_named(value)
     if isinstance(value, BlockHandle):
@@ -47,17 +50,20 @@ def as_block_or_root(step: Step, value: object) -> Site | None:
 
 
 def _block(step: Step, value: object) -> Site:
-    if site := as_block_or_root(step, value):
-        return site
-    raise ScheduleError("It must be one block, and the root is the whole program.")
+    site = as_block_or_root(step, value)
+    if site is None:
+        raise ScheduleError("It must be one block, and the root is the whole program.")
+    return site
 
 
 def as_block_or_loop(step: Step, value: object) -> Site | Var | None:
-    """A name that both a block and a loop have means the block."""
+    """A block, a loop, or None for the root. A name that both a block and a loop have means the block."""
     if isinstance(value, str):
-        program = step.program
-        is_loop = any(v.name == value for v in program.path_to) and all(s.block.name != value for s in program.sites)
-        return as_loop(step, value) if is_loop and value != "root" else as_block_or_root(step, value)
+        names_loop = any(var.name == value for var in step.program.path_to)
+        names_block = value == "root" or any(site.block.name == value for site in step.program.sites)
+        if names_loop and not names_block:
+            return as_loop(step, value)
+        return as_block_or_root(step, value)
     if isinstance(value, BlockHandle):
         return as_block_or_root(step, value)
     if isinstance(value, LoopHandle | Location):
@@ -77,6 +83,10 @@ def _integer(_: Step, value: object) -> int:
     if isinstance(value, numbers.Integral) and not isinstance(value, bool) and abs(int(value)) < 2**63:
         return int(value)
     raise _expected("an integer", value)
+
+
+def _factor(step: Step, value: object) -> int | None:
+    return None if value is None else _integer(step, value)
 
 
 def _number(_: Step, value: object) -> float:
@@ -126,7 +136,7 @@ _CONVERT: dict[str, Convert] = {
     "block_or_loop": as_block_or_loop,
     "location": _location,
     "blocks": _list_of(_block),
-    "factors": _list_of(lambda step, value: None if value is None else _integer(step, value)),
+    "factors": _list_of(_factor),
     "integer": _integer,
     "integers": _list_of(_integer),
     "numbers": _list_of(_number),
@@ -138,21 +148,40 @@ _CONVERT: dict[str, Convert] = {
 }
 
 
-def resolve(step: Step, method: str, parameter: Parameter, value: object) -> Any:
-    """`value` as the primitive's function wants it."""
+def bind_arguments(primitive: Primitive, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+    """A call's arguments by parameter. Too many, too few or unknown ones are refused."""
     try:
-        if value is None and parameter.default is None:
-            return None
-        if isinstance(value, str) and parameter.takes_name:
-            return value
-        if parameter.variadic and isinstance(value, tuple) and value and isinstance(value[0], list | tuple):
-            raise ScheduleError("It takes them one by one, and not as a list.", hint=f"Write {method}(*loops).")
-        if parameter.kind != "choice":
-            convert = _CONVERT[parameter.kind]
-            return (_list_of(convert) if parameter.variadic else convert)(step, value)
-        if (choice := _SYNONYMS.get(str(value), str(value))) not in parameter.choices:
-            raise ScheduleError(f"It cannot be {value!r:.80}.", hint=did_you_mean(choice, parameter.choices))
-        return choice
+        return primitive.signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise ScheduleError(f"The arguments do not fit {primitive.name}{primitive.signature}: {error}.") from None
+
+
+def resolve(step: Step, method: str, parameter: Parameter, value: object) -> Any:
+    """`value` as the primitive's function wants it. A refusal names the method and the parameter."""
+    try:
+        return _converted(step, method, parameter, value)
     except WorkbenchError as error:
         refusal = error if isinstance(error, ScheduleError) else ScheduleError(str(error))
         raise refusal.after(f"{method} cannot use its argument `{parameter.name}`.") from None
+
+
+def _converted(step: Step, method: str, parameter: Parameter, value: object) -> Any:
+    if value is None and parameter.default is None:
+        return None
+    if isinstance(value, str) and parameter.takes_name:
+        return value
+    if parameter.kind == "choice":
+        return _choice(parameter, value)
+    convert = _CONVERT[parameter.kind]
+    if not parameter.variadic:
+        return convert(step, value)
+    if isinstance(value, tuple) and value and isinstance(value[0], list | tuple):
+        raise ScheduleError("It takes them one by one, and not as a list.", hint=f"Write {method}(*loops).")
+    return _list_of(convert)(step, value)
+
+
+def _choice(parameter: Parameter, value: object) -> str:
+    choice = _SYNONYMS.get(str(value), str(value))
+    if choice not in parameter.choices:
+        raise ScheduleError(f"It cannot be {value!r:.80}.", hint=did_you_mean(choice, parameter.choices))
+    return choice

@@ -12,30 +12,37 @@ from workbench.schedule.step import Step, successor
 
 
 class Source(Protocol):
+    """The schedule that gave out a handle."""
+
     @property
     def step(self) -> Step: ...
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
 class LoopHandle:
+    """A loop of a schedule. It follows the loop through moves and changes of name or range."""
+
     first_var: Var
     source: Source
 
     @property
     def var(self) -> Var:
+        """The loop's variable as it now is, or as it first was if the loop is gone."""
         return successor(self.source.step.program, self.first_var) or self.first_var
 
     @property
     def name(self) -> str:
+        """The name under which the loop is printed."""
         return self.var.name
 
     @property
     def extent(self) -> int:
+        """The number of iterations."""
         return self.var.extent
 
     @property
     def kind(self) -> str:
-        """ "serial", "parallel", "vectorized", "unrolled", "tensorized" or a thread tag."""
+        """How the loop runs: "serial", "parallel", "vectorized", "unrolled", "tensorized" or a thread tag."""
         step = self.source.step
         return step.program.loop(step.live_loop(self.var)).kind
 
@@ -51,7 +58,7 @@ class LoopHandle:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class BlockHandle:
-    """A block, or with no key the root."""
+    """A block of a schedule, or with no `key` the root. It follows the block through changes of name."""
 
     key: BlockKey | None
     first_name: str = field(compare=False)
@@ -59,6 +66,7 @@ class BlockHandle:
 
     @property
     def name(self) -> str:
+        """The name under which the block is printed, or its first name if the block is gone."""
         site = self.key and self.source.step.program.site_of.get(self.key)
         return site.block.name if site else self.first_name
 

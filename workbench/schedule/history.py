@@ -12,7 +12,7 @@ from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.program import Program
 from workbench.schedule.formats.program_json import encode_program
 from workbench.schedule.notes import Latency, Name, checked_step_name
-from workbench.schedule.replay import code_of, replayed, transplanted
+from workbench.schedule.replay import replayed, transplanted
 from workbench.schedule.schedule import Schedule, schedule_at
 from workbench.schedule.step import Step
 from workbench.targets import Target
@@ -54,6 +54,7 @@ class History:
         if not isinstance(schedule, Schedule):
             raise WorkbenchError(f"A History needs a Schedule, not {type(schedule).__name__}.")
         self.schedule = schedule
+        """The schedule that it follows, and that `jump`, `undo` and `redo` move."""
         self.revision = 0
         self.moves = 0
         self._current = schedule.step
@@ -71,8 +72,8 @@ class History:
             self.add(step)
         if len(given) > _FEW_STEPS:
             self.join(given[1:], "The given schedule")
-        self._follow()
-        schedule.observe(self._follow)
+        self._follow(title="")
+        schedule.observe_titled(self._follow)
 
     @property
     def current(self) -> Step:
@@ -81,14 +82,16 @@ class History:
 
     @property
     def steps(self) -> KeysView[Step]:
-        """In the order of their numbers."""
+        """Every step, in the order of their numbers."""
         return self._numbers.keys()
 
     @property
     def position(self) -> Position:
+        """Where it stands, in a form that `resume` returns to."""
         return Position(self._current, tuple(self._last_taken.values()))
 
     def __len__(self) -> int:
+        """The number of steps in the tree, with its starts."""
         return len(self._steps)
 
     def __getitem__(self, number: int) -> Step:
@@ -105,12 +108,16 @@ class History:
         return tuple(self._children.get(step, ()))
 
     def start_of(self, program: Program) -> Step | None:
-        """The start that holds `program`, or its like."""
+        """The start that holds `program`, or else one that holds an equal program."""
         starts = self.children(None)
-        if same := [start for start in starts if start.program is program]:
-            return same[0]
+        for start in starts:
+            if start.program is program:
+                return start
         encoded = encode_program(program)
-        return next((start for start in starts if encode_program(start.program) == encoded), None)
+        for start in starts:
+            if encode_program(start.program) == encoded:
+                return start
+        return None
 
     def at(self, step: Step) -> Schedule:
         """A schedule at `step`, on which to try things without moving this one."""
@@ -119,17 +126,20 @@ class History:
     def line(self, through: Step | None = None) -> list[Step]:
         """The steps from the start to `through`, or to the current one, and on to where `redo` would end."""
         steps = (through or self.current).from_start()
-        while following := self._last_taken.get(steps[-1]):
-            steps.append(following)
+        while steps[-1] in self._last_taken:
+            steps.append(self._last_taken[steps[-1]])
         return steps
 
     def group(self, step: Step) -> Group | None:
+        """The group that `step` is in, if any."""
         return self._groups.get(step)
 
     def before(self, step: Step) -> Step | None:
         """Where the action that ended in `step` began."""
         group = self.group(step)
-        return (group.steps[0] if group and group.steps[-1] is step else step).parent
+        if group and group.steps[-1] is step:
+            return group.steps[0].parent
+        return step.parent
 
     @property
     def can_undo(self) -> bool:
@@ -140,21 +150,24 @@ class History:
         return self.current in self._last_taken
 
     def undo(self) -> None:
-        """Take back the last primitive, or all those that came with it."""
-        if not (earlier := self.before(self.current)):
+        """Take back the last primitive, or all those that came with it. At a start, raises a `ScheduleError`."""
+        earlier = self.before(self.current)
+        if earlier is None:
             raise ScheduleError("There is nothing to undo: no primitive has been applied.")
         self.jump(earlier)
 
     def redo(self) -> None:
-        """Go forward, along the branch that was visited last."""
+        """Go forward, along the branch that was visited last. At its end, raises a `ScheduleError`."""
         if not self.can_redo:
             raise ScheduleError("There is nothing to redo: no step has been taken from this one.")
         following = self._last_taken[self.current]
         group = self.group(following)
-        self.jump(group.steps[-1] if group and group.steps[0] is following else following)
+        if group and group.steps[0] is following:
+            following = group.steps[-1]
+        self.jump(following)
 
     def jump(self, step: Step | int | str) -> None:
-        """Go to a step, given as itself, its number or its name."""
+        """Go to a step, given as itself, its number or its name. An unknown one raises a `ScheduleError`."""
         self.schedule.step = self._found(step)
 
     def prefer(self, steps: Iterable[Step]) -> None:
@@ -162,31 +175,36 @@ class History:
         self._last_taken.update({step.parent: step for step in steps})
 
     def resume(self, position: Position) -> None:
+        """Go to the step of `position`, with `redo` following the branches that it did there."""
         self.prefer(position.followed)
         self.prefer(position.current.lineage())
         self.jump(position.current)
 
     def name(self, step: Step) -> str:
+        """The name that `rename` gave the step, or ""."""
         return self.naming(step).text
 
     def naming(self, step: Step) -> Name:
+        """The step's name together with its former ones."""
         return self._names.get(step, _UNNAMED)
 
     def set_naming(self, step: Step, name: Name) -> None:
-        """Like `add`, this does not call the observers."""
+        """Replace the step's name and its former ones. Like `add`, this does not call the observers."""
         self._names[step] = name
         self.revision += 1
 
     def rename(self, step: Step | int | str, name: str) -> None:
-        """An empty name removes the old one."""
-        text, step = checked_step_name(name), self._found(step)
+        """Give a step, found as by `jump`, a name of up to 80 characters. An empty name removes the old one."""
+        text = checked_step_name(name)
+        step = self._found(step)
         self.set_naming(step, self.naming(step).changed_to(text))
         self._announce()
 
     def revise(self, step: Step | int | str, /, **arguments: Any) -> None:
         """Take `step` with other arguments, replay the steps after it, and go to the end of that new branch.
 
-        If one of them is refused, the error names it and nothing changes.
+        `step` is found as by `jump`, and `arguments` are keywords of its primitive. If a step is refused, the
+        `ScheduleError` names it and nothing changes.
         """
         step = self._found(step)
         if not step.parent:
@@ -200,34 +218,48 @@ class History:
                 self.add(counterpart)
             if group and steps[0] is not new[0]:
                 self.join(steps, group.title)
-            elif len(steps) > 2 and group:  # the changed step stands alone, since the title may no longer be true
+            elif group and len(steps) > 2:  # the changed step stands alone, since the title may no longer be true
                 self.join(steps[1:], "")
         self.jump(new[-1])
 
     def branch(self, last: Step, title: str) -> None:
-        """Go to the like of another schedule's step. What the tree lacks of it becomes one group, under `title`."""
+        """Go to the counterpart of another schedule's step. What the tree lacks of it becomes a group named `title`."""
         start, *steps = last.from_start()
-        if not (own := self.start_of(start.program)):
-            own, new = start, [start, *steps]
+        own_start = self.start_of(start.program)
+        if own_start:
+            fork, shared = self._furthest(own_start, steps)
+            taken = transplanted(steps[shared:], self.at(fork))
         else:
-            own, shared = self._furthest(own, steps)
-            new = transplanted(steps[shared:], self.at(own))
-        for step in new:
+            self.add(start)
+            fork = start
+            taken = steps
+        if not taken:
+            self.jump(fork)
+            return
+        for step in taken:
             self.add(step)
-        if taken := [step for step in new if step.parent]:
-            self.join(taken, title)
-        self.jump(new[-1] if new else own)
+        self.join(taken, title)
+        self.jump(taken[-1])
+
+    def children_with_code(self, parents: Iterable[Step], code: list[str]) -> list[Step]:
+        """The steps that were taken from any of `parents` by exactly these lines."""
+        found = []
+        for parent in parents:
+            found += [child for child in self.children(parent) if child.code() == code]
+        return found
 
     def _furthest(self, start: Step, steps: Sequence[Step]) -> tuple[Step, int]:
         """The step that has taken the most of `steps`, and how many. A branch does not begin inside a group."""
-        found, reached = (start, 0), [start]
+        furthest = start, 0
+        reached = [start]
         for count, step in enumerate(steps, 1):
-            code = code_of(step)
-            reached = [child for parent in reached for child in self.children(parent) if code_of(child) == code]
+            reached = self.children_with_code(reached, step.code())
             for own in reached:
-                if count == len(steps) or not (group := self.group(own)) or group.steps[-1] is own:
-                    found = own, count
-        return found
+                group = self.group(own)
+                is_inside_group = group is not None and group.steps[-1] is not own
+                if count == len(steps) or not is_inside_group:
+                    furthest = own, count
+        return furthest
 
     def add(self, step: Step) -> None:
         """Take in a step whose parent is here, without going to it."""
@@ -239,6 +271,7 @@ class History:
         self.revision += 1
 
     def join(self, steps: Sequence[Step], title: str) -> None:
+        """Make `steps`, each the parent of the next, a group that is shown and undone as one."""
         self._groups.update(dict.fromkeys(steps, Group(title, tuple(steps))))
         self.revision += 1
 
@@ -254,9 +287,12 @@ class History:
         self.revision += 1
 
     def forget(self, step: Step, target: Target, *kinds: type) -> None:
+        """Drop the results of these types for the step and target."""
         target = target.without_card
         for kind in kinds:
-            self.revision += self._results.pop((step, target, kind), None) is not None
+            dropped = self._results.pop((step, target, kind), None)
+            if dropped is not None:
+                self.revision += 1
         if Latency in kinds:
             self._latencies.pop((step, target), None)
 
@@ -266,17 +302,19 @@ class History:
         return found if isinstance(found, kind) else None
 
     def results(self, kind: type[R]) -> list[tuple[Step, Target, R]]:
-        return [
-            (step, target, found)
-            for (step, target, _), found in self._results.copy().items()
-            if isinstance(found, kind)
-        ]
+        """Every result of that type, newest last."""
+        found = []
+        for (step, target, _), result in self._results.copy().items():  # another thread may record one meanwhile
+            if isinstance(result, kind):
+                found.append((step, target, result))
+        return found
 
     def latencies(self) -> list[tuple[Step, Target, Latency]]:
         """The newest of every device that has timed a step, whereas `results` has only that of the last."""
         found = []
         for step, target, _ in self.results(Latency):
-            found += [(step, target, latency) for latency in list(self._latencies.get((step, target), {}).values())]
+            by_device = self._latencies.get((step, target), {})
+            found += [(step, target, latency) for latency in list(by_device.values())]
         return found
 
     def set_latencies(self, latencies: Iterable[tuple[Step, Target, Latency]]) -> None:
@@ -299,16 +337,17 @@ class History:
         for named, name in reversed(self._names.items()):
             if name.text and name.text == step:
                 return named
-        raise ScheduleError(
-            f"{'That step' if isinstance(step, Step) else f'The step {step!r:.80}'} is not in this history."
-        )
+        what = "That step" if isinstance(step, Step) else f"The step {step!r:.80}"
+        raise ScheduleError(f"{what} is not in this history.")
 
-    def _follow(self) -> None:
+    def _follow(self, title: str) -> None:
+        """Take in the steps that the schedule has just taken, as a group if they are several or have a `title`."""
         last = self.schedule.step
-        new = list(takewhile(lambda step: step not in self._numbers, last.lineage()))[::-1]
+        new = list(takewhile(lambda step: step not in self._numbers, last.lineage()))
+        new.reverse()
         for step in new:
             self.add(step)
-        taken, title = [step for step in new if step.parent], self.schedule._title
+        taken = [step for step in new if step.parent]
         if len(taken) > 1 or (taken and title):
             self.join(taken, title)
         if not new or new[0].parent is not self._current:  # going straight on leaves the way here as it was

@@ -39,7 +39,7 @@ class StoredCheck:
 
 @dataclass(frozen=True, slots=True)
 class Name:
-    """`former` has a digest of each name that the step had before, oldest first.
+    """A step's name. `former` has a digest of each name that the step had before, oldest first.
 
     That tells a step that was renamed from one that two people have named, each unaware of the other.
     """
@@ -49,15 +49,18 @@ class Name:
 
     @property
     def lineage(self) -> tuple[str, ...]:
+        """The digests of the former names and of this one. Empty for a step that never had a name."""
         if not self.text and not self.former:
             return ()
-        return *self.former, sha256(ascii(self.text).encode()).hexdigest()[:8]
+        digest = sha256(ascii(self.text).encode()).hexdigest()[:8]
+        return *self.former, digest
 
     def changed_to(self, text: str) -> Name:
         return self if text == self.text else Name(text, self.lineage)
 
     def replaces(self, other: Name) -> bool:
         """Whether this is `other`, or was given by someone who knew of it."""
+        # `in` consumes the iterator, so this asks whether the other's lineage is a subsequence of ours.
         remaining = iter(self.lineage)
         return all(digest in remaining for digest in other.lineage)
 
@@ -67,6 +70,7 @@ class Name:
 
 
 def checked_step_name(name: object) -> str:
+    """The name with its white space collapsed. What is not text, or is too long, is refused."""
     if not isinstance(name, str) or len(name) > LONGEST_NAME:
         raise WorkbenchError(f"A step's name is text of up to {LONGEST_NAME} characters, not {name!r:.100}.")
     return " ".join(name.split())

@@ -21,7 +21,8 @@ class ReplayError(ScheduleError):
     def __init__(self, refusal: ScheduleError, step: Step, reached: Step) -> None:
         reason = f"The later step `{step.instructions[-1]!s:.160}` does not replay. {refusal.reason}"
         super().__init__(reason, hint=lambda: refusal.hint, conflict=refusal.conflict, where=refusal.where)
-        self.step, self.reached = step, reached
+        self.step = step
+        self.reached = reached
 
 
 def arguments_of(step: Step) -> dict[str, Any]:
@@ -31,13 +32,17 @@ def arguments_of(step: Step) -> dict[str, Any]:
     loops = {name: var for var, name in step.parent.variables.items()}
     for lookup in lookups:
         around = step.parent.block_named(lookup.arguments[0]).vars
-        names = [name for name in lookup.targets if not name.startswith("*")]
+        names = lookup.target_names
+        if lookup.starred is not None:
+            names = names[lookup.starred + 1 :]
         loops.update(zip(names, around[-len(names) :], strict=True))
 
     def resolved(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return type(value)(map(resolved, value))
-        return loops.get(value.name, value) if isinstance(value, Variable) else value
+        if isinstance(value, Variable):
+            return loops.get(value.name, value)
+        return value
 
     given = PRIMITIVES[call.method].signature.bind(*call.arguments, **call.keywords).arguments
     return {name: resolved(value) for name, value in given.items()}
@@ -45,12 +50,15 @@ def arguments_of(step: Step) -> dict[str, Any]:
 
 def replayed(schedule: Schedule, steps: Sequence[Step], changes: Mapping[str, Any]) -> Iterator[Step]:
     """A counterpart of each of `steps`, the first with `changes` to its arguments. `schedule` does not move."""
-    first, scratch = steps[0], schedule.copy()
+    first = steps[0]
     assert first.parent
     method = first.instructions[-1].method
     known = PRIMITIVES[method].signature.parameters
-    for name in changes.keys() - known:
-        raise ScheduleError(f"{method} has no argument {name!r}.", hint=did_you_mean(name, known))
+    for name in changes:
+        if name not in known:
+            raise ScheduleError(f"{method} has no argument {name!r}.", hint=did_you_mean(name, known))
+
+    scratch = schedule.copy()
     draws = _draws_until(first.parent, scratch)
     scratch.step = first.parent
     _repeat(first, scratch, draws, changes)
@@ -65,17 +73,14 @@ def replayed(schedule: Schedule, steps: Sequence[Step], changes: Mapping[str, An
 
 def transplanted(steps: Sequence[Step], scratch: Schedule) -> list[Step]:
     """Counterparts of another schedule's `steps`, taken from where `scratch` stands."""
-    start, made = scratch.step, []
+    start = scratch.step
     draws = _draws_until(start, scratch)
     scratch.step = start
+    counterparts = []
     for step in steps:
         _repeat(step, scratch, draws, {})
-        made.append(scratch.step)
-    return made
-
-
-def code_of(step: Step) -> list[str]:
-    return list(map(str, step.instructions))
+        counterparts.append(scratch.step)
+    return counterparts
 
 
 def variables_at(step: Step, scratch: Schedule) -> dict[str, Any]:
@@ -85,38 +90,49 @@ def variables_at(step: Step, scratch: Schedule) -> dict[str, Any]:
 
 
 def _draws_until(last: Step, scratch: Schedule) -> dict[str, Any]:
-    """Each value sampled so far, as a handle that keeps it a choice in the trace."""
+    """Each value sampled so far, by variable, as a handle that keeps it a choice in the trace. It moves `scratch`."""
     draws: dict[str, Any] = {}
     for step in last.from_start():
-        if step.parent and step.draws > step.parent.draws:
-            scratch.step = step.parent
-            for name in _repeat(step, scratch, draws, {}):
-                if isinstance(draws[name], Location):
-                    draws[name] = replace(draws[name], draw=Draw(step, name))
-                else:
-                    draws[name].draw = Draw(step, name)
+        if not step.parent or step.draws == step.parent.draws:
+            continue
+        scratch.step = step.parent
+        _repeat(step, scratch, draws, {})
+        # The new handles refer to the scratch schedule's step, and must refer to the one that it repeated.
+        for name in step.instructions[-1].target_names:
+            if isinstance(draws[name], Location):
+                draws[name] = replace(draws[name], draw=Draw(step, name))
+            else:
+                draws[name].draw = Draw(step, name)
     return draws
 
 
-def _repeat(step: Step, scratch: Schedule, draws: dict[str, Any], changes: Mapping[str, Any]) -> Sequence[str]:
-    """Returns the names of what it drew. Loops go by name: a new factor can change how many stand around a block."""
+def _repeat(step: Step, scratch: Schedule, draws: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """Make the call of `step` on `scratch`, with `changes` to its arguments, and add what it samples to `draws`.
 
-    def present(value: Any) -> Any:
+    Loops go by name, since a new factor can change how many stand around a block.
+    """
+
+    def on_scratch(value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return type(value)(map(present, value))
+            return type(value)(map(on_scratch, value))
         if isinstance(value, Var):
             return LoopHandle(scratch.step.loop_named(value.name), scratch)
-        if isinstance(value, Variable) and value.name not in draws:
-            raise ScheduleError(f"The value {value.name} is no longer drawn.")
-        return draws[value.name] if isinstance(value, Variable) else value
+        if isinstance(value, Variable):
+            if value.name not in draws:
+                raise ScheduleError(f"The value {value.name} is no longer drawn.")
+            return draws[value.name]
+        return value
 
     call = step.instructions[-1]
     primitive = PRIMITIVES[call.method]
-    keywords = {name: present(value) for name, value in {**arguments_of(step), **changes}.items()}
-    spread = [item for parameter in primitive.parameters if parameter.variadic for item in keywords.pop(parameter.name)]
-    result = getattr(scratch, call.method)(*spread, **keywords)
-    if not primitive.samples:
-        return ()
-    names, values = ([call.targets], [result]) if isinstance(call.targets, str) else (call.targets, result)
-    draws.update(zip(names, values, strict=False))
-    return names
+    given = {**arguments_of(step), **changes}
+    keywords = {name: on_scratch(value) for name, value in given.items()}
+    positional = []
+    for parameter in primitive.parameters:
+        if parameter.variadic:
+            positional += keywords.pop(parameter.name)
+
+    result = getattr(scratch, call.method)(*positional, **keywords)
+    if primitive.samples:
+        values = [result] if isinstance(call.targets, str) else result
+        draws.update(zip(call.target_names, values, strict=False))  # a changed step may draw more or fewer

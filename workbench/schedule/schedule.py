@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from random import Random
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,25 +14,29 @@ import numpy as np
 from workbench.analysis.vectors import Dependences, dependences
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.index import Var
-from workbench.ir.limits import MAX_INTEGER_BITS, MAX_TRACE_INSTRUCTIONS
+from workbench.ir.limits import MAX_INTEGER_BITS
 from workbench.ir.program import Block, BlockKey, Program, blocks_of
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Elsewhere, Primitive, Result
-from workbench.primitives.invariants import check_invariants
-from workbench.schedule.arguments import as_block_or_loop, as_block_or_root, as_loop, resolve
-from workbench.schedule.formats import schedule_json as saved
+from workbench.schedule.arguments import as_block_or_loop, as_block_or_root, as_loop, bind_arguments, resolve
+from workbench.schedule.formats import schedule_json
+from workbench.schedule.formats.schedule_json import StoredSchedule
 from workbench.schedule.handles import BlockHandle, Draw, Location, LoopHandle, Sample
-from workbench.schedule.recording import Recording
+from workbench.schedule.instruction import Instruction
+from workbench.schedule.recording import apply_primitive
 from workbench.schedule.step import Step
 from workbench.schedule.trace import Trace, restore
-from workbench.schedule.tvm import pipelines as tvm_pipelines
+from workbench.schedule.tvm import pipelines
 from workbench.schedule.tvm.inputs import own_index
 
 
 class Schedule:
-    """A program and the primitives applied to it so far. A primitive either succeeds or changes nothing.
+    """A program and the primitives applied to it so far.
 
-    Wherever a loop or a block is wanted, its name will do. `seed` fixes what the sampling primitives draw.
+    Each primitive is a method. It either keeps the program's meaning, or raises a `ScheduleError` and changes nothing.
+    Wherever a loop or a block is wanted, its name will do.
+
+    `program` comes from `wb.program`, `wb.loops` or `wb.ops`. `seed` fixes what the sampling primitives draw.
     """
 
     def __init__(self, program: Program, seed: int = 0) -> None:
@@ -48,10 +51,10 @@ class Schedule:
         if int(seed).bit_length() > MAX_INTEGER_BITS:
             raise WorkbenchError("The seed has thousands of digits. Choose a smaller one.")
         self.seed = int(seed)
+        """Fixes what the sampling primitives draw."""
         self._step = Step(program)
-        self._observers: list[Callable[[], None]] = []
-        self._transactions = 0
-        self._title = ""  # of the transaction that observers are hearing about
+        self._observers: list[Callable[[str], None]] = []
+        self._open_transactions = 0
 
     @property
     def program(self) -> Program:
@@ -65,8 +68,11 @@ class Schedule:
 
     @property
     def trace(self) -> Trace:
-        steps = self._step.from_start()
-        return Trace(tuple(instruction for step in steps for instruction in step.instructions), self._step)
+        """The calls that lead from `original` to `program`."""
+        instructions: list[Instruction] = []
+        for step in self._step.from_start():
+            instructions += step.instructions
+        return Trace(tuple(instructions), self._step)
 
     @property
     def step(self) -> Step:
@@ -78,14 +84,21 @@ class Schedule:
         if not isinstance(step, Step):
             raise WorkbenchError(f"A schedule's step is one that a schedule or a History gave, not {step!r:.80}.")
         self._step = step
-        if not self._transactions:
-            for observer in list(self._observers):
-                observer()
+        self._announce(title="")
 
     def observe(self, observer: Callable[[], None]) -> Callable[[], None]:
         """Call `observer` after every change. Returns a function that stops doing so."""
+        return self.observe_titled(lambda title: observer())
+
+    def observe_titled(self, observer: Callable[[str], None]) -> Callable[[], None]:
+        """As `observe`, but `observer` is given the title of the transaction that made the change, or ""."""
         self._observers.append(observer)
         return lambda: self._observers.remove(observer)
+
+    def _announce(self, title: str) -> None:
+        if not self._open_transactions:
+            for observer in list(self._observers):
+                observer(title)
 
     @contextmanager
     def transaction(self, title: str = "") -> Iterator[None]:
@@ -94,24 +107,22 @@ class Schedule:
         A History shows the steps as one, under `title`.
         """
         start = self._step
-        self._transactions += 1
+        self._open_transactions += 1
         try:
             yield
         except BaseException:
             self._step = start
             raise
         finally:
-            self._transactions -= 1
+            self._open_transactions -= 1
         if self._step is not start:
-            self._title = title
-            try:
-                self.step = self._step
-            finally:
-                self._title = ""
+            self._announce(title)
 
     def copy(self, seed: int | None = None) -> Schedule:
-        """An independent schedule in the same state. Handles work on both."""
-        return schedule_at(self._step, self.seed if seed is None else seed)
+        """An independent schedule in the same state, with `seed` if one is given. Handles work on both."""
+        if seed is None:
+            seed = self.seed
+        return schedule_at(self._step, seed)
 
     __copy__ = copy
 
@@ -123,14 +134,19 @@ class Schedule:
         return _unpickled, (self._step.from_start(), self.seed)
 
     def undo(self) -> None:
-        """Take back the last primitive."""
+        """Take back the last primitive. Raises a `ScheduleError` if there is none."""
         if self._step.parent is None:
             raise ScheduleError("There is nothing to undo: no primitive has been applied.")
         self.step = self._step.parent
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the program and the trace as JSON, atomically. `wb.load` reads it back."""
-        saved.write(path, self.original, self.seed, self.trace)
+        """Write the original program, the seed and the trace to `path` as JSON, atomically. `wb.load` reads it back.
+
+        A schedule at `path` is replaced. A history, or a schedule that does not open, is first copied aside, with a
+        warning. Any other file is left alone, and a `WorkbenchError` says why.
+        """
+        stored = StoredSchedule(self.original, self.seed, self.trace.instructions)
+        schedule_json.write(path, stored, opens=_opens)
 
     def __repr__(self) -> str:
         return repr(self.program)
@@ -149,7 +165,9 @@ class Schedule:
     def get_block(self, name: str, func_name: str | None = None) -> BlockHandle:
         """The block of that name; "root" is the whole program. There is one function, so `func_name` is ignored."""
         site = as_block_or_root(self._step, name)
-        return self._handles([site.block])[0] if site else BlockHandle(None, "root", self)
+        if site is None:
+            return BlockHandle(None, "root", self)
+        return BlockHandle(site.block.key, site.block.name, self)
 
     def get_sblock(self, name: str, func_name: str | None = None) -> BlockHandle:
         """`get_block`, under the name that it has in TVM."""
@@ -157,14 +175,17 @@ class Schedule:
 
     def from_tvm_index(self, block: BlockHandle | str, index: int | tuple[str, int]) -> int | tuple[str, int]:
         """Our index for TVM's input `index`. After `decompose_reduction`, TVM counts the sum as input 0."""
-        if not (site := as_block_or_root(self._step, block)):
+        site = as_block_or_root(self._step, block)
+        if site is None:
             raise ScheduleError("The root is the whole program, and has no numbered inputs.")
         return own_index(site.block, index)
 
     def get_loops(self, block: BlockHandle | str) -> list[LoopHandle]:
         """The loops around a block, outermost first."""
         site = as_block_or_root(self._step, block)
-        return [LoopHandle(var, self) for var in (site.vars if site else ())]
+        if site is None:
+            return []
+        return [LoopHandle(var, self) for var in site.vars]
 
     def get_child_blocks(self, block_or_loop: BlockHandle | LoopHandle | str) -> list[BlockHandle]:
         """The blocks inside a loop or the root, in program order."""
@@ -187,20 +208,24 @@ class Schedule:
 
     def _neighbours(self, block: BlockHandle | str, related: Callable[[Block, Block], bool]) -> list[BlockHandle]:
         own = as_block_or_root(self._step, block)
-        return self._handles(s.block for s in self.program.sites if own and s != own and related(own.block, s.block))
+        if own is None:
+            return []
+        others = [site.block for site in self.program.sites if site != own]
+        return self._handles(other for other in others if related(own.block, other))
 
-    def _handles(self, blocks: Iterator[Block] | list[Block]) -> list[BlockHandle]:
+    def _handles(self, blocks: Iterable[Block]) -> list[BlockHandle]:
         return [BlockHandle(block.key, block.name, self) for block in blocks]
 
     def _call(self, primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A user's call. TVM's pipeline annotations are taken as `pipeline`, and never left as idle notes."""
-        if primitive.name in ("annotate", "unannotate"):
-            place, key, *value = _bound(primitive, args, kwargs).args
-            if tvm_pipelines.is_pipeline_key(key):
-                if value:
-                    return self._annotate_pipeline(
-                        place, key, resolve(self._step, "annotate", primitive.parameters[2], *value)
-                    )
+        if primitive.name == "annotate":
+            place, key, value = bind_arguments(primitive, args, kwargs).args
+            if pipelines.is_pipeline_key(key):
+                value = resolve(self._step, primitive.name, primitive.parameters[2], value)
+                return self._annotate_pipeline(place, key, value)
+        elif primitive.name == "unannotate":
+            place, key = bind_arguments(primitive, args, kwargs).args
+            if pipelines.is_pipeline_key(key):
                 var = as_block_or_loop(self._step, place)
                 # A note that came from a stored file is removed like any other.
                 if isinstance(var, Var) and key not in self.program.loop(var).annotations:
@@ -215,9 +240,11 @@ class Schedule:
             )
         loop = self.program.loop(as_loop(self._step, place))
         if value is not None:
-            stages = tvm_pipelines.stages_asked(loop, key, value)
+            stages = pipelines.stages_asked(loop, key, value)
+        elif key == pipelines.STAGE:
+            stages = 1
         else:
-            stages = 1 if key == tvm_pipelines.STAGE else loop.stages
+            stages = loop.stages
         if stages != loop.stages:
             with self.transaction():
                 self.pipeline(place, stages)
@@ -225,26 +252,19 @@ class Schedule:
                 self._step = replace(self._step, instructions=(*lookups, replace(call, annotated=True)))
 
     def _apply(self, primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        before, call = self._step, _bound(primitive, args, kwargs)
-        given = dict(call.arguments)
-        for parameter in primitive.parameters:
-            if parameter.name in given:
-                call.arguments[parameter.name] = resolve(before, primitive.name, parameter, given[parameter.name])
-        # Seeding by position makes a draw the same after undo, copy or load.
-        chance = {"random": Random(f"{self.seed}/{before.draws}")} if primitive.samples else {}
-        outcome = primitive.function(before.program, *call.args, **call.kwargs, **chance)
-        check_invariants(before.program, outcome.program)
-        after = Recording(before).step(primitive, given, call.arguments, outcome)
-        if after.length > MAX_TRACE_INSTRUCTIONS:
-            raise ScheduleError(f"A trace may have {MAX_TRACE_INSTRUCTIONS:,} instructions, and this one is full.")
-        self.step = after
+        step, outcome = apply_primitive(self._step, primitive, args, kwargs, self.seed)
+        self.step = step
 
-        targets = after.instructions[-1].targets
-        if isinstance(outcome.result, Sequence):
-            return [self._handle(r, after, primitive, name) for r, name in zip(outcome.result, targets, strict=True)]
-        return None if outcome.result is None else self._handle(outcome.result, after, primitive, str(targets))
+        if outcome.result is None:
+            return None
+        targets = step.instructions[-1].targets
+        if not isinstance(outcome.result, Sequence):
+            return self._handle(outcome.result, step, primitive, str(targets))
+        pairs = zip(outcome.result, targets, strict=True)
+        return [self._handle(result, step, primitive, variable) for result, variable in pairs]
 
     def _handle(self, result: Result, step: Step, primitive: Primitive, variable: str) -> object:
+        """What the user gets for one result of the primitive that made `step`, where the trace calls it `variable`."""
         if isinstance(result, BlockKey):
             return BlockHandle(result, step.program.site_of[result].block.name, self)
         if isinstance(result, int):
@@ -255,22 +275,16 @@ class Schedule:
             return Location(result, Draw(step, variable))
         return LoopHandle(result, self)
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # the primitives' methods are added below the class
 
         def __getattr__(self, primitive: str) -> Callable[..., Any]: ...
 
 
 def schedule_at(step: Step, seed: int) -> Schedule:
+    """A new schedule whose state is `step`."""
     schedule = Schedule(step.original, seed)
     schedule.step = step
     return schedule
-
-
-def _bound(primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
-    try:
-        return primitive.signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise ScheduleError(f"The arguments do not fit {primitive.name}{primitive.signature}: {error}.") from None
 
 
 def _unpickled(steps: list[Step], seed: int) -> Schedule:
@@ -282,13 +296,17 @@ def _reads(reader: Block, writer: Block) -> bool:
 
 
 def _method(primitive: Primitive) -> Callable[..., Any]:
+    """The primitive as a method of `Schedule`, with its name, signature and docstring."""
+
     def method(self: Schedule, *args: Any, **kwargs: Any) -> Any:
         return self._call(primitive, args, kwargs)
 
     receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     signature = primitive.signature.replace(parameters=[receiver, *primitive.signature.parameters.values()])
     method.__dict__["__signature__"] = signature
-    method.__name__, method.__qualname__, method.__doc__ = primitive.name, f"Schedule.{primitive.name}", primitive.doc
+    method.__name__ = primitive.name
+    method.__qualname__ = f"Schedule.{primitive.name}"
+    method.__doc__ = primitive.doc
     return method
 
 
@@ -297,11 +315,23 @@ for _primitive in PRIMITIVES.values():
 
 
 def load(path: str | os.PathLike[str]) -> Schedule:
-    """The schedule that `Schedule.save` wrote. Its steps are replayed, so each is checked again and can be undone."""
-    program, seed, trace = saved.read(path)
-    schedule = Schedule(program, seed)
+    """The schedule that `Schedule.save` wrote to `path`, in this release or an earlier one.
+
+    Its steps are replayed, so each is proved again and can be undone. A missing, damaged or foreign file raises a
+    `WorkbenchError`, and a step that is refused a `ScheduleError` that gives its line.
+    """
+    stored = schedule_json.read(path)
+    schedule = Schedule(stored.program, stored.seed)
     try:
-        restore(trace, schedule)
+        restore(Trace(stored.instructions), schedule)
     except ScheduleError as error:
         raise error.after(f"The schedule in {os.fspath(path)} does not replay.") from None
     return schedule
+
+
+def _opens(path: os.PathLike[str]) -> bool:
+    try:
+        load(path)
+    except WorkbenchError:
+        return False
+    return True

@@ -42,27 +42,36 @@ class Step:
         """The first step, then each one up to this."""
         return list(self.lineage())[::-1]
 
+    def code(self) -> list[str]:
+        """Its instructions, as lines of Python."""
+        return [str(instruction) for instruction in self.instructions]
+
     def loop_named(self, name: str) -> Var:
-        loops = {var.name: var for var in self.program.path_to}
+        """The loop of that name. The refusal tells a loop that a step has replaced from one that never was."""
+        loops = _loops_by_name(self.program)
         if name not in loops:
-            self._refuse_if_replaced(f"The loop {name}", lambda program: any(v.name == name for v in program.path_to))
+            self._refuse_if_replaced(f"The loop {name}", lambda program: name in _loops_by_name(program))
             raise ScheduleError(f"There is no loop named {name!r:.210}.", hint=did_you_mean(name, loops))
         return loops[name]
 
     def block_named(self, name: str) -> Site:
-        sites = {site.block.name: site for site in self.program.sites}
+        """The block of that name, refused as in `loop_named`."""
+        sites = _sites_by_name(self.program)
         if name not in sites:
-            self._refuse_if_replaced(f"The block {name}", lambda p: any(s.block.name == name for s in p.sites))
+            self._refuse_if_replaced(f"The block {name}", lambda program: name in _sites_by_name(program))
             raise ScheduleError(f"There is no block named {name!r:.210}.", hint=did_you_mean(name, sites))
         return sites[name]
 
     def live_loop(self, var: Var) -> Var:
-        if live := successor(self.program, var):
+        """The loop `var` of an earlier step, as it is in this one."""
+        live = successor(self.program, var)
+        if live:
             return live
         self._refuse_if_replaced(f"The loop {var.name}", lambda program: successor(program, var) is not None)
         raise foreign(f"The loop {var.name}")
 
     def live_block(self, key: BlockKey, name: str) -> Site:
+        """The block `key` of an earlier step, as it is in this one. `name` is for the refusal."""
         if key not in self.program.site_of:
             self._refuse_if_replaced(f"The block {name}", lambda program: key in program.site_of)
             raise foreign(f"The block {name}")
@@ -81,8 +90,20 @@ def successor(program: Program, var: Var) -> Var | None:
     """The loop `var` in `program`, where a step such as skew may have given it another range."""
     if var in program.path_to:
         return var
-    return next((other for other in program.path_to if other.identity == var.identity), None)
+    for other in program.path_to:
+        if other.identity == var.identity:
+            return other
+    return None
 
 
 def foreign(what: str) -> ScheduleError:
+    """The refusal of a handle that no step of this schedule made."""
     return ScheduleError(f"{what} is not in this schedule: it comes from another one, or from a step that was undone.")
+
+
+def _loops_by_name(program: Program) -> dict[str, Var]:
+    return {var.name: var for var in program.path_to}
+
+
+def _sites_by_name(program: Program) -> dict[str, Site]:
+    return {site.block.name: site for site in program.sites}

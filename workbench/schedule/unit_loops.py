@@ -1,14 +1,20 @@
-"""Replaying a look-up on a smaller program, in which a move has left out a loop of one iteration.
+"""Finds the loops of one iteration that a trace names and a smaller program lacks.
 
 `compute_at` gives no loop to an axis of which it needs one value. A trace from a larger program still names that loop,
-and unpacking by position would give its name to the loop outside it. So the loop is put back, with `add_unit_loop`.
+and unpacking by position would give its name to the loop outside it:
+
+    *_, ai, ak = sch.get_loops("A_local")       8 rows: j, ai, ak       1 row: j, ak
+
+A stored trace is only text, so its variables' names are the only record of which loops it meant: variables are named
+after loops, and fresh loops after axes. A wrong guess cannot give a wrong result, since a unit loop changes nothing
+and every later step is proved on the loop that it gets.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from workbench.ir.index import Var
 from workbench.ir.names import python_identifier
@@ -17,66 +23,79 @@ from workbench.schedule.handles import LoopHandle
 from workbench.schedule.instruction import Instruction
 from workbench.schedule.step import Step
 
-if TYPE_CHECKING:
-    from workbench.schedule.schedule import Schedule
+
+class _Alignment(NamedTuple):
+    """A loop, or None for a missing one, for each name so far. `score` says how well the names agree with them."""
+
+    score: int
+    loops: tuple[Var | None, ...]
 
 
-def restore_unit_loops(instruction: Instruction, sch: Schedule, variables: Mapping[str, Any]) -> None:
-    """If it is a look-up as a schedule records it, and its names show that it lacks only such loops, add them."""
-    match instruction:
-        case Instruction("get_loops", (str(block),), targets=(_, *_) as targets) if block != "root":
-            inner: object = sch.get_block(block)
-            for loop in _aligned(sch.step, block, targets, variables):
-                inner = LoopHandle(loop, sch) if loop else sch.add_unit_loop(inner)
+def align_lookup(step: Step, block: str, lookup: Instruction, variables: Mapping[str, Any]) -> tuple[Var | None, ...]:
+    """The loop around `block` for each target of `lookup`, outermost first, with None for a missing one.
 
-
-def _aligned(step: Step, block: str, targets: Sequence[str], variables: Mapping[str, Any]) -> tuple[Var | None, ...]:
-    """The loop for each target, innermost first, and None for a missing one. Empty if nothing is shown to be missing.
-
-    Variables are named after loops, and fresh loops after axes. Those names vary a little with the program's shape, so
-    the reading in which they agree best is taken.
+    It is empty if the names do not show that only unit loops are missing.
     """
     site = step.block_named(block)
     held = {name: value.var for name, value in variables.items() if isinstance(value, LoopHandle)}
-    named, names, loops = set(held.values()), list(targets), list(site.vars)
-    if names[0].startswith("*"):  # a recorded look-up stars just the loops that have a variable already
-        names, loops = names[1:], list(dropwhile(named.__contains__, loops))
-    loopless = _axes_without_loops(site)
-    if not 0 < len(names) - len(loops) <= len(loopless):
+    named_loops = set(held.values())
+    names = list(lookup.target_names)
+    loops = list(site.vars)
+    if lookup.starred == 0:  # a recorded look-up stars just the outer loops that have a variable already
+        names = names[1:]
+        loops = list(dropwhile(lambda loop: loop in named_loops, loops))
+    elif lookup.starred is not None:
+        names[lookup.starred] = ""  # a list's name says nothing of any loop
+
+    loopless_axes = _axes_without_loops(site)
+    missing = len(names) - len(loops)
+    if not 0 < missing <= len(loopless_axes):
         return ()
-    if targets[0].startswith("*") and held.get(names[0]) in site.vars:
+    if lookup.starred == 0 and held.get(names[0]) in site.vars:
         return ()
 
-    # For each number of loops used so far, the best score and its reading.
-    best: dict[int, tuple[int, tuple[Var | None, ...]]] = {0: (0, ())}
+    # Names vary a little with the program's shape, so this is a sequence alignment. `best` has the best alignment of
+    # the names so far for each number of loops that they use.
+    best = {0: _Alignment(0, ())}
     for name in names:
-        may_be_missing = held.get(name) not in site.vars and _is_named_after_an_axis(name, step)
-        as_missing = max(_likeness(name, axis) for axis in loopless) if may_be_missing else 0
-        readings = []
-        for used, (score, found) in best.items():
-            if as_missing:
-                readings.append((used, score + as_missing, (None, *found)))
-            if used < len(loops) and (loops[used] not in named or held.get(name) is loops[used]):
-                readings.append((used + 1, score + _likeness(name, loops[used]), (loops[used], *found)))
-        readings.sort(key=lambda reading: reading[1])
-        best = {used: (score, found) for used, score, found in readings}
-    return best[len(loops)][1] if len(loops) in best else ()
+        score_as_missing = 0
+        if held.get(name) not in site.vars and _is_named_after_an_axis(name, step):
+            score_as_missing = max(_likeness(name, axis) for axis in loopless_axes)
+        options = []
+        for used, (score, aligned) in best.items():
+            if score_as_missing:
+                options.append((used, _Alignment(score + score_as_missing, (*aligned, None))))
+            if used == len(loops):
+                continue
+            loop = loops[used]
+            if loop not in named_loops or held.get(name) is loop:
+                options.append((used + 1, _Alignment(score + _likeness(name, loop), (*aligned, loop))))
+        options.sort(key=lambda option: option[1].score)
+        best = dict(options)  # the last for each key is its best
+    return best[len(loops)].loops if len(loops) in best else ()
 
 
 def _axes_without_loops(site: Site) -> list[Var]:
-    own = {loop.var for loop in site.loops if len(loop.sites) == 1}
-    return [axis for axis, index in site.block.bindings.items() if own.isdisjoint(index.vars)]
+    own_loops = {loop.var for loop in site.loops if len(loop.sites) == 1}
+    return [axis for axis, index in site.block.bindings.items() if own_loops.isdisjoint(index.vars)]
 
 
 def _is_named_after_an_axis(variable: str, step: Step) -> bool:
     """As a recorded one is, perhaps with a cache's initial in front. Other names were typed, and go by position."""
-    sites = (*step.original.sites, *step.program.sites)
-    words = {python_identifier(axis.name).partition("_")[0] for site in sites for axis in site.block.axes}
-    word = variable.partition("_")[0]
-    return word in words or word[1:] in words
+    stems: set[str] = set()
+    for site in (*step.original.sites, *step.program.sites):
+        stems.update(_stem(python_identifier(axis.name)) for axis in site.block.axes)
+    stem = _stem(variable)
+    return stem in stems or stem[1:] in stems
+
+
+def _stem(name: str) -> str:
+    return name.partition("_")[0]
 
 
 def _likeness(variable: str, var: Var) -> int:
     """How many letters the two names begin with in common."""
     name = python_identifier(var.name)
-    return next(length for length in range(len(name), -1, -1) if variable.startswith(name[:length]))
+    while not variable.startswith(name):
+        name = name[:-1]
+    return len(name)

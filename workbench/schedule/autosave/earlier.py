@@ -45,6 +45,7 @@ class EarlierHistory:
 
 
 def contents_of(history: History) -> Contents:
+    """The steps and names of a live history, to compare with those of stored ones."""
     rows = []
     for step in list(history.steps):
         parent = history.number(step.parent) if step.parent else None
@@ -53,7 +54,10 @@ def contents_of(history: History) -> Contents:
 
 
 def earlier_histories(paths: Iterable[Path], history: History) -> list[EarlierHistory]:
-    """Those of the program of `history`, newest first. One that a newer one holds whole is left out."""
+    """The histories at `paths` that are of the program of `history`, newest first.
+
+    One that a newer one holds whole is left out.
+    """
     saved_at = {}
     for path in paths:
         with suppress(OSError):
@@ -92,7 +96,8 @@ def _contents(rows: list[tuple[int | None, str, str]]) -> Contents:
     steps: list[int] = []
     names = set()
     for parent, text, name in rows:
-        steps.append(hash((0 if parent is None else steps[parent], text)))
+        before = 0 if parent is None else steps[parent]
+        steps.append(hash((before, text)))
         if name:
             names.add((steps[-1], name))
     return Contents(frozenset(steps), frozenset(names))
@@ -106,4 +111,6 @@ def _last(stored: StoredHistory) -> str:
         return entry.group.title
     if entry.parent is None:
         return "the start"
-    return entry.text.rpartition("\n")[2].partition("sch.")[2]
+    last_line = entry.text.rpartition("\n")[2]
+    _, _, call = last_line.partition("sch.")
+    return call

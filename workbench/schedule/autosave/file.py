@@ -10,7 +10,7 @@ from pathlib import Path
 
 from workbench.errors import WorkbenchError
 from workbench.files import is_read_only
-from workbench.schedule.autosave import folder as history_folder
+from workbench.schedule.autosave import folder
 from workbench.schedule.autosave.migration import matched
 from workbench.schedule.autosave.sharing import SharedFile
 from workbench.schedule.formats import documents
@@ -29,7 +29,9 @@ class HistoryFile:
     def __init__(self, path: str | os.PathLike[str] | None, schedule: Schedule) -> None:
         self.path = None if path is None else Path(os.path.realpath(documents.checked_path(path)))
         self.saved_in: Path | None = None
-        self.notice = self.migration_notice = self._rescue_notice = ""
+        self.notice = ""
+        self.migration_notice = ""
+        self._rescue_notice = ""
         self.last_changed = 0.0  # the time of the file that was opened, if one was
         self._files: dict[Path, SharedFile] = {}
         self._in_data_folder: Path | None = None
@@ -53,7 +55,8 @@ class HistoryFile:
                 reasons.append(str(error))
                 continue
             is_news = path != self.saved_in
-            self.saved_in, self.notice = path, ""
+            self.saved_in = path
+            self.notice = ""
             if self.path and reasons:
                 self.notice = f"{self._rescue_notice}Not saved in {self.path.name}, but in {path}. {reasons[0]}"
                 if is_news:
@@ -61,14 +64,16 @@ class HistoryFile:
             else:
                 self._rescue_notice = ""
             return
-        self.saved_in, self.notice = None, ""
-        raise WorkbenchError(" ".join(dict.fromkeys([reasons[0], reasons[-1]])))
+        self.saved_in = None
+        self.notice = ""
+        first, last = reasons[0], reasons[-1]
+        raise WorkbenchError(first if first == last else f"{first} {last}")
 
     def others(self) -> list[Path]:
         """The files in which other workbenches may have left a history of this program."""
-        found = history_folder.paths_for(self.history[0].program)
-        if self.path:
-            found += filter(os.path.isfile, [rescue_path(self.path)])
+        found = folder.paths_for(self.history[0].program)
+        if self.path and os.path.isfile(rescue_path(self.path)):
+            found.append(rescue_path(self.path))
         return [path for path in found if path not in self._files]
 
     def _open(self, path: Path, schedule: Schedule) -> None:
@@ -109,11 +114,12 @@ class HistoryFile:
             self._file(rescued).open(stored, data)
 
     def _places(self) -> Iterator[Path]:
+        """The files to try to save in, best first."""
         if self.path:
             yield self.path
             yield rescue_path(self.path)
         if not self._in_data_folder:
-            self._in_data_folder = history_folder.new_path(self.history[0].program)
+            self._in_data_folder = folder.new_path(self.history[0].program)
         yield self._in_data_folder
 
     def _file(self, path: Path) -> SharedFile:
@@ -128,10 +134,11 @@ class HistoryFile:
         with documents.writing(path):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._file(path).save()
-        history_folder.prune(path)
+        folder.prune(path)
 
 
 def rescue_path(path: Path) -> Path:
+    """Where the work goes that cannot be saved at `path`."""
     return path.with_name(f"{path.stem}.rescued{path.suffix}")
 
 
@@ -152,8 +159,7 @@ def _graft(history: History, schedule: Schedule) -> None:
     assert start
     reached = [start]
     for step in schedule.step.from_start()[1:]:
-        code = text_of(step)
-        reached = [child for parent in reached for child in history.children(parent) if text_of(child) == code]
+        reached = history.children_with_code(reached, step.code())
     if not reached:
         scratch = history.at(start)
         schedule.trace.apply(scratch)

@@ -18,6 +18,7 @@ _OWN_NAME = re.compile(r"[0-9a-f]{12}-\d{8}-\d{6}-[0-9a-f]{8}\.json")  # the fol
 
 
 def folder() -> Path:
+    """The folder that `WORKBENCH_HISTORIES` names, or else the platform's place for the user's data."""
     chosen = os.environ.get("WORKBENCH_HISTORIES")
     if not chosen:
         import platformdirs
@@ -27,7 +28,9 @@ def folder() -> Path:
 
 
 def new_path(program: Program) -> Path:
-    return folder() / f"{_prefix(program)}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}.json"
+    """A path that no other history has. Its name tells the program, so that `paths_for` need open no file."""
+    now = time.strftime("%Y%m%d-%H%M%S")
+    return folder() / f"{_prefix(program)}-{now}-{uuid.uuid4().hex[:8]}.json"
 
 
 def paths_for(program: Program) -> list[Path]:
@@ -39,8 +42,10 @@ def paths_for(program: Program) -> list[Path]:
 def prune(newest: Path) -> None:
     """Remove the histories that changed longest ago, until the folder of `newest` is within its limits."""
     files = _own_files(newest.parent)
-    count, size = len(files), sum(status.st_size for status in files.values())
-    for name in sorted(files.keys() - {newest.name}, key=lambda name: files[name].st_mtime_ns):
+    count = len(files)
+    size = sum(status.st_size for status in files.values())
+    oldest_first = sorted(files.keys() - {newest.name}, key=lambda name: files[name].st_mtime_ns)
+    for name in oldest_first:
         if count <= MAX_FILES and size <= MAX_BYTES:
             break
         with suppress(OSError):  # another process is pruning too
@@ -60,6 +65,6 @@ def _own_files(place: Path) -> dict[str, os.stat_result]:
 
 
 def _prefix(program: Program) -> str:
-    """From no more than its arguments, so that a later release finds the same files."""
+    """A digest of no more than the program's arguments, so that a later release finds the same files."""
     arguments = [(buffer.name, list(map(int, buffer.shape))) for buffer in (*program.inputs, *program.outputs)]
     return sha256(ascii(arguments).encode()).hexdigest()[:12]

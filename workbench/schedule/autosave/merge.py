@@ -26,13 +26,17 @@ from workbench.schedule.trace import Trace, perform
 
 
 def merge(history: History, stored: StoredHistory) -> Position:
-    """Returns where `stored` stands. `history` does not move, and if a step does not replay, does not change."""
+    """Add all of `stored` to `history`, and return where `stored` stands.
+
+    `history` does not move, and if a step does not replay, does not change.
+    """
     with documents.decoding(stored.path):
         steps = _counterparts(history, stored.entries)
     own = history.position
 
+    pairs = list(zip(steps, stored.entries, strict=True))
     new = {step for step in steps if step not in history.steps}
-    for number, (step, entry) in enumerate(zip(steps, stored.entries, strict=True)):
+    for number, (step, entry) in enumerate(pairs):
         if step in new:
             history.add(step)
             if entry.group and entry.group.numbers[-1] == number:
@@ -42,7 +46,6 @@ def merge(history: History, stored: StoredHistory) -> Position:
         last_children[steps[number].parent] = steps[number]
     theirs = Position(steps[stored.current], tuple(last_children.values()))
 
-    pairs = list(zip(steps, stored.entries, strict=True))
     for step, entry in pairs:
         _merge_name(history, step, entry.name)
     _merge_checks(history, pairs)
@@ -64,31 +67,40 @@ def _counterparts(history: History, entries: list[Entry]) -> list[Step]:
     variables: dict[Step, dict[str, Any]] = {}
     for number, entry in enumerate(entries):
         parent = None if entry.parent is None else steps[entry.parent]
-        if alike := unmatched.get((parent, entry.text, stored_places.get(number))):
+        alike = unmatched.get((parent, entry.text, stored_places.get(number)))
+        if alike:
             steps.append(alike.popleft())
         elif parent is None:
             assert entry.program
             start = history.start_of(entry.program)
-            steps.append(Step(start.program if start else entry.program))
+            program = start.program if start else entry.program
+            steps.append(Step(program))
         else:
             if parent not in variables:
                 variables[parent] = variables_at(parent, history.at(parent))
-            known = variables.pop(parent) if last_child[entry.parent] == number else dict(variables[parent])
+            # The last child takes over its parent's variables, so that a long chain is not copied at every step.
+            is_last_child = last_child[entry.parent] == number
+            known = variables.pop(parent) if is_last_child else dict(variables[parent])
             steps.append(_replayed(history, parent, entry.text, known, number))
             variables[steps[-1]] = known
     return steps
 
 
 def _places(title: str, texts: list[str]) -> Iterator[object]:
-    """A step matches only within a like group, or two groups that start alike would come to share steps."""
+    """A key for each step of a group.
+
+    A step matches only within an equal group, or two groups that start alike would come to share steps.
+    """
     digest = sha256(ascii((title, texts)).encode()).digest()
     return ((digest, index) for index in range(len(texts)))
 
 
 def _places_in_groups(history: History) -> dict[Step, object]:
     places: dict[Step, object] = {}
-    for group in filter(None, set(map(history.group, list(history.steps)))):
-        places.update(zip(group.steps, _places(group.title, list(map(text_of, group.steps))), strict=True))
+    groups = {history.group(step) for step in list(history.steps)}
+    for group in filter(None, groups):
+        texts = [text_of(step) for step in group.steps]
+        places.update(zip(group.steps, _places(group.title, texts), strict=True))
     return places
 
 
@@ -101,7 +113,7 @@ def _stored_places_in_groups(entries: list[Entry]) -> dict[int, object]:
 
 
 def _replayed(history: History, parent: Step, code: str, variables: dict[str, Any], number: int) -> Step:
-    """The text is parsed, never executed."""
+    """The step that `code` takes from `parent`. The text is parsed, never executed."""
     scratch = history.at(parent)
     try:
         for instruction in Trace.from_python(code):
@@ -114,6 +126,7 @@ def _replayed(history: History, parent: Step, code: str, variables: dict[str, An
 
 
 def _merge_name(history: History, step: Step, theirs: Name) -> None:
+    """A name that was given in knowledge of the other replaces it. Otherwise both are kept."""
     ours = history.naming(step)
     if ours.replaces(theirs):
         return
@@ -154,10 +167,13 @@ def _merge_checks(history: History, pairs: Iterable[tuple[Step, Entry]]) -> None
 def _merge_latencies(history: History, pairs: Iterable[tuple[Step, Entry]]) -> None:
     """Each device's newest stays, unless the step has since failed a check."""
     ours = history.latencies()
-    theirs = [(step, target, latency) for step, entry in pairs for target, latency in entry.latencies]
+    theirs = []
+    for step, entry in pairs:
+        theirs += [(step, target, latency) for target, latency in entry.latencies]
     kept = []
     for step, target, latency in sorted(theirs + ours, key=lambda found: found[2].made_at):
         check = history.result(step, target, StoredCheck)
-        if not (check and check.failed and check.made_at > latency.made_at):
+        has_failed_since = check is not None and check.failed and check.made_at > latency.made_at
+        if not has_failed_since:
             kept.append((step, target, latency))
     history.set_latencies(kept)

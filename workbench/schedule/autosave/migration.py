@@ -30,20 +30,22 @@ def matched(stored: StoredHistory, history: History) -> StoredHistory:
 def _migrated(stored: StoredHistory, old_text: str, program: Program) -> StoredHistory:
     """The whole tree moves to `program`. If a step is refused there, the tree stays, beside a new start."""
     text = program_text(program)
-    moved, kept = [], []
-    for entry in stored.entries:
-        is_old_start = entry.parent is None and entry.text == old_text
-        moved.append(replace(entry, text=text, program=program) if is_old_start else entry)
-        needs_name = is_old_start and not entry.name.text
-        kept.append(replace(entry, name=entry.name.changed_to(EARLIER_START)) if needs_name else entry)
-    whole = replace(stored, entries=moved)
+    moved_entries = list(stored.entries)
+    kept_entries = list(stored.entries)
+    for number, entry in enumerate(stored.entries):
+        if entry.parent is None and entry.text == old_text:
+            moved_entries[number] = replace(entry, text=text, program=program)
+            if not entry.name.text:
+                kept_entries[number] = replace(entry, name=entry.name.changed_to(EARLIER_START))
+    moved = replace(stored, entries=moved_entries)
     try:
-        merge(History(Schedule(program, stored.seed)), whole)
+        merge(History(Schedule(program, stored.seed)), moved)  # a trial, on a history that is thrown away
     except WorkbenchError:
         notice = (
             f"The steps in {stored.path.name} were taken on an earlier release's translation of this function, and "
             "not all apply to today's. They are kept on that program, whose results may differ from Python's, and "
             "the function has a new start."
         )
-        return replace(stored, entries=[*kept, Entry(text, program=program)], current=len(kept), notice=notice)
-    return whole
+        new_start = Entry(text, program=program)
+        return replace(stored, entries=[*kept_entries, new_start], current=len(kept_entries), notice=notice)
+    return moved

@@ -7,6 +7,7 @@ from pathlib import Path
 from workbench.files import locked
 from workbench.schedule.autosave.merge import merge
 from workbench.schedule.autosave.migration import matched
+from workbench.schedule.autosave.snapshot import snapshot
 from workbench.schedule.formats import documents
 from workbench.schedule.formats.history_json import StoredHistory, decode_history, encode_history
 from workbench.schedule.history import History
@@ -22,21 +23,24 @@ class SharedFile:
     """
 
     def __init__(self, path: Path, history: History) -> None:
-        self.path, self._history = path, history
+        self.path = path
+        self._history = history
         self._position = history.position  # the file's
         self._moves = -1  # the history's, when the file last had its position
         self._has_failed = False
         self._on_disk: bytes | None = None
-        self._encoded = b""  # the same as we would write it, since mere spelling is no reason to write
+        self._encoded = b""  # the same as we would write it: its spelling, or an older version, is no reason to write
 
     def open(self, stored: StoredHistory, data: bytes) -> None:
         """Take in the file, which held `data`, and go to where it stands."""
         self._position = merge(self._history, stored)
         self._history.resume(self._position)
-        self._moves, self._on_disk = self._history.moves, data
-        self._encoded = encode_history(self._history, self._position)
+        self._moves = self._history.moves
+        self._on_disk = data
+        self._encoded = self._encode()
 
     def save(self) -> None:
+        """Write the history, merged with what others have written, unless the file holds all of it already."""
         self._take_in_changes()  # first without the lock, since a replay can be long
         moves = self._history.moves
         data = self._encode()
@@ -55,14 +59,16 @@ class SharedFile:
     def _encode(self) -> bytes:
         if self._history.moves != self._moves:
             self._position = self._history.position
-        return encode_history(self._history, self._position)
+        return encode_history(snapshot(self._history, self._position, self.path))
 
     def _take_in_changes(self) -> bool:
+        """Merge what others have written since we last looked. Returns whether the file had changed."""
         found = documents.read_bytes(self.path)
         if found == self._on_disk:
             return False
         if found is not None:
             stored = matched(decode_history(self.path, found), self._history)
             self._position = merge(self._history, stored)
-        self._on_disk, self._encoded = found, found or b""
+        self._on_disk = found
+        self._encoded = found or b""
         return True

@@ -1,1 +1,1 @@
-"""Programs, schedules, traces and histories as text."""
+"""Programs, traces, schedules and histories as text, to and from plain data. Nothing is replayed here."""

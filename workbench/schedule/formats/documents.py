@@ -13,23 +13,25 @@ from workbench.errors import ScheduleError, WorkbenchError
 from workbench.files import is_read_only, replace_file
 from workbench.ir.limits import MAX_FILE_BYTES
 
-SCHEDULE, HISTORY = "loop-workbench schedule", "loop-workbench history"
+SCHEDULE = "loop-workbench schedule"
+HISTORY = "loop-workbench history"
 NEWEST_VERSION = 4  # every file is written in this version, and all versions are read
 LEFT_ALONE = "It has been left as it is: choose another path, or move the file away."
 
 _LIMIT = f"the limit of {MAX_FILE_BYTES >> 20} MB for a saved file"
-_FOREIGN = {SCHEDULE: "a schedule written by Schedule.save", HISTORY: "a workbench's history"}
+_DESCRIPTION = {SCHEDULE: "a schedule written by Schedule.save", HISTORY: "a workbench's history"}
 _OPENED_BY = {SCHEDULE: "a single schedule, which wb.load opens", HISTORY: "a history, which Workbench(path=...) opens"}
 
 
 def checked_path(path: object) -> Path:
+    """A user's path, with `~` expanded."""
     if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
         raise WorkbenchError(f"A file is named by a string or a path, not by {path!r:.80}.")
     return Path(os.path.expanduser(path))
 
 
 def read_bytes(path: Path) -> bytes | None:
-    """None if there is no such file."""
+    """The file's contents, or None if there is no such file."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -56,6 +58,7 @@ def require_writable(path: Path) -> None:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    """Replace the file atomically, unless it would be too large to open again."""
     if len(data) > MAX_FILE_BYTES:
         raise WorkbenchError(f"Cannot save to {path}: it would take {len(data):,} bytes, past {_LIMIT}.")
     with writing(path):
@@ -64,6 +67,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Reports an `OSError` as a failure to save to `path`."""
     try:
         yield
     except OSError as error:
@@ -76,12 +80,12 @@ def parsed(path: Path, data: bytes, wanted: str) -> dict[str, Any]:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise WorkbenchError(
-            f"{path} is not valid JSON, so it is damaged or not {_FOREIGN[wanted]}: {error}."
+            f"{path} is not valid JSON, so it is damaged or not {_DESCRIPTION[wanted]}: {error}."
         ) from None
     found = document.get("format") if isinstance(document, dict) else None
     if found != wanted:
         what = f"holds {_OPENED_BY[found]}, and" if found in (SCHEDULE, HISTORY) else "is JSON, but"
-        raise WorkbenchError(f"{path} {what} not {_FOREIGN[wanted]}.")
+        raise WorkbenchError(f"{path} {what} not {_DESCRIPTION[wanted]}.")
     for key in ("version", "seed"):
         if type(document.get(key)) is not int:
             raise WorkbenchError(f"{path} is damaged: its {key} must be an integer, not {document.get(key)!r:.40}.")
@@ -104,3 +108,10 @@ def decoding(path: Path) -> Iterator[None]:
         raise WorkbenchError(f"{path} is damaged: {error!s:.80} is missing.") from None
     except (WorkbenchError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise WorkbenchError(f"{path} is damaged: {str(error).rstrip('.')}.") from None
+
+
+def typed(value: Any, kind: type) -> Any:
+    """A value from JSON, once it is found to have exactly that type: `true` is no integer."""
+    if type(value) is not kind:
+        raise WorkbenchError(f"{value!r:.60} stands where a value of type {kind.__name__} should.")
+    return value

@@ -1,11 +1,11 @@
-"""A history as versioned JSON: a program, a tree of steps, and the notes on each. Nothing is replayed here."""
+"""A history as versioned JSON: a program, a tree of steps, and the notes on each."""
 
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -13,21 +13,22 @@ from weakref import WeakKeyDictionary
 
 from workbench.ir.program import Program
 from workbench.schedule.formats import documents
-from workbench.schedule.formats.program_json import decode_program, encode_program, typed
+from workbench.schedule.formats.documents import typed
+from workbench.schedule.formats.program_json import decode_program, encode_program
 from workbench.schedule.formats.python_text import check_size
-from workbench.schedule.history import History, Position
 from workbench.schedule.notes import Latency, Name, StoredCheck, checked_step_name
-from workbench.schedule.replay import code_of
 from workbench.schedule.step import Step
 from workbench.targets import Target
 
-_LATENCY_KEYS = ("median_us", "spread_us", "gflops", "device")
+# A history is written again after every click, so what cannot change is encoded once.
 _texts: WeakKeyDictionary[Step, str] = WeakKeyDictionary()
-_contents: WeakKeyDictionary[Step, dict[str, Any]] = WeakKeyDictionary()
+_encoded_programs: WeakKeyDictionary[Program, dict[str, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StoredGroup:
+    """`numbers` are those of its steps, each the parent of the next."""
+
     title: str
     numbers: tuple[int, ...]
 
@@ -63,68 +64,71 @@ class StoredHistory:
 def text_of(step: Step) -> str:
     """What tells a step from its siblings: its code, or for a start, its program."""
     if step not in _texts:
-        _texts[step] = "\n".join(code_of(step)) if step.parent else program_text(step.program)
+        _texts[step] = "\n".join(step.code()) if step.parent else program_text(step.program)
     return _texts[step]
 
 
 def program_text(program: Program) -> str:
+    """Text that is the same for equal programs."""
     return json.dumps(encode_program(program), sort_keys=True)
 
 
-def encode_history(history: History, position: Position) -> bytes:
+def encode_history(stored: StoredHistory) -> bytes:
     """A line for each step, so that version control shows what was added."""
-    steps = list(history.steps)
-    entries = [_entry(history, step) for step in steps]
-    results = _results(history)
-    for step, entry in zip(steps, entries, strict=True):
-        entry.update(results.get(step, {}))
+    head = {
+        "format": documents.HISTORY,
+        "version": documents.NEWEST_VERSION,
+        "seed": stored.seed,
+        "current": stored.current,
+    }
+    if stored.followed:
+        head["followed"] = stored.followed
+    target_text = cache(str)  # many results share a few targets
+    items = [_encoded_entry(entry, number, target_text) for number, entry in enumerate(stored.entries)]
 
-    head = {"format": documents.HISTORY, "version": documents.NEWEST_VERSION, "seed": history.schedule.seed}
-    head["current"] = history.number(position.current)
-    followed = [step for step in position.followed if step is not history.children(step.parent)[-1]]
-    if followed:
-        head["followed"] = sorted(map(history.number, followed))
-    program = json.dumps(entries[0].pop("program"), allow_nan=False)
-    lines = ",\n  ".join(map(json.dumps, entries))
-    return f'{json.dumps(head)[:-1]},\n "program": {program},\n "steps": [\n  {lines}\n ]}}\n'.encode()
-
-
-def _content(step: Step) -> dict[str, Any]:
-    """The part of its entry that never changes."""
-    if step not in _contents:
-        if step.parent:
-            check_size(text_of(step))  # or the file could not be opened again
-            _contents[step] = {"code": code_of(step)}
-        else:
-            _contents[step] = {"program": encode_program(step.program)}
-    return _contents[step]
+    open_head = json.dumps(head).removesuffix("}")
+    program = json.dumps(items[0].pop("program"), allow_nan=False)
+    lines = ",\n  ".join(map(json.dumps, items))
+    return f'{open_head},\n "program": {program},\n "steps": [\n  {lines}\n ]}}\n'.encode()
 
 
-def _entry(history: History, step: Step) -> dict[str, Any]:
-    entry: dict[str, Any] = {"parent": history.number(step.parent)} if step.parent else {}
-    entry.update(_content(step))
-    group, name = history.group(step), history.naming(step)
-    if group and group.steps[-1] is step:
-        entry["group"] = {"title": group.title, "size": len(group.steps)}
-    if name.text:
-        entry["name"] = name.text
-    if name.former:
-        entry["former_names"] = name.former
-    return entry
+def _encoded_entry(entry: Entry, number: int, target_text: Callable[[Target], str]) -> dict[str, Any]:
+    item: dict[str, Any]
+    if entry.program:
+        if entry.program not in _encoded_programs:
+            _encoded_programs[entry.program] = encode_program(entry.program)
+        item = {"program": _encoded_programs[entry.program]}
+    else:
+        check_size(entry.text)  # or the file could not be opened again
+        item = {"parent": entry.parent, "code": entry.text.split("\n")}
+    if entry.group and entry.group.numbers[-1] == number:
+        item["group"] = {"title": entry.group.title, "size": len(entry.group.numbers)}
+    if entry.name.text:
+        item["name"] = entry.name.text
+    if entry.name.former:
+        item["former_names"] = entry.name.former
+    if entry.latencies:
+        item["latencies"] = [_encoded_latency(target_text(target), latency) for target, latency in entry.latencies]
+    if entry.checks:
+        item["checks"] = [_encoded_check(target_text(target), check) for target, check in entry.checks]
+    return item
 
 
-def _results(history: History) -> dict[Step, dict[str, list[Any]]]:
-    found: dict[Step, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    written = lru_cache(None)(str)  # many results share a few targets
-    for step, target, latency in history.latencies():
-        record = {"target": written(target), **{key: getattr(latency, key) for key in _LATENCY_KEYS}}
-        if latency.made_at:
-            record["made_at"] = latency.made_at
-        found[step]["latencies"].append(record)
-    for step, target, check in history.results(StoredCheck):
-        record = {"target": written(target), "code": check.code, "fields": check.fields, "made_at": check.made_at}
-        found[step]["checks"].append(record)
-    return found
+def _encoded_latency(target: str, latency: Latency) -> dict[str, Any]:
+    record = {
+        "target": target,
+        "median_us": latency.median_us,
+        "spread_us": latency.spread_us,
+        "gflops": latency.gflops,
+        "device": latency.device,
+    }
+    if latency.made_at:
+        record["made_at"] = latency.made_at
+    return record
+
+
+def _encoded_check(target: str, check: StoredCheck) -> dict[str, Any]:
+    return {"target": target, "code": check.code, "fields": check.fields, "made_at": check.made_at}
 
 
 def decode_history(path: Path, data: bytes, programs: dict[str, Program] | None = None) -> StoredHistory:
@@ -137,8 +141,9 @@ def decode_history(path: Path, data: bytes, programs: dict[str, Program] | None 
             entries.append(_decoded_entry(typed(item, dict), entries, document["program"], programs))
             if "group" in item:
                 _group_the_last(entries, item["group"])
-        followed = [_earlier(entries, number) for number in typed(document.get("followed", []), list)]
-        return StoredHistory(path, document["seed"], entries, _earlier(entries, document["current"]), followed)
+        followed = [_step_number(entries, number) for number in typed(document.get("followed", []), list)]
+        current = _step_number(entries, document["current"])
+        return StoredHistory(path, document["seed"], entries, current, followed)
 
 
 def _decoded_entry(
@@ -152,7 +157,8 @@ def _decoded_entry(
         # Encoded again, so that a field which a later release adds gets its default on both sides.
         entry = Entry(program_text(programs[key]), program=programs[key])
     else:
-        entry = Entry("\n".join(typed(item["code"], list)), parent=_earlier(earlier, item["parent"]))
+        text = "\n".join(typed(item["code"], list))
+        entry = Entry(text, parent=_step_number(earlier, item["parent"]))
     former = tuple(typed(digest, str) for digest in typed(item.get("former_names", []), list))
     entry.name = Name(checked_step_name(item.get("name", "")), former)
     for record in item.get("latencies", ()):
@@ -164,6 +170,7 @@ def _decoded_entry(
 
 
 def _group_the_last(entries: list[Entry], record: dict[str, Any]) -> None:
+    """A group is stored on its last step, as a size, and its other steps are that one's ancestors."""
     size = typed(record["size"], int)
     numbers: list[int] = []
     number = len(entries) - 1
@@ -173,14 +180,14 @@ def _group_the_last(entries: list[Entry], record: dict[str, Any]) -> None:
             break
         numbers.append(number)
         number = parent
-    if not 0 < size == len(numbers):
+    if size < 1 or len(numbers) != size:
         raise ValueError(f"the group that ends in step {len(entries) - 1} cannot have {size} steps")
     group = StoredGroup(typed(record["title"], str), tuple(reversed(numbers)))
     for number in numbers:
         entries[number].group = group
 
 
-def _earlier(entries: list[Entry], number: Any) -> int:
+def _step_number(entries: list[Entry], number: Any) -> int:
     if not 0 <= typed(number, int) < len(entries):
         raise ValueError(f"it refers to a step {number} that it does not have")
     return int(number)

@@ -1,4 +1,8 @@
-"""Programs as JSON data. Decoding checks all that the front end would have, since a file can be edited."""
+"""Programs as JSON data. Decoding checks all that the front end would have, since a file can be edited.
+
+Tuning records and stored checks hold digests of `encode_program`, so it must go on giving the same data for the same
+program. A new field is therefore written only where it differs from its default.
+"""
 
 from __future__ import annotations
 
@@ -36,21 +40,17 @@ from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.program import ORDERED_KINDS, TAGS, Block, Loop, Node, Program, loops_of
 from workbench.primitives.invariants import check_invariants
+from workbench.schedule.formats.documents import typed
 
 Scope = Mapping[str, Var]
 _VALUE_DTYPES = (*TENSOR_DTYPES, "int64", "bool")
 
 
 def encode_program(program: Program) -> dict[str, Any]:
-    tables = {
-        node.table.name: node.table for s in program.sites for node in walk(s.block.value) if isinstance(node, Lookup)
-    }
+    """The program as lists and dictionaries, in which buffers, tables and variables are referred to by name."""
     return {
         "buffers": [_buffer(buffer) for buffer in program.buffers],
-        "tables": [
-            {"name": t.name, "shape": t.shape, "dtype": t.dtype, "values": list(map(_number, t.values))}
-            for t in tables.values()
-        ],
+        "tables": [_table(table) for table in _tables_of(program)],
         "inputs": [buffer.name for buffer in program.inputs],
         "outputs": [buffer.name for buffer in program.outputs],
         "annotations": program.annotations,
@@ -58,15 +58,33 @@ def encode_program(program: Program) -> dict[str, Any]:
     }
 
 
+def _tables_of(program: Program) -> Iterable[Table]:
+    tables = {}
+    for site in program.sites:
+        for node in walk(site.block.value):
+            if isinstance(node, Lookup):
+                tables[node.table.name] = node.table
+    return tables.values()
+
+
+def _table(table: Table) -> dict[str, Any]:
+    return {"name": table.name, "shape": table.shape, "dtype": table.dtype, "values": list(map(_number, table.values))}
+
+
+def _layout(layout: Layout | None) -> dict[str, Any] | None:
+    if layout is None:
+        return None
+    return {"axes": _axes(layout.axes), "position": list(map(_index, layout.position))}
+
+
 def _buffer(buffer: Buffer) -> dict[str, Any]:
-    layout = buffer.layout
     return {
         "name": buffer.name,
         "shape": buffer.shape,
         "dtype": buffer.dtype,
         "scope": buffer.scope,
         "constant": buffer.constant,
-        "layout": layout and {"axes": _axes(layout.axes), "position": list(map(_index, layout.position))},
+        "layout": _layout(buffer.layout),
         "alignments": list(map(astuple, buffer.alignments)),
         **_if_set(swizzled=buffer.swizzled),
     }
@@ -78,6 +96,7 @@ def _if_set(**entries: Any) -> dict[str, Any]:
 
 
 def _counting(var: Var) -> list[int]:
+    """Its start and step, unless it counts up from 0 by 1."""
     return [] if (var.start, var.step) == (0, 1) else [var.start, var.step]
 
 
@@ -114,14 +133,23 @@ def _node(node: Node) -> dict[str, Any]:
 
 
 def _number(value: int | float) -> int | float | str:
+    """JSON has no infinity or NaN, so those are written as "inf", "-inf" and "nan"."""
     return value if math.isfinite(value) else str(value)
 
 
 def _index(index: Index) -> Any:
-    if index.as_var or not index.terms:
-        return index.as_var.name if index.as_var else index.const
-    atoms = (a.name if isinstance(a, Var) else [_index(a.of), a.step, a.count] for a, _ in index.terms)
-    return {"terms": [[c, atom] for (_, c), atom in zip(index.terms, atoms, strict=True)], "plus": index.const}
+    """A variable's name, a number, or a sum whose terms are `[coefficient, name or [index, divisor, modulus]]`."""
+    if index.as_var:
+        return index.as_var.name
+    if not index.terms:
+        return index.const
+    terms: list[Any] = []
+    for atom, coefficient in index.terms:
+        if isinstance(atom, Var):
+            terms.append([coefficient, atom.name])
+        else:
+            terms.append([coefficient, [_index(atom.of), atom.step, atom.count]])
+    return {"terms": terms, "plus": index.const}
 
 
 def _expr(expr: Expr) -> list[Any]:
@@ -147,40 +175,57 @@ def _expr(expr: Expr) -> list[Any]:
 
 
 def decode_program(data: Any) -> Program:
+    """The program that `encode_program` gave `data` for. Call it inside `documents.decoding`, which reports damage."""
     decoder = _Decoder(data)
-    inputs, outputs = (tuple(decoder.buffers[name] for name in data[role]) for role in ("inputs", "outputs"))
+    inputs = tuple(decoder.buffers[name] for name in data["inputs"])
+    outputs = tuple(decoder.buffers[name] for name in data["outputs"])
     program = Program(inputs, outputs, decoder.body(data["body"], {}), checked_annotations(data["annotations"]))
     _unique(site.block.name for site in program.sites)
     _unique(var.name for var in program.path_to)
-    written = set(inputs)
-    for block in (site.block for site in program.sites):
+    _check_reads_follow_writes(program)
+    _check_arguments(program)
+    _check_allocation_scopes(program)
+    _check_outputs_are_covered(program)
+    # Against an empty program every loop counts as changed, so all of them are checked.
+    return check_invariants(Program((), (), ()), program)
+
+
+def _check_reads_follow_writes(program: Program) -> None:
+    written = set(program.inputs)
+    for site in program.sites:
+        block = site.block
         # The load of a write cache may come before any write: what it copies is then overwritten, or never used.
         known = set(program.buffers) if isinstance(block.value, Load) else written
         _require(known.issuperset(block.inputs), f"{block.name} reads a buffer that nothing has written")
         written.add(block.buffer)
-    _require(bool(outputs) and written.issuperset(outputs), "an output is missing, or never written")
-    _check_storage(program)
-    return check_invariants(Program((), (), ()), program)
+    _require(bool(program.outputs) and written.issuperset(program.outputs), "an output is missing, or never written")
 
 
-def _check_storage(program: Program) -> None:
+def _check_arguments(program: Program) -> None:
     for buffer in (*program.inputs, *program.outputs):
         plain = buffer.scope == "global" and not buffer.layout and not buffer.alignments
         _require(plain, f"the argument {buffer.name} has a scope or a layout")
         _one_of(buffer.dtype, TENSOR_DTYPES)
+
+
+def _check_allocation_scopes(program: Program) -> None:
+    """Each iteration gets a fresh copy of a buffer that its loop allocates, so nothing outside may use that."""
     for loop in loops_of(program.body):
         for buffer in loop.owns:
-            private = buffer in program.buffers and not program.is_argument(buffer)
-            private = private and program.owner_path(buffer)[-1:] == (loop,)
-            inside = private and all(loop in site.loops for site in program.users(buffer))
-            _require(inside, f"the loop {loop.name} cannot own {buffer.name}")
-    for block in (site.block for site in program.sites):
-        # Only a producer that was placed in another's loops may compute less than all of itself.
+            problem = f"the loop {loop.name} cannot be the allocation scope of {buffer.name}"
+            _require(buffer in program.buffers and not program.is_argument(buffer), problem)
+            _require(program.owner_path(buffer)[-1:] == (loop,), problem)
+            _require(all(loop in site.loops for site in program.users(buffer)), problem)
+
+
+def _check_outputs_are_covered(program: Program) -> None:
+    """Only a producer that was placed in another's loops may compute less than all of itself."""
+    for site in program.sites:
+        block = site.block
         if block.buffer in program.outputs and block.buffer not in program.inputs and not block.partial:
-            runs = math.prod(var.extent for var in program.site_of[block.key].vars)
-            _require(
-                runs >= math.prod(a.extent for a in block.axes), f"the loops of {block.name} do not cover its axes"
-            )
+            iterations = math.prod(var.extent for var in site.vars)
+            points = math.prod(axis.extent for axis in block.axes)
+            _require(iterations >= points, f"the loops of {block.name} do not cover its axes")
 
 
 def _require(holds: bool, problem: str) -> None:
@@ -198,12 +243,6 @@ def _one_of(value: Any, options: Iterable[Any]) -> Any:
     return value
 
 
-def typed(value: Any, kind: type) -> Any:
-    if type(value) is not kind:
-        raise WorkbenchError(f"{value!r:.60} stands where a value of type {kind.__name__} should.")
-    return value
-
-
 def _name(value: Any) -> str:
     return checked_name(value, generated=True)
 
@@ -214,8 +253,10 @@ def _integer(value: Any) -> int:
 
 
 def _constant(value: Any, dtype: str) -> int | float:
+    """The number as its type holds it."""
+    given = float(value) if dtype in FLOATS else int(value)
     with np.errstate(all="ignore"):
-        number: int | float = numpy_dtype(dtype).type(float(value) if dtype in FLOATS else int(value)).item()
+        number: int | float = numpy_dtype(dtype).type(given).item()
     return number
 
 
@@ -223,8 +264,10 @@ def _applicable(expr: Unary | Binary) -> Expr:
     dtype = operands(expr)[0].dtype
     if expr.operator in ("/", "exp", "log", "sqrt", "tanh"):
         applies = dtype in FLOATS
+    elif expr.operator in ("and", "or", "not"):
+        applies = dtype == "bool"
     else:
-        applies = (dtype == "bool") == (expr.operator in ("and", "or", "not"))
+        applies = dtype != "bool"
     _require(applies, f"{expr.operator} does not apply to {dtype}")
     return expr
 
@@ -247,21 +290,29 @@ class _Decoder:
         self.blocks = 0
 
     def _buffer(self, entry: Any) -> Buffer:
-        name, layout = _name(entry["name"]), entry["layout"]
+        name = _name(entry["name"])
         shape = checked_shape(entry["shape"], name)
-        if layout:
-            axes = _scope(layout["axes"])
-            layout = Layout(tuple(axes.values()), tuple(self._index(index, axes) for index in layout["position"]))
+        layout = None
+        if entry["layout"]:
+            layout = self._layout(entry["layout"])
             _require(tuple(axis.extent for axis in layout.axes) == shape, f"the layout of {name} has another shape")
-        alignments = tuple(
-            Alignment(_integer(a), positive(f, "A factor"), _integer(o)) for a, f, o in entry["alignments"]
-        )
-        dtype, scope = _one_of(entry["dtype"], (*TENSOR_DTYPES, "int64")), _one_of(entry["scope"], SCOPES)
-        is_constant, swizzled = typed(entry["constant"], bool), typed(entry.get("swizzled", False), bool)
-        return Buffer(name, shape, dtype, scope, is_constant, layout or None, alignments, swizzled)
+        alignments = []
+        for axis, factor, offset in entry["alignments"]:
+            alignments.append(Alignment(_integer(axis), positive(factor, "A factor"), _integer(offset)))
+        dtype = _one_of(entry["dtype"], (*TENSOR_DTYPES, "int64"))
+        scope = _one_of(entry["scope"], SCOPES)
+        is_constant = typed(entry["constant"], bool)
+        swizzled = typed(entry.get("swizzled", False), bool)
+        return Buffer(name, shape, dtype, scope, is_constant, layout, tuple(alignments), swizzled)
+
+    def _layout(self, entry: Any) -> Layout:
+        axes = _scope(entry["axes"])
+        position = tuple(self._index(index, axes) for index in entry["position"])
+        return Layout(tuple(axes.values()), position)
 
     def _table(self, entry: Any) -> Table:
-        name, dtype = _name(entry["name"]), _one_of(entry["dtype"], TENSOR_DTYPES)
+        name = _name(entry["name"])
+        dtype = _one_of(entry["dtype"], TENSOR_DTYPES)
         shape = checked_shape(entry["shape"], name)
         _require(math.prod(shape) <= MAX_TABLE_ENTRIES, f"{name} is past the limit of {MAX_TABLE_ENTRIES:,} entries")
         _require(len(entry["values"]) == math.prod(shape), f"the table {name} has the wrong number of values")
@@ -287,24 +338,28 @@ class _Decoder:
     def _block(self, entry: Any, loops: Scope) -> Block:
         self.blocks += 1
         _require(self.blocks <= MAX_BLOCKS, f"it has more than the limit of {MAX_BLOCKS:,} blocks")
-        name, axes = _name(entry["block"]), _scope(entry["spatial"] + entry["reduce"])
-        target, value = self._expr(entry["target"], axes), self._expr(entry["value"], axes)
+        name = _name(entry["block"])
+        axes = _scope(entry["spatial"] + entry["reduce"])
+        target = self._expr(entry["target"], axes)
+        value = self._expr(entry["value"], axes)
         if not isinstance(target, Load) or target.dtype != value.dtype:
             raise WorkbenchError(f"{name} does not store a value of its buffer's type.")
         check_expression_size(value, name)
+        reducers = tuple(COMBINERS) if entry["reduce"] else (*COMBINERS, None)
+        intrinsic = named(checked_name(entry["intrinsic"])) if "intrinsic" in entry else None
         block = Block(
             name,
             tuple(axes[axis] for axis, *_ in entry["spatial"]),
             target,
             value,
             tuple(axes[axis] for axis, *_ in entry["reduce"]),
-            _one_of(entry["reducer"], (*COMBINERS, None) if not entry["reduce"] else COMBINERS),
+            _one_of(entry["reducer"], reducers),
             typed(entry["accumulates"], bool),
             tuple(self._bound(index, low, high, axes) for _, index, low, high in entry["domain"]),
             {axes[axis]: self._index(index, loops) for axis, index in entry["bindings"]},
             tuple(self._bound(index, low, high, loops) for _, index, low, high in entry["guards"]),
             checked_annotations(entry["annotations"]),
-            intrinsic=named(checked_name(entry["intrinsic"])) if "intrinsic" in entry else None,
+            intrinsic=intrinsic,
             partial=typed(entry.get("partial", False), bool),
         )
         check_block(block)
@@ -313,21 +368,25 @@ class _Decoder:
         return block
 
     def _index(self, data: Any, scope: Scope) -> Index:
+        if isinstance(data, str):
+            return scope[data].index
         if not isinstance(data, dict):
-            return scope[data].index if isinstance(data, str) else constant(_integer(data))
-        return Index.combine(((self._atom(a, scope), _integer(c)) for c, a in data["terms"]), _integer(data["plus"]))
+            return constant(_integer(data))
+        terms = [(self._atom(atom, scope), _integer(coefficient)) for coefficient, atom in data["terms"]]
+        return Index.combine(terms, _integer(data["plus"]))
 
     def _atom(self, data: Any, scope: Scope) -> Index:
         if isinstance(data, str):
             return scope[data].index
-        whole, step, count = data
-        return self._index(whole, scope).digit(
-            positive(step, "A divisor"), count if count is None else positive(count, "A modulus")
-        )
+        dividend, divisor, modulus = data
+        if modulus is not None:
+            modulus = positive(modulus, "A modulus")
+        return self._index(dividend, scope).digit(positive(divisor, "A divisor"), modulus)
 
     def _bound(self, index: Any, low: Any, high: Any, scope: Scope) -> Bound:
         _require(low is not None or high is not None, "a condition has no limits")
-        return Bound(self._index(index, scope), *(end if end is None else _integer(end) for end in (low, high)))
+        ends = [None if end is None else _integer(end) for end in (low, high)]
+        return Bound(self._index(index, scope), *ends)
 
     def _expr(self, data: Any, axes: Scope) -> Expr:
         match data:

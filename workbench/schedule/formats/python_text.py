@@ -15,9 +15,11 @@ from workbench.ir.index import Index, Var
 from workbench.ir.limits import MAX_FILE_BYTES, MAX_INTEGER_BITS, MAX_TRACE_INSTRUCTIONS, MAX_TRACE_TOKENS
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.storage import IndexMap
+from workbench.schedule.formats.pasted_text import flattened, steps_among
 from workbench.schedule.instruction import QUERIES, Instruction, Item, Spread, Variable
+from workbench.schedule.tvm.index_maps import placeholder_axis
 from workbench.schedule.tvm.inputs import FROM_TVM_INDEX, renumbered
-from workbench.schedule.tvm.text import SYNONYMS, flattened, is_from_tvm, steps_among, without_wrappers
+from workbench.schedule.tvm.text import SYNONYMS, is_from_tvm, without_wrappers
 
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -31,19 +33,28 @@ _TOKEN = re.compile(r"\w+|[^ \t]")
 
 class _UnsupportedError(Exception):
     def __init__(self, node: ast.stmt | ast.expr, why: str) -> None:
-        super().__init__(f"Line {node.lineno} of the trace, `{ast.unparse(node).splitlines()[0]:.120}`, {why}")
+        first_line = ast.unparse(node).splitlines()[0]
+        super().__init__(f"Line {node.lineno} of the trace, `{first_line:.120}`, {why}")
 
 
 def check_size(text: str) -> None:
     """A syntax tree takes a hundred times the memory of its text, so the size is judged before parsing."""
-    if len(text) > MAX_FILE_BYTES or next(islice(_TOKEN.finditer(text), MAX_TRACE_TOKENS, None), None):
+    if len(text) > MAX_FILE_BYTES or _has_too_many_tokens(text):
         raise WorkbenchError(
             f"A trace may have {MAX_TRACE_INSTRUCTIONS:,} instructions, and {MAX_TRACE_TOKENS:,} words and signs in "
             f"{MAX_FILE_BYTES >> 20} MB of text. This one is longer."
         )
 
 
+def _has_too_many_tokens(text: str) -> bool:
+    if len(text) <= MAX_TRACE_TOKENS:  # a token has at least one character
+        return False
+    past_the_limit = islice(_TOKEN.finditer(text), MAX_TRACE_TOKENS, None)
+    return any(past_the_limit)
+
+
 def parse(text: str, dialect: str | None = None) -> list[Instruction]:
+    """The calls in `text`. `dialect` says whose numbers its inputs have; with None, the text shows that."""
     if not isinstance(text, str):
         raise WorkbenchError(f"A trace is read from a string, not from {type(text).__name__}.")
     check_size(text)
@@ -58,16 +69,21 @@ def parse(text: str, dialect: str | None = None) -> list[Instruction]:
         instructions = [_instruction(without_wrappers(statement)) for statement in statements]
         return list(renumbered(instructions)) if from_tvm else instructions
     except SyntaxError as error:
-        if opener := re.search(r"indented block .* on line (\d+)", error.msg):
-            line = source.split("\n")[int(opener[1]) - 1]
-            raise WorkbenchError(
-                f"Line {opener[1]} of the trace, `{line:.120}`, opens a block, and a trace is only a list of calls."
-            ) from None
-        raise WorkbenchError(f"Line {error.lineno or 1} of the trace is not Python: {error.msg}.") from None
+        raise WorkbenchError(_explained(error, source)) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise WorkbenchError(f"The trace cannot be read as Python: {error or 'it is nested too deeply'}.") from None
     except _UnsupportedError as error:
         raise WorkbenchError(str(error)) from None
+
+
+def _explained(error: SyntaxError, source: str) -> str:
+    # Indentation has been removed, so a `for` or an `if` shows as a block that lacks its body.
+    opener = re.search(r"indented block .* on line (\d+)", error.msg)
+    if opener:
+        number = int(opener[1])
+        line = source.split("\n")[number - 1]
+        return f"Line {number} of the trace, `{line:.120}`, opens a block, and a trace is only a list of calls."
+    return f"Line {error.lineno or 1} of the trace is not Python: {error.msg}."
 
 
 def _instruction(statement: ast.stmt) -> Instruction:
@@ -77,25 +93,25 @@ def _instruction(statement: ast.stmt) -> Instruction:
         case ast.Assign([ast.Name(name)], ast.Call() as call):
             return _call(call, name)
         case ast.Assign([ast.Tuple(targets) | ast.List(targets)], ast.Call() as call):
-            names = tuple(map(_target, targets))
-            if sum(name.startswith("*") for name in names) <= 1:
-                return _call(call, names)
+            names = tuple(map(_target_name, targets))
+            starred = [position for position, target in enumerate(targets) if isinstance(target, ast.Starred)]
+            if len(starred) <= 1:
+                return _call(call, names, *starred)
     raise _UnsupportedError(statement, "is not a call on the schedule, such as `a, b = sch.split(i, [None, 4])`.")
 
 
-def _target(node: ast.expr) -> str:
+def _target_name(node: ast.expr) -> str:
     match node:
-        case ast.Name(name):
+        case ast.Name(name) | ast.Starred(ast.Name(name)):
             return name
-        case ast.Starred(ast.Name(name)):
-            return f"*{name}"
     raise _UnsupportedError(node, "is not a name to assign to.")
 
 
-def _call(call: ast.Call, targets: str | tuple[str, ...] = ()) -> Instruction:
+def _call(call: ast.Call, targets: str | tuple[str, ...] = (), starred: int | None = None) -> Instruction:
     if not isinstance(call.func, ast.Attribute) or not isinstance(call.func.value, ast.Name):
         raise _UnsupportedError(call, "is not a call on the schedule.")
-    method, known = SYNONYMS.get(call.func.attr, call.func.attr), [*QUERIES, *PRIMITIVES]
+    method = SYNONYMS.get(call.func.attr, call.func.attr)
+    known = [*QUERIES, *PRIMITIVES]
     if method not in known and method != FROM_TVM_INDEX:
         raise _UnsupportedError(
             call, f"calls {method:.80}, which is not a primitive here. {did_you_mean(method, known)}"
@@ -104,7 +120,8 @@ def _call(call: ast.Call, targets: str | tuple[str, ...] = ()) -> Instruction:
         raise _UnsupportedError(call, "unpacks a dictionary.")
     keywords = {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
     keywords.pop("assume_injective_transform", None)  # TVM's way to skip a proof, which is always made here
-    return Instruction(method, tuple(map(_element, call.args)), keywords, targets, call.lineno)
+    arguments = tuple(map(_element, call.args))
+    return Instruction(method, arguments, keywords, targets, starred, line=call.lineno)
 
 
 def _element(node: ast.expr) -> Any:
@@ -128,22 +145,34 @@ def _value(node: ast.expr) -> Any:
         case ast.Call():
             return _call(node)
         case ast.Subscript(value, ast.Slice(lower, upper, step)):
-            return Item(_value(value), slice(*(end and _integer(end) for end in (lower, upper, step))))
+            items = _value(value)
+            ends = [None if end is None else _integer(end) for end in (lower, upper, step)]
+            return Item(items, slice(*ends))
         case ast.Subscript(value, index):
             return Item(_value(value), _integer(index))
         case ast.Lambda(ast.arguments(args=parameters, vararg=None, kwarg=None), body):
-            axes = {parameter.arg: Var(parameter.arg, 2) for parameter in parameters}
-            parts = body.elts if isinstance(body, ast.Tuple | ast.List) else [body]
-            indices = [_index(part, axes).expr for part in parts]
-            if all(isinstance(index, Index) for index in indices):
-                return IndexMap(tuple(axes.values()), tuple(i for i in indices if isinstance(i, Index)))
+            index_map = _index_map(parameters, body)
+            if index_map:
+                return index_map
     raise _UnsupportedError(node, "is not a number, a string, a list, an earlier result or an index map.")
 
 
 def _integer(node: ast.expr) -> int:
-    if isinstance(number := _value(node), int):
-        return number
-    raise _UnsupportedError(node, "is not an integer.")
+    number = _value(node)
+    if not isinstance(number, int):
+        raise _UnsupportedError(node, "is not an integer.")
+    return number
+
+
+def _index_map(parameters: list[ast.arg], body: ast.expr) -> IndexMap | None:
+    """None if one of its results is not an index, as `i * j` is not."""
+    axes = {parameter.arg: placeholder_axis(parameter.arg) for parameter in parameters}
+    parts = body.elts if isinstance(body, ast.Tuple | ast.List) else [body]
+    results = [_index(part, axes).expr for part in parts]
+    indices = tuple(result for result in results if isinstance(result, Index))
+    if len(indices) < len(results):
+        return None
+    return IndexMap(tuple(axes.values()), indices)
 
 
 def _index(node: ast.expr, axes: dict[str, Var]) -> Value:

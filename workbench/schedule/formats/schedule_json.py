@@ -6,47 +6,58 @@ import json
 import os
 import shutil
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
 from workbench.schedule.formats import documents
-from workbench.schedule.formats.program_json import decode_program, encode_program, typed
-from workbench.schedule.formats.python_text import check_size
-from workbench.schedule.trace import Trace
+from workbench.schedule.formats.documents import typed
+from workbench.schedule.formats.program_json import decode_program, encode_program
+from workbench.schedule.formats.python_text import check_size, parse
+from workbench.schedule.instruction import Instruction
 
 
-def write(path: str | os.PathLike[str], program: Program, seed: int, trace: Trace) -> None:
-    lines = list(map(str, trace))
+class StoredSchedule(NamedTuple):
+    """`program` is the one that the `instructions` start from."""
+
+    program: Program
+    seed: int
+    instructions: tuple[Instruction, ...]
+
+
+def write(path: str | os.PathLike[str], stored: StoredSchedule, opens: Callable[[Path], bool]) -> None:
+    """`opens` tells whether a schedule file replays. It is asked only of an unrelated schedule that is in the way."""
+    lines = [str(instruction) for instruction in stored.instructions]
     check_size("\n".join(lines))  # or the file could not be opened again
     document = {
         "format": documents.SCHEDULE,
         "version": documents.NEWEST_VERSION,
-        "seed": seed,
+        "seed": stored.seed,
         "trace": lines,
-        "program": encode_program(program),
+        "program": encode_program(stored.program),
     }
     text = json.dumps(document, indent=1, allow_nan=False) + "\n"
     file = documents.checked_path(path)
     documents.require_writable(file)
     old = documents.read_bytes(file) if os.path.isfile(file) else None
     if old:  # an empty file, such as a temporary one, has nothing to lose
-        _make_way(file, old, json.loads(text))
+        _make_way(file, old, json.loads(text), opens)
     documents.write_bytes(file, text.encode())
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Program, int, Trace]:
+def read(path: str | os.PathLike[str]) -> StoredSchedule:
     file = documents.checked_path(path)
     document = documents.parsed(file, documents.existing_bytes(file), documents.SCHEDULE)
     with documents.decoding(file):
-        trace = Trace.from_python("\n".join(typed(document["trace"], list)))
-        return decode_program(document["program"]), document["seed"], trace
+        lines = typed(document["trace"], list)
+        instructions = parse("\n".join(lines))
+        return StoredSchedule(decode_program(document["program"]), document["seed"], tuple(instructions))
 
 
-def _make_way(file: Path, old: bytes, new: dict[str, Any]) -> None:
+def _make_way(file: Path, old: bytes, new: dict[str, Any], opens: Callable[[Path], bool]) -> None:
     """Only a schedule that opens is simply replaced. Our other files are copied first, and the rest refused."""
     kind = documents.HISTORY if _format_of(old) == documents.HISTORY else documents.SCHEDULE
     try:
@@ -55,7 +66,7 @@ def _make_way(file: Path, old: bytes, new: dict[str, Any]) -> None:
         raise WorkbenchError(f"The schedule was not saved. {error} {documents.LEFT_ALONE}") from None
     if kind == documents.HISTORY:  # a schedule is only one branch of what a history holds
         _set_aside(file, old, "history", "a workbench's history")
-    elif not _continues(new, document) and not _opens(file):
+    elif not _continues(new, document) and not opens(file):
         _set_aside(file, old, "unreadable", "a schedule that cannot be opened here")
 
 
@@ -67,25 +78,26 @@ def _format_of(data: bytes) -> object:
 
 
 def _continues(new: dict[str, Any], old: dict[str, Any]) -> bool:
-    """Then the old steps are known to replay, which saves replaying them at every save."""
+    """Whether `new` only adds steps to `old`. The old steps are then known to replay, without trying them."""
     lines = old.get("trace")
-    return isinstance(lines, list) and lines == new["trace"][: len(lines)] and old.get("program") == new["program"]
-
-
-def _opens(file: Path) -> bool:
-    from workbench.schedule.schedule import load  # which imports this module
-
-    try:
-        load(file)
-    except WorkbenchError:
+    if not isinstance(lines, list) or old.get("program") != new["program"]:
         return False
-    return True
+    new_lines: list[str] = new["trace"]
+    return new_lines[: len(lines)] == lines
 
 
 def _set_aside(file: Path, data: bytes, label: str, description: str) -> None:
-    names = (file.with_name(f"{file.stem}.{label}{number}{file.suffix}") for number in count(1))
-    aside = next(name for name in names if not os.path.lexists(name))
+    aside = _unused_path(file, label)
     documents.write_bytes(aside, data)
     with suppress(OSError):  # some file systems have no modes
         shutil.copymode(file, aside)
     warnings.warn(f"{file} held {description}, which is now in {aside.name}.", stacklevel=5)
+
+
+def _unused_path(file: Path, label: str) -> Path:
+    number = 1
+    while True:
+        path = file.with_name(f"{file.stem}.{label}{number}{file.suffix}")
+        if not os.path.lexists(path):
+            return path
+        number += 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -15,18 +15,30 @@ from workbench.primitives.declare import Elsewhere
 from workbench.primitives.storage import read_buffer
 from workbench.schedule.instruction import Instruction, Item, Spread, Variable
 from workbench.schedule.step import Step
-from workbench.schedule.tvm.inputs import FROM_TVM_INDEX, READ_PARAMETERS, WholeBlocks, picks_an_input, tvm_inputs
+from workbench.schedule.tvm.inputs import (
+    FROM_TVM_INDEX,
+    READ_PARAMETERS,
+    UndecomposedBlocks,
+    picks_an_input,
+    tvm_inputs,
+)
 from workbench.schedule.tvm.pipelines import annotations_of
 
-# The primitives that TVM also has, by the letter that it gives their results.
-_RESULTS = {
-    "b": "get_block get_producers get_consumers get_child_blocks cache_read cache_write decompose_reduction rfactor",
-    "l": "get_loops split fuse add_unit_loop sample_compute_location",
-    "v": "sample_perfect_tile sample_categorical",
-    "": "reorder bind parallel vectorize unroll set_scope storage_align compute_at reverse_compute_at compute_inline "
-    "reverse_compute_inline transform_layout pad_einsum annotate unannotate enter_postproc",
+# The primitives that TVM also has, each with the letter that it gives their results.
+_BLOCK, _LOOP, _VALUE = "b", "l", "v"
+_LETTERS = {
+    **dict.fromkeys(("get_block", "get_producers", "get_consumers", "get_child_blocks"), _BLOCK),
+    **dict.fromkeys(("cache_read", "cache_write", "decompose_reduction", "rfactor"), _BLOCK),
+    **dict.fromkeys(("get_loops", "split", "fuse", "add_unit_loop", "sample_compute_location"), _LOOP),
+    **dict.fromkeys(("sample_perfect_tile", "sample_categorical"), _VALUE),
+    # These return nothing, but a typed trace may still assign that to a name.
+    **dict.fromkeys(("reorder", "bind", "parallel", "vectorize", "unroll"), _VALUE),
+    **dict.fromkeys(("compute_at", "reverse_compute_at", "compute_inline", "reverse_compute_inline"), _VALUE),
+    **dict.fromkeys(("set_scope", "storage_align", "transform_layout", "pad_einsum"), _VALUE),
+    **dict.fromkeys(("annotate", "unannotate", "enter_postproc"), _VALUE),
 }
-_LETTERS = {method: letter for letter, methods in _RESULTS.items() for method in methods.split()}
+_BUFFER_PARAMETERS = ("read_buffer_index", "write_buffer_index", "buffer_index", "buffer")
+_MOST_PROBLEMS = 5
 _QUERY_PARAMETERS = {
     "get_block": {"name": "text", "func_name": "text"},
     "get_loops": {"block": "block"},
@@ -37,22 +49,35 @@ _QUERY_PARAMETERS = {
 
 
 def tvm_python(instructions: Sequence[Instruction], last: Step | None) -> str:
-    """`last` is the step that the instructions lead to, if they come from a schedule."""
-    writer, problems = _Writer(), []
-    steps = _steps(last) if last else (None for _ in instructions)
+    """The trace as TVM's Python. `last` is the step that the instructions lead to, if they come from a schedule."""
+    writer = _Writer()
+    problems = []
+    steps = _step_of_each_instruction(last) if last else [None] * len(instructions)
     for number, (instruction, step) in enumerate(zip(instructions, steps, strict=True), 1):
         try:
             writer.add(instruction, step)
         except WorkbenchError as error:
             problems.append(f"Line {instruction.line or number}, `{instruction!s:.120}`, has no TVM form: {error}")
     if problems:
-        more = [f"There are {len(problems) - 5} more."] * (len(problems) > 5)
-        raise WorkbenchError("\n".join(["This trace cannot be written for TVM.", *problems[:5], *more]))
+        lines = ["This trace cannot be written for TVM.", *problems[:_MOST_PROBLEMS]]
+        if len(problems) > _MOST_PROBLEMS:
+            lines.append(f"There are {len(problems) - _MOST_PROBLEMS} more.")
+        raise WorkbenchError("\n".join(lines))
     return "\n".join(writer.lines)
 
 
-def _steps(last: Step) -> Iterator[Step]:
-    return (step for step in last.from_start() for _ in step.instructions)
+def _step_of_each_instruction(last: Step) -> list[Step | None]:
+    steps: list[Step | None] = []
+    for step in last.from_start():
+        steps += [step] * len(step.instructions)
+    return steps
+
+
+def _line(call: Instruction) -> str:
+    """As TVM prints it, with no parentheses around a single unpacked result: `l0, = ...`."""
+    if isinstance(call.targets, tuple) and len(call.targets) == 1:
+        return f"{call.target_sources()[0]}, = {call.call_source()}"
+    return str(call)
 
 
 class _Writer:
@@ -61,8 +86,8 @@ class _Writer:
         self._numbers = count()
         self._variables: dict[str, str] = {}
         self._blocks: dict[BlockKey | str, Variable] = {}
-        self._program: Program | None = None
-        self._whole = WholeBlocks()
+        self._program: Program | None = None  # what the present instruction met, if that is known
+        self._undecomposed = UndecomposedBlocks()
 
     def add(self, instruction: Instruction, step: Step | None) -> None:
         self._program = step.parent.program if step and step.parent else None
@@ -70,58 +95,70 @@ class _Writer:
             self._add_pipeline(instruction.arguments[0], step)
             return
         call = self._call(instruction)
-        self._whole.follow(instruction)
-        letter, targets = _LETTERS[instruction.method], instruction.targets
-        if isinstance(targets, str):
-            targets = self._declare(targets, letter)
-        elif targets[:1] == ("*_",) and self._program:
-            depth = len(self._program.site_of[self._key(instruction.arguments[0])].loops)
-            outer = ["_"] * (depth - len(targets) + 1)
-            targets = tuple(self._declare(name, letter) for name in (*outer, *targets[1:]))
-        elif letter == "b" and step and self._program:
+        self._undecomposed.follow(instruction)
+        self.lines.append(_line(self._with_targets(call, instruction, step)))
+
+    def _with_targets(self, call: Instruction, instruction: Instruction, step: Step | None) -> Instruction:
+        """`call`, with a numbered variable for each result of `instruction`."""
+        letter = _LETTERS[instruction.method]
+        if isinstance(instruction.targets, str):
+            return replace(call, targets=self._declare(instruction.targets, letter))
+
+        if instruction.starred == 0 and self._program:  # a recorded look-up, of which TVM names every loop
+            names = instruction.targets[1:]
+            site = self._program.site_of[self._key(instruction.arguments[0])]
+            outer = ["_"] * (len(site.loops) - len(names))
+            return replace(call, targets=tuple(self._declare(name, letter) for name in (*outer, *names)))
+
+        if letter == _BLOCK and step and self._program:
             # TVM may name a new block differently, so it is held from the start and never looked up.
             new, *others = step.program.site_of.keys() - self._program.site_of.keys()
             if others:
                 raise WorkbenchError("TVM's does not load an array that is updated in place.")
-            self._blocks[new] = Variable(targets := self._fresh(letter))
-        else:
-            targets = tuple(self._declare(name, letter) for name in targets)
-        line = str(replace(call, targets=targets))
-        self.lines.append(line.replace("(", "", 1).replace(")", "", 1) if line.startswith("(") else line)
+            variable = self._fresh(letter)
+            self._blocks[new] = Variable(variable)
+            return replace(call, targets=variable)
+
+        targets = tuple(self._declare(name, letter) for name in instruction.targets)
+        return replace(call, targets=targets, starred=instruction.starred)
 
     def _add_pipeline(self, loop: Variable, step: Step) -> None:
-        var = next(var for var, name in step.variables.items() if name == loop.name)
-        for key, numbers in annotations_of(step.program.loop(var)).items():
-            if step.program.loop(var).stages > 1:
+        loops = {name: var for var, name in step.variables.items()}
+        pipelined = step.program.loop(loops[loop.name])
+        for key, numbers in annotations_of(pipelined).items():
+            if pipelined.stages > 1:
                 call = Instruction("annotate", (loop, key, numbers))
             else:
                 call = Instruction("unannotate", (loop, key))
             self.lines.append(str(self._call(call)))
 
     def _fresh(self, letter: str) -> str:
-        return f"{letter or 'v'}{next(self._numbers)}"
+        return f"{letter}{next(self._numbers)}"
 
     def _declare(self, target: str, letter: str) -> str:
-        name = self._variables[target.lstrip("*")] = self._fresh(letter)
-        return "*" * target.startswith("*") + name
+        self._variables[target] = self._fresh(letter)
+        return self._variables[target]
 
     def _call(self, instruction: Instruction) -> Instruction:
+        """The call as TVM spells it, with every argument named."""
         method = instruction.method
         if method not in _LETTERS:
             raise WorkbenchError(f"TVM has no {method} like this one.")
         kinds, given = _by_name(instruction)
-        for name in given.keys() & {"read_buffer_index", "write_buffer_index", "buffer_index", "buffer"}:
+        for name in given.keys() & _BUFFER_PARAMETERS:
             given[name] = self._buffer(given["block"], given[name], name)
         values = {name: self._value(value, kinds[name]) for name, value in given.items() if value is not None}
         if method == "get_block":
-            return Instruction("get_sblock", (), {"name": values["name"], "func_name": "main"})
+            return _block_lookup(values["name"])
         if method == "get_child_blocks":
             return Instruction(method, tuple(values.values()))
         if method == "sample_categorical" and "probs" not in values:
-            if not isinstance(options := values["candidates"], list) or not options:
+            options = values["candidates"]
+            if not isinstance(options, list) or not options:
                 raise WorkbenchError("TVM needs a weight for each candidate.")
             values = {"candidates": options, "probs": [1 / len(options)] * len(options)} | values
-        return Instruction(method, tuple(values.pop("loops", ())), values)
+        loops = tuple(values.pop("loops", ()))
+        return Instruction(method, loops, values)
 
     def _buffer(self, block: Any, index: Any, parameter: str) -> Any:
         """A buffer's index or name, as the index that TVM gives it."""
@@ -132,7 +169,7 @@ class _Writer:
         if self._program:
             return _tvm_index(self._program.site_of[self._key(block)].block, index, parameter)
         unknown = isinstance(index, str) and parameter != "buffer"
-        if unknown or (picks_an_input(index) and block not in self._whole):
+        if unknown or (picks_an_input(index) and block not in self._undecomposed):
             raise WorkbenchError(
                 "TVM's number for that input depends on the program. Apply the trace, and write the schedule's own."
             )
@@ -162,36 +199,52 @@ class _Writer:
 
     def _key(self, name: str) -> BlockKey:
         assert self._program
-        return next(site.block.key for site in self._program.sites if site.block.name == name)
+        keys = {site.block.name: site.block.key for site in self._program.sites}
+        return keys[name]
 
     def _block(self, name: str) -> Variable:
+        """The variable that holds the block. A look-up is written the first time that it is needed."""
         key = self._key(name) if self._program and name != "root" else name
         if key not in self._blocks:
-            self._blocks[key] = Variable(variable := self._fresh("b"))
-            self.lines.append(str(Instruction("get_sblock", (), {"name": name, "func_name": "main"}, variable)))
+            variable = self._fresh(_BLOCK)
+            self._blocks[key] = Variable(variable)
+            self.lines.append(str(replace(_block_lookup(name), targets=variable)))
         return self._blocks[key]
+
+
+def _block_lookup(name: Any) -> Instruction:
+    return Instruction("get_sblock", (), {"name": name, "func_name": "main"})
 
 
 def _tvm_index(block: Block, index: int | str | tuple[str, int], parameter: str) -> int | tuple[str, int]:
     if parameter == "buffer" and index in (("write", 0), block.buffer.name):
         return "write", 0
-    number = tvm_inputs(block).index(read_buffer(block, index[1] if isinstance(index, tuple) else index))
+    if isinstance(index, tuple):
+        _, index = index
+    number = tvm_inputs(block).index(read_buffer(block, index))
     return ("read", number) if parameter == "buffer" else number
 
 
 def _by_name(instruction: Instruction) -> tuple[dict[str, str], dict[str, Any]]:
     """The kind and the value of each parameter, with defaults filled in."""
-    if primitive := PRIMITIVES.get(instruction.method):
+    if instruction.method in PRIMITIVES:
+        primitive = PRIMITIVES[instruction.method]
         kinds: dict[str, str] = {parameter.name: parameter.kind for parameter in primitive.parameters}
         signature = primitive.signature
     else:
         kinds = _QUERY_PARAMETERS[instruction.method]
-        defaults = {name: None if name == "func_name" else inspect.Parameter.empty for name in kinds}
-        either = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature([inspect.Parameter(name, either, default=d) for name, d in defaults.items()])
+        signature = _query_signature(kinds)
     try:
         bound = signature.bind(*instruction.arguments, **instruction.keywords)
     except TypeError as error:
         raise WorkbenchError(f"its arguments do not fit: {error}.") from None
     bound.apply_defaults()
     return kinds, dict(bound.arguments)
+
+
+def _query_signature(names: Iterable[str]) -> inspect.Signature:
+    parameters = []
+    for name in names:
+        default = None if name == "func_name" else inspect.Parameter.empty
+        parameters.append(inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default))
+    return inspect.Signature(parameters)

@@ -15,7 +15,7 @@ from typing import Any
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Block
-from workbench.schedule.instruction import Instruction, Variable
+from workbench.schedule.instruction import Instruction, Item, Spread, Variable
 
 FROM_TVM_INDEX = "from_tvm_index"
 READ_PARAMETERS = {"cache_read": "read_buffer_index", "transform_layout": "buffer"}
@@ -25,6 +25,7 @@ _MAKE_BLOCKS = ("cache_read", "cache_write", "decompose_reduction", "rfactor")
 
 
 def tvm_inputs(block: Block) -> tuple[Buffer, ...]:
+    """The block's inputs, in the order in which TVM numbers them."""
     if block.accumulates and block.buffer not in block.inputs:
         return (block.buffer, *block.inputs)
     return block.inputs
@@ -32,9 +33,8 @@ def tvm_inputs(block: Block) -> tuple[Buffer, ...]:
 
 def own_index(block: Block, index: object) -> int | tuple[str, int]:
     """TVM's `n` or `("read", n)`, as it is written here."""
-    inputs = tvm_inputs(block)
     match index:
-        case ["read", 0] if inputs != block.inputs:
+        case ["read", 0] if tvm_inputs(block) != block.inputs:
             return "write", 0
         case ["read", int(number)]:
             return "read", _own_number(block, number)
@@ -57,7 +57,7 @@ def _own_number(block: Block, number: int) -> int:
     return block.inputs.index(inputs[number])
 
 
-class WholeBlocks:
+class UndecomposedBlocks:
     """Follows a trace without running it, to know the blocks that cannot be a decomposed reduction's update."""
 
     def __init__(self) -> None:
@@ -66,50 +66,67 @@ class WholeBlocks:
     def __contains__(self, block: object) -> bool:
         match block:
             case str():
+                # The text has only the name. Here as in TVM, decompose_reduction is what renames C to C_update.
                 return "_update" not in block
-            case Variable(name):
-                return name in self._variables
+            case Variable(variable):
+                return variable in self._variables
             case Instruction("get_block", arguments, keywords):
-                return keywords.get("name", arguments[0] if arguments else None) in self
+                name = arguments[0] if arguments else None
+                return keywords.get("name", name) in self
             case Instruction(method):
                 return method in _MAKE_BLOCKS
         return False
 
     def follow(self, instruction: Instruction) -> None:
-        if "sch.decompose_reduction(" in str(instruction):  # as a call of its own, or inside another
+        """Take account of the next instruction."""
+        if _decomposes(instruction):
             self._variables.clear()
-        targets = instruction.targets
-        if isinstance(targets, str) and instruction in self:
-            self._variables.add(targets)
+        if isinstance(instruction.targets, str) and instruction in self:
+            self._variables.add(instruction.targets)
         else:
-            self._variables -= {targets} if isinstance(targets, str) else set(targets)
+            self._variables -= set(instruction.target_names)
+
+
+def _decomposes(value: Any) -> bool:
+    """Whether it calls `decompose_reduction`, itself or anywhere among its arguments."""
+    match value:
+        case Instruction("decompose_reduction"):
+            return True
+        case Instruction(_, arguments, keywords):
+            return _decomposes([*arguments, *keywords.values()])
+        case Item(inner) | Spread(inner):
+            return _decomposes(inner)
+        case list() | tuple():
+            return any(map(_decomposes, value))
+    return False
 
 
 def renumbered(instructions: Iterable[Instruction]) -> Iterator[Instruction]:
     """TVM's instructions, with each index that may count differently here wrapped in its conversion."""
-    whole = WholeBlocks()
+    undecomposed = UndecomposedBlocks()
     for instruction in instructions:
-        yield _wrapped(instruction, whole)
-        whole.follow(instruction)
+        yield _wrapped(instruction, undecomposed)
+        undecomposed.follow(instruction)
 
 
 def picks_an_input(index: object) -> bool:
+    """Whether it is a number or `("read", n)`, which alone count differently in TVM."""
     match index:
         case int() | ["read", int()]:
             return True
     return False
 
 
-def _wrapped(value: Any, whole: WholeBlocks) -> Any:
+def _wrapped(value: Any, undecomposed: UndecomposedBlocks) -> Any:
     if isinstance(value, list | tuple):
-        return type(value)(_wrapped(item, whole) for item in value)
+        return type(value)(_wrapped(item, undecomposed) for item in value)
     if not isinstance(value, Instruction):
         return value
-    arguments = list(_wrapped(value.arguments, whole))
-    keywords = {key: _wrapped(item, whole) for key, item in value.keywords.items()}
+    arguments = list(_wrapped(value.arguments, undecomposed))
+    keywords = {key: _wrapped(item, undecomposed) for key, item in value.keywords.items()}
     parameter = READ_PARAMETERS.get(value.method)
     block = arguments[0] if arguments else keywords.get("block")
-    if parameter and block not in whole:
+    if parameter and block not in undecomposed:
         if picks_an_input(keywords.get(parameter)):
             keywords[parameter] = Instruction(FROM_TVM_INDEX, (block, keywords[parameter]))
         elif len(arguments) > 1 and picks_an_input(arguments[1]):

@@ -11,19 +11,19 @@ from workbench.analysis.roles import fetches
 from workbench.errors import ScheduleError, did_you_mean
 from workbench.ir.program import Loop, blocks_of
 
-STAGE, ORDER, ASYNC_STAGES = KEYS = (
-    "software_pipeline_stage",
-    "software_pipeline_order",
-    "software_pipeline_async_stages",
-)
+STAGE = "software_pipeline_stage"
+ORDER = "software_pipeline_order"
+ASYNC_STAGES = "software_pipeline_async_stages"
+KEYS = (STAGE, ORDER, ASYNC_STAGES)
 
 
 def is_pipeline_key(key: object) -> bool:
+    """Whether it is one of `KEYS`, or a misspelling that must not pass as a plain note."""
     return isinstance(key, str) and key.startswith("software_pipeline")
 
 
 def annotations_of(loop: Loop) -> dict[str, list[int]]:
-    """Those that say what the loop's pipeline does."""
+    """The annotations that say what the loop's pipeline does."""
     ahead = fetches(loop)
     stages = [0 if node in ahead else loop.stages - 1 for node in loop.body]
     return {STAGE: stages, ORDER: list(range(len(stages))), ASYNC_STAGES: [0]}
@@ -50,7 +50,8 @@ def stages_asked(loop: Loop, key: str, value: object) -> int:
 def _stages(loop: Loop, numbers: list[int]) -> int:
     if len(numbers) != len(loop.body):
         raise _refusal(loop, STAGE, numbers, f"it needs one number for each statement. {_statements(loop)}")
-    last, ahead = max(numbers), fetches(loop)
+    last = max(numbers)
+    ahead = fetches(loop)
     if last and not ahead:
         raise _refusal(loop, STAGE, numbers, "only copies from global to shared memory run ahead, and it has none.")
     possible = [0 if node in ahead else last for node in loop.body]
@@ -61,7 +62,9 @@ def _stages(loop: Loop, numbers: list[int]) -> int:
 
 
 def _statements(loop: Loop) -> str:
-    names = [" with ".join(block.name for block in blocks_of(node)) for node in loop.body]
+    names = []
+    for node in loop.body:
+        names.append(" with ".join(block.name for block in blocks_of(node)))
     return f"{loop.name} holds {len(names)}: {', '.join(names)}."
 
 

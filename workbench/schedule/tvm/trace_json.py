@@ -21,6 +21,7 @@ _DEEPEST = 8
 
 
 def read_tvm_json(obj: object) -> list[Instruction]:
+    """The instructions of a trace or of a record, given as lists or as JSON text, with their decisions as keywords."""
     match _trace_in(_decoded(obj)):
         case [[*entries], [*pairs]]:
             if len(entries) > MAX_TRACE_INSTRUCTIONS:
@@ -37,6 +38,7 @@ def read_tvm_json(obj: object) -> list[Instruction]:
 
 
 def _trace_in(obj: Any) -> Any:
+    """The trace of a database's line or of a record. Anything else is taken to be a trace itself."""
     match obj:
         case [int(), [trace, _, _, _]] | [[[*_], [*_]] as trace, _, _, _]:
             return trace
@@ -48,8 +50,10 @@ def _decoded(obj: object) -> Any:
         return obj
     if len(obj) > MAX_FILE_BYTES:
         raise WorkbenchError(f"This trace is past the limit of {MAX_FILE_BYTES >> 20} MB.")
+    if isinstance(obj, str):
+        obj = obj.removeprefix("\ufeff")
     try:
-        return json.loads(obj.removeprefix("\ufeff") if isinstance(obj, str) else obj)
+        return json.loads(obj)
     except (ValueError, RecursionError) as error:
         if isinstance(error, json.JSONDecodeError) and error.msg == "Extra data" and error.lineno > 1:
             raise WorkbenchError("This text has several records, and a trace is one of them. Pass one line.") from None
@@ -70,14 +74,14 @@ def _instruction(entry: object, number: int, decision: object) -> Instruction:
         match entry:
             case [str() as kind, [*inputs], [*attributes], [*outputs]] if all(isinstance(o, str) for o in outputs):
                 method = _method(kind)
-                if method == "transform_layout":
-                    arguments, keywords = _layout_call(inputs, attributes)
-                else:
-                    arguments, keywords = _call(method, _value(inputs, named=True), _value(attributes, named=False))
             case _:
                 raise WorkbenchError("It is not [kind, inputs, attributes, outputs].")
+        if method == "transform_layout":
+            arguments, keywords = _layout_call(inputs, attributes)
+        else:
+            arguments, keywords = _call(method, _value(inputs, is_input=True), _value(attributes, is_input=False))
         if decision is not None:
-            keywords["decision"] = _value(decision, named=False)
+            keywords["decision"] = _value(decision, is_input=False)
     except WorkbenchError as error:
         raise WorkbenchError(f"Instruction {number} of the trace, `{entry!r:.120}`, cannot be read. {error}") from None
     names = tuple(map(str, outputs))
@@ -95,14 +99,14 @@ def _method(kind: str) -> str:
     raise WorkbenchError(f"{kind:.80} is not a primitive here. {did_you_mean(kind[:80], kinds)}")
 
 
-def _value(value: object, named: bool, depth: int = 0) -> Any:
-    """Among inputs, which are `named`, a bare string is a variable and a literal one carries its own quotes."""
+def _value(value: object, is_input: bool, depth: int = 0) -> Any:
+    """Among an instruction's inputs, a bare string is a variable and a literal one carries its own quotes."""
     match value:
         case [*items] if depth < _DEEPEST:
-            return [_value(item, named, depth + 1) for item in items]
-        case str() if named and len(value) > 1 and value[0] == value[-1] == '"':
+            return [_value(item, is_input, depth + 1) for item in items]
+        case str() if is_input and len(value) > 1 and value[0] == value[-1] == '"':
             return value[1:-1]
-        case str() if named:
+        case str() if is_input:
             return None if value == "None" else Variable(value)
         case None | int() | float() | str():
             return value
@@ -113,13 +117,13 @@ def _layout_call(inputs: list[Any], attributes: list[Any]) -> tuple[list[Any], d
     """The attributes left out are the padding's value, which is never read here, and a way to skip a proof."""
     match inputs, attributes:
         case [block, index_map], [int(number), 0 | 1 as writes, *_]:
-            buffer = "write" if writes else "read", number
-            return [_value(block, named=True), buffer, read_index_map(index_map)], {}
+            access = "write" if writes else "read"
+            return [_value(block, is_input=True), (access, number), read_index_map(index_map)], {}
     raise WorkbenchError("It is not [block, index map] with a buffer's index and kind. Read the printed trace instead.")
 
 
 def _call(method: str, inputs: list[Any], attributes: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Most calls take their inputs and then their attributes. Older releases wrote fewer of both."""
+    """Most calls take their inputs and then their attributes. Older releases of TVM wrote fewer of both."""
     match method, inputs:
         case "split", [loop, *factors]:
             return [loop, factors, *attributes], {}

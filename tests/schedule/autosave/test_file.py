@@ -6,10 +6,9 @@ import pytest
 
 import workbench as wb
 from workbench.schedule.autosave.file import HistoryFile
-from workbench.schedule.history import Latency
-from workbench.schedule.notes import StoredCheck
+from workbench.schedule.notes import Latency, StoredCheck
 
-VERSION_1 = Path(__file__).parent / "fixtures" / "history_v1.json"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "history_v1.json"
 
 
 def matmul(size=16):

@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from workbench.schedule.autosave.file import HistoryFile
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 GPU = "cuda -arch=sm_80"
 STAGE, ORDER, ASYNC = (f"software_pipeline_{word}" for word in ("stage", "order", "async_stages"))
 
@@ -18,9 +18,9 @@ def staged():
     sch = wb.Schedule(wb.ops.matmul(8, 8, 32))
     sch.bind("i", "blockIdx.x")
     sch.bind("j", "threadIdx.x")
-    rounds, _ = sch.split("k", [None, 4])
+    k_tiles, _ = sch.split("k", [None, 4])
     for operand in (0, 1):
-        sch.compute_at(sch.cache_read("C", operand, "shared"), rounds)
+        sch.compute_at(sch.cache_read("C", operand, "shared"), k_tiles)
     return sch
 
 
@@ -72,8 +72,8 @@ def test_stored_annotations_open_as_the_notes_that_they_were(tmp_path):
     history = HistoryFile(path, wb.Schedule(staged().original)).history
 
     for sch in (wb.load(FIXTURES / "schedule_v1_pipeline_notes.json"), history.schedule):
-        rounds = sch.program.loop(sch.step.loop_named("k0"))
-        assert (rounds.stages, rounds.annotations.keys()) == (1, {STAGE, ORDER})
+        k_tiles = sch.program.loop(sch.step.loop_named("k0"))
+        assert (k_tiles.stages, k_tiles.annotations.keys()) == (1, {STAGE, ORDER})
         assert wb.build(sch, GPU).source == wb.build(staged(), GPU).source
         sch.trace.apply(again := wb.Schedule(sch.original))
         assert str(again) == str(sch)

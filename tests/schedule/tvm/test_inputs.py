@@ -37,7 +37,12 @@ def packed_json(nodes=NODES):
         ["GetLoops", ["b0"], [], ["l1", "l2", "l3"]],
         ["DecomposeReduction", ["b0", "l3"], [], ["b4"]],
         ["CacheRead", ["b0", []], [2, "global"], ["b5"]],
-        ["TransformLayout", ["b0", json.dumps({"root_index": 10, "nodes": nodes})], [2, 0, None, False], []],
+        [
+            "TransformLayout",
+            ["b0", json.dumps({"root_index": len(nodes) - 1, "nodes": nodes})],
+            [2, 0, None, False],
+            [],
+        ],
     ]
     return [instructions, []]
 
@@ -147,3 +152,19 @@ def test_show_prints_and_is_no_step(capsys):
 
     assert capsys.readouterr().out == f"{sch}\n\n{sch.trace}\n{sch.trace}\n"
     assert sch.get_sblock("C_update", func_name="main") == sch.get_block("C_update")
+
+
+def test_an_index_map_that_doubles_at_every_node_is_refused():
+    nodes = NODES[:7]
+    operand = 3
+    for _ in range(60):
+        nodes.append({"type": "prim.FloorDiv", "data": {"a": operand, "b": 6}})
+        nodes.append({"type": "prim.FloorMod", "data": {"a": operand, "b": 6}})
+        nodes.append({"type": "prim.Add", "data": {"a": len(nodes) - 2, "b": len(nodes) - 1}})
+        nodes.append({"type": "prim.Add", "data": {"a": len(nodes) - 1, "b": 1}})
+        operand = len(nodes) - 1
+    nodes.append({"type": "ffi.Array", "data": [operand]})
+    nodes.append({"type": "tirx.IndexMap", "data": {"initial_indices": 4, "final_indices": len(nodes) - 1}})
+
+    with pytest.raises(wb.WorkbenchError, match="printed trace"):
+        wb.Trace.from_tvm_json(packed_json(nodes))

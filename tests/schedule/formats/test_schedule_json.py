@@ -10,7 +10,7 @@ import workbench as wb
 from support.checks import assert_keeps_meaning, assert_kernel_is_right, whole_numbers
 
 # Written by the first release. It must never be regenerated: it stands for the files that users have kept.
-VERSION_1 = Path(__file__).parent / "fixtures" / "schedule_v1.json"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "schedule_v1.json"
 
 
 def test_a_file_of_version_1_opens_and_computes_what_it_did():
@@ -111,7 +111,7 @@ def test_an_edited_expression_is_checked_like_a_new_one(value, reason, tmp_path)
     [
         (lambda program: program["body"][0].update(extent=2), "do not cover"),
         (lambda program: program["body"][0].update(extent=9), "run past its axes"),
-        (lambda program: program["body"][0].update(owns=["C"]), "cannot own C"),
+        (lambda program: program["body"][0].update(owns=["C"]), "cannot be the allocation scope of C"),
         (lambda program: program["buffers"][0].update(scope="shared"), "the argument A"),
     ],
 )

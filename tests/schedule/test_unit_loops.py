@@ -36,17 +36,17 @@ def test_an_automatic_trace_serves_a_smaller_size(make, target, size):
     assert_kernel_is_right(sch, target)
 
 
-@pytest.mark.parametrize(("rows", "depth"), [(1, 4), (4, 1), (1, 1)])
-def test_each_name_keeps_its_own_loop(rows, depth):
+@pytest.mark.parametrize(("m", "k"), [(1, 4), (4, 1), (1, 1)])
+def test_each_name_keeps_its_own_loop(m, k):
     large = wb.Schedule(wb.ops.matmul(8, 4, 8))
     large.reorder("j", "i")
     large.compute_at(large.cache_read("C", "A", "local"), "j")
     large.unroll("ai")
     large.vectorize("ak")
 
-    sch = replayed(large.trace.as_python(), wb.ops.matmul(rows, 4, depth))
+    sch = replayed(large.trace.as_python(), wb.ops.matmul(m, 4, k))
     found = [(loop.kind, loop.extent) for loop in sch.get_loops("A_local")]
-    assert found == [("serial", 4), ("unrolled", rows), ("vectorized", depth)]
+    assert found == [("serial", 4), ("unrolled", m), ("vectorized", k)]
     assert_keeps_meaning(sch)
 
 

@@ -10,8 +10,7 @@ import pytest
 
 import workbench as wb
 from workbench.files import locked, replace_file
-from workbench.schedule.autosave import folder as history_folder
-from workbench.schedule.autosave import sharing as history_sharing
+from workbench.schedule.autosave import folder, sharing
 from workbench.schedule.autosave.file import HistoryFile
 from workbench.schedule.formats import documents
 from workbench.schedule.notes import Latency, StoredCheck
@@ -270,7 +269,7 @@ def test_a_file_that_does_not_open_gives_way_to_what_was_saved_beside_it(path, d
 
 
 def test_a_lock_that_is_never_released_locks_nobody_out(path, monkeypatch):
-    monkeypatch.setattr(history_sharing, "LOCK_SECONDS", 0.01)
+    monkeypatch.setattr(sharing, "LOCK_SECONDS", 0.01)
     file = opened(path)
     file.history.schedule.unroll("i")
 
@@ -303,7 +302,7 @@ def test_the_data_folder_drops_its_oldest_histories_and_nothing_else(histories, 
         os.utime(file.saved_in, (changed_at, changed_at))
     (own := histories / "notes.json").write_text("mine")
     os.utime(own, (0, 0))
-    monkeypatch.setattr(history_folder, limit, 2 if limit == "MAX_FILES" else 2 * files[0].saved_in.stat().st_size)
+    monkeypatch.setattr(folder, limit, 2 if limit == "MAX_FILES" else 2 * files[0].saved_in.stat().st_size)
 
     files[3].save()
 

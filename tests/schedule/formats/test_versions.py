@@ -16,7 +16,7 @@ from workbench.schedule.formats.documents import NEWEST_VERSION
 from workbench.schedule.formats.program_json import decode_program
 from workbench.schedule.notes import Latency
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.mark.parametrize("name", ["loops", "peeled"])

@@ -12,7 +12,7 @@ from support.retranslated import row_max, softmax
 from workbench.schedule.autosave.earlier import earlier_histories, restore
 from workbench.schedule.autosave.file import HistoryFile
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def fixture(name, folder):
