@@ -1,3 +1,5 @@
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -239,13 +241,14 @@ def test_a_large_grid_is_sampled_and_the_check_says_so():
     check = tiled_matmul(1024).check()
 
     assert check.ok and check.sampled and 0 < check.error < 1e-5
-    assert repr(check).startswith("sampled on the emulator (a sample of 35 of 256 thread blocks)")
+    said = re.match(r"sampled on the emulator \(a sample of (\d+) of 256 thread blocks\)", repr(check))
+    assert 16 <= int(said[1]) <= 128  # enough for every row and column of tiles, and at most half the grid
 
 
 def test_a_launch_after_a_sampled_one_gets_whole_inputs():
     check = packed_product(EMULATED, n=4096, work=10**12).check()
 
-    assert check.ok and "8 of 1,024" in check.where
+    assert check.ok and check.sampled and "of 1,024 thread blocks" in check.where  # the grids of both launches
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_a_device_array_is_left_as_it_was(monkeypatch):
 
 
 def test_a_sample_of_thread_blocks_is_checked(monkeypatch):
-    monkeypatch.setattr("workbench.runtime.emulator.sampling.MAX_WORK", 100)
+    monkeypatch.setattr("workbench.runtime.checking.sampling.MAX_WORK", 100)
 
     @wb.loops
     def shifted(A: wb.float32[65], B: wb.float32[64]):

@@ -1,6 +1,7 @@
 """Any GPU schedule runs as OpenCL. A device is chosen, named and timed, and refuses what it cannot run."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_random_schedules(seed, target):
     assert "__kernel" in kernel.source
 
 
-def test_a_pipelined_product_moves_vectors_through_local_memory(target):
+def test_a_pipelined_matmul_moves_vectors_through_local_memory(target):
     sch = wb.autoschedule(wb.ops.matmul(64, 64, 96), "cuda -arch=sm_80 -max_shared_memory_per_block=16384")
     assert "pipeline" in sch.trace.as_python()
     source = assert_kernel_is_right(sch, target).source
@@ -142,6 +143,14 @@ def test_a_device_that_miscompiles_a_kernel_gives_no_result_and_no_time(monkeypa
             np.testing.assert_array_equal(call(scaled_sum(fault="3.0f")), x + 2 * y)
     with pytest.raises(wb.WorkbenchError, match=r"Cannot measure.*failed a check"):
         scaled_sum(fault="3.0f").measure()
+
+
+def test_an_executors_device_gives_a_time_only_for_a_kernel_that_it_gets_right(monkeypatch):
+    use("opencl device", monkeypatch)
+    with ThreadPoolExecutor(1) as executor:
+        assert scaled_sum().measure(executor=executor).median_us > 0
+        with pytest.raises(wb.WorkbenchError, match=r"Cannot measure.*failed a check"):
+            scaled_sum(fault="3.0f").measure(executor=executor)
 
 
 def test_a_device_is_checked_once_for_all_calls_of_a_kernel(monkeypatch):

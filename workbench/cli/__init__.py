@@ -21,11 +21,14 @@ def _values_attached(arguments: list[str]) -> list[str]:
     """`--port 8899` as `--port=8899`, or the value would be taken for the folder."""
     words: list[str] = []
     for word in arguments:
-        words.append(f"{words.pop()}={word}" if words and _WITH_VALUE.fullmatch(words[-1]) else word)
+        if words and _WITH_VALUE.fullmatch(words[-1]):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
     return words
 
 
-def main(arguments: list[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="workbench", description="Loop Workbench: schedule tensor programs in Jupyter."
     )
@@ -43,15 +46,25 @@ def main(arguments: list[str] | None = None) -> int:
     )
     opening.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
     commands.add_parser("doctor", help="say which compilers, GPUs and runtimes were found, and how to get the others")
-    given, others = parser.parse_known_args(_values_attached(sys.argv[1:] if arguments is None else arguments))
-    if others and (given.command != "lab" or given.copy_only):
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run the command on `arguments`, by default the process's own, and return its exit status."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+    parser = _parser()
+    given, others = parser.parse_known_args(_values_attached(arguments))
+    starts_jupyterlab = given.command == "lab" and not given.copy_only
+    if others and not starts_jupyterlab:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
         if given.command == "doctor":
             return doctor.examine()
-        lab.copy_notebooks(given.folder.expanduser())
-        if not given.copy_only:
-            lab.open_lab(given.folder.expanduser(), others)
+        folder = given.folder.expanduser()
+        lab.copy_notebooks(folder)
+        if starts_jupyterlab:
+            lab.open_lab(folder, others)
     except WorkbenchError as error:
         print(f"workbench: {error}", file=sys.stderr)
         return 1

@@ -38,7 +38,8 @@ class Finding:
     def __str__(self) -> str:
         if self.found:
             return f"  found    {self.name:<15}{self.found}"
-        return f"  {'MISSING' if self.needed else 'absent':<9}{self.name:<15}For {self.purpose}, {self.remedy}"
+        status = "MISSING" if self.needed else "absent"
+        return f"  {status:<9}{self.name:<15}For {self.purpose}, {self.remedy}"
 
 
 def _compiler(language: str) -> Compiler | None:
@@ -60,15 +61,30 @@ def _extra(name: str) -> str:
 def _nvrtc() -> Finding:
     purpose = "compiling CUDA, and for registers and spills"
     try:
-        return Finding("NVRTC", str(nvrtc_for(Target("cuda").gpu.capability)), purpose, "")
+        nvrtc = nvrtc_for(Target("cuda").gpu.capability)
+        return Finding("NVRTC", str(nvrtc), purpose, "")
     except WorkbenchError as error:
         return Finding("NVRTC", "", purpose, f"mend this: {error}")
 
 
-def _described(gpu: devices.InstalledGpu) -> str:
-    card = Target("cuda").gpu
-    figures = f"{card.sms} SMs at {card.clock_mhz:g} MHz, {card.memory_gb_per_s:g} GB/s"
-    return f"{gpu.name}, {card.name}, {figures}; its driver runs CUDA {gpu.cuda_version // 1000}"
+def _cuda_gpu(gpu: devices.InstalledGpu | None) -> Finding:
+    found = ""
+    if gpu:
+        card = Target("cuda").gpu
+        figures = f"{card.sms} SMs at {card.clock_mhz:g} MHz, {card.memory_gb_per_s:g} GB/s"
+        found = f"{gpu.name}, {card.name}, {figures}; its driver runs CUDA {gpu.cuda_version // 1000}"
+    failure = devices.driver_failure()
+    driver = f"mend this: {failure}" if failure else "install NVIDIA's driver"
+    remedy = f"{driver}, or use another machine's GPU (docs/tuning.md). The emulator stands in for checks"
+    return Finding("CUDA GPU", found, "GPU latency", remedy)
+
+
+def _command(compiler: Compiler | None) -> str:
+    return shlex.join(compiler.command) if compiler else ""
+
+
+def _simde(compiler: Compiler | None) -> str:
+    return "installed" if compiler and compiler.has_header("simde/x86/avx512.h") else ""
 
 
 def _cupy() -> str:
@@ -79,18 +95,13 @@ def _cupy() -> str:
 
 
 def findings() -> Iterator[Finding]:
-    c, cpp, gpu = _compiler("c"), _compiler("c++"), devices.installed_gpu()
-    yield Finding("C compiler", shlex.join(c.command) if c else "", "CPU kernels", _GET_COMPILER, needed=True)
-    yield Finding("C++ compiler", shlex.join(cpp.command) if cpp else "", "the emulator", _GET_COMPILER, needed=not gpu)
+    c = _compiler("c")
+    cpp = _compiler("c++")
+    gpu = devices.installed_gpu()
+    yield Finding("C compiler", _command(c), "CPU kernels", _GET_COMPILER, needed=True)
+    yield Finding("C++ compiler", _command(cpp), "the emulator", _GET_COMPILER, needed=not gpu)
     yield _nvrtc()
-    failure = devices.driver_failure()
-    driver = f"mend this: {failure}" if failure else "install NVIDIA's driver"
-    yield Finding(
-        "CUDA GPU",
-        _described(gpu) if gpu else "",
-        "GPU latency",
-        f"{driver}, or use another machine's GPU (docs/tuning.md). The emulator stands in for checks",
-    )
+    yield _cuda_gpu(gpu)
     yield Finding("CuPy", _cupy(), "running on a CUDA GPU", f"run: {cupy_command()}")
     yield Finding("PyTorch", _package("torch"), "cuBLAS and cuDNN as baselines", "run: pip install torch")
     yield Finding("pyopencl", _package("pyopencl"), "running OpenCL", _extra("opencl"))
@@ -102,38 +113,35 @@ def findings() -> Iterator[Finding]:
     )
     yield Finding("Dask", _package("distributed"), "measuring on other machines", _extra("cluster"))
     yield Finding("ziglang", _package("ziglang"), "compiling for Hexagon", _extra("cc"))
-    yield Finding(
-        "qemu-hexagon", shutil.which("qemu-hexagon") or "", "checking Hexagon kernels", "run: apt-get install qemu-user"
-    )
-    yield Finding(
-        "SIMDe",
-        "installed" * bool(c and c.has_header("simde/x86/avx512.h")),
-        "checking AVX-512 on a CPU without it",
-        "run: apt-get install libsimde-dev",
-    )
+    qemu = shutil.which("qemu-hexagon") or ""
+    yield Finding("qemu-hexagon", qemu, "checking Hexagon kernels", "run: apt-get install qemu-user")
+    yield Finding("SIMDe", _simde(c), "checking AVX-512 on a CPU without it", "run: apt-get install libsimde-dev")
 
 
 def _trial(target: str) -> tuple[bool, str]:
+    """Whether a small matmul is right on the target, and what the check or the error said."""
     try:
-        kernel = build(autoschedule(matmul(32, 32, 32), target), target)
-        check = kernel.check()
+        schedule = autoschedule(matmul(32, 32, 32), target)
+        check = build(schedule, target).check()
     except WorkbenchError as error:
         return False, str(error)
     return check.ok, str(check)
 
 
 def examine() -> int:
-    """The exit status is 1 if something that is needed is missing, or a kernel fails."""
+    """Print the findings and the trials. Returns 1 if a needed thing is missing or a kernel fails, or else 0."""
     print(
         f"Loop Workbench {version(DISTRIBUTION)}, Python {platform.python_version()}, {platform.platform(terse=True)}"
     )
     healthy = True
     for finding in findings():
         print(finding, flush=True)
-        healthy &= bool(finding.found) or not finding.needed
+        if finding.needed and not finding.found:
+            healthy = False
     print(f"Compiled kernels are kept in {cache_dir()}. A small matmul:")
     for target in ("cpu", "cuda", "opencl"):
         ok, outcome = _trial(target)
-        print(f"  {'ok' if ok else 'FAILED':<9}{target:<15}{outcome}", flush=True)
+        status = "ok" if ok else "FAILED"
+        print(f"  {status:<9}{target:<15}{outcome}", flush=True)
         healthy &= ok
     return 0 if healthy else 1

@@ -29,13 +29,17 @@ def shipped() -> dict[Path, Path]:
 
 
 def copy_notebooks(folder: Path) -> None:
-    sources, copied, different = shipped(), 0, []
+    """Copy the files that `folder` lacks, and name those of its own that differ. None is replaced."""
+    sources = shipped()
+    copied = 0
+    different = []
     if not sources:
         raise WorkbenchError("This installation has no notebooks. Install it again with pip.")
     try:
         for place, source in sources.items():
             # In a user's folder the manual is among the notebooks, and not beside them.
-            content, copy = source.read_bytes().replace(b"](../notebooks/", b"](../"), folder / place
+            content = source.read_bytes().replace(b"](../notebooks/", b"](../")
+            copy = folder / place
             if not os.path.lexists(copy):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 replace_file(copy, content)
@@ -52,5 +56,7 @@ def copy_notebooks(folder: Path) -> None:
 def open_lab(folder: Path, options: Sequence[str]) -> None:
     """JupyterLab takes this process's place, and so gets Ctrl-C itself."""
     command = [sys.executable, "-m", "jupyterlab", _FIRST_NOTEBOOK, f"--LabApp.app_settings_dir={_SETTINGS}"]
+    if os.geteuid() == 0:
+        command.append("--allow-root")
     os.chdir(folder)
-    os.execv(sys.executable, [*command, *["--allow-root"] * (os.geteuid() == 0), *options])
+    os.execv(sys.executable, [*command, *options])

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from workbench.arrays import Values
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Lookup, Select, Unary, operands
@@ -16,7 +16,6 @@ from workbench.ir.index import Bound, Index, Var
 from workbench.ir.program import Block
 from workbench.reference.noise import Noise
 
-Values = NDArray[Any]
 Box = Mapping[Var, range]
 
 UNARY: dict[str, np.ufunc] = {
@@ -57,7 +56,8 @@ class Chunk:
 
     @staticmethod
     def over(box: Box, memory: Mapping[Buffer, Values], noise: Noise | None = None) -> Chunk:
-        grids = np.ix_(*(np.arange(span.start, span.stop, dtype=np.int64) for span in box.values()))
+        counters = [np.arange(span.start, span.stop, dtype=np.int64) for span in box.values()]
+        grids = np.ix_(*counters)
         return Chunk(box, dict(zip(box, grids, strict=True)), memory, noise)
 
     @property
@@ -65,6 +65,7 @@ class Chunk:
         return tuple(map(len, self.box.values()))
 
     def value(self, expr: Expr) -> Values:
+        """`expr` at every point of the box, in its own dtype."""
         result: Any
         parts = [self.value(operand) for operand in operands(expr)]
         match expr:
@@ -75,7 +76,8 @@ class Chunk:
             case Load(buffer, indices):
                 result = self._gather(self.memory[buffer], indices)
             case Lookup(table, indices):
-                result = self._gather(np.array(table.values, numpy_dtype(table.dtype)).reshape(table.shape), indices)
+                entries = np.array(table.values, numpy_dtype(table.dtype)).reshape(table.shape)
+                result = self._gather(entries, indices)
             case Cast():
                 result = parts[0]
             case Unary(operator):
@@ -85,14 +87,19 @@ class Chunk:
             case Select():
                 result = np.where(*parts)
         values = np.array(result, copy=None, ndmin=len(self.box)).astype(numpy_dtype(expr.dtype), copy=False)
-        return np.asarray(self.noise.disturb(expr, values, parts)) if self.noise else values
+        if self.noise:
+            return np.asarray(self.noise.disturb(expr, values, parts))
+        return values
 
     def _gather(self, array: Values, indices: tuple[Index, ...]) -> Any:
-        if (view := self.view(array, indices)) is not None:
+        view = self.view(array, indices)
+        if view is not None:
             return view
         # An index leaves the array only where the value is thrown away: in an arm not taken, or outside the domain.
-        positions = (index.evaluate(self.points) for index in indices)
-        return array[tuple(np.clip(at, 0, size - 1) for at, size in zip(positions, array.shape, strict=True))]
+        positions = []
+        for index, size in zip(indices, array.shape, strict=True):
+            positions.append(np.clip(index.evaluate(self.points), 0, size - 1))
+        return array[tuple(positions)]
 
     def view(self, array: Values, indices: tuple[Index, ...]) -> Values | None:
         """The elements without a copy, if the indices are linear and stay inside the array."""
@@ -103,23 +110,30 @@ class Chunk:
             for atom, coefficient in index.terms:
                 if not isinstance(atom, Var):
                     return None
-                ends = coefficient * self.box[atom][0], coefficient * self.box[atom][-1]
-                first, low, high = first + ends[0], low + min(ends), high + max(ends)
+                at_start = coefficient * self.box[atom][0]
+                at_end = coefficient * self.box[atom][-1]
+                first += at_start
+                low += min(at_start, at_end)
+                high += max(at_start, at_end)
                 strides[atom] = strides.get(atom, 0) + coefficient * stride
+            # A linear index is extreme at the box's corners, so this keeps the unchecked view inside the array.
             if low < 0 or high >= size:
                 return None
             corner.append(slice(first, first + 1))
         shape = [len(span) if axis in strides else 1 for axis, span in self.box.items()]
         # Strided views are made through the array interface, which cannot name bfloat16.
         bits = np.asarray(array[tuple(corner)]).view(f"u{array.itemsize}")
-        view = np.lib.stride_tricks.as_strided(bits, shape, [strides.get(axis, 0) for axis in self.box])
+        steps = [strides.get(axis, 0) for axis in self.box]
+        view = np.lib.stride_tricks.as_strided(bits, shape, steps)
         return view.view(array.dtype)
 
     def target(self, block: Block) -> tuple[Any, Any]:
         """Where this chunk's results go in the block's buffer, and which of the results go there."""
         bounds = [bound for bound in block.domain if bound.vars.isdisjoint(block.reduce_axes)]
-        if not bounds and tuple(index.as_var for index in block.target.indices) == block.spatial_axes:
-            return tuple(slice(span.start, span.stop) for span in self.box.values()), ...
+        is_indexed_by_axes = tuple(index.as_var for index in block.target.indices) == block.spatial_axes
+        if not bounds and is_indexed_by_axes:
+            slices = tuple(slice(span.start, span.stop) for span in self.box.values())
+            return slices, ...
         inside = np.ones(self.shape, bool)
         for bound in bounds:
             inside &= bound.evaluate(self.points)

@@ -6,8 +6,7 @@ with the simplifier or with lowering, so this is an independent judge of both.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import product
 from math import prod
@@ -15,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from workbench.arrays import Values, check_count, host_argument, require_memory
 from workbench.errors import WorkbenchError
+from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, identity, itemsize, numpy_dtype
 from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Select, identity_of, vars_in
 from workbench.ir.index import Var
 from workbench.ir.program import Block, Program
 from workbench.reference.chunks import BINARY, Box, Chunk
-from workbench.reference.chunks import Values as Values
 from workbench.reference.noise import Noise, Terms, is_whole
 from workbench.reference.ordered import depends_on_order, run_in_order
 
@@ -34,7 +34,12 @@ _MAX_SPLIT_FACTORS = 3  # splitting each factor doubles the work
 
 
 def evaluate(program: Program, *arrays: object) -> Any:
-    """The program's output for these inputs, or a tuple if it has several."""
+    """What `program` computes from these inputs, worked out in NumPy with no compiler.
+
+    Pass an array for each of the program's inputs, in order, with exactly its shape and dtype. None is changed.
+    Returns the output, or a tuple if there are several. Raises `WorkbenchError` for arrays that do not match, and for
+    a program whose buffers do not fit in memory.
+    """
     values = evaluate_buffers(program, *arrays)
     outputs = tuple(values[buffer] for buffer in program.outputs)
     return outputs[0] if len(outputs) == 1 else outputs
@@ -48,102 +53,75 @@ def evaluate_buffers(program: Program, *arrays: object, noise: Noise | None = No
     require_memory(sum(buffer.nbytes for buffer in program.buffers), "Evaluating this program")
     memory = {buffer: host_argument(buffer, array) for buffer, array in zip(program.inputs, arrays, strict=True)}
     try:
-        for buffer in dict.fromkeys([*(site.block.buffer for site in program.sites), *program.outputs]):
-            given = memory.get(buffer)
-            memory[buffer] = np.zeros(buffer.shape, numpy_dtype(buffer.dtype)) if given is None else given.copy()
+        written = [site.block.buffer for site in program.sites]
+        for buffer in dict.fromkeys([*written, *program.outputs]):
+            if buffer in memory:  # an input that is updated in place; the caller's array stays as it is
+                memory[buffer] = memory[buffer].copy()
+            else:
+                memory[buffer] = np.zeros(buffer.shape, numpy_dtype(buffer.dtype))
         with np.errstate(all="ignore"):
             if depends_on_order(program):
                 run_in_order(program.body, {}, memory, noise)
             else:
                 for site in program.sites:
-                    _run(site.block, memory, noise and noise.in_block(site.block.name))
+                    block_noise = noise.in_block(site.block.name) if noise else None
+                    _run(site.block, memory, block_noise)
     except MemoryError as error:
         raise WorkbenchError(f"There is not enough free memory to evaluate this program. {error}") from None
     return memory
 
 
-def check_count(inputs: Sequence[Buffer], arguments: Sequence[object]) -> None:
-    if len(arguments) != len(inputs):
-        names = f" ({', '.join(buffer.name for buffer in inputs)})" if inputs else ""
-        hint = " Outputs are returned, not passed in." if len(arguments) > len(inputs) else ""
-        raise WorkbenchError(
-            f"Expected {len(inputs)} input array{'s' * (len(inputs) != 1)}{names}, but got {len(arguments)}.{hint}"
-        )
-
-
-def check_argument(buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    if shape != buffer.shape:
-        raise WorkbenchError(f"The input {buffer.name} must have shape {buffer.shape}, but has shape {shape}.")
-    if dtype.name != buffer.dtype:
-        raise WorkbenchError(
-            f"The input {buffer.name} must have dtype {buffer.dtype}, but has dtype {dtype.name}. "
-            f"Convert it with .astype({buffer.dtype!r})."
-        )
-
-
-def host_argument(buffer: Buffer, argument: Any) -> Values:
-    """`argument` as a NumPy array in native byte order, once it is known to fit `buffer`."""
-    try:
-        if hasattr(argument, "__dlpack__") and not isinstance(argument, np.ndarray):
-            array = np.from_dlpack(argument)
-        elif hasattr(argument, "__array__"):
-            array = np.asarray(argument)
-        else:
-            raise WorkbenchError(
-                f"The input {buffer.name} must be a {buffer.dtype} array of shape {buffer.shape}, "
-                f"not a {type(argument).__name__}."
-            )
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise WorkbenchError(f"The input {buffer.name} cannot be read as a NumPy array: {error}") from None
-    check_argument(buffer, array.shape, array.dtype)
-    return array.astype(numpy_dtype(buffer.dtype), copy=False)
-
-
-def require_memory(nbytes: int, task: str) -> None:
-    """Refuse at once what would otherwise end with the operating system killing a process."""
-    if hasattr(os, "sysconf") and nbytes > (installed := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise WorkbenchError(
-            f"{task} needs {nbytes / 2**30:,.1f} GiB of memory, and this machine has {installed / 2**30:,.1f} GiB. "
-            "Try smaller tensors."
-        )
-
-
 def _run(block: Block, memory: dict[Buffer, Values], noise: Noise | None) -> None:
-    array = memory[block.buffer]
+    """Run the whole block, a box of its spatial axes at a time."""
     factors = _summed_factors(block)
     if factors:
-        sizes = _chunk_sizes(block.axes, [frozenset(block.spatial_axes), *map(vars_in, factors)], _PRODUCT_CHUNK)
+        groups = [frozenset(block.spatial_axes), *map(vars_in, factors)]
+        sizes = _chunk_sizes(block.axes, groups, _PRODUCT_CHUNK)
     else:
         sizes = _chunk_sizes(block.axes, [frozenset(block.axes)], _CHUNK)
     for box in _boxes(block.spatial_axes, sizes):
         chunk = Chunk.over(box, memory, noise)
-        where, which = chunk.target(block)
-        if block.reducer is None:
-            array[where] = np.broadcast_to(chunk.value(block.value), chunk.shape)[which]
-            continue
-        combine = BINARY[COMBINERS[block.reducer]]
-        wide = np.float64 if block.buffer.dtype in FLOATS else np.int64
-        total = np.full(chunk.shape, identity(block.reducer, block.buffer.dtype), wide)
-        rounding = noise if block.reducer == "sum" and block.buffer.dtype in FLOATS else None
-        zeros = np.broadcast_to(0.0, chunk.shape)
-        terms = Terms(zeros, zeros, whole=True)
-        for rest in _boxes(block.reduce_axes, sizes):
-            part = Chunk.over({**box, **rest}, memory, noise)
-            values = [part.value(factor) for factor in factors or [_term(block, block.reducer)]]
-            fold = partial(_contract if factors else partial(_reduce, combine), shape=part.shape, kept=len(box))
-            combine(total, fold(values), out=total)
-            if rounding:
-                terms += _terms(values, fold, prod(map(len, rest.values())))
-        result = total[which]
-        terms = Terms(terms.squares[which], terms.count[which], terms.whole)
-        if block.accumulates:
-            start = array[where].astype(wide)
-            result = combine(start, result)
-            if rounding:
-                terms += Terms(np.square(start), 1, is_whole(start).all())
-        if rounding:
-            result = rounding.disturb_sums(result, terms, block.buffer.dtype)
-        array[where] = result.astype(array.dtype)
+        if block.reducer:
+            _run_reduction(block, block.reducer, chunk, factors, sizes)
+        else:
+            where, which = chunk.target(block)
+            values = np.broadcast_to(chunk.value(block.value), chunk.shape)
+            memory[block.buffer][where] = values[which]
+
+
+def _run_reduction(block: Block, reducer: str, chunk: Chunk, factors: list[Expr], sizes: Mapping[Var, int]) -> None:
+    """Reduce into the elements of `chunk`: in 64 bits, so that each result is rounded only once, at the end."""
+    dtype = block.buffer.dtype
+    wide = np.float64 if dtype in FLOATS else np.int64
+    combine = BINARY[COMBINERS[reducer]]
+    noise = chunk.noise if reducer == "sum" and dtype in FLOATS else None
+    exprs = factors or [_term(block, reducer)]
+    fold_over = _contract if factors else partial(_reduce, combine)
+
+    total = np.full(chunk.shape, identity(reducer, dtype), wide)
+    zeros = np.broadcast_to(0.0, chunk.shape)
+    terms = Terms(zeros, zeros, whole=True)
+    for reduction_box in _boxes(block.reduce_axes, sizes):
+        part = Chunk.over({**chunk.box, **reduction_box}, chunk.memory, chunk.noise)
+        values = [part.value(expr) for expr in exprs]
+        fold = partial(fold_over, shape=part.shape, kept=len(chunk.box))
+        combine(total, fold(values), out=total)
+        if noise:
+            count = prod(len(span) for span in reduction_box.values())
+            terms += _terms(values, fold, count)
+
+    array = chunk.memory[block.buffer]
+    where, which = chunk.target(block)
+    result = total[which]
+    terms = Terms(terms.squares[which], terms.count[which], terms.whole)
+    if block.accumulates:
+        init = array[where].astype(wide)
+        result = combine(init, result)
+        if noise:
+            terms += Terms(np.square(init), 1, is_whole(init).all())
+    if noise:
+        result = noise.disturb_sums(result, terms, dtype)
+    array[where] = result.astype(array.dtype)
 
 
 def _terms(factors: list[Values], add_up: Callable[[list[Values]], Values], count: int) -> Terms:
@@ -151,7 +129,8 @@ def _terms(factors: list[Values], add_up: Callable[[list[Values]], Values], coun
     squares = add_up([np.square(factor.astype(np.float64)) for factor in factors])
     present = [(factor != 0).astype(np.float64) for factor in factors if factor.size <= _FEW_POINTS]
     whole = all(is_whole(factor).all() for factor in factors)
-    return Terms(squares, add_up(present) if present else count, whole)
+    nonzero = add_up(present) if present else count
+    return Terms(squares, nonzero, whole)
 
 
 def _chunk_sizes(axes: tuple[Var, ...], groups: list[frozenset[Var]], limit: int) -> dict[Var, int]:
@@ -159,17 +138,24 @@ def _chunk_sizes(axes: tuple[Var, ...], groups: list[frozenset[Var]], limit: int
     sizes = {axis: axis.extent for axis in axes}
     for group in groups:
         while prod(sizes[axis] for axis in group) > limit:
-            longest = max((axis for axis in axes if axis in group), key=sizes.__getitem__)
-            sizes[longest] = (sizes[longest] + 1) // 2
+            members = [axis for axis in axes if axis in group]
+            longest = max(members, key=lambda axis: sizes[axis])
+            sizes[longest] = ceil_div(sizes[longest], 2)
     return sizes
 
 
 def _boxes(axes: tuple[Var, ...], sizes: Mapping[Var, int]) -> Iterator[Box]:
-    for corner in product(*(range(0, axis.extent, sizes[axis]) for axis in axes)):
-        yield {axis: range(at, min(at + sizes[axis], axis.extent)) for axis, at in zip(axes, corner, strict=True)}
+    """Boxes of at most `sizes` that together cover the axes."""
+    spans = []
+    for axis in axes:
+        whole, size = range(axis.extent), sizes[axis]
+        spans.append([whole[start : start + size] for start in whole[::size]])
+    for combination in product(*spans):
+        yield dict(zip(axes, combination, strict=True))
 
 
 def _term(block: Block, reducer: str) -> Expr:
+    """The block's value, with the reducer's identity outside its domain."""
     term = block.value
     for bound in block.domain:
         term = Select(bound, term, identity_of(reducer, term.dtype))
@@ -179,7 +165,8 @@ def _term(block: Block, reducer: str) -> Expr:
 def _reduce(combine: np.ufunc, values: list[Values], shape: tuple[int, ...], kept: int) -> Any:
     """Combines the one array of `values` over all but the first `kept` axes."""
     (terms,) = values
-    terms = np.broadcast_to(terms.astype(np.int64 if _is_integral(terms) else np.float64, copy=False), shape)
+    wide = np.int64 if _is_integral(terms) else np.float64
+    terms = np.broadcast_to(terms.astype(wide, copy=False), shape)
     return combine.reduce(terms, axis=tuple(range(kept, terms.ndim)))
 
 
@@ -190,11 +177,13 @@ def _is_integral(values: Values) -> bool:
 def _summed_factors(block: Block) -> list[Expr]:
     """The factors of each term, if the block is a sum of products that is worth handing to BLAS."""
     factors = _factors(block.value) if block.reducer == "sum" else []
-    if not 2 <= len(factors) <= _MAX_FACTORS or prod(axis.extent for axis in block.axes) < _FEW_POINTS:
+    points = prod(axis.extent for axis in block.axes)
+    if not 2 <= len(factors) <= _MAX_FACTORS or points < _FEW_POINTS:
         return []
     for bound in block.domain:
         # Every factor that may read junk outside the domain becomes 0 there, since 0 × NaN would not.
-        for position in [at for at, factor in enumerate(factors) if bound.vars & vars_in(factor)] or [0]:
+        affected = [position for position, factor in enumerate(factors) if bound.vars & vars_in(factor)]
+        for position in affected or [0]:
             factors[position] = Select(bound, factors[position], Const(0, factors[position].dtype))
     return factors
 
@@ -204,33 +193,46 @@ def _factors(expr: Expr) -> list[Expr]:
         case Binary("*", left, right):
             return _factors(left) + _factors(right)
         # Only a widening of floats leaves a product as it is: narrow integers wrap before they are widened.
-        case Cast(value, dtype) if (
-            dtype in FLOATS and value.dtype in FLOATS and itemsize(dtype) > itemsize(value.dtype)
-        ):
-            return _factors(value)
+        case Cast(value, dtype) if dtype in FLOATS and value.dtype in FLOATS:
+            if itemsize(dtype) > itemsize(value.dtype):
+                return _factors(value)
     return [expr]
 
 
 def _contract(values: list[Values], shape: tuple[int, ...], kept: int) -> Any:
     """The sum of the product of `values` over all but the first `kept` axes."""
-    integral = _is_integral(values[0])
-    wide: type[np.generic] = np.float64
-    if integral:
-        peaks = [max(-int(value.min()), int(value.max()), 1) for value in values]
-        exact = prod(peaks) * prod(shape[kept:]) < 2**53
-        if not exact and len(values) <= _MAX_SPLIT_FACTORS and max(peaks) >= 2**16:
-            # BLAS is exact below 2⁵³, and far faster than integers are: x·y = (x >> 16)·y·2¹⁶ + (x & 0xFFFF)·y
-            at = peaks.index(max(peaks))
-            others = values[:at] + values[at + 1 :]
-            high, low = (_contract([half, *others], shape, kept) for half in (values[at] >> 16, values[at] & 0xFFFF))
-            return (high << 16) + low
-        wide = np.float64 if exact else np.int64  # int64 wraps as int32 does
-    used = [axis for axis in range(len(shape)) if any(value.shape[axis] > 1 for value in values)]
+    if not _is_integral(values[0]):
+        return _einsum(values, shape, kept, np.float64, np.float64)
+    # BLAS is far faster than integers are, and exact while no partial sum can reach 2⁵³.
+    peaks = [max(-int(value.min()), int(value.max()), 1) for value in values]
+    if prod(peaks) * prod(shape[kept:]) < 2**53:
+        return _einsum(values, shape, kept, np.float64, np.int64)
+    if len(values) > _MAX_SPLIT_FACTORS or max(peaks) < 2**16:
+        return _einsum(values, shape, kept, np.int64, np.int64)  # int64 wraps as int32 does
+    # x·y = (x >> 16)·y·2¹⁶ + (x & 0xFFFF)·y
+    others = list(values)
+    largest = others.pop(peaks.index(max(peaks)))
+    high = _contract([largest >> 16, *others], shape, kept)
+    low = _contract([largest & 0xFFFF, *others], shape, kept)
+    return (high << 16) + low
+
+
+def _einsum(
+    values: list[Values], shape: tuple[int, ...], kept: int, working: type[np.generic], result: type[np.generic]
+) -> Any:
+    """The contraction, computed in the type `working` and returned in the type `result`."""
+    # einsum has few labels, so only the axes along which some value varies get one.
+    labels: dict[int, int] = {}
+    for axis in range(len(shape)):
+        if any(value.shape[axis] > 1 for value in values):
+            labels[axis] = len(labels)
     operands: list[Any] = []
     for value in values:
-        operands += [value.squeeze().astype(wide), [label for label, axis in enumerate(used) if value.shape[axis] > 1]]
-    labels = [label for label, axis in enumerate(used) if axis < kept]
-    total = np.asarray(np.einsum(*operands, labels, optimize=("greedy", 4 * _PRODUCT_CHUNK)))
-    total = total.reshape([size if axis in used else 1 for axis, size in enumerate(shape[:kept])])
-    repeats = prod(size for axis, size in enumerate(shape) if axis >= kept and axis not in used)
-    return (total.astype(np.int64) if integral else total) * repeats
+        operands.append(value.squeeze().astype(working))
+        operands.append([label for axis, label in labels.items() if value.shape[axis] > 1])
+    kept_labels = [label for axis, label in labels.items() if axis < kept]
+    total = np.asarray(np.einsum(*operands, kept_labels, optimize=("greedy", 4 * _PRODUCT_CHUNK)))
+    total = total.reshape([shape[axis] if axis in labels else 1 for axis in range(kept)])
+    # Along a reduction axis on which nothing varies, the same term is added again and again.
+    repeats = prod(shape[axis] for axis in range(kept, len(shape)) if axis not in labels)
+    return total.astype(result, copy=False) * repeats

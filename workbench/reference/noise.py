@@ -33,7 +33,8 @@ _SHARES = np.concatenate([np.linspace(-1, -2 / 3, 128), np.linspace(2 / 3, 1, 12
 
 def rounding_noise(dtype: str) -> float:
     """The relative noise of one operation. A 16-bit type has no bits to spare for a wide margin."""
-    return (3 if dtype in HALVES else 6) * UNIT_ROUNDOFF[dtype]
+    roundings = 3 if dtype in HALVES else 6
+    return roundings * UNIT_ROUNDOFF[dtype]
 
 
 def is_whole(values: Any) -> Any:
@@ -54,9 +55,14 @@ class Terms:
 
 @dataclass(frozen=True, slots=True)
 class Noise:
-    """`intrinsics` has, by a block's name, the relative error that an instruction such as `mma_tf32` adds to it.
+    """The source of the errors in one evaluation.
 
-    Two runs with one seed and opposite `sign`s push each value both ways, across any threshold that it is near.
+    Attributes:
+        rng: Draws each error.
+        sign: Two runs with one seed and opposite signs push each value both ways, across any threshold that it is near.
+        intrinsics: By a block's name, the relative error that an instruction such as `mma_tf32` adds to it.
+        extra: The relative noise that such an instruction adds in the block being evaluated.
+        regroups: Whether that block is an update such as `x += term`, whose terms `rfactor` may add in another order.
     """
 
     rng: np.random.Generator
@@ -66,8 +72,9 @@ class Noise:
     regroups: bool = False
 
     def in_block(self, name: str, regroups: bool = False) -> Noise:
-        """`regroups` is for an update such as `x += term`, whose terms `rfactor` may add in another order."""
-        return replace(self, extra=_INTRINSIC_ROUNDINGS * self.intrinsics.get(name, 0.0), regroups=regroups)
+        """The noise for evaluating the block `name`."""
+        extra = _INTRINSIC_ROUNDINGS * self.intrinsics.get(name, 0.0)
+        return replace(self, extra=extra, regroups=regroups)
 
     def disturb(self, expr: Expr, result: Any, operands: list[Any]) -> Any:
         """The array `result`, which `expr` made of `operands`, as another machine might have it."""
@@ -91,7 +98,8 @@ class Noise:
         if not adds and not self.extra:
             exact = exact | _is_exact(expr, result, operands)
         rounds = np.isfinite(amplitude) & (size != 0) & ~exact
-        return np.where(rounds, value + amplitude * self._shares(value.shape), value).astype(result.dtype)
+        moved = value + amplitude * self._shares(value.shape)
+        return np.where(rounds, moved, value).astype(result.dtype)
 
     def for_scalars(self, expr: Expr) -> Callable[[Any, list[Any]], Any]:
         """`disturb` for one value at a time, at a twentieth of the cost."""
@@ -100,18 +108,25 @@ class Noise:
         if not _rounds(expr):
             return lambda result, _: result
         relative, adds, exact_up_to = self._rounding(expr)
-        scalar, smallest = numpy_dtype(expr.dtype).type, SMALLEST_NORMAL[expr.dtype]
-        pick, shares = Random(int(self.rng.integers(2**32))).choice, (self.sign * _SHARES).tolist()
+        scalar = numpy_dtype(expr.dtype).type
+        smallest = SMALLEST_NORMAL[expr.dtype]
+        seed = int(self.rng.integers(2**32))
+        pick = Random(seed).choice
+        shares = (self.sign * _SHARES).tolist()
         may_be_exact = not adds and not self.extra
 
         def disturb(result: Any, operands: list[Any]) -> Any:
-            value, first, last = float(result), abs(float(operands[0])), abs(float(operands[-1]))
+            value = float(result)
+            first, last = abs(float(operands[0])), abs(float(operands[-1]))
             size = max(abs(value), first, last) if adds else abs(value)
-            if not 0 < size < inf or (size <= exact_up_to and first.is_integer() and last.is_integer()):
+            if not 0 < size < inf:
+                return result
+            if size <= exact_up_to and first.is_integer() and last.is_integer():
                 return result
             if may_be_exact and _is_exact(expr, result, operands):
                 return result
-            amplitude = relative * max(size, smallest) + self.extra * (min(first, last) if adds else size)
+            term = min(first, last) if adds else size
+            amplitude = relative * max(size, smallest) + self.extra * term
             return scalar(value + amplitude * pick(shares))
 
         return disturb
@@ -127,23 +142,28 @@ class Noise:
         return result.reshape(np.shape(sums))
 
     def _disturb_sums(self, sums: Any, terms: Terms, dtype: str) -> Any:
-        unit, total, norm = UNIT_ROUNDOFF[dtype], np.abs(sums), np.sqrt(terms.squares)
-        count = terms.count + (0 if dtype in HALVES else _PRODUCT_ROUNDINGS)
+        unit = UNIT_ROUNDOFF[dtype]
+        total = np.abs(sums)
+        norm = np.sqrt(terms.squares)
+        count = terms.count if dtype in HALVES else terms.count + _PRODUCT_ROUNDINGS
         # Errors of either sign add up as a random walk does. They drift one way, in proportion to the count, where a
         # tensor core truncates them or the terms are sorted by sign.
         walk = 0.7 * rounding_noise(dtype) * np.sqrt(count)
         drift = np.minimum(count * unit / 4, _MOST_DRIFT)
-        amplitude = (np.maximum(walk, drift) + self.extra) * np.maximum(np.sqrt(total * total + terms.squares), total)
+        partial_sum = np.maximum(np.sqrt(total * total + terms.squares), total)  # the size of a typical one
+        amplitude = (np.maximum(walk, drift) + self.extra) * partial_sum
         # Terms of one sign may all be rounded the same way, or be too small to count at all.
         alike = total / np.maximum(norm * np.sqrt(count), SMALLEST_NORMAL["float64"])
         amplitude += np.minimum(0.4 * count * unit * alike, 1) * total
-        amplitude += walk * SMALLEST_NORMAL[dtype] * (norm != 0)
+        amplitude += np.where(norm != 0, walk * SMALLEST_NORMAL[dtype], 0.0)  # subnormals round by a fixed step
         rounds = np.isfinite(amplitude)
-        if terms.whole and not self.extra:
+        if terms.whole and not self.extra:  # whole numbers add exactly while the partial sums stay below 1 / unit
             rounds &= total + 6 * norm > 1 / unit
         # A partial sum may overflow where the total does not, and another order may turn an infinity into NaN.
         overflows = total + 4 * norm > LARGEST[dtype]
-        return np.where(overflows, np.nan, np.where(rounds, sums + amplitude * self._shares(sums.shape), sums))
+        moved = sums + amplitude * self._shares(sums.shape)
+        disturbed = np.where(rounds, moved, sums)
+        return np.where(overflows, np.nan, disturbed)
 
     def _rounding(self, expr: Expr) -> tuple[float, bool, float]:
         """The relative noise of `expr`, whether it adds terms, and the size up to which whole numbers stay exact in it.
@@ -153,26 +173,31 @@ class Noise:
         operator = expr.operator if isinstance(expr, Unary | Binary) else "cast"
         relative = rounding_noise(expr.dtype)
         if operator not in ("+", "-", "*", "cast"):
-            return relative * (1 if expr.dtype in HALVES else _FUNCTION_ROUNDINGS), False, 0.0
+            roundings = 1 if expr.dtype in HALVES else _FUNCTION_ROUNDINGS
+            return relative * roundings, False, 0.0
         adds = self.regroups and operator in ("+", "-")
-        return relative, adds, 0.0 if self.extra else 0.25 / UNIT_ROUNDOFF[expr.dtype]
+        exact_up_to = 0.0 if self.extra else 0.25 / UNIT_ROUNDOFF[expr.dtype]
+        return relative, adds, exact_up_to
 
     def _shares(self, shape: tuple[int, ...]) -> Any:
-        """Of either sign and never near 0, so that one run moves every value."""
+        """Random shares of an amplitude: of either sign and never near 0, so that one run moves every value."""
         return self.sign * _SHARES[self.rng.integers(256, size=shape, dtype=np.uint8)]
 
     def _junk_if_undefined(self, dtype: str, result: Any, operand: Any) -> Any:
         """C leaves open what becomes of a float that its integer type cannot hold."""
-        limits, value = np.iinfo(dtype), operand.astype(np.float64)
+        limits = np.iinfo(dtype)
+        value = operand.astype(np.float64)
         # One machine gives all such values the same end of the range, and another gives each the nearer end.
-        sides = self.sign * (np.sign(value) if self.rng.random() < 0.5 else 1)
+        takes_nearer_end = self.rng.random() < 0.5
+        sides = self.sign * np.sign(value) if takes_nearer_end else self.sign
         ends = np.where(sides > 0, limits.max, limits.min)
         return np.where(fits(value, dtype), result, ends).astype(numpy_dtype(dtype))
 
 
 def fits(floats: Any, dtype: str) -> Any:
     """Which of `floats` the integer type `dtype` can hold, once they are truncated."""
-    limits, values = np.iinfo(dtype), floats.astype(np.float64)
+    limits = np.iinfo(dtype)
+    values = floats.astype(np.float64)
     return (values > limits.min - 1.0) & (values < limits.max + 1.0)
 
 
@@ -187,7 +212,7 @@ def _is_exact(expr: Expr, result: Any, operands: list[Any]) -> Any:
                 return (first == 0) | (last == 0)  # a + b + c may be exact in one order alone
             last = last if operator == "+" else -last
             return (result - first == last) & (result - last == first)
-        case Binary("*") if expr.dtype != "float64":
+        case Binary("*") if expr.dtype != "float64":  # float64 holds the whole product of two narrower floats
             return np.float64(first) * np.float64(last) == np.float64(result)
         case Binary("*"):
             short = (np.float32(first) == first) & (np.float32(last) == last)
@@ -202,6 +227,7 @@ def _is_power_of_two(values: Any) -> Any:
 
 
 def truncates(expr: Expr) -> bool:
+    """Whether `expr` converts a float to an integer."""
     return isinstance(expr, Cast) and expr.value.dtype in FLOATS and expr.dtype not in (*FLOATS, "bool")
 
 

@@ -1,29 +1,22 @@
-"""A processor's kernel as assembly for its real target, which need not be this machine."""
+"""The public `assembly`, which compiles in the worker so that a compiler that hangs can be stopped."""
 
 from __future__ import annotations
 
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
-from workbench.runtime.backends.cpu import language_flags
-from workbench.runtime.backends.hexagon import cross_compiler, hexagon_flags
-from workbench.runtime.worker import DEFAULT_TIME_LIMIT, in_worker, note
-from workbench.targets.cpus import hexagon_version
-from workbench.toolchain.host import find_compiler
+from workbench.runtime.worker import DEFAULT_TIME_LIMIT, in_worker
+from workbench.toolchain.assembly import compile_to_assembly
 
 
 def assembly(module: Module) -> str:
-    """What the C compiler makes of `kernel.module` for the target's own processor. Nothing is run."""
+    """The assembly that the C compiler makes of `kernel.module`, for the target's own processor.
+
+    Nothing is run, so that need not be this machine's. Raises `WorkbenchError` for a GPU's module, and `BuildError`
+    if there is no compiler for the processor.
+    """
     if not isinstance(module, Module):
         raise WorkbenchError(f"assembly needs a kernel's module, as in assembly(kernel.module), not {module!r:.80}.")
-    if (target := module.target).is_gpu:
-        raise WorkbenchError(f"assembly is for processors, not '{target}'. For CUDA, use compile_cuda and disassemble.")
-    return in_worker(_compiled, module, time_limit=DEFAULT_TIME_LIMIT)
-
-
-def _compiled(module: Module) -> str:
     target = module.target
-    note("compiling")
-    if target.kind == "hexagon" and (version := hexagon_version(target.mcpu)):
-        return cross_compiler().assembly(module.source, hexagon_flags(version))
-    compiler = find_compiler("c", float16="_Float16" in module.source)
-    return compiler.assembly(module.source, [*language_flags(target), compiler.processor_flag(target.mcpu or "native")])
+    if target.is_gpu:
+        raise WorkbenchError(f"assembly is for processors, not '{target}'. For CUDA, use compile_cuda and disassemble.")
+    return in_worker(compile_to_assembly, module, time_limit=DEFAULT_TIME_LIMIT)

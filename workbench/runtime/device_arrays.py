@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from workbench.arrays import Values, check_argument, host_argument
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import numpy_dtype
-from workbench.reference.evaluate import Values, check_argument, host_argument
 from workbench.runtime.backends.gpu import LoadedModule, cuda_errors, upload
-from workbench.runtime.memory import Arrays
+from workbench.runtime.memory import Arrays, typed
 from workbench.runtime.steps import Steps, positions, with_copies
 from workbench.targets.devices import VECTOR_BYTES
 
@@ -19,12 +18,14 @@ _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 
 
 def on_device(argument: Any) -> bool:
+    """Whether `argument` is an array in a CUDA GPU's memory."""
     if hasattr(argument, "__dlpack_device__") and not isinstance(argument, type):
         return argument.__dlpack_device__()[0] in _DLPACK_CUDA
     return hasattr(argument, "__cuda_array_interface__")
 
 
 def host_copy(buffer: Buffer, argument: Any) -> Values:
+    """A NumPy copy of an argument for `buffer`, wherever it lies."""
     if not on_device(argument):
         return host_argument(buffer, argument).copy()
     with cuda_errors() as cupy:
@@ -35,7 +36,9 @@ class DeviceCaller:
     """Runs `steps`. The loaded code and the `fixed` arrays stay on each device that has been used."""
 
     def __init__(self, module: Module, steps: Steps, fixed: Arrays) -> None:
-        self.module, self.steps, self.fixed = module, steps, fixed
+        self.module = module
+        self.steps = steps
+        self.fixed = fixed
         self.resident: dict[int, tuple[LoadedModule, dict[int, Any]]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -43,30 +46,46 @@ class DeviceCaller:
         return DeviceCaller, (self.module, self.steps, self.fixed)
 
     def __call__(self, buffers: Mapping[int, Buffer], arguments: tuple[Any, ...]) -> list[Any]:
+        """The outputs, as CuPy arrays. `buffers` has the input that each argument is for, by its position."""
         if self.module.target.kind != "cuda":
             kernel = "An OpenCL kernel" if self.module.target.is_gpu else "A CPU kernel"
             raise WorkbenchError(f"{kernel} cannot read arrays on a GPU. Copy them to the host first.")
         with cuda_errors() as cupy:
-            pairs = dict(zip(buffers, arguments, strict=True))
-            there = {at: _as_cupy(cupy, buffers[at], value) for at, value in pairs.items() if on_device(value)}
-            here = {at: host_argument(buffers[at], value) for at, value in pairs.items() if at not in there}
-            device, *others = {array.device.id for array in there.values()}
+            on_gpu: dict[int, Any] = {}
+            on_host: dict[int, Values] = {}
+            has_foreign_array = False
+            for (position, buffer), argument in zip(buffers.items(), arguments, strict=True):
+                if on_device(argument):
+                    on_gpu[position] = _as_cupy(cupy, buffer, argument)
+                    has_foreign_array |= not isinstance(argument, cupy.ndarray)
+                else:
+                    on_host[position] = host_argument(buffer, argument)
+            device, *others = {array.device.id for array in on_gpu.values()}
             if others:
                 raise WorkbenchError("The inputs are on different GPUs. Move them to one.")
             with cupy.cuda.Device(device):
-                if device not in self.resident:
-                    uploaded = {at: upload(cupy, values) for at, values in self.fixed.items()}
-                    self.resident[device] = LoadedModule(cupy, self.module), uploaded
-                code, fixed = self.resident[device]
-                outputs = {at: self.module.arrays[at] for at in positions(self.module, "output")}
-                given = {at: array.copy() if at in outputs else array for at, array in fixed.items()}
-                given |= {at: upload(cupy, values) for at, values in here.items()}
-                given |= {at: _packed(array) for at, array in there.items()}
-                arrays = code.allocate(with_copies(self.module, given, lambda array: array.copy()), poison=False)
-                code.enqueue(self.steps, arrays)
-                if not all(isinstance(pairs[at], cupy.ndarray) for at in there):
+                given = {position: upload(cupy, values) for position, values in on_host.items()}
+                given |= {position: _packed(array) for position, array in on_gpu.items()}
+                outputs = self._enqueue(cupy, device, given)
+                if has_foreign_array:
                     _finish_reading(cupy.cuda.get_current_stream())
-                return [arrays[at].view(numpy_dtype(a.dtype)).reshape(a.shape) for at, a in outputs.items()]
+                return outputs
+
+    def _enqueue(self, cupy: Any, device: int, given: dict[int, Any]) -> list[Any]:
+        """Start the launches on the current device, which is `device`, and return the arrays that they will fill."""
+        if device not in self.resident:
+            uploaded = {position: upload(cupy, values) for position, values in self.fixed.items()}
+            self.resident[device] = LoadedModule(cupy, self.module), uploaded
+        code, fixed = self.resident[device]
+        outputs = positions(self.module, "output")
+        known = fixed | given
+        for position in outputs:
+            if position in fixed:  # the caller may change what it is handed
+                known[position] = fixed[position].copy()
+        known = with_copies(self.module, known, lambda array: array.copy())
+        arrays = code.allocate(known, poison=False)
+        code.enqueue(self.steps, arrays)
+        return [typed(arrays[position], self.module.arrays[position]) for position in outputs]
 
 
 def _finish_reading(stream: Any) -> None:
@@ -87,4 +106,6 @@ def _as_cupy(cupy: Any, buffer: Buffer, argument: Any) -> Any:
 
 def _packed(array: Any) -> Any:
     """Generated code assumes row-major arrays on a vector boundary, which a slice need not be."""
-    return array if array.flags.c_contiguous and array.data.ptr % VECTOR_BYTES == 0 else array.copy(order="C")
+    if array.flags.c_contiguous and array.data.ptr % VECTOR_BYTES == 0:
+        return array
+    return array.copy(order="C")

@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import sha256
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from workbench.errors import WorkbenchError
@@ -34,12 +35,14 @@ class ExecutorError(WorkbenchError):
 
 
 def submit(executor: Executor, function: Callable[..., T], *arguments: object) -> Future[T]:
+    """Start `function(*arguments)` on the executor."""
     if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise WorkbenchError(f"An executor is a Dask client or a concurrent.futures executor, not {executor!r:.80}.")
     try:
         # A Dask client's own futures are not the standard ones.
         standard = executor.get_executor() if hasattr(executor, "get_executor") else executor
-        future: Future[T] = standard.submit(_call, partial(function, *arguments), uuid.uuid4().hex)
+        job = partial(function, *arguments)
+        future: Future[T] = standard.submit(_call, job, uuid.uuid4().hex)
     except Exception as error:
         raise ExecutorError(f"The executor takes no work: {type(error).__name__}: {error}") from error
     return future
@@ -51,6 +54,7 @@ def _call(job: Callable[[], T], _: str) -> T:
 
 
 def result_of(future: Future[T]) -> T:
+    """The job's result. Its own errors pass through, and any other becomes an `ExecutorError`."""
     try:
         return future.result()
     except WorkbenchError:
@@ -80,19 +84,20 @@ def times_on_host(target: Target) -> bool:
 
 @contextmanager
 def device_lock(target: Target, shared: bool = False) -> Iterator[None]:
-    """Held alone while timing. It binds all processes with one cache folder, and ends with its holder."""
+    """Hold the target's device: alone for a timing, or `shared` with others for a check.
+
+    The lock binds all processes that have one cache folder, and ends with its holder.
+    """
     if os.name != "posix":  # nothing runs there, as the worker will say
         yield
         return
     import fcntl
 
-    device = "host" if times_on_host(target) else os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    # Machines may share a home folder.
-    name = sha256(f"{os.uname().nodename} {device}".encode()).hexdigest()[:16]
-    with (writable_root() / f"{name}.lock").open("a+") as file:
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with _lock_file(target).open("a+") as file:
         while True:
             with suppress(BlockingIOError):
-                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                fcntl.flock(file, mode | fcntl.LOCK_NB)
                 break
             require_wanted()
             time.sleep(_LOCK_POLL_SECONDS)
@@ -100,3 +105,11 @@ def device_lock(target: Target, shared: bool = False) -> Iterator[None]:
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def _lock_file(target: Target) -> Path:
+    visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
+    device = "host" if times_on_host(target) else visible_gpus[0]
+    machine = os.uname().nodename  # machines may share a home folder
+    name = sha256(f"{machine} {device}".encode()).hexdigest()[:16]
+    return writable_root() / f"{name}.lock"

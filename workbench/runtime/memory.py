@@ -10,9 +10,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from workbench.arrays import Values
 from workbench.codegen.module import Array
+from workbench.integers import round_up
 from workbench.ir.dtypes import numpy_dtype
-from workbench.reference.evaluate import Values
 from workbench.runtime.steps import nbytes
 from workbench.toolchain.host import libc
 
@@ -20,6 +21,8 @@ Arrays = Mapping[int, Values]  # by position in `Module.arrays`
 
 POISON = 0xFF  # NaN in every float type
 GUARD_BYTES = 64 * 2**20
+_HUGE_PAGES_FROM = 2**22  # bytes; as in NumPy, so that timings compare
+_NO_ACCESS = 0
 
 
 def guarded(array: Array, values: Values | None, poison: int, end_alignment: int | None) -> Values:
@@ -28,17 +31,17 @@ def guarded(array: Array, values: Values | None, poison: int, end_alignment: int
     It starts right after a guard, or, given `end_alignment`, ends as near to one as that alignment allows.
     """
     size = nbytes(array)
-    span = _round_up(size, mmap.PAGESIZE)
+    span = round_up(size, mmap.PAGESIZE)
     region = mmap.mmap(-1, span + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    if size >= 2**22:  # as NumPy does, so that timings compare
+    if size >= _HUGE_PAGES_FROM:
         with suppress(AttributeError, OSError):
             region.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(region, np.uint8)
-    _protect(whole[:GUARD_BYTES], 0)
-    _protect(whole[GUARD_BYTES + span :], 0)
+    _protect(whole[:GUARD_BYTES], _NO_ACCESS)
+    _protect(whole[GUARD_BYTES + span :], _NO_ACCESS)
     pages = whole[GUARD_BYTES : GUARD_BYTES + span]
-    start = span - _round_up(size, end_alignment) if end_alignment else 0
-    memory = pages[start : start + size].view(numpy_dtype(array.dtype)).reshape(array.shape)
+    start = span - round_up(size, end_alignment) if end_alignment else 0
+    memory = typed(pages[start : start + size], array)
     if values is None:
         pages.fill(poison)
     else:
@@ -48,16 +51,31 @@ def guarded(array: Array, values: Values | None, poison: int, end_alignment: int
     return memory
 
 
+def typed(raw: Values, array: Array) -> Values:
+    """A view of the bytes `raw`, on the host or on a GPU, with the dtype and the shape of `array`."""
+    return raw.view(numpy_dtype(array.dtype)).reshape(array.shape)
+
+
+def as_bytes(values: Values) -> Values:
+    """The bytes of `values`, flat and in row-major order. It is a view if they already lie so."""
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+def as_bits(values: Values) -> Values:
+    """A flat view of contiguous `values` as unsigned integers, among which a NaN compares like any other value."""
+    return values.reshape(-1).view(f"u{values.itemsize}")
+
+
 def pointers(arrays: Sequence[Values]) -> ctypes.Array[ctypes.c_void_p]:
-    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+    """The arrays' addresses, as a C array."""
+    addresses = [array.ctypes.data for array in arrays]
+    return (ctypes.c_void_p * len(arrays))(*addresses)
 
 
 def element_name(name: str, shape: tuple[int, ...], position: int) -> str:
-    return f"{name}[{', '.join(map(str, np.unravel_index(position, shape))) or '()'}]"
-
-
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    """Such as `C[3, 4]`, for the element at a row-major `position`."""
+    indices = ", ".join(str(index) for index in np.unravel_index(position, shape))
+    return f"{name}[{indices or '()'}]"
 
 
 def _protect(pages: Values, protection: int) -> None:

@@ -28,32 +28,42 @@ class DeviceChecks:
     def __init__(self, module: Module, parent: DeviceChecks | None = None) -> None:
         self._is_opencl = module.target.kind == "opencl"
         self._parent = parent
-        self._failures: dict[str, str] = parent._failures if parent else {}  # by device
+        self._failures: dict[str, str] = parent._failures if parent else {}  # by device; shared with the parent
         self._passes: set[str] = set()
 
     def record(self, check: Check) -> None:
-        self._record(check.where, "" if check.ok else repr(check))
+        failure = "" if check.ok else repr(check)
+        self._record(check.where, failure)
 
     def job(self, check: Callable[[], Check], time_limit: float) -> Run:
         """The job that runs the kernel: on the device, unless that has failed a check of it."""
-        if failure := self._failure(check, time_limit):
+        failure = self._failure(check, time_limit)
+        if failure:
             message = f"This kernel runs on the emulator, because its OpenCL runtime failed a check of it: {failure}"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
             return _run_on_emulator
         return jobs.run
 
     def require_pass(self, device: str, check: Callable[[], Check], time_limit: float, is_local: bool) -> None:
-        """Refuse a time that `device` took over a kernel that it gets wrong."""
-        if not _needs_check(device):
+        """Refuse a time that `device` took over a kernel that it gets wrong.
+
+        Nothing is known or remembered of another machine's OpenCL device, so that is checked each time.
+        """
+        if not self._is_opencl:
             return
-        if failure := self._failure(check, time_limit) if is_local else _failure_of(check):
+        failure = self._failure(check, time_limit) if is_local else _failure_of(check)
+        if failure:
             raise WorkbenchError(
-                f"Cannot measure this kernel, because its OpenCL runtime failed a check of it: {failure}\n"
+                f"Cannot measure this kernel on the {device}, because its runtime failed a check of it: {failure}\n"
                 "Try another schedule or another runtime."
             )
 
     def _failure(self, check: Callable[[], Check], time_limit: float) -> str:
-        if not self._is_opencl or not _needs_check(device := in_worker(_present_device, time_limit=time_limit)):
+        """How this machine's device failed its check, or nothing if it passed or needs none."""
+        if not self._is_opencl:
+            return ""
+        device = in_worker(_device_needing_check, time_limit=time_limit)
+        if device is None:
             return ""
         if device not in self._failures and not self._has_passed(device):
             self._record(device, _failure_of(check))
@@ -69,10 +79,6 @@ class DeviceChecks:
         return device in self._passes or (self._parent is not None and self._parent._has_passed(device))
 
 
-def _needs_check(device: str) -> bool:
-    return device.startswith("OpenCL") and not device.startswith("OpenCL GPU")
-
-
 def _failure_of(check: Callable[[], Check]) -> str:
     try:
         result = check()
@@ -83,8 +89,12 @@ def _failure_of(check: Callable[[], Check]) -> str:
     return "" if result.ok else repr(result)
 
 
-def _present_device() -> str:
-    return str(chosen_device() or "emulator")
+def _device_needing_check() -> str | None:
+    """The description of the chosen OpenCL device, unless that is a GPU or the emulator."""
+    device = chosen_device()
+    if device is None or device.kind == "GPU":
+        return None
+    return str(device)
 
 
 def _run_on_emulator(module: Module, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:

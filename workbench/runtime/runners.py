@@ -16,21 +16,33 @@ Runner = CpuRunner | HexagonRunner | GpuRunner | OpenClRunner | EmulatorRunner
 
 
 def runner_for(module: Module, timed: bool = False) -> Runner:
-    if not module.target.is_gpu:
-        if timed and (excuse := why_not_timed(module.target)):
-            raise WorkbenchError(
-                f"Cannot measure a kernel for '{module.target}': {excuse}, and an emulated run is a check, never a "
-                "timing. For a latency on this machine, build with target='cpu' and no mcpu."
-            )
-        return HexagonRunner(module) if module.target.kind == "hexagon" else CpuRunner(module)
-    if module.target.kind == "opencl":
-        if device := chosen_device():
+    """The real device's runner if there is one, and otherwise an emulator's. If `timed`, an emulator is refused."""
+    target = module.target
+    if not target.is_gpu:
+        if timed:
+            _require_own_processor(target)
+        return HexagonRunner(module) if target.kind == "hexagon" else CpuRunner(module)
+    if target.kind == "opencl":
+        device = chosen_device()
+        if device:
             return OpenClRunner(module, device)
-        kernel, reason = "an OpenCL kernel", why_no_device()
-    elif reason := why_no_gpu(module) or "":
-        kernel = "a CUDA kernel"
-    else:
-        return GpuRunner(module)
+        return _emulator_instead(module, timed, "an OpenCL kernel", why_no_device())
+    reason = why_no_gpu(module)
+    if reason:
+        return _emulator_instead(module, timed, "a CUDA kernel", reason)
+    return GpuRunner(module)
+
+
+def _require_own_processor(target: Target) -> None:
+    reason = why_not_timed(target)
+    if reason:
+        raise WorkbenchError(
+            f"Cannot measure a kernel for '{target}': {reason}, and an emulated run is a check, never a "
+            "timing. For a latency on this machine, build with target='cpu' and no mcpu."
+        )
+
+
+def _emulator_instead(module: Module, timed: bool, kernel: str, reason: str) -> EmulatorRunner:
     if timed:
         raise WorkbenchError(
             f"Cannot measure {kernel}: {reason}, and the emulator's time says nothing about a GPU's. "
@@ -43,11 +55,13 @@ def why_not_timed(target: Target) -> str | None:
     """In a few words, why this machine cannot time the target's kernels, or None if it can."""
     if target.kind == "opencl":
         return None if chosen_device() else "no OpenCL device"
-    if target.is_gpu:
-        gpu = devices.installed_gpu() if target.kind == "cuda" else None
+    if target.kind == "cuda":
+        gpu = devices.installed_gpu()
         if gpu:
             return why_other_architecture(target, gpu.capability)
-        return (target.kind == "cuda" and devices.driver_failure()) or "no GPU"
+        return devices.driver_failure() or "no GPU"
+    if target.is_gpu:
+        return "no GPU"
     if target.kind == "hexagon":
         return "this machine is not a Hexagon"
     try:

@@ -1,10 +1,12 @@
-"""Walks over a module's host tree of launches."""
+"""Queries on a module's arrays and on its steps: the launches, and the host loops around them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from math import prod
 from typing import TypeVar
+
+import numpy as np
 
 from workbench.codegen.module import Array, Launch, Module, Repeat, launches_in
 from workbench.ir.dtypes import itemsize
@@ -23,43 +25,80 @@ def calls(steps: Steps, counters: tuple[int, ...] = ()) -> Iterator[tuple[Launch
                 yield from calls(step.body, (*counters, counter))
 
 
+def launch_arguments(launch: Launch, arrays: Sequence[object], counters: tuple[int, ...]) -> tuple[object, ...]:
+    """What a GPU's launch takes: its own of the module's `arrays`, then the counters as 64-bit integers."""
+    pointers = [arrays[position] for position in launch.arrays]
+    host_loops = [np.int64(counter) for counter in counters]
+    return (*pointers, *host_loops)
+
+
 def only(steps: Steps, kept: Collection[Launch]) -> Steps:
-    pruned = (step if isinstance(step, Launch) else Repeat(step.extent, only(step.body, kept)) for step in steps)
-    return tuple(step for step in pruned if (step in kept if isinstance(step, Launch) else step.body))
+    """`steps` with only the launches `kept`, and the host loops that still have one inside."""
+    pruned: list[Launch | Repeat] = []
+    for step in steps:
+        if isinstance(step, Repeat):
+            body = only(step.body, kept)
+            if body:
+                pruned.append(Repeat(step.extent, body))
+        elif step in kept:
+            pruned.append(step)
+    return tuple(pruned)
 
 
 def depths(steps: Steps) -> dict[Launch, int]:
     """Each distinct launch, in order, with the number of host loops around it."""
     found: dict[Launch, int] = {}
     for step in steps:
-        found |= {step: 0} if isinstance(step, Launch) else {inner: n + 1 for inner, n in depths(step.body).items()}
+        if isinstance(step, Launch):
+            found[step] = 0
+        else:
+            for launch, depth in depths(step.body).items():
+                found[launch] = depth + 1
     return found
 
 
+def launch_numbers(module: Module) -> dict[Launch, int]:
+    """The number by which the module's `dispatcher` knows each launch."""
+    return {launch: number for number, launch in enumerate(depths(module.steps))}
+
+
 def names(steps: Steps) -> str:
+    """The launches' names, for a message."""
     return ", ".join(dict.fromkeys(launch.name for launch in launches_in(steps)))
 
 
 def positions(module: Module, role: str) -> list[int]:
+    """Where in `module.arrays` those with this role are."""
     return [position for position, array in enumerate(module.arrays) if array.role == role]
 
 
 def with_copies(module: Module, given: Mapping[int, T], copy: Callable[[T], T] = lambda values: values) -> dict[int, T]:
     """`given`, and the starting values of the outputs that are updated in place. A runner copies what it is given."""
-    originals = {position: array.copy_of for position, array in enumerate(module.arrays)}
-    return {**given, **{at: copy(given[of]) for at, of in originals.items() if of is not None and of in given}}
+    arrays = dict(given)
+    for position, array in enumerate(module.arrays):
+        if array.copy_of is not None and array.copy_of in given:
+            arrays[position] = copy(given[array.copy_of])
+    return arrays
 
 
 def nbytes(array: Array) -> int:
     return prod(array.shape) * itemsize(array.dtype)
 
 
+def total_bytes(module: Module) -> int:
+    return sum(nbytes(array) for array in module.arrays)
+
+
 def runnable_once(module: Module, known: Collection[int]) -> set[Launch]:
     """The setup launches whose results are settled by the inputs at `known`."""
     ready = {launch for launch in module.launches if launch.setup}
     while True:
-        unsettled = {*positions(module, "input")} - {*known}
-        unsettled.update(*(launch.writes for launch in module.launches if launch not in ready))
+        # An array may differ between calls if it is a free input, or if a launch that runs in each call writes it.
+        # A launch that touches one must run in each call too, and so unsettles what it writes.
+        unsettled = set(positions(module, "input")) - set(known)
+        for launch in module.launches:
+            if launch not in ready:
+                unsettled.update(launch.writes)
         blocked = {launch for launch in ready if unsettled.intersection(launch.arrays)}
         if not blocked:
             return ready
@@ -67,7 +106,7 @@ def runnable_once(module: Module, known: Collection[int]) -> set[Launch]:
 
 
 def dispatcher(module: Module, prefix: str, pointer: str) -> str:
-    """The C function `<prefix>_launch`, which calls a launch by its place in `depths`. `pointer` converts a `void*`."""
+    """The C function `<prefix>_launch`, which calls a launch by its number. The format `pointer` casts a `void*`."""
     cases = []
     for number, (launch, depth) in enumerate(depths(module.steps).items()):
         arguments = [pointer.format(f"{prefix}_arrays[{position}]") for position in launch.arrays]

@@ -26,24 +26,30 @@ from typing import Any, TypeVar, cast
 from workbench.errors import WorkbenchError
 from workbench.targets.cpus import host_cores
 from workbench.targets.devices import DEVICE_SETTINGS
+from workbench.toolchain.activity import keep_notes_in, last_note, note
 from workbench.toolchain.cache import cache_dir
 
 T = TypeVar("T")
 
 DEFAULT_TIME_LIMIT = 120.0
 STACK_BYTES = 256 * 2**20  # CPU kernels keep their local arrays on the stack
-_NOTE_BYTES = 256
+_LOG_TAIL_BYTES = 1000
 POLL_SECONDS = 0.1
 _MOST_BUILDERS = 32
 _SETTINGS = ("CC", "PATH", *DEVICE_SETTINGS, "OCL_ICD_VENDORS", "WORKBENCH_OPENCL_DEVICE")
 _BOOT = "import sys; sys.path[:] = sys.argv[5:]; from workbench.runtime.worker import serve; serve(*sys.argv[1:5])"
 
-# A thread that may lose interest in its job sets a function that says so. The job then ends in a KernelFault.
+# Cancellation: a thread that may lose interest in its job sets a function that says when it has, and the job then ends
+# in an AbandonedError. It belongs to the thread, as Ctrl-C does to the main one. The waits that it ends (for a worker,
+# a device's lock or an executor) lie under public calls such as `kernel.check()`, and it changes no result of theirs.
 abandoned: ContextVar[Callable[[], bool] | None] = ContextVar("abandoned", default=None)
 
 
 class KernelFault(WorkbenchError):
-    """Native code crashed, ran out of time, or broke a rule that the emulator enforces."""
+    """Native code crashed, ran out of time, or broke a rule that the emulator enforces.
+
+    The message names the launch where it is known. The caller's process is unharmed, and the next call works.
+    """
 
 
 class TimeLimitError(KernelFault):
@@ -59,32 +65,46 @@ class GpuFault(KernelFault):
 
 
 def require_wanted() -> None:
-    """Called now and then by whatever waits."""
-    if (gave_up := abandoned.get()) and gave_up():
+    """Raise if this thread has abandoned its job. Whatever waits calls this now and then."""
+    is_abandoned = abandoned.get()
+    if is_abandoned and is_abandoned():
         raise AbandonedError("The job was abandoned.")
 
 
 def seconds_allowed(*choices: float | None) -> float:
     """The first time limit that is given, or else the environment's, or else the default."""
-    chosen = next((each for each in choices if each is not None), None)
-    limit = os.environ.get("WORKBENCH_TIME_LIMIT") or DEFAULT_TIME_LIMIT if chosen is None else chosen
+    given = [choice for choice in choices if choice is not None]
+    fallback = os.environ.get("WORKBENCH_TIME_LIMIT") or DEFAULT_TIME_LIMIT
+    limit = given[0] if given else fallback
     with suppress(TypeError, ValueError):
         if float(limit) > 0:
             return float(limit)
     raise WorkbenchError(f"A time limit is a positive number of seconds, not {limit!r}.")
 
 
+def cause_of_exit(status: int) -> str:
+    """A process's return code in words."""
+    if status >= 0:
+        return f"exit status {status}"
+    return signal.strsignal(-status) or f"signal {-status}"
+
+
 class _Worker:
+    """One child process, with the pipes that carry its jobs and replies, and the files that it prints and notes to."""
+
     def __init__(self) -> None:
         self.settings = _settings()
-        self.log, self.notes = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.notes = tempfile.TemporaryFile()  # noqa: SIM115
         job_reader, job_writer = os.pipe()
         reply_reader, reply_writer = os.pipe()
-        self.jobs, self.replies = os.fdopen(job_writer, "wb"), os.fdopen(reply_reader, "rb")
+        self.jobs = os.fdopen(job_writer, "wb")
+        self.replies = os.fdopen(reply_reader, "rb")
         shared = (job_reader, reply_writer, self.notes.fileno())
+        arguments = [str(argument) for argument in (*shared, os.getpid(), *sys.path)]
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, (*shared, os.getpid(), *sys.path))],
+                [sys.executable, "-c", _BOOT, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
@@ -97,22 +117,26 @@ class _Worker:
             os.close(reply_writer)
 
     def ask(self, job: tuple[Callable[..., Any], tuple[Any, ...]], time_limit: float) -> tuple[Any, Exception | None]:
+        """The job's result, or the error that it raised."""
         try:
             pickle.dump(job, self.jobs, protocol=5)
             self.jobs.flush()
-            with selectors.DefaultSelector() as selector:
-                selector.register(self.replies, selectors.EVENT_READ)
-                deadline = time.monotonic() + time_limit
-                while not selector.select(min(deadline - time.monotonic(), POLL_SECONDS)):
-                    require_wanted()
-                    if time.monotonic() >= deadline:
-                        raise TimeLimitError(
-                            f"Stopped at the time limit of {time_limit:g} s, while {self._activity()}. "
-                            "If it is only slow, pass a larger time_limit or try smaller tensors."
-                        )
+            self._wait_for_reply(time_limit)
             return cast(tuple[Any, Exception | None], pickle.load(self.replies))
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            raise KernelFault(self._obituary()) from None
+            raise KernelFault(self._crash_report()) from None
+
+    def _wait_for_reply(self, time_limit: float) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.replies, selectors.EVENT_READ)
+            deadline = time.monotonic() + time_limit
+            while not selector.select(min(deadline - time.monotonic(), POLL_SECONDS)):
+                require_wanted()
+                if time.monotonic() >= deadline:
+                    raise TimeLimitError(
+                        f"Stopped at the time limit of {time_limit:g} s, while {self._activity()}. "
+                        "If it is only slow, pass a larger time_limit or try smaller tensors."
+                    )
 
     def stop(self) -> None:
         if self.process.returncode is None:
@@ -124,15 +148,16 @@ class _Worker:
                 file.close()
 
     def _activity(self) -> str:
-        return os.pread(self.notes.fileno(), _NOTE_BYTES, 0).decode(errors="ignore").strip() or "starting"
+        return last_note(self.notes.fileno()) or "starting"
 
-    def _obituary(self) -> str:
+    def _crash_report(self) -> str:
         status = self.process.wait()
-        cause = f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
+        cause = cause_of_exit(status)
         if status == -signal.SIGKILL:
             cause += ", most likely for want of memory"
-        start = max(0, os.fstat(self.log.fileno()).st_size - 1000)
-        output = os.pread(self.log.fileno(), 1000, start).decode(errors="replace")
+        log = self.log.fileno()
+        start = max(0, os.fstat(log).st_size - _LOG_TAIL_BYTES)
+        output = os.pread(log, _LOG_TAIL_BYTES, start).decode(errors="replace")
         return f"The worker process crashed ({cause}) while {self._activity()}.\n{output}".strip()
 
 
@@ -147,7 +172,8 @@ class _Pool:
     def run(self, function: Callable[..., T], arguments: tuple[object, ...], time_limit: float) -> T:
         if os.name != "posix":
             raise WorkbenchError("Running kernels needs Linux or macOS. On Windows, use WSL.")
-        worker, reusable = self._take(), False
+        worker = self._take()
+        reusable = False
         try:
             if worker and (worker.process.poll() is not None or worker.settings != _settings()):
                 worker.stop()
@@ -166,6 +192,7 @@ class _Pool:
         return cast(T, result)
 
     def _take(self) -> _Worker | None:
+        """Wait for a free place in the pool. It holds None if its worker has yet to be started."""
         while True:
             require_wanted()
             with suppress(queue.Empty):
@@ -183,8 +210,8 @@ class _Pool:
 
 
 BUILDERS = min(host_cores(), _MOST_BUILDERS)
-_runner, _builders = _Pool(1), _Pool(BUILDERS)
-_notes: int | None = None
+_runner = _Pool(1)
+_builders = _Pool(BUILDERS)
 
 
 def in_worker(function: Callable[..., T], *arguments: object, time_limit: float) -> T:
@@ -199,7 +226,7 @@ def in_builder(function: Callable[..., T], *arguments: object, time_limit: float
 
 @atexit.register
 def stop_worker() -> None:
-    """One that is busy goes on, and ends by itself if this process does."""
+    """Stop the worker if it is idle. One that is busy goes on, and ends by itself if this process does."""
     _runner.stop_idle()
 
 
@@ -211,7 +238,8 @@ def stop_builders() -> None:
 def _disown() -> None:
     """A forked child starts workers of its own, and outlives the job that its parent was waiting for."""
     global _runner, _builders
-    _runner, _builders = _Pool(1), _Pool(BUILDERS)
+    _runner = _Pool(1)
+    _builders = _Pool(BUILDERS)
     abandoned.set(None)
 
 
@@ -224,18 +252,11 @@ def _settings() -> tuple[object, ...]:
     return (*sys.path, cache_dir(), *map(os.environ.get, _SETTINGS))
 
 
-def note(activity: str) -> None:
-    """Leave word of what the worker is doing, for the message if it never answers."""
-    if _notes is not None:
-        os.pwrite(_notes, activity.encode()[:_NOTE_BYTES].ljust(_NOTE_BYTES), 0)
-
-
 def serve(jobs: str, replies: str, notes: str, parent: str) -> None:
     """The worker's main function. Jobs run on a second thread, so that this one can notice the parent's death."""
     import resource
 
-    global _notes
-    _notes = int(notes)
+    keep_notes_in(int(notes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.stack_size(STACK_BYTES)
     thread = threading.Thread(target=_answer, args=(int(jobs), int(replies)), daemon=True)
@@ -251,6 +272,7 @@ def _answer(jobs: int, replies: int) -> None:
     with os.fdopen(jobs, "rb") as reader, os.fdopen(replies, "wb") as writer:
         while reader.peek(1):
             note("preparing the data")
+            # Neither the job nor its reply gets a name, so that an idle worker holds none of their arrays.
             pickle.dump(_attempt(*pickle.load(reader)), writer, protocol=5)
             writer.flush()
 

@@ -16,6 +16,7 @@ _DIGEST = "digest"
 
 
 def cache_dir() -> Path:
+    """`$WORKBENCH_CACHE_DIR`, or else the user's cache folder."""
     chosen = os.environ.get("WORKBENCH_CACHE_DIR")
     if not chosen:
         import platformdirs
@@ -53,29 +54,34 @@ def cached(key: Sequence[str], produce: Callable[[Path], None]) -> Path:
 def prune(root: Path, keep: int) -> None:
     """Remove all but the `keep` entries used last."""
     with suppress(OSError):  # another process is pruning too
-        for entry in sorted(root.iterdir(), key=lambda path: path.stat().st_mtime, reverse=True)[keep:]:
+        newest_first = sorted(root.iterdir(), key=lambda path: path.stat().st_mtime, reverse=True)
+        for entry in newest_first[keep:]:
             shutil.rmtree(entry, ignore_errors=True)
 
 
 def writable_root() -> Path:
+    """The folder that holds the entries: one in `cache_dir`, or a temporary one if that cannot be written."""
     root = cache_dir() / "compiled"
     with suppress(OSError):
         root.mkdir(parents=True, exist_ok=True)
-    return root if root.is_dir() and os.access(root, os.W_OK) else Path(_stand_in().name)
+    if root.is_dir() and os.access(root, os.W_OK):
+        return root
+    return Path(_temporary_root().name)
 
 
 @cache
-def _stand_in() -> tempfile.TemporaryDirectory[str]:
+def _temporary_root() -> tempfile.TemporaryDirectory[str]:
     """With a read-only home, compiled code lasts as long as the process."""
     return tempfile.TemporaryDirectory(prefix="workbench-")
 
 
 def _digest(entry: Path) -> bytes:
-    return b"".join(sha256(path.read_bytes()).digest() for path in sorted(entry.iterdir()) if path.name != _DIGEST)
+    files = [path for path in sorted(entry.iterdir()) if path.name != _DIGEST]
+    return b"".join(sha256(path.read_bytes()).digest() for path in files)
 
 
 def _intact(entry: Path) -> bool:
-    """Loading a truncated library would crash the process, every time."""
+    """Whether the files are as they were written. Loading a truncated library would crash the process, every time."""
     try:
         return (entry / _DIGEST).read_bytes() == _digest(entry)
     except OSError:

@@ -18,7 +18,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from workbench.errors import BuildError
-from workbench.runtime.worker import note
+from workbench.targets import Target
+from workbench.toolchain.activity import note
 from workbench.toolchain.cache import cached
 
 ZIG = (sys.executable, "-m", "ziglang")
@@ -28,14 +29,18 @@ _PLAIN_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fwrapv", "-fno-math-errno", "-
 _COMMON_FLAGS = (*_PLAIN_FLAGS, "-fno-tree-vectorize", "-fno-tree-slp-vectorize")
 # GCC 12 lets two arrays share a stack slot while both are in use, once it has hoisted the address of one out of its
 # scope. On x86 it also misaligns arrays in the red zone, where an aligned move then crashes.
-_GCC_FLAGS, _GCC_X86_FLAGS = ("-fstack-reuse=none",), ("-mno-red-zone",)
+_GCC_FLAGS = ("-fstack-reuse=none",)
+_GCC_X86_FLAGS = ("-mno-red-zone",)
 ALL_FLAGS = (*_COMMON_FLAGS, *_GCC_FLAGS, *_GCC_X86_FLAGS)
+_OPTIMISING_FLAGS = ("-O3", "-ffp-contract=fast")
 # The extensions that a compiler uses without being asked.
 _EXTENSION = re.compile(r"#define __((?:S?SSE\d|AVX|FMA|F16C|BMI|LZCNT|MOVBE|GFNI|XOP|TBM|APX|ARM_FEATURE)\w*?)_* ")
 
 
 @dataclass(frozen=True, slots=True)
 class Compiler:
+    """A command that compiles `language`, which is "c" or "c++"."""
+
     command: tuple[str, ...]
     language: str
 
@@ -45,16 +50,19 @@ class Compiler:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """Those for all our code."""
+        """The flags that all our code is compiled with."""
         macros = self.macros() or ""
         if "__clang__" in macros:
             return _COMMON_FLAGS
         return ALL_FLAGS if "__x86_64__" in macros else (*_COMMON_FLAGS, *_GCC_FLAGS)
 
     def processor_flag(self, mcpu: str) -> str:
+        """The flag that selects the processor `mcpu`, as this compiler spells it."""
         option = "-mcpu=" if platform.machine() in ("arm64", "aarch64") else "-march="
         name = "skylake-avx512" if mcpu == "skx" else mcpu  # gcc lacks the short name
-        flag = option + (name.replace("-", "_") if "ziglang" in self.command else name)
+        if "ziglang" in self.command:
+            name = name.replace("-", "_")
+        flag = option + name
         if self.macros(flag) is None:
             raise BuildError(
                 f"The compiler ({shlex.join(self.command)}) does not know the processor {mcpu!r}. "
@@ -64,7 +72,8 @@ class Compiler:
 
     def extensions(self, mcpu: str) -> set[str]:
         """The instruction sets that it may use in code for `mcpu`."""
-        return set(_EXTENSION.findall(self.macros(self.processor_flag(mcpu)) or ""))
+        macros = self.macros(self.processor_flag(mcpu))
+        return set(_EXTENSION.findall(macros or ""))
 
     def has_header(self, name: str) -> bool:
         return self.macros("-include", name) is not None
@@ -88,9 +97,18 @@ class Compiler:
             run_tool(self.command, folder, "-shared", "code.o", *link_flags, "-lm", "-o", "code.so")
             (folder / "code.o").unlink()
 
-        identity = self.macros(*(flag for flag in flags if flag.endswith("=native"))) or ""
+        # Machines may share a cache, so the key says what "native" means on this one.
+        native = [flag for flag in flags if flag.endswith("=native")]
+        identity = self.macros(*native) or ""
         key = (*self.command, identity, *self.flags, *flags, *link_flags, *headers, source)
         return cached(key, produce) / "code.so"
+
+
+def kernel_flags(target: Target) -> list[str]:
+    """The dialect of C that the target's kernels are written in, and how they are optimised."""
+    if target.kind == "c":
+        return ["-std=c99", "-ffreestanding", "-fbuiltin", *_OPTIMISING_FLAGS]
+    return ["-std=gnu11", *_OPTIMISING_FLAGS]
 
 
 def run_tool(command: Sequence[str], folder: Path, *arguments: str) -> None:
@@ -106,7 +124,9 @@ def _macros(compiler: Compiler, flags: tuple[str, ...]) -> str | None:
         done = subprocess.run(command, input="", capture_output=True, text=True, errors="replace")
     except OSError:
         return None
-    return None if done.returncode else "\n".join(sorted(done.stdout.splitlines()))
+    if done.returncode:
+        return None
+    return "\n".join(sorted(done.stdout.splitlines()))
 
 
 def find_compiler(language: str, float16: bool = False) -> Compiler:
@@ -116,10 +136,12 @@ def find_compiler(language: str, float16: bool = False) -> Compiler:
         commands.append((*ZIG, "cc"))
     for command in filter(None, commands):
         compiler = Compiler(command, language)
-        if (macros := compiler.macros()) and (not float16 or "__FLT16_MAX__" in macros):
+        macros = compiler.macros()
+        if macros and (not float16 or "__FLT16_MAX__" in macros):
             return compiler
+    condition = " that has _Float16" if float16 else ""
     raise BuildError(
-        f"Running this kernel needs a {language.upper()} compiler{' that has _Float16' * float16}, and none was found. "
+        f"Running this kernel needs a {language.upper()} compiler{condition}, and none was found. "
         "Install gcc or clang, or run: pip install 'loop-workbench[cc]'"
     )
 

@@ -1,26 +1,32 @@
-"""Compiles CUDA for a real GPU, and disassembles the result. Neither needs a GPU or a driver."""
+"""Compiles CUDA for a real GPU. That needs neither the GPU nor its driver."""
 
 from __future__ import annotations
 
 import re
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from workbench.codegen.module import Module
 from workbench.errors import BuildError, WorkbenchError
-from workbench.runtime.worker import note
 from workbench.targets.target import capability_of
+from workbench.toolchain.activity import note
 from workbench.toolchain.cache import cached
 from workbench.toolchain.nvrtc_library import Nvrtc, nvrtc_for
 
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    """What ptxas gave one kernel. `shared_bytes` is the static part; the rest is per thread."""
+    """What ptxas gave one kernel.
+
+    Attributes:
+        registers: The registers of each thread.
+        spill_store_bytes: The bytes of a thread's stores to local memory, for want of registers.
+        spill_load_bytes: The bytes of its loads of those values.
+        stack_bytes: A thread's local memory, which holds spills and arrays that are indexed at run time.
+        shared_bytes: A thread block's static shared memory. The dynamic part is not counted.
+    """
 
     registers: int
     spill_store_bytes: int
@@ -31,6 +37,16 @@ class Resources:
 
 @dataclass(frozen=True, slots=True)
 class Cubin:
+    """A module as NVRTC compiled it.
+
+    Attributes:
+        arch: The architecture that it is for, such as "sm_90".
+        resources: What each kernel uses, by the kernel's name.
+        binary: The cubin, which a driver loads.
+        ptx: The PTX that ptxas made the cubin from.
+        log: What NVRTC and ptxas printed.
+    """
+
     arch: str
     resources: Mapping[str, Resources]
     binary: bytes = field(repr=False)
@@ -39,7 +55,11 @@ class Cubin:
 
 
 def compile_cuda(module: Module, arch: str | None = None) -> Cubin:
-    """The module compiled for `arch`, by default its target's."""
+    """Compile `kernel.module` with NVRTC, or fetch the result from the cache. No GPU is needed.
+
+    `arch` is an architecture such as "sm_80", by default the target's. Raises `WorkbenchError` for a module that is
+    not CUDA, and `BuildError` if no installed NVRTC has the architecture or the source does not compile.
+    """
     if module.target.arch is None:
         raise WorkbenchError(f"Only a CUDA kernel compiles to a cubin, and this one is for '{module.target}'.")
     arch = arch or module.target.arch
@@ -51,7 +71,9 @@ def compile_cuda(module: Module, arch: str | None = None) -> Cubin:
         options += [f"-I{folder}" for folder in nvrtc.headers]
     entry = cached((str(nvrtc), *options, module.source), partial(_compile, nvrtc, module.source, options))
     log = (entry / "log").read_text()
-    return Cubin(arch, parse_log(log), (entry / "cubin").read_bytes(), (entry / "ptx").read_text(), log)
+    binary = (entry / "cubin").read_bytes()
+    ptx = (entry / "ptx").read_text()
+    return Cubin(arch, parse_log(log), binary, ptx, log)
 
 
 def _compile(nvrtc: Nvrtc, source: str, options: list[str], folder: Path) -> None:
@@ -66,26 +88,21 @@ def _compile(nvrtc: Nvrtc, source: str, options: list[str], folder: Path) -> Non
 
 
 def parse_log(log: str) -> dict[str, Resources]:
-    figures = ("registers", "bytes spill stores", "bytes spill loads", "bytes stack frame", "bytes smem")
+    """Each kernel's resources, from what `ptxas -v` printed."""
     resources = {}
     for section in log.split("Compiling entry function '")[1:]:
-        found = (re.search(rf"(\d+) {figure}", section) for figure in figures)
-        resources[section.partition("'")[0]] = Resources(*(int(match[1]) if match else 0 for match in found))
+        name, _, _ = section.partition("'")
+        resources[name] = Resources(
+            registers=_figure(section, "registers"),
+            spill_store_bytes=_figure(section, "bytes spill stores"),
+            spill_load_bytes=_figure(section, "bytes spill loads"),
+            stack_bytes=_figure(section, "bytes stack frame"),
+            shared_bytes=_figure(section, "bytes smem"),
+        )
     return resources
 
 
-def disassemble(cubin: Cubin) -> dict[str, str]:
-    """The SASS of each kernel, by name."""
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    tool = find_nvidia_binary_utility("nvdisasm")
-    if tool is None:
-        raise WorkbenchError("Reading SASS needs NVIDIA's disassembler. Run: pip install nvidia-cuda-nvdisasm")
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.cubin")
-        path.write_bytes(cubin.binary)
-        done = subprocess.run([tool, "--print-code", path], capture_output=True, text=True)
-    if done.returncode:
-        raise WorkbenchError(f"nvdisasm could not read the compiled kernel: {done.stderr.strip()}")
-    parts = re.split(r"^//-+ \.text\.(\S+) +-+$", done.stdout.partition("- SYMBOLS -")[0], flags=re.MULTILINE)
-    return {name: text.rstrip("/-").strip("\n") for name, text in zip(parts[1::2], parts[2::2], strict=True)}
+def _figure(section: str, label: str) -> int:
+    """The number before `label`. ptxas leaves out some figures that are 0."""
+    found = re.search(rf"(\d+) {label}", section)
+    return int(found[1]) if found else 0

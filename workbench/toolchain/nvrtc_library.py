@@ -39,8 +39,11 @@ class Compiled:
 
 
 class Nvrtc:
+    """One loaded NVRTC. `headers` are the folders that hold its CUDA headers."""
+
     def __init__(self, library: str, headers: Sequence[Path]) -> None:
-        self._library, self.headers = ctypes.CDLL(library), tuple(headers)
+        self._library = ctypes.CDLL(library)
+        self.headers = tuple(headers)
         major, minor, count = c_int(), c_int(), c_int()
         self._library.nvrtcVersion(byref(major), byref(minor))
         self.version = major.value, minor.value
@@ -56,7 +59,8 @@ class Nvrtc:
         return "NVRTC {}.{}".format(*self.version)
 
     def compile(self, source: str, options: Sequence[str]) -> Compiled:
-        library, program = self._library, c_void_p()
+        library = self._library
+        program = c_void_p()
 
         def fetch(what: str) -> bytes:
             size = c_size_t()
@@ -67,8 +71,10 @@ class Nvrtc:
 
         library.nvrtcCreateProgram(byref(program), source.encode(), b"kernel.cu", 0, None, None)
         try:
-            arguments = (c_char_p * len(options))(*(option.encode() for option in options))
-            if library.nvrtcCompileProgram(program, len(options), arguments):
+            encoded = [option.encode() for option in options]
+            arguments = (c_char_p * len(options))(*encoded)
+            failed = library.nvrtcCompileProgram(program, len(options), arguments)
+            if failed:
                 return Compiled(fetch("ProgramLog"))
             return Compiled(fetch("ProgramLog"), fetch("CUBIN"), fetch("PTX"))
         finally:
@@ -107,7 +113,8 @@ def nvrtc_for(capability: int) -> Nvrtc:
         raise NoCompilerError(
             "NVIDIA's compiler, NVRTC, is unavailable here. It comes with the workbench, except on macOS."
         )
-    suffix = "-cu12" if extra_for(capability, cuda_version) == "gpu12" or capability == 101 else ""
+    needs_cuda_12 = extra_for(capability, cuda_version) == "gpu12" or capability == 101  # CUDA 13 calls it sm_110
+    suffix = "-cu12" if needs_cuda_12 else ""
     raise NoCompilerError(
         f"No compiler here suits sm_{capability}: {'; '.join(dict.fromkeys(unfit))}. "
         f"Try: pip install --upgrade nvidia-cuda-nvrtc{suffix} nvidia-cuda-runtime{suffix}"
@@ -116,31 +123,43 @@ def nvrtc_for(capability: int) -> Nvrtc:
 
 def _preferred_major(gpu: devices.InstalledGpu | None) -> int:
     """CuPy takes an NVRTC that is already loaded, so loading another than its own would switch the user's CuPy."""
-    return cupy_cuda_major() or (12 if gpu and extra_for(gpu.capability, gpu.cuda_version) == "gpu12" else 13)
+    major = cupy_cuda_major()
+    if major:
+        return major
+    if gpu and extra_for(gpu.capability, gpu.cuda_version) == "gpu12":
+        return 12
+    return 13
 
 
 def _installed(preferred: int) -> Iterator[Nvrtc]:
     """Each is loaded only when it is reached: NVIDIA's wheels, then conda's or the system's toolkit."""
     for major in sorted(_WHEELS, key=lambda major: major != preferred):
-        if nvrtc := _from_wheel(major):
+        nvrtc = _from_wheel(major)
+        if nvrtc:
             yield nvrtc
-    if nvrtc := _from_toolkit():
+    nvrtc = _from_toolkit()
+    if nvrtc:
         yield nvrtc
 
 
 def _in_wheels(relative: str) -> list[Path]:
     package = find_spec("nvidia")
-    paths = (Path(folder, relative) for folder in (package and package.submodule_search_locations) or ())
+    if package is None:
+        return []
+    paths = [Path(folder, relative) for folder in package.submodule_search_locations or ()]
     return [path for path in paths if path.exists()]
 
 
 @cache
 def _from_wheel(major: int) -> Nvrtc | None:
     library, headers = _WHEELS[major]
-    # `mma.h` includes the headers in `crt`, of which only CUDA 13 has a small wheel.
-    folders = [*_in_wheels(headers), *(crt.parent for crt in _in_wheels("cu13/include/crt"))]
     found = _in_wheels(library)
-    return Nvrtc(str(found[0]), list(dict.fromkeys(folders))) if found else None
+    if not found:
+        return None
+    folders = _in_wheels(headers)
+    # `mma.h` includes the headers in `crt`, of which only CUDA 13 has a small wheel.
+    folders += [crt.parent for crt in _in_wheels("cu13/include/crt")]
+    return Nvrtc(str(found[0]), list(dict.fromkeys(folders)))
 
 
 @cache

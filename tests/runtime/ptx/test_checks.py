@@ -94,9 +94,21 @@ def test_the_workbenchs_own_ptx_is_no_branch_of_the_users(dtype, intrinsic):
 
 def test_a_large_grid_is_sampled_through_all_its_launches(monkeypatch):
     monkeypatch.setattr("workbench.runtime.kernel.in_worker", lambda job, *arguments, time_limit: job(*arguments))
-    monkeypatch.setattr("workbench.runtime.emulator.sampling.MAX_WORK", 10**6)
+    monkeypatch.setattr("workbench.runtime.checking.sampling.MAX_WORK", 10**6)
     kernel = wb.build(wb.autoschedule(wb.ops.conv2d_winograd(2, 32, 32, 32, 32), "cuda -card=T4"), "cuda -card=T4")
 
     check = kernel.check(ptx=True)
     assert check.verdict == "sampled" and check.where.startswith("PTX interpreter (a sample of")
     assert not edited(kernel, "] += ", "] -= ").check(ptx=True).ok
+
+
+@pytest.mark.parametrize("ptx", [False, True])
+def test_sampled_blocks_may_write_the_value_that_marks_unwritten_memory(ptx, monkeypatch):
+    monkeypatch.setattr("workbench.runtime.kernel.in_worker", lambda job, *arguments, time_limit: job(*arguments))
+    monkeypatch.setattr("workbench.runtime.checking.sampling.MAX_WORK", 1000)
+    a = wb.placeholder((64, 32), "int32", name="A")
+    sch = wb.Schedule(wb.program([a], [wb.compute(a.shape, lambda i, j: a[i, j] - a[i, j] - 1, name="B")]))
+    sch.bind("i", "blockIdx.x")
+    sch.bind("j", "threadIdx.x")
+
+    assert wb.build(sch, "cuda -card=T4").check(ptx=ptx).verdict == "sampled"

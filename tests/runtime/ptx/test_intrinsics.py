@@ -85,7 +85,7 @@ def assert_exact_as_ptx(module, reference):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: "-".join(map(str, form)))
-def test_each_product_is_exact_in_a_ragged_pipelined_schedule(form):
+def test_each_matmul_is_exact_in_a_pipelined_schedule_with_tails(form):
     program, reference = product(37, 21, 75, form)
     sch = tiled(program, form, calls=(1, 1), stages=2)
     for arch in ARCHS[needs_sm_80(form) :]:

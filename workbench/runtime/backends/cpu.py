@@ -14,35 +14,33 @@ from pathlib import Path
 
 import numpy as np
 
+from workbench.arrays import Values, require_memory
 from workbench.codegen.module import Module
 from workbench.errors import BuildError
-from workbench.reference.evaluate import Values, require_memory
 from workbench.runtime.memory import POISON, Arrays, guarded, pointers
-from workbench.runtime.steps import Steps, calls, depths, dispatcher, names, nbytes
-from workbench.runtime.worker import note
+from workbench.runtime.steps import Steps, calls, depths, dispatcher, launch_numbers, names, total_bytes
 from workbench.targets import Target
-from workbench.toolchain.host import Compiler, find_compiler, loaded
+from workbench.toolchain.activity import note
+from workbench.toolchain.host import Compiler, find_compiler, kernel_flags, loaded
 
-_FLAGS = ("-O3", "-ffp-contract=fast")
 _X86_HEADER = "#include <immintrin.h>"
 _SIMDE_HEADER = """\
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #undef _mm512_madd_epi16  // SIMDe 0.7 gives this alias the wrong parameters
 #define _mm512_madd_epi16 simde_mm512_madd_epi16"""
-_SAMPLES = 15
+_ARRAY_ALIGNMENT = 256  # bytes, as `Array` promises
+_FEWEST_SAMPLES = 3
+_MOST_SAMPLES = 15
 _SAMPLE_US = 5e3  # long enough to swamp the clock's resolution
 _BUDGET_US = 1e6
 
 
-def language_flags(target: Target) -> list[str]:
-    if target.kind == "c":
-        return ["-std=c99", "-ffreestanding", "-fbuiltin", *_FLAGS]
-    return ["-std=gnu11", *_FLAGS]
-
-
 def missing_instructions(target: Target) -> list[str]:
-    """The instruction sets of the target's processor that this machine's lacks, the intrinsics' first."""
+    """The instruction sets of the target's processor that this machine lacks.
+
+    If some are those that intrinsics use, only they are named.
+    """
     if target.mcpu in (None, "native"):
         return []
     features = {feature.upper() for feature in target.cpu.features}
@@ -50,7 +48,8 @@ def missing_instructions(target: Target) -> list[str]:
         return sorted(features)
     compiler = find_compiler("c")
     missing = compiler.extensions(target.mcpu) - compiler.extensions("native")
-    return sorted(missing & features or missing)
+    for_intrinsics = missing & features
+    return sorted(for_intrinsics or missing)
 
 
 def _through_simde(source: str, compiler: Compiler) -> str:
@@ -66,24 +65,33 @@ class CpuRunner:
     """Code for a processor that this machine cannot stand in for is compiled for this one, to give results only."""
 
     def __init__(self, module: Module) -> None:
-        require_memory(2 * sum(map(nbytes, module.arrays)), "Running this kernel")
-        target, source = module.target, f"{module.source}\n{dispatcher(module, 'workbench', '{}')}"
-        compiler, mcpu, manner = find_compiler("c", float16="_Float16" in source), target.mcpu or "native", ""
-        if missing_instructions(target):
-            mcpu, manner = "native", f", in portable code for {target.mcpu}"
-            if _X86_HEADER in source:
-                source, manner = _through_simde(source, compiler), f", emulating {target.mcpu} through SIMDe"
+        require_memory(2 * total_bytes(module), "Running this kernel")
         self.module = module
-        self.numbers = {launch: number for number, launch in enumerate(depths(module.steps))}
+        self.numbers = launch_numbers(module)
+        target = module.target
+        source = with_dispatcher(module)
+        compiler = find_compiler("c", float16="_Float16" in source)
+        mcpu = target.mcpu or "native"
+        manner = ""
+        if missing_instructions(target):
+            mcpu = "native"
+            manner = f", in portable code for {target.mcpu}"
+            if _X86_HEADER in source:
+                source = _through_simde(source, compiler)
+                manner = f", emulating {target.mcpu} through SIMDe"
+
         self.timer, has_openmp = _timer(compiler)
         parallel = "omp parallel" in source
-        threading = ["-fopenmp"] if parallel and has_openmp else []
-        flags = [*language_flags(target), compiler.processor_flag(mcpu), *threading]
-        self.path = compiler.library(source, flags, threading)
+        openmp_flags = ["-fopenmp"] if parallel and has_openmp else []
+        flags = [*kernel_flags(target), compiler.processor_flag(mcpu), *openmp_flags]
+        self.path = compiler.library(source, flags, openmp_flags)
+
         note("starting the threads")
-        threads = self.timer.use_threads(target.cores) if threading else 1
-        excuse = ", as the compiler has no OpenMP" if parallel and not has_openmp else ""
-        self.where = f"CPU ({processor_name()}, {threads} thread{'s' * (threads > 1)}{excuse}){manner}"
+        count = self.timer.use_threads(target.cores) if openmp_flags else 1
+        threads = f"{count} threads" if count > 1 else f"{count} thread"
+        if parallel and not has_openmp:
+            threads += ", as the compiler has no OpenMP"
+        self.where = f"CPU ({processor_name()}, {threads}){manner}"
 
     def run(self, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
         arrays = self._allocate(given)
@@ -98,41 +106,55 @@ class CpuRunner:
             return [self._sample(library, steps, arrays) for steps in parts]
 
     def _allocate(self, given: Arrays) -> list[Values]:
-        return [guarded(array, given.get(at), POISON, 256) for at, array in enumerate(self.module.arrays)]
+        arrays = enumerate(self.module.arrays)
+        return [guarded(array, given.get(position), POISON, _ARRAY_ALIGNMENT) for position, array in arrays]
 
     def _run_each(self, library: ctypes.CDLL, steps: Steps, arrays: list[Values]) -> None:
         addresses = pointers(arrays)
         for launch, counters in calls(steps):
             note(f"running the launch {launch.name} on the CPU")
-            library.workbench_launch(
-                c_longlong(self.numbers[launch]), addresses, (c_longlong * len(counters))(*counters)
-            )
+            number = c_longlong(self.numbers[launch])
+            host_loops = (c_longlong * len(counters))(*counters)
+            library.workbench_launch(number, addresses, host_loops)
 
     def _sample(self, library: ctypes.CDLL, steps: Steps, arrays: list[Values]) -> list[float]:
         note(f"timing the launch {names(steps)} on the CPU")
-        plan, addresses = call_table(self.module, steps), pointers(arrays)
+        plan = call_table(self.module, steps)
+        addresses = pointers(arrays)
 
-        def mean_of(rounds: int) -> float:
-            sizes = map(c_longlong, (*plan.shape, rounds))
-            return float(self.timer.time_plan(library.workbench_launch, addresses, plan.ctypes, *sizes)) / rounds
+        def mean_of(repeats: int) -> float:
+            sizes = [c_longlong(size) for size in (*plan.shape, repeats)]
+            total = self.timer.time_plan(library.workbench_launch, addresses, plan.ctypes, *sizes)
+            return float(total) / repeats
 
-        rounds, mean = 1, mean_of(1)
+        repeats = 1
+        mean = mean_of(repeats)
         if mean > 2 * _BUDGET_US:  # a cold cache makes no difference to so slow a kernel
             return [mean]
-        while mean * rounds < _SAMPLE_US:  # doubles as the warm-up
-            rounds = ceil(rounds * min(10, 1.5 * _SAMPLE_US / max(mean * rounds, 1)))
-            mean = mean_of(rounds)
-        samples: list[float] = []
-        while len(samples) < 3 or (len(samples) < _SAMPLES and sum(samples) * rounds < _BUDGET_US):
-            samples.append(mean_of(rounds))
+        while mean * repeats < _SAMPLE_US:  # doubles as the warm-up
+            growth = min(10, 1.5 * _SAMPLE_US / max(mean * repeats, 1))
+            repeats = ceil(repeats * growth)
+            mean = mean_of(repeats)
+        samples = [mean_of(repeats) for _ in range(_FEWEST_SAMPLES)]
+        while len(samples) < _MOST_SAMPLES and sum(samples) * repeats < _BUDGET_US:
+            samples.append(mean_of(repeats))
         return samples
+
+
+def with_dispatcher(module: Module) -> str:
+    """A C module's source, followed by the function `workbench_launch`."""
+    entry = dispatcher(module, "workbench", "{}")
+    return f"{module.source}\n{entry}"
 
 
 def call_table(module: Module, steps: Steps) -> Values:
     """A row for each call, in order: the launch's number in the module's dispatcher, then its counters."""
-    numbers = {launch: number for number, launch in enumerate(depths(module.steps))}
+    numbers = launch_numbers(module)
     depth = max(depths(steps).values(), default=0)
-    rows = [(numbers[launch], *counters, *[0] * (depth - len(counters))) for launch, counters in calls(steps)]
+    rows = []
+    for launch, counters in calls(steps):
+        padding = [0] * (depth - len(counters))
+        rows.append((numbers[launch], *counters, *padding))
     return np.array(rows, np.int64).reshape(-1, depth + 1)
 
 
@@ -141,9 +163,13 @@ def _timer(compiler: Compiler) -> tuple[ctypes.CDLL, bool]:
     """The timing library, and whether it has OpenMP. It stays loaded, and so keeps OpenMP's idle threads' code."""
     source = Path(__file__).with_name("timer.c").read_text()
     try:  # some compilers accept -fopenmp and have no library for it, which only loading reveals
-        library, has_openmp = ctypes.CDLL(str(compiler.library(source, ["-O2", "-fopenmp"], ["-fopenmp"]))), True
+        path = compiler.library(source, ["-O2", "-fopenmp"], ["-fopenmp"])
+        library = ctypes.CDLL(str(path))
+        has_openmp = True
     except (BuildError, OSError):
-        library, has_openmp = ctypes.CDLL(str(compiler.library(source, ["-O2"]))), False
+        path = compiler.library(source, ["-O2"])
+        library = ctypes.CDLL(str(path))
+        has_openmp = False
     library.time_plan.restype = ctypes.c_double
     return library, has_openmp
 
@@ -151,6 +177,8 @@ def _timer(compiler: Compiler) -> tuple[ctypes.CDLL, bool]:
 @cache
 def processor_name() -> str:
     with suppress(OSError):
-        if found := re.search(r"^model name\s*: *(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+        cpuinfo = Path("/proc/cpuinfo").read_text()
+        found = re.search(r"^model name\s*: *(.+)$", cpuinfo, re.MULTILINE)
+        if found:
             return found[1].strip()
     return platform.machine()

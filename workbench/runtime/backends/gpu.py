@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from workbench.arrays import Values
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
-from workbench.ir.dtypes import numpy_dtype
-from workbench.reference.evaluate import Values
 from workbench.runtime.backends.graph_timing import Replay, sample_graph
-from workbench.runtime.memory import POISON, Arrays
-from workbench.runtime.steps import Steps, calls, names, nbytes
-from workbench.runtime.worker import GpuFault, note
+from workbench.runtime.memory import POISON, Arrays, as_bytes, typed
+from workbench.runtime.steps import Steps, calls, launch_arguments, names, nbytes
+from workbench.runtime.worker import GpuFault
 from workbench.targets import Target, devices
+from workbench.toolchain.activity import note
 from workbench.toolchain.nvrtc import Cubin, compile_cuda
 from workbench.toolchain.nvrtc_library import extra_for
 
@@ -27,7 +27,8 @@ def why_no_gpu(module: Module) -> str | None:
     gpu = devices.installed_gpu()
     if gpu is None:
         return devices.driver_failure() or "this machine has no CUDA GPU"
-    if reason := why_unfit(module, gpu.capability):
+    reason = why_unfit(module, limits_of(gpu.capability))
+    if reason:
         return reason
     if find_spec("cupy") is None:
         return f"using the {gpu.name} needs CuPy ({cupy_command()})"
@@ -35,37 +36,50 @@ def why_no_gpu(module: Module) -> str | None:
 
 
 def cupy_command() -> str:
-    """For a machine that has no CuPy. A second one, for another CUDA, would spoil the first."""
+    """The command that installs CuPy on a machine that has none. A second, for another CUDA, would spoil the first."""
     gpu = devices.installed_gpu()
-    return f"pip install 'loop-workbench[{extra_for(gpu.capability, gpu.cuda_version) if gpu else 'gpu'}]'"
+    extra = extra_for(gpu.capability, gpu.cuda_version) if gpu else "gpu"
+    return f"pip install 'loop-workbench[{extra}]'"
 
 
 def why_other_architecture(target: Target, capability: int) -> str | None:
     """A newer GPU runs an older one's source, unless that is tied to one chip ("a") or to one family ("f")."""
-    arch, wanted = str(target.arch), target.gpu.capability
-    newest = {"a": wanted, "f": wanted // 10 * 10 + 9}.get(arch[-1], capability)
-    if not wanted <= capability <= newest:
+    arch = str(target.arch)
+    wanted = target.gpu.capability
+    runs = capability >= wanted
+    if arch.endswith("a"):
+        runs = capability == wanted
+    elif arch.endswith("f"):
+        runs = runs and capability // 10 == wanted // 10
+    if not runs:
         return f"this machine's GPU is sm_{capability}, which cannot run code for {arch}"
     return None
 
 
-def why_unfit(module: Module, capability: int) -> str | None:
-    if reason := why_other_architecture(module.target, capability):
+def limits_of(capability: int) -> devices.Gpu:
+    """The limits of this machine's GPU of that architecture: its driver's figures, where there are any."""
+    return Target("cuda", arch=f"sm_{capability}").gpu
+
+
+def why_unfit(module: Module, gpu: devices.Gpu) -> str | None:
+    """Why a GPU with these limits cannot run the module, or None if it can."""
+    reason = why_other_architecture(module.target, gpu.capability)
+    if reason:
         return reason
-    own = Target("cuda", arch=f"sm_{capability}").gpu
     shared = max((launch.static_shared_bytes + launch.dynamic_shared_bytes for launch in module.launches), default=0)
-    if shared > own.shared_per_block:
-        return f"this machine's GPU, an sm_{capability}, cannot give a thread block {shared} bytes of shared memory"
+    if shared > gpu.shared_per_block:
+        return f"this machine's GPU, an {gpu.name}, cannot give a thread block {shared} bytes of shared memory"
     local = max((launch.local_bytes for launch in module.launches), default=0)
-    if local > own.local_per_thread:
+    if local > gpu.local_per_thread:
         return f"this machine's GPU has too little memory to give each of its threads {local} bytes of local memory"
     return None
 
 
 def compile_for(module: Module, capability: int) -> Cubin:
-    return compile_cuda(
-        module, module.target.arch if capability == module.target.gpu.capability else f"sm_{capability}"
-    )
+    """The module compiled for the GPU that will run it, which may be newer than its target."""
+    if capability == module.target.gpu.capability:
+        return compile_cuda(module)  # which keeps the suffix of an architecture such as sm_90a
+    return compile_cuda(module, f"sm_{capability}")
 
 
 @contextmanager
@@ -87,7 +101,7 @@ def cuda_errors() -> Iterator[Any]:
 
 def upload(cupy: Any, values: Values) -> Any:
     """Arrays live on the device as plain bytes, which every element type can be."""
-    return cupy.asarray(np.ascontiguousarray(values).reshape(-1).view(np.uint8), blocking=True)
+    return cupy.asarray(as_bytes(values), blocking=True)
 
 
 class LoadedModule:
@@ -95,35 +109,44 @@ class LoadedModule:
 
     def __init__(self, cupy: Any, module: Module) -> None:
         capability = int(cupy.cuda.Device().compute_capability)
-        if reason := why_unfit(module, capability):
+        reason = why_unfit(module, limits_of(capability))
+        if reason:
             raise WorkbenchError(f"The kernel cannot run on the GPU: {reason}.")
-        self.cupy, self.module = cupy, module
+        self.cupy = cupy
+        self.module = module
         # Unlike a RawModule, which CuPy remembers for good, this is unloaded when it is dropped.
         code = cupy.cuda.Module()
         code.load(compile_for(module, capability).binary)
         self.functions = {launch.name: code.get_function(launch.name) for launch in module.launches}
         driver = cupy.cuda.driver
         for name, function in self.functions.items():
-            if size := max(launch.dynamic_shared_bytes for launch in module.launches if launch.name == name):
+            size = max(launch.dynamic_shared_bytes for launch in module.launches if launch.name == name)
+            if size:
                 driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
 
     def allocate(self, given: Mapping[int, Any], poison: bool) -> list[Any]:
         """Device memory for every array, of which `given` already has some."""
         arrays = []
         for position, array in enumerate(self.module.arrays):
-            arrays.append(given[position] if position in given else self.cupy.empty(nbytes(array), np.uint8))
-            if poison and position not in given:
-                arrays[-1].data.memset_async(POISON, nbytes(array))  # `fill` would have CuPy compile a kernel
+            if position in given:
+                arrays.append(given[position])
+                continue
+            fresh = self.cupy.empty(nbytes(array), np.uint8)
+            if poison:
+                fresh.data.memset_async(POISON, nbytes(array))  # `fill` would have CuPy compile a kernel
+            arrays.append(fresh)
         return arrays
 
     def enqueue(self, steps: Steps, arrays: Sequence[Any]) -> None:
         """Launch on the current stream."""
         for launch, counters in calls(steps):
-            arguments = (*(arrays[position] for position in launch.arrays), *map(np.int64, counters))
+            arguments = launch_arguments(launch, arrays, counters)
             self.functions[launch.name](launch.grid, launch.block, arguments, launch.dynamic_shared_bytes)
 
 
 class GpuRunner:
+    """Copies host arrays to the first GPU, and runs or times a module there."""
+
     def __init__(self, module: Module) -> None:
         gpu = devices.installed_gpu()
         self.module = module
@@ -139,8 +162,7 @@ class GpuRunner:
                         stream.synchronize()
                 except GpuFault as fault:
                     raise GpuFault(f"The launch {names((step,))} failed. {fault}") from None
-            described = {position: self.module.arrays[position] for position in wanted}
-            return {at: arrays[at].get().view(numpy_dtype(a.dtype)).reshape(a.shape) for at, a in described.items()}
+            return {position: typed(arrays[position].get(), self.module.arrays[position]) for position in wanted}
 
     def time(self, parts: Sequence[Steps], given: Arrays) -> list[list[float]]:
         """Samples of the microseconds that each of `parts` takes. Each may use what the earlier ones wrote."""

@@ -28,12 +28,15 @@ def sample_graph(capture: Callable[[int], Replay], nodes: int = 1) -> list[float
     global _last_busy
     state = "cold" if time.monotonic() - _last_busy > _COLD_AFTER_SECONDS else "warm"
     once = max(capture(1)(), 1.0)
-    count = max(1, min(CALLS_PER_GRAPH, _MAX_GRAPH_NODES // max(nodes, 1), int(_BUDGET_US / REPLAYS / once)))
+    within_size = _MAX_GRAPH_NODES // max(nodes, 1)
+    within_budget = int(_BUDGET_US / REPLAYS / once)
+    count = max(1, min(CALLS_PER_GRAPH, within_size, within_budget))
     replay = capture(count)
     warmed = last = 0.0
     while warmed < _WARMING_US[state]:
         last = max(replay(), _LEAST_REPLAY_US)
         warmed += last
-    samples = [replay() / count for _ in range(max(3, min(REPLAYS, int(_BUDGET_US / last))))]
+    replays = max(3, min(REPLAYS, int(_BUDGET_US / last)))
+    samples = [replay() / count for _ in range(replays)]
     _last_busy = time.monotonic()
     return samples

@@ -14,9 +14,10 @@ from workbench.codegen.opencl import work_group
 from workbench.errors import BuildError, WorkbenchError
 from workbench.ir.dtypes import numpy_dtype
 from workbench.runtime.backends.opencl_devices import Device, require_fit
-from workbench.runtime.memory import POISON, Arrays
-from workbench.runtime.steps import Steps, calls, names, nbytes
-from workbench.runtime.worker import GpuFault, note
+from workbench.runtime.memory import POISON, Arrays, as_bytes
+from workbench.runtime.steps import Steps, calls, launch_arguments, names, nbytes
+from workbench.runtime.worker import GpuFault
+from workbench.toolchain.activity import note
 
 _SAMPLES = 15
 _MOST_CALLS_IN_A_SAMPLE = 10
@@ -27,7 +28,8 @@ _BUDGET_US = 1e6
 class OpenClRunner:
     def __init__(self, module: Module, device: Device) -> None:
         require_fit(module, device)
-        self.module, self.where = module, str(device)
+        self.module = module
+        self.where = str(device)
         with _opencl_errors() as cl:
             self.context, self.queue = _context_and_queue(device)
             program = _compiled(cl, self.queue, module.source)
@@ -39,10 +41,11 @@ class OpenClRunner:
             for step in steps:
                 note(f"running the launch {names((step,))} on the {self.where}")
                 self._execute(cl, (step,), buffers)
-            described = {position: self.module.arrays[position] for position in wanted}
-            results = {at: np.empty(array.shape, numpy_dtype(array.dtype)) for at, array in described.items()}
-            for position, values in results.items():
-                cl.enqueue_copy(self.queue, values.reshape(-1).view(np.uint8), buffers[position])
+            results = {}
+            for position in wanted:
+                array = self.module.arrays[position]
+                results[position] = np.empty(array.shape, numpy_dtype(array.dtype))
+                cl.enqueue_copy(self.queue, as_bytes(results[position]), buffers[position])
             return results
 
     def time(self, parts: Sequence[Steps], given: Arrays) -> list[list[float]]:
@@ -55,7 +58,7 @@ class OpenClRunner:
         buffers = [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes(a)) for a in self.module.arrays]
         for position, buffer in enumerate(buffers):
             if position in given:
-                cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(given[position]).reshape(-1).view(np.uint8))
+                cl.enqueue_copy(self.queue, buffer, as_bytes(given[position]))
             else:
                 cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(POISON), 0, buffer.size)
         return buffers
@@ -66,10 +69,11 @@ class OpenClRunner:
         for launch, counters in calls(steps):
             group = work_group(launch.block)
             items = tuple(count * size for count, size in zip(launch.grid, group, strict=True))
-            arguments = (*(buffers[position] for position in launch.arrays), *map(np.int64, counters))
+            arguments = launch_arguments(launch, buffers, counters)
             events.append(self.functions[launch.name](self.queue, items, group, *arguments))
         cl.wait_for_events(events)
-        return float(sum(event.profile.end - event.profile.start for event in events)) / 1000
+        nanoseconds = sum(event.profile.end - event.profile.start for event in events)
+        return float(nanoseconds) / 1000
 
     def _sample(self, cl: Any, steps: Steps, buffers: Sequence[Any]) -> list[float]:
         note(f"timing the launch {names(steps)} on the {self.where}")
@@ -105,7 +109,8 @@ def _compiled(cl: Any, queue: Any, source: str) -> Any:
     note("compiling")
     # Unless asked, OpenCL lets a quotient or a root be a few bits off.
     exact = queue.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
     try:
-        return cl.Program(queue.context, source).build(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])
+        return cl.Program(queue.context, source).build(options)
     except cl.Error as error:
         raise BuildError(f"The OpenCL driver could not compile the kernel:\n{str(error)[:3000]}") from None

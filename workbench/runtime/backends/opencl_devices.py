@@ -21,6 +21,8 @@ _SUB_GROUP_EXTENSIONS = ("cl_intel_subgroups", "cl_intel_required_subgroup_size"
 
 @dataclass(frozen=True, slots=True)
 class Device:
+    """An OpenCL device and its limits. `kind` is "GPU", "CPU" or "accelerator", and `handle` is pyopencl's object."""
+
     name: str
     kind: str
     platform: str
@@ -46,24 +48,32 @@ def installed_devices() -> tuple[Device, ...]:
         platforms = cl.get_platforms()
     except cl.Error:  # how the loader says that no driver is installed
         return ()
-    kinds = {cl.device_type.GPU: "GPU", cl.device_type.CPU: "CPU"}
-    found = [
-        Device(
-            device.name.strip(),
-            next((kind for bit, kind in kinds.items() if device.type & bit), "accelerator"),
-            platform.name.strip(),
-            frozenset(device.extensions.split()),
-            device.max_work_group_size,
-            tuple(device.max_work_item_sizes),
-            device.local_mem_size,
-            device.max_mem_alloc_size,
-            device,
-        )
-        for platform in platforms
-        for device in platform.get_devices()
-        if device.available and device.compiler_available
-    ]
+    found = []
+    for platform in platforms:
+        for handle in platform.get_devices():
+            if handle.available and handle.compiler_available:
+                found.append(_described(cl, platform, handle))
     return tuple(sorted(found, key=lambda device: device.kind != "GPU"))
+
+
+def _described(cl: Any, platform: Any, handle: Any) -> Device:
+    if handle.type & cl.device_type.GPU:
+        kind = "GPU"
+    elif handle.type & cl.device_type.CPU:
+        kind = "CPU"
+    else:
+        kind = "accelerator"
+    return Device(
+        name=handle.name.strip(),
+        kind=kind,
+        platform=platform.name.strip(),
+        extensions=frozenset(handle.extensions.split()),
+        threads_per_block=handle.max_work_group_size,
+        block_shape=tuple(handle.max_work_item_sizes),
+        shared_per_block=handle.local_mem_size,
+        largest_array=handle.max_mem_alloc_size,
+        handle=handle,
+    )
 
 
 def _choice() -> str:
@@ -72,14 +82,18 @@ def _choice() -> str:
 
 def chosen_device() -> Device | None:
     """The first device whose description contains the user's choice. None stands for the emulator."""
-    if (choice := _choice()) == "emulator":
+    choice = _choice()
+    if choice == "emulator":
         return None
     devices = installed_devices()
-    device = next((device for device in devices if choice in str(device).lower()), None)
-    if choice and device is None:
-        present = f"This machine has: {'; '.join(map(str, devices))}" if devices else why_no_device().capitalize()
-        raise WorkbenchError(f"{CHOICE} is {choice!r:.80}, which names no OpenCL device. {present}.")
-    return device
+    for device in devices:
+        if choice in str(device).lower():
+            return device
+    if not choice:
+        return None
+    listed = "; ".join(str(device) for device in devices)
+    present = f"This machine has: {listed}" if devices else why_no_device().capitalize()
+    raise WorkbenchError(f"{CHOICE} is {choice!r:.80}, which names no OpenCL device. {present}.")
 
 
 def why_no_device() -> str:
@@ -97,9 +111,8 @@ def why_unfit(module: Module, device: Device) -> str | None:
     if ENABLE_FLOAT64 in module.source and "cl_khr_fp64" not in device.extensions:
         return "the kernel computes in float64, and the device lacks cl_khr_fp64"
     for launch in module.launches:
-        too_long = any(
-            extent > limit for extent, limit in zip(work_group(launch.block), device.block_shape, strict=False)
-        )
+        group = work_group(launch.block)
+        too_long = any(extent > limit for extent, limit in zip(group, device.block_shape, strict=False))
         if too_long or prod(launch.block) > device.threads_per_block:
             return (
                 f"the launch {launch.name} has work-groups of {launch.block}, and the device allows "
@@ -110,15 +123,18 @@ def why_unfit(module: Module, device: Device) -> str | None:
                 f"the launch {launch.name} needs {launch.static_shared_bytes:,} bytes of shared memory, and the "
                 f"device has {device.shared_per_block:,}"
             )
-    if array := next((array for array in module.arrays if nbytes(array) > device.largest_array), None):
-        return f"{array.name} takes {nbytes(array):,} bytes, and the device's limit is {device.largest_array:,}"
+    for array in module.arrays:
+        if nbytes(array) > device.largest_array:
+            return f"{array.name} takes {nbytes(array):,} bytes, and the device's limit is {device.largest_array:,}"
     return None
 
 
 def require_fit(module: Module, device: Device) -> None:
-    if reason := why_unfit(module, device):
-        others = [repr(other.name) for other in installed_devices() if not why_unfit(module, other)]
+    """Refuse a module that the device cannot run, and name the devices that can."""
+    reason = why_unfit(module, device)
+    if reason:
+        able = [other.name for other in installed_devices() if not why_unfit(module, other)]
+        choices = " or ".join(repr(name) for name in (*able, "emulator"))
         raise WorkbenchError(
-            f"The {device} cannot run this kernel: {reason}. To run it elsewhere, set {CHOICE} to "
-            f"{' or '.join([*others, repr('emulator')])}."
+            f"The {device} cannot run this kernel: {reason}. To run it elsewhere, set {CHOICE} to {choices}."
         )

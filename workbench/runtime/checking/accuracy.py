@@ -8,11 +8,12 @@ from functools import cache
 
 import numpy as np
 
+from workbench.arrays import Values
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Cast, Const, Expr, Load, Lookup, Table, rewrite, walk
 from workbench.ir.program import Block, Program, map_blocks
-from workbench.reference.evaluate import Values
+from workbench.runtime.checking.queries import blocks_in
 
 LIMITS = {"float64": 1e-9, "float32": 1e-3, "float16": 2e-2, "bfloat16": 4e-2}
 _NARROW = ("float16", "bfloat16", "float32")
@@ -22,10 +23,10 @@ _MOST_ELEMENTS = 2**18
 
 def in_float64(program: Program) -> Program | None:
     """The program with every float a float64, or None if it is so already."""
-    nodes = (node for site in program.sites for node in walk(site.block.stored_value))
-    if not any(node.dtype in _NARROW for node in nodes):
+    if not any(_has_narrow_floats(block) for block in blocks_in(program)):
         return None
 
+    # Cached, since all uses of a buffer or a table must get the same replacement.
     @cache
     def buffer(old: Buffer) -> Buffer:
         return replace(old, dtype="float64") if old.dtype in _NARROW else old
@@ -45,22 +46,38 @@ def in_float64(program: Program) -> Program | None:
         return node
 
     def block(old: Block) -> Block:
-        return replace(old, target=Load(buffer(old.buffer), old.target.indices), value=rewrite(old.value, widen))
+        target = Load(buffer(old.buffer), old.target.indices)
+        return replace(old, target=target, value=rewrite(old.value, widen))
 
-    inputs, outputs = tuple(map(buffer, program.inputs)), tuple(map(buffer, program.outputs))
+    inputs = tuple(map(buffer, program.inputs))
+    outputs = tuple(map(buffer, program.outputs))
     return Program(inputs, outputs, map_blocks(program.body, block))
 
 
+def _has_narrow_floats(block: Block) -> bool:
+    return any(node.dtype in _NARROW for node in walk(block.stored_value))
+
+
 def error_limit(program: Program, output: Buffer, intrinsics: Mapping[str, float]) -> float:
-    """The least precise type that `output` is computed in decides. A type that is only read does not."""
-    limit, sources = LIMITS[output.dtype], [output]
-    for buffer in sources:
-        for block in (site.block for site in program.writers(buffer)):
-            computed = [node for node in walk(block.stored_value) if not isinstance(node, Load | Lookup | Const)]
-            limit = max([limit, *(LIMITS[node.dtype] for node in computed if node.dtype in FLOATS)])
-            if block.name in intrinsics:  # as for float16, whose precision tf32 has
-                limit = max(limit, min(40 * intrinsics[block.name], LIMITS["bfloat16"]))
-            sources += [source for source in block.inputs if source not in sources]
+    """The largest `float64_error` of an accurate output: that of the least precise type that it is computed in."""
+    limit = LIMITS[output.dtype]
+    sources = [output]
+    for buffer in sources:  # the list grows, until it has all that the output depends on
+        for site in program.writers(buffer):
+            limit = max(limit, _block_limit(site.block, intrinsics))
+            sources += [source for source in site.block.inputs if source not in sources]
+    return limit
+
+
+def _block_limit(block: Block, intrinsics: Mapping[str, float]) -> float:
+    limit = 0.0
+    for node in walk(block.stored_value):
+        is_only_read = isinstance(node, Load | Lookup | Const)
+        if node.dtype in FLOATS and not is_only_read:
+            limit = max(limit, LIMITS[node.dtype])
+    if block.name in intrinsics:
+        of_intrinsic = 40 * intrinsics[block.name]  # as for float16, whose precision tf32 has
+        limit = max(limit, min(of_intrinsic, LIMITS["bfloat16"]))
     return limit
 
 
@@ -73,7 +90,8 @@ def float64_error(got: Values, exact: Values, among: Values | None = None) -> fl
     places = np.arange(got.size) if among is None else np.flatnonzero(among)
     if places.size > _MOST_ELEMENTS:
         places = np.random.default_rng(0).choice(places, _MOST_ELEMENTS)
-    ours, theirs = (values.reshape(-1)[places].astype(np.float64) for values in (got, exact))
+    ours = got.reshape(-1)[places].astype(np.float64)
+    theirs = exact.reshape(-1)[places].astype(np.float64)
     differs = (ours != theirs) & np.isfinite(theirs)
     if not differs.any():
         return 0.0

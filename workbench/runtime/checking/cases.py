@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from math import inf, nan, prod, sqrt
+from math import inf, nan, sqrt
 
 import numpy as np
 
+from workbench.arrays import Values
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, HALVES
-from workbench.ir.expr import COMPARISONS, Binary, Cast, Lookup, Unary, loads, walk
-from workbench.ir.program import Block, Program
-from workbench.reference.evaluate import Values
+from workbench.ir.expr import COMPARISONS, Binary, Cast, Lookup, Unary, loads
+from workbench.ir.program import Program
 from workbench.reference.ordered import depends_on_order
 from workbench.runtime.checking import inputs
-from workbench.runtime.checking.compare import Expected, cost, is_large
+from workbench.runtime.checking.compare import Expected
 from workbench.runtime.checking.hazards import HazardError, Watch, hides_products
+from workbench.runtime.checking.queries import blocks_in, cost, expressions_in, is_large, reduction_length
 from workbench.runtime.checking.thresholds import choices, thresholds
 from workbench.runtime.memory import Arrays
 
@@ -33,13 +34,10 @@ _HUGE = 2**26  # statements
 
 
 def random_case(reference: Program, bound: Arrays, rng: np.random.Generator) -> Case:
-    """Many kernels of `reference` can share the result, and with it the work of finding tolerances."""
-
-    def arrays(draw: inputs.Draw) -> Arrays:
-        return {at: bound[at] if at in bound else draw(buffer, rng) for at, buffer in enumerate(reference.inputs)}
+    """The sets of inputs to check kernels of `reference` on. Many kernels can share them, and their tolerances."""
 
     def drawn(draw: inputs.Draw) -> Expected:
-        return Expected(reference, arrays(draw))
+        return Expected(reference, inputs.random_inputs(reference, bound, draw, rng))
 
     if len(bound) == len(reference.inputs):
         return [drawn(inputs.ordinary)]
@@ -47,20 +45,39 @@ def random_case(reference: Program, bound: Arrays, rng: np.random.Generator) -> 
     tried = []
     for draw in _ordinary_draws(reference):
         tried.append(drawn(draw))
-        if not _not_finite(tried[-1]):
+        if not _count_not_finite(tried[-1]):
             break
-    tried.sort(key=_not_finite)
-    others = [*tried[1:], *map(drawn, _further_draws(reference))]
-    floats = [at for at, buffer in enumerate(reference.inputs) if buffer.dtype in FLOATS and at not in bound]
-    if floats and cost(reference) <= _SPARE and not hides_products(reference):
-        levels = (partial(inputs.huge, level=level) for level in range(inputs.HUGE_LEVELS))
-        others += _first_without_hazard(reference, map(arrays, levels), rng)
-    for specials in _specials(reference) if floats else ():
-        usual = arrays(next(_ordinary_draws(reference)))
-        others += _first_without_hazard(reference, _with_specials(reference, usual, floats, specials, rng), rng)
+    first, *others = sorted(tried, key=_count_not_finite)
+    others += [drawn(draw) for draw in _further_draws(reference)]
+    others += _extreme_sets(reference, bound, rng)
     if _has_tables(reference):  # lowering drops a product with a table's 0, even if the other factor is infinite
-        others = [expected for expected in others if not _not_finite(expected)]
-    return [tried[0], *others]
+        others = [expected for expected in others if not _count_not_finite(expected)]
+    return [first, *others]
+
+
+def _extreme_sets(program: Program, bound: Arrays, rng: np.random.Generator) -> Case:
+    """Sets with huge floats, NaN and infinities, as far as all right kernels must agree on them."""
+    floats = []
+    for position, buffer in enumerate(program.inputs):
+        if buffer.dtype in FLOATS and position not in bound:
+            floats.append(position)
+    if not floats:
+        return []
+    sets = []
+    if cost(program) <= _SPARE and not hides_products(program):
+        sets += _first_without_hazard(program, _with_huge_floats(program, bound, rng), rng)
+    for specials in _specials(program):
+        draw = next(_ordinary_draws(program))
+        usual = inputs.random_inputs(program, bound, draw, rng)
+        candidates = _with_specials(program, usual, floats, specials, rng)
+        sets += _first_without_hazard(program, candidates, rng)
+    return sets
+
+
+def _with_huge_floats(program: Program, bound: Arrays, rng: np.random.Generator) -> Iterator[Arrays]:
+    """The largest magnitudes first."""
+    for level in range(inputs.HUGE_LEVELS):
+        yield inputs.random_inputs(program, bound, partial(inputs.huge, level=level), rng)
 
 
 def _first_without_hazard(program: Program, candidates: Iterable[Arrays], rng: np.random.Generator) -> Case:
@@ -73,7 +90,7 @@ def _first_without_hazard(program: Program, candidates: Iterable[Arrays], rng: n
 
 
 def _specials(program: Program) -> Iterator[tuple[float, ...]]:
-    """NaN comes apart from the infinities, since it is no hazard to a sum."""
+    """The special values to try together. NaN comes apart from the infinities, since it is no hazard to a sum."""
     if _has_tables(program):
         return
     if cost(program) <= _SPARE:
@@ -90,7 +107,8 @@ def _with_specials(
     program: Program, usual: Arrays, floats: list[int], specials: tuple[float, ...], rng: np.random.Generator
 ) -> Iterator[Arrays]:
     """`usual` with `specials` in all the inputs `floats`, and then in each alone. Some sums are left without any."""
-    density = _SPECIAL_SHARE / max((_terms(site.block) for site in program.sites), default=1)
+    longest = max(map(reduction_length, blocks_in(program)), default=1)
+    density = _SPECIAL_SHARE / longest
     changed = {at: inputs.sprinkled(usual[at], rng, specials, density) for at in floats}
     yield {**usual, **changed}
     if len(floats) > 1:
@@ -98,12 +116,12 @@ def _with_specials(
             yield {**usual, at: changed[at]}
 
 
-def _not_finite(expected: Expected) -> int:
+def _count_not_finite(expected: Expected) -> int:
     return sum(int(np.count_nonzero(~np.isfinite(values))) for values in expected.values.values())
 
 
 def _has_tables(program: Program) -> bool:
-    return any(isinstance(node, Lookup) for site in program.sites for node in walk(site.block.value))
+    return any(isinstance(node, Lookup) for node in expressions_in(program))
 
 
 def _ordinary_draws(program: Program) -> Iterator[inputs.Draw]:
@@ -115,16 +133,20 @@ def _ordinary_draws(program: Program) -> Iterator[inputs.Draw]:
 
 def _converts_integers(program: Program) -> bool:
     """Whether integers may become floats. Those of their whole range would then drown all other terms, or overflow."""
-    casts = (node for site in program.sites for node in walk(site.block.value) if isinstance(node, Cast))
-    converts = any(cast.dtype in FLOATS and cast.value.dtype not in FLOATS and any(loads(cast)) for cast in casts)
-    return converts and any(buffer.dtype not in FLOATS for buffer in program.inputs)
+    if all(buffer.dtype in FLOATS for buffer in program.inputs):
+        return False
+    for node in expressions_in(program):
+        is_to_float = isinstance(node, Cast) and node.dtype in FLOATS and node.value.dtype not in FLOATS
+        if is_to_float and any(loads(node)):
+            return True
+    return False
 
 
 def _is_solver(program: Program) -> bool:
     """Whether it works in place and divides by what may be a pivot. A random matrix would magnify its errors."""
     if not depends_on_order(program):
         return False
-    for node in (node for site in program.sites for node in walk(site.block.value)):
+    for node in expressions_in(program):
         match node:
             case Binary("/", _, pivot) | Unary("sqrt", pivot) if any(loads(pivot)):
                 return any(map(inputs.is_square, program.inputs))
@@ -147,36 +169,36 @@ def _further_draws(program: Program) -> Iterator[inputs.Draw]:
     yield from _draws_for_choices(program)
 
 
-def _terms(block: Block) -> int:
-    """How many runs meet in one element. In plain loops a sum has no reduction axes."""
-    if block.reducer:
-        return prod(axis.extent for axis in block.reduce_axes)
-    return prod(axis.extent for axis in block.axes if all(axis not in index.vars for index in block.target.indices))
-
-
 def _draws_for_sums(program: Program) -> Iterator[inputs.Draw]:
-    blocks = [site.block for site in program.sites if site.block.buffer.dtype in FLOATS]
-    sums = [block for block in blocks if block.reducer == "sum" or block.buffer in block.inputs]
-    if not is_large(program) or any(block.buffer.dtype in HALVES or _terms(block) > _LONG_SUM for block in sums):
+    """Whole numbers, whose sums are exact, and so show one lost term."""
+    of_floats = [block for block in blocks_in(program) if block.buffer.dtype in FLOATS]
+    sums = [block for block in of_floats if block.reducer == "sum" or block.buffer in block.inputs]
+    may_hide_a_term = any(block.buffer.dtype in HALVES or reduction_length(block) > _LONG_SUM for block in sums)
+    if not is_large(program) or may_hide_a_term:
         yield inputs.whole
-    density = min((_EXACT_TERMS[block.buffer.dtype] / _terms(block) for block in sums), default=1.0)
+    exact_shares = [_EXACT_TERMS[block.buffer.dtype] / reduction_length(block) for block in sums]
+    density = min(exact_shares, default=1.0)
     if density < 1:
         yield partial(inputs.sparse, density=density)
         yield partial(inputs.sparse, density=sqrt(density))  # for terms that are products of two inputs
 
 
 def _draws_for_choices(program: Program) -> Iterator[inputs.Draw]:
-    extremes = [site.block for site in program.sites if site.block.reducer in ("max", "min")]
-    found, tipping = choices(program), thresholds(program)
+    """Inputs that take each comparison, maximum and minimum both ways."""
+    extremes = [block for block in blocks_in(program) if block.reducer in ("max", "min")]
+    found = choices(program)
+    tipping = thresholds(program)
     if not found and not extremes:
         return
     # Where rows are many, chance puts some row's maximum at each end.
-    if not is_large(program) or any(_terms(block) > block.buffer.size for block in extremes):
+    if not is_large(program) or any(reduction_length(block) > block.buffer.size for block in extremes):
         yield partial(inputs.sorted_values, descending=False)
         yield partial(inputs.sorted_values, descending=True)
     draws = min(_SPARE // cost(program), _MOST_CHOICE_DRAWS)
     # Ordinary inputs take a ReLU both ways already.
-    if any(choice.operator in COMPARISONS for choice in found) or any(map(any, tipping.values())):
+    compares = any(choice.operator in COMPARISONS for choice in found)
+    tips_away_from_zero = any(any(values) for values in tipping.values())
+    if compares or tips_away_from_zero:
         draws = max(draws, 2)
 
     def near_thresholds(buffer: Buffer, rng: np.random.Generator, in_runs: bool) -> Values:

@@ -21,16 +21,18 @@ _HEADROOM = 64  # for the partial sums of another order
 
 
 class HazardError(Exception):
-    pass
+    """Right kernels need not agree on these inputs."""
 
 
 def hides_products(program: Program) -> bool:
     """Whether a product may overflow unwatched, as `a * b` in a sum of `a * b * c`, which is evaluated in float64."""
     sums = [site.block for site in program.sites if site.block.reducer == "sum"]
-    for node in (node for block in sums for node in walk(block.value) if node.dtype in FLOATS):
-        match node:
-            case Binary("*", Binary("*"), _) | Binary("*", _, Binary("*")) | Cast(Binary("*")):
-                return True
+    for block in sums:
+        for node in walk(block.value):
+            match node:
+                case Binary("*", Binary("*"), _) | Binary("*", _, Binary("*")) | Cast(Binary("*")):
+                    if node.dtype in FLOATS:
+                        return True
     return False
 
 
@@ -48,17 +50,22 @@ class Watch(Noise):
             return lambda result, operands: self.disturb(expr, result, operands)
         if expr.dtype not in FLOATS:
             return lambda result, _: result
-        low, high = SMALLEST_NORMAL[expr.dtype], LARGEST[expr.dtype] / _HEADROOM
+        low = SMALLEST_NORMAL[expr.dtype]
+        high = LARGEST[expr.dtype] / _HEADROOM
 
         def watch(result: Any, operands: list[Any]) -> Any:
             size = abs(float(result))
-            return self.disturb(expr, result, operands) if 0 < size < low or size > high else result
+            if 0 < size < low or size > high:
+                return self.disturb(expr, result, operands)
+            return result
 
         return watch
 
     def disturb_sums(self, sums: Any, terms: Terms, dtype: str) -> Any:
         # A partial sum may overflow, and a tensor core may split an infinite factor into parts that are NaN.
-        if np.any(np.sqrt(terms.squares * terms.count) > LARGEST[dtype] / 2):
+        # By Cauchy-Schwarz, no partial sum in any order exceeds sqrt(count · sum of squares).
+        largest_partial_sum = np.sqrt(terms.squares * terms.count)
+        if np.any(largest_partial_sum > LARGEST[dtype] / 2):
             raise HazardError
         return sums
 
@@ -68,7 +75,9 @@ class Watch(Noise):
         if expr.dtype not in FLOATS:
             return False
         operator = "cast" if isinstance(expr, Cast) else expr.operator
-        size, first, last = (np.abs(each.astype(np.float64)) for each in (result, operands[0], operands[-1]))
+        size = np.abs(result.astype(np.float64))
+        first = np.abs(operands[0].astype(np.float64))
+        last = np.abs(operands[-1].astype(np.float64))
         # A device may flush what is too small to be normal, but not a float16.
         found = (size > 0) & (size < SMALLEST_NORMAL[expr.dtype]) & (expr.dtype != "float16")
         if operator in ("+", "-") and self.regroups:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from workbench.arrays import Values
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, HALVES, numpy_dtype
-from workbench.reference.evaluate import Values
+from workbench.ir.program import Program
+from workbench.runtime.memory import Arrays
 
 Draw = Callable[[Buffer, "np.random.Generator"], Values]  # quoted, since NumPy loads that module on first use
 
@@ -23,12 +25,22 @@ _HUGE_OCTAVES = {
 HUGE_LEVELS = 4
 
 
+def random_inputs(program: Program, bound: Arrays, draw: Draw, rng: np.random.Generator) -> Arrays:
+    """An array for each of the program's inputs: the one that is `bound`, or else one that `draw` makes."""
+    arrays = {}
+    for position, buffer in enumerate(program.inputs):
+        arrays[position] = bound[position] if position in bound else draw(buffer, rng)
+    return arrays
+
+
 def ordinary(buffer: Buffer, rng: np.random.Generator) -> Values:
     """Floats of either sign from 0.1 to 1, so that every term of a sum counts. Integers of their whole range."""
     dtype = numpy_dtype(buffer.dtype)
     if buffer.dtype not in FLOATS:
-        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, buffer.shape, dtype, endpoint=True)
-    values = rng.random(buffer.size, np.float64 if buffer.dtype == "float64" else np.float32) * 1.8 - 0.9
+        limits = np.iinfo(dtype)
+        return rng.integers(limits.min, limits.max, buffer.shape, dtype, endpoint=True)
+    working = np.float64 if buffer.dtype == "float64" else np.float32
+    values = rng.random(buffer.size, working) * 1.8 - 0.9
     values += np.copysign(values.dtype.type(0.1), values)
     return values.astype(dtype, copy=False).reshape(buffer.shape)
 
@@ -63,14 +75,17 @@ def is_square(buffer: Buffer) -> bool:
 def whole(buffer: Buffer, rng: np.random.Generator) -> Values:
     """Small whole numbers. Their sums are exact in any order, so one lost term shows in even the longest."""
     largest = 1 if buffer.dtype in HALVES else 3
-    numbers = _fitted(buffer, np.array([*range(-largest, 0), *range(1, largest + 1)]))
-    return np.asarray(numbers[rng.integers(len(numbers), size=buffer.shape, dtype=np.uint8)])
+    nonzero = [*range(-largest, 0), *range(1, largest + 1)]
+    numbers = _fitted(buffer, np.array(nonzero))
+    picks = rng.integers(len(numbers), size=buffer.shape, dtype=np.uint8)
+    return np.asarray(numbers[picks])
 
 
 def sparse(buffer: Buffer, rng: np.random.Generator, density: float) -> Values:
     """As `whole`, but mostly 0, for a sum that would outgrow the whole numbers that its type can hold."""
     values = whole(buffer, rng)
-    return np.where(rng.random(buffer.shape, np.float32) < density, values, np.zeros_like(values))
+    kept = rng.random(buffer.shape, np.float32) < density
+    return np.where(kept, values, np.zeros_like(values))
 
 
 def wide(buffer: Buffer, rng: np.random.Generator) -> Values:
@@ -78,9 +93,11 @@ def wide(buffer: Buffer, rng: np.random.Generator) -> Values:
     signs = rng.choice([-1.0, 0.0, 1.0], buffer.shape, p=[0.46, 0.08, 0.46])
     if buffer.dtype in FLOATS:
         octaves = _OCTAVES[buffer.dtype]
-        return _fitted(buffer, signs * np.exp2(rng.uniform(-octaves, octaves, buffer.shape)))
-    bits = int(np.iinfo(buffer.dtype).max).bit_length()
-    return _fitted(buffer, signs * np.exp2(rng.uniform(0, 1.1 * bits, buffer.shape)))
+        exponents = rng.uniform(-octaves, octaves, buffer.shape)
+    else:
+        bits = int(np.iinfo(buffer.dtype).max).bit_length()
+        exponents = rng.uniform(0, 1.1 * bits, buffer.shape)  # those past `bits` stop at the ends
+    return _fitted(buffer, signs * np.exp2(exponents))
 
 
 def huge(buffer: Buffer, rng: np.random.Generator, level: int) -> Values:
@@ -95,9 +112,11 @@ def huge(buffer: Buffer, rng: np.random.Generator, level: int) -> Values:
 
 def sprinkled(values: Values, rng: np.random.Generator, specials: Sequence[float], density: float) -> Values:
     """A copy of the floats `values`, with some replaced by `specials`: by each of them, if there is room."""
-    count = min(max(round(density * values.size), len(specials)), values.size)
+    wanted = max(round(density * values.size), len(specials))
+    count = min(wanted, values.size)
+    places = rng.choice(values.size, count, replace=False)
     flat = values.flatten()
-    flat[rng.choice(values.size, count, replace=False)] = np.resize(specials, count)
+    flat[places] = np.resize(specials, count)
     return flat.reshape(values.shape)
 
 
@@ -113,7 +132,9 @@ def sorted_values(buffer: Buffer, rng: np.random.Generator, descending: bool) ->
     """The first and the last of every row are its extremes, so that a maximum or a minimum cannot lose them."""
     values = np.sort(modest(buffer, rng).astype(np.float64), axis=None)
     values[[0, -1]] *= 1.25  # a narrow type has many ties
-    return _fitted(buffer, (values[::-1] if descending else values).reshape(buffer.shape))
+    if descending:
+        values = values[::-1]
+    return _fitted(buffer, values.reshape(buffer.shape))
 
 
 def around(buffer: Buffer, rng: np.random.Generator, thresholds: Sequence[float], in_runs: bool) -> Values:
@@ -121,24 +142,36 @@ def around(buffer: Buffer, rng: np.random.Generator, thresholds: Sequence[float]
 
     `in_runs`, whole rows or columns share a threshold and a side of it, which is what tips a sum or a maximum.
     """
-    shape = tuple(size if not in_runs or rng.random() < 0.5 else 1 for size in buffer.shape)
+    shape = buffer.shape
+    if in_runs:
+        shape = tuple(size if rng.random() < 0.5 else 1 for size in shape)
     centres = rng.choice([*thresholds, *thresholds, 0.0, 1.0, -1.0], shape)
     sides = rng.choice([-1.0, 0.0, 1.0], shape)
     if buffer.dtype in FLOATS:
-        last_bit = float(np.nextafter(*np.array([1, 2], numpy_dtype(buffer.dtype)))) - 1
-        distances = rng.choice([last_bit, 1e-4, 1e-2, 0.3, 0.9], buffer.shape)
-        distances = distances * np.where(np.isfinite(centres) & (centres != 0), np.abs(centres), 1)
+        one, two = np.array([1, 2], numpy_dtype(buffer.dtype))
+        last_bit = float(np.nextafter(one, two)) - 1
+        relative = rng.choice([last_bit, 1e-4, 1e-2, 0.3, 0.9], buffer.shape)
+        scale = np.where(np.isfinite(centres) & (centres != 0), np.abs(centres), 1)
+        distances = relative * scale
     else:
-        distances = np.where(rng.random(buffer.shape) < 0.6, 1, rng.random(buffer.shape) * (np.abs(centres) + 4))
+        is_adjacent = rng.random(buffer.shape) < 0.6
+        further = rng.random(buffer.shape) * (np.abs(centres) + 4)
+        distances = np.where(is_adjacent, 1, further)
     values = _fitted(buffer, centres + sides * distances)
-    return values if in_runs else np.where(rng.random(buffer.shape) < 0.2, modest(buffer, rng), values)
+    if in_runs:
+        return values
+    is_ordinary = rng.random(buffer.shape) < 0.2
+    return np.where(is_ordinary, modest(buffer, rng), values)
 
 
 def _fitted(buffer: Buffer, values: Values) -> Values:
     """`values` in the buffer's type. Integers stop at its ends."""
     if buffer.dtype not in FLOATS:
         limits = np.iinfo(buffer.dtype)
-        values = np.nan_to_num(np.abs(values) if limits.min == 0 else values).astype(np.float64)
-        values = np.clip(np.round(values), limits.min, np.nextafter(limits.max + 1.0, 0))
+        if limits.min == 0:
+            values = np.abs(values)
+        values = np.nan_to_num(values).astype(np.float64)
+        highest = np.nextafter(limits.max + 1.0, 0)  # int64's own would round up, out of the type
+        values = np.clip(np.round(values), limits.min, highest)
     with np.errstate(over="ignore"):
         return np.asarray(values).astype(numpy_dtype(buffer.dtype))

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from math import copysign, nan, prod, sqrt
+from math import copysign, nan, sqrt
 
 import numpy as np
 
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Select, Unary, loads, walk
+from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Select, Unary, loads
 from workbench.ir.program import Program
+from workbench.runtime.checking.queries import expressions_in, reduction_length
 
 _CHOICES = (*COMPARISONS, "max", "min")
 _INVERSES = {"-": np.negative, "exp": np.log, "log": np.exp, "sqrt": np.square, "tanh": np.arctanh}
@@ -25,15 +26,19 @@ Goal = tuple[Expr, float]
 
 def choices(program: Program) -> list[Binary]:
     """The comparisons, maxima and minima that depend on data."""
-    nodes = (node for site in program.sites for node in walk(site.block.value))
-    return [node for node in nodes if isinstance(node, Binary) and node.operator in _CHOICES and any(loads(node))]
+    found = []
+    for node in expressions_in(program):
+        if isinstance(node, Binary) and node.operator in _CHOICES and any(loads(node)):
+            found.append(node)
+    return found
 
 
 def thresholds(program: Program) -> dict[Buffer, list[float]]:
     """For each input, values that bring some choice to its tipping point, if the other inputs are alike, 0 or 1."""
     found: dict[Buffer, dict[float, None]] = {buffer: {} for buffer in program.inputs}
     for choice in dict.fromkeys(choices(program)):
-        for expr, value in islice(_worked_back(program, _tipping_points(choice)), _MOST_STEPS):
+        goals = _worked_back(program, _tipping_points(choice))
+        for expr, value in islice(goals, _MOST_STEPS):
             if isinstance(expr, Load) and expr.buffer in found:
                 found[expr.buffer][value] = None
     return {buffer: list(values) for buffer, values in found.items()}
@@ -62,13 +67,15 @@ def _worked_back(program: Program, goals: list[Goal]) -> Iterator[Goal]:
 
 
 def _operand_goals(program: Program, expr: Expr, value: float) -> list[Goal]:
+    """Values of the operands of `expr` that may give it `value`. A wrong guess costs only a less telling input."""
     match expr:
         case Load(buffer):
             goals = []
-            for block in (site.block for site in program.writers(buffer)):
+            for site in program.writers(buffer):
+                block = site.block
                 goals.append((block.value, value))
                 if block.reducer == "sum":
-                    goals.append((block.value, value / prod(axis.extent for axis in block.reduce_axes)))
+                    goals.append((block.value, value / reduction_length(block)))
             return goals
         case Cast(operand):
             return [(operand, value)]
@@ -102,6 +109,7 @@ def _operand_goals(program: Program, expr: Expr, value: float) -> list[Goal]:
 
 
 def _left_operand(operator: str, right: float, result: float) -> float:
+    """The x for which `x operator right` is `result`."""
     match operator:
         case "+":
             return result - right

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
+from workbench.arrays import Values
 from workbench.codegen.module import Array, Launch, Module
 from workbench.codegen.opencl import work_group
-from workbench.reference.evaluate import Values
 from workbench.runtime.memory import GUARD_BYTES, POISON, guarded, pointers
-from workbench.runtime.steps import depths, dispatcher
+from workbench.runtime.steps import dispatcher, launch_numbers
 from workbench.runtime.worker import KernelFault
 from workbench.toolchain.host import Compiler, find_compiler
 
@@ -41,22 +41,33 @@ class Order:
 
     def allocate(self, array: Array, values: Values | None) -> Values:
         """Forwards an array starts at a guard page, and in reverse it ends at one, at the cost of its alignment."""
-        return guarded(array, values, self.poison, 1 if self.reverse else None)
+        end_alignment = 1 if self.reverse else None
+        return guarded(array, values, self.poison, end_alignment)
 
 
-ORDERS = Order(False, POISON), Order(True, 0x7F)
+ORDERS = Order(reverse=False, poison=POISON), Order(reverse=True, poison=0x7F)
 
 
 class Request(ctypes.Structure):
     """`struct request` in scheduler.c."""
 
     _fields_ = (
-        *((name, c_void_p) for name in ("connect", "launch", "arrays", "counters", "blocks", "dynamic_shared")),
-        *(
-            (name, c_longlong)
-            for name in ("number", "block_count", "dynamic_bytes", "stack_bytes", "reverse", "poison")
-        ),
-        *((name, c_uint * 3) for name in ("grid_shape", "block_shape", "block", "thread")),
+        ("connect", c_void_p),
+        ("launch", c_void_p),
+        ("arrays", c_void_p),
+        ("counters", c_void_p),
+        ("blocks", c_void_p),
+        ("dynamic_shared", c_void_p),
+        ("number", c_longlong),
+        ("block_count", c_longlong),
+        ("dynamic_bytes", c_longlong),
+        ("stack_bytes", c_longlong),
+        ("reverse", c_longlong),
+        ("poison", c_longlong),
+        ("grid_shape", c_uint * 3),
+        ("block_shape", c_uint * 3),
+        ("block", c_uint * 3),
+        ("thread", c_uint * 3),
         ("line", c_longlong),
         ("address", c_void_p),
         ("cause", c_char * 256),
@@ -64,9 +75,11 @@ class Request(ctypes.Structure):
 
 
 def build(module: Module) -> Path:
+    """A host library of the module's unchanged source, compiled with the checks of bounds and alignment."""
     compiler = find_compiler("c++")
     optional = [flag for flag in (_POISON_LOCALS, "-fno-sanitize-trap=all") if compiler.macros(flag)]
-    level = "-O2" if sum(launch.work for launch in module.launches) > _WORTH_OPTIMISING else "-O1"
+    work = sum(launch.work for launch in module.launches)
+    level = "-O2" if work > _WORTH_OPTIMISING else "-O1"
     entry = dispatcher(module, "emu", "emu_pointer{{{}}}")
     header = "opencl.h" if module.target.kind == "opencl" else "device.h"
     source = f'#include "{header}"\n#line 1 "kernel.cu"\n{module.source}\nextern "C" {entry}'
@@ -79,8 +92,9 @@ class Launcher:
     def __init__(self, module: Module, library: ctypes.CDLL) -> None:
         self.module = module
         self.entries = [ctypes.cast(entry, c_void_p) for entry in (library.emu_connect, library.emu_launch)]
-        self.numbers = {launch: number for number, launch in enumerate(depths(module.steps))}
-        self.scheduler = _scheduler(Compiler(find_compiler("c++").command, "c"))
+        self.numbers = launch_numbers(module)
+        command = find_compiler("c++").command
+        self.scheduler = _scheduler(Compiler(command, "c"))
 
     def launch(
         self, launch: Launch, counters: tuple[int, ...], arrays: Sequence[Values], order: Order, blocks: Values | None
@@ -88,41 +102,54 @@ class Launcher:
         """Run the thread blocks numbered `blocks`, or all."""
         dynamic = Array("dynamic shared memory", (launch.dynamic_shared_bytes,), "uint8", "scratch")
         shared = order.allocate(dynamic, None)
-        addresses, host_loops = pointers(arrays), np.array(counters, np.int64)
+        addresses = pointers(arrays)
+        host_loops = np.array(counters, np.int64)
+        block_shape = work_group(launch.block) if self.module.target.kind == "opencl" else launch.block
         request = Request(
             *self.entries,
             arrays=ctypes.addressof(addresses),
             counters=host_loops.ctypes.data,
-            blocks=None if blocks is None else blocks.ctypes.data,
             dynamic_shared=shared.ctypes.data,
             number=self.numbers[launch],
-            block_count=prod(launch.grid) if blocks is None else len(blocks),
+            block_count=prod(launch.grid),
             dynamic_bytes=launch.dynamic_shared_bytes,
             stack_bytes=_BASE_STACK_BYTES + 2 * launch.local_bytes,
             reverse=order.reverse,
             poison=order.poison,
             grid_shape=launch.grid,
-            block_shape=work_group(launch.block) if self.module.target.kind == "opencl" else launch.block,
+            block_shape=block_shape,
         )
+        if blocks is not None:
+            request.blocks = blocks.ctypes.data
+            request.block_count = len(blocks)
         self.scheduler.emu_run(ctypes.byref(request))
         if request.cause:
             memory = [*zip(self.module.arrays, arrays, strict=True), (dynamic, shared)]
             cause = _stray_access(request.address or 0, memory) or request.cause.decode()
             place = f"block {tuple(request.block)}, thread {tuple(request.thread)}"
-            lines = self.module.source.splitlines()
-            quote = (
-                f"\n  line {request.line}: {lines[request.line - 1].strip()}" if 0 < request.line <= len(lines) else ""
-            )
+            quote = _quoted_line(self.module.source, request.line)
             raise KernelFault(f"The emulator stopped the launch {launch.name} in {place}: {cause}.{quote}")
+
+
+def _quoted_line(source: str, number: int) -> str:
+    lines = source.splitlines()
+    if not 0 < number <= len(lines):
+        return ""
+    return f"\n  line {number}: {lines[number - 1].strip()}"
+
+
+def _distance(address: int, values: Values) -> int:
+    """How far `address` is outside the array. It is negative inside."""
+    half = values.nbytes // 2
+    middle = values.ctypes.data + half
+    return abs(address - middle) - half
 
 
 def _stray_access(address: int, memory: list[tuple[Array, Values]]) -> str | None:
     """What was wrong with `address`, if it is in or near one of the arrays."""
-    array, values = min(
-        memory, key=lambda pair: abs(address - pair[1].ctypes.data - pair[1].nbytes // 2) - pair[1].nbytes // 2
-    )
+    array, values = min(memory, key=lambda pair: _distance(address, pair[1]))
     offset = address - values.ctypes.data
-    if 0 <= offset < values.nbytes:
+    if 0 <= offset < values.nbytes:  # only a read-only page faults inside an array
         return f"a write to the input {array.name}"
     if not -2 * GUARD_BYTES <= offset < values.nbytes + 2 * GUARD_BYTES:
         return None

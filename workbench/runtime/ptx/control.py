@@ -1,7 +1,7 @@
 """Runs a function's instructions for many threads at once, as they branch apart, wait and meet again.
 
 Threads at one instruction form a group. The group that is earliest in the text runs first, so that those who took the
-two arms of a branch, or different numbers of turns of a loop, meet where it ends.
+two arms of a branch, or different numbers of iterations of a loop, meet where it ends.
 """
 
 from __future__ import annotations
@@ -40,12 +40,17 @@ class Code:
     """A function, decoded whole: what the interpreter lacks is an error even where no thread would reach it."""
 
     def __init__(self, function: Function, layout: Layout, callers: tuple[Function, ...] = ()) -> None:
-        self.function, self.layout, self.callers = function, layout, callers
+        self.function = function
+        self.layout = layout
+        self.callers = callers
         self.steps = [self._decode(instruction) for instruction in function.body]
         self.end = len(self.steps)
         # A group is set aside at these, since others may be on their way.
-        self.meeting_points = {self.end, *(target for step in self.steps for target in step.targets)}
-        self.meeting_points.update(at for at, step in enumerate(self.steps) if step.ready)
+        self.meeting_points = {self.end}
+        for at, step in enumerate(self.steps):
+            self.meeting_points.update(step.targets)
+            if step.ready:
+                self.meeting_points.add(at)
 
     def run(self, threads: Threads) -> None:
         """Until all the active threads have returned."""
@@ -57,14 +62,15 @@ class Code:
                 if not arriving.any():
                     continue
                 if target < self.end:
-                    groups[target] = groups[target] | arriving if target in groups else arriving
+                    _join(groups, target, arriving)
                 elif not self.callers:
                     threads.alive = threads.alive & ~arriving
 
     def _next_group(self, threads: Threads, groups: dict[int, Values]) -> tuple[int, Values]:
         """Takes from `groups` the earliest threads that can go on."""
         for at in sorted(groups):
-            step, arrived = self.steps[at], groups[at]
+            step = self.steps[at]
+            arrived = groups[at]
             if step.ready is None:
                 return at, groups.pop(at)
             taking_part = arrived & step.guard(threads) if step.guard else arrived
@@ -101,7 +107,7 @@ class Code:
         for at, going in released.items():
             groups[at] = groups[at] & ~going
         for at, going in released.items():
-            groups[at + 1] = groups[at + 1] | going if at + 1 in groups else going
+            _join(groups, at + 1, going)
         for at in [at for at, arrived in groups.items() if not arrived.any()]:
             del groups[at]
         return bool(released)
@@ -110,16 +116,20 @@ class Code:
         """Runs the active threads up to a branch or a meeting point, and says who goes where."""
         group = threads.active
         try:
-            while (step := self.steps[at]).action:
+            step = self.steps[at]
+            while step.action:
                 if step.guard is None:
                     step.action(threads)
-                elif (guarded := group & step.guard(threads)).any():
-                    threads.activate(guarded)
-                    step.action(threads)
-                    threads.activate(group)
+                else:
+                    guarded = group & step.guard(threads)
+                    if guarded.any():
+                        threads.activate(guarded)
+                        step.action(threads)
+                        threads.activate(group)
                 at += 1
                 if at in self.meeting_points:
                     return [(at, group)]
+                step = self.steps[at]
         except ThreadFault as fault:
             fault.instruction = fault.instruction or self.steps[at].text
             raise
@@ -128,21 +138,27 @@ class Code:
         if step.index is None:
             return [(step.targets[0], taken), staying]
         index = step.index(threads)
-        return [*((target, taken & (index == number)) for number, target in enumerate(step.targets)), staying]
+        jumping = [(target, taken & (index == number)) for number, target in enumerate(step.targets)]
+        return [*jumping, staying]
 
     def _decode(self, instruction: Instruction) -> Step:
         d = Decoder(instruction, self.layout)
         guard = d.read(instruction.guard, PRED) if instruction.guard else None
         if d.opcode in _BRANCHES or (d.opcode == "exit" and not self.callers):
             step = self._branch(d, guard)
-        elif isinstance(decoded := self._action(d), Collective):
-            kind = None if decoded.aligned else ".".join((d.opcode, *instruction.modifiers))
-            step = Step(instruction.text, guard, decoded.action, decoded.ready, meets=kind)
         else:
-            step = Step(instruction.text, guard, decoded)
+            step = self._operation(d, guard)
         if d.left:
             raise d.unsupported()
         return step
+
+    def _operation(self, d: Decoder, guard: Read | None) -> Step:
+        text = d.instruction.text
+        decoded = self._action(d)
+        if not isinstance(decoded, Collective):
+            return Step(text, guard, decoded)
+        kind = None if decoded.aligned else ".".join((d.opcode, *d.instruction.modifiers))
+        return Step(text, guard, decoded.action, decoded.ready, meets=kind)
 
     def _action(self, d: Decoder) -> Action | Collective:
         on_floats = any(modifier in TYPES and TYPES[modifier].is_float for modifier in d.left)
@@ -175,7 +191,10 @@ class Code:
     def _call(self, d: Decoder) -> Action:
         """`call (results), function, (arguments)`, which are all variables that each thread has in the param space."""
         d.take("uni")
-        results, name, arguments = (*(d.operands if d.operands[0].startswith("(") else ("", *d.operands)), "")[:3]
+        operands = list(d.operands)
+        results = operands.pop(0) if operands[0].startswith("(") else ""
+        name = operands[0]
+        arguments = operands[1] if len(operands) > 1 else ""
         callee = d.instruction.scope.get(name)
         if not isinstance(callee, Function) or callee in (*self.callers, self.function):
             raise d.unsupported(f"the function {name}")
@@ -202,7 +221,8 @@ class Code:
         return act
 
     def _copier(self, source: Variable, destination: Variable) -> Action:
-        origin, target = self.layout.address(source), self.layout.address(destination)
+        origin = self.layout.address(source)
+        target = self.layout.address(destination)
 
         def copy(threads: Threads) -> None:
             for byte in range(min(source.size or 0, destination.size or 0)):
@@ -211,6 +231,11 @@ class Code:
                 threads.memory.store("param", start + target, threads.chosen, data)
 
         return copy
+
+
+def _join(groups: dict[int, Values], at: int, arriving: Values) -> None:
+    """Add threads to the group at the instruction `at`."""
+    groups[at] = groups[at] | arriving if at in groups else arriving
 
 
 def _trap(threads: Threads) -> None:

@@ -62,8 +62,10 @@ class Decoder:
     """An opcode's function takes the modifiers that it understands. Any that is left makes the instruction unknown."""
 
     def __init__(self, instruction: Instruction, layout: Layout) -> None:
-        self.instruction, self.layout = instruction, layout
-        self.opcode, self.operands = instruction.opcode, instruction.operands
+        self.instruction = instruction
+        self.layout = layout
+        self.opcode = instruction.opcode
+        self.operands = instruction.operands
         self.left = list(instruction.modifiers)
 
     def unsupported(self, what: str = "") -> UnsupportedPtxError:
@@ -72,15 +74,17 @@ class Decoder:
 
     def take(self, *choices: str) -> str | None:
         """The first modifier that is among `choices`, if any."""
-        taken = next((modifier for modifier in self.left if modifier in choices), None)
-        if taken:
-            self.left.remove(taken)
-        return taken
+        for modifier in self.left:
+            if modifier in choices:
+                self.left.remove(modifier)
+                return modifier
+        return None
 
     def require(self, *choices: str) -> str:
-        if taken := self.take(*choices):
-            return taken
-        raise self.unsupported()
+        taken = self.take(*choices)
+        if taken is None:
+            raise self.unsupported()
+        return taken
 
     def ignore(self, hints: Collection[str]) -> None:
         self.left = [modifier for modifier in self.left if modifier not in hints]
@@ -101,17 +105,22 @@ class Decoder:
         register = self.instruction.scope.get(operand)
         if not isinstance(register, Register):
             return self._read_fixed(operand, kind)
-        unset, dtype, bits = _UNSET[register.bits], kind.dtype, UNSIGNED[kind.bits]
+        unset = _UNSET[register.bits]
+        dtype = kind.dtype
+        bits = UNSIGNED[kind.bits]
         if register.bits == kind.bits and kind.lanes == 1:
             return lambda threads: threads.registers.get(register, unset).view(dtype)
         return lambda threads: from_bits(threads.registers.get(register, unset).astype(bits), kind)
 
     def _read_fixed(self, operand: str, kind: Type) -> Read:
         bits = UNSIGNED[kind.bits]
-        if found := re.fullmatch(r"(%n?(?:tid|ctaid))\.([xyz])", operand):
-            name, axis = found[1], "xyz".index(found[2])
+        found = re.fullmatch(r"(%n?(?:tid|ctaid))\.([xyz])", operand)
+        if found:
+            name = found[1]
+            axis = "xyz".index(found[2])
             return lambda threads: from_bits(threads.coordinate(name, axis).astype(bits), kind)
-        if special := _SPECIAL_REGISTERS.get(operand):
+        if operand in _SPECIAL_REGISTERS:
+            special = _SPECIAL_REGISTERS[operand]
             return lambda threads: from_bits(special(threads).astype(bits), kind)
         name, _, offset = operand.partition("+")
         variable = self.instruction.scope.get(name)
@@ -133,7 +142,8 @@ class Decoder:
         return self.write_register(register, kind)
 
     def write_register(self, register: Register, kind: Type) -> Write:
-        unset, stored = _UNSET[register.bits], UNSIGNED[register.bits]
+        unset = _UNSET[register.bits]
+        stored = UNSIGNED[register.bits]
 
         def write(threads: Threads, values: Values) -> None:
             assert values.dtype == kind.dtype, self.instruction.text
@@ -151,7 +161,8 @@ class Decoder:
         base, _, displacement = operand.strip("[]").partition("+")
         register = self.instruction.scope.get(base)
         kind = U32 if isinstance(register, Register) and register.bits == 32 else U64
-        start, offset = self.read(base, kind), literal(displacement or "0", kind)
+        start = self.read(base, kind)
+        offset = literal(displacement or "0", kind)
         return lambda threads: threads.of_active((start(threads) + offset).astype(np.uint64, copy=False))
 
     def computes(self, function: Callable[..., Values], result: Type, sources: Sequence[Type]) -> Action:

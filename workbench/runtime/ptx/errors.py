@@ -14,5 +14,6 @@ class ThreadFault(Exception):
 
     def __init__(self, thread: int, cause: str) -> None:
         super().__init__(cause)
-        self.thread, self.cause = thread, cause
+        self.thread = thread
+        self.cause = cause
         self.instruction = ""  # known only further up

@@ -81,12 +81,20 @@ def widener(kind: Type, flushes: bool) -> Callable[[Values], Values]:
 
 def _computes(d: Decoder, kind: Type, mode: str, function: Callable[..., Exact]) -> Action:
     flushes = bool(d.take("ftz"))
-    prepare, finish = widener(kind, flushes), finisher(d, kind, mode, flushes)
-    return d.computes(lambda *given: finish(function(*map(prepare, given))), kind, [kind] * (len(d.operands) - 1))
+    prepare = widener(kind, flushes)
+    finish = finisher(d, kind, mode, flushes)
+
+    def compute(*given: Values) -> Values:
+        exact = function(*map(prepare, given))
+        return finish(exact)
+
+    source_count = len(d.operands) - 1
+    return d.computes(compute, kind, [kind] * source_count)
 
 
 def _arithmetic(d: Decoder) -> Action:
-    kind, mode = d.type(), d.take(*MODES) or "rn"
+    kind = d.type()
+    mode = d.take(*MODES) or "rn"
     d.take("approx", "full")
     if mode == "rn" and not d.left:
         if kind in (F32, F64) and d.opcode in _NATIVE:
@@ -108,7 +116,8 @@ def _extreme(d: Decoder) -> Action:
     choose = choices[0] if lowest else choices[1]
 
     def of_two(a: Values, b: Values) -> Values:
-        return np.where(a == b, np.where(np.signbit(a) == lowest, a, b), choose(a, b))
+        by_sign = np.where(np.signbit(a) == lowest, a, b)
+        return np.where(a == b, by_sign, choose(a, b))
 
     return _computes(d, d.type(), "rn", lambda *given: (reduce(of_two, given), NO_ERROR))
 

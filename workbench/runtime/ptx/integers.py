@@ -12,7 +12,8 @@ from workbench.runtime.ptx.parser import Register
 from workbench.runtime.ptx.threads import Threads
 from workbench.runtime.ptx.types import PRED, S32, TYPES, U32, UNSIGNED, Type, Values, from_bits, to_bits
 
-_CARRY, _NO_CARRY = Register("carry", 1), np.zeros(1, bool)
+_CARRY = Register("carry", 1)
+_NO_CARRY = np.zeros(1, bool)
 
 
 def _divide(a: Values, b: Values) -> Values:
@@ -35,28 +36,42 @@ _PLAIN: dict[str, tuple[Callable[..., Values], int]] = {
 
 
 def _plain(d: Decoder) -> Action:
-    kind, (function, count) = d.type(), _PLAIN[d.opcode]
+    kind = d.type()
+    function, count = _PLAIN[d.opcode]
     return d.computes(function, kind, [kind] * count)
 
 
 def _with_carry(d: Decoder) -> Action:
     """`.cc` leaves a carry or a borrow, which `addc`, `subc` and `madc` take in. NVIDIA's math library uses them."""
-    leaves, part, kind = d.take("cc"), d.take("lo", "hi"), d.type()
-    takes, subtracts = d.opcode.endswith("c"), d.opcode.startswith("sub")
-    write, write_carry = d.write(d.operands[0], kind), d.write_register(_CARRY, PRED)
+    leaves = d.take("cc")
+    part = d.take("lo", "hi")
+    kind = d.type()
+    takes = d.opcode.endswith("c")
+    subtracts = d.opcode.startswith("sub")
+    write = d.write(d.operands[0], kind)
+    write_carry = d.write_register(_CARRY, PRED)
     reads = [d.read(operand, kind) for operand in d.operands[1:]]
 
     def act(threads: Threads) -> None:
         given = [read(threads) for read in reads]
         if part:
-            given = [_high_half(*given[:2]) if part == "hi" else given[0] * given[1], given[2]]
+            x, y, addend = given
+            product = _high_half(x, y) if part == "hi" else x * y
+            given = [product, addend]
         a, b = (to_bits(values, kind) for values in given)
         carry = threads.registers.get(_CARRY, _NO_CARRY) if takes else _NO_CARRY
-        first = a - b if subtracts else a + b
-        result = first - carry if subtracts else first + carry
+        # An unsigned sum that wraps comes out smaller, and a difference larger.
+        if subtracts:
+            first = a - b
+            result = first - carry
+            wrapped = (first > a) | (result > first)
+        else:
+            first = a + b
+            result = first + carry
+            wrapped = (first < a) | (result < first)
         write(threads, from_bits(result, kind))
         if leaves:
-            write_carry(threads, (first > a) | (result > first) if subtracts else (first < a) | (result < first))
+            write_carry(threads, wrapped)
 
     return act
 
@@ -64,7 +79,8 @@ def _with_carry(d: Decoder) -> Action:
 def _add_or_subtract(d: Decoder) -> Action:
     if "cc" in d.left:
         return _with_carry(d)
-    kind, function = d.type(), np.add if d.opcode == "add" else np.subtract
+    kind = d.type()
+    function = np.add if d.opcode == "add" else np.subtract
     if not d.take("sat"):
         return d.computes(function, kind, [kind] * 2)
 
@@ -75,7 +91,8 @@ def _add_or_subtract(d: Decoder) -> Action:
 
 
 def _extreme(d: Decoder) -> Action:
-    kind, function = d.type(), np.minimum if d.opcode == "min" else np.maximum
+    kind = d.type()
+    function = np.minimum if d.opcode == "min" else np.maximum
     if d.take("relu"):
         return d.computes(lambda a, b: np.maximum(function(a, b), 0), kind, [kind] * 2)
     return d.computes(function, kind, [kind] * 2)
@@ -90,7 +107,8 @@ def _high_half(a: Values, b: Values) -> Values:
 def _multiply(d: Decoder) -> Action:
     if "cc" in d.left:
         return _with_carry(d)
-    part, kind = d.require("lo", "hi", "wide"), d.type()
+    part = d.require("lo", "hi", "wide")
+    kind = d.type()
     result = TYPES[f"{kind.name[0]}{2 * kind.bits}"] if part == "wide" else kind
     product: Callable[..., Values] = _high_half if part == "hi" else partial(np.multiply, dtype=result.dtype)
     if d.opcode == "mul":
@@ -99,7 +117,8 @@ def _multiply(d: Decoder) -> Action:
 
 
 def _multiply_24(d: Decoder) -> Action:
-    shift, kind = 16 if d.require("lo", "hi") == "hi" else 0, d.type()
+    shift = 16 if d.require("lo", "hi") == "hi" else 0
+    kind = d.type()
 
     def product(a: Values, b: Values, c: Values | int = 0) -> Values:
         x, y = ((factor << 8 >> 8).astype(np.int64) for factor in (a, b))
@@ -110,15 +129,21 @@ def _multiply_24(d: Decoder) -> Action:
 
 def _dot_product(d: Decoder) -> Action:
     """Four bytes by four bytes, or two halves by two of the bytes, added to a word."""
-    left, right = d.type(), d.type()
-    taken = slice(4) if d.opcode == "dp4a" else slice(2) if d.require("lo", "hi") == "lo" else slice(2, 4)
+    left = d.type()
+    right = d.type()
+    if d.opcode == "dp4a":
+        count, taken = 4, slice(4)
+    elif d.require("lo", "hi") == "lo":
+        count, taken = 2, slice(2)
+    else:
+        count, taken = 2, slice(2, 4)
     total = S32 if left.is_signed or right.is_signed else U32
 
     def parts(word: Values, count: int) -> Values:
         return np.ascontiguousarray(word).view(f"{word.dtype.kind}{4 // count}").reshape(-1, count).astype(np.int64)
 
     def dot(a: Values, b: Values, c: Values) -> Values:
-        products = parts(a, 4 if d.opcode == "dp4a" else 2) * parts(b, 4)[:, taken]
+        products = parts(a, count) * parts(b, 4)[:, taken]
         return np.asarray(products.sum(axis=1).astype(total.dtype) + c)
 
     return d.computes(dot, total, [left, right, total])
@@ -126,7 +151,8 @@ def _dot_product(d: Decoder) -> Action:
 
 def _shift(d: Decoder) -> Action:
     """An amount past the width counts as the width, which NumPy also shifts by rightly."""
-    kind, function = d.type(), np.left_shift if d.opcode == "shl" else np.right_shift
+    kind = d.type()
+    function = np.left_shift if d.opcode == "shl" else np.right_shift
     return d.computes(lambda a, by: function(a, np.minimum(by, kind.bits).astype(kind.dtype)), kind, [kind, U32])
 
 
@@ -135,11 +161,13 @@ def _joined(low: Values, high: Values) -> Values:
 
 
 def _funnel_shift(d: Decoder) -> Action:
-    left, wraps = d.require("l", "r") == "l", d.require("wrap", "clamp") == "wrap"
+    left = d.require("l", "r") == "l"
+    wraps = d.require("wrap", "clamp") == "wrap"
 
     def shifted(low: Values, high: Values, by: Values) -> Values:
         by = by & 31 if wraps else np.minimum(by, 32)
-        return (_joined(low, high) >> (32 - by if left else by)).astype(np.uint32)
+        to_the_right = 32 - by if left else by
+        return (_joined(low, high) >> to_the_right).astype(np.uint32)
 
     return d.computes(shifted, d.type(), [U32] * 3)
 
@@ -150,7 +178,9 @@ def _permute_bytes(d: Decoder) -> Action:
         for place in range(4):
             selector = selectors >> (4 * place)
             byte = (_joined(a, b) >> (8 * (selector & 7))).astype(np.uint32) & 0xFF
-            result = result | np.where(selector & 8, (byte >> 7) * 0xFF, byte) << (8 * place)  # 8 asks for its sign
+            sign = (byte >> 7) * 0xFF
+            chosen = np.where(selector & 8, sign, byte)
+            result = result | (chosen << (8 * place))
         return result
 
     return d.computes(permuted, d.type(), [U32] * 3)
@@ -161,7 +191,10 @@ def _truth_table(d: Decoder) -> Action:
         result = np.zeros(1, np.uint32)
         for row in range(8):
             if table[0] >> row & 1:
-                result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+                x = a if row & 4 else ~a
+                y = b if row & 2 else ~b
+                z = c if row & 1 else ~c
+                result = result | (x & y & z)
         return result
 
     return d.computes(looked_up, d.type(), [U32] * 4)
@@ -192,7 +225,7 @@ def _insert_field(d: Decoder) -> Action:
     def inserted(field: Values, into: Values, start: Values, length: Values) -> Values:
         by = np.minimum(start & 0xFF, kind.bits).astype(kind.dtype)
         mask = _low_bits(length & 0xFF, kind) << by
-        return np.asarray(into & ~mask | field << by & mask)
+        return np.asarray((into & ~mask) | ((field << by) & mask))
 
     return d.computes(inserted, kind, [kind, kind, U32, U32])
 

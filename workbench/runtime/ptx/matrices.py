@@ -121,7 +121,8 @@ def _writer(d: Decoder, operand: str) -> Callable[[Threads, Values], None]:
 
 def _matrix(d: Decoder, operand: str, kind: Type, place: Place, rows: int, columns: int) -> Read:
     """Each warp's matrix, in float64, which holds every type exactly."""
-    words, order = _words(d, operand), np.argsort(_positions(place, rows, columns))
+    words = _words(d, operand)
+    order = np.argsort(_positions(place, rows, columns))
 
     def read(threads: Threads) -> Values:
         held = words(threads)
@@ -145,13 +146,16 @@ def _multiply(d: Decoder) -> Collective:
     a = _matrix(d, d.operands[1], left, shape.a, shape.m, shape.k)
     b = _matrix(d, d.operands[2], right, shape.b, shape.k, _N)
     c = _matrix(d, d.operands[3], addend, _accumulator, shape.m, _N)
-    write, positions = _writer(d, d.operands[0]), _positions(_accumulator, shape.m, _N)
+    write = _writer(d, d.operands[0])
+    positions = _positions(_accumulator, shape.m, _N)
 
     def act(threads: Threads) -> None:
-        total = (a(threads) @ b(threads) + c(threads)).reshape(-1, shape.m * _N).take(positions, axis=1)
+        matrices = a(threads) @ b(threads) + c(threads)
+        total = matrices.reshape(-1, shape.m * _N).take(positions, axis=1)
         if result.is_float:
             # The manual leaves the rounding open. Towards zero is the less kind choice for a long sum.
-            write(threads, narrow((total, NO_ERROR), result, "rz" if result is F32 else "rn"))
+            mode = "rz" if result is F32 else "rn"
+            write(threads, narrow((total, NO_ERROR), result, mode))
         else:
             total = np.clip(total, -(2**31), 2**31 - 1) if saturates else total
             write(threads, total.astype(np.int64).astype(np.int32))
@@ -163,8 +167,10 @@ def _row_holders(d: Decoder) -> tuple[int, Callable[[Threads], tuple[str, Values
     """The number of 8×8 matrices, and where their rows are. Lanes 0 to 7 give the first one's, and so on."""
     d.require("m8n8")
     d.require("b16")
-    count, space = int(d.require("x1", "x2", "x4")[1]), state_space(d)
-    address = d.address(d.operands[1 if d.opcode == "ldmatrix" else 0])
+    count = int(d.require("x1", "x2", "x4")[1])
+    space = state_space(d)
+    operand = d.operands[1] if d.opcode == "ldmatrix" else d.operands[0]
+    address = d.address(operand)
 
     def rows(threads: Threads) -> tuple[str, Values, Values]:
         gives = threads.lane[threads.chosen] < 8 * count
@@ -176,7 +182,8 @@ def _row_holders(d: Decoder) -> tuple[int, Callable[[Threads], tuple[str, Values
 def _load_matrices(d: Decoder) -> Collective:
     """Each lane gets two neighbours from a row of each matrix: four lanes in a row hold all of it."""
     count, rows = _row_holders(d)
-    transposed, write = d.take("trans"), _writer(d, d.operands[0])
+    transposed = d.take("trans")
+    write = _writer(d, d.operands[0])
 
     def act(threads: Threads) -> None:
         matrices = threads.memory.load(*rows(threads), 16, 8).reshape(-1, count, 8, 8)
@@ -190,7 +197,8 @@ def _load_matrices(d: Decoder) -> Collective:
 
 def _store_matrices(d: Decoder) -> Collective:
     count, rows = _row_holders(d)
-    transposed, words = d.take("trans"), _words(d, d.operands[1])
+    transposed = d.take("trans")
+    words = _words(d, d.operands[1])
 
     def act(threads: Threads) -> None:
         by_lane = threads.of_active(words(threads)).view(np.uint16).reshape(-1, WARP, count, 2)
@@ -205,7 +213,8 @@ def _store_matrices(d: Decoder) -> Collective:
 def _transpose(d: Decoder) -> Collective:
     for modifier in ("m8n8", "trans", "b16"):
         d.require(modifier)
-    write, words = _writer(d, d.operands[0]), _words(d, d.operands[1])
+    write = _writer(d, d.operands[0])
+    words = _words(d, d.operands[1])
 
     def act(threads: Threads) -> None:
         write(threads, words(threads).view(np.uint16).reshape(-1, 8, 8).swapaxes(1, 2))

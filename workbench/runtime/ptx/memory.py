@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.integers import round_up
 from workbench.runtime.ptx.errors import ThreadFault, UnsupportedPtxError
 from workbench.runtime.ptx.parser import SPACES, Variable
 from workbench.runtime.ptx.types import UNSIGNED, Values
@@ -19,7 +20,13 @@ _SLOT_BITS = dict.fromkeys(SPACES, 20) | {"global": 42}
 _MOST_VARIABLES = 2**11 - 1
 _WINDOW_SHIFT = 56
 # Where each space lies among generic addresses. The low bits are set too, so that truncating one is no conversion.
-WINDOWS = {space: number and (number << _WINDOW_SHIFT) + 2**31 for number, space in enumerate(SPACES)}
+WINDOWS = {space: (number << _WINDOW_SHIFT) + 2**31 for number, space in enumerate(SPACES)}
+WINDOWS["global"] = 0  # its addresses are generic as they stand
+
+
+def _slot_middle(slot: int, bits: int) -> int:
+    """Where the variable in a slot starts. Slots are numbered from 1, so that a null pointer is in none."""
+    return (slot << bits) + (1 << (bits - 1))
 
 
 class Layout:
@@ -29,19 +36,21 @@ class Layout:
         self.slots: dict[str, list[Variable]] = {space: [] for space in SPACES}
 
     def address(self, variable: Variable) -> int:
-        slots, bits = self.slots[variable.space], _SLOT_BITS[variable.space]
+        """The variable's address in its own space. It gets a slot when it is first asked for."""
+        slots = self.slots[variable.space]
         if variable.size is None:  # all dynamic shared arrays start at one address
-            variable = next((each for each in slots if each.size is None), variable)
+            dynamic = [other for other in slots if other.size is None]
+            variable = dynamic[0] if dynamic else variable
         if variable not in slots:
             if len(slots) == _MOST_VARIABLES:
                 raise UnsupportedPtxError(f"the PTX interpreter holds at most {_MOST_VARIABLES} variables of a kind")
             slots.append(variable)
-        return ((slots.index(variable) + 1) << bits) + (1 << (bits - 1))
+        return _slot_middle(slots.index(variable) + 1, _SLOT_BITS[variable.space])
 
 
 def padded(size: int) -> int:
     """Room for `size` bytes that can be viewed as vectors of any width."""
-    return size + -size % 32
+    return round_up(size, 32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +91,7 @@ class Memory:
                         lasting[variable] = _initialised(variable)
                     data = lasting[variable]
                 # The compiler may widen a load into the padding that a variable's alignment gives it.
-                readable = min(size + -size % variable.alignment, padded(size))
+                readable = min(round_up(size, variable.alignment), padded(size))
                 writable = space != "const" and variable not in read_only
                 self.regions[space].append(Region(variable.name, size, readable, data, starts, writable))
 
@@ -108,7 +117,8 @@ class Memory:
         if int(np.bitwise_or.reduce(addresses)) % width:
             thread = threads[np.argmax(addresses % width != 0)]
             raise ThreadFault(thread, f"misaligned access: the address is not a multiple of {width} bytes")
-        lowest, highest = int(addresses.min()), int(addresses.max())
+        lowest = int(addresses.min())
+        highest = int(addresses.max())
         bits = _WINDOW_SHIFT if space == GENERIC else _SLOT_BITS[space]
         if lowest >> bits != highest >> bits:
             for slot in np.unique(addresses >> bits):
@@ -124,8 +134,10 @@ class Memory:
         slot = lowest >> bits
         if not 1 <= slot <= len(self.regions[space]):
             raise ThreadFault(threads[0], f"the address {lowest:#x} is in no variable of {space} memory")
-        region, base = self.regions[space][slot - 1], (slot << bits) + (1 << (bits - 1))
-        if lowest < base or highest - base + width > (region.size if writes else region.readable):
+        region = self.regions[space][slot - 1]
+        base = _slot_middle(slot, bits)
+        room = region.size if writes else region.readable
+        if lowest < base or highest - base + width > room:
             stray, side = (lowest, "before the start") if lowest < base else (highest, "past the end")
             cause = f"an access out of bounds, {side} of {region.name} (byte {stray - base} of {region.size})"
             raise ThreadFault(threads[np.argmax(addresses == stray)], cause)
@@ -138,4 +150,5 @@ class Memory:
 
 
 def _initialised(variable: Variable) -> Values:
-    return np.frombuffer(variable.initial.ljust(padded(variable.size or 0), b"\0"), np.uint8).copy()
+    contents = variable.initial.ljust(padded(variable.size or 0), b"\0")
+    return np.frombuffer(contents, np.uint8).copy()

@@ -45,12 +45,16 @@ def _move(d: Decoder) -> Action:
     count = max(len(results), len(sources))
     if count == 1:
         return d.computes(lambda values: values, kind, [kind])
-    whole, part = TYPES[f"b{kind.bits}"], TYPES[f"b{kind.bits // count}"]
-    reads = [d.read(source, whole if len(sources) == 1 else part) for source in sources]
-    writes = [d.write(result, whole if len(results) == 1 else part) for result in results]
+    whole = TYPES[f"b{kind.bits}"]
+    part = TYPES[f"b{kind.bits // count}"]
+    source_kind = whole if len(sources) == 1 else part
+    result_kind = whole if len(results) == 1 else part
+    reads = [d.read(source, source_kind) for source in sources]
+    writes = [d.write(result, result_kind) for result in results]
 
     def pack(threads: Threads) -> None:
-        parts = np.stack(np.broadcast_arrays(*(read(threads) for read in reads)), axis=1)
+        given = [read(threads) for read in reads]
+        parts = np.stack(np.broadcast_arrays(*given), axis=1)
         writes[0](threads, parts.view(whole.dtype)[:, 0])
 
     def unpack(threads: Threads) -> None:
@@ -62,15 +66,19 @@ def _move(d: Decoder) -> Action:
 
 
 def _convert_address(d: Decoder) -> Action:
-    from_generic, space, kind = d.take("to"), d.require(*WINDOWS, "shared::cta"), d.type()
+    from_generic = d.take("to")
+    space = d.require(*WINDOWS, "shared::cta")
+    kind = d.type()
     window = np.array([WINDOWS[space.removesuffix("::cta")]]).astype(kind.dtype)
     return d.computes(lambda address: address - window if from_generic else address + window, kind, [kind])
 
 
 def _convert(d: Decoder) -> Action:
-    result, source = d.type(), d.type()
+    result = d.type()
+    source = d.type()
     if not result.is_float and not source.is_float:
-        return d.computes(_between_integers(result, source, saturates=bool(d.take("sat"))), result, [source])
+        saturates = bool(d.take("sat"))
+        return d.computes(_between_integers(result, source, saturates), result, [source])
     if source.lanes > 1:
         raise d.unsupported()
 
@@ -81,7 +89,10 @@ def _convert(d: Decoder) -> Action:
     def exact(values: Values) -> Exact:
         if not source.is_float:
             return _integer_as_float(values)
-        return TO_WHOLE[whole_mode[:2]](prepare(values)) if whole_mode else prepare(values), NO_ERROR
+        wide = prepare(values)
+        if whole_mode:
+            wide = TO_WHOLE[whole_mode.removesuffix("i")](wide)
+        return wide, NO_ERROR
 
     if not result.is_float:
         d.take("sat")  # it saturates in any case
@@ -99,19 +110,26 @@ def _convert(d: Decoder) -> Action:
 def _between_integers(result: Type, source: Type, saturates: bool) -> Callable[[Values], Values]:
     if not saturates:
         return lambda values: values.astype(result.dtype)
-    ours, theirs = np.iinfo(result.dtype), np.iinfo(source.dtype)
-    return lambda values: np.clip(values, max(ours.min, theirs.min), min(ours.max, theirs.max)).astype(result.dtype)
+    ours = np.iinfo(result.dtype)
+    theirs = np.iinfo(source.dtype)
+    lowest = max(ours.min, theirs.min)
+    highest = min(ours.max, theirs.max)
+    return lambda values: np.clip(values, lowest, highest).astype(result.dtype)
 
 
 def _integer_as_float(values: Values) -> Exact:
     if values.itemsize < 8:
         return values.astype(np.float64), NO_ERROR
-    return exact_sum((values >> 32).astype(np.float64) * 2**32, (values & 0xFFFFFFFF).astype(np.float64))
+    high = (values >> 32).astype(np.float64) * 2**32
+    low = (values & 0xFFFFFFFF).astype(np.float64)
+    return exact_sum(high, low)
 
 
 def _saturated(whole: Values, result: Type, source: Type) -> Values:
     limits = np.iinfo(result.dtype)
-    for_nan = np.array([1 << (result.bits - 1) if result.bits == 64 or source is F64 else 0], UNSIGNED[result.bits])
+    top_bit = 1 << (result.bits - 1)
+    nan_bits = top_bit if result.bits == 64 or source is F64 else 0
+    for_nan = np.array([nan_bits], UNSIGNED[result.bits])
     converted = np.maximum(whole, limits.min).astype(result.dtype)
     converted = np.where(whole >= float(limits.max), result.dtype.type(limits.max), converted)
     return np.where(np.isnan(whole), for_nan.view(result.dtype), converted)
@@ -128,7 +146,8 @@ def _comparison(d: Decoder, kind: Type) -> Comparison:
 def _set_predicate(d: Decoder) -> Action:
     """`setp p|q` also gives the opposite outcome, or for a packed type the upper half's."""
     kind = d.type()
-    compare, connective = _comparison(d, kind), d.take(*_CONNECTIVES)
+    compare = _comparison(d, kind)
+    connective = d.take(*_CONNECTIVES)
     writes = [d.write(result, PRED) for result in d.operands[0].split("|")]
     left, right = (d.read(operand, kind) for operand in d.operands[1:3])
     other = d.read(d.operands[3], PRED) if connective else None
@@ -146,7 +165,8 @@ def _set_predicate(d: Decoder) -> Action:
 
 def _set(d: Decoder) -> Action:
     """True is 1.0 in a float, and all ones in an integer."""
-    result, source = d.type(), d.type()
+    result = d.type()
+    source = d.type()
     if result.lanes != source.lanes:
         raise d.unsupported()
     compare = _comparison(d, source)

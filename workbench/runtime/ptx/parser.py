@@ -114,7 +114,10 @@ def _function(header: str) -> Function:
         raise _unreadable(header)
 
     def variables(text: str | None) -> list[Variable]:
-        declared = [each for part in (text or "").split(",") if part.strip() for each in _declared(part)]
+        declared = []
+        for part in (text or "").split(","):
+            if part.strip():
+                declared += _declared(part)
         if any(isinstance(each, Register) for each in declared):
             raise _unreadable(header)
         return [each for each in declared if isinstance(each, Variable)]
@@ -141,7 +144,8 @@ def _declared(text: str) -> list[Register | Variable]:
     words = [word for word in re.findall(r"\.(\w+)", head) if word not in _LINKAGE]
     if len(words) != 2 or words[0] not in ("reg", *SPACES) or words[1] not in TYPES:
         raise _unreadable(text)
-    space, kind = words[0], TYPES[words[1]]
+    space = words[0]
+    kind = TYPES[words[1]]
 
     declared: list[Register | Variable] = []
     for found in _DECLARED.finditer(re.sub(r"\.\w+", "", head)):
@@ -151,10 +155,13 @@ def _declared(text: str) -> list[Register | Variable]:
             declared += [Register(each, kind.bits) for each in names]
             continue
         initial = _initial_bytes(initializer, kind)
-        size = prod(map(int, re.findall(r"\d+", found["shape"]))) * kind.bits // 8
-        open_ended = "[]" in found["shape"]
+        if "[]" in found["shape"]:  # the initializer decides, or else the launch
+            size = len(initial) or None
+        else:
+            extents = [int(extent) for extent in re.findall(r"\d+", found["shape"])]
+            size = prod(extents) * kind.bits // 8
         alignment = int(aligned[1]) if aligned else kind.bits // 8
-        declared.append(Variable(name, space, len(initial) or None if open_ended else size, alignment, initial))
+        declared.append(Variable(name, space, size, alignment, initial))
     return declared
 
 

@@ -65,8 +65,10 @@ def exact_sum(a: Values, b: Values) -> Exact:
 
 def exact_product(a: Values, b: Values) -> Exact:
     """Dekker's product, of the significands alone, so that splitting them cannot overflow."""
-    (x, x_exponent), (y, y_exponent) = np.frexp(a), np.frexp(b)
-    (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
+    x, x_exponent = np.frexp(a)
+    y, y_exponent = np.frexp(b)
+    x_high, x_low = _halves(x)
+    y_high, y_low = _halves(y)
     error = ((x_high * y_high - x * y) + x_high * y_low + x_low * y_high) + x_low * y_low
     product = a * b
     return product, np.where(np.isfinite(product), np.ldexp(error, x_exponent + y_exponent), 0.0)
@@ -103,6 +105,12 @@ def _to_odd(value: Values, error: Values) -> Values:
 
 
 def _directed(value: Values, error: Values, mode: str) -> Values:
-    direction = np.copysign(np.inf, -value if mode == "rz" else 1.0 if mode == "rp" else -1.0)
+    """`value` is the nearest float64. Where the exact result lies further in the mode's direction, take one step."""
+    if mode == "rz":
+        direction = np.copysign(np.inf, -value)
+    elif mode == "rp":
+        direction = np.array(np.inf)
+    else:
+        direction = np.array(-np.inf)
     overshot = np.sign(error) == np.sign(direction)
     return np.where(overshot, np.nextafter(value, direction), value)

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from math import ceil, prod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from math import prod
 
 import numpy as np
 
-from workbench.codegen.module import Launch, Module
-from workbench.ir.dtypes import numpy_dtype
-from workbench.reference.evaluate import require_memory
+from workbench.arrays import require_memory
+from workbench.codegen.module import Launch, Module, Repeat
+from workbench.integers import ceil_div
+from workbench.runtime.memory import as_bits, typed
 from workbench.runtime.ptx.control import Code
 from workbench.runtime.ptx.errors import ThreadFault
 from workbench.runtime.ptx.memory import POISON, Layout, Memory, padded
 from workbench.runtime.ptx.parser import Variable, parse
 from workbench.runtime.ptx.threads import Threads, whole_warps
 from workbench.runtime.ptx.types import Values
-from workbench.runtime.steps import Steps, calls, nbytes, positions, with_copies
-from workbench.runtime.worker import KernelFault, note
+from workbench.runtime.steps import Steps, calls, nbytes, positions, total_bytes, with_copies
+from workbench.runtime.worker import KernelFault
+from workbench.toolchain.activity import note
 from workbench.toolchain.nvrtc import compile_cuda
 
 _BATCH_THREADS = 8192  # enough to hide the cost of a NumPy call, and few enough for a register to stay in cache
-_STATEMENT_SECONDS, _THREAD_SECONDS = 5e-5, 4e-9  # a statement's NumPy calls, and each thread's share of them
+_STATEMENT_SECONDS = 5e-5  # for a statement's NumPy calls
+_THREAD_SECONDS = 4e-9  # for each thread's share of them
 _BATCH_BYTES = 2**28  # of local memory
 
 
@@ -36,7 +40,7 @@ def rough_seconds(module: Module, sampled: Mapping[Launch, Values]) -> float:
     for launch, _ in calls(module.steps):
         blocks = len(sampled[launch]) if launch in sampled else prod(launch.grid)
         per_thread = launch.work / (prod(launch.grid) * prod(launch.block))
-        batches = ceil(blocks / _blocks_per_batch(launch))
+        batches = ceil_div(blocks, _blocks_per_batch(launch))
         seconds += per_thread * (batches * _STATEMENT_SECONDS + blocks * prod(launch.block) * _THREAD_SECONDS)
     return seconds
 
@@ -47,46 +51,42 @@ class PtxRunner:
     where = "PTX interpreter"
 
     def __init__(self, module: Module) -> None:
-        require_memory(2 * sum(map(nbytes, module.arrays)), "Interpreting this kernel")
+        require_memory(2 * total_bytes(module), "Interpreting this kernel")
         self.module = module
         functions = parse(compile_cuda(module).ptx)
         self.kernels = {launch.name: Code(functions[launch.name], Layout()) for launch in module.launches}
         self.arrays = [Variable(array.name, "global", nbytes(array)) for array in module.arrays]
 
+    @contextmanager
+    def start(self, given: Mapping[int, Values]) -> Iterator[Interpretation]:
+        yield Interpretation(self, given)
+
     def run(self, steps: Steps, given: Mapping[int, Values], wanted: Iterable[int]) -> dict[int, Values]:
-        memory, arrays = self.allocate(given)
-        for launch, counters in calls(steps):
-            self.launch(launch, counters, memory)
-        return {position: arrays[position] for position in wanted}
+        interpretation = Interpretation(self, given)
+        for step in steps:
+            interpretation.execute(step)
+        return {position: interpretation.result(position) for position in wanted}
 
     def outputs(self, inputs: Sequence[Values]) -> tuple[Values, ...]:
         """What a call of the whole module returns."""
         given = with_copies(self.module, dict(enumerate(inputs)))
-        return tuple(self.run(self.module.steps, given, positions(self.module, "output")).values())
-
-    def allocate(self, given: Mapping[int, Values]) -> tuple[dict[Variable, Values], list[Values]]:
-        """Global memory, and a view of each of the module's arrays in it. What is not `given` holds junk."""
-        memory, views = {}, []
-        for position, (array, variable) in enumerate(zip(self.module.arrays, self.arrays, strict=True)):
-            memory[variable] = np.full(padded(nbytes(array)), POISON, np.uint8)
-            views.append(memory[variable][: nbytes(array)].view(numpy_dtype(array.dtype)).reshape(array.shape))
-            if position in given:
-                views[-1][...] = given[position]
-        return memory, views
+        results = self.run(self.module.steps, given, positions(self.module, "output"))
+        return tuple(results.values())
 
     def launch(
         self, launch: Launch, counters: Sequence[int], lasting: dict[Variable, Values], blocks: Values | None = None
     ) -> None:
-        """Run the thread blocks numbered `blocks`, or all."""
+        """Run the thread blocks numbered `blocks`, or all, on the global memory `lasting`."""
         note(f"interpreting the PTX of the launch {launch.name}")
         code = self.kernels[launch.name]
-        arguments = [*(code.layout.address(self.arrays[position]) for position in launch.arrays), *counters]
-        for parameter, value in zip(code.function.parameters, arguments, strict=True):
+        addresses = [code.layout.address(self.arrays[position]) for position in launch.arrays]
+        for parameter, value in zip(code.function.parameters, [*addresses, *counters], strict=True):
             lasting[parameter] = np.frombuffer(value.to_bytes(padded(8), "little"), np.uint8)
-        inputs = [own for own, array in zip(self.arrays, self.module.arrays, strict=True) if array.role == "input"]
+        inputs = [self.arrays[position] for position in positions(self.module, "input")]
 
         numbers = np.arange(prod(launch.grid)) if blocks is None else blocks
-        size, per_block = _blocks_per_batch(launch), whole_warps(launch.block)
+        size = _blocks_per_batch(launch)
+        per_block = whole_warps(launch.block)
         for first in range(0, len(numbers), size):
             batch = numbers[first : first + size]
             each_thread = np.arange(len(batch) * per_block)
@@ -101,3 +101,39 @@ class PtxRunner:
                     f"The PTX interpreter stopped the launch {launch.name} in {threads.place(fault.thread)}: "
                     f"{fault.cause}.\n  {fault.instruction}"
                 ) from None
+
+
+class Interpretation:
+    """Global memory, part of the way through a module. What was not `given` starts as junk."""
+
+    def __init__(self, runner: PtxRunner, given: Mapping[int, Values]) -> None:
+        self._runner = runner
+        self._memory: dict[Variable, Values] = {}
+        self._arrays: list[Values] = []  # a view of each of the module's arrays in that memory
+        for position, array in enumerate(runner.module.arrays):
+            raw = np.full(padded(nbytes(array)), POISON, np.uint8)
+            view = typed(raw[: nbytes(array)], array)
+            if position in given:
+                view[...] = given[position]
+            self._memory[runner.arrays[position]] = raw
+            self._arrays.append(view)
+
+    def execute(self, step: Launch | Repeat) -> None:
+        for launch, counters in calls((step,)):
+            self._runner.launch(launch, counters, self._memory)
+
+    def execute_blocks(self, launch: Launch, blocks: Values) -> dict[int, Values]:
+        """Run only these thread blocks. For each array that the launch writes, a flat mask of what they changed."""
+        before = {position: as_bits(self._arrays[position]).copy() for position in launch.writes}
+        self._runner.launch(launch, (), self._memory, blocks)
+        return {position: as_bits(self._arrays[position]) != old for position, old in before.items()}
+
+    def copies(self, position: int) -> list[Values]:
+        return [self._arrays[position].reshape(-1)]
+
+    def is_blank(self, position: int, compared: Values) -> bool:
+        """The junk here is also the integer -1, so an array counts as blank only if none of it will be `compared`."""
+        return not compared.any()
+
+    def result(self, position: int) -> Values:
+        return self._arrays[position]

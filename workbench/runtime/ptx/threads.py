@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from workbench.integers import round_up
 from workbench.runtime.ptx.memory import Memory
 from workbench.runtime.ptx.parser import Register
 from workbench.runtime.ptx.types import WARP, Values
@@ -25,7 +26,8 @@ class PendingCopy:
 
 
 def whole_warps(block: Shape) -> int:
-    return prod(block) + -prod(block) % WARP
+    """The threads of a block, once it is padded to whole warps."""
+    return round_up(prod(block), WARP)
 
 
 class Threads:
@@ -36,7 +38,9 @@ class Threads:
     """
 
     def __init__(self, grid: Shape, block: Shape, blocks: Values, memory: Memory) -> None:
-        self.grid, self.block, self.memory = grid, block, memory
+        self.grid = grid
+        self.block = block
+        self.memory = memory
         self.per_block = whole_warps(block)
         self.count = self.per_block * len(blocks)
         self.in_block = np.tile(np.arange(self.per_block, dtype=np.uint32), len(blocks))
@@ -87,7 +91,9 @@ class Threads:
         return np.asarray(number // prod(shape[:axis]) % shape[axis], np.uint32)
 
     def place(self, thread: int) -> str:
-        block, own = (
-            tuple(int(self.coordinate(name, axis)[thread]) for axis in range(3)) for name in ("%ctaid", "%tid")
-        )
-        return f"block {block}, thread {own}"
+        """Where a thread of the batch is in the grid, for a message."""
+
+        def coordinates(register: str) -> tuple[int, ...]:
+            return tuple(int(self.coordinate(register, axis)[thread]) for axis in range(3))
+
+        return f"block {coordinates('%ctaid')}, thread {coordinates('%tid')}"

@@ -34,18 +34,22 @@ _UPDATES: dict[str, Callable[..., Values]] = {
 
 
 def state_space(d: Decoder) -> str:
-    return (d.take(*SPACES, "shared::cta", "param::entry", "param::func") or GENERIC).partition("::")[0]
+    modifier = d.take(*SPACES, "shared::cta", "param::entry", "param::func") or GENERIC
+    return modifier.partition("::")[0]
 
 
 def _load(d: Decoder) -> Action:
     d.ignore(_HINTS)
     d.take("v2", "v4", "v8")
-    space, kind, address = state_space(d), d.type(), d.address(d.operands[1])
+    space = state_space(d)
+    kind = d.type()
+    address = d.address(d.operands[1])
     writes = [d.write(result, kind) for result in d.elements(d.operands[0])]
 
     def act(threads: Threads) -> None:
         words = threads.memory.load(space, address(threads), threads.chosen, kind.bits, len(writes))
-        for write, column in zip(writes, np.ascontiguousarray(threads.to_all(words).T), strict=True):
+        columns = np.ascontiguousarray(threads.to_all(words).T)
+        for write, column in zip(writes, columns, strict=True):
             write(threads, from_bits(column, kind))
 
     return act
@@ -54,11 +58,14 @@ def _load(d: Decoder) -> Action:
 def _store(d: Decoder) -> Action:
     d.ignore(_HINTS)
     d.take("v2", "v4", "v8")
-    space, kind, address = state_space(d), d.type(), d.address(d.operands[0])
+    space = state_space(d)
+    kind = d.type()
+    address = d.address(d.operands[0])
     reads = [d.read(source, kind) for source in d.elements(d.operands[1])]
 
     def act(threads: Threads) -> None:
-        words = np.stack([threads.of_active(to_bits(read(threads), kind)) for read in reads], axis=1)
+        columns = [to_bits(read(threads), kind) for read in reads]
+        words = np.stack([threads.of_active(column) for column in columns], axis=1)
         threads.memory.store(space, address(threads), threads.chosen, words)
 
     return act
@@ -66,15 +73,19 @@ def _store(d: Decoder) -> Action:
 
 def _atomic(d: Decoder) -> Action:
     d.ignore({*_HINTS, "noftz"})
-    space, update, kind = state_space(d), _UPDATES[d.require(*_UPDATES)], d.type()
+    space = state_space(d)
+    update = _UPDATES[d.require(*_UPDATES)]
+    kind = d.type()
     if kind.name.startswith("bf16"):
         raise d.unsupported()
     result, place, *sources = d.operands if d.opcode == "atom" else ("_", *d.operands)
-    write, address = d.write(result, kind), d.address(place)
+    write = d.write(result, kind)
+    address = d.address(place)
     reads = [d.read(source, kind) for source in sources]
 
     def act(threads: Threads) -> None:
-        addresses, given = address(threads), [threads.of_active(read(threads)) for read in reads]
+        addresses = address(threads)
+        given = [threads.of_active(read(threads)) for read in reads]
         seen = np.empty_like(given[0])
         waiting = np.arange(len(addresses))
         while len(waiting):  # in each turn, the first thread that still waits for each address
@@ -107,7 +118,9 @@ def _asynchronous(d: Decoder) -> Action:
 
 def _start_copy(d: Decoder) -> Action:
     """A copy may land at any time until it is waited for. So its destination holds junk until then."""
-    destination, source, size = d.address(d.operands[0]), d.address(d.operands[1]), integer(d.operands[2])
+    destination = d.address(d.operands[0])
+    source = d.address(d.operands[1])
+    size = integer(d.operands[2])
     # A last operand is the number of bytes to read, or a predicate that says to read none. The rest become zeros.
     last = d.operands[3] if len(d.operands) > 3 else str(size)
     register = d.instruction.scope.get(last)
@@ -115,18 +128,23 @@ def _start_copy(d: Decoder) -> Action:
     limit = d.read(last, PRED if is_predicate else U32)
 
     def act(threads: Threads) -> None:
-        memory, chosen, origins = threads.memory, threads.chosen, source(threads)
-        sizes = threads.of_active(np.where(limit(threads), 0, size) if is_predicate else limit(threads))
+        memory = threads.memory
+        chosen = threads.chosen
+        origins = source(threads)
+        wanted = np.where(limit(threads), 0, size) if is_predicate else limit(threads)
+        sizes = threads.of_active(wanted)
         if (sizes > size).any():
             raise ThreadFault(chosen[np.argmax(sizes > size)], f"cp.async is told to read more than its {size} bytes")
         data = np.zeros((len(chosen), size), np.uint8)
-        whole, part = sizes == size, (sizes > 0) & (sizes < size)
+        whole = sizes == size
+        part = (sizes > 0) & (sizes < size)
         data[whole] = memory.load("global", origins[whole], chosen[whole], 8, size)
         if (origins[part] % size).any():
             raise ThreadFault(chosen[part][0], f"misaligned access: the address is not a multiple of {size} bytes")
-        for byte in range(size if part.any() else 0):
-            some = part & (sizes > byte)
-            data[some, byte] = memory.load("global", origins[some] + np.uint64(byte), chosen[some], 8)[:, 0]
+        if part.any():
+            for byte in range(size):
+                some = part & (sizes > byte)
+                data[some, byte] = memory.load("global", origins[some] + np.uint64(byte), chosen[some], 8)[:, 0]
 
         addresses = destination(threads)
         memory.store("shared", addresses, chosen, np.full_like(data, POISON))

@@ -21,15 +21,21 @@ REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
+def _has_lane(mask: Values, lane: Values) -> Values:
+    return np.asarray(((mask >> lane) & 1) == 1)
+
+
 def _among(d: Decoder, action: Action) -> Collective:
     """The last operand is a mask of the lanes that take part. Those that have exited are not waited for."""
     members = d.read(d.operands[-1], U32)
 
     def ready(threads: Threads, arrived: Values) -> Values:
-        outsiders = arrived & (members(threads) >> threads.lane & 1 == 0)
+        mask = members(threads)
+        outsiders = arrived & ~_has_lane(mask, threads.lane)
         if outsiders.any():
             raise ThreadFault(int(outsiders.argmax()), "its lane is not in the instruction's member mask")
-        return np.asarray(arrived & (members(threads) & threads.lanes_where(threads.alive & ~arrived) == 0))
+        awaited = mask & threads.lanes_where(threads.alive & ~arrived)
+        return np.asarray(arrived & (awaited == 0))
 
     return Collective(action, ready, aligned=False)
 
@@ -52,22 +58,25 @@ def _barrier(d: Decoder) -> Collective:
 
 def _shuffle(d: Decoder) -> Collective:
     d.require("sync")
-    mode, kind = d.require("up", "down", "bfly", "idx"), d.type()
+    mode = d.require("up", "down", "bfly", "idx")
+    kind = d.type()
     results = d.operands[0].split("|")
     writes = [d.write(result, each) for result, each in zip(results, (kind, PRED), strict=False)]
     value, chooser, bounds, members = (d.read(operand, U32) for operand in d.operands[1:])
 
     def act(threads: Threads) -> None:
         lane = threads.lane.astype(np.int64)
-        b, c = chooser(threads) & 31, bounds(threads).astype(np.int64)
-        segment = c >> 8 & 31  # the bits of a lane's number that say which part of the warp it is in
-        limit = lane & segment | c & 31 & ~segment
-        source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": lane & segment | b & ~segment}[mode]
+        b = chooser(threads) & 31
+        c = bounds(threads).astype(np.int64)
+        segment = (c >> 8) & 31  # the bits of a lane's number that say which part of the warp it is in
+        first = lane & segment
+        limit = first | (c & 31 & ~segment)
+        source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": first | (b & ~segment)}[mode]
         in_range = source >= limit if mode == "up" else source <= limit
         source = np.where(in_range, source, lane)
 
         sender = np.arange(threads.count) - lane + source
-        defined = threads.active[sender] & (members(threads) >> source & 1 == 1)
+        defined = threads.active[sender] & _has_lane(members(threads), source)
         received = np.where(defined, threads.spread(value(threads))[sender], np.uint32(0xFFFFFFFF))
         for write, values in zip(writes, (received, in_range), strict=False):
             write(threads, values)
@@ -85,7 +94,8 @@ def _vote(d: Decoder) -> Collective:
     }
     outcome = outcomes[d.require(*outcomes)]
     write = d.write(d.operands[0], d.type())
-    condition, members = d.read(d.operands[1], PRED), d.read(d.operands[2], U32)
+    condition = d.read(d.operands[1], PRED)
+    members = d.read(d.operands[2], U32)
 
     def act(threads: Threads) -> None:
         voters = threads.lanes_where(threads.active) & members(threads)
@@ -96,16 +106,19 @@ def _vote(d: Decoder) -> Collective:
 
 def _reduce(d: Decoder) -> Collective:
     d.require("sync")
-    name, kind = d.require(*REDUCTIONS), d.type()
+    name = d.require(*REDUCTIONS)
+    kind = d.type()
     if kind.is_float:
         raise d.unsupported()
-    write, value, members = d.write(d.operands[0], kind), d.read(d.operands[1], kind), d.read(d.operands[2], U32)
+    write = d.write(d.operands[0], kind)
+    value = d.read(d.operands[1], kind)
+    members = d.read(d.operands[2], U32)
     limits = np.iinfo(kind.dtype)
     neutral = {"min": limits.max, "and": limits.max, "max": limits.min}.get(name, 0)
 
     def act(threads: Threads) -> None:
         present = threads.lanes_where(threads.active) & members(threads)
-        counts = present[:, None] >> np.arange(WARP, dtype=np.uint32) & 1 == 1
+        counts = _has_lane(present[:, None], np.arange(WARP, dtype=np.uint32))
         offered = np.repeat(threads.by_warp(value(threads)), WARP, axis=0)
         write(threads, REDUCTIONS[name].reduce(offered, axis=1, dtype=kind.dtype, where=counts, initial=neutral))
 

@@ -355,7 +355,7 @@ def test_a_check_is_plain_data():
 
 @pytest.fixture(scope="module")
 def tiled():
-    """16 × 24 ragged tiles, numbered by one fused loop."""
+    """16 × 24 tiles with tails, numbered by one fused loop."""
     a = wb.placeholder((125, 190), name="A")
     sch = wb.Schedule(wb.program([a], [wb.compute(a.shape, lambda i, j: a[i, j] * 2, name="B")]))
     (i0, i1), (j0, j1) = sch.split("i", [None, 8]), sch.split("j", [None, 8])
@@ -366,7 +366,7 @@ def tiled():
 
 
 def sampled_check(kernel, monkeypatch, seed=0):
-    monkeypatch.setattr("workbench.runtime.emulator.sampling.MAX_WORK", 10_000)
+    monkeypatch.setattr("workbench.runtime.checking.sampling.MAX_WORK", 10_000)
     return jobs.check(kernel.module, jobs.for_evaluating(kernel.program), kernel.reference, {}, seed)
 
 
