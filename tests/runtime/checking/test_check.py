@@ -16,6 +16,7 @@ from support.random_loops import random_loops
 from support.random_programs import random_program
 from workbench.ir.dtypes import numpy_dtype
 from workbench.runtime import Check, jobs
+from workbench.runtime.checking.cases import random_case
 from workbench.runtime.checking.verdict import judge
 
 
@@ -39,7 +40,7 @@ class InNumpy:
 
 def check_of(program, function, seed=0):
     module, rng = wb.build(wb.Schedule(program), "cpu").module, np.random.default_rng(seed)
-    return judge(InNumpy(function, program), module, program, jobs.random_case(program, {}, rng))
+    return judge(InNumpy(function, program), module, program, random_case(program, {}, rng))
 
 
 def elementwise(rule, dtype="float32", size=64):
