@@ -16,6 +16,7 @@ from support.random_loops import random_loops
 from support.random_programs import random_program
 from workbench.ir.dtypes import numpy_dtype
 from workbench.runtime import Check, jobs
+from workbench.runtime.checking.cases import random_case
 from workbench.runtime.checking.verdict import judge
 
 
@@ -39,7 +40,7 @@ class InNumpy:
 
 def check_of(program, function, seed=0):
     module, rng = wb.build(wb.Schedule(program), "cpu").module, np.random.default_rng(seed)
-    return judge(InNumpy(function, program), module, program, jobs.random_case(program, {}, rng))
+    return judge(InNumpy(function, program), module, program, random_case(program, {}, rng))
 
 
 def elementwise(rule, dtype="float32", size=64):
@@ -355,7 +356,7 @@ def test_a_check_is_plain_data():
 
 @pytest.fixture(scope="module")
 def tiled():
-    """16 × 24 ragged tiles, numbered by one fused loop."""
+    """16 × 24 tiles with tails, numbered by one fused loop."""
     a = wb.placeholder((125, 190), name="A")
     sch = wb.Schedule(wb.program([a], [wb.compute(a.shape, lambda i, j: a[i, j] * 2, name="B")]))
     (i0, i1), (j0, j1) = sch.split("i", [None, 8]), sch.split("j", [None, 8])
@@ -366,7 +367,7 @@ def tiled():
 
 
 def sampled_check(kernel, monkeypatch, seed=0):
-    monkeypatch.setattr("workbench.runtime.emulator.sampling.MAX_WORK", 10_000)
+    monkeypatch.setattr("workbench.runtime.checking.sampling.MAX_WORK", 10_000)
     return jobs.check(kernel.module, jobs.for_evaluating(kernel.program), kernel.reference, {}, seed)
 
 
