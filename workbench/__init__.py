@@ -1,10 +1,11 @@
 """A small tensor compiler: define a program, schedule its loops, and build it for a GPU or a CPU."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from workbench import intrinsics, ops
 from workbench.errors import BuildError, ScheduleError, WorkbenchError
+from workbench.frontend.expressions.advice import instead_of_name
 from workbench.frontend.functions import (
     abs,
     all,
@@ -24,7 +25,6 @@ from workbench.frontend.inclusion import include
 from workbench.frontend.loops import loops
 from workbench.frontend.tensors import compute, constant, placeholder, program, reduce_axis
 from workbench.frontend.types import bfloat16, float16, float32, float64, int8, int32, uint8
-from workbench.frontend.ufuncs import instead_of_name as _instead_of
 from workbench.ir.program import Program
 from workbench.reference.evaluate import evaluate
 from workbench.runtime import Kernel
@@ -43,17 +43,17 @@ if TYPE_CHECKING:
 
 # Scheduling by hand needs none of these, so each is loaded when first used.
 _LAZY = {
-    "History": "schedule.history",
-    "Knobs": "search",
-    "Records": "search",
-    "autoschedule": "search",
-    "design_space": "rules",
-    "rules": "rules",
-    "spatial_pack": "kits.spatial_pack",
-    "suggest": "rules.suggestions",
-    "teach": "teach",
-    "tune": "search",
-    "winograd": "kits.winograd",
+    "History": "workbench.schedule.history:History",
+    "Knobs": "workbench.search:Knobs",
+    "Records": "workbench.search:Records",
+    "autoschedule": "workbench.search:autoschedule",
+    "design_space": "workbench.rules:design_space",
+    "rules": "workbench.rules",
+    "spatial_pack": "workbench.kits.spatial_pack",
+    "suggest": "workbench.rules.suggestions:suggest",
+    "teach": "workbench.teach",
+    "tune": "workbench.search:tune",
+    "winograd": "workbench.kits.winograd",
 }
 
 __all__ = [
@@ -112,14 +112,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        missing = f"module 'workbench' has no attribute {name!r}"
-        if advice := _instead_of(name):
-            # With no name, Python does not add a guess of its own, such as int8 for int64 or min for sin.
-            raise AttributeError(f"{missing}. {advice}", name=None, obj=None)
-        raise AttributeError(missing)
-    module = import_module(f"workbench.{_LAZY[name]}")
-    return module if name == _LAZY[name].rpartition(".")[2] else getattr(module, name)
+    if name in _LAZY:
+        return resolve_name(_LAZY[name])
+    missing = f"module 'workbench' has no attribute {name!r}"
+    if advice := instead_of_name(name):
+        # With no name, Python does not add a guess of its own, such as int8 for int64 or min for sin.
+        raise AttributeError(f"{missing}. {advice}", name=None, obj=None)
+    raise AttributeError(missing)
 
 
 def __dir__() -> list[str]:

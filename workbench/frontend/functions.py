@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.values import (
-    NotAValue,
-    Value,
-    adopt,
-    as_value,
-    binary,
-    condition,
-    derived,
-    float_type,
-    logical,
-    select,
-)
-from workbench.ir.expr import Unary
+from workbench.frontend.values import NotAValue, Value, as_value, binary, condition, logical, real_function, select
 from workbench.ir.index import Index, Var
 
 
@@ -34,6 +21,8 @@ class ReduceAxis(Value):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(NotAValue):
+    """`term`, reduced over `axes` by "sum", "max" or "min". `wb.compute` makes a block of it."""
+
     reducer: str
     term: Value
     axes: tuple[Var, ...]
@@ -48,8 +37,8 @@ Axes = ReduceAxis | Sequence[ReduceAxis]
 
 def _reduce(reducer: str, term: object, axis: Axes | None) -> Reduction:
     axes = list(axis) if isinstance(axis, Sequence) else [axis]
-    variables = tuple(dict.fromkeys(one.var for one in axes if isinstance(one, ReduceAxis)))
-    if not variables or len(variables) != len(axes):
+    variables = tuple(one.var for one in axes if isinstance(one, ReduceAxis))
+    if not axes or len(set(variables)) != len(axes):
         other = f" For the {reducer} of two values, use wb.{reducer}imum." if reducer != "sum" else ""
         raise WorkbenchError(f"wb.{reducer} needs axis= one wb.reduce_axis or a list of different ones.{other}")
     value = as_value(term)
@@ -59,17 +48,20 @@ def _reduce(reducer: str, term: object, axis: Axes | None) -> Reduction:
 
 
 def sum(term: object, axis: Axes | None = None) -> Reduction:
-    """The sum of `term` over the reduce axes. 8-bit integers are summed in int32."""
+    """The sum of `term` over `axis`, which is one `wb.reduce_axis` or a list. 8-bit integers are summed in int32.
+
+    Like every reduction, it must be the whole body of its `wb.compute`.
+    """
     return _reduce("sum", term, axis)
 
 
 def max(term: object, axis: Axes | None = None) -> Reduction:
-    """The greatest `term` over the reduce axes. It starts from -inf and keeps NaN."""
+    """The greatest `term` over `axis`, as for `wb.sum`. It starts from -inf and keeps NaN."""
     return _reduce("max", term, axis)
 
 
 def min(term: object, axis: Axes | None = None) -> Reduction:
-    """The least `term` over the reduce axes. It starts from +inf and keeps NaN."""
+    """The least `term` over `axis`, as for `wb.sum`. It starts from +inf and keeps NaN."""
     return _reduce("min", term, axis)
 
 
@@ -88,29 +80,24 @@ def abs(x: object) -> Value:
     return as_value(x).__abs__()
 
 
-def _real_function(name: str, operand: object) -> Value:
-    value = as_value(operand)
-    return derived(Unary(name, adopt(value, float_type(value.dtype))), value)
-
-
 def exp(x: object) -> Value:
     """e to the power `x`."""
-    return _real_function("exp", x)
+    return real_function("exp", x)
 
 
 def log(x: object) -> Value:
     """The natural logarithm."""
-    return _real_function("log", x)
+    return real_function("log", x)
 
 
 def sqrt(x: object) -> Value:
     """The square root."""
-    return _real_function("sqrt", x)
+    return real_function("sqrt", x)
 
 
 def tanh(x: object) -> Value:
     """The hyperbolic tangent."""
-    return _real_function("tanh", x)
+    return real_function("tanh", x)
 
 
 def if_then_else(test: object, then: object, otherwise: object) -> Value:
@@ -121,15 +108,19 @@ def if_then_else(test: object, then: object, otherwise: object) -> Value:
 def _connect(operator: str, conditions: tuple[object, ...]) -> Value:
     if len(conditions) == 1 and isinstance(conditions[0], list | tuple | Iterator):
         conditions = tuple(conditions[0])
-    first, *rest = conditions or (operator == "and",)
-    return functools.reduce(functools.partial(logical, operator), rest, condition(first))
+    if not conditions:
+        return condition(operator == "and")  # all of none is true, and any of none is false
+    result = condition(conditions[0])
+    for other in conditions[1:]:
+        result = logical(operator, result, other)
+    return result
 
 
 def all(*conditions: object) -> Value:
-    """True where every condition is."""
+    """True where every condition is. They may be given one by one, or as a list."""
     return _connect("and", conditions)
 
 
 def any(*conditions: object) -> Value:
-    """True where at least one condition is."""
+    """True where at least one condition is. They may be given one by one, or as a list."""
     return _connect("or", conditions)

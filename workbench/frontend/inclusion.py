@@ -11,23 +11,34 @@ from workbench.ir.program import Program
 
 
 def include(program: Program, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
-    """The output of `program` for `inputs`, or a tuple of them, to go on computing with."""
-    if not isinstance(program, Program):
-        raise WorkbenchError(f"wb.include needs a program from wb.program or wb.ops, not {program!r:.80}.")
-    if updated := [buffer.name for buffer in program.outputs if buffer in program.inputs]:
-        raise WorkbenchError(f"A program of plain loops cannot be included, because it updates {updated[0]} in place.")
-    wanted = [(buffer.shape, buffer.dtype) for buffer in program.inputs]
-    if [(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in inputs] != wanted:
-        listed = ", ".join(f"{buffer.name} as {buffer.dtype}{list(buffer.shape)}" for buffer in program.inputs)
-        raise WorkbenchError(f"The program takes the tensors {listed}, not {list(inputs)!r:.200}.")
+    """The output of `program` for the tensors `inputs`, or a tuple of its outputs, to go on computing with.
+
+    Only its stages are taken, and none of its loops. It refuses a program of plain loops, and one whose blocks a
+    schedule has split up or moved out of global memory.
+    """
+    _check_arguments(program, inputs)
     buffers = {old: tensor.buffer for old, tensor in zip(program.inputs, inputs, strict=True)}
-    for block in (site.block for site in program.sites):
+    for site in program.sites:
+        block = site.block
         if block.buffer in buffers or block.partial or block.buffer.scope != "global":
             raise WorkbenchError(f"{block.name} has been scheduled. Include the program first, and schedule the whole.")
         value = rewrite_loads(block.value, lambda load: Load(buffers[load.buffer], load.indices))
-        target = Load(replace(block.buffer), block.target.indices)
+        own_buffer = replace(block.buffer)  # a program may be included twice
+        target = Load(own_buffer, block.target.indices)
         # Guards and an intrinsic belong to the loops, which stay behind.
         stage = replace(block, target=target, value=value, guards=(), intrinsic=None)
         buffers[block.buffer] = define(stage, block.annotations).buffer
     outputs = tuple(Tensor(buffers[buffer]) for buffer in program.outputs)
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _check_arguments(program: Program, inputs: tuple[Tensor, ...]) -> None:
+    if not isinstance(program, Program):
+        raise WorkbenchError(f"wb.include needs a program from wb.program or wb.ops, not {program!r:.80}.")
+    if updated := [buffer.name for buffer in program.outputs if buffer in program.inputs]:
+        raise WorkbenchError(f"A program of plain loops cannot be included, because it updates {updated[0]} in place.")
+    wanted = [(buffer.shape, buffer.dtype) for buffer in program.inputs]
+    given = [(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in inputs]
+    if given != wanted:
+        listed = ", ".join(f"{buffer.name} as {buffer.dtype}{list(buffer.shape)}" for buffer in program.inputs)
+        raise WorkbenchError(f"The program takes the tensors {listed}, not {list(inputs)!r:.200}.")

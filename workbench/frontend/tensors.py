@@ -19,16 +19,29 @@ from workbench.frontend.functions import ReduceAxis, Reduction
 from workbench.frontend.values import NotAValue, Value, adopt, arms, as_value, derived, select
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
-from workbench.ir.expr import Expr, Load, Lookup, Table, rewrite_loads, substitute
+from workbench.ir.expr import Load, Lookup, Table, rewrite_loads, substitute
 from workbench.ir.index import Index, Var
 from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_INTEGER_BITS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.names import Names
-from workbench.ir.program import Block, BlockKey, Node, Program, nest
+from workbench.ir.program import Block, BlockKey, Program, nest
 
 Shape = int | Sequence[int]
-_definitions = count()
+
+
+@dataclass(frozen=True, slots=True)
+class _Stage:
+    """A defined block, and its place in the order of definition. It stores to a copy of its buffer."""
+
+    number: int
+    block: Block
+
+    def writing(self, buffer: Buffer) -> Block:
+        return replace(self.block, target=Load(buffer, self.block.target.indices))
+
+
+_stage_numbers = count()
 # A load names only a buffer; this finds the stage that fills it, for as long as any expression can read it.
-_stages: WeakKeyDictionary[Buffer, tuple[int, Callable[[Buffer], Block]]] = WeakKeyDictionary()
+_stages: WeakKeyDictionary[Buffer, _Stage] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,14 +52,17 @@ class Tensor(NotAValue):
 
     @property
     def name(self) -> str:
+        """The name that it was given."""
         return self.buffer.name
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Its size along each dimension."""
         return self.buffer.shape
 
     @property
     def dtype(self) -> str:
+        """The name of its element type."""
         return self.buffer.dtype
 
     @property
@@ -71,8 +87,10 @@ class Tensor(NotAValue):
         indices = []
         for position, value in enumerate(values):
             if choice := arms(value):
-                test, *alternatives = choice
-                return select(test, *(self[(*values[:position], arm, *values[position + 1 :])] for arm in alternatives))
+                # A[a if c else b]   ->   A[a] if c else A[b]
+                test, then, otherwise = choice
+                before, after = values[:position], values[position + 1 :]
+                return select(test, self[*before, then, *after], self[*before, otherwise, *after])
             if not isinstance(value.expr, Index):
                 raise WorkbenchError(
                     f"{self.name} cannot be indexed by {value}. An index is built from axes and integers with +, -, "
@@ -86,6 +104,7 @@ class Tensor(NotAValue):
 
 
 def positive(value: object, what: str) -> int:
+    """`value` as an int that can be an extent. The error for any other calls it `what`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 0 < int(value) <= MAX_EXTENT:
         is_huge = isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS
         given = "one of thousands of digits" if is_huge else f"{value!r:.80}"
@@ -94,6 +113,7 @@ def positive(value: object, what: str) -> int:
 
 
 def checked_shape(shape: object, name: str) -> tuple[int, ...]:
+    """A number or a sequence as the shape of the array `name`."""
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     checked = tuple(positive(size, f"Each dimension of {name}") for size in sizes)
     if prod(checked) > MAX_EXTENT or len(checked) > MAX_LOOP_DEPTH:
@@ -102,16 +122,22 @@ def checked_shape(shape: object, name: str) -> tuple[int, ...]:
 
 
 def placeholder(shape: Shape, dtype: object = "float32", name: str = "input", constant: bool = False) -> Tensor:
-    """An input. A `constant` one is the same on every call, so work on it alone can be done once."""
-    return Tensor(Buffer(checked_name(name), checked_shape(shape, name), tensor_dtype(dtype), constant=bool(constant)))
+    """An input of a program, with a constant `shape` and the element type `dtype`.
+
+    A `constant` one is the same on every call, so work on it alone can be done once.
+    """
+    buffer = Buffer(checked_name(name), checked_shape(shape, name), tensor_dtype(dtype), constant=bool(constant))
+    return Tensor(buffer)
 
 
 def reduce_axis(extent: int, name: str = "k") -> ReduceAxis:
     """An index in `range(extent)`, for `wb.sum`, `wb.max` or `wb.min` to run over."""
-    return ReduceAxis(Var(checked_name(name), positive(extent, f"The extent of {name}")).index, weak=True)
+    var = Var(checked_name(name), positive(extent, f"The extent of {name}"))
+    return ReduceAxis(var.index, weak=True)
 
 
 def argument_names(element: Callable[..., object], rank: int, name: str) -> list[str]:
+    """A name for each of the `rank` indices that `element` takes. Those that go to `*args` are i0, i1 and so on."""
     try:
         signature = inspect.signature(element)
     except (TypeError, ValueError):
@@ -131,33 +157,56 @@ def compute(
     name: str = "compute",
     annotations: Mapping[str, Any] | None = None,
 ) -> Tensor:
-    """A stage whose element at each index is `element(*index)`. Its axes are named after that function's arguments."""
+    """A stage whose element at each index of `shape` is `element(*index)`, an expression or a reduction.
+
+    Its loops are named after that function's arguments, and its block is `name`. `annotations` go on the block, for
+    rules to read. It refuses a read that can leave its tensor.
+    """
     name = checked_name(name)
     sizes = checked_shape(shape, name)
     axes = tuple(map(Var, argument_names(element, len(sizes), name), sizes))
     result = element(*(Value(axis.index, weak=True) for axis in axes))
-    reduction = result if isinstance(result, Reduction) else None
-    value = reduction.term if reduction else as_value(result)
-    dtype = value.dtype if value.dtype in FLOATS or not value.weak else "int32"
-    dtype = "float32" if value.weak and dtype in FLOATS else "int32" if dtype in ("bool", "int64") else dtype
+    if isinstance(result, Reduction):
+        value, reducer, reduce_axes = result.term, result.reducer, result.axes
+    else:
+        value, reducer, reduce_axes = as_value(result), None, ()
+    dtype = _stored_type(value)
     expr = derived(adopt(value, dtype), value).expr
 
-    # Stages may share a reduce axis; each block gets its own.
+    # Stages may share a reduction axis; each block gets its own.
     names = Names(axis.name for axis in axes)
-    own = {axis: Var(names.fresh(axis.name), axis.extent) for axis in (reduction.axes if reduction else ())}
-    target = Load(Buffer(name, sizes, dtype), tuple(axis.index for axis in axes))
+    own = {axis: Var(names.fresh(axis.name), axis.extent) for axis in reduce_axes}
     expr = substitute(expr, {axis: var.index for axis, var in own.items()})
-    reducer = reduction.reducer if reduction else None
+    target = Load(Buffer(name, sizes, dtype), tuple(axis.index for axis in axes))
     return define(Block(name, axes, target, expr, tuple(own.values()), reducer), annotations)
+
+
+def _stored_type(value: Value) -> str:
+    if value.weak:
+        return "float32" if value.dtype in FLOATS else "int32"
+    return "int32" if value.dtype in ("bool", "int64") else value.dtype
 
 
 def constant(
     values: Any, dtype: object = "float32", name: str = "table", annotations: Mapping[str, Any] | None = None
 ) -> Tensor:
-    """A table known at compile time: a stage that reads nothing. Inlined and unrolled, its entries become literals."""
-    element, name = tensor_dtype(dtype), checked_name(name)
+    """A table known at compile time: a stage that reads nothing. Inlined and unrolled, its entries become literals.
+
+    `values` is an array or nested lists of numbers. It refuses an entry that an integer `dtype` cannot hold.
+    """
+    table = _table(values, tensor_dtype(dtype), checked_name(name))
+    rank = len(table.shape)
+    axis_names = list("ijkl") if rank <= 4 else [f"i{position}" for position in range(rank)]
+    axes = tuple(map(Var, axis_names, table.shape))
+    indices = tuple(axis.index for axis in axes)
+    target = Load(Buffer(table.name, table.shape, table.dtype), indices)
+    return define(Block(table.name, axes, target, Lookup(table, indices)), annotations)
+
+
+def _table(values: Any, dtype: str, name: str) -> Table:
     try:
-        if (given := np.asarray(values)).size > MAX_TABLE_ENTRIES:
+        given = np.asarray(values)
+        if given.size > MAX_TABLE_ENTRIES:
             raise WorkbenchError(
                 f"{name} has {given.size:,} entries, past the limit of {MAX_TABLE_ENTRIES:,} for a table. "
                 "Pass it as wb.placeholder(..., constant=True)."
@@ -167,21 +216,21 @@ def constant(
         raise WorkbenchError(f"The values of {name} are not a rectangular table of numbers: {error}") from None
     shape = checked_shape(given.shape, name)
     with np.errstate(all="ignore"):
-        entries = given.astype(numpy_dtype(element))
-    if element not in FLOATS and (wrong := given[entries != given]).size:
-        raise WorkbenchError(f"{name} holds {wrong[0]:g}, which is not a value of {element}.")
-    axes = tuple(Var("ijkl"[n] if len(shape) <= 4 else f"i{n}", size) for n, size in enumerate(shape))
-    indices = tuple(axis.index for axis in axes)
-    table = Table(name, shape, element, tuple(entry.item() for entry in entries.flat))
-    return define(Block(name, axes, Load(Buffer(name, shape, element), indices), Lookup(table, indices)), annotations)
+        entries = given.astype(numpy_dtype(dtype))
+    if dtype not in FLOATS:
+        changed = given[entries != given]
+        if changed.size:
+            raise WorkbenchError(f"{name} holds {changed[0]:g}, which is not a value of {dtype}.")
+    return Table(name, shape, dtype, tuple(entry.item() for entry in entries.flat))
 
 
 def define(block: Block, annotations: Mapping[str, Any] | None) -> Tensor:
+    """Check `block`, and make it the stage that fills its buffer."""
     block = replace(block, annotations=checked_annotations(annotations or {}))
     check_block(block)
     # The entry must not hold its own key, or it would never be freed.
-    indices, detached = block.target.indices, replace(block, target=Load(replace(block.buffer), ()))
-    _stages[block.buffer] = next(_definitions), lambda buffer: replace(detached, target=Load(buffer, indices))
+    copy = Load(replace(block.buffer), block.target.indices)
+    _stages[block.buffer] = _Stage(next(_stage_numbers), replace(block, target=copy))
     return Tensor(block.buffer)
 
 
@@ -191,7 +240,8 @@ def _buffers(tensors: Tensor | Iterable[Tensor], role: str) -> tuple[Buffer, ...
     for tensor in listed:
         if not isinstance(tensor, Tensor):
             raise WorkbenchError(f"The {role} of a program must be a list of tensors, but one is {tensor!r}.")
-        if (tensor.buffer in _stages) != (role == "outputs"):
+        is_computed = tensor.buffer in _stages
+        if is_computed != (role == "outputs"):
             maker = "wb.compute" if role == "outputs" else "wb.placeholder"
             raise WorkbenchError(f"{tensor.name} cannot be among the {role}, which must come from {maker}.")
         if tensor.buffer in buffers:
@@ -204,44 +254,49 @@ def _needed_blocks(inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...]) -> l
     blocks: dict[Buffer, Block] = {}
     pending = list(outputs)
     while pending:
-        if (buffer := pending.pop()) in blocks or buffer in inputs:
+        buffer = pending.pop()
+        if buffer in blocks or buffer in inputs:
             continue
         if buffer not in _stages:
             raise WorkbenchError(f"The program reads {buffer.name}, which is not among its inputs. Add it to the list.")
         if len(blocks) == MAX_BLOCKS:
             raise WorkbenchError(f"A program may have {MAX_BLOCKS:,} blocks, and this one has more.")
-        blocks[buffer] = _stages[buffer][1](buffer)
+        blocks[buffer] = _stages[buffer].writing(buffer)
         pending += blocks[buffer].inputs
-    return sorted(blocks.values(), key=lambda block: _stages[block.buffer][0])
+    return sorted(blocks.values(), key=lambda block: _stages[block.buffer].number)
 
 
-def _renamed(block: Block, own: Mapping[Buffer, Buffer]) -> Expr:
-    if isinstance(value := block.value, Lookup):
-        return replace(value, table=replace(value.table, name=own[block.buffer].name))
-    return rewrite_loads(value, lambda load: Load(own[load.buffer], load.indices))
+def _placed(block: Block, own: Mapping[Buffer, Buffer], loops: Sequence[Var]) -> Block:
+    """`block` as part of one program: on its `own` buffers, with each axis bound to a loop."""
+    buffer = own[block.buffer]
+    value = rewrite_loads(block.value, lambda load: Load(own[load.buffer], load.indices))
+    if isinstance(value, Lookup):
+        value = replace(value, table=replace(value.table, name=buffer.name))
+    bindings = {axis: var.index for axis, var in zip(block.axes, loops, strict=True)}
+    target = Load(buffer, block.target.indices)
+    return replace(block, name=buffer.name, target=target, value=value, bindings=bindings, key=BlockKey())
 
 
 def program(inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor]) -> Program:
-    """The program that computes `outputs` from `inputs`, with a loop nest for each stage in order of definition."""
-    arguments, results = _buffers(inputs, "inputs"), _buffers(outputs, "outputs")
+    """The program that computes `outputs` from the placeholders `inputs`, which are its arguments in that order.
+
+    It has a loop nest for each stage that the outputs need, in order of definition. A repeated name gets a suffix.
+    """
+    arguments = _buffers(inputs, "inputs")
+    results = _buffers(outputs, "outputs")
     if not results:
         raise WorkbenchError("A program needs at least one output.")
     blocks = _needed_blocks(arguments, results)
-    names, loop_names = Names(["root"]), Names()
-    own = {b: replace(b, name=names.fresh(b.name)) for b in (*arguments, *(block.buffer for block in blocks))}
+
+    buffer_names = Names(["root"])
+    buffers = [*arguments, *(block.buffer for block in blocks)]
+    own = {buffer: replace(buffer, name=buffer_names.fresh(buffer.name)) for buffer in buffers}
+
+    loop_names = Names()
+    loops = {}
     # Nobody chose the names of a table's axes, so they give way to those that somebody did.
-    tables_last = sorted(blocks, key=lambda block: isinstance(block.value, Lookup))
-    counters = {block: [Var(loop_names.fresh(axis.name), axis.extent) for axis in block.axes] for block in tables_last}
-    body: list[Node] = []
-    for block in blocks:
-        loops = counters[block]
-        placed = replace(
-            block,
-            name=own[block.buffer].name,
-            target=Load(own[block.buffer], block.target.indices),
-            value=_renamed(block, own),
-            bindings={axis: var.index for axis, var in zip(block.axes, loops, strict=True)},
-            key=BlockKey(),
-        )
-        body.append(nest(loops, placed))
-    return Program(tuple(own[b] for b in arguments), tuple(own[b] for b in results), tuple(body))
+    for block in sorted(blocks, key=lambda block: isinstance(block.value, Lookup)):
+        loops[block] = [Var(loop_names.fresh(axis.name), axis.extent) for axis in block.axes]
+
+    body = tuple(nest(loops[block], _placed(block, own, loops[block])) for block in blocks)
+    return Program(tuple(own[b] for b in arguments), tuple(own[b] for b in results), body)

@@ -9,7 +9,7 @@ from workbench.frontend.tensors import checked_shape
 
 @dataclass(frozen=True, slots=True)
 class ArrayType:
-    """An element type. Subscript it with a shape for an array of such elements."""
+    """An element type. Subscript it with a shape, as in `wb.float32[64, 64]`, for an argument of `@wb.loops`."""
 
     dtype: str
     shape: tuple[int, ...] = ()
@@ -18,8 +18,13 @@ class ArrayType:
         return ArrayType(self.dtype, self.shape + checked_shape(shape, f"a {self.dtype} array"))
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape) or ''}"
+        return f"{self.dtype}{list(self.shape)}" if self.shape else self.dtype
 
 
-float16, bfloat16, float32, float64 = map(ArrayType, ("float16", "bfloat16", "float32", "float64"))
-int8, uint8, int32 = map(ArrayType, ("int8", "uint8", "int32"))
+float16 = ArrayType("float16")
+bfloat16 = ArrayType("bfloat16")
+float32 = ArrayType("float32")
+float64 = ArrayType("float64")
+int8 = ArrayType("int8")
+uint8 = ArrayType("uint8")
+int32 = ArrayType("int32")

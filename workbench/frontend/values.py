@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numbers
 from dataclasses import dataclass
-from importlib import import_module
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from workbench.analysis.wellformed import check_index_size
 from workbench.errors import WorkbenchError
+from workbench.frontend.expressions import ufuncs
+from workbench.frontend.expressions.advice import instead_of
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Select, Unary
 from workbench.ir.index import Bound, Index, constant
@@ -26,7 +28,11 @@ _NO_BITS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
-    """A scalar expression. A `weak` one, made of Python numbers and indices, adopts the type of what it meets."""
+    """A scalar expression, which Python's operators and NumPy's functions build on.
+
+    A `weak` one, made of Python numbers and indices, adopts the type of what it meets. `nodes` and `depth` measure
+    `expr`, so that a limit on its size needs no walk.
+    """
 
     expr: Expr
     weak: bool = False
@@ -35,9 +41,11 @@ class Value:
 
     @property
     def dtype(self) -> str:
+        """The name of its element type."""
         return self.expr.dtype
 
     def astype(self, dtype: object) -> Value:
+        """The value converted to the element type `dtype`, as NumPy converts it."""
         return derived(convert(self.expr, tensor_dtype(dtype)), self, weak=False)
 
     def __add__(self, other: object) -> Value:
@@ -83,7 +91,12 @@ class Value:
         return other // self, other % self
 
     def __pow__(self, exponent: object, modulus: object = None) -> Value:
-        result: Value = _ufuncs().power(self, exponent)
+        if isinstance(exponent, Value):
+            raise WorkbenchError(
+                f"An exponent must be a constant, and {exponent} is not. For a positive x, write x ** y as "
+                "`np.exp(y * np.log(x))`. For (-1) ** y, write `1 - y % 2 * 2`."
+            )
+        result: Value = ufuncs.power(self, exponent)
         return result if modulus is None else result % modulus
 
     def __rpow__(self, base: object) -> Value:
@@ -104,7 +117,7 @@ class Value:
         return self._rounded("trunc")
 
     def _rounded(self, ufunc: str) -> Value:
-        result: Value = _ufuncs().apply_ufunc(ufunc, (self,))
+        result: Value = ufuncs.UFUNCS[ufunc](self)
         return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object, **keywords: object) -> Any:
@@ -113,10 +126,21 @@ class Value:
                 f"np.{ufunc.__name__} takes a kernel's values in a plain call, with no keywords. To convert the "
                 "result, use .astype. To reduce over an axis, use wb.sum, wb.max or wb.min."
             )
-        return _ufuncs().apply_ufunc(ufunc.__name__, operands)
+        return _apply_ufunc(ufunc.__name__, operands)
 
     def __array_function__(self, function: Any, _: object, operands: tuple[Any, ...], keywords: Any) -> Any:
-        return _ufuncs().apply_array_function(function.__name__, () if keywords else operands)
+        """NumPy's functions that are not ufuncs, and still make sense for one element."""
+        match function.__name__, operands:
+            case "where", (test, then, otherwise) if not keywords:
+                return select(ufuncs.truth(as_value(test)), then, otherwise)
+            case "clip", (x, low, high) if not keywords:
+                return ufuncs.clip(as_value(x), low, high)
+            case "round" | "around", (x, *digits) if not keywords:
+                return as_value(x).__round__(*digits)
+        raise WorkbenchError(
+            f"np.{function.__name__} cannot be applied to a kernel's value like this. np.where, np.clip and np.round "
+            "can, without keywords. To reduce over an axis, use wb.sum, wb.max or wb.min."
+        )
 
     def __lt__(self, other: object) -> Value:
         return binary("<", self, other)
@@ -160,10 +184,13 @@ class Value:
     __matmul__ = __rmatmul__ = __len__ = __iter__ = __reversed__ = __contains__ = _refuse_elements
 
     def __invert__(self) -> Value:
-        return derived(Unary("not", _conditions(self)[0].expr), self)
+        (test,) = _conditions(self)
+        return derived(Unary("not", test.expr), self)
 
     def __neg__(self) -> Value:
-        return self * -1 if self.dtype == "int64" else derived(Unary("-", _numeric(self).expr), self)
+        if self.dtype == "int64":
+            return self * -1  # so that an index stays one
+        return derived(Unary("-", _numeric(self).expr), self)
 
     def __pos__(self) -> Value:
         return self
@@ -203,12 +230,26 @@ class Value:
         return f"`{format_expr(self.expr)}`"
 
 
-def _ufuncs() -> Any:
-    """That module builds on this one."""
-    return import_module("workbench.frontend.ufuncs")
+def _apply_ufunc(name: str, operands: tuple[Any, ...]) -> Any:
+    if name not in ufuncs.UFUNCS:
+        raise WorkbenchError(f"np.{name} cannot be applied to a kernel's value. {instead_of(name)}")
+    # NumPy may have wrapped a number in an array.
+    operands = tuple(x[()] if isinstance(x, np.ndarray) else x for x in operands)
+    match name:
+        case "power":
+            base, exponent = operands
+            return as_value(base) ** exponent
+        case "exp" | "log" | "sqrt" | "tanh":
+            return real_function(name, *operands)
+        case "maximum":
+            return binary("max", *operands)
+        case "minimum":
+            return binary("min", *operands)
+    return ufuncs.UFUNCS[name](*map(as_value, operands))
 
 
 def _conditions(*operands: object) -> list[Value]:
+    """The operands of &, |, ^ or ~. If all are integers, bit operations were meant, and the error says so."""
     values = [as_value(operand) for operand in operands]
     if all(value.dtype not in (*FLOATS, "bool") for value in values):
         raise WorkbenchError(_NO_BITS)
@@ -216,13 +257,16 @@ def _conditions(*operands: object) -> list[Value]:
 
 
 def derived(expr: Expr, *operands: Value, weak: bool | None = None) -> Value:
-    weak = all(operand.weak for operand in operands) if weak is None else weak
+    """`expr` as a value made from `operands`, within the limits on size. By default it is weak if they all are."""
+    if weak is None:
+        weak = all(operand.weak for operand in operands)
     if isinstance(expr, Index):
         check_index_size([expr], "This index", hint="Cut the expression into several wb.compute stages.")
         if max(map(abs, interval(expr))) > MAX_EXTENT:
             raise WorkbenchError(f"The index `{format_expr(expr)}` can pass the limit of 2**48.")
         return Value(expr, weak)
-    nodes, depth = 1 + sum(o.nodes for o in operands), 1 + max(o.depth for o in operands)
+    nodes = 1 + sum(operand.nodes for operand in operands)
+    depth = 1 + max(operand.depth for operand in operands)
     if nodes > MAX_EXPRESSION_NODES or depth > MAX_EXPRESSION_DEPTH:
         raise WorkbenchError(
             f"An expression may have {MAX_EXPRESSION_NODES:,} operations, nested {MAX_EXPRESSION_DEPTH} deep, and "
@@ -232,7 +276,7 @@ def derived(expr: Expr, *operands: Value, weak: bool | None = None) -> Value:
 
 
 class NotAValue:
-    """Explains its `misuse` when it is used as a number."""
+    """A base for what may be mistaken for a number. Using it as one raises an error with the text of `misuse`."""
 
     @property
     def misuse(self) -> str:
@@ -250,6 +294,7 @@ class NotAValue:
 
 
 def as_value(operand: object) -> Value:
+    """A value as it is, and a Python or NumPy number as a weak value."""
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, bool | np.bool_):
@@ -264,26 +309,33 @@ def as_value(operand: object) -> Value:
     raise WorkbenchError(explain)
 
 
-def _number(expr: Expr) -> Any:
+def _known_number(expr: Expr) -> Any:
+    """Its value if it is a constant, and otherwise None."""
     if isinstance(expr, Const):
         return expr.value
-    return expr.const if isinstance(expr, Index) and not expr.terms else None
+    if isinstance(expr, Index) and not expr.terms:
+        return expr.const
+    return None
 
 
 def convert(expr: Expr, dtype: str) -> Expr:
+    """`expr` cast to `dtype`. A constant is converted now."""
     if expr.dtype == dtype:
         return expr
-    if (number := _number(expr)) is not None:
-        with np.errstate(all="ignore"):
-            return Const(np.array(number).astype(numpy_dtype(dtype)).item(), dtype)
-    return Cast(expr, dtype)
+    number = _known_number(expr)
+    if number is None:
+        return Cast(expr, dtype)
+    with np.errstate(all="ignore"):
+        converted = np.array(number).astype(numpy_dtype(dtype))
+    return Const(converted.item(), dtype)
 
 
 def adopt(value: Value, dtype: str) -> Expr:
     """`value` as a `dtype`. A weak value is worked out in that type, and a number must fit it."""
     expr = value.expr
     if value.weak and isinstance(expr, Select):
-        then, otherwise = (adopt(Value(arm, weak=True), dtype) for arm in (expr.then, expr.otherwise))
+        then = adopt(Value(expr.then, weak=True), dtype)
+        otherwise = adopt(Value(expr.otherwise, weak=True), dtype)
         return Select(expr.condition, then, otherwise)
     if isinstance(expr, Index) and dtype not in FLOATS:
         low, high = interval(expr)
@@ -294,6 +346,7 @@ def adopt(value: Value, dtype: str) -> Expr:
 
 
 def common_type(left: Value, right: Value) -> str:
+    """The type in which two values are combined: NumPy 2's, but for the differences in docs/programs.md."""
     if left.dtype == right.dtype or right.dtype == "bool":
         return left.dtype
     if left.dtype == "bool":
@@ -305,7 +358,7 @@ def common_type(left: Value, right: Value) -> str:
         if weak.dtype in FLOATS:
             return "float64"
         # An index is exact, so it must not wrap in a narrow type.
-        return strong.dtype if _number(weak.expr) is not None else "int32"
+        return strong.dtype if _known_number(weak.expr) is not None else "int32"
     if {left.dtype, right.dtype} == {"int8", "uint8"}:
         return "int32"
     # NumPy has no rule for bfloat16; with another type it behaves as the float32 that holds it.
@@ -313,14 +366,17 @@ def common_type(left: Value, right: Value) -> str:
 
 
 def float_type(dtype: str) -> str:
+    """The type of a quotient, or of a real function, of a `dtype`."""
     return dtype if dtype in FLOATS else "float64"
 
 
 def _numeric(value: Value) -> Value:
+    """A condition as 0 or 1, and a number as it is."""
     return derived(convert(value.expr, "int32"), value) if value.dtype == "bool" else value
 
 
 def condition(operand: object) -> Value:
+    """`operand` as a value, which must be a condition."""
     value = as_value(operand)
     if value.dtype != "bool":
         raise WorkbenchError(f"{value} is a number, not a condition. Compare it with something, as in `x != 0`.")
@@ -333,73 +389,116 @@ def logical(operator: str, left: object, right: object) -> Value:
 
 
 def select(test: object, then: object, otherwise: object) -> Value:
-    chooser, first, second = condition(test), as_value(then), as_value(otherwise)
+    """`then if test else otherwise`, in the type that the arms have in common."""
+    chooser = condition(test)
+    first, second = as_value(then), as_value(otherwise)
     dtype = common_type(first, second)
     expr = Select(chooser.expr, adopt(first, dtype), adopt(second, dtype))
     return derived(expr, chooser, first, second, weak=first.weak and second.weak)
 
 
+def real_function(name: str, operand: object) -> Value:
+    """exp, log, sqrt or tanh. An integer becomes a float64 first."""
+    value = as_value(operand)
+    argument = adopt(value, float_type(value.dtype))
+    return derived(Unary(name, argument), value)
+
+
 def is_index(expr: Expr) -> bool:
     """Whether it is an index, or a choice between indices."""
-    return is_index(expr.then) and is_index(expr.otherwise) if isinstance(expr, Select) else isinstance(expr, Index)
+    if isinstance(expr, Select):
+        return is_index(expr.then) and is_index(expr.otherwise)
+    return isinstance(expr, Index)
 
 
 def arms(value: Value) -> tuple[Value, Value, Value] | None:
-    """The condition and the arms of a choice between indices, such as a clamp."""
-    if isinstance(expr := value.expr, Select) and is_index(expr):
-        share = max(value.nodes // 3, 1), max(value.depth - 1, 1)
-        return Value(expr.condition, True, *share), Value(expr.then, True, *share), Value(expr.otherwise, True, *share)
-    return None
+    """The condition and the arms of a choice between indices, such as a clamp. None for any other value."""
+    expr = value.expr
+    if not isinstance(expr, Select) or not is_index(expr):
+        return None
+    # The parts' own sizes were not kept, so each gets an equal share.
+    part = partial(Value, weak=True, nodes=max(value.nodes // 3, 1), depth=max(value.depth - 1, 1))
+    return part(expr.condition), part(expr.then), part(expr.otherwise)
 
 
 def binary(operator: str, first: object, second: object) -> Value:
+    """Arithmetic, a comparison, max or min, with both operands converted to the type that it works in."""
     left, right = as_value(first), as_value(second)
-    if is_index(left.expr) and is_index(right.expr) and (exact := _on_indices(operator, left, right)) is not None:
-        return exact
+    if is_index(left.expr) and is_index(right.expr):
+        exact = _on_indices(operator, left, right)
+        if exact is not None:
+            return exact
     if left.dtype == right.dtype == "bool":
         left, right = _numeric(left), _numeric(right)
     dtype = common_type(left, right)
-    dtype = float_type(dtype) if operator == "/" else dtype
+    if operator == "/":
+        dtype = float_type(dtype)
     if operator in COMPARISONS and dtype not in FLOATS:  # a number that does not fit can still be compared
-        dtype = "int64" if any(map(_may_pass_int32, (left.expr, right.expr))) else "int32"
+        is_wide = _may_pass_int32(left.expr) or _may_pass_int32(right.expr)
+        dtype = "int64" if is_wide else "int32"
     return derived(Binary(operator, adopt(left, dtype), adopt(right, dtype)), left, right)
 
 
 def _may_pass_int32(expr: Expr) -> bool:
-    return max(map(abs, interval(expr))) >= 2**31 if isinstance(expr, Index) else expr.dtype == "int64"
+    if isinstance(expr, Index):
+        return max(map(abs, interval(expr))) >= 2**31
+    return expr.dtype == "int64"
 
 
 def _on_indices(operator: str, left: Value, right: Value) -> Value | None:
-    """The result as an index or a condition on indices, which the analysis can see through, if it is one."""
+    """The result as an index or a condition on indices, which the analysis can see through, if it is one.
+
+    (a if c else b) + 1   ->   a + 1 if c else b + 1
+    """
     if choice := arms(left):
-        return select(choice[0], binary(operator, choice[1], right), binary(operator, choice[2], right))
+        test, then, otherwise = choice
+        return select(test, binary(operator, then, right), binary(operator, otherwise, right))
     if choice := arms(right):
-        return select(choice[0], binary(operator, left, choice[1]), binary(operator, left, choice[2]))
+        test, then, otherwise = choice
+        return select(test, binary(operator, left, then), binary(operator, left, otherwise))
     a, b = left.expr, right.expr
     if not isinstance(a, Index) or not isinstance(b, Index):
         return None
-    if operator in ("max", "min"):
-        return select(left < right, *((right, left) if operator == "max" else (left, right)))
+    if operator == "max":
+        return select(left < right, right, left)
+    if operator == "min":
+        return select(left < right, left, right)
+    if operator in COMPARISONS:
+        return derived(_index_comparison(operator, a, b), left, right)
     result = _index_arithmetic(operator, a, b)
     return None if result is None else derived(result, left, right)
 
 
-def _index_arithmetic(operator: str, a: Index, b: Index) -> Expr | None:
-    if operator in ("+", "-"):
-        return a + b if operator == "+" else a - b
-    if operator == "*" and not (a.terms and b.terms):
-        return a * b.const if a.terms else b * a.const
+def _index_arithmetic(operator: str, a: Index, b: Index) -> Index | None:
+    """None if the result is not affine."""
+    if operator == "+":
+        return a + b
+    if operator == "-":
+        return a - b
+    if operator == "*" and not a.terms:
+        return b * a.const
+    if operator == "*" and not b.terms:
+        return a * b.const
     if operator in ("//", "%") and not b.terms:
         if b.const == 0:
             raise WorkbenchError(f"`{format_expr(a)} {operator} 0` divides by zero.")
+        # A digit's divisor is positive. a // -d == -a // d, and a % -d == -(-a % d).
         sign = 1 if b.const > 0 else -1
-        return (a * sign).digit(abs(b.const)) if operator == "//" else (a * sign).digit(1, abs(b.const)) * sign
-    if operator in ("<", "<="):
-        slack = int(operator == "<=")
-        if not a.terms:
-            return Bound(b - b.const, a.const - b.const + 1 - slack, None)
-        return Bound(Index((a - b).terms), None, b.const - a.const + slack)
-    if operator in ("==", "!="):
-        equal = Bound(Index((a - b).terms), b.const - a.const, b.const - a.const + 1)
-        return equal if operator == "==" else Unary("not", equal)
+        if operator == "//":
+            return (a * sign).digit(abs(b.const))
+        return (a * sign).digit(1, abs(b.const)) * sign
     return None
+
+
+def _index_comparison(operator: str, a: Index, b: Index) -> Expr:
+    """As `low <= terms < high`, with the constants of both sides moved into the ends."""
+    terms = Index((a - b).terms)
+    gap = b.const - a.const
+    if operator in ("==", "!="):
+        equal = Bound(terms, gap, gap + 1)
+        return equal if operator == "==" else Unary("not", equal)
+    if not a.terms:  # `2 < i` becomes `3 <= i`, and not `-i < -2`
+        low = -gap if operator == "<=" else -gap + 1
+        return Bound(b - b.const, low, None)
+    high = gap + 1 if operator == "<=" else gap
+    return Bound(terms, None, high)

@@ -24,8 +24,9 @@ class Source:
         try:
             self._lines, self._first_line = inspect.getsourcelines(function.__code__)
             # Indenting under an `if` keeps the columns, which dedenting would not.
-            self._header = int(self._lines[0][0].isspace())
-            tree = ast.parse("if 1:\n" * self._header + "".join(self._lines))
+            header = ["if 1:\n"] if self._lines[0][0].isspace() else []
+            self._header_lines = len(header)
+            tree = ast.parse("".join(header + self._lines))
             self.definition = next(n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
         except (OSError, SyntaxError, StopIteration, RecursionError):
             raise WorkbenchError(
@@ -40,12 +41,13 @@ class Source:
         self.names: Mapping[str, Any] = ChainMap(enclosing, function.__globals__, vars(builtins))
 
     def error(self, node: ast.stmt | ast.expr | ast.arg, reason: str) -> WorkbenchError:
-        position = node.lineno - 1 - self._header
+        """An error that gives `reason`, and shows the line of `node` with the node underlined."""
+        position = node.lineno - 1 - self._header_lines
         line = self._lines[position].rstrip()
         end = node.end_col_offset if node.end_lineno == node.lineno else None
-        before, marked = (
-            part.decode() for part in (line.encode()[: node.col_offset], line.encode()[node.col_offset : end])
-        )
+        encoded = line.encode()  # columns count bytes
+        before = encoded[: node.col_offset].decode()
+        marked = encoded[node.col_offset : end].decode()
         code = self.function.__code__
         self._pointed = WorkbenchError(
             f"{reason}\n  {code.co_filename}, line {self._first_line + position}, in {code.co_name}\n"

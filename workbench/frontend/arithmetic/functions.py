@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.frontend import functions
-from workbench.frontend.python_numbers import (
+from workbench.frontend.arithmetic.numbers import (
     DTYPES,
     Choice,
     Dynamic,
@@ -22,7 +22,7 @@ from workbench.frontend.python_numbers import (
     dynamic,
     leaves,
 )
-from workbench.frontend.python_operations import (
+from workbench.frontend.arithmetic.operations import (
     TRUTH,
     Operation,
     apply,
@@ -33,8 +33,9 @@ from workbench.frontend.python_operations import (
     truth,
     ufunc,
 )
+from workbench.frontend.expressions.advice import instead_of
+from workbench.frontend.expressions.ufuncs import UFUNCS, clip
 from workbench.frontend.types import ArrayType
-from workbench.frontend.ufuncs import UFUNCS, instead_of
 from workbench.frontend.values import Value, select
 from workbench.ir.dtypes import tensor_dtype
 
@@ -48,7 +49,9 @@ def converter(dtype: Any) -> Function:
     """For `x.astype(dtype)` and `dtype(x)`."""
     name = dtype.dtype if isinstance(dtype, ArrayType) else getattr(dtype, "__name__", str(dtype))
     kind = {"bool": "numpy.bool", "int": "int64", "float": "float64"}.get(name, name)
-    return partial(apply, conversion(kind if kind in DTYPES else tensor_dtype(name)))
+    if kind not in DTYPES:
+        kind = tensor_dtype(name)
+    return partial(apply, conversion(kind))
 
 
 def _extreme(of_two: Function, *numbers: Dynamic) -> Any:
@@ -72,23 +75,23 @@ def _round(number: Dynamic, *digits: Dynamic) -> Dynamic:
 
 
 def _divmod(floor_divide: Function, remainder: Function, *numbers: Dynamic) -> tuple[Dynamic, Dynamic]:
-    return apply(ufunc("floor_divide", floor_divide), *numbers), apply(ufunc("remainder", remainder), *numbers)
+    quotient = apply(ufunc("floor_divide", floor_divide), *numbers)
+    rest = apply(ufunc("remainder", remainder), *numbers)
+    return quotient, rest
 
 
 def _where(test: Dynamic, then: Dynamic, otherwise: Dynamic) -> Dynamic:
+    """Unlike `x if test else y`, `np.where` converts both arms to one type."""
     condition = truth(test)
     arms = Operation(lambda x, y: np.where([True], x, y)[0], partial(select, condition))
     return apply(arms, _as_unknown(then), _as_unknown(otherwise))
 
 
 def _as_unknown(number: Dynamic) -> Dynamic:
+    """With its constants as values, so that `apply` does not work the result out without the test."""
     if isinstance(number, Choice):
         return Choice(number.test, _as_unknown(number.then), _as_unknown(number.otherwise))
     return Number(number.kind, converted(number, DTYPES[number.kind]))
-
-
-def _clip(x: Value, low: Value, high: Value) -> Value:
-    return functions.minimum(functions.maximum(x, low), high)
 
 
 def _of_constants(function: Function, name: str, advice: str, *numbers: Dynamic) -> Dynamic:
@@ -106,6 +109,7 @@ def _real(name: str) -> Function:
     return partial(apply, Operation(getattr(math, name), symbolic, "float"))
 
 
+# A later entry overrides an earlier one.
 _FUNCTIONS: dict[object, Function] = {
     max: partial(_extreme, partial(extreme, "max")),
     min: partial(_extreme, partial(extreme, "min")),
@@ -118,13 +122,14 @@ _FUNCTIONS: dict[object, Function] = {
     float: partial(apply, conversion("float")),
     math.pow: lambda base, exponent: power(math.pow, base, exponent, "float"),
     **{getattr(math, name): _real(name) for name in _OF_FLOATS},
-    **{getattr(math, name): partial(apply, to_integer(getattr(math, name), name)) for name in ("floor", "ceil")},
+    math.floor: partial(apply, to_integer(math.floor, "floor")),
+    math.ceil: partial(apply, to_integer(math.ceil, "ceil")),
     math.trunc: partial(apply, conversion("int")),
     **{getattr(np, name): partial(apply, ufunc(name, getattr(np, name))) for name in UFUNCS},
     np.power: lambda base, exponent: power(np.power, base, exponent),
     np.divmod: partial(_divmod, np.floor_divide, np.remainder),
     np.where: _where,
-    np.clip: partial(apply, Operation(np.clip, _clip)),
+    np.clip: partial(apply, Operation(np.clip, clip)),
     np.round: lambda number: apply(ufunc("rint", np.round), number),
     **{getattr(functions, name): partial(_as_in_compute, getattr(functions, name)) for name in _OF_TENSOR_EXPRESSIONS},
     functions.maximum: partial(_extreme, partial(_as_in_compute, functions.maximum)),
@@ -136,7 +141,7 @@ def known_function(function: Any, name: str) -> Function:
     """What stands for `function`, which the source calls `name`. It takes numbers."""
     if isinstance(function, ArrayType) or (isinstance(function, type) and issubclass(function, np.generic)):
         return converter(function)
-    for theirs, ours in _FUNCTIONS.items():
+    for theirs, ours in _FUNCTIONS.items():  # by identity, since `function` may be any object
         if function is theirs:
             return ours
     if isinstance(function, np.ufunc) or getattr(function, "__self__", None) is math:

@@ -13,25 +13,27 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.frontend import functions
-from workbench.frontend import python_operations as operations
-from workbench.frontend.python_functions import converter, known_function
-from workbench.frontend.python_numbers import (
+from workbench.frontend.arithmetic import operations
+from workbench.frontend.arithmetic.functions import converter, known_function
+from workbench.frontend.arithmetic.numbers import (
     DTYPES,
     Choice,
     Dynamic,
     Number,
     choose,
+    constants_in,
     converted,
     dynamic,
     leaves,
     with_merged,
 )
-from workbench.frontend.source import Source
+from workbench.frontend.loops.source import Source
 from workbench.frontend.tensors import Tensor
 from workbench.frontend.types import ArrayType
 from workbench.frontend.values import Value, select
 from workbench.ir.expr import loads
 
+# Each operator's ufunc, and Python's own function for it.
 OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
     ast.Sub: ("subtract", operator.sub),
@@ -72,18 +74,23 @@ class Row:
 
 
 def element(row: Row, key: object) -> Row | Number:
-    given = tuple(map(as_index, key if isinstance(key, tuple) else (key,)))
-    if len(indices := row.indices + given) < len(row.array.shape):
-        return Row(row.array, indices)
-    from_the_end = (
-        size + int(index) if isinstance(index, numbers.Integral) and -size <= int(index) < 0 else index
-        for index, size in zip(indices, row.array.shape, strict=False)
-    )
-    return Number(row.array.dtype, row.array[(*from_the_end, *indices[len(row.array.shape) :])])
+    """`row[key]`. A negative constant counts from the end."""
+    parts = key if isinstance(key, tuple) else (key,)
+    indices = [*row.indices, *map(as_index, parts)]
+    if len(indices) < len(row.array.shape):
+        return Row(row.array, tuple(indices))
+    for position, size in enumerate(row.array.shape):
+        index = indices[position]
+        if isinstance(index, numbers.Integral) and -size <= int(index) < 0:
+            indices[position] = size + int(index)
+    return Number(row.array.dtype, row.array[tuple(indices)])
 
 
 def scalar(operand: object) -> Dynamic:
-    return dynamic(element(Row(operand, ()), ()) if isinstance(operand, Tensor) else operand)
+    """`operand` as a number. An argument with no dimensions stands for its one element."""
+    if isinstance(operand, Tensor):
+        operand = element(Row(operand, ()), ())
+    return dynamic(operand)
 
 
 def as_index(operand: object) -> object:
@@ -102,17 +109,14 @@ def unwrapped(result: Any) -> Any:
 
 
 def apply(kind: ast.AST, *operands: object) -> Any:
+    """The result of the operator `kind`."""
     if type(kind) not in OPERATORS:
         raise WorkbenchError("This operator is not supported in @wb.loops. Write it with arithmetic and comparisons.")
     name, python = OPERATORS[type(kind)]
     values = [scalar(operand) for operand in operands]
     if name in ("power", "left_shift"):
         _limit_exponent(values[1])
-    if (
-        name in ("floor_divide", "remainder")
-        and all(leaf.kind == "int" for x in values for leaf in leaves(x))
-        and unwrapped(values[1]) == 0
-    ):
+    if name in ("floor_divide", "remainder") and all(map(_is_python_int, values)) and unwrapped(values[1]) == 0:
         raise WorkbenchError("This cannot be worked out: it divides by zero.")
     if name == "power":
         result = unwrapped(operations.power(python, values[0], values[1]))
@@ -123,31 +127,43 @@ def apply(kind: ast.AST, *operands: object) -> Any:
     return result
 
 
+def _is_python_int(number: Dynamic) -> bool:
+    return all(leaf.kind == "int" for leaf in leaves(number))
+
+
 def _limit_exponent(exponent: Dynamic) -> None:
-    if any(leaf.constant is not None and leaf.constant > _LARGEST_EXPONENT for leaf in leaves(exponent)):
+    if any(constant > _LARGEST_EXPONENT for constant in constants_in(exponent)):
         raise WorkbenchError(f"An exponent may be at most {_LARGEST_EXPONENT}.")
 
 
 def _connected(is_and: bool, operands: list[Any]) -> Dynamic:
     """Python stops at the first operand that decides, so an operand may guard the reads of a later one."""
-    result, *rest = conditions = [scalar(operand) for operand in operands]
+    conditions = [scalar(operand) for operand in operands]
     if any(DTYPES[leaf.kind] != "bool" for condition in conditions for leaf in leaves(condition)):
         raise WorkbenchError("`and` and `or` join conditions here. Compare a number with something, as in `x != 0`.")
-    for condition in rest:
+    result = conditions[0]
+    for condition in conditions[1:]:
         first, second = converted(result, "bool"), converted(condition, "bool")
-        if not any(loads(second.expr)):
-            merged = first & second if is_and else first | second
+        needs_guard = any(loads(second.expr))
+        if is_and:
+            merged = select(first, second, False) if needs_guard else first & second
+            choice = choose(first, condition, result)
         else:
-            merged = select(first, second, False) if is_and else select(first, True, second)
-        result = with_merged(choose(first, *((condition, result) if is_and else (result, condition))), merged)
+            merged = select(first, True, second) if needs_guard else first | second
+            choice = choose(first, result, condition)
+        result = with_merged(choice, merged)
     return result
 
 
 class Expressions:
-    """`look_up` gives the value of a name. No function of the user's is ever called."""
+    """Called with a node of the syntax tree, gives its value.
+
+    `look_up` gives the value of a name. No function of the user's is ever called.
+    """
 
     def __init__(self, source: Source, look_up: Callable[[ast.Name], object]) -> None:
-        self._source, self._look_up = source, look_up
+        self._source = source
+        self._look_up = look_up
 
     def __call__(self, node: ast.expr) -> Any:
         with self._source.at(node):
@@ -185,7 +201,8 @@ class Expressions:
                 return _connected(isinstance(kind, ast.And), [self(operand) for operand in operands])
             case ast.Compare(first, kinds, rest):
                 sides = [self(side) for side in (first, *rest)]
-                return unwrapped(_connected(True, list(map(apply, kinds, sides, sides[1:]))))
+                comparisons = list(map(apply, kinds, sides, sides[1:]))
+                return unwrapped(_connected(True, comparisons))
             case ast.IfExp(test, then, otherwise):
                 return choose(truth(self(test)), scalar(self(then)), scalar(self(otherwise)))
             case ast.Call(callee, arguments, []):
@@ -197,11 +214,14 @@ class Expressions:
         raise WorkbenchError("This kind of expression is not supported in @wb.loops.")
 
     def _item(self, owner: Any, key: Any) -> object:
-        if isinstance(owner, Tensor | Row):
-            return element(owner if isinstance(owner, Row) else Row(owner, ()), key)
+        if isinstance(owner, Tensor):
+            return element(Row(owner, ()), key)
+        if isinstance(owner, Row):
+            return element(owner, key)
         if not isinstance(owner, ArrayType | tuple | list | dict | np.ndarray):
             raise WorkbenchError("This is not an array, so it cannot be indexed.")
-        if any(isinstance(part, Number | Choice) for part in (key if isinstance(key, tuple) else (key,))):
+        parts = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(part, Number | Choice) for part in parts):
             raise WorkbenchError("Only an argument can be indexed by a loop's counter. Pass this array as one.")
         try:
             return owner[key]
@@ -211,7 +231,8 @@ class Expressions:
     def _call(self, callee: ast.expr, arguments: list[Any]) -> object:
         name = ast.unparse(callee)
         if isinstance(callee, ast.Attribute) and callee.attr == "astype" and len(arguments) == 1:
-            return unwrapped(converter(arguments[0])(scalar(self(callee.value))))
+            convert = converter(arguments[0])
+            return unwrapped(convert(scalar(self(callee.value))))
         function = self(callee)
         try:
             if function is len:

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import ufuncs
-from workbench.frontend.conversions import cast, fits, holds, rounded
-from workbench.frontend.python_numbers import (
+from workbench.frontend.arithmetic.conversions import cast, fits, holds, rounded
+from workbench.frontend.arithmetic.numbers import (
     DTYPES,
     Choice,
     Dynamic,
     Number,
     as_expression,
     choose,
+    constants_in,
     converted,
     dynamic,
     kind_of,
@@ -33,13 +33,15 @@ from workbench.frontend.python_numbers import (
     shared_dtype,
     with_merged,
 )
-from workbench.frontend.ufuncs import UFUNCS
+from workbench.frontend.expressions import ufuncs
+from workbench.frontend.expressions.ufuncs import UFUNCS
 from workbench.frontend.values import Value, binary, derived, is_index, select
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Cast, Const, Expr, Select, walk
 from workbench.ir.index import ZERO
 
 _FAILURES = (TypeError, ArithmeticError, ValueError)
+_AFFINE = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,8 @@ class Operation:
 
 @dataclass(frozen=True, slots=True)
 class _Signature:
+    """The kinds that an operation's operands are converted to, and the kind of its result."""
+
     operands: tuple[str, ...]
     result: str
 
@@ -68,20 +72,26 @@ def run(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def apply(operation: Operation, *operands: Dynamic) -> Dynamic:
-    alternatives = [{(leaf.kind, repr(leaf.constant)): leaf for leaf in leaves(each)}.values() for each in operands]
-    cases = list(product(*alternatives))
+    """What Python would give. A case is one of the combinations of numbers that the operands may turn out to be."""
+    cases = list(product(*map(_distinct_leaves, operands)))
     if all(isinstance(operand, Number) for operand in operands):
         return _on_numbers(operation, cases[0])
     signature = _shared_signature(operation, cases)
     if signature is None:
         return _by_cases(operation, operands)
+    # One formula serves for all the cases, unless what it gives for the constants is not what Python does.
     whole = _computed(operation, signature, operands)
     results = [_known_result(operation, signature, case) for case in cases if _are_constants(case)]
     if all(result is not None and result.kind == signature.result for result in results):
         return Number(signature.result, whole)
     separate = _by_cases(operation, operands)
-    # One formula serves for all the cases, unless what it gives for the constants is not what Python does.
     return separate if None in results else with_merged(separate, whole)
+
+
+def _distinct_leaves(number: Dynamic) -> list[Number]:
+    # Unlike ==, repr tells 0.0 from -0.0, and takes NaN for itself.
+    distinct = {(leaf.kind, repr(leaf.constant)): leaf for leaf in leaves(number)}
+    return list(distinct.values())
 
 
 def _are_constants(case: Sequence[Number]) -> bool:
@@ -89,9 +99,12 @@ def _are_constants(case: Sequence[Number]) -> bool:
 
 
 def _by_cases(operation: Operation, operands: Sequence[Dynamic]) -> Dynamic:
-    position, choice = next((at, each) for at, each in enumerate(operands) if isinstance(each, Choice))
+    """f(a if c else b, x)   ->   f(a, x) if c else f(b, x)"""
+    choices = [(position, operand) for position, operand in enumerate(operands) if isinstance(operand, Choice)]
+    position, choice = choices[0]
     before, after = operands[:position], operands[position + 1 :]
-    then, otherwise = (apply(operation, *before, _in_a_case(arm), *after) for arm in (choice.then, choice.otherwise))
+    then = apply(operation, *before, _in_a_case(choice.then), *after)
+    otherwise = apply(operation, *before, _in_a_case(choice.otherwise), *after)
     return choose(choice.test, then, otherwise)
 
 
@@ -103,6 +116,7 @@ def _in_a_case(arm: Dynamic) -> Dynamic:
 
 
 def _shared_signature(operation: Operation, cases: Sequence[Sequence[Number]]) -> _Signature | None:
+    """The signature of all the cases that are not constants, if they have just one."""
     signatures = {_signature(operation, case) for case in cases if not _are_constants(case)}
     if len(signatures) != 1 or any(_outgrows_bytes(operation, case) for case in cases):
         return None
@@ -114,7 +128,8 @@ def _known_result(operation: Operation, signature: _Signature, case: Sequence[Nu
     try:
         result = run(operation.python, *(number.constant for number in case))
         pairs = zip(signature.operands, case, strict=True)
-        ours = run(operation.python, *(run(of_kind, kind, number.constant) for kind, number in pairs))
+        our_operands = [run(of_kind, kind, number.constant) for kind, number in pairs]
+        ours = run(operation.python, *our_operands)
     except _FAILURES:
         return None
     dtype = DTYPES[signature.result]
@@ -129,14 +144,17 @@ def _on_numbers(operation: Operation, case: Sequence[Number]) -> Dynamic:
         except _FAILURES as error:
             if all(number.value is None for number in case):
                 raise WorkbenchError(f"This cannot be worked out: {error}.") from None
+        # The failure may be in an arm that is never taken, so it is left to the kernel.
         case = [number if number.value is None else replace(number, constant=None) for number in case]
     signature = _signature(operation, case)
     result = Number(signature.result, _computed(operation, signature, case))
     if index := _outgrows_bytes(operation, case):
         # Python raises an error where the index does not fit. There, it is taken as an int32.
-        limits, position = np.iinfo(signature.result), converted(index, "int64")
+        limits = np.iinfo(signature.result)
+        position = converted(index, "int64")
+        is_in_range = (position >= limits.min) & (position <= limits.max)
         wider = [replace(number, kind="int32") if number is index else number for number in case]
-        return choose((position >= limits.min) & (position <= limits.max), result, _on_numbers(operation, wider))
+        return choose(is_in_range, result, _on_numbers(operation, wider))
     return result
 
 
@@ -162,7 +180,8 @@ def _signature(operation: Operation, case: Sequence[Number]) -> _Signature:
         if "numpy.bool" not in kinds:
             raise WorkbenchError(f"This cannot be worked out: {error}.") from None
         # NumPy refuses to negate or subtract conditions. They count as 0 and 1.
-        return _signature(operation, [replace(x, kind="int32") if x.kind == "numpy.bool" else x for x in case])
+        counted = [replace(x, kind="int32") if x.kind == "numpy.bool" else x for x in case]
+        return _signature(operation, counted)
     except _FAILURES as error:
         raise WorkbenchError(f"This cannot be worked out: {error}.") from None
     if operation.works_in == "own":
@@ -178,24 +197,23 @@ def _signature(operation: Operation, case: Sequence[Number]) -> _Signature:
 
 
 def _computed(operation: Operation, signature: _Signature, operands: Sequence[Dynamic]) -> Value:
-    dtypes, dtype = [DTYPES[kind] for kind in signature.operands], DTYPES[signature.result]
-    # A NumPy integer from outside the function may be part of an index.
-    if (
-        signature.result in ("int8", "uint8", "int32")
-        and operation.symbolic in _AFFINE
-        and all(map(_is_index, operands))
-    ):
+    """The formula for the operation, with the operands and the result converted as `signature` says."""
+    dtypes = [DTYPES[kind] for kind in signature.operands]
+    dtype = DTYPES[signature.result]
+    # A NumPy integer from outside the function may be part of an index. What fits its type has not wrapped.
+    is_narrow = signature.result in ("int8", "uint8", "int32")
+    if is_narrow and operation.symbolic in _AFFINE and all(map(_is_index, operands)):
         exact = _symbolically(operation, [converted(operand, "int64") for operand in operands])
         if is_index(exact.expr) and fits(exact.expr, dtype):
             return exact
-    for operand, wanted in zip(operands, dtypes, strict=True):
-        if not operation.works_in:
+    if not operation.works_in:
+        for operand, wanted in zip(operands, dtypes, strict=True):
             require_fit(operand, wanted)
     values = [converted(operand, wanted) for operand, wanted in zip(operands, dtypes, strict=True)]
     if dtype == "bool" and set(dtypes) == {"int64"} and not all(is_index(value.expr) for value in values):
         values = _narrowed(values)
     result = _symbolically(operation, values)
-    if signature.result == "int16":
+    if signature.result == "int16":  # an int32 holds it, so it is wrapped by hand
         result = (result + 2**15) % 2**16 - 2**15
     # NumPy's sum of two conditions is a condition, and `round` gives an integer.
     if result.dtype != dtype:
@@ -213,10 +231,13 @@ def _symbolically(operation: Operation, values: list[Value]) -> Value:
 
 
 def _is_index(number: Dynamic) -> bool:
-    return all(DTYPES[leaf.kind] not in FLOATS for leaf in leaves(number)) and is_index(converted(number, "int64").expr)
+    if any(DTYPES[leaf.kind] in FLOATS for leaf in leaves(number)):
+        return False
+    return is_index(converted(number, "int64").expr)
 
 
 def _narrowed(values: list[Value]) -> list[Value]:
+    """The operands of a comparison as int32, if they all fit."""
     if all(fits(value.expr, "int32") for value in values):
         return [derived(cast(value.expr, "int32"), value) for value in values]
     return values
@@ -240,24 +261,31 @@ def truth(number: Dynamic) -> Value:
 
 def extreme(name: str, first: Dynamic, second: Dynamic) -> Dynamic:
     """Python's `max` or `min`: the first, unless the second is strictly beyond it. So only a first NaN is kept."""
-    beyond = apply(ufunc("less", operator.lt), *((first, second) if name == "max" else (second, first)))
+    less = ufunc("less", operator.lt)
+    beyond = apply(less, first, second) if name == "max" else apply(less, second, first)
     if isinstance(beyond, Number) and beyond.constant is not None:
         return second if beyond.constant else first
     result = choose(truth(beyond), second, first)
+
+    # Kept as a max or a min of the IR, an update is one that rfactor knows.
     dtype = shared_dtype(result)
-    constants = [leaf.constant for leaf in leaves(result) if leaf.constant is not None]
-    if dtype in (None, "bool") or (dtype not in FLOATS and not all(holds(dtype, number) for number in constants)):
+    if dtype is None or dtype == "bool":
         return result
-    assert dtype
+    if dtype not in FLOATS and not all(holds(dtype, constant) for constant in constants_in(result)):
+        return result
     left, right = converted(first, dtype), converted(second, dtype)
     if dtype in FLOATS and not _is_a_number(right.expr):
         if isinstance(left.expr, Const):
             return result
-        # Kept as a max, an update is one that rfactor knows.
-        deciding = replace(right, expr=_source_of_nan(right.expr))
-        deciding = replace(deciding, nodes=sum(1 for _ in walk(deciding.expr)))
-        right = select(deciding == deciding, right, -math.inf if name == "max" else math.inf)
+        # The IR's max keeps either NaN, so a second one is replaced by what never wins.
+        right = _unless_nan(right, -math.inf if name == "max" else math.inf)
     return with_merged(result, binary(name, left, right))
+
+
+def _unless_nan(value: Value, otherwise: float) -> Value:
+    source = _source_of_nan(value.expr)
+    tested = replace(value, expr=source, nodes=sum(1 for _ in walk(source)))
+    return select(tested == tested, value, otherwise)
 
 
 def _is_a_number(expr: Expr) -> bool:
@@ -278,10 +306,12 @@ def _source_of_nan(expr: Expr) -> Expr:
 
 
 def _invert(x: Value) -> Value:
-    return ~x if x.dtype == "bool" else (255 if x.dtype == "uint8" else -1) - x
+    if x.dtype == "bool":
+        return ~x
+    all_ones = 255 if x.dtype == "uint8" else -1
+    return all_ones - x
 
 
-_AFFINE = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
 # Where NumPy's meaning is not that of a tensor expression.
 _SYMBOLIC: dict[str, Callable[..., Any]] = {**UFUNCS, "invert": _invert}
 _LOGICAL = ("logical_and", "logical_or", "logical_xor", "logical_not")
@@ -294,11 +324,13 @@ def ufunc(name: str, python: Callable[..., Any]) -> Operation:
 
 
 def power(python: Callable[..., Any], base: Dynamic, exponent: Dynamic, works_in: str | None = None) -> Dynamic:
-    if isinstance(exponent, Number) and exponent.value is None:
-        constant = exponent.constant
-        plain = int(constant) if DTYPES[exponent.kind] not in FLOATS else float(constant)
-        return apply(Operation(lambda x: python(x, constant), lambda x: ufuncs.power(x, plain), works_in), base)
-    return dynamic(ufuncs.power(converted(base, "float64"), converted(exponent, "float64")))
+    """`python(base, exponent)`, where that is `**`, `math.pow` or `np.power`. The exponent must be a constant."""
+    if not isinstance(exponent, Number) or exponent.value is not None:
+        return dynamic(converted(base, "float64") ** converted(exponent, "float64"))  # which explains the refusal
+    constant = exponent.constant
+    plain = float(constant) if DTYPES[exponent.kind] in FLOATS else int(constant)
+    operation = Operation(lambda x: python(x, constant), lambda x: x**plain, works_in)
+    return apply(operation, base)
 
 
 def conversion(kind: str) -> Operation:
@@ -315,4 +347,5 @@ def index_of(number: Dynamic) -> object:
     if isinstance(number, Number) and number.value is None:
         return number.constant
     is_integer = all(DTYPES[leaf.kind] not in (*FLOATS, "bool") for leaf in leaves(number))
-    return replace(converted(number, "int64") if is_integer else as_expression(number), weak=True)
+    value = converted(number, "int64") if is_integer else as_expression(number)
+    return replace(value, weak=True)

@@ -10,7 +10,8 @@ import pytest
 
 import workbench as wb
 from support.random_loops import define
-from workbench.frontend.ufuncs import FORMULAS, UFUNCS
+from workbench.frontend.expressions.advice import FORMULAS
+from workbench.frontend.expressions.ufuncs import UFUNCS
 from workbench.ir.dtypes import OTHER_DTYPES
 
 NAMES = {"np": np, "math": math, "wb": wb}

@@ -1,33 +1,27 @@
-"""Plain Python loops as a program: a loop for each `for`, and a block for each assignment."""
+"""Translates the statements of a function into loops and blocks."""
 
 from __future__ import annotations
 
 import ast
 import numbers
-import sys
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
-from workbench.analysis.wellformed import check_block, check_index_size, checked_name
+from workbench.analysis.wellformed import check_index_size, checked_name
 from workbench.errors import WorkbenchError
-from workbench.frontend.domains import bounds_of, counter_over, may_be_empty
-from workbench.frontend.earlier import EarlierExpressions, earlier_forms, plain
-from workbench.frontend.python_expressions import Expressions, apply, as_index, scalar
-from workbench.frontend.python_numbers import Choice, Dynamic, Number, converted, is_constant
-from workbench.frontend.python_operations import require_fit
-from workbench.frontend.scalars import Scalar, find_scalars
-from workbench.frontend.source import Source
+from workbench.frontend.arithmetic.numbers import Choice, Dynamic, Number, converted, is_constant
+from workbench.frontend.arithmetic.operations import require_fit
+from workbench.frontend.loops.domains import bounds_of, counter_over, may_be_empty
+from workbench.frontend.loops.expressions import Expressions, apply, as_index, scalar
+from workbench.frontend.loops.scopes import Scalar
+from workbench.frontend.loops.source import Source
+from workbench.frontend.loops.variables import Plan, State, Variable, joined, kinds_of, same, tag_of
 from workbench.frontend.tensors import Tensor, checked_shape, positive
-from workbench.frontend.types import ArrayType
-from workbench.frontend.values import Value, adopt, as_value, common_type, is_index
-from workbench.frontend.variables import Plan, State, Variable, joined, kinds_of, same, tag_of
-from workbench.frontend.wide_integers import WideIntegers
+from workbench.frontend.values import Value, adopt, as_value, is_index
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Const, Load, loads, substitute
+from workbench.ir.expr import Load, loads, substitute
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_BLOCKS
 from workbench.ir.names import Names
@@ -35,82 +29,19 @@ from workbench.ir.program import Block, Loop, Node, Program
 from workbench.ir.simplify import Facts, simplify_bounds
 
 
-def loops(function: Callable[..., object]) -> Program:
-    """The program that a function's nested `for` loops spell out. The function is parsed, and never run.
-
-    Annotate each argument with its type, such as `wb.float32[64, 64]`. Every argument is an input, and those that
-    are written are also returned; the caller's arrays stay as they are. Indices, bounds and ifs must be affine.
-    """
-    source = Source(function)
-    # A postponed annotation can name a local of the caller, which no closure holds.
-    arguments = _arguments(source, ChainMap(dict(sys._getframe(1).f_locals), dict(source.names)))
-    try:
-        scalars = find_scalars(source, list(arguments))
-        plan = Plan()
-        while True:
-            translation = _Translation(source, arguments, scalars, plan)
-            program = translation.program()
-            if not translation.revise_plan():
-                break
-    except RecursionError:
-        raise source.error(source.definition, "An expression of this function is nested too deeply.") from None
-    for block, statement in translation.statements.items():
-        with source.at(statement):
-            check_block(block, "Narrow the loop's range, or put the statement under an if.")
-    program = _with_wide_integers(program, translation, source)
-    # Now, while the constants are as they were. A function that fails here is in no file of those versions.
-    with suppress(WorkbenchError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
-        earlier_forms[program] = _earlier_form(source, arguments, scalars)
-    return program
-
-
-def _with_wide_integers(program: Program, translation: _Translation, source: Source) -> Program:
-    integers = WideIntegers(program, translation.integer_variables, translation.domains)
-    while True:
-        known = len(integers.estimates)
-        for block, statement in translation.statements.items():
-            with source.at(statement):
-                integers.rewrite(block)
-        if len(integers.estimates) == known:
-            return integers.program()
-
-
-def _earlier_form(source: Source, arguments: Mapping[str, Tensor], scalars: Mapping[ast.Name, Scalar]) -> Program:
-    types: dict[Scalar, Value] = {}
-    while True:
-        translation = _EarlierTranslation(source, arguments, scalars, types)
-        program = translation.program()
-        if not translation.retyped:
-            return program
-
-
-def _outside(node: ast.Name, names: Mapping[str, Any]) -> Any:
+def look_outside(node: ast.Name, names: Mapping[str, Any]) -> Any:
+    """The value of a name that the function does not define."""
     if node.id not in names:
         raise WorkbenchError(f"{node.id} is not defined here.")
     return names[node.id]
 
 
-def _arguments(source: Source, names: Mapping[str, Any]) -> dict[str, Tensor]:
-    definition, tensors = source.definition, {}
-    signature = definition.args
-    if isinstance(definition, ast.AsyncFunctionDef):
-        raise source.error(definition, "@wb.loops goes on an ordinary function, not an async one.")
-    if signature.vararg or signature.kwarg or signature.kwonlyargs or signature.defaults:
-        raise source.error(definition, "Every argument must be a plain positional one, with no default.")
-    for argument in (*signature.posonlyargs, *signature.args):
-        with source.at(argument):
-            declared = source.function.__annotations__.get(argument.arg)
-            if isinstance(declared, str) and argument.annotation:
-                declared = Expressions(source, lambda node: _outside(node, names))(argument.annotation)
-            if not isinstance(declared, ArrayType):
-                raise WorkbenchError(f"{argument.arg} needs a type, as in `{argument.arg}: wb.float32[64, 64]`.")
-            tensors[argument.arg] = Tensor(Buffer(checked_name(argument.arg), declared.shape, declared.dtype))
-    return tensors
-
-
 @dataclass(frozen=True, slots=True)
 class _Level:
-    """A loop that is being translated. `name` is the user's; the counter's own is unique in the program."""
+    """A loop that is being translated. `name` is the user's; the counter's own is unique in the program.
+
+    `owns` gathers the variables that are allocated in it, of which each iteration has its own.
+    """
 
     node: ast.For
     name: str
@@ -118,7 +49,7 @@ class _Level:
     owns: list[Buffer]
 
 
-class _Translation:
+class Translation:
     """One pass over the function. It is redone until it finds nothing that `plan` did not foresee."""
 
     def __init__(
@@ -128,21 +59,28 @@ class _Translation:
         scalars: Mapping[ast.Name, Scalar],
         plan: Plan,
     ) -> None:
-        self._source, self._arguments, self._scalars, self._plan = source, arguments, scalars, plan
+        self._source = source
+        self._arguments = arguments
+        self._scalars = scalars
+        self._plan = plan
         self._value = Expressions(source, self._look_up)
         self._levels: list[_Level] = []
-        self._named: dict[Scalar, object] = {}
+        self._named: dict[Scalar, object] = {}  # variables that only name an index or a constant
         self._variables: dict[Scalar, Variable] = {}
         self._state: State = {}
-        self._loop_names, self._block_names, self._buffer_names = Names(), Names(["root"]), Names(arguments)
+        self._loop_names = Names()
+        self._block_names = Names(["root"])
+        self._buffer_names = Names(arguments)
         self.statements: dict[Block, ast.stmt] = {}
         self.domains: dict[Block, Facts] = {}
-        self._carries_more = False
+        self._carries_more = False  # whether a loop's end has kinds that its top did not expect
 
     def program(self) -> Program:
         statements = self._source.definition.body
         last = statements[-1]
-        body = self._suite(statements[:-1] if isinstance(last, ast.Return) else statements, ())
+        if isinstance(last, ast.Return):
+            statements = statements[:-1]
+        body = self._suite(statements, ())
         inputs = tuple(tensor.buffer for tensor in self._arguments.values())
         written = {block.buffer for block in self.statements}
         outputs = tuple(buffer for buffer in inputs if buffer in written)
@@ -159,7 +97,7 @@ class _Translation:
         return [variable.place.buffer for variable in self._variables.values() if variable.holds_integers]
 
     def revise_plan(self) -> bool:
-        """Whether it changed."""
+        """Put what this pass found into the plan. Returns whether that changed it."""
         plan, variables = self._plan, self._variables
         large = plan.large | {name for name, variable in variables.items() if variable.is_large}
         dtypes = {name: variable.narrowest_dtype(name in large) for name, variable in variables.items()}
@@ -184,7 +122,7 @@ class _Translation:
                 return Number("int", Value(level.var.value(level.var.index)))
         if node.id in self._source.function.__code__.co_varnames and node.id not in self._arguments:
             raise WorkbenchError(f"{node.id} has a value only inside its loop.")
-        return self._arguments.get(node.id) or _outside(node, self._source.names)
+        return self._arguments.get(node.id) or look_outside(node, self._source.names)
 
     def _suite(self, statements: list[ast.stmt], domain: Facts) -> tuple[Node, ...]:
         nodes: list[Node] = []
@@ -202,16 +140,19 @@ class _Translation:
             case ast.If(test, then, otherwise):
                 with self._source.at(test):
                     condition = self._value.condition(test).expr
-                    taken, skipped = (_narrowed(domain, bounds_of(condition, holds)) for holds in (True, False))
+                    taken = _narrowed(domain, bounds_of(condition, True))
+                    skipped = _narrowed(domain, bounds_of(condition, False))
                 before = self._state
                 yield from self._suite(then, taken)
-                after_then, self._state = self._state, before
+                after_then = self._state
+                self._state = before
                 yield from self._suite(otherwise, skipped)
                 self._state = joined(after_then, self._state)
             case ast.Assign([target], value):
                 yield from self._assign(statement, target, self._value(value), domain)
             case ast.AugAssign(target, kind, value):
-                yield from self._assign(statement, target, apply(kind, self._value(target), self._value(value)), domain)
+                updated = apply(kind, self._value(target), self._value(value))
+                yield from self._assign(statement, target, updated, domain)
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case _:
@@ -221,13 +162,20 @@ class _Translation:
                 )
 
     def _range(self, node: ast.expr) -> tuple[Value, Value, int]:
+        """The start, stop and step of what a `for` runs over."""
         match node:
             case ast.Call(callee, [inner], []) if self._value(callee) is reversed:
                 start, stop, step = self._range(inner)
-                return start + (stop - start - (1 if step > 0 else -1)) // step * step, start - step, -step
+                direction = 1 if step > 0 else -1
+                final = start + (stop - start - direction) // step * step
+                return final, start - step, -step
             case ast.Call(callee, arguments, []) if self._value(callee) is range and 1 <= len(arguments) <= 3:
                 values = [as_index(self._value(argument)) for argument in arguments]
-                first, last, stride = (0, *values, 1) if len(values) == 1 else (*values, 1)[:3]
+                if len(values) == 1:
+                    values.insert(0, 0)
+                if len(values) == 2:
+                    values.append(1)
+                first, last, stride = values
                 if not isinstance(stride, numbers.Integral) or not stride:
                     raise WorkbenchError("The step of a range must be a constant integer other than 0.")
                 positive(abs(int(stride)), "The size of a range's step")
@@ -239,12 +187,16 @@ class _Translation:
             raise self._source.error(node.target, f"{name} is already in use here. Give this loop another name.")
         with self._source.at(node.iter):
             start, stop, step = self._range(node.iter)
-            var, inside = counter_over(self._loop_names.fresh(checked_name(name)), start, stop, step, domain)
+            unique_name = self._loop_names.fresh(checked_name(name))
+            var, inside = counter_over(unique_name, start, stop, step, domain)
         self._levels.append(_Level(node, name, var, []))
         before = self._state
-        self._state = at_top = joined(before, self._plan.carried.get(node, {}))
+        # The top is reached from before the loop and from its end, which only the previous pass has seen.
+        at_top = joined(before, self._plan.carried.get(node, {}))
+        self._state = at_top
         body = self._suite(node.body, _narrowed(domain, inside))
-        self._plan.carried[node] = joined(at_top, {variable: self._state[variable] for variable in before})
+        at_end = {variable: self._state[variable] for variable in before}
+        self._plan.carried[node] = joined(at_top, at_end)
         self._carries_more |= not same(self._plan.carried[node], at_top)
         if not same(before, self._state) and may_be_empty(start, stop, step, domain):
             self._state = joined(before, self._state)
@@ -295,7 +247,8 @@ class _Translation:
             self._variables[name] = Variable(place, tag)
         variable = self._variables[name]
         self._state = self._state | {name: kinds_of(number)}
-        stored = variable.stored(number, prod(level.var.extent for level in self._levels))
+        runs = prod(level.var.extent for level in self._levels)
+        stored = variable.stored(number, runs)
         if name not in self._plan.tagged:
             yield variable.place, stored
             return
@@ -308,10 +261,17 @@ class _Translation:
         yield variable.tag, new_tag
 
     def _declare(self, variable: Scalar, name: str, dtype: str, used: bool) -> Load:
-        """A variable is an array with an element for each iteration of its loop."""
-        depth = next((n + 1 for n, level in enumerate(self._levels) if level.node is variable.home), 0)
+        """The current element of a variable's array, which has one for each iteration of the variable's scope.
+
+        An array that is not `used` takes no name and no memory.
+        """
+        depth = 0
+        for position, level in enumerate(self._levels):
+            if level.node is variable.scope:
+                depth = position + 1
         counters = [level.var for level in self._levels[:depth]]
-        name = self._buffer_names.fresh(checked_name(name)) if used else name
+        if used:
+            name = self._buffer_names.fresh(checked_name(name))
         buffer = Buffer(name, checked_shape([var.extent for var in counters], name), dtype)
         if depth and used:
             self._levels[depth - 1].owns.append(buffer)
@@ -330,53 +290,9 @@ class _Translation:
             domain=tuple(bound.substitute(own) for bound in domain),
             bindings={axis: var.index for var, axis in axes.items()},
         )
-        self.statements[block], self.domains[block] = statement, domain
+        self.statements[block] = statement
+        self.domains[block] = domain
         return block
-
-
-class _EarlierTranslation(_Translation):
-    """See `earlier`. A variable has the common type of all that it is given, which `types` keeps for the next pass."""
-
-    def __init__(
-        self,
-        source: Source,
-        arguments: Mapping[str, Tensor],
-        scalars: Mapping[ast.Name, Scalar],
-        types: dict[Scalar, Value],
-    ) -> None:
-        super().__init__(source, arguments, scalars, Plan())
-        self._value = EarlierExpressions(source, self._look_up)
-        self._types = types
-        self.retyped = False
-
-    def _look_up(self, node: ast.Name) -> object:
-        found = super()._look_up(node)
-        return replace(found.value, weak=True) if isinstance(found, Number) and found.value is not None else found
-
-    def _statement(self, statement: ast.stmt, domain: Facts) -> Iterator[Node]:
-        if isinstance(statement, ast.AugAssign):
-            value = ast.copy_location(ast.BinOp(statement.target, statement.op, statement.value), statement)
-            return self._assign(statement, statement.target, self._value(value), domain)
-        return super()._statement(statement, domain)
-
-    def _assign(self, statement: ast.stmt, target: ast.expr, value: object, domain: Facts) -> Iterator[Block]:
-        if isinstance(target, ast.Tuple):
-            yield from super()._assign(statement, target, value, domain)
-        elif not self._names_value(target, value):
-            stored = as_value(plain(value))
-            if isinstance(target, ast.Name) and target in self._scalars:
-                self._hold(self._scalars[target], stored)
-            place = plain(self._value(target)).expr
-            yield self._block(statement, place, Value(adopt(stored, place.dtype)), domain)
-
-    def _hold(self, variable: Scalar, value: Value) -> None:
-        known = self._types.get(variable, value)
-        dtype, weak = common_type(known, value), known.weak and value.weak
-        dtype = "int32" if dtype in ("int64", "bool") else dtype
-        self.retyped |= variable in self._types and (known.dtype, known.weak) != (dtype, weak)
-        self._types[variable] = Value(Const(0, dtype), weak)
-        if variable not in self._named:
-            self._named[variable] = Value(self._declare(variable, variable.name, dtype, used=True), weak)
 
 
 def _narrowed(domain: Facts, more: Facts) -> Facts:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.conversions import cast, holds, rounded
+from workbench.frontend.arithmetic.conversions import cast, holds, rounded
 from workbench.frontend.values import Value, as_value, common_type, derived, select
 from workbench.ir.dtypes import FLOATS, numpy_dtype
 from workbench.ir.expr import Const
@@ -23,9 +23,17 @@ from workbench.ir.index import constant as constant_index
 from workbench.ir.limits import MAX_EXTENT
 
 # A kind is the name of a Python type or a NumPy scalar type. The kernel computes it in this element type.
+# The order gives each kind its tag, which stored programs hold.
 DTYPES = {
-    **{"bool": "bool", "int": "int64", "float": "float64"},
-    **{"numpy.bool": "bool", "int8": "int8", "uint8": "uint8", "int16": "int32", "int32": "int32", "int64": "int64"},
+    "bool": "bool",
+    "int": "int64",
+    "float": "float64",
+    "numpy.bool": "bool",
+    "int8": "int8",
+    "uint8": "uint8",
+    "int16": "int32",
+    "int32": "int32",
+    "int64": "int64",
     **{dtype: dtype for dtype in FLOATS},
 }
 _PYTHON_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
@@ -33,7 +41,10 @@ _PYTHON_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    """`value` holds it exactly, in any element type. One that is known now has a `constant`, and may lack a `value`."""
+    """A number of one `kind`, which `value` holds exactly, in any element type.
+
+    One that is known at translation has a `constant`, and may lack a `value`.
+    """
 
     kind: str
     value: Value | None
@@ -42,7 +53,10 @@ class Number:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """`merged`, if there is one, is the same number with no test. It is exact, except that it may round a constant."""
+    """`then if test else otherwise`, where the arms differ in kind.
+
+    `merged`, if there is one, is the same number with no test. It is exact, except that it may round a constant.
+    """
 
     test: Value
     then: Dynamic
@@ -62,13 +76,20 @@ def is_constant(thing: object) -> bool:
 def kind_of(constant: object) -> str:
     if isinstance(constant, np.generic) and is_constant(constant):
         name = "numpy.bool" if constant.dtype.kind == "b" else constant.dtype.name
-        return name if name in DTYPES else "float64" if constant.dtype.kind == "f" else "int64"
+        if name in DTYPES:
+            return name
+        return "float64" if constant.dtype.kind == "f" else "int64"
+    if isinstance(constant, bool):
+        return "bool"
+    if isinstance(constant, numbers.Integral):
+        return "int"
     if isinstance(constant, numbers.Real):
-        return "bool" if isinstance(constant, bool) else "int" if isinstance(constant, numbers.Integral) else "float"
+        return "float"
     raise WorkbenchError(f"This gives a {type(constant).__name__}, which a kernel cannot hold.")
 
 
 def of_kind(kind: str, number: Any) -> Any:
+    """`number` as a Python or NumPy scalar of that kind."""
     if kind in _PYTHON_TYPES:
         return _PYTHON_TYPES[kind](number)
     return numpy_dtype(kind.removeprefix("numpy.")).type(number)
@@ -82,11 +103,16 @@ def dynamic(thing: object) -> Dynamic:
         return Number(kind_of(thing), None, thing)
     value = as_value(thing)
     if value.dtype == "bool":
-        return Number("bool" if value.weak else "numpy.bool", value)
-    return Number(("float" if value.dtype in FLOATS else "int") if value.weak else value.dtype, value)
+        kind = "bool" if value.weak else "numpy.bool"
+    elif value.weak:
+        kind = "float" if value.dtype in FLOATS else "int"
+    else:
+        kind = value.dtype
+    return Number(kind, value)
 
 
 def leaves(number: Dynamic) -> Iterator[Number]:
+    """Each number that it may turn out to be."""
     if isinstance(number, Number):
         yield number
     else:
@@ -94,13 +120,19 @@ def leaves(number: Dynamic) -> Iterator[Number]:
         yield from leaves(number.otherwise)
 
 
+def constants_in(number: Dynamic) -> list[Any]:
+    """Each constant that it may turn out to be."""
+    return [leaf.constant for leaf in leaves(number) if leaf.constant is not None]
+
+
 def shared_dtype(number: Dynamic) -> str | None:
-    """That of all the leaves that are not constants, if there is just one."""
+    """The element type of all the leaves that are not constants, if they have just one."""
     dtypes = {DTYPES[leaf.kind] for leaf in leaves(number) if leaf.constant is None}
     return dtypes.pop() if len(dtypes) == 1 else None
 
 
 def choose(test: Value, then: Dynamic, otherwise: Dynamic) -> Dynamic:
+    """`then if test else otherwise`. It is a plain `Number` if both have one kind."""
     choice = Choice(test, then, otherwise)
     kinds = {leaf.kind for leaf in leaves(choice)}
     if len(kinds) > 1:
@@ -110,7 +142,10 @@ def choose(test: Value, then: Dynamic, otherwise: Dynamic) -> Dynamic:
 
 
 def with_merged(number: Dynamic, merged: Value) -> Dynamic:
-    return replace(number, merged=merged) if isinstance(number, Choice) else replace(number, value=merged)
+    """`number`, to be computed by the single formula `merged`."""
+    if isinstance(number, Choice):
+        return replace(number, merged=merged)
+    return replace(number, value=merged)
 
 
 def converted(number: Dynamic, dtype: str) -> Value:
@@ -124,23 +159,26 @@ def converted(number: Dynamic, dtype: str) -> Value:
     if number.value is not None and (number.constant is None or not isinstance(number.value.expr, Const)):
         return _through_integer(number, number.value, dtype)
     known = rounded(number.constant, dtype)
-    return Value(constant_index(known) if dtype == "int64" and abs(known) <= MAX_EXTENT else Const(known, dtype))
+    if dtype == "int64" and abs(known) <= MAX_EXTENT:
+        return Value(constant_index(known))
+    return Value(Const(known, dtype))
 
 
 def _survives(choice: Choice, first: str, second: str) -> bool:
     """Whether converting its constants to `first` does not change what converting them to `second` gives."""
-    constants = (leaf.constant for leaf in leaves(choice) if leaf.constant is not None)
-    return first == second or all(holds(first, constant) for constant in constants)
+    return first == second or all(holds(first, constant) for constant in constants_in(choice))
 
 
 def _through_integer(number: Dynamic, value: Value, dtype: str) -> Value:
-    """An integer that a float holds must wrap as an integer does."""
+    """`value`, which holds `number`, as a `dtype`. An integer that a float holds must wrap as an integer does."""
     has_integer = any(DTYPES[leaf.kind] not in FLOATS for leaf in leaves(number))
     expr = value.expr
     if has_integer and value.dtype in FLOATS and dtype not in (*FLOATS, "bool"):
         expr = cast(expr, "int64")
     expr = cast(expr, dtype)
-    return replace(value, weak=False) if expr is value.expr else derived(expr, value, weak=False)
+    if expr is value.expr:
+        return replace(value, weak=False)
+    return derived(expr, value, weak=False)
 
 
 def as_expression(number: Dynamic) -> Value:
@@ -153,6 +191,7 @@ def as_expression(number: Dynamic) -> Value:
         return Value(Const(0, common_type(first, second)), first.weak and second.weak)
 
     widest = reduce(wider, map(stand_in, leaves(number)))
-    constants = [leaf.constant for leaf in leaves(number) if leaf.constant is not None]
-    is_too_narrow = widest.dtype not in FLOATS and not all(holds(widest.dtype, constant) for constant in constants)
-    return replace(converted(number, "int64" if is_too_narrow else widest.dtype), weak=widest.weak)
+    dtype = widest.dtype
+    if dtype not in FLOATS and not all(holds(dtype, constant) for constant in constants_in(number)):
+        dtype = "int64"
+    return replace(converted(number, dtype), weak=widest.weak)

@@ -15,8 +15,8 @@ from dataclasses import replace
 
 from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import WorkbenchError
-from workbench.frontend.conversions import cast, span
-from workbench.frontend.integer_sizes import LARGEST_INT64, UNBOUNDED, IntegerSizes
+from workbench.frontend.arithmetic.conversions import cast, span
+from workbench.frontend.arithmetic.integer_sizes import LARGEST_INT64, UNBOUNDED, IntegerSizes
 from workbench.frontend.values import Value
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
@@ -45,7 +45,8 @@ def _low_bits_of_float(value: Expr) -> Expr:
     """C leaves the conversion of a large float undefined. Such a float is even, so each step is exact."""
     value = cast(value, "float32") if value.dtype == "bfloat16" else value
     half = Binary("%", Binary("*", value, _float(0.5, value.dtype)), _float(2**63, value.dtype))
-    return Select(_is_below(value, 2**63), Cast(value, "int64"), Binary("*", Cast(half, "int64"), Const(2, "int64")))
+    wrapped = Binary("*", Cast(half, "int64"), Const(2, "int64"))  # value % 2**64 == 2 * (value / 2 % 2**63)
+    return Select(_is_below(value, 2**63), Cast(value, "int64"), wrapped)
 
 
 def _is_power_of_two(expr: Expr) -> bool:
@@ -54,14 +55,22 @@ def _is_power_of_two(expr: Expr) -> bool:
 
 
 def _long_division(of_low: Binary, high: Expr) -> Expr:
-    """`of_low`, with `high * 2**64` added to its dividend. The divisor has 32 bits."""
-    low, divisor, word = Value(of_low.left), Value(of_low.right), Value(Const(2**32, "int64"))
+    """`of_low`, a `//` or a `%`, with `high * 2**64` added to its dividend.
+
+    Multiples of the divisor in `high` change neither the remainder nor the quotient's low 64 bits. The divisor is at
+    most 2**31, so no product of two remainders overflows.
+    """
+    low, divisor = Value(of_low.left), Value(of_low.right)
+    word = Value(Const(2**32, "int64"))
     carry = Value(Cast(Binary("%", high, cast(divisor.expr, "float64")), "int64"))
     # 2**64 = quotient * divisor + remainder
     square = (word % divisor) * (word % divisor)
-    quotient, remainder = word // divisor * (word + word % divisor) + square // divisor, square % divisor
+    quotient = word // divisor * (word + word % divisor) + square // divisor
+    remainder = square % divisor
     rest = carry * remainder + low % divisor
-    return (rest % divisor if of_low.operator == "%" else carry * quotient + low // divisor + rest // divisor).expr
+    if of_low.operator == "%":
+        return (rest % divisor).expr
+    return (carry * quotient + low // divisor + rest // divisor).expr
 
 
 class WideIntegers:
@@ -72,17 +81,20 @@ class WideIntegers:
         self._possible = IntegerSizes(program.body, variables, domains, UNBOUNDED)
         # Any float can be huge, so it is no reason to refuse a statement.
         self._usual = IntegerSizes(program.body, variables, domains, _INT32)
-        self._names = Names([buffer.name for buffer in program.buffers] + [s.block.name for s in program.sites])
+        buffer_names = [buffer.name for buffer in program.buffers]
+        self._names = Names(buffer_names + [site.block.name for site in program.sites])
         self.estimates: dict[Buffer, Buffer] = {}
         self._next_estimates: dict[Buffer, Buffer] = {}
         self._blocks: dict[Block, list[Block]] = {}
 
     def rewrite(self, block: Block) -> None:
+        """Make `block` compute low bits, with a block beside it for the estimate if its variable has one."""
         self._block = block
         own = replace(block, value=self._low(block.value))
         blocks = [own]
         if block.buffer in self.estimates:
-            estimate, value = self.estimates[block.buffer], self._estimate(block.value)
+            estimate = self.estimates[block.buffer]
+            value = self._estimate(block.value)
             if any(load.buffer is estimate for load, _ in loads(own.value)):  # each needs what the other was
                 waiting = self._beside(block.buffer, self._next_estimates, "next_estimate")
                 copy = Load(waiting, block.target.indices)
@@ -101,14 +113,18 @@ class WideIntegers:
         nodes: list[Node] = []
         for node in body:
             if isinstance(node, Loop):
-                added = [kept[b] for kept in (self.estimates, self._next_estimates) for b in node.owns if b in kept]
+                added = [self.estimates[b] for b in node.owns if b in self.estimates]
+                added += [self._next_estimates[b] for b in node.owns if b in self._next_estimates]
                 nodes.append(replace(node, body=self._rebuilt(node.body, names), owns=(*node.owns, *added)))
                 continue
             for block in self._blocks[node]:
-                nodes.append(block if block.buffer is node.buffer else replace(block, name=names.fresh(block.name)))
+                if block.buffer is not node.buffer:
+                    block = replace(block, name=names.fresh(block.name))
+                nodes.append(block)
         return tuple(nodes)
 
     def _beside(self, variable: Buffer, kept: dict[Buffer, Buffer], suffix: str) -> Buffer:
+        """The float64 buffer that `kept` has for `variable`, made on first use."""
         if variable not in kept:
             kept[variable] = Buffer(self._names.fresh(f"{variable.name}_{suffix}"), variable.shape, "float64")
         return kept[variable]
@@ -146,13 +162,14 @@ class WideIntegers:
         return map_operands(expr, self._low)
 
     def _of_wide(self, operator: str, left: Expr, right: Expr) -> Expr:
+        """A comparison, max, min, `//` or `%`, which the low bits of its operands do not settle."""
         if operator in COMPARISONS:
             self._require_within(_EXACT_WITH_ESTIMATE, "compare it", left, right)
             return Binary(operator, self._nearest(Binary("-", left, right)), _float(0))
         if operator in ("max", "min"):
             return self._low(_as_choice(operator, left, right))
         plain = Binary(operator, self._low(left), self._low(right))
-        if operator == "%" and _is_power_of_two(right):
+        if operator == "%" and _is_power_of_two(right):  # it divides 2**64
             return plain
         if self._size(self._possible, right) <= _INT32:
             self._require_within(_EXACT_WITH_ESTIMATE, "divide it", left)
@@ -166,15 +183,15 @@ class WideIntegers:
         return Select(both_fit, plain, _low_bits_of_float(Binary(operator, first, second)))
 
     def _estimate(self, expr: Expr) -> Expr:
+        """The integer as a float64, with the rounding errors of its steps."""
         if self._is_wide(expr):
             match expr:
                 case Load(buffer, indices):
                     return Load(self._beside(buffer, self.estimates, "estimate"), indices)
                 case Cast(inner):
                     value = self._low(inner)
-                    return Select(
-                        _is_below(value, 2**63), Cast(Cast(value, "int64"), "float64"), cast(value, "float64")
-                    )
+                    truncated = Cast(Cast(value, "int64"), "float64")
+                    return Select(_is_below(value, 2**63), truncated, cast(value, "float64"))
                 case Select(test, then, otherwise):
                     return Select(self._low(test), self._estimate(then), self._estimate(otherwise))
                 case Binary("max" | "min" as operator, left, right):
@@ -186,20 +203,24 @@ class WideIntegers:
         return cast(self._low(expr), "float64")
 
     def _high(self, expr: Expr) -> Expr:
+        """The whole number `high`, as a float64, for which the integer is `low + high * 2**64`."""
         excess = Binary("-", self._estimate(expr), Cast(self._low(expr), "float64"))
         return Binary("//", Binary("+", excess, _float(2**63)), _float(2**64))
 
     def _nearest(self, expr: Expr) -> Expr:
+        """The float64 nearest to the integer. Unlike an estimate, it has the right sign, and is 0 only for 0."""
         if isinstance(expr, Cast):
             return self._estimate(expr)  # which is exact
         low = self._low(expr)
         last = Binary("%", low, Const(2**32, "int64"))  # added on its own, so that the sum is rounded once
-        first = Binary("+", Binary("*", self._high(expr), _float(2**64)), Cast(Binary("-", low, last), "float64"))
+        upper = Binary("*", self._high(expr), _float(2**64))
+        first = Binary("+", upper, Cast(Binary("-", low, last), "float64"))
         return Binary("+", first, Cast(last, "float64"))
 
 
 def _as_choice(operator: str, left: Expr, right: Expr) -> Expr:
-    return Select(Binary("<", left, right), *((right, left) if operator == "max" else (left, right)))
+    is_less = Binary("<", left, right)
+    return Select(is_less, right, left) if operator == "max" else Select(is_less, left, right)
 
 
 def _storing(block: Block, buffer: Buffer, value: Expr) -> Block:

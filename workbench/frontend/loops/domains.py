@@ -8,6 +8,7 @@ from workbench.analysis.solve import counterexample
 from workbench.errors import WorkbenchError
 from workbench.frontend.tensors import positive
 from workbench.frontend.values import Value, arms
+from workbench.integers import ceil_div
 from workbench.ir.conditions import either, unequal
 from workbench.ir.expr import Binary, Const, Expr, Select, Unary, implied_bounds
 from workbench.ir.index import Bound, Index, Var
@@ -31,11 +32,13 @@ def bounds_of(condition: Expr, truth: bool = True) -> Facts:
             return bounds_of(value, not truth)
         case Binary("and" | "or" as operator, left, right):
             first, second = bounds_of(left, truth), bounds_of(right, truth)
-            return first + second if (operator == "and") == truth else either([first, second])
+            needs_both = (operator == "and") == truth  # a false `or` does too
+            return first + second if needs_both else either([first, second])
         case Select(test, then, otherwise):
             first, second = bounds_of(then, truth), bounds_of(otherwise, truth)
             cases = [bounds_of(test) + first, bounds_of(test, False) + second]
-            # Below a min, or above a max, is just both of two conditions.
+            # Below a min, or above a max, is just both of two conditions. Both together always imply one of the
+            # cases, so they are exact if each case implies both.
             convex = all(counterexample(first + second, case) is None for case in cases)
             return first + second if convex else either(cases)
     raise WorkbenchError(
@@ -45,33 +48,41 @@ def bounds_of(condition: Expr, truth: bool = True) -> Facts:
 
 
 def _ends(value: Value, facts: Facts) -> tuple[int, int]:
+    """The least and the greatest that a loop's bound can be."""
     if choice := arms(value):
         test, then, otherwise = choice
-        ends = [_ends(then, facts + implied_bounds(test.expr))]
-        ends.append(_ends(otherwise, facts + implied_bounds(test.expr, False)))
-        return min(low for low, _ in ends), max(high for _, high in ends)
+        then_low, then_high = _ends(then, facts + implied_bounds(test.expr))
+        other_low, other_high = _ends(otherwise, facts + implied_bounds(test.expr, False))
+        return min(then_low, other_low), max(then_high, other_high)
     if not isinstance(value.expr, Index):
         raise WorkbenchError(f"A loop's bounds must be affine: {_AFFINE}. {value} is not.")
     return interval(value.expr, facts)
 
 
 def counter_over(name: str, start: Value, stop: Value, step: int, facts: Facts) -> tuple[Var, Facts]:
-    """A counter over all values that the range can hold where `facts` do, and the conditions for being in it."""
-    (least_start, most_start), (least_stop, most_stop) = _ends(start, facts), _ends(stop, facts)
+    """A counter over all values that the range can hold where `facts` do, and the conditions for being in it.
+
+    for j in range(i, 8, 2)   ->   for j in range(8): if j >= i and (j - i) % 2 == 0
+    """
+    least_start, most_start = _ends(start, facts)
+    least_stop, most_stop = _ends(stop, facts)
     first, last = (least_start, most_stop) if step > 0 else (most_start, least_stop)
-    stride = 1
+    stride = 1 if step > 0 else -1
     if isinstance(start.expr, Index):
-        stride = gcd(step, *(coefficient for _, coefficient in start.expr.terms))
-    stride *= 1 if step > 0 else -1
-    if isinstance(start.expr, Index):
+        # Every value is the start's constant plus multiples of the step and of the start's coefficients.
+        stride *= gcd(step, *(coefficient for _, coefficient in start.expr.terms))
         first += (start.expr.const - first) % stride
-    extent = positive(max(-((first - last) // stride), 1), f"The number of iterations of {name}")
-    var = Var(name, extent, (), first, stride)
-    own = Value(var.value(var.index), weak=True)
-    tests = [own >= start, own < stop] if step > 0 else [own <= start, own > stop]
-    tests += [(own - start) % step == 0] * (stride != step)
+    iterations = max(ceil_div(last - first, stride), 1)
+    var = Var(name, positive(iterations, f"The number of iterations of {name}"), (), first, stride)
+
+    counter = Value(var.value(var.index), weak=True)
+    tests = [counter >= start, counter < stop] if step > 0 else [counter <= start, counter > stop]
+    on_a_step = (counter - start) % step == 0
+    if stride != step:
+        tests.append(on_a_step)
     return var, tuple(bound for test in tests for bound in bounds_of(test.expr))
 
 
 def may_be_empty(start: Value, stop: Value, step: int, facts: Facts) -> bool:
-    return counterexample(bounds_of((start < stop if step > 0 else start > stop).expr), facts) is not None
+    has_iterations = start < stop if step > 0 else start > stop
+    return counterexample(bounds_of(has_iterations.expr), facts) is not None

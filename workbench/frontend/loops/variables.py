@@ -16,9 +16,9 @@ from functools import reduce
 from numbers import Integral
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.conversions import holds, rounded, span, widens
-from workbench.frontend.python_numbers import DTYPES, Choice, Dynamic, Number, converted, leaves
-from workbench.frontend.scalars import Scalar
+from workbench.frontend.arithmetic.conversions import holds, magnitude, rounded, span, widens
+from workbench.frontend.arithmetic.numbers import DTYPES, Choice, Dynamic, Number, converted, leaves
+from workbench.frontend.loops.scopes import Scalar
 from workbench.frontend.values import Value, select
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Const, Expr, Load, Select, operands, walk
@@ -28,7 +28,7 @@ Kinds = dict[str, object]
 State = dict[Scalar, Kinds]
 
 _TAGS = list(DTYPES)
-_STORAGE = ("int8", "uint8", "int32", "float16", "bfloat16", "float32", "float64", "int64")
+_STORAGE = ("int8", "uint8", "int32", "float16", "bfloat16", "float32", "float64", "int64")  # in order of preference
 
 
 @dataclass
@@ -38,23 +38,31 @@ class Plan:
     carried: dict[ast.For, State] = field(default_factory=dict)  # at the top of each loop
     dtypes: dict[Scalar, str] = field(default_factory=dict)
     large: set[Scalar] = field(default_factory=set)  # those whose integers may pass 32 bits
-    tagged: set[Scalar] = field(default_factory=set)
+    tagged: set[Scalar] = field(default_factory=set)  # those whose tag is read
 
 
 def _either(first: Kinds, second: Kinds) -> Kinds:
-    differing = {kind: None for kind in first.keys() & second.keys() if repr(first[kind]) != repr(second[kind])}
-    return first | second | differing
+    kinds = first | second
+    for kind in first.keys() & second.keys():
+        if repr(first[kind]) != repr(second[kind]):  # unlike ==, this tells 0.0 from -0.0, and takes NaN for itself
+            kinds[kind] = None
+    return kinds
 
 
 def joined(first: State, second: State) -> State:
+    """The state where two paths meet."""
     return {variable: _either(first.get(variable, {}), second.get(variable, {})) for variable in first | second}
 
 
 def same(first: State, second: State) -> bool:
-    def spelled(state: State) -> dict[Scalar, dict[str, str]]:
-        return {variable: {kind: repr(own[kind]) for kind in own} for variable, own in state.items()}
+    return _spelled(first) == _spelled(second)
 
-    return spelled(first) == spelled(second)
+
+def _spelled(state: State) -> dict[Scalar, dict[str, str]]:
+    spelled = {}
+    for variable, kinds in state.items():
+        spelled[variable] = {kind: repr(constant) for kind, constant in kinds.items()}
+    return spelled
 
 
 def kinds_of(number: Dynamic) -> Kinds:
@@ -62,6 +70,7 @@ def kinds_of(number: Dynamic) -> Kinds:
 
 
 def tag_of(number: Dynamic) -> Value:
+    """The int32 that says which kind the number has."""
     if isinstance(number, Choice):
         return select(number.test, tag_of(number.then), tag_of(number.otherwise))
     return Value(Const(_TAGS.index(number.kind), "int32"))
@@ -79,8 +88,10 @@ class Variable:
     growth: float = 0  # the most that updates add to that
 
     def read(self, kinds: Kinds) -> Dynamic:
+        """Its number at a statement where it has one of `kinds`. The tag chooses between several."""
         self._record(kinds)
-        value, numbers = Value(self.place), []
+        value = Value(self.place)
+        numbers = []
         for kind, constant in kinds.items():
             is_exact = constant is None or holds(self.place.dtype, constant)
             numbers.append(Number(kind, value if is_exact else None, constant))
@@ -108,22 +119,12 @@ class Variable:
 
     def narrowest_dtype(self, is_large: bool) -> str:
         """The element type that holds all its values. A float32 may round a constant, such as -1e30."""
-        integers = "int64" if is_large else "int32"
-        needed = {{"int64": integers, "bool": "int32"}.get(DTYPES[kind], DTYPES[kind]) for kind in self.unknown}
-        if not needed:
-            needed = {"int32" if all(isinstance(number, int) for number in self.constants) else "float64"}
-        if needed.isdisjoint(FLOATS) and all(isinstance(number, Integral) for number in self.constants):
-            needed |= {"int64" for number in self.constants if not holds("int32", number)}
-
-        def suits(dtype: str) -> bool:
-            if not all(widens(own, dtype) for own in needed):
-                return False
-            if dtype == "float32" and dtype in needed:
-                return all(holds(dtype, x) or 1e-38 < abs(rounded(x, dtype)) < 1e39 for x in self.constants)
-            return all(holds(dtype, constant) for constant in self.constants)
-
-        dtype = next(filter(suits, _STORAGE), "float64")
-        for constant in self.constants if "int" in self.unknown else ():
+        needed = self._needed_dtypes(is_large)
+        suitable = (dtype for dtype in _STORAGE if self._suits(dtype, needed))
+        dtype = next(suitable, "float64")
+        if "int" not in self.unknown:
+            return dtype
+        for constant in self.constants:
             if isinstance(constant, int) and not holds(dtype, constant):
                 raise WorkbenchError(
                     f"{self.place.buffer.name} cannot hold {constant} exactly. Keep integers below 2**63, in a "
@@ -131,12 +132,37 @@ class Variable:
                 )
         return dtype
 
+    def _needed_dtypes(self, is_large: bool) -> set[str]:
+        """The types of which it must be able to hold any value."""
+        stored_as = {"int64": "int64" if is_large else "int32", "bool": "int32"}
+        computed_as = {DTYPES[kind] for kind in self.unknown}
+        needed = {stored_as.get(dtype, dtype) for dtype in computed_as}
+        if not needed:
+            are_ints = all(isinstance(number, int) for number in self.constants)
+            needed = {"int32" if are_ints else "float64"}
+        is_integer = needed.isdisjoint(FLOATS) and all(isinstance(number, Integral) for number in self.constants)
+        if is_integer and not all(holds("int32", number) for number in self.constants):
+            needed.add("int64")
+        return needed
+
+    def _suits(self, dtype: str, needed: set[str]) -> bool:
+        if not all(widens(own, dtype) for own in needed):
+            return False
+        if dtype == "float32" and dtype in needed:
+            # `read` gives a rounded constant as the constant itself, so it is enough that it stays in range.
+            return all(holds(dtype, x) or 1e-38 < abs(rounded(x, dtype)) < 1e39 for x in self.constants)
+        return all(holds(dtype, constant) for constant in self.constants)
+
     def _record(self, kinds: Kinds) -> None:
         self.unknown |= {kind for kind, constant in kinds.items() if constant is None}
         self.constants += [constant for constant in kinds.values() if constant is not None]
 
     def _record_size(self, expr: Expr, runs: int) -> None:
-        size = max(map(abs, span(expr, {self.place: (0, 0)})))
+        """A max or a min keeps to the size of its other operand, and a sum adds that on each run.
+
+        A product, or a sum of the variable and itself, may grow without bound.
+        """
+        size = magnitude(span(expr, {self.place: (0, 0)}))
         updates = [node for node in _value_parts(expr) if isinstance(node, Binary) and self._reads_itself(node)]
         if all(node.operator in ("max", "min") for node in updates):
             self.start = max(self.start, size)
@@ -156,4 +182,7 @@ def _value_parts(expr: Expr) -> list[Expr]:
             return [expr, *_value_parts(then), *_value_parts(otherwise)]
         case Binary("%", _, divisor):
             return list(walk(divisor))
-    return [expr, *(part for operand in operands(expr) for part in _value_parts(operand))]
+    parts = [expr]
+    for operand in operands(expr):
+        parts += _value_parts(operand)
+    return parts

@@ -9,15 +9,18 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from workbench.frontend.source import Source
+from workbench.frontend.loops.source import Source
 
 
 @dataclass(eq=False)
 class Scalar:
-    """Each iteration of the `home` loop has its own. With `set_once`, one assignment in no inner loop sets it."""
+    """A local variable. Each iteration of the loop `scope` has its own; with no scope, the function has just one.
+
+    With `set_once`, one assignment in no inner loop sets it.
+    """
 
     name: str
-    home: ast.For | None
+    scope: ast.For | None
     set_once: bool
 
 
@@ -35,11 +38,12 @@ def find_scalars(source: Source, arguments: Sequence[str]) -> dict[ast.Name, Sca
             raise source.error(assignment, f"{name} counts a loop, so it cannot be assigned. Use another name.")
         if name in arguments:
             continue
-        if early := _early_read(body, name)[0]:
+        early, _ = _early_read(body, name)
+        if early:
             raise source.error(
                 early, f"{name} may have no value yet. Give it one before the loops and ifs that set it."
             )
-        found |= _settled(name, body, None)
+        found |= _scoped(name, body, None)
     return found
 
 
@@ -55,30 +59,43 @@ def _loops_in(body: list[ast.stmt]) -> Iterator[ast.For]:
             yield from _loops_in(statement.body + statement.orelse)
 
 
-def _settled(name: str, body: list[ast.stmt], home: ast.For | None) -> dict[ast.Name, Scalar]:
-    mentions, inner = _mentions(name, *body), list(_loops_in(body))
-    nested = {mention for loop in inner for mention in _mentions(name, *loop.body)}
-    if nested.issuperset(mentions) and not any(_early_read(loop.body, name)[0] for loop in inner):
-        return {mention: own for loop in inner for mention, own in _settled(name, loop.body, loop).items()}
-    first, *others = (mention for mention in mentions if not isinstance(mention.ctx, ast.Load))
-    return dict.fromkeys(mentions, Scalar(name, home, not others and first not in nested))
+def _scoped(name: str, body: list[ast.stmt], scope: ast.For | None) -> dict[ast.Name, Scalar]:
+    """The variable behind each mention of `name` in `body`, in the innermost scope that it can have."""
+    mentions = _mentions(name, *body)
+    inner_loops = list(_loops_in(body))
+    nested = {mention for loop in inner_loops for mention in _mentions(name, *loop.body)}
+    early_reads = [_early_read(loop.body, name)[0] for loop in inner_loops]
+    # If only inner loops mention it, and each sets it before reading it, no value passes between their iterations.
+    if nested.issuperset(mentions) and not any(early_reads):
+        found: dict[ast.Name, Scalar] = {}
+        for loop in inner_loops:
+            found |= _scoped(name, loop.body, loop)
+        return found
+    assignments = [mention for mention in mentions if not isinstance(mention.ctx, ast.Load)]
+    set_once = len(assignments) == 1 and assignments[0] not in nested
+    return dict.fromkeys(mentions, Scalar(name, scope, set_once))
 
 
 def _early_read(body: list[ast.stmt], name: str) -> tuple[ast.Name | None, bool]:
-    """A read that may come before `body` has set the variable, and whether it is certainly set by the end."""
+    """A read that may come before `body` has set the variable. Failing that, whether it is certainly set by the end."""
     for statement in body:
         if isinstance(statement, ast.For):
-            reads, arms = _mentions(name, statement.iter), [statement.body, []]
+            reads = _mentions(name, statement.iter)
+            paths = [statement.body, []]  # a loop may be empty
         elif isinstance(statement, ast.If):
-            reads, arms = _mentions(name, statement.test), [statement.body, statement.orelse]
+            reads = _mentions(name, statement.test)
+            paths = [statement.body, statement.orelse]
         else:
             mentions = _mentions(name, statement)
-            reads = [m for m in mentions if isinstance(m.ctx, ast.Load) or isinstance(statement, ast.AugAssign)]
-            if mentions:
-                return next(iter(reads), None), True
-            continue
-        outcomes = [_early_read(arm, name) for arm in arms]
+            if not mentions:
+                continue
+            is_update = isinstance(statement, ast.AugAssign)
+            reads = [mention for mention in mentions if is_update or isinstance(mention.ctx, ast.Load)]
+            paths = []
+        outcomes = [_early_read(path, name) for path in paths]
         reads += [read for read, _ in outcomes if read]
-        if reads or all(is_set for _, is_set in outcomes):
-            return next(iter(reads), None), True
+        if reads:
+            return reads[0], True
+        if all(is_set for _, is_set in outcomes):
+            return None, True
     return None, False

@@ -28,11 +28,12 @@ _WIDER = {
 
 
 def widens(source: str, to: str) -> bool:
+    """Whether the type `to` holds every value of the type `source`."""
     return source == to or to in _WIDER.get(source, ())
 
 
 def rounded(constant: Any, dtype: str) -> Any:
-    """As a Python number. What has no defined conversion becomes 0."""
+    """`constant` converted to `dtype`, as a Python number. Integers wrap; what has no defined conversion becomes 0."""
     if dtype == "bool":
         return bool(constant)
     if dtype in FLOATS:
@@ -44,19 +45,24 @@ def rounded(constant: Any, dtype: str) -> Any:
 
 
 def holds(dtype: str, constant: Any) -> bool:
+    """Whether converting `constant` to `dtype` leaves its value as it is."""
     exact = int(constant) if isinstance(constant, int | np.integer) else float(constant)
-    return bool(rounded(exact, dtype) == exact or (dtype in FLOATS and exact != exact))
+    is_nan = exact != exact
+    return bool(rounded(exact, dtype) == exact or (dtype in FLOATS and is_nan))
 
 
 def cast(expr: Expr, dtype: str) -> Expr:
+    """`expr` converted to `dtype`."""
+    if expr.dtype == dtype:
+        return expr
+    if dtype == "bool":
+        zero = 0.0 if expr.dtype in FLOATS else 0
+        return Binary("!=", expr, Const(zero, expr.dtype))
     match expr:
-        case _ if expr.dtype == dtype:
-            return expr
-        case _ if dtype == "bool":
-            return Binary("!=", expr, Const(0.0 if expr.dtype in FLOATS else 0, expr.dtype))
         case Cast(inner, "int64") if inner.dtype == "int64" and dtype in FLOATS:  # it wraps first
             return Cast(expr, dtype)
         case Cast(inner) if widens(inner.dtype, expr.dtype) and (expr.dtype not in FLOATS or dtype in FLOATS):
+            # The first cast changes no value. It stays only between a float and an integer, which would not wrap.
             return cast(inner, dtype)
         case Select(test, then, otherwise) if expr.dtype == "int64" or Const in (type(then), type(otherwise)):
             return Select(test, cast(then, dtype), cast(otherwise, dtype))
@@ -74,7 +80,7 @@ def fits(expr: Expr, dtype: str) -> bool:
 
 
 def span(expr: Expr, known: Mapping[Expr, Span] = {}) -> Span:
-    """Bounds on an integer expression, both included."""
+    """Bounds on an integer expression, both included. `known` has those of some of its parts."""
     if expr in known:
         return known[expr]
     match expr:
@@ -91,7 +97,15 @@ def span(expr: Expr, known: Mapping[Expr, Span] = {}) -> Span:
             return _combined(operator, span(left, known), span(right, known))
     if expr.dtype in ("int64", *FLOATS):
         return -inf, inf
-    return (0, 1) if expr.dtype == "bool" else (np.iinfo(expr.dtype).min, np.iinfo(expr.dtype).max)
+    if expr.dtype == "bool":
+        return 0, 1
+    limits = np.iinfo(expr.dtype)
+    return limits.min, limits.max
+
+
+def magnitude(bounds: Span) -> float:
+    """The greatest absolute value between the bounds."""
+    return max(map(abs, bounds))
 
 
 def _combined(operator: str, left: Span, right: Span) -> Span:
@@ -99,6 +113,11 @@ def _combined(operator: str, left: Span, right: Span) -> Span:
         return left[0] + right[0], left[1] + right[1]
     if operator == "-":
         return left[0] - right[1], left[1] - right[0]
-    first, second = max(map(abs, left)), max(map(abs, right))
-    size = second if operator == "%" else first if operator == "//" else first * second if first and second else 0
+    first, second = magnitude(left), magnitude(right)
+    if operator == "%":
+        size = second
+    elif operator == "//":
+        size = first
+    else:
+        size = first * second if first and second else 0  # 0 * inf would be NaN
     return -size, size
