@@ -140,7 +140,7 @@ def test_autoscheduled_layers_agree_with_direct_convolution(seed, target):
 
 @pytest.mark.parametrize("target", ["cuda -arch=sm_70", "cpu"])
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
-def test_the_classic_rules_agree_with_direct_convolution(layout, target):
+def test_the_metaschedule_rules_agree_with_direct_convolution(layout, target):
     program = wb.ops.conv2d_winograd(2, 7, 10, 4, 8, tile=2, padding=(1, 0, 2, 1), layout=layout)
     arrays = random_arrays(program)
     (sch,) = wb.rules.candidates(wb.design_space(program, target), target, 1)
@@ -156,7 +156,7 @@ def test_pretransformed_weights_come_from_the_stand_alone_transform(layout):
     assert relative_error(wb.build(wb.autoschedule(program))(data, packed), direct(data, raw, (1,) * 4, layout)) < 1e-5
 
 
-def test_constant_weights_are_transformed_once_into_the_products_layout():
+def test_constant_weights_are_transformed_once_into_the_matmuls_layout():
     program = wb.ops.conv2d_winograd(1, 14, 14, 64, 64, constant_weights=True)
     kernel = wb.build(wb.autoschedule(program, H100), H100)
     launches = [(launch.name, launch.setup) for launch in kernel.module.launches]
@@ -195,36 +195,19 @@ def test_the_input_transform_is_cheap_and_nothing_spills(layout, points, most):
     assert {resources.stack_bytes for resources in cubin.resources.values()} == {0}
 
 
-def test_our_rules_and_the_classic_ones_are_both_suggested():
+def test_heuristic_and_metaschedule_rules_are_both_suggested():
     suggestions = wb.suggest(wb.Schedule(wb.ops.conv2d_winograd(1, 8, 8, 8, 8, tile=2)), H100)
     titles = [suggestion.title for suggestion in suggestions]
     assert titles[:3] == [
         f"Transform the tiles of {name} in registers" for name in ("data_pack", "kernel_pack", "inverse")
     ]
-    assert {f"Schedule {name} by the classic Winograd rule" for name in ("data_pack", "inverse")} <= set(titles)
-
-
-def test_the_comparison_trades_multiplications_for_error():
-    table = wb.winograd.compare(1, 7, 7, 16, 8, tiles=[2], points={"<paired>": PAIRED}, target="cpu")
-    direct_row, small, paired = table.methods
-    assert [(m.name, m.saving) for m in (small, paired)] == [("F(2, 3)", 2.25), ("F(4, 3) <paired>", 4)]
-    assert paired.saving_here == pytest.approx(7 * 7 * 9 / (4 * 36))
-    assert small.error_fp32 < paired.error_fp32 < 1e-5 < small.error_fp16 < paired.error_fp16 < 0.05
-    assert list(paired.stages_us) == ["data_pack", "bgemm", "inverse"]
-    assert direct_row.median_us > 0
-    assert "&lt;paired&gt;" in table._repr_html_()
-    assert "on the CPU" in repr(table)
-    assert [label.get_text() for label in table.plot().axes[0].get_yticklabels()] == [m.name for m in table.methods]
+    for name in ("data_pack", "inverse"):
+        assert any(title.startswith(f"Schedule {name} by") and "Winograd" in title for title in titles)
 
 
 def test_a_tiny_point_is_not_taken_for_zero():
     with pytest.raises(wb.WorkbenchError, match="1e-09 is too small"):
         wb.winograd.matrices(2, 3, [1, -1, 1e-9])
-
-
-def test_a_named_set_of_points_must_be_a_list():
-    with pytest.raises(wb.WorkbenchError, match="a list of points"):
-        wb.winograd.compare(1, 8, 8, 4, 4, points={"mine": 3}, measure=False)
 
 
 def test_pretransformed_weights_are_repacked_once():

@@ -28,14 +28,11 @@ _NO_BITS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
-    """A scalar expression, which Python's operators and NumPy's functions build on.
-
-    A `weak` one, made of Python numbers and indices, adopts the type of what it meets. `nodes` and `depth` measure
-    `expr`, so that a limit on its size needs no walk.
-    """
+    """A scalar expression, which Python's operators and NumPy's functions build on."""
 
     expr: Expr
-    weak: bool = False
+    weak: bool = False  # made of Python numbers and indices, so it adopts the type of what it meets
+    # The size of `expr`, so that checking its limits needs no walk.
     nodes: int = 1
     depth: int = 1
 

@@ -1,7 +1,7 @@
 """Ready-made programs."""
 
+from workbench.ops.contractions import batch_matmul, matmul
 from workbench.ops.convolution import conv2d, depthwise_conv2d
-from workbench.ops.products import batch_matmul, matmul
 from workbench.ops.rows import softmax
 from workbench.ops.spatial_pack.convolution import conv2d_nchwc, conv2d_spatial_pack
 from workbench.ops.winograd.convolution import conv2d_winograd, winograd_weight_transform

@@ -13,7 +13,7 @@ from workbench.frontend.functions import ReduceAxis, Reduction
 from workbench.frontend.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
 from workbench.frontend.values import Value
 from workbench.ir.program import Program
-from workbench.ops.products import accumulator_type, as_result
+from workbench.ops.contractions import accumulator_type, as_result
 
 Pair = int | Sequence[int]
 Padding = int | str | Sequence[int]
@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """How a kernel slides along one side of an image."""
+    """How a kernel slides along one side of an image, which has the padding `before` and `after` it.
+
+    The keys of stored tuning records hold these fields, in this order.
+    """
 
     size: int
     kernel: int
@@ -40,11 +43,17 @@ class Window:
         return (self.padded - (self.kernel - 1) * self.dilation - 1) // self.stride + 1
 
     def source(self, output: Value, tap: Value) -> Value:
+        """The padded position that an output reads for one of the kernel's taps."""
         return output * self.stride + tap * self.dilation
 
     def inside(self, position: Value) -> list[Value]:
         """The conditions for a padded position to be in the image, less those that always hold."""
-        return [position >= self.before] * bool(self.before) + [position < self.before + self.size] * bool(self.after)
+        conditions = []
+        if self.before:
+            conditions.append(position >= self.before)
+        if self.after:
+            conditions.append(position < self.before + self.size)
+        return conditions
 
 
 def _pair(value: Pair, what: str) -> tuple[int, int]:
@@ -54,11 +63,20 @@ def _pair(value: Pair, what: str) -> tuple[int, int]:
     return positive(pair[0], what), positive(pair[1], what)
 
 
+def _same_padding(size: int, kernel: int, stride: int, dilation: int) -> int:
+    """The padding, of both ends together, that gives a side ⌈size / stride⌉ outputs."""
+    last_start = (size - 1) // stride * stride
+    reach = (kernel - 1) * dilation + 1
+    return max(last_start + reach - size, 0)
+
+
 def _margins(padding: Padding, same: list[int]) -> list[int]:
-    """(top, left, bottom, right). `same` is the total that each side needs to keep its size."""
+    """(top, left, bottom, right). `same` has the `_same_padding` of the height and of the width."""
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
         totals = same if padding.lower() == "same" else [0, 0]
-        return [total // 2 for total in totals] + [total - total // 2 for total in totals]
+        before = [total // 2 for total in totals]
+        after = [total - total // 2 for total in totals]
+        return before + after
     given = list(padding) if isinstance(padding, list | tuple) else [padding]
     margins = [int(margin) for margin in given if isinstance(margin, numbers.Integral) and int(margin) >= 0]
     if len(margins) != len(given) or len(given) not in (1, 2, 4):
@@ -72,14 +90,18 @@ def _margins(padding: Padding, same: list[int]) -> list[int]:
 def windows(h: int, w: int, kernel: Pair, stride: Pair, padding: Padding, dilation: Pair) -> tuple[Window, Window]:
     """The vertical and the horizontal window, with every way to write their arguments resolved."""
     sizes = positive(h, "The height"), positive(w, "The width")
-    sides = list(zip(sizes, _pair(kernel, "kernel"), _pair(stride, "stride"), _pair(dilation, "dilation"), strict=True))
-    margins = _margins(padding, [max((size - 1) // s * s + (k - 1) * d + 1 - size, 0) for size, k, s, d in sides])
-    down, across = (Window(*side, margins[n], margins[n + 2]) for n, side in enumerate(sides))
-    if down.outputs < 1 or across.outputs < 1:
+    kernels = _pair(kernel, "kernel")
+    strides = _pair(stride, "stride")
+    dilations = _pair(dilation, "dilation")
+    vertical, horizontal = zip(sizes, kernels, strides, dilations, strict=True)
+    top, left, bottom, right = _margins(padding, [_same_padding(*vertical), _same_padding(*horizontal)])
+    along_h = Window(*vertical, top, bottom)
+    along_w = Window(*horizontal, left, right)
+    if along_h.outputs < 1 or along_w.outputs < 1:
         raise WorkbenchError(
-            f"The dilated kernel is larger than the padded image, which is {down.padded}×{across.padded}."
+            f"The dilated kernel is larger than the padded image, which is {along_h.padded}×{along_w.padded}."
         )
-    return down, across
+    return along_h, along_w
 
 
 def checked_layout(layout: str) -> str:
@@ -89,37 +111,43 @@ def checked_layout(layout: str) -> str:
 
 
 def arrange(layout: str, n: T, h: T, w: T, c: T) -> tuple[T, T, T, T]:
+    """An image's sizes or indices, in the order of `layout`."""
     return (n, h, w, c) if checked_layout(layout) == "NHWC" else (n, c, h, w)
 
 
-def _filter(layout: str, h: T, w: T, ci: T, co: T) -> tuple[T, T, T, T]:
+def _arrange_weight(layout: str, h: T, w: T, ci: T, co: T) -> tuple[T, T, T, T]:
     return (h, w, ci, co) if layout == "NHWC" else (co, ci, h, w)
 
 
-def padded(data: Tensor, layout: str, down: Window, across: Window, annotations: dict[str, str]) -> Tensor:
+def padded(data: Tensor, layout: str, along_h: Window, along_w: Window, annotations: dict[str, str]) -> Tensor:
+    """The stage data_pad: `data` with zeros around it."""
+
     def nhwc(pn: Value, ph: Value, pw: Value, pc: Value) -> Value:
-        pixel = data[arrange(layout, pn, ph - down.before, pw - across.before, pc)]
-        inside = [*down.inside(ph), *across.inside(pw)]
+        pixel = data[arrange(layout, pn, ph - along_h.before, pw - along_w.before, pc)]
+        inside = [*along_h.inside(ph), *along_w.inside(pw)]
         return functions.if_then_else(functions.all(inside), pixel, 0) if inside else pixel
 
-    shape = arrange(layout, data.shape[0], down.padded, across.padded, data.shape[layout.index("C")])
-    return compute(
-        shape, nhwc if layout == "NHWC" else lambda pn, pc, ph, pw: nhwc(pn, ph, pw, pc), "data_pad", annotations
-    )
+    def nchw(pn: Value, pc: Value, ph: Value, pw: Value) -> Value:
+        return nhwc(pn, ph, pw, pc)
+
+    channels = data.shape[layout.index("C")]
+    shape = arrange(layout, data.shape[0], along_h.padded, along_w.padded, channels)
+    element = nhwc if layout == "NHWC" else nchw
+    return compute(shape, element, "data_pad", annotations)
 
 
-def _terms(
-    data: Tensor, weight: Tensor, layout: str, down: Window, across: Window, out_dtype: str | None
+def _summand(
+    data: Tensor, weight: Tensor, layout: str, along_h: Window, along_w: Window, out_dtype: str | None
 ) -> tuple[Callable[..., Value], ReduceAxis, ReduceAxis]:
-    """The product of a pixel and a tap, and the two axes that run over the taps."""
-    unpadded = (down.padded, across.padded) == (down.size, across.size)
-    image = data if unpadded else padded(data, layout, down, across, {})
-    rh, rw = reduce_axis(down.kernel, "rh"), reduce_axis(across.kernel, "rw")
+    """A pixel times a tap, as a function of their indices, and the two reduction axes that run over the taps."""
+    unpadded = (along_h.padded, along_w.padded) == (along_h.size, along_w.size)
+    image = data if unpadded else padded(data, layout, along_h, along_w, {})
+    rh, rw = reduce_axis(along_h.kernel, "rh"), reduce_axis(along_w.kernel, "rw")
     wide = accumulator_type(data.dtype, weight.dtype, out_dtype)
 
     def term(n: Value, h: Value, w: Value, channel: Value, ci: Value, co: Value) -> Value:
-        pixel = image[arrange(layout, n, down.source(h, rh), across.source(w, rw), channel)]
-        return pixel.astype(wide) * weight[_filter(layout, rh, rw, ci, co)].astype(wide)
+        pixel = image[arrange(layout, n, along_h.source(h, rh), along_w.source(w, rw), channel)]
+        return pixel.astype(wide) * weight[_arrange_weight(layout, rh, rw, ci, co)].astype(wide)
 
     return term, rh, rw
 
@@ -140,18 +168,28 @@ def conv2d(
     *,
     weight_dtype: str | None = None,
 ) -> Program:
-    """A convolution of (data, weight) as NHWC and HWIO, or NCHW and OIHW, in the stages data_pad and conv2d."""
-    down, across = windows(h, w, kernel, stride, padding, dilation)
+    """A convolution of `n` images of `h` × `w` from `ci` to `co` channels, in the stages data_pad and conv2d.
+
+    `layout` is "NHWC", with HWIO weights, or "NCHW", with OIHW. `kernel`, `stride` and `dilation` are each a number
+    or a pair. `padding` may also be (top, left, bottom, right), "same" or "valid". The types are those of `matmul`.
+    """
+    along_h, along_w = windows(h, w, kernel, stride, padding, dilation)
     data = placeholder(arrange(layout, n, h, w, ci), dtype, name="data")
-    weight = placeholder(_filter(layout, down.kernel, across.kernel, ci, co), weight_dtype or dtype, name="weight")
-    term, rh, rw = _terms(data, weight, layout, down, across, out_dtype)
+    weight_shape = _arrange_weight(layout, along_h.kernel, along_w.kernel, ci, co)
+    weight = placeholder(weight_shape, weight_dtype or dtype, name="weight")
+    term, rh, rw = _summand(data, weight, layout, along_h, along_w, out_dtype)
     rc = reduce_axis(ci, "rc")
+    axes = [rh, rw, rc] if layout == "NHWC" else [rc, rh, rw]
 
     def nhwc(n: Value, h: Value, w: Value, co: Value) -> Reduction:
-        return functions.sum(term(n, h, w, rc, rc, co), [rh, rw, rc] if layout == "NHWC" else [rc, rh, rw])
+        return functions.sum(term(n, h, w, rc, rc, co), axes)
 
-    shape = arrange(layout, n, down.outputs, across.outputs, co)
-    total = compute(shape, nhwc if layout == "NHWC" else lambda n, co, h, w: nhwc(n, h, w, co), name="conv2d")
+    def nchw(n: Value, co: Value, h: Value, w: Value) -> Reduction:
+        return nhwc(n, h, w, co)
+
+    shape = arrange(layout, n, along_h.outputs, along_w.outputs, co)
+    element = nhwc if layout == "NHWC" else nchw
+    total = compute(shape, element, name="conv2d")
     return program([data, weight], [as_result(total, out_dtype)])
 
 
@@ -168,15 +206,22 @@ def depthwise_conv2d(
     dtype: str = "float32",
     out_dtype: str | None = None,
 ) -> Program:
-    """Each channel convolved with its own kernel. The weight is [kh, kw, 1, c] for NHWC and [c, 1, kh, kw] for NCHW."""
-    down, across = windows(h, w, kernel, stride, padding, dilation)
+    """Each of `c` channels convolved with its own kernel. The other arguments are those of `conv2d`.
+
+    The weight is [kh, kw, 1, c] for NHWC and [c, 1, kh, kw] for NCHW.
+    """
+    along_h, along_w = windows(h, w, kernel, stride, padding, dilation)
     data = placeholder(arrange(layout, n, h, w, c), dtype, name="data")
-    weight = placeholder(_filter(layout, down.kernel, across.kernel, 1, c), dtype, name="weight")
-    term, rh, rw = _terms(data, weight, layout, down, across, out_dtype)
+    weight = placeholder(_arrange_weight(layout, along_h.kernel, along_w.kernel, 1, c), dtype, name="weight")
+    term, rh, rw = _summand(data, weight, layout, along_h, along_w, out_dtype)
 
     def nhwc(n: Value, h: Value, w: Value, c: Value) -> Reduction:
         return functions.sum(term(n, h, w, c, 0, c), [rh, rw])
 
-    shape = arrange(layout, n, down.outputs, across.outputs, c)
-    total = compute(shape, nhwc if layout == "NHWC" else lambda n, c, h, w: nhwc(n, h, w, c), name="depthwise_conv2d")
+    def nchw(n: Value, c: Value, h: Value, w: Value) -> Reduction:
+        return nhwc(n, h, w, c)
+
+    shape = arrange(layout, n, along_h.outputs, along_w.outputs, c)
+    element = nhwc if layout == "NHWC" else nchw
+    total = compute(shape, element, name="depthwise_conv2d")
     return program([data, weight], [as_result(total, out_dtype)])

@@ -125,7 +125,8 @@ class _EarlierExpressions(Expressions):
         return found if isinstance(found, Tensor | Row) else _plain(found)
 
     def condition(self, node: ast.expr) -> Value:
-        return truth(as_value(_plain(self(node))))
+        test: Value = truth(as_value(_plain(self(node))))
+        return test
 
     def _call(self, callee: ast.expr, arguments: list[Any]) -> object:
         if isinstance(callee, ast.Attribute) and callee.attr == "astype":

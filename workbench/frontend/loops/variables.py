@@ -182,7 +182,7 @@ def _value_parts(expr: Expr) -> list[Expr]:
             return [expr, *_value_parts(then), *_value_parts(otherwise)]
         case Binary("%", _, divisor):
             return list(walk(divisor))
-    parts = [expr]
+    parts: list[Expr] = [expr]
     for operand in operands(expr):
         parts += _value_parts(operand)
     return parts

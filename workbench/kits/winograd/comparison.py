@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,14 @@ from workbench.search import autoschedule
 from workbench.targets import Target, devices
 
 # The error depends on the tile and on the input channels summed over, and not on how many outputs there are.
-_ERROR_SIDE, _ERROR_OUTPUT_CHANNELS = 24, 16
+_ERROR_SIDE = 24
+_ERROR_OUTPUT_CHANNELS = 16
+
+
+class _Variant(NamedTuple):
+    name: str
+    tile: int
+    points: Sequence[Point] | None
 
 
 def _error(define: Callable[..., Program], dtype: str, exact: Program) -> float:
@@ -35,7 +42,8 @@ def _error(define: Callable[..., Program], dtype: str, exact: Program) -> float:
     rng = np.random.default_rng(0)
     arrays = [rng.uniform(-1, 1, buffer.shape).astype(dtype) for buffer in exact.inputs]
     expected = np.asarray(evaluate(exact, *(array.astype("float64") for array in arrays)))
-    error = float(np.linalg.norm(build(program, "cpu")(*arrays) - expected) / np.linalg.norm(expected))
+    got = build(program, "cpu")(*arrays)
+    error = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
     return error if np.isfinite(error) else np.inf
 
 
@@ -44,27 +52,29 @@ def _errors(define: Callable[..., Program], exact: Program) -> tuple[float, floa
 
 
 def _timed(method: Method, program: Program, target: Target) -> tuple[Method, str]:
+    """`method` with its latencies, and the device that gave them."""
     kernel = build(autoschedule(program, target), target)
-    if not (check := kernel.check()).ok:
+    check = kernel.check()
+    if not check.ok:
         raise WorkbenchError(f"The kernel of {method.name} is not timed, because it is {check}.")
     measured = kernel.measure()
     stages = {launch.name: launch.median_us for launch in measured.launches if not launch.setup}
-    return replace(method, median_us=measured.median_us, stages_us=stages, setup_us=measured.setup_us), measured.device
+    timed = replace(method, median_us=measured.median_us, stages_us=stages, setup_us=measured.setup_us)
+    return timed, measured.device
 
 
-def _variants(
-    tiles: Sequence[int], points: Mapping[str, Sequence[Point]], kernel: int
-) -> list[tuple[str, int, Sequence[Point] | None]]:
-    if not isinstance(points, Mapping) or not all(
-        isinstance(x, Sequence | np.ndarray) for x in (tiles, *points.values())
-    ):
+def _variants(tiles: Sequence[int], points: Mapping[str, Sequence[Point]], kernel: int) -> list[_Variant]:
+    """In order of their number of points."""
+    lists = [tiles, *points.values()] if isinstance(points, Mapping) else None
+    if lists is None or not all(isinstance(each, Sequence | np.ndarray) for each in lists):
         raise WorkbenchError("tiles must be a list, and points a dictionary from a name to a list of points.")
     matrices(kernel=kernel)  # refuses a kernel that is not one number
-    variants: list[tuple[str, int, Sequence[Point] | None]] = [(f"F({tile}, {kernel})", tile, None) for tile in tiles]
+    variants = [_Variant(f"F({tile}, {kernel})", tile, None) for tile in tiles]
     for name, own in points.items():
-        tile = len(own.split(",") if isinstance(own, str) else own) + 2 - kernel
-        variants.append((f"F({tile}, {kernel}) {name}", tile, own))
-    return sorted(variants, key=lambda variant: len(matrices(variant[1], kernel, variant[2]).points))
+        listed = own.split(",") if isinstance(own, str) else own
+        tile = len(listed) + 2 - kernel
+        variants.append(_Variant(f"F({tile}, {kernel}) {name}", tile, own))
+    return sorted(variants, key=lambda variant: len(matrices(variant.tile, kernel, variant.points).points))
 
 
 def compare(
@@ -85,10 +95,12 @@ def compare(
     """One layer by direct convolution, by each of `tiles` with its default points, and by each named set of `points`.
 
     A set's length gives its tile. Latencies are of `autoschedule`'s float32 kernels on `target`, which is the GPU if
-    there is one and else the CPU; cuDNN joins them where PyTorch is installed. The result displays as a table, and
-    its `plot()` gives a matplotlib figure.
+    there is one and else the CPU; cuDNN joins them where PyTorch is installed. `measure=False` leaves them out. The
+    other arguments are those of `wb.ops.conv2d_winograd`.
     """
-    device = Target(target or ("cuda" if devices.installed_gpu() else "cpu"))
+    if not target:
+        target = "cuda" if devices.installed_gpu() else "cpu"
+    device = Target(target)
     common: dict[str, Any] = {"kernel": kernel, "padding": padding, "layout": layout}
     direct = ops.conv2d(n, h, w, ci, co, **common)
     small = 1, min(h, _ERROR_SIDE), min(w, _ERROR_SIDE), ci, min(co, _ERROR_OUTPUT_CHANNELS)
@@ -96,25 +108,31 @@ def compare(
 
     variants = _variants(tiles, {} if points is None else points, kernel)
 
-    methods = [(Method("direct", (), 1.0, 1.0, *_errors(partial(ops.conv2d, *small, **common), exact)), direct)]
+    errors = _errors(partial(ops.conv2d, *small, **common), exact)
+    methods = [Method("direct", (), 1.0, 1.0, *errors)]
+    programs = [direct]
     for name, tile, own in variants:
         options = {**common, "tile": tile, "points": own}
         program = ops.conv2d_winograd(n, h, w, ci, co, constant_weights=constant_weights, **options)
         errors = _errors(partial(ops.conv2d_winograd, *small, **options), exact)
         found = matrices(tile, kernel, own)
         saved = _multiplications(direct, "conv2d") / _multiplications(program, "bgemm")
-        methods.append((Method(name, tuple(map(str, found.points)), found.saving, saved, *errors), program))
+        methods.append(Method(name, tuple(map(str, found.points)), found.saving, saved, *errors))
+        programs.append(program)
 
     layer = f"{n}×{h}×{w}, {ci} to {co} channels, {layout}"
     if not measure:
-        return Comparison(layer, tuple(method for method, _ in methods), None)
-    timed = [_timed(method, program, device) for method, program in methods]
-    rows = [method for method, _ in timed]
+        return Comparison(layer, tuple(methods), None)
+    rows = []
+    for method, program in zip(methods, programs, strict=True):
+        timed, device_name = _timed(method, program, device)
+        rows.append(timed)
     if vendor := vendor_time(direct, device):
         rows.append(Method(vendor.name, (), None, None, None, None, vendor.median_us))
     weights = "weights transformed beforehand" if constant_weights else "raw weights"
-    return Comparison(layer, tuple(rows), f"{timed[0][1]}, {weights}")
+    return Comparison(layer, tuple(rows), f"{device_name}, {weights}")
 
 
 def _multiplications(program: Program, name: str) -> int:
-    return next(prod(axis.extent for axis in site.block.axes) for site in program.sites if site.block.name == name)
+    (block,) = (site.block for site in program.sites if site.block.name == name)
+    return prod(axis.extent for axis in block.axes)

@@ -20,72 +20,104 @@ _GREY = "#8C8C8C"
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """`saving` is direct convolution's multiplications over those of the batched product, for whole tiles.
-
-    `saving_here` counts this layer's partial tiles too. Errors are relative to float64, and infinite on overflow.
-    """
+    """One row of a comparison. What was not found for it is None."""
 
     name: str
+    """Such as "direct" or "F(4, 3)"."""
     points: tuple[str, ...]
+    """Its interpolation points, but for infinity."""
     saving: float | None
+    """Direct convolution's multiplications over those of the batched matmul, for whole tiles."""
     saving_here: float | None
+    """The same, with this layer's partial tiles."""
     error_fp32: float | None
+    """The relative error in float32, against float64. It is infinite on overflow."""
     error_fp16: float | None
+    """The same in float16."""
     median_us: float | None = None
+    """The latency of a call, in microseconds."""
     stages_us: Mapping[str, float] = field(default_factory=dict)
+    """The latency of each launch, by name."""
     setup_us: float = 0.0
+    """The time of the launches that run once for constant weights."""
 
 
 def _error(value: float | None) -> str:
-    return "" if value is None else f"{value:.1e}" if isfinite(value) else "overflows"
+    if value is None:
+        return ""
+    return f"{value:.1e}" if isfinite(value) else "overflows"
+
+
+def _saving(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}×"
+
+
+def _latency(us: float | None) -> str:
+    return format_time(us) if us else ""
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`timed_on` says where and how latency was measured, and is None if it was not."""
+    """Methods of convolution for one layer. It displays as a table."""
 
     layer: str
+    """The layer's sizes and layout, as text."""
     methods: tuple[Method, ...]
+    """The numbers, a row for each method."""
     timed_on: str | None
+    """Where and how latency was measured, or None if it was not."""
 
     @property
     def _caption(self) -> str:
-        return f"{self.layer}. Latency {f'on the {self.timed_on}' if self.timed_on else 'not measured'}."
+        where = f"on the {self.timed_on}" if self.timed_on else "not measured"
+        return f"{self.layer}. Latency {where}."
 
     @property
     def _stages(self) -> list[str]:
-        return list(dict.fromkeys(name for m in self.methods if len(m.stages_us) > 1 for name in m.stages_us))
+        """The launches of the methods that have several."""
+        names: list[str] = []
+        for method in self.methods:
+            if len(method.stages_us) > 1:
+                names += method.stages_us
+        return list(dict.fromkeys(names))
 
     def _cells(self) -> list[list[str]]:
         timing = [*self._stages, "total"] if self.timed_on else []
         rows = [["method", "points", "fewer multiplies", "in this layer", "fp32 error", "fp16 error", *timing]]
-        for m in self.methods:
-            savings = ("" if saving is None else f"{saving:.2f}×" for saving in (m.saving, m.saving_here))
-            times = {**m.stages_us, "total": m.median_us}
-            latencies = (format_time(time) if (time := times.get(name)) else "" for name in timing)
-            rows.append([m.name, ", ".join(m.points), *savings, _error(m.error_fp32), _error(m.error_fp16), *latencies])
+        for method in self.methods:
+            savings = [_saving(method.saving), _saving(method.saving_here)]
+            errors = [_error(method.error_fp32), _error(method.error_fp16)]
+            times = {**method.stages_us, "total": method.median_us}
+            latencies = [_latency(times.get(name)) for name in timing]
+            rows.append([method.name, ", ".join(method.points), *savings, *errors, *latencies])
         return rows
 
     def __repr__(self) -> str:
         rows = self._cells()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
-        return "\n".join([self._caption, *map(str.rstrip, lines)])
+        lines = [self._caption]
+        for row in rows:
+            cells = map(str.ljust, row, widths)
+            lines.append("  ".join(cells).rstrip())
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         def line(cells: list[str], tag: str) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+            tagged = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+            return f"<tr>{tagged}</tr>"
 
         head, *rows = self._cells()
-        caption, body = html.escape(self._caption), "".join(line(row, "td") for row in rows)
+        caption = html.escape(self._caption)
+        body = "".join(line(row, "td") for row in rows)
         return f"<table><caption>{caption}</caption><thead>{line(head, 'th')}</thead><tbody>{body}</tbody></table>"
 
     def plot(self) -> Figure:
-        """Savings, errors and latency by stage, a row for each method."""
+        """A matplotlib figure of savings, errors and latency by stage, with a row for each method."""
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(12 if self.timed_on else 8, 1.5 + 0.42 * len(self.methods)), layout="constrained")
-        panels = figure.subplots(1, 3 if self.timed_on else 2, sharey=True)
+        columns = 3 if self.timed_on else 2
+        figure = Figure(figsize=(4 * columns, 1.5 + 0.42 * len(self.methods)), layout="constrained")
+        panels = figure.subplots(1, columns, sharey=True)
         self._plot_savings(panels[0])
         self._plot_errors(panels[1])
         if self.timed_on:
@@ -103,19 +135,18 @@ class Comparison:
         rows = [(n, m.saving, m.saving_here) for n, m in enumerate(self.methods) if m.saving and m.saving_here]
         places, whole, here = zip(*rows, strict=True)
         panel.barh(places, whole, 0.6, color=_COLOURS[0], alpha=0.3, label="whole tiles")
-        panel.bar_label(
-            panel.barh(places, here, 0.6, color=_COLOURS[0], label="this layer"),
-            fmt="%.2f×",
-            padding=-36,
-            color="white",
-        )
+        bars = panel.barh(places, here, 0.6, color=_COLOURS[0], label="this layer")
+        panel.bar_label(bars, fmt="%.2f×", padding=-36, color="white")
         panel.set_xlabel("times fewer multiplications")
 
     def _plot_errors(self, panel: Axes) -> None:
-        for label, marker, colour in (("fp32", "o", _COLOURS[0]), ("fp16", "s", _COLOURS[1])):
-            errors = [(getattr(m, f"error_{label}"), n) for n, m in enumerate(self.methods)]
-            shown = [(error, n) for error, n in errors if error and isfinite(error)]
-            panel.plot([error for error, _ in shown], [n for _, n in shown], marker, color=colour, label=label)
+        series = (
+            ("fp32", "o", _COLOURS[0], [method.error_fp32 for method in self.methods]),
+            ("fp16", "s", _COLOURS[1], [method.error_fp16 for method in self.methods]),
+        )
+        for label, marker, colour, errors in series:
+            by_row = {row: error for row, error in enumerate(errors) if error and isfinite(error)}
+            panel.plot(list(by_row.values()), list(by_row), marker, color=colour, label=label)
         panel.set(xscale="log", xlabel="relative error against float64")
         panel.grid(axis="x", alpha=0.3)
 
@@ -129,8 +160,7 @@ class Comparison:
             total = method.median_us or 0.0
             if not end:
                 panel.barh(n, total, 0.6, color=_GREY)
-            panel.annotate(
-                format_time(total), (end or total, n), xytext=(4, 0), textcoords="offset points", va="center"
-            )
+            tip = (end or total, n)
+            panel.annotate(format_time(total), tip, xytext=(4, 0), textcoords="offset points", va="center")
         panel.set_xlabel("latency, µs")
         panel.margins(x=0.2)

@@ -1,16 +1,15 @@
-"""What a spatial-pack convolution is asked to compute, and the block sizes and layouts that it may use."""
+"""What a spatial-pack convolution is asked to compute, and the block sizes and layouts that it uses."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, astuple, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.frontend.tensors import positive
 from workbench.ops.convolution import Window
 
 LANES = 16
-_FEWEST_CHOICES = 5
 
 Layout = tuple[tuple[int, ...], str]
 """A shape, and the name of its layout."""
@@ -28,79 +27,61 @@ class Config:
 
 @dataclass(frozen=True, slots=True)
 class Workload:
-    """A convolution with one group, by its plain NCHW sizes."""
+    """A convolution with one group, by its plain NCHW sizes. Stored tuning records hold its fields, in this order."""
 
     n: int
     ci: int
     co: int
-    down: Window
-    across: Window
+    along_h: Window
+    along_w: Window
     dtype: str
     weight_dtype: str
     out_dtype: str
 
     @property
     def operations(self) -> int:
-        down, across = self.down, self.across
-        return 2 * self.n * self.co * down.outputs * across.outputs * self.ci * down.kernel * across.kernel
-
-    def key(self, blocked: Config | None = None) -> tuple[object, ...]:
-        """What its tuned configuration is filed under: as NCHW, or in the layouts of `blocked`."""
-        layouts = [name for _, name in self.layouts(blocked)] if blocked else ["NCHW", "OIHW", "NCHW"]
-        return "conv2d_spatial_pack", *layouts, *astuple(self)
+        along_h, along_w = self.along_h, self.along_w
+        return 2 * self.n * self.co * along_h.outputs * along_w.outputs * self.ci * along_h.kernel * along_w.kernel
 
     def layouts(self, config: Config) -> tuple[Layout, Layout, Layout]:
         """Those of the data, the weights and the result."""
-        ib, ob, down, across = config.tile_ic, config.tile_oc, self.down, self.across
+        ib, ob = config.tile_ic, config.tile_oc
+        along_h, along_w = self.along_h, self.along_w
         return (
-            ((self.n, self.ci // ib, down.size, across.size, ib), f"NCHW{ib}c"),
-            ((self.co // ob, self.ci // ib, down.kernel, across.kernel, ib, ob), f"OIHW{ib}i{ob}o"),
-            ((self.n, self.co // ob, down.outputs, across.outputs, ob), f"NCHW{ob}c"),
+            ((self.n, self.ci // ib, along_h.size, along_w.size, ib), f"NCHW{ib}c"),
+            ((self.co // ob, self.ci // ib, along_h.kernel, along_w.kernel, ib, ob), f"OIHW{ib}i{ob}o"),
+            ((self.n, self.co // ob, along_h.outputs, along_w.outputs, ob), f"NCHW{ob}c"),
         )
 
     def default_patch(self, blocked: bool) -> tuple[int, int]:
-        down, across = self.down, self.across
-        if down.stride == 2:
-            return (4, 4) if (self.co, down.kernel) == (512, 3) else (4, 5)
-        if down.kernel == 3:
+        """Its rows and columns, for NCHWc if `blocked` and otherwise for NCHW."""
+        along_h, along_w = self.along_h, self.along_w
+        if along_h.stride == 2:
+            return (4, 4) if (self.co, along_h.kernel) == (512, 3) else (4, 5)
+        if along_h.kernel == 3:
             return (2, 7) if self.co == 512 else (2, 14)
-        keeps_size = all((side.stride, side.before, side.after) == (1, 3, 3) for side in (down, across))
-        return (3, 4) if down.kernel == 7 and keeps_size and not blocked else (1, 16)
+        keeps_size = all((side.stride, side.before, side.after) == (1, 3, 3) for side in (along_h, along_w))
+        return (3, 4) if along_h.kernel == 7 and keeps_size and not blocked else (1, 16)
 
     def configured(self, given: Mapping[str, object] | None = None, base: Config | None = None) -> Config:
         """`base`, or else the default for NCHWc, with the knobs that are `given`."""
         if not isinstance(given, Mapping | None):
             raise WorkbenchError(f'config must be a dictionary, such as {{"block_ow": 7}}, not {given!r:.80}.')
-        config = base or Config(1, _divisors(self.co, LANES)[-1], *self.default_patch(blocked=True))
+        config = base or self._default_config()
         for name, value in (given or {}).items():
             if name not in asdict(config):
-                raise WorkbenchError(
-                    f"Spatial pack has no knob {name!r:.80}. {did_you_mean(str(name), asdict(config))}"
-                )
+                guess = did_you_mean(str(name), asdict(config))
+                raise WorkbenchError(f"Spatial pack has no knob {name!r:.80}. {guess}")
             config = replace(config, **{name: positive(value, name)})
         for name, tile, channels in (("tile_ic", config.tile_ic, self.ci), ("tile_oc", config.tile_oc, self.co)):
             if channels % tile:
                 raise WorkbenchError(f"{name} must divide the {channels} channels, and {tile} does not.")
         return config
 
-    def knob_values(self) -> dict[str, list[int]]:
-        rows, columns = self.down.outputs, self.across.outputs
-        return {
-            "tile_ic": _divisors(self.ci, 32),
-            "tile_oc": [size for size in _divisors(self.co, 64) if size >= min(self.co, 8)] or [1, self.co],
-            "block_oh": _patch_sides(rows, range(2, rows)),
-            "block_ow": _patch_sides(columns, range(min(columns - 1, LANES), 1, -1)),
-        }
+    def _default_config(self) -> Config:
+        rows, columns = self.default_patch(blocked=True)
+        return Config(tile_ic=1, tile_oc=max(divisors_up_to(self.co, LANES)), block_oh=rows, block_ow=columns)
 
 
-def _divisors(number: int, largest: int) -> list[int]:
+def divisors_up_to(number: int, largest: int) -> list[int]:
     return [divisor for divisor in range(1, largest + 1) if number % divisor == 0]
-
-
-def _patch_sides(outputs: int, spares: Iterable[int]) -> list[int]:
-    sides = _divisors(outputs, LANES)[::-1]
-    for spare in spares:
-        if len(sides) >= _FEWEST_CHOICES:
-            break
-        sides += [spare] * (spare not in sides)
-    return sides

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError
 
-TILES, KERNELS = range(2, 9), range(3, 8)
+TILES = range(2, 9)
+KERNELS = range(3, 8)
 Point = int | float | str | Fraction
 
 # Sets that keep the rounding error small, by their number of points.
@@ -30,7 +31,7 @@ _DEFAULT_POINTS = {
     12: (*_EIGHT, "4", "3/4", "-4/3", "1/4"),
     13: (*_EIGHT, "4", "1/4", "-3/4", "4/3", "-4"),
 }
-_LARGEST_TERM = 10**6
+_LARGEST_INTEGER = 10**6  # for a point's size and its denominator
 
 
 class Matrix(tuple[tuple[Fraction, ...], ...]):
@@ -38,6 +39,7 @@ class Matrix(tuple[tuple[Fraction, ...], ...]):
 
     @property
     def T(self) -> Matrix:
+        """The transpose."""
         return Matrix(zip(*self, strict=True))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -45,10 +47,14 @@ class Matrix(tuple[tuple[Fraction, ...], ...]):
 
     def latex(self) -> str:
         def entry(x: Fraction) -> str:
-            return str(x) if x.denominator == 1 else rf"{'-' * (x < 0)}\tfrac{{{abs(x.numerator)}}}{{{x.denominator}}}"
+            if x.denominator == 1:
+                return str(x)
+            sign = "-" if x < 0 else ""
+            return rf"{sign}\tfrac{{{abs(x.numerator)}}}{{{x.denominator}}}"
 
         rows = r" \\ ".join(" & ".join(map(entry, row)) for row in self)
-        return rf"\left[\begin{{array}}{{{'r' * len(self[0])}}} {rows} \end{{array}}\right]"
+        alignment = "r" * len(self[0])
+        return rf"\left[\begin{{array}}{{{alignment}}} {rows} \end{{array}}\right]"
 
     def _repr_latex_(self) -> str:
         return rf"$\displaystyle {self.latex()}$"
@@ -63,18 +69,24 @@ class WinogradMatrices:
     """For an input tile d and a kernel g, the output tile is `A.T @ ((G @ g @ G.T) * (B.T @ d @ B)) @ A`."""
 
     points: tuple[Fraction, ...]
+    """The interpolation points, but for infinity."""
     A: Matrix
+    """The output transform."""
     B: Matrix
+    """The input transform."""
     G: Matrix
+    """The weight transform."""
 
     @property
     def saving(self) -> float:
         """The multiplications of a direct convolution for each one of the elementwise product."""
-        return (len(self.A[0]) * len(self.G[0]) / len(self.B)) ** 2
+        tile, kernel, alpha = len(self.A[0]), len(self.G[0]), len(self.B)
+        return (tile * kernel / alpha) ** 2
 
     def _repr_latex_(self) -> str:
         named = (("B^T", self.B.T), ("G", self.G), ("A^T", self.A.T))
-        return r"$\displaystyle " + r" \quad ".join(f"{name} = {matrix.latex()}" for name, matrix in named) + "$"
+        equations = r" \quad ".join(f"{name} = {matrix.latex()}" for name, matrix in named)
+        return rf"$\displaystyle {equations}$"
 
     def __repr__(self) -> str:
         return f"points {', '.join(map(str, self.points))}, ∞\n\nA\n{self.A}\n\nB\n{self.B}\n\nG\n{self.G}"
@@ -88,19 +100,27 @@ def _within(value: object, allowed: range, what: str) -> int:
     return int(value)
 
 
+def _fraction(point: Any) -> Fraction:
+    if isinstance(point, str):
+        text = point.replace("−", "-").replace(" ", "")
+        if len(text) > 40 or "e" in text.lower():  # "1e999999999" would take minutes
+            raise ValueError(text)
+        return Fraction(text)
+    if isinstance(point, numbers.Rational):
+        return Fraction(point)
+    return Fraction(float(point))
+
+
 def _exact(point: object) -> Fraction:
     """A float stands for the simple fraction that it rounds, so that 1 / 3 means a third."""
     try:
-        text = point.replace("−", "-").replace(" ", "") if isinstance(point, str) else None
-        if text is not None and (len(text) > 40 or "e" in text.lower()):
-            raise ValueError
-        exact = Fraction(text if text is not None else point if isinstance(point, numbers.Rational) else float(point))  # type: ignore[arg-type]
+        exact = _fraction(point)
     except (TypeError, ValueError, OverflowError, ZeroDivisionError):
         raise WorkbenchError(
             f"A point must be a finite number, such as 2, 0.5 or '-4/3', not {point!r:.60}. Infinity is always added."
         ) from None
-    simple = exact.limit_denominator(_LARGEST_TERM)
-    if abs(simple) > _LARGEST_TERM:
+    simple = exact.limit_denominator(_LARGEST_INTEGER)
+    if abs(simple) > _LARGEST_INTEGER:
         raise WorkbenchError(f"The point {point!r:.60} is too large: its powers would swamp the result.")
     if exact and not simple:
         raise WorkbenchError(f"The point {point!r:.60} is too small: its powers would vanish beside the others.")
@@ -109,10 +129,13 @@ def _exact(point: object) -> Fraction:
 
 def _points(points: Sequence[Point] | None, tile: int, kernel: int) -> tuple[Fraction, ...]:
     count = tile + kernel - 2
-    given = _DEFAULT_POINTS[count] if points is None else points.split(",") if isinstance(points, str) else points
-    if not isinstance(given, Sequence | np.ndarray):
+    if points is None:
+        points = _DEFAULT_POINTS[count]
+    elif isinstance(points, str):
+        points = points.split(",")
+    if not isinstance(points, Sequence | np.ndarray):
         raise WorkbenchError(f"points must be a list of numbers, not {points!r:.60}.")
-    exact = tuple(map(_exact, given))
+    exact = tuple(map(_exact, points))
     if len(exact) != count:
         raise WorkbenchError(f"F({tile}, {kernel}) needs {count} points besides infinity, and {len(exact)} were given.")
     if repeated := [point for point in exact if exact.count(point) > 1]:
@@ -129,21 +152,33 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     return coefficients
 
 
+def _at_infinity(size: int) -> tuple[Fraction, ...]:
+    """The row that evaluates a polynomial at infinity, which is to take its leading coefficient."""
+    return (Fraction(0),) * (size - 1) + (Fraction(1),)
+
+
 def matrices(tile: int = 4, kernel: int = 3, points: Sequence[Point] | None = None) -> WinogradMatrices:
-    """The matrices of F(tile, kernel). `points` are `tile + kernel - 2` different numbers; infinity is the last."""
-    tile, kernel = _within(tile, TILES, "tile"), _within(kernel, KERNELS, "kernel")
+    """The exact matrices of F(tile, kernel), for a `tile` from 2 to 8 and a `kernel` from 3 to 7.
+
+    `points` are `tile + kernel - 2` different numbers, fractions or strings such as "-4/3"; infinity is always added.
+    The default ones keep the rounding error small.
+    """
+    tile = _within(tile, TILES, "tile")
+    kernel = _within(kernel, KERNELS, "kernel")
     finite = _points(points, tile, kernel)
 
-    def at_infinity(size: int) -> tuple[Fraction, ...]:
-        return tuple(Fraction(int(power == size - 1)) for power in range(size))
-
-    a, g, b_columns = [], [], []
+    # A and G evaluate polynomials at each point. B's columns are the numerators of the Lagrange polynomials, which
+    # interpolate the products; their denominators go into G.
+    a_rows, g_rows, b_columns = [], [], []
     for position, x in enumerate(finite):
         others = finite[:position] + finite[position + 1 :]
-        scale = prod(x - other for other in others)
-        sign = -1 if position == 0 and scale < 0 else 1
-        a.append(tuple(x**power for power in range(tile)))
-        g.append(tuple(sign * x**power / scale for power in range(kernel)))
-        b_columns.append((*(sign * coefficient for coefficient in _with_roots(others)), Fraction(0)))
-    b = Matrix((*b_columns, tuple(_with_roots(finite)))).T
-    return WinogradMatrices(finite, Matrix((*a, at_infinity(tile))), b, Matrix((*g, at_infinity(kernel))))
+        denominator = prod(x - other for other in others)
+        sign = -1 if position == 0 and denominator < 0 else 1  # it cancels, and makes G start with a positive entry
+        a_rows.append(tuple(x**power for power in range(tile)))
+        g_rows.append(tuple(sign * x**power / denominator for power in range(kernel)))
+        numerator = [sign * coefficient for coefficient in _with_roots(others)]
+        b_columns.append((*numerator, Fraction(0)))
+    a_rows.append(_at_infinity(tile))
+    g_rows.append(_at_infinity(kernel))
+    b_columns.append(tuple(_with_roots(finite)))
+    return WinogradMatrices(finite, A=Matrix(a_rows), B=Matrix(b_columns).T, G=Matrix(g_rows))

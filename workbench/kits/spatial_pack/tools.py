@@ -1,4 +1,4 @@
-"""Knobs, layout alteration and layout inference for the spatial-pack convolution."""
+"""The functions of `wb.spatial_pack`, which work on the convolutions that they find in a program."""
 
 from __future__ import annotations
 
@@ -8,22 +8,26 @@ from os import PathLike
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
+from workbench.kits.spatial_pack.recognition import Convolution, convolutions, with_blocked
+from workbench.kits.spatial_pack.space import knob_values, workload_key
 from workbench.ops.spatial_pack.config import Config, Layout
-from workbench.ops.spatial_pack.recognition import Convolution, convolutions, with_blocked
 from workbench.schedule import Schedule
 from workbench.search import autoschedule
 from workbench.search.knobs import Knobs
 from workbench.search.records import Records
 from workbench.targets import Target
 
-__all__ = ["alter_layout", "configuration", "infer_layout", "knobs"]
-
 _Records = str | PathLike[str] | Records | bool | None
 
 
 def knobs(program: Program, target: Target | str = "opencl") -> Knobs:
-    """A template for `wb.tune` and the widget: the program with its convolution blocked, and scheduled for `target`."""
-    convolution, device = _only(program), Target(target)
+    """A template for `wb.tune` and the widget: the program with its convolution blocked, and scheduled for `target`.
+
+    The knobs are tile_ic, tile_oc, block_oh and block_ow. `program` must have one convolution of plain NCHW arrays,
+    and `target` must be opencl or cuda.
+    """
+    convolution = _only(program)
+    device = Target(target)
     if not convolution.takes_plain_arrays:
         raise WorkbenchError("The knobs choose the blocked layouts, so they need a convolution of plain NCHW arrays.")
     if device.kind not in ("opencl", "cuda"):
@@ -31,31 +35,35 @@ def knobs(program: Program, target: Target | str = "opencl") -> Knobs:
     work = convolution.work
 
     def spatial_pack(**config: int) -> Schedule:
-        return autoschedule(with_blocked(program, {convolution: work.configured(config)}), device)
+        blocked = with_blocked(program, {convolution: work.configured(config)})
+        return autoschedule(blocked, device)
 
-    return Knobs(spatial_pack, work.knob_values(), configuration(program), key=convolution.key)
+    return Knobs(spatial_pack, knob_values(work), configuration(program), key=convolution.key)
 
 
 def configuration(program: Program, target: Target | str = "opencl", records: _Records = None) -> dict[str, int]:
-    """The configuration of the program's convolution that `records` holds, or else its own, or else the default."""
+    """The knobs of the program's one convolution: those tuned for `target`, or else its own, or else the default.
+
+    `records` is a path, or True for your own file. Without it, nothing is looked up.
+    """
     return asdict(_configured(_only(program), target, records))
 
 
 def alter_layout(program: Program, target: Target | str = "opencl", records: _Records = None) -> Program:
-    """The program with each NCHW convolution as NCHW<ib>c and OIHW<ib>i<ob>o, between stages that pack and unpack.
+    """The program with each NCHW convolution in blocked layouts, between stages that pack and unpack.
 
-    Each takes its tuned configuration, if `records` has one, and files it under the blocked workload too. NHWC, dilated
-    and depthwise convolutions are left alone.
+    Each takes its tuned configuration, if `records` has one, and files it under the blocked workload too. NHWC,
+    dilated and depthwise convolutions are left alone.
     """
-    configs = {
-        convolution: _configured(convolution, target, records)
-        for convolution in _found(program)
-        if convolution.config is None and (convolution.work.ci, convolution.work.co) != (1, 1)
-    }
+    configs = {}
+    for convolution in _found(program):
+        is_depthwise = convolution.work.ci == convolution.work.co == 1
+        if convolution.config is None and not is_depthwise:
+            configs[convolution] = _configured(convolution, target, records)
     altered = with_blocked(program, configs) if configs else program
     if records:
         for convolution, config in configs.items():
-            Records(records).file_configuration(convolution.work.key(config), target, asdict(config))
+            Records(records).file_configuration(workload_key(convolution.work, config), target, asdict(config))
     return altered
 
 
@@ -72,7 +80,8 @@ def infer_layout(program: Program, config: Mapping[str, int] | None = None) -> t
 
 
 def _configured(convolution: Convolution, target: Target | str, records: _Records) -> Config:
-    if tuned := Records(records).configuration(convolution.key, target) if records else None:
+    tuned = Records(records).configuration(convolution.key, target) if records else None
+    if tuned:
         return convolution.work.configured(tuned)
     return convolution.config or convolution.work.configured()
 
