@@ -1,59 +1,59 @@
-"""Every public name, with its parameters.
+"""What the manual promises: each public name, with its parameters. At a release, run
 
-python tests/product/public_surface.py > tests/product/released_surface.txt     # at a release
+    PYTHONPATH=docs python tests/product/public_surface.py > tests/product/released_surface.txt
+
+and read the difference. A member that only shares a name with one that is shown belongs in `public_names.NAMESAKES`.
 """
 
 import inspect
-from importlib import import_module
+import re
 
-PACKAGES = [
-    "workbench",
-    "workbench.intrinsics",
-    "workbench.ops",
-    "workbench.rules",
-    "workbench.runtime",
-    "workbench.search",
-    "workbench.kits.spatial_pack",
-    "workbench.teach",
-    "workbench.teach.goals",
-    "workbench.kits.winograd",
-    "workbench_widgets",
-]
+from public_names import exercises, exports, is_called, members, public_names, results, shown_code, with_subclasses
 
 
-def parameters(value):
+def parameters(entry):
     """As in `(sch, target=0)`, where 0 stands for any default. Empty for what is not called."""
-    if not callable(value) or (inspect.isclass(value) and not inspect.isfunction(value.__init__)):
+    if entry.signature is None:
         return ""
-    signature = inspect.signature(value)
-    bare = [
-        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else 0)
-        for each in signature.parameters.values()
-    ]
+    bare = []
+    for each in entry.signature.parameters.values():
+        default = each.empty if each.default is each.empty else 0
+        bare.append(each.replace(annotation=each.empty, default=default))
     return str(inspect.Signature(bare))
 
 
-def members(cls, left_out):
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("workbench") and base not in left_out]
-    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
-    return sorted(name for name in names if not name.startswith("_") or name == "__call__")
+def surface():
+    lines = []
+    for entry in public_names():
+        lines.append(entry.path + parameters(entry) if is_called(entry) else entry.path)
+    for entry in exercises().values():
+        if re.search(rf"\bexercises\.{entry.name}\b", shown_code()):
+            lines.append(entry.path)
+    return sorted(set(lines))
 
 
-def surface(repeats=True):
-    """Without `repeats`, a class's members are listed under its first name only, and not again under its subclasses."""
-    packages = map(import_module, PACKAGES)
-    values = {f"{each.__name__}.{name}": getattr(each, name) for each in packages for name in each.__all__}
-    first_names = {value: path for path, value in reversed(values.items()) if inspect.isclass(value)}
-    found = {}
-    for path, value in values.items():
-        found[path] = parameters(value)
-        if inspect.isclass(value) and (repeats or first_names[value] == path):
-            listed = (
-                set() if repeats else {base for cls in value.__mro__[1:] if cls in first_names for base in cls.__mro__}
-            )
-            found |= {f"{path}.{name}": parameters(getattr(value, name, None)) for name in members(value, listed)}
-    return found
+def finder():
+    """A function from a path to the entries that it leads to today, whether or not the manual still shows them."""
+    named = exports() | exercises()
+
+    def members_named(name, classes):
+        found = [members(cls, "").get(name) for cls in classes]
+        return list(filter(None, found))
+
+    def find(path):
+        if path in named:
+            return [named[path]]
+        source, arrow, name = path.rpartition(" -> ")
+        if arrow:
+            classes = [cls for entry in find(source) for cls in results(entry)]
+            return members_named(name, [each for cls in classes for each in with_subclasses(cls)])
+        owner, _, name = path.rpartition(".")
+        if owner in named and inspect.isclass(named[owner].value):
+            return members_named(name, [named[owner].value])
+        return []
+
+    return find
 
 
 if __name__ == "__main__":
-    print(*(name + call for name, call in surface(repeats=False).items()), sep="\n")
+    print(*surface(), sep="\n")

@@ -1,12 +1,14 @@
-"""The manuals of programs, schedules and primitives say what the code does."""
+"""The manuals of programs and schedules, and the two generated references, say what the code does."""
 
 import doctest
 from pathlib import Path
 
 import pytest
 
+import generate_api
 import generate_primitives
 from primitive_examples import before_and_after
+from public_names import public_names
 from support.checks import assert_keeps_meaning, assert_kernel_is_right
 from workbench.primitives import PRIMITIVES
 
@@ -21,9 +23,14 @@ def test_the_examples_give_what_they_show(page, tmp_path, monkeypatch):
     assert result.attempted > 0 and result.failed == 0
 
 
-def test_the_reference_is_current():
-    written = generate_primitives.PAGE.read_text(encoding="utf-8")
-    assert written == generate_primitives.page(), "Run: python docs/generate_primitives.py"
+@pytest.mark.parametrize("generator", [generate_primitives, generate_api], ids=lambda module: module.PAGE.name)
+def test_the_reference_is_current(generator):
+    written = generator.PAGE.read_text(encoding="utf-8")
+    assert written == generator.page(), f"Run: python docs/{generator.__name__}.py"
+
+
+def test_every_public_name_has_a_docstring():
+    assert [entry.path for entry in public_names() if not generate_api.is_documented(entry)] == []
 
 
 @pytest.mark.parametrize("name", PRIMITIVES)
