@@ -1,4 +1,4 @@
-"""Schedule rules, postprocessors, mutators and design spaces, all written on the public Schedule API."""
+"""The MetaSchedule rules, postprocessors, mutators and design spaces, all written on the public Schedule API."""
 
 from workbench.rules.metaschedule.binding import AutoBind, bind_block, bind_loop
 from workbench.rules.metaschedule.custom import ApplyCustomRule, register
@@ -11,6 +11,7 @@ from workbench.rules.metaschedule.generators import (
     design_space,
 )
 from workbench.rules.metaschedule.inlining import AutoInline, InlineConstantScalars
+from workbench.rules.metaschedule.layout import RewriteLayout
 from workbench.rules.metaschedule.locations import RandomComputeLocation
 from workbench.rules.metaschedule.loop_kinds import ParallelizeVectorizeUnroll, RewriteParallelVectorizeUnroll
 from workbench.rules.metaschedule.mutators import (
@@ -25,7 +26,6 @@ from workbench.rules.metaschedule.mutators import (
 from workbench.rules.metaschedule.reductions import AddRFactor, CrossThreadReduction
 from workbench.rules.metaschedule.rewrites import (
     RewriteCooperativeFetch,
-    RewriteLayout,
     RewriteReductionBlock,
     RewriteTensorize,
     RewriteUnboundBlock,

@@ -1,4 +1,4 @@
-"""Giving a block's outer loops to thread blocks and threads."""
+"""Thread binding: gives a block's outer loops to thread blocks and threads."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ from workbench.targets import Target
 THREAD_EXTENTS = (32, 64, 128, 256, 512, 1024)
 
 
-def _thread_count(sch: Schedule, candidates: Sequence[int], cap: int) -> int:
-    fitting = [count for count in candidates if count <= cap]
-    return draw(sch, fitting) if len(fitting) > 1 else fitting[0] if fitting else cap
+def _thread_count(sch: Schedule, candidates: Sequence[int], most: int) -> int:
+    """One of the `candidates` up to `most`, or `most` if none fits. It is a draw only where there is a choice."""
+    fitting = [count for count in candidates if count <= most]
+    if len(fitting) > 1:
+        return draw(sch, fitting)
+    return fitting[0] if fitting else most
 
 
-def _checked_grid(max_threadblocks: int, max_threads: int, thread_extents: Sequence[int]) -> None:
+def _check_grid(max_threadblocks: int, max_threads: int, thread_extents: Sequence[int]) -> None:
     checked_integers("The limits on thread blocks and threads", [max_threadblocks, max_threads])
     checked_integers("thread_extents", thread_extents)
 
@@ -41,21 +44,24 @@ def bind_loop(
     The thread count is drawn from those `thread_extents` that fit, and is as large as possible if none does.
     A loop longer than the two limits multiplied gets exactly those, and a serial loop inside for the rest.
     """
-    _checked_grid(max_threadblocks, max_threads_per_block, thread_extents)
+    _check_grid(max_threadblocks, max_threads_per_block, thread_extents)
     extent = as_loop(sch.step, loop).extent
     with sch.transaction():
         if extent <= max_threadblocks * max_threads_per_block:
             threads = _thread_count(sch, thread_extents, min(extent, max_threads_per_block))
             pieces: list[LoopHandle] = sch.split(loop, [None, threads])
         else:
-            rest, *bound = sch.split(loop, [None, max_threadblocks, max_threads_per_block])
-            sch.reorder(*(pieces := [*bound, rest]))
+            # The serial piece has the longest stride, so neighbouring threads still touch neighbouring elements.
+            rest, grid, thread = sch.split(loop, [None, max_threadblocks, max_threads_per_block])
+            pieces = [grid, thread, rest]
+            sch.reorder(*pieces)
         sch.bind(pieces[0], "blockIdx.x")
         sch.bind(pieces[1], "threadIdx.x")
     return pieces
 
 
 def _fusible_count(site: Site) -> int:
+    """How many outer loops are plain spatial ones, down to the first that holds several statements."""
     for count, loop in enumerate(site.loops):
         if loop.kind != "serial" or loop.stages > 1 or not is_spatial(loop):
             return count
@@ -73,14 +79,16 @@ def bind_block(
 ) -> None:
     """Fuse a block's leading spatial loops and bind them: to blockIdx.x if it already has threads, else as `bind_loop`.
 
-    The root, a tiled block and a block that has both kinds of loop are left alone.
+    `sch` is changed in place. The root, a tiled block and a block that has both kinds of loop are left alone.
+    A block with a blockIdx loop and no threadIdx loop is refused with a ScheduleError.
     """
-    _checked_grid(max_threadblocks, max_threads_per_block, thread_extents)
+    _check_grid(max_threadblocks, max_threads_per_block, thread_extents)
     site = site_of(sch, block)
     if site is None or is_tiled(site.block):
         return
     has_threads = any(loop.kind in THREAD_TAGS for loop in site.loops)
-    if grid := [loop.name for loop in site.loops if loop.kind in BLOCK_TAGS]:
+    grid = [loop.name for loop in site.loops if loop.kind in BLOCK_TAGS]
+    if grid:
         if has_threads:
             return
         raise ScheduleError(
@@ -99,7 +107,10 @@ def bind_block(
 
 
 def _bind_leading(sch: Schedule, block: BlockHandle | str, most: int, bind: Callable[[LoopHandle], None]) -> None:
-    """A spatial loop of an in-place update can carry a dependence, so fewer loops are tried, and at last none."""
+    """Fuse up to `most` outer loops, and `bind` the result.
+
+    A spatial loop of an in-place update can carry a dependence, so fewer loops are tried, and at last a unit loop.
+    """
     loops = sch.get_loops(block)
     for count in range(most, 0, -1):
         try:
@@ -108,12 +119,17 @@ def _bind_leading(sch: Schedule, block: BlockHandle | str, most: int, bind: Call
         except ScheduleError:
             continue
     with sch.transaction():
-        bind(sch.add_unit_loop(loops[0] if loops else block))
+        outermost = loops[0] if loops else block
+        bind(sch.add_unit_loop(outermost))
 
 
 @dataclass
 class AutoBind(Rule):
-    """Applies `bind_block`. The target's thread limit replaces `max_threads_per_block`."""
+    """Binds each untiled block to thread blocks and threads, by `bind_block`.
+
+    The grid has at most `max_threadblocks` blocks, and the thread count is drawn from `thread_extents`.
+    `initialize(target)` replaces `max_threads_per_block` with the target's limit.
+    """
 
     max_threadblocks: int = 256
     thread_extents: Sequence[int] = THREAD_EXTENTS
@@ -121,7 +137,7 @@ class AutoBind(Rule):
 
     def __post_init__(self) -> None:
         self.max_threads_per_block = checked_limit("max_threads_per_block", self.max_threads_per_block)
-        _checked_grid(self.max_threadblocks, self.max_threads_per_block or 1, self.thread_extents)
+        _check_grid(self.max_threadblocks, self.max_threads_per_block or 1, self.thread_extents)
 
     def initialize(self, target: Target | str | None) -> Self:
         super().initialize(target)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -36,40 +36,57 @@ def register(key: str, name: str) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         if not callable(function):
             raise WrongTypeError(f"The rule {name} must be a function of (sch, block), not {function!r:.80}.")
-        _REGISTERED["cpu" if key == "llvm" else key, name] = function
+        target_key = "cpu" if key == "llvm" else key
+        _REGISTERED[target_key, name] = function
         return function
 
     return decorate
 
 
 def registered(target: Target, name: str) -> Callable[..., object] | None:
-    return next((_REGISTERED[key, name] for key in target.keys if (key, name) in _REGISTERED), None)
+    """The function of that name under the first of the target's keys that has one."""
+    for key in target.keys:
+        if (key, name) in _REGISTERED:
+            return _REGISTERED[key, name]
+    return None
 
 
 def is_users_rule(target: Target, name: str) -> bool:
+    """Whether the name leads to a function that is not built in."""
     return registered(target, name) not in (None, *WINOGRAD_RULES.values())
+
+
+def annotations_of(sch: Schedule, block: BlockHandle | str) -> Mapping[str, object]:
+    """The block's annotations. The root's are kept on the program."""
+    site = site_of(sch, block)
+    return site.block.annotations if site else sch.program.annotations
 
 
 @dataclass
 class ApplyCustomRule(Rule):
-    """Runs the function registered for a block's `schedule_rule`. With none, it hands the block to the other rules."""
+    """Runs the function registered for a block's `schedule_rule` annotation.
+
+    If no function has that name, it warns and hands the block to the other rules.
+    """
 
     def apply(self, sch: Schedule, block: BlockHandle | str) -> list[Schedule]:
         site = site_of(sch, block)
-        name = str((site.block if site else sch.program).annotations.get(SCHEDULE_RULE))
+        name = str(annotations_of(sch, block).get(SCHEDULE_RULE))
         if name == "None":
             return [sch.copy()]
         if self.target is None:
             raise BadValueError(f"ApplyCustomRule needs a target to look up the rule {name!r}.")
         asker = site.block.name if site else "the root"
-        if function := registered(self.target, name):
+        function = registered(self.target, name)
+        if function:
+            rule = FunctionRule(function).initialize(self.target)
             try:
-                ways = FunctionRule(function).initialize(self.target).apply(sch, block)
+                sketches = rule.apply(sch, block)
             except ScheduleError as refusal:
                 raise refusal.after(f"The rule {name!r} is refused for {asker}.") from None
-            if not ways:
+            if not sketches:
                 warnings.warn(f"The rule {name!r} gives no schedule for {asker}, so a sketch is dropped.", stacklevel=2)
-            return ways
+            return sketches
         warnings.warn(
             f"No rule {name!r} is registered for {' or '.join(self.target.keys)}, so "
             f"{asker} is left to the other rules.",

@@ -8,8 +8,8 @@ from typing import Self
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.rules.common.queries import exists, site_of
-from workbench.rules.metaschedule.custom import SCHEDULE_RULE, ApplyCustomRule
+from workbench.rules.common.queries import exists
+from workbench.rules.metaschedule.custom import SCHEDULE_RULE, ApplyCustomRule, annotations_of
 from workbench.rules.metaschedule.defaults import default_postprocessors, default_rules
 from workbench.rules.metaschedule.mutators import default_mutators
 from workbench.rules.metaschedule.rule import (
@@ -36,10 +36,15 @@ Mutators = Mapping[Mutator, float] | Sequence[Mutator] | str | None
 
 
 class SpaceGenerator:
-    """Subclass this, with `initialize`, `generate` and `clone`, for a generator of your own. It gets no defaults."""
+    """Makes the sketches of a program.
+
+    For a generator of your own, subclass this and define `initialize`, `generate` and `clone`. It gets no defaults.
+    """
 
     postprocessors: list[Postprocessor] | None = None
+    """What finishes the candidates of its sketches."""
     mutators: dict[Mutator, float] | None = None
+    """The mutators with which `wb.tune` searches its sketches, and their weights."""
 
     def initialize(self, target: Target | str | None) -> object:
         """Prepare for `target`. It is called before `generate`."""
@@ -61,23 +66,31 @@ class _WithDefaults(SpaceGenerator):
     """Each list is given, named by a rule kind, or None until the first target fills it."""
 
     def __init__(self, rules: Rules, postprocessors: Postprocessors, mutators: Mutators) -> None:
-        rules = default_rules(rules) if isinstance(rules, str) else rules
-        postprocessors = default_postprocessors(postprocessors) if isinstance(postprocessors, str) else postprocessors
-        mutators = default_mutators(mutators) if isinstance(mutators, str) else mutators
+        if isinstance(rules, str):
+            rules = default_rules(rules)
+        if isinstance(postprocessors, str):
+            postprocessors = default_postprocessors(postprocessors)
+        if isinstance(mutators, str):
+            mutators = default_mutators(mutators)
         self.mutators = None if mutators is None else as_mutators(mutators)
         self.rules = None if rules is None else as_rules(rules)
         self.postprocessors = None if postprocessors is None else as_postprocessors(postprocessors)
         self.target: Target | None = None
 
     def initialize(self, target: Target | str | None) -> Self:
+        """Fill the lists that are None with the target's defaults, tell each member the target, and return self."""
         self.target = None if target is None else Target(target)
         if self.target and None in (self.rules, self.postprocessors, self.mutators):
             kind = self.target.rule_kind
-            self.rules = default_rules(kind) if self.rules is None else self.rules
-            self.postprocessors = default_postprocessors(kind) if self.postprocessors is None else self.postprocessors
-            self.mutators = default_mutators(kind) if self.mutators is None else self.mutators
-        for component in (*(self.rules or ()), *(self.postprocessors or ()), *(self.mutators or ())):
-            component.initialize(self.target)
+            if self.rules is None:
+                self.rules = default_rules(kind)
+            if self.postprocessors is None:
+                self.postprocessors = default_postprocessors(kind)
+            if self.mutators is None:
+                self.mutators = default_mutators(kind)
+        for components in (self.rules, self.postprocessors, self.mutators):
+            for component in components or ():
+                component.initialize(self.target)
         return self
 
     def clone(self) -> Self:
@@ -94,6 +107,7 @@ class _WithDefaults(SpaceGenerator):
 class PostOrderApply(_WithDefaults):
     """Takes the rules in turn, and shows each the root and then every block, consumers before producers.
 
+    `rules`, `postprocessors` and `mutators` are each given, named by a rule kind, or None for the first target's.
     `block_filter(block)` can drop blocks from the walk. Blocks that a rule creates are never part of it.
     """
 
@@ -113,7 +127,9 @@ class PostOrderApply(_WithDefaults):
         if self.rules is None:
             raise BadValueError("PostOrderApply has no rules. Pass some, or call initialize(target) for the defaults.")
         sch = Schedule(program)
-        blocks = list(filter(self.block_filter, [*sch.blocks(), sch.get_block("root")]))
+        blocks = [*sch.blocks(), sch.get_block("root")]
+        if self.block_filter is not None:
+            blocks = [block for block in blocks if self.block_filter(block)]
         sketches = [sch]
         for rule in self.rules:
             sketches = _walk(rule, sketches, blocks)
@@ -121,16 +137,16 @@ class PostOrderApply(_WithDefaults):
 
 
 def _walk(rule: Rule, sketches: list[Schedule], blocks: list[BlockHandle]) -> list[Schedule]:
+    """Apply the rule to the blocks of each sketch, from the last to the first, and depth first over its outcomes."""
     finished = []
-    stack = [(sch, len(blocks)) for sch in sketches]
+    stack = [(sch, len(blocks)) for sch in sketches]  # each with the number of blocks that it has left
     while stack:
         sch, left = stack.pop()
         if not left:
             finished.append(sch)
-        elif _is_open_to(rule, sch, block := blocks[left - 1]):
-            stack += [(outcome, left - 1) for outcome in schedules_from(rule.apply(sch, block), sch, rule)]
         else:
-            stack.append((sch, left - 1))
+            outcomes = _outcomes(rule, sch, blocks[left - 1])
+            stack += [(outcome, left - 1) for outcome in outcomes]
         if len(finished) + len(stack) > MAX_SKETCHES:
             raise WorkbenchError(
                 f"{type(rule).__name__} takes the design space past the limit of {MAX_SKETCHES:,} sketches. "
@@ -139,15 +155,21 @@ def _walk(rule: Rule, sketches: list[Schedule], blocks: list[BlockHandle]) -> li
     return finished
 
 
-def _is_open_to(rule: Rule, sch: Schedule, block: BlockHandle) -> bool:
+def _outcomes(rule: Rule, sch: Schedule, block: BlockHandle) -> list[Schedule]:
+    """What the rule makes of the block. One that is gone, or that names a rule of its own, is passed over."""
     if not exists(sch, block):
-        return False
-    site = site_of(sch, block)
-    return isinstance(rule, ApplyCustomRule) or SCHEDULE_RULE not in (site.block if site else sch.program).annotations
+        return [sch]
+    if SCHEDULE_RULE in annotations_of(sch, block) and not isinstance(rule, ApplyCustomRule):
+        return [sch]
+    return schedules_from(rule.apply(sch, block), sch, rule)
 
 
 class ScheduleFunction(_WithDefaults):
-    """Calls `function(sch)` on a fresh schedule. It returns nothing, which means that one, a schedule, or a list."""
+    """A generator that calls `function(sch)` on a fresh schedule.
+
+    The function returns a schedule, a list of them, or nothing, which stands for `sch`. `postprocessors` and
+    `mutators` are as for `PostOrderApply`.
+    """
 
     def __init__(
         self, function: Callable[..., object], postprocessors: Postprocessors = None, mutators: Mutators = None
@@ -159,7 +181,8 @@ class ScheduleFunction(_WithDefaults):
 
     def generate(self, program: Program) -> list[Schedule]:
         sch = Schedule(program)
-        return schedules_from(call(self.function, self.target, sch=sch), sch, self.function)
+        result = call(self.function, self.target, sch=sch)
+        return schedules_from(result, sch, self.function)
 
 
 class Union(_WithDefaults):
@@ -182,7 +205,10 @@ class Union(_WithDefaults):
         return super().initialize(target)
 
     def generate(self, program: Program) -> list[Schedule]:
-        return [sketch for member in self.members for sketch in sketches_of(member, program)]
+        sketches = []
+        for member in self.members:
+            sketches += sketches_of(member, program)
+        return sketches
 
     def clone(self) -> Self:
         twin = super().clone()
@@ -202,6 +228,7 @@ def as_generator(given: object) -> SpaceGenerator:
 
 
 def sketches_of(generator: SpaceGenerator, program: Program) -> list[Schedule]:
+    """What the generator makes of the program, checked, since it may be the user's."""
     sketches: object = generator.generate(program)
     if not isinstance(sketches, list | tuple) or not all(isinstance(sketch, Schedule) for sketch in sketches):
         raise WrongTypeError(
@@ -217,12 +244,12 @@ def design_space(
     rules: Rules = None,
     generator: SpaceGenerator | Callable[..., object] | None = None,
 ) -> list[Schedule]:
-    """The sketches of a program: by the classic rules for the target, by `rules`, or by another `generator`.
+    """The sketches of a program: by the MetaSchedule rules for the target, by `rules`, or by another `generator`.
 
     A sketch is a schedule with one draw of each choice. `wb.rules.candidates` draws again and finishes them.
     """
     if not isinstance(program, Program):
-        hint = " Pass its .original." * isinstance(program, Schedule)
+        hint = " Pass its .original." if isinstance(program, Schedule) else ""
         raise WrongTypeError(f"A design space is made from a program, not from {type(program).__name__}.{hint}")
     if rules is not None and generator is not None:
         raise BadValueError("Pass either rules or a generator: PostOrderApply(rules) is the generator that runs rules.")

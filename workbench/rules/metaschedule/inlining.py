@@ -1,4 +1,4 @@
-"""Rules that merge cheap stages with their neighbours."""
+"""Rules that inline cheap blocks into their consumers or producers."""
 
 from __future__ import annotations
 
@@ -20,22 +20,39 @@ def _inlined(sch: Schedule, block: BlockHandle | str) -> Schedule | None:
     return attempt(sch, lambda twin: twin.compute_inline(block))
 
 
+def _inlined_into_producer(sch: Schedule, block: BlockHandle | str) -> Schedule | None:
+    producers = sch.get_producers(block)
+    if len(producers) != 1:
+        return None
+    producer = leaf_site(sch, producers[0]).block
+    if producer.reducer or AUTO_TENSORIZE in producer.annotations:
+        return None
+    # A block that reads several elements of its producer has no one iteration of it to join.
+    consumer = leaf_site(sch, block).block
+    elements = {load for load in reads(consumer) if load.buffer is producer.buffer}
+    if len(elements) != 1:
+        return None
+    return attempt(sch, lambda twin: twin.reverse_compute_inline(block))
+
+
 @dataclass
 class InlineConstantScalars(Rule):
     """Inlines a block that reads nothing and writes one number that is not an output."""
 
     def apply(self, sch: Schedule, block: BlockHandle | str) -> list[Schedule]:
         site = site_of(sch, block)
-        scalar = site and not site.block.inputs and not site.block.buffer.shape
-        return [(_inlined(sch, block) if scalar else None) or sch.copy()]
+        if site is None or site.block.inputs or site.block.buffer.shape:
+            return [sch.copy()]
+        return [_inlined(sch, block) or sch.copy()]
 
 
 @dataclass
 class AutoInline(Rule):
     """Inlines a block into its consumers or, with `into_producer`, failing that folds it into its one producer.
 
-    The last three parameters keep a block that would be costly to repeat for each term of a reduction: one that
-    branches, that reads its inputs out of step with its output, or that calls one of `disallow_op`.
+    In a program with a reduction, the last three parameters keep a block that would be costly to repeat along a
+    reduction axis: one that branches (`disallow_if_then_else`), that reads its inputs in another order than it writes
+    (`require_ordered`), or that calls one of `disallow_op`.
     """
 
     into_producer: bool = False
@@ -60,17 +77,11 @@ class AutoInline(Rule):
             return _inlined(sch, block)
         if self._is_costly(sch.program, site.block):
             return None
-        if self.into_consumer and consumers and (inlined := _inlined(sch, block)):
-            return inlined
-        producers = [leaf_site(sch, producer).block for producer in sch.get_producers(block)]
-        if not self.into_producer or len(producers) != 1:
-            return None
-        (producer,) = producers
-        # A block that reads several elements of its producer has no one iteration of it to join.
-        one_to_one = len({load for load in reads(site.block) if load.buffer is producer.buffer}) == 1
-        if producer.reducer or AUTO_TENSORIZE in producer.annotations or not one_to_one:
-            return None
-        return attempt(sch, lambda twin: twin.reverse_compute_inline(block))
+        if self.into_consumer and consumers:
+            inlined = _inlined(sch, block)
+            if inlined:
+                return inlined
+        return _inlined_into_producer(sch, block) if self.into_producer else None
 
     def _is_costly(self, program: Program, block: Block) -> bool:
         return any_reduction(program) and (

@@ -1,4 +1,4 @@
-"""The rule that leaves a producer's place among its consumer's loops to chance."""
+"""The rule that samples where a producer is computed among its consumer's loops."""
 
 from __future__ import annotations
 
@@ -13,21 +13,25 @@ from workbench.schedule.handles import BlockHandle
 
 
 def place_at_random(sch: Schedule, block: BlockHandle | str) -> None:
-    sch.compute_at(block, sch.sample_compute_location(block), preserve_unit_loops=True)
+    location = sch.sample_compute_location(block)
+    sch.compute_at(block, location, preserve_unit_loops=True)
 
 
 def _is_unplaced(sch: Schedule, site: Site) -> bool:
     """A block that an earlier draw left at the root may be elsewhere, or gone, when the sketch is replayed."""
-    drawn = any(i.method == "sample_compute_location" and i.arguments[0] == site.block.name for i in sch.trace)
-    return bool(site.loops) and is_alone(site) and not is_tiled(site.block) and not drawn
+    for instruction in sch.trace:
+        if instruction.method == "sample_compute_location" and instruction.arguments[0] == site.block.name:
+            return False
+    return bool(site.loops) and is_alone(site) and not is_tiled(site.block)
 
 
 @dataclass
 class RandomComputeLocation(Rule):
-    """Draws a place for an untiled producer that stands alone, and then for its partial results if it has any."""
+    """Draws a compute location for an untiled producer with loops of its own, and then for its rfactor block."""
 
     def apply(self, sch: Schedule, block: BlockHandle | str) -> list[Schedule]:
-        sch, site = sch.copy(), site_of(sch, block)
+        site = site_of(sch, block)
+        sch = sch.copy()
         if site and _is_unplaced(sch, site) and sch.get_consumers(block):
             partials = []
             if RANDOM_COMPUTE_PRODUCER in site.block.annotations:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import takewhile
 from math import prod
 
@@ -24,11 +23,17 @@ PARALLEL = "meta_schedule.parallel"
 VECTORIZE = "meta_schedule.vectorize"
 UNROLL_EXPLICIT = "meta_schedule.unroll_explicit"
 UNROLL_IMPLICIT = "meta_schedule.unroll_implicit"
+ROOT_LIMITS = (PARALLEL, VECTORIZE, UNROLL_EXPLICIT, UNROLL_IMPLICIT)
 
 
 @dataclass
 class ParallelizeVectorizeUnroll(Rule):
-    """Annotates the root with a number of jobs, a vector limit and a drawn unroll step. None turns a limit off."""
+    """Annotates the root with limits for `RewriteParallelVectorizeUnroll`. None turns a limit off.
+
+    The parallel loop aims at `max_jobs_per_core` iterations for each core, and a vector has at most
+    `max_vectorize_extent` lanes. If the program has a reduction, an unroll step is drawn from `unroll_max_steps`, and
+    `unroll_explicit` sets the value of `pragma_unroll_explicit`.
+    """
 
     max_jobs_per_core: int | None = 16
     max_vectorize_extent: int | None = 64
@@ -59,7 +64,7 @@ class RewriteParallelVectorizeUnroll(Postprocessor):
 
     def apply(self, sch: Schedule) -> None:
         notes = sch.program.annotations
-        limits = {key: notes[key] for key in (PARALLEL, VECTORIZE, UNROLL_EXPLICIT, UNROLL_IMPLICIT) if key in notes}
+        limits = {key: notes[key] for key in ROOT_LIMITS if key in notes}
         for key, limit in limits.items():
             if not isinstance(limit, int):
                 raise ScheduleError(f"The root's annotation {key} must be an integer, not {limit!r:.80}.")
@@ -67,42 +72,55 @@ class RewriteParallelVectorizeUnroll(Postprocessor):
         step = max(limits.get(UNROLL_EXPLICIT, 0), limits.get(UNROLL_IMPLICIT, 0))
         for block in sch.blocks():
             _parallelize_and_vectorize(sch, block, limits.get(PARALLEL, 0), limits.get(VECTORIZE, 0))
-            if step > 0 and leaf_site(sch, block).block.reducer:
-                for outermost in sch.get_loops(block)[:1]:
-                    sch.annotate(outermost, "pragma_auto_unroll_max_step", step)
-                    sch.annotate(outermost, "pragma_unroll_explicit", int(UNROLL_EXPLICIT in limits))
+            site = leaf_site(sch, block)
+            if step > 0 and site.block.reducer and site.loops:
+                outermost = sch.get_loops(block)[0]
+                sch.annotate(outermost, "pragma_auto_unroll_max_step", step)
+                sch.annotate(outermost, "pragma_unroll_explicit", int(UNROLL_EXPLICIT in limits))
 
 
 def _parallelize_and_vectorize(sch: Schedule, block: BlockHandle, jobs: int, lanes: int) -> None:
-    site, loops = leaf_site(sch, block), sch.get_loops(block)
-    outer = _parallel_count(site, jobs) if jobs > 0 else None
-    candidates = _vector_candidates(site) if lanes > 0 and AUTO_TENSORIZE not in site.block.annotations else []
-    inner = _vector_count(candidates, lanes)
-    if outer is not None and inner is not None and len(candidates) == len(loops):
+    site = leaf_site(sch, block)
+    loops = sch.get_loops(block)
+    outer = _parallel_count(site, jobs) if jobs > 0 else 0
+    vectorizable = []
+    if lanes > 0 and AUTO_TENSORIZE not in site.block.annotations:
+        vectorizable = _vector_candidates(site)
+    if iterations(vectorizable) == 1:
+        vectorizable = []
+
+    if outer and len(vectorizable) == len(loops):
+        # The whole nest walks memory in order, so it becomes one loop, cut into vectors.
         chunk, lane = sch.split(sch.fuse(*loops), [None, lanes])
         sch.parallel(chunk)
         sch.vectorize(lane)
         return
-    if outer := min(outer or 0, len(loops) - (inner or 0)):
+    inner = _vector_count(vectorizable, lanes)
+    outer = min(outer, len(loops) - inner)
+    if outer:
         sch.parallel(sch.fuse(*loops[:outer]))
     if inner:
         sch.vectorize(sch.fuse(*loops[-inner:]))
 
 
 def _is_free(site: Site, loop: Loop) -> bool:
-    """In plain loops, even a spatial one can carry a dependence."""
-    plain = loop.kind not in (*TAGS, "tensorized") and not loop.annotations and loop.stages == 1
-    return plain and is_spatial(loop) and not race(site.loops[: site.loops.index(loop) + 1])
+    """Whether the loop may be given a kind. In plain loops, even a spatial one can carry a dependence."""
+    if loop.kind in (*TAGS, "tensorized") or loop.annotations or loop.stages != 1:
+        return False
+    path = site.loops[: site.loops.index(loop) + 1]
+    return is_spatial(loop) and not race(path)
 
 
-def _parallel_count(site: Site, jobs: int) -> int | None:
-    """How many outer loops to fuse; None if they would make one job."""
+def _parallel_count(site: Site, jobs: int) -> int:
+    """How many outer loops to fuse into the parallel one; 0 if they would make one job."""
     taken: list[Loop] = []
-    for loop in takewhile(partial(_is_free, site), site.loops):
+    for loop in site.loops:
+        if not _is_free(site, loop):
+            break
         taken.append(loop)
         if iterations(taken) > jobs or len(loop.body) > 1:
             break
-    return len(taken) if iterations(taken) > 1 else None
+    return len(taken) if iterations(taken) > 1 else 0
 
 
 def _vector_candidates(site: Site) -> list[Loop]:
@@ -112,24 +130,32 @@ def _vector_candidates(site: Site) -> list[Loop]:
     return list(takewhile(lambda loop: len(loop.body) == 1 and _is_free(site, loop), inward[:contiguous]))
 
 
-def _vector_count(candidates: list[Loop], lanes: int) -> int | None:
-    """How many of them fit in a vector; None if all are unit loops."""
-    if iterations(candidates) == 1:
-        return None
-    return sum(iterations(candidates[:count]) <= lanes for count in range(1, len(candidates) + 1))
+def _vector_count(candidates: list[Loop], lanes: int) -> int:
+    """How many of the candidates, from the innermost, fit in one vector."""
+    count = 0
+    while count < len(candidates) and iterations(candidates[: count + 1]) <= lanes:
+        count += 1
+    return count
 
 
 def _stride(access: Access, var: Var) -> int:
+    """How many elements a step of `var` moves the access, in the last dimension that it indexes. 0 if none."""
     shape = access.buffer.shape
-    strides = (index.coefficient(var) * prod(shape[axis + 1 :]) for axis, index in enumerate(access.indices))
-    return next(filter(None, reversed(list(strides))), 0)
+    for axis in reversed(range(len(access.indices))):
+        coefficient = access.indices[axis].coefficient(var)
+        if coefficient:
+            return coefficient * prod(shape[axis + 1 :])
+    return 0
 
 
 def _contiguous_count(access: Access, inward: Sequence[Loop]) -> int:
-    expected = None
+    """How many loops, from the innermost, each go on where those inside end. The innermost may have any stride."""
+    expected = 1
     for count, loop in enumerate(inward):
-        if stride := _stride(access, loop.var):
-            if count and stride != (expected or 1):
-                return count
-            expected = stride * loop.extent
+        stride = _stride(access, loop.var)
+        if not stride:
+            continue
+        if count and stride != expected:
+            return count
+        expected = stride * loop.extent
     return len(inward)

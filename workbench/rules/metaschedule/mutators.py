@@ -1,11 +1,12 @@
-"""The classic mutators. Each changes one choice in a trace, or gives None if it finds no other."""
+"""The MetaSchedule mutators. Each changes one decision in a trace, or gives None if it finds no other."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
+from itertools import accumulate, permutations, takewhile
 from math import prod
 from operator import mul
 from random import Random
@@ -13,18 +14,23 @@ from typing import Any
 
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
-from workbench.ir.program import Program
+from workbench.ir.program import Program, Site
 from workbench.primitives.sampling import divisors
 from workbench.rules.metaschedule.defaults import known_kind
 from workbench.rules.metaschedule.loop_kinds import PARALLEL, UNROLL_EXPLICIT, UNROLL_IMPLICIT
-from workbench.rules.metaschedule.rule import Mutator, checked_integers
+from workbench.rules.metaschedule.rule import Mutator, checked_integers, target_names
 from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.instruction import Instruction, Variable
 from workbench.schedule.trace import perform
 from workbench.targets import Target
 
-_DEFAULT_INNERMOST = 16
+_DEFAULT_INNERMOST = 16  # of sample_perfect_tile
+_LOWEST_LOCATION = -2  # the decision of sample_compute_location that inlines; -1 is the root, and loops count from 0
+
+
+def _positions_of(trace: Trace, method: str) -> list[int]:
+    return [position for position, instruction in enumerate(trace) if instruction.method == method]
 
 
 def _replaced(trace: Trace, position: int, instruction: Instruction) -> Trace:
@@ -33,27 +39,41 @@ def _replaced(trace: Trace, position: int, instruction: Instruction) -> Trace:
 
 def _decided(trace: Trace, position: int, decision: object) -> Trace:
     instruction = trace.instructions[position]
-    return _replaced(trace, position, replace(instruction, keywords={**instruction.keywords, "decision": decision}))
+    keywords = {**instruction.keywords, "decision": decision}
+    return _replaced(trace, position, replace(instruction, keywords=keywords))
 
 
 def _other_weights(draw: Instruction) -> dict[int, float]:
     """The candidates of a categorical draw that differ from the one taken, and can be drawn."""
     candidates = draw.arguments[0]
-    taken, weights = candidates[draw.keywords["decision"]], draw.keywords.get("probs") or [1] * len(candidates)
-    return {index: weights[index] for index, value in enumerate(candidates) if value != taken and weights[index]}
+    taken = candidates[draw.keywords["decision"]]
+    weights = draw.keywords.get("probs") or [1] * len(candidates)
+    others = {}
+    for index, value in enumerate(candidates):
+        if value != taken and weights[index]:
+            others[index] = weights[index]
+    return others
 
 
 def _categoricals(trace: Trace) -> dict[object, int]:
     """Where each draw that could go another way stands in the trace, by the variable that it sets."""
-    draws = ((at, each) for at, each in enumerate(trace) if each.method == "sample_categorical")
-    return {Variable(str(each.targets)): at for at, each in draws if _other_weights(each)}
+    draws: dict[object, int] = {}
+    for position in _positions_of(trace, "sample_categorical"):
+        draw = trace.instructions[position]
+        if _other_weights(draw):
+            draws[Variable(str(draw.targets))] = position
+    return draws
 
 
 def _annotated(trace: Trace, *keys: str) -> list[int]:
     """The positions of the draws that give the values of those annotations."""
     draws = _categoricals(trace)
-    values = (each.arguments[2] for each in trace if each.method == "annotate" and each.arguments[1] in keys)
-    return [draws[value] for value in values if isinstance(value, Variable) and value in draws]
+    positions = []
+    for instruction in trace:
+        match instruction.method, instruction.arguments:
+            case "annotate", (_, key, Variable() as value) if key in keys and value in draws:
+                positions.append(draws[value])
+    return positions
 
 
 def _drawn_again(trace: Trace, positions: list[int], random: Random) -> Trace | None:
@@ -61,37 +81,53 @@ def _drawn_again(trace: Trace, positions: list[int], random: Random) -> Trace | 
         return None
     position = random.choice(positions)
     others = _other_weights(trace.instructions[position])
-    return _decided(trace, position, random.choices(list(others), list(others.values()))[0])
+    (decision,) = random.choices(list(others), list(others.values()))
+    return _decided(trace, position, decision)
 
 
 def _moves(tile: Instruction) -> dict[tuple[int, int], list[int]]:
     """For each two factors, the divisors that can move from the first to the second."""
-    factors, limit = tile.keywords["decision"], tile.keywords.get("max_innermost_factor", _DEFAULT_INNERMOST)
+    factors = tile.keywords["decision"]
+    limit = tile.keywords.get("max_innermost_factor", _DEFAULT_INNERMOST)
+    innermost = len(factors) - 1
     moves = {}
-    for source, factor in enumerate(factors):
-        for sink in (sink for sink in range(len(factors)) if sink != source):
-            room = limit // factors[sink] if sink == len(factors) - 1 and limit > 0 else factor
-            if fitting := [divisor for divisor in divisors(factor) if 1 < divisor <= room]:
-                moves[source, sink] = fitting
+    for source, sink in permutations(range(len(factors)), 2):
+        largest = factors[source]
+        if sink == innermost and limit > 0:
+            largest = limit // factors[sink]
+        fitting = [divisor for divisor in divisors(factors[source]) if 1 < divisor <= largest]
+        if fitting:
+            moves[source, sink] = fitting
     return moves
+
+
+def _retiled(trace: Trace, position: int, random: Random) -> Trace | None:
+    """The perfect tile at `position` with one divisor moved, as from [8, 4] to [4, 8]. Its product stays."""
+    tile = trace.instructions[position]
+    moves = _moves(tile)
+    if not moves:
+        return None
+    (source, sink), fitting = random.choice(list(moves.items()))
+    divisor = random.choice(fitting)
+    factors = list(tile.keywords["decision"])
+    factors[source] //= divisor
+    factors[sink] *= divisor
+    return _decided(trace, position, factors)
 
 
 class MutateTileSize(Mutator):
     """Moves a divisor from one factor of a perfect tile to another, or draws another vector length for a fetch."""
 
     def mutate(self, program: Program, trace: Trace, random: Random) -> Trace | None:
-        tiles = [at for at, each in enumerate(trace) if each.method == "sample_perfect_tile"]
+        tiles = _positions_of(trace, "sample_perfect_tile")
         positions = [at for at in tiles if prod(trace.instructions[at].keywords["decision"]) > 1]
         positions += _annotated(trace, COOPERATIVE_FETCH)
         for position in random.sample(positions, len(positions)):
             if position not in tiles:
                 return _drawn_again(trace, [position], random)
-            if moves := _moves(trace.instructions[position]):
-                (source, sink), fitting = random.choice(list(moves.items()))
-                factors, divisor = list(trace.instructions[position].keywords["decision"]), random.choice(fitting)
-                factors[source] //= divisor
-                factors[sink] *= divisor
-                return _decided(trace, position, factors)
+            retiled = _retiled(trace, position, random)
+            if retiled is not None:
+                return retiled
         return None
 
 
@@ -106,10 +142,11 @@ class MutateThreadBinding(Mutator):
     """Draws another f for a split `[None, f]` whose inner loop is bound to threadIdx.x."""
 
     def mutate(self, program: Program, trace: Trace, random: Random) -> Trace | None:
-        draws, positions = _categoricals(trace), []
-        drawn_loops: dict[Variable, int] = {}
+        draws = _categoricals(trace)
+        positions = []
+        drawn_loops: dict[Variable, int] = {}  # for an inner loop, the position of the draw that is its extent
         for each in trace:
-            for name in [each.targets] if isinstance(each.targets, str) else each.targets:
+            for name in target_names(each):
                 drawn_loops.pop(Variable(name), None)  # the name now stands for another loop
             match each.method, each.arguments, each.keywords.get("factors"):
                 case "split", _, [None, Variable() as factor] if factor in draws:
@@ -127,35 +164,52 @@ class MutateCategorical(Mutator):
 
 
 class MutateComputeLocation(Mutator):
-    """Gives a sampled location another of its legal values."""
+    """Gives a `sample_compute_location` another of its legal values."""
 
     def mutate(self, program: Program, trace: Trace, random: Random) -> Trace | None:
-        if not (others := dict(_other_locations(program, trace))):
+        others = _other_locations(program, trace)
+        if not others:
             return None
         position = random.choice(list(others))
         return _decided(trace, position, random.choice(others[position]))
 
 
-def _other_locations(program: Program, trace: Trace) -> Iterator[tuple[int, list[int]]]:
-    samples = [at for at, each in enumerate(trace) if each.method == "sample_compute_location"]
-    sch, variables = Schedule(program), dict[str, Any]()
-    for position, instruction in enumerate(trace.instructions[: max(samples, default=-1) + 1]):
+def _other_locations(program: Program, trace: Trace) -> dict[int, list[int]]:
+    """By the position of each sampled location that has a choice, the legal decisions that it did not take."""
+    samples = _positions_of(trace, "sample_compute_location")
+    if not samples:
+        return {}
+    sch = Schedule(program)
+    variables: dict[str, Any] = {}
+    found = {}
+    for position, instruction in enumerate(trace.instructions[: samples[-1] + 1]):
         if position in samples:
-            # A decision that is not legal drops to the next one that is, so asking from the top lists them all.
-            legal, asked = set(), max(len(site.loops) for site in sch.program.sites)
-            while asked >= -2:
-                twin = sch.copy()
-                twin.sample_compute_location(instruction.arguments[0], decision=asked)
-                legal.add(given := twin.step.instructions[-1].keywords["decision"])
-                asked = min(asked, given) - 1
-            if others := sorted(legal - {instruction.keywords["decision"]}):
-                yield position, others
+            others = _legal_locations(sch, instruction.arguments[0]) - {instruction.keywords["decision"]}
+            if others:
+                found[position] = sorted(others)
         perform(instruction, sch, variables)
+    return found
+
+
+def _legal_locations(sch: Schedule, block: str) -> set[int]:
+    """A decision that is not legal drops to the next one that is, so asking from the top lists them all."""
+    legal = set()
+    asked = max(len(site.loops) for site in sch.program.sites)
+    while asked >= _LOWEST_LOCATION:
+        twin = sch.copy()
+        twin.sample_compute_location(block, decision=asked)
+        given = twin.step.instructions[-1].keywords["decision"]
+        legal.add(given)
+        asked = min(asked, given) - 1
+    return legal
 
 
 @dataclass(eq=False)
 class MutateParallel(Mutator):
-    """Sets the root's number of jobs so that some block fuses another number of its outer loops."""
+    """Sets the root's number of parallel jobs so that some block fuses another number of its outer loops.
+
+    The number stays within `max_jobs_per_core` for each of the target's cores.
+    """
 
     max_jobs_per_core: int = 16
 
@@ -163,33 +217,56 @@ class MutateParallel(Mutator):
         checked_integers("max_jobs_per_core", [self.max_jobs_per_core])
 
     def mutate(self, program: Program, trace: Trace, random: Random) -> Trace | None:
-        notes = [at for at, each in enumerate(trace) if each.method == "annotate" and each.arguments[1] == PARALLEL]
-        if not notes or not isinstance(jobs := (note := trace.instructions[notes[-1]]).arguments[2], int):
+        annotations = _positions_of(trace, "annotate")
+        positions = [at for at in annotations if trace.instructions[at].arguments[1] == PARALLEL]
+        if not positions:
             return None
-        trace.apply(sch := Schedule(program))
-        extents = ((loop.extent for loop in takewhile(is_spatial, site.loops)) for site in sch.program.sites)
-        products = [list(accumulate(leading, mul)) for leading in extents]
+        annotation = trace.instructions[positions[-1]]
+        root, key, jobs = annotation.arguments
+        if not isinstance(jobs, int):
+            return None
+        sch = Schedule(program)
+        trace.apply(sch)
+        job_counts = [_job_counts(site) for site in sch.program.sites]
 
-        def fused(limit: int) -> tuple[int, ...]:
-            """Each block fuses up to and with the loop that lifts the product above the limit."""
-            return tuple(min(sum(count <= limit for count in counts) + 1, len(counts)) for counts in products)
-
+        # Limits that fuse the same loops give the same code, so one of each kind is kept.
         most = self.cores() * self.max_jobs_per_core
-        plans = {fused(count): count for counts in products for count in counts if count <= most}
-        plans.pop(fused(jobs), None)
-        if not plans:
+        limits = {}
+        for counts in job_counts:
+            for count in counts:
+                if count <= most:
+                    limits[_fused_loops(job_counts, count)] = count
+        limits.pop(_fused_loops(job_counts, jobs), None)
+        if not limits:
             return None
-        arguments = *note.arguments[:2], random.choice(sorted(plans.values()))
-        return _replaced(trace, notes[-1], replace(note, arguments=arguments))
+        chosen = random.choice(sorted(limits.values()))
+        return _replaced(trace, positions[-1], replace(annotation, arguments=(root, key, chosen)))
+
+
+def _job_counts(site: Site) -> list[int]:
+    """The jobs that come of fusing the block's first spatial loop, its first two, and so on."""
+    extents = [loop.extent for loop in takewhile(is_spatial, site.loops)]
+    return list(accumulate(extents, mul))
+
+
+def _fused_loops(job_counts: list[list[int]], limit: int) -> tuple[int, ...]:
+    """How many loops each block fuses: up to and with the one that lifts its jobs above the limit."""
+    fused = []
+    for counts in job_counts:
+        within = bisect_right(counts, limit)
+        fused.append(min(within + 1, len(counts)))
+    return tuple(fused)
 
 
 def default_mutators(kind: str | Target) -> dict[Mutator, float]:
     """Fresh mutators for a rule kind, or for a target's, with their weights."""
     name = known_kind(kind)
-    if name.startswith("cuda"):
+    if name in ("cuda", "cuda-tensorcore"):
         return {MutateTileSize(): 0.9, MutateUnroll(): 0.08, MutateThreadBinding(): 0.02}
     mutators = {MutateTileSize(): 0.9, MutateComputeLocation(): 0.05, MutateUnroll(): 0.03}
-    return mutators if name == "c" else {**mutators, MutateParallel(16): 0.02}
+    if name != "c":
+        mutators[MutateParallel()] = 0.02
+    return mutators
 
 
 def mutated(mutators: Mapping[Mutator, float], program: Program, trace: Trace, random: Random) -> Trace | None:
@@ -198,7 +275,8 @@ def mutated(mutators: Mapping[Mutator, float], program: Program, trace: Trace, r
     while left:
         (mutator,) = random.choices(list(left), list(left.values()))
         with suppress(ScheduleError):
-            if (changed := mutator.mutate(program, trace, random)) is not None:
+            changed = mutator.mutate(program, trace, random)
+            if changed is not None:
                 return changed
         del left[mutator]
     return None

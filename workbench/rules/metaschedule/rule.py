@@ -16,7 +16,8 @@ from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.program import Program
 from workbench.rules.common.queries import site_of
 from workbench.schedule import Schedule, Trace
-from workbench.schedule.handles import BlockHandle
+from workbench.schedule.handles import BlockHandle, LoopHandle
+from workbench.schedule.instruction import Instruction
 from workbench.targets import Target
 
 
@@ -29,12 +30,12 @@ class BadValueError(WorkbenchError, ValueError):
 
 
 class Component:
-    """Part of a generator, which tells it the target before using it."""
+    """A rule, postprocessor or mutator. Its generator tells it the target before using it."""
 
     target: Target | None = None
 
     def initialize(self, target: Target | str | None) -> Self:
-        """Take the limits from `target`."""
+        """Take the limits from `target`, and return self."""
         self.target = None if target is None else Target(target)
         return self
 
@@ -43,17 +44,21 @@ class Component:
         return copy.deepcopy(self)
 
     def thread_limit(self) -> int:
+        """The target's `max_threads_per_block`. A target without one is refused."""
         if self.target is None or self.target.max_threads_per_block is None:
             lacking = f"'{self.target}' has none" if self.target else "it has not been given a target"
             raise BadValueError(f"{type(self).__name__} needs a target with max_threads_per_block, and {lacking}.")
         return self.target.max_threads_per_block
 
     def cores(self) -> int:
-        return (self.target and self.target.cores) or Target("cpu").cpu.cores
+        """The target's cores, or this machine's if it names none."""
+        if self.target and self.target.cores:
+            return self.target.cores
+        return Target("cpu").cpu.cores
 
 
 class Rule(Component):
-    """Offers ways to schedule one block."""
+    """Offers ways to schedule one block. Subclass it and define `apply`, or use a function of `(sch, block)`."""
 
     def apply(self, sch: Schedule, block: BlockHandle | str) -> list[Schedule]:
         """One schedule for each way. `sch` is left as it is."""
@@ -61,7 +66,7 @@ class Rule(Component):
 
 
 class Mutator(Component):
-    """Changes one choice in a trace, for a search."""
+    """Changes one decision in a trace, for a search. Subclass it and define `mutate`."""
 
     def mutate(self, program: Program, trace: Trace, random: Random) -> Trace | None:
         """`trace`, which has no postprocessing and schedules `program`, with one change. None if there is no other."""
@@ -76,6 +81,12 @@ class Mutator(Component):
 
 def before_postprocessing(trace: Trace) -> Trace:
     return Trace(tuple(takewhile(lambda instruction: instruction.method != "enter_postproc", trace)))
+
+
+def target_names(instruction: Instruction) -> tuple[str, ...]:
+    """The variables that an instruction sets."""
+    targets = instruction.targets
+    return (targets,) if isinstance(targets, str) else tuple(targets)
 
 
 class Postprocessor(Component):
@@ -116,16 +127,22 @@ def schedules_from(result: object, default: Schedule, source: object) -> list[Sc
 
 @dataclass
 class FunctionRule(Rule):
+    """A user's function of `(sch, block)`, as a rule."""
+
     function: Callable[..., object]
 
     def apply(self, sch: Schedule, block: BlockHandle | str) -> list[Schedule]:
-        sch, site = sch.copy(), site_of(sch, block)
-        result = call(self.function, self.target, sch=sch, block=sch.get_block(site.block.name if site else "root"))
+        site = site_of(sch, block)
+        sch = sch.copy()
+        handle = sch.get_block(site.block.name if site else "root")
+        result = call(self.function, self.target, sch=sch, block=handle)
         return schedules_from(result, sch, self.function)
 
 
 @dataclass
 class FunctionPostprocessor(Postprocessor):
+    """A user's function of `sch`, as a postprocessor. It refuses by returning False."""
+
     function: Callable[..., object]
 
     def apply(self, sch: Schedule) -> None:
@@ -154,8 +171,9 @@ def as_postprocessors(given: object) -> list[Postprocessor]:
 
 
 def as_mutators(given: object) -> dict[Mutator, float]:
-    if isinstance(given, list | tuple):
-        given = dict.fromkeys(given, 1.0) if all(isinstance(item, Mutator) for item in given) else given
+    """Mutators with their weights. Those in a list weigh the same."""
+    if isinstance(given, list | tuple) and all(isinstance(item, Mutator) for item in given):
+        given = dict.fromkeys(given, 1.0)
     if not isinstance(given, Mapping) or not all(isinstance(item, Mutator) for item in given):
         raise WrongTypeError(f"Mutators are given with their weights, as in {{MutateUnroll(): 1}}, not {given!r:.80}.")
     if not all(isinstance(weight, int | float) and 0 <= weight < inf for weight in given.values()):
@@ -164,11 +182,14 @@ def as_mutators(given: object) -> dict[Mutator, float]:
 
 
 def checked_integers(name: str, values: object, least: int = 1, needed: bool = False) -> tuple[int, ...]:
-    items: tuple[Any, ...] = tuple(values) if isinstance(values, Iterable) else (None,)
-    if (needed and not items) or not all(isinstance(item, numbers.Integral) and int(item) >= least for item in items):
-        count = "one or more " * needed
-        raise BadValueError(f"{name} must be a list of {count}integers from {least} upwards, not {values!r:.80}.")
-    return tuple(map(int, items))
+    """The parameter `name` as a tuple of integers from `least` up. If it is `needed`, it may not be empty."""
+    if isinstance(values, Iterable):
+        items = tuple(values)
+        in_range = all(isinstance(item, numbers.Integral) and int(item) >= least for item in items)
+        if in_range and (items or not needed):
+            return tuple(map(int, items))
+    count = "one or more " if needed else ""
+    raise BadValueError(f"{name} must be a list of {count}integers from {least} upwards, not {values!r:.80}.")
 
 
 def checked_limit(name: str, value: object) -> int | None:
@@ -195,3 +216,9 @@ def draw(sch: Schedule, candidates: Iterable[int]) -> int:
     options = list(candidates)
     chosen: int = sch.sample_categorical(options, [1 / len(options)] * len(options))
     return chosen
+
+
+def split_perfectly(sch: Schedule, loop: LoopHandle, count: int, max_innermost: int | None) -> list[LoopHandle]:
+    """Split a loop into `count` pieces, by drawn factors that leave no tail."""
+    factors = sch.sample_perfect_tile(loop, count, max_innermost or -1)
+    return list(sch.split(loop, factors))

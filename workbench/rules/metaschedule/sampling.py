@@ -18,6 +18,7 @@ from workbench.rules.metaschedule.rule import (
     as_postprocessors,
     before_postprocessing,
     checked_integers,
+    target_names,
 )
 from workbench.rules.metaschedule.tiling import MOST_THREADS
 from workbench.rules.metaschedule.verifiers import VerifyGPUCode, check_block
@@ -27,7 +28,8 @@ from workbench.schedule.trace import perform
 from workbench.targets import Target
 
 # How many refusals in a row end the search for a candidate. Drawing a tiling again is much the cheaper.
-_MOST_DRAWS, _FEW_DRAWS = 200, 20
+_MOST_DRAWS = 200
+_FEW_DRAWS = 20
 _MOST_TILINGS = 2000
 
 
@@ -44,20 +46,23 @@ def open_trace(sketch: Schedule) -> Trace:
     kept: list[Instruction] = []
     needed: set[str] = set()
     for instruction in reversed(before_postprocessing(sketch.trace).instructions):
-        targets = {instruction.targets} if isinstance(instruction.targets, str) else set(instruction.targets)
+        targets = set(target_names(instruction))
         changes_nothing = instruction.method in QUERIES or PRIMITIVES[instruction.method].samples
         if changes_nothing and needed.isdisjoint(targets):
             continue
         keywords = {key: value for key, value in instruction.keywords.items() if key != "decision"}
-        needed = (needed - targets) | set(variables_in([instruction.arguments, *keywords.values()]))
+        needed -= targets
+        needed.update(variables_in([instruction.arguments, *keywords.values()]))
         kept.append(replace(instruction, keywords=keywords))
     return Trace(tuple(reversed(kept)))
 
 
 def _prepared(postprocessors: Postprocessors, target: Target | str) -> list[Postprocessor]:
     device = Target(target)
-    if postprocessors is None or isinstance(postprocessors, str):
-        postprocessors = default_postprocessors(device if postprocessors is None else postprocessors)
+    if postprocessors is None:
+        postprocessors = default_postprocessors(device)
+    elif isinstance(postprocessors, str):
+        postprocessors = default_postprocessors(postprocessors)
     prepared = as_postprocessors(postprocessors)
     for postprocessor in prepared:
         postprocessor.initialize(device)
@@ -75,7 +80,10 @@ def _finish(sch: Schedule, postprocessors: Sequence[Postprocessor]) -> Schedule:
 
 
 def postprocess(sch: Schedule, target: Target | str, postprocessors: Postprocessors = None) -> Schedule:
-    """A finished copy of a sketch, with the decisions that it has. A refusal is a ScheduleError that says why."""
+    """A finished copy of a sketch, with the decisions that it has. A refusal is a ScheduleError that says why.
+
+    `postprocessors` is a list, the name of a rule kind, or None for the target's defaults.
+    """
     if not isinstance(sch, Schedule):
         raise WrongTypeError(f"postprocess needs a Schedule, not {sch!r:.80}.")
     return _finish(sch.copy(), _prepared(postprocessors, target))
@@ -91,7 +99,8 @@ def candidates(
 ) -> list[Schedule]:
     """`count` finished schedules, each a sketch picked at random and replayed with fresh decisions. Some may repeat.
 
-    A refused draw is discarded. If hundreds in a row are refused, the last refusal is raised.
+    A refused draw is discarded. If hundreds in a row are refused, the last refusal is raised. `seed` fixes the draws,
+    and `postprocessors` is as for `postprocess`.
     """
     space = [sketches] if isinstance(sketches, Schedule) else sketches
     if not isinstance(space, list | tuple) or not space or not all(isinstance(s, Schedule) for s in space):
@@ -102,30 +111,42 @@ def candidates(
 
 
 def quick_candidate(sketch: Schedule, target: Target, seed: int, postprocessors: Postprocessors) -> Schedule:
-    """For a search, which asks again anyway, and would pay for every hopeless sketch many times over."""
-    return _Sampler([sketch], _prepared(postprocessors, target), Random(seed)).candidate(_FEW_DRAWS)
+    """A candidate within a few draws. A search asks again anyway, and would pay often for a hopeless sketch."""
+    sampler = _Sampler([sketch], _prepared(postprocessors, target), Random(seed))
+    return sampler.candidate(_FEW_DRAWS)
 
 
 class _Sampler:
     def __init__(self, sketches: Sequence[Schedule], postprocessors: list[Postprocessor], random: Random) -> None:
-        self._sketches, self._postprocessors, self._random = sketches, postprocessors, random
+        self._sketches = sketches
+        self._postprocessors = postprocessors
+        self._random = random
         self._checks_threads = any(isinstance(postprocessor, VerifyGPUCode) for postprocessor in postprocessors)
-        self._tilings = 0
+        self._refused_tilings = 0
 
     def candidate(self, most_draws: int = _MOST_DRAWS) -> Schedule:
-        draws = self._tilings = 0
+        draws = 0
+        self._refused_tilings = 0
         while True:
+            sketch = self._random.choice(self._sketches)
             try:
-                return _finish(self._replayed(self._random.choice(self._sketches)), self._postprocessors)
+                return _finish(self._replayed(sketch), self._postprocessors)
             except ScheduleError as refusal:
                 draws += 1
-                if draws >= most_draws or self._tilings >= _MOST_TILINGS:
-                    raise refusal.after(f"{draws + self._tilings:,} draws in a row were refused. The last:") from None
+                if draws >= most_draws or self._refused_tilings >= _MOST_TILINGS:
+                    raise refusal.after(
+                        f"{draws + self._refused_tilings:,} draws in a row were refused. The last:"
+                    ) from None
 
     def _replayed(self, sketch: Schedule) -> Schedule:
-        """Most tilings have too few or too many threads. That shows at once, so only that tiling is drawn again."""
+        """The sketch with fresh decisions.
+
+        Most tilings have too few or too many threads. That shows as soon as the tiling notes its bounds, so the replay
+        goes back to where that tiling began, and keeps the draws before it.
+        """
         sch = Schedule(sketch.original, seed=self._random.getrandbits(32))
-        instructions, position = open_trace(sketch).instructions, 0
+        instructions = open_trace(sketch).instructions
+        position = 0
         variables: dict[str, Any] = {}
         before_tiling = position, sch.step, dict(variables)
         while position < len(instructions):
@@ -137,15 +158,16 @@ class _Sampler:
             position += 1
             if key == MOST_THREADS and self._checks_threads and not self._fits(sch, instruction.arguments[0]):
                 position, sch.step, saved = before_tiling
-                variables, sch.seed = dict(saved), self._random.getrandbits(32)
+                variables = dict(saved)
+                sch.seed = self._random.getrandbits(32)
         return sch
 
     def _fits(self, sch: Schedule, block: str) -> bool:
         try:
             check_block(leaf_site(sch, block))
         except ScheduleError:
-            self._tilings += 1
-            if self._tilings >= _MOST_TILINGS:
+            self._refused_tilings += 1
+            if self._refused_tilings >= _MOST_TILINGS:
                 raise
             return False
         return True

@@ -19,7 +19,10 @@ from workbench.schedule.handles import BlockHandle, LoopHandle
 
 @dataclass
 class MultiLevelTilingWideVector(MultiLevelTiling):
-    """Gives the innermost level one whole vector of the output's last dimension, and samples only the rest."""
+    """A `MultiLevelTiling` whose innermost level has one whole vector of the output's last dimension.
+
+    The vector has `vector_length_in_bits`, and only the other factors are drawn. It takes no `tile_binds`.
+    """
 
     vector_length_in_bits: int = field(default=1024, kw_only=True)
 
@@ -31,12 +34,14 @@ class MultiLevelTilingWideVector(MultiLevelTiling):
 
     def _pieces(self, sch: Schedule, block: BlockHandle, loop: LoopHandle, count: int) -> list[LoopHandle]:
         site = leaf_site(sch, block)
-        last = [index.substitute(site.block.bindings).as_var for index in site.block.target.indices[-1:]]
-        if count < 2 or site.vars[sch.get_loops(block).index(loop)] not in last:
+        written = site.block.target.indices
+        last_dimension = written[-1].substitute(site.block.bindings).as_var if written else None
+        if count < 2 or loop.var != last_dimension:
             return super()._pieces(sch, block, loop, count)
         lanes = self.vector_length_in_bits // (8 * itemsize(site.block.buffer.dtype))
         if loop.extent <= lanes:
-            return list(sch.split(loop, [*[1] * (count - 1), loop.extent]))
+            ones = [1] * (count - 1)
+            return list(sch.split(loop, [*ones, loop.extent]))
         vectors, lane = sch.split(loop, [None, lanes])
         return [*super()._pieces(sch, block, vectors, count - 1), lane]
 
@@ -45,8 +50,8 @@ class MultiLevelTilingWideVector(MultiLevelTiling):
 class MultiLevelTilingWithIntrin(MultiLevelTiling):
     """Tiles a block that has the arithmetic of `intrin_name` around that intrinsic's loops, and leaves any other alone.
 
-    Ragged axes are padded, and an operand that is not stored as the intrinsic needs is packed. RewriteTensorize then
-    puts the intrinsic in.
+    An axis with a tail is padded, and an operand that is not stored as the intrinsic needs is packed.
+    `RewriteTensorize` then puts the intrinsic in. The other parameters are those of `MultiLevelTiling`.
     """
 
     intrin_name: str = field(kw_only=True)
@@ -62,7 +67,9 @@ class MultiLevelTilingWithIntrin(MultiLevelTiling):
 
     def _sketches(self, sch: Schedule, block: BlockHandle, loops: Sequence[LoopHandle]) -> list[Schedule]:
         site = leaf_site(sch, block)
-        for fit in fits(site.block, self.intrin_name, self.target) if loops_match_axes(site) else ():
+        if not loops_match_axes(site):
+            return [sch]
+        for fit in fits(site.block, self.intrin_name, self.target):
             fitted = sch.copy()
             try:
                 outer = self._fit(fitted, block, fit)

@@ -28,7 +28,8 @@ class VerifyGPUCode(Postprocessor):
     """Refuses a candidate that does not lower, or has too many threads, virtual threads, shared bytes or lanes."""
 
     def initialize(self, target: Target | str | None) -> Self:
-        super().initialize(target).thread_limit()
+        super().initialize(target)
+        self.thread_limit()  # refuses a target that is no GPU
         return self
 
     def apply(self, sch: Schedule) -> None:
@@ -44,13 +45,9 @@ class VerifyGPUCode(Postprocessor):
         except BuildError as error:
             raise ScheduleError(str(error)) from None
         for launch in launches:
-            _require_within(f"The launch {launch.name}", launch.threads, "threads in a block", most_threads)
-            _require_within(
-                f"The launch {launch.name}",
-                launch.shared_bytes,
-                "shared bytes",
-                self.target.max_shared_memory_per_block,
-            )
+            owner = f"The launch {launch.name}"
+            _require_within(owner, launch.threads, "threads in a block", most_threads)
+            _require_within(owner, launch.shared_bytes, "shared bytes", self.target.max_shared_memory_per_block)
 
 
 def _require_within(owner: str, count: int, what: str, limit: int) -> None:
@@ -61,8 +58,10 @@ def _require_within(owner: str, count: int, what: str, limit: int) -> None:
 def check_block(site: Site) -> None:
     """The limits that can be read off one block's loops."""
     block = site.block
-    threads = prod({loop.kind: loop.extent for loop in site.loops if loop.kind in THREAD_TAGS}.values())
-    fewest, most = block.annotations.get(FEWEST_THREADS, 1), block.annotations.get(MOST_THREADS, threads)
+    extents = {loop.kind: loop.extent for loop in site.loops if loop.kind in THREAD_TAGS}  # a tag counts once
+    threads = prod(extents.values())
+    fewest = block.annotations.get(FEWEST_THREADS, 1)
+    most = block.annotations.get(MOST_THREADS, threads)
     if not isinstance(fewest, int) or not isinstance(most, int) or not fewest <= threads <= most:
         raise ScheduleError(f"{block.name} has {threads:,} threads, and its tiling asks for {fewest} to {most}.")
     virtual = iterations(loop for loop in site.loops if loop.kind in VIRTUAL_TAGS)
@@ -75,7 +74,10 @@ def check_block(site: Site) -> None:
 def _check_one_extent_for_each_axis(nest: Loop) -> None:
     first: dict[str, Loop] = {}
     for loop in loops_of((nest,)):
-        if loop.kind in HARDWARE_TAGS and (other := first.setdefault(loop.kind, loop)).extent != loop.extent:
+        if loop.kind not in HARDWARE_TAGS:
+            continue
+        other = first.setdefault(loop.kind, loop)
+        if other.extent != loop.extent:
             raise ScheduleError(
                 f"One launch binds {loop.kind} to {other.name} of {other.extent} and {loop.name} of {loop.extent}.",
                 where=[other.name, loop.name],

@@ -11,6 +11,7 @@ from workbench.errors import ScheduleError
 from workbench.rules.common.queries import leaf_site
 from workbench.rules.metaschedule.binding import bind_loop
 from workbench.rules.metaschedule.locations import place_at_random
+from workbench.rules.metaschedule.rule import split_perfectly
 from workbench.rules.metaschedule.tiling import WRITE_CACHE_LEVEL
 from workbench.schedule import Schedule
 from workbench.schedule.handles import BlockHandle, LoopHandle
@@ -41,7 +42,8 @@ def _tile_and_unroll(sch: Schedule, block: BlockHandle, first: int) -> list[Loop
     """Tile the loops `first` and `first + 1`, unroll the others inside them, and return the four tile loops."""
     loops = _loops(sch, block, 6)
     tiled = loops[first : first + 2]
-    (a0, a1), (b0, b1) = (sch.split(loop, sch.sample_perfect_tile(loop, 2, 64)) for loop in tiled)
+    a0, a1 = split_perfectly(sch, tiled[0], 2, max_innermost=64)
+    b0, b1 = split_perfectly(sch, tiled[1], 2, max_innermost=64)
     unrolled = [loop for loop in loops if loop not in tiled]
     for loop in unrolled:
         sch.unroll(loop)
@@ -50,21 +52,25 @@ def _tile_and_unroll(sch: Schedule, block: BlockHandle, first: int) -> list[Loop
 
 
 def _bind(sch: Schedule, loops: list[LoopHandle], target: Target) -> list[LoopHandle]:
-    return bind_loop(sch, sch.fuse(*loops), 256, min(1024, target.max_threads_per_block or 1024))
+    most_threads = min(1024, target.max_threads_per_block or 1024)
+    return bind_loop(sch, sch.fuse(*loops), max_threads_per_block=most_threads)
 
 
-def _free_product(sch: Schedule, data_pack: BlockHandle, unless: list[int] | None = None) -> None:
-    """Leave the place of the batched product's write cache to the tiling rule."""
-    for product in sch.get_consumers(data_pack):
-        if leaf_site(sch, product).block.annotations.get(WRITE_CACHE_LEVEL, unless) != unless:
-            sch.unannotate(product, WRITE_CACHE_LEVEL)
+def _drop_write_cache_level(sch: Schedule, data_pack: BlockHandle, unless: list[int] | None = None) -> None:
+    """Leave the place of the batched matmul's write cache to the tiling rule."""
+    for matmul in sch.get_consumers(data_pack):
+        annotations = leaf_site(sch, matmul).block.annotations
+        if WRITE_CACHE_LEVEL in annotations and annotations[WRITE_CACHE_LEVEL] != unless:
+            sch.unannotate(matmul, WRITE_CACHE_LEVEL)
 
 
 def _keep_tile_in_registers(
     sch: Schedule, data_pack: BlockHandle, input_tile: BlockHandle, data_pad: BlockHandle, loop: LoopHandle
 ) -> None:
-    _free_product(sch, data_pack, unless=[3])  # a level meant for a CPU would put registers outside the thread loop
-    sch.reverse_compute_at(sch.cache_write(data_pack, 0, "local"), loop, preserve_unit_loops=True)
+    # Level 3 is the threads'. One meant for a CPU would put registers outside the thread loop.
+    _drop_write_cache_level(sch, data_pack, unless=[3])
+    write_back = sch.cache_write(data_pack, 0, "local")
+    sch.reverse_compute_at(write_back, loop, preserve_unit_loops=True)
     sch.compute_at(input_tile, loop, preserve_unit_loops=True)
     sch.set_scope(input_tile, 0, "local")
     sch.compute_inline(data_pad)
@@ -73,14 +79,14 @@ def _keep_tile_in_registers(
 def _cuda_nhwc_data_pack(sch: Schedule, data_pack: BlockHandle, target: Target) -> None:
     input_tile = _data_producer(sch, data_pack)
     data_pad = _data_producer(sch, input_tile)
-    tiles = _tile_and_unroll(sch, data_pack, 2)
+    tiles = _tile_and_unroll(sch, data_pack, first=2)
     _keep_tile_in_registers(sch, data_pack, input_tile, data_pad, tiles[-1])
     _bind(sch, tiles, target)
 
 
 def _cuda_nhwc_inverse(sch: Schedule, inverse: BlockHandle, target: Target) -> None:
     _data_producer(sch, inverse)
-    _bind(sch, _tile_and_unroll(sch, inverse, 2), target)
+    _bind(sch, _tile_and_unroll(sch, inverse, first=2), target)
 
 
 def _cuda_nchw_data_pack(sch: Schedule, data_pack: BlockHandle, target: Target) -> None:
@@ -90,19 +96,23 @@ def _cuda_nchw_data_pack(sch: Schedule, data_pack: BlockHandle, target: Target) 
     sch.reorder(ci, p, eps, nu, r_a, r_b)
     for loop in (eps, nu, r_a, r_b):
         sch.unroll(loop)
-    _keep_tile_in_registers(sch, data_pack, input_tile, data_pad, _bind(sch, [ci, p], target)[-1])
+    bound = _bind(sch, [ci, p], target)
+    _keep_tile_in_registers(sch, data_pack, input_tile, data_pad, bound[-1])
 
 
 def _cuda_nchw_inverse(sch: Schedule, inverse: BlockHandle) -> None:
     _data_producer(sch, inverse)
     side = _loops(sch, inverse, 6)[2].extent
-    if not (consumers := sch.get_consumers(inverse)):
+    consumers = sch.get_consumers(inverse)
+    if not consumers:
         raise ScheduleError(f"The Winograd rules expect a stage after {inverse.name} that puts its tiles together.")
     _, _, h, w = _loops(sch, consumers[0], 4)
-    (h0, h1), (w0, w1) = sch.split(h, [None, side]), sch.split(w, [None, side])
+    h0, h1 = sch.split(h, [None, side])
+    w0, w1 = sch.split(w, [None, side])
     sch.reorder(h0, w0, h1, w1)
     sch.compute_at(inverse, w0, preserve_unit_loops=True)
     sch.set_scope(inverse, 0, "local")
+    # Four loops of the consumer and two unit loops stand around those over the tile and its reduction.
     for loop in _loops(sch, inverse, 10)[6:]:
         sch.unroll(loop)
 
@@ -110,20 +120,20 @@ def _cuda_nchw_inverse(sch: Schedule, inverse: BlockHandle) -> None:
 def _cpu_data_pack(sch: Schedule, data_pack: BlockHandle) -> None:
     input_tile = _data_producer(sch, data_pack)
     data_pad = _data_producer(sch, input_tile)
-    _tile_and_unroll(sch, data_pack, 2)
+    _tile_and_unroll(sch, data_pack, first=2)
     place_at_random(sch, input_tile)
     place_at_random(sch, data_pad)
-    _free_product(sch, data_pack)  # the classic CPU space tries no write cache, and one at each level
+    _drop_write_cache_level(sch, data_pack)  # the CPU space tries no write cache, and one at each level
 
 
 def _cpu_nhwc_inverse(sch: Schedule, inverse: BlockHandle) -> None:
     _data_producer(sch, inverse)
-    _tile_and_unroll(sch, inverse, 2)
+    _tile_and_unroll(sch, inverse, first=2)
 
 
 def _cpu_nchw_inverse(sch: Schedule, inverse: BlockHandle) -> None:
     _data_producer(sch, inverse)
-    _tile_and_unroll(sch, inverse, 0)
+    _tile_and_unroll(sch, inverse, first=0)
 
 
 WINOGRAD_RULES: dict[tuple[str, str], Callable[..., None]] = {

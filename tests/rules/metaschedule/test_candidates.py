@@ -43,7 +43,7 @@ def test_every_kind_has_candidates_that_keep_the_meaning(target):
     assert_keeps_meaning(sch)
 
 
-def test_a_reduction_before_a_tiled_product_stays_out_of_its_fetch():
+def test_a_reduction_before_a_tiled_matmul_stays_out_of_its_fetch():
     x, w = wb.placeholder((8, 16), "float32", name="X"), wb.placeholder((8,), "float32", name="W")
     k = wb.reduce_axis(16, name="k")
     sums = wb.compute((8,), lambda i: wb.sum(x[i, k], axis=k), name="S")
@@ -89,13 +89,13 @@ def fetching(lanes, tags=("threadIdx.x",), dtype="float32"):
     return nest(rules.postprocess(sch, GPU, [rules.RewriteCooperativeFetch()]), fetch)[1:]
 
 
-def test_a_fetch_is_shared_out_in_vectors_that_divide_it():
+def test_a_fetch_is_distributed_in_vectors_that_divide_it():
     assert fetching(4) == [(3, "serial"), (4, "threadIdx.x"), (4, "vectorized")]
     assert fetching(5) == fetching(4, dtype="float64") == [(12, "serial"), (4, "threadIdx.x")]
     assert fetching(1, tags=("threadIdx.x", "threadIdx.y")) == [(2, "serial"), (8, "threadIdx.y"), (4, "threadIdx.x")]
 
 
-def test_an_elementwise_nest_is_fused_whole_and_a_reduction_is_unrolled_and_started():
+def test_an_elementwise_nest_is_fused_whole_and_a_reduction_is_unrolled_and_gets_an_init():
     whole = rules.postprocess(wb.design_space(add(7, 1009), CPU)[0], CPU)
     assert (nest(whole, "C"), whole.program.annotations) == ([(111, "parallel"), (64, "vectorized")], {})
 

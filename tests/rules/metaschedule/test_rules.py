@@ -109,7 +109,7 @@ def test_rfactor_is_offered_for_each_piece_and_then_not_at_all():
 
 
 @pytest.mark.parametrize(("shape", "count"), [((8, 8, 65), 3), ((8, 8, 64), 1), ((5, 13, 128), 1)])
-def test_a_product_is_factored_only_with_few_outputs_and_more_terms(shape, count):
+def test_a_matmul_gets_split_k_only_with_few_outputs_and_a_longer_k(shape, count):
     assert len(applied(rules.AddRFactor(), matmul(*shape), "C", CPU)) == count
 
 
