@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -111,3 +113,8 @@ def test_a_timing_waits_until_it_has_the_device_to_itself():
             time.sleep(0.4)
             assert not finished.is_set()
         assert finished.wait(60)
+
+
+def test_a_worker_loads_nothing_heavy_for_a_trial():
+    script = "import sys, workbench.search.trials; assert not {'sklearn', 'tqdm', 'matplotlib'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -29,7 +29,8 @@ from workbench.targets import Target
 _ATTEMPTS = 3
 _MOST_AT_ONCE = 64
 # Once some kernel is known to be quick, a hang need not take the whole time limit.
-_GRACE_SECONDS, _GRACE_CALLS = 15, 1000
+_GRACE_SECONDS = 15
+_GRACE_CALLS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,31 +44,43 @@ class Dispatch:
     """Everything but the waiting happens on the caller's thread, which takes in finished trials whenever it waits."""
 
     def __init__(self, space: Space, target: Target, device: str, executor: Executor | None, time_limit: float) -> None:
-        self._space, self._target, self._device, self._time_limit = space, target, device, time_limit
+        self._space = space
+        self._target = target
+        self._device = device
+        self._time_limit = time_limit
         self._run_limit = time_limit
         self._closed = threading.Event()
-        self._makers, self._local = (
-            ThreadPoolExecutor(count, "workbench-tuner", abandoned.set, (self._closed.is_set,))
-            for count in (BUILDERS, _MOST_AT_ONCE)
-        )
+        self._makers = self._thread_pool(BUILDERS)
+        self._local = self._thread_pool(_MOST_AT_ONCE)
         self._executor = self._local if executor is None else executor
         self._running: dict[Future[Outcome], _Job] = {}
         self.last_refusal = ""
+
+    def _thread_pool(self, size: int) -> ThreadPoolExecutor:
+        """Threads that abandon their jobs once this is closed."""
+        return ThreadPoolExecutor(size, "workbench-tuner", initializer=abandoned.set, initargs=(self._closed.is_set,))
 
     @property
     def running(self) -> int:
         return len(self._running)
 
     def make(self, points: list[Point]) -> list[Candidate]:
-        """A user's own functions run in this process, where they were defined. All else is made in parallel."""
-        futures = [self._makers.submit(self._make_apart, point) for point in points if self._space.portable]
+        """The candidates of the points that are not refused, in order.
+
+        A user's own functions run in this process, where they were defined. All else is made in parallel.
+        """
+        futures: list[Future[Candidate]] = []
+        if self._space.portable:
+            futures = [self._makers.submit(self._make_apart, point) for point in points]
         made = []
         for at, point in enumerate(points):
             self._wait(futures[at : at + 1], most_running=_MOST_AT_ONCE)
             try:
-                made.append(futures[at].result() if futures else make_candidate(self._space, point, self._target))
+                candidate = futures[at].result() if futures else make_candidate(self._space, point, self._target)
             except WorkbenchError as refusal:
                 self.last_refusal = str(refusal)
+            else:
+                made.append(candidate)
         return made
 
     def _make_apart(self, point: Point) -> Candidate:
@@ -78,10 +91,12 @@ class Dispatch:
             raise WorkbenchError(str(bug)) from None
 
     def start(self, work: Work, finished: Callable[[Outcome], object], attempt: int = 1) -> None:
+        """Submit a trial. A later `wait` calls `finished` with its outcome."""
         future = submit(self._executor, run_trial, work, self._device, self._time_limit, self._run_limit)
         self._running[future] = _Job(work, finished, attempt)
 
     def wait(self, most_running: int = 0) -> None:
+        """Take in finished trials until at most `most_running` are under way."""
         self._wait((), most_running)
 
     def _wait(self, futures: Collection[Future[Any]], most_running: int) -> None:
@@ -94,7 +109,8 @@ class Dispatch:
             wait([*waiting, *self._running], POLL_SECONDS, FIRST_COMPLETED)
 
     def _take_in(self) -> None:
-        for future in [future for future in self._running if future.done()]:
+        done = [future for future in self._running if future.done()]
+        for future in done:
             job = self._running.pop(future)
             try:
                 outcome = result_of(future)
@@ -104,7 +120,8 @@ class Dispatch:
                 self.start(job.work, job.finished, job.attempt + 1)
                 continue
             if outcome.median_us:
-                self._run_limit = min(self._run_limit, _GRACE_SECONDS + _GRACE_CALLS * outcome.median_us / 1e6)
+                grace = _GRACE_SECONDS + _GRACE_CALLS * outcome.median_us / 1e6
+                self._run_limit = min(self._run_limit, grace)
             job.finished(outcome)
 
     def close(self) -> None:

@@ -20,32 +20,41 @@ Score = Callable[[Sequence[Candidate]], NDArray[np.float64]]
 _PARENTS = 8
 _FRESH = 0.25  # the share of new points that have no parent
 _EXPLORED = 8  # one trial in so many is picked at random, so that the model sees what it underrates
-_FEWEST_ROWS, _MOST_ROWS = 6, 512
-_MOST_KEPT = 64
+_FEWEST_ROWS = 6  # timed trials, before a model is worth fitting
+_MOST_ROWS = 512
+_MOST_KEPT = 64  # candidates left in the pool for the next batch
 _TRIES_PER_POINT = 60
-_BARREN_ROUNDS = 4
+_BARREN_ROUNDS = 4  # of breeding with no new code, after which the space has run out
 
 
 def fit(rows: Sequence[tuple[Features, float | None]], seed: int) -> Score:
-    """A model of speed as a share of the best. A failure has none, and fast rows weigh most: only they can win."""
+    """The cost model: speed as a share of the best. A failure has none, and fast rows weigh most: only they can win."""
     from sklearn.ensemble import GradientBoostingRegressor  # it uses no threads, which would fight the builders
 
     speeds = np.array([1 / time if time else 0 for _, time in rows])
     speeds /= speeds.max()
     table = np.stack([features for features, _ in rows])
     varying = np.ptp(table, axis=0) > 0
-    varying[0] = True
+    varying[0] = True  # the model needs at least one column
     model = GradientBoostingRegressor(
         n_estimators=50, learning_rate=0.15, max_depth=4, max_features=0.3, subsample=0.8, random_state=seed
-    ).fit(table[:, varying], speeds**2, sample_weight=0.2 + speeds)
-    return lambda candidates: np.asarray(model.predict(np.stack([each.features for each in candidates])[:, varying]))
+    )
+    model.fit(table[:, varying], speeds**2, sample_weight=0.2 + speeds)
+
+    def score(candidates: Sequence[Candidate]) -> NDArray[np.float64]:
+        features = np.stack([candidate.features for candidate in candidates])
+        return np.asarray(model.predict(features[:, varying]))
+
+    return score
 
 
 class Evolution:
-    """`make` turns points into candidates, and leaves out those that are refused."""
+    """An evolutionary search of `space`. `make` turns points into candidates, and leaves out those that are refused."""
 
     def __init__(self, space: Space, make: Callable[[list[Point]], list[Candidate]], random: Random) -> None:
-        self._space, self._make, self._random = space, make, random
+        self._space = space
+        self._make = make
+        self._random = random
         self._start = space.seeds()[-1]
         self._points: set[int] = set()
         self._codes: set[str] = set()
@@ -59,7 +68,9 @@ class Evolution:
         self._codes.add(code)
         self._rows.append((features, time))
         if time:
-            self._fastest = sorted([*self._fastest, (time, point)], key=lambda pair: pair[0])[:_PARENTS]
+            self._fastest.append((time, point))
+            self._fastest.sort(key=lambda pair: pair[0])
+            del self._fastest[_PARENTS:]
 
     def seeds(self) -> list[Candidate]:
         """Those of the space's seeds that can be built."""
@@ -68,37 +79,58 @@ class Evolution:
             self._start = made[-1].point
         else:  # a schedule that is past the target's limits still shows which choices there are
             with suppress(WorkbenchError):
-                self._start = self._space.realise(self._start)[1]
+                _, self._start = self._space.realise(self._start)
         self._points.update(point.mark for point in self._space.seeds())
         return made
 
     def next_batch(self, count: int) -> list[Candidate]:
         """Up to `count` new candidates. None at all means that the space has run out."""
-        timed = sum(time is not None for _, time in self._rows)
-        score = fit(self._rows, self._random.getrandbits(31)) if timed >= _FEWEST_ROWS else None
+        score = self._cost_model()
         parents = [point for _, point in self._fastest] or [self._start]
         if score:
-            self._breed(parents, 2 * count, _FRESH, far=False)
+            self._breed(parents, 2 * count, fresh=_FRESH, far=False)
         if score and self._pool:  # a second generation, from the children that the model likes
             self._rank(score)
-            self._breed([candidate.point for candidate in self._pool[:_PARENTS]], count, 0, far=False)
-        barren = 0  # with no model yet, or near the end of a space, most points are fresh
-        while len(self._pool) < count and barren < _BARREN_ROUNDS:
-            grew = self._breed(parents, 2 * (count - len(self._pool)) + _PARENTS * barren, 1 - _FRESH, far=True)
-            barren = 0 if grew else barren + 1
+            favourites = [candidate.point for candidate in self._pool[:_PARENTS]]
+            self._breed(favourites, count, fresh=0, far=False)
+        self._fill_pool(parents, count)
         if score and self._pool:
             self._rank(score)
-            for at in range(_EXPLORED - 1, min(count, len(self._pool)), _EXPLORED):
-                self._pool.insert(at, self._pool.pop(self._random.randrange(at, len(self._pool))))
-        batch, dropped = self._pool[:count], self._pool[count + _MOST_KEPT :]
-        self._pool = self._pool[count : count + _MOST_KEPT]
-        for candidate in dropped:  # so that it can come up again
-            self._points.discard(candidate.point.mark)
-            self._codes.discard(candidate.code)
+            self._explore(count)
+        return self._take(count)
+
+    def _cost_model(self) -> Score | None:
+        timed = sum(time is not None for _, time in self._rows)
+        if timed < _FEWEST_ROWS:
+            return None
+        return fit(self._rows, seed=self._random.getrandbits(31))
+
+    def _fill_pool(self, parents: list[Point], count: int) -> None:
+        """With no model yet, or near the end of a space, the pool is short. It is filled with mostly fresh points."""
+        barren = 0
+        while len(self._pool) < count and barren < _BARREN_ROUNDS:
+            missing = count - len(self._pool)
+            grew = self._breed(parents, 2 * missing + _PARENTS * barren, fresh=1 - _FRESH, far=True)
+            barren = 0 if grew else barren + 1
+
+    def _explore(self, count: int) -> None:
+        """Give some of the first `count` places to candidates picked at random from further down."""
+        for place in range(_EXPLORED - 1, min(count, len(self._pool)), _EXPLORED):
+            picked = self._random.randrange(place, len(self._pool))
+            self._pool.insert(place, self._pool.pop(picked))
+
+    def _take(self, count: int) -> list[Candidate]:
+        batch = self._pool[:count]
+        rest = self._pool[count:]
+        self._pool = rest[:_MOST_KEPT]
+        for dropped in rest[_MOST_KEPT:]:  # forgotten, so that it can come up again
+            self._points.discard(dropped.point.mark)
+            self._codes.discard(dropped.code)
         return batch
 
     def _rank(self, score: Score) -> None:
-        self._pool = [self._pool[at] for at in np.argsort(-score(self._pool), kind="stable")]
+        best_first = np.argsort(-score(self._pool), kind="stable")
+        self._pool = [self._pool[at] for at in best_first]
 
     def _breed(self, parents: list[Point], count: int, fresh: float, far: bool) -> bool:
         """Add to the pool from `count` new points, the earlier `parents` more often. Returns whether it grew."""
@@ -108,7 +140,8 @@ class Evolution:
             if self._random.random() < fresh:
                 point = self._space.sample(self._start, self._random, far)
             else:
-                point = self._space.mutate(self._random.choices(parents, weights)[0], self._random)
+                (parent,) = self._random.choices(parents, weights)
+                point = self._space.mutate(parent, self._random)
             if point.mark not in self._points:
                 self._points.add(point.mark)
                 points.append(point)
@@ -119,7 +152,7 @@ class Evolution:
         return bool(new)
 
     def unseen(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Those whose code has not come up before. It now has."""
+        """The candidates whose code has not come up before. They count as seen from now on."""
         new = []
         for candidate in candidates:
             if candidate.code not in self._codes:

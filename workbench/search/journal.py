@@ -17,9 +17,15 @@ from workbench.search.trials import Outcome
 
 
 def _encoded(point: Point, features: Features) -> str:
-    choices = {name: [choice.value, choice.options] for name, choice in point.choices.items()}
-    parts = {"steps": point.steps, "values": point.values, "classic": point.classic, "choices": choices}
-    return json.dumps({**parts, "features": features.astype(float).round(3).tolist()}, separators=(",", ":"))
+    """A record's `search` column. Stored files fix these keys."""
+    parts = {
+        "steps": point.steps,
+        "values": point.values,
+        "classic": point.classic,
+        "choices": {name: [choice.value, choice.options] for name, choice in point.choices.items()},
+        "features": features.astype(float).round(3).tolist(),
+    }
+    return json.dumps(parts, separators=(",", ":"))
 
 
 def _decoded(text: str) -> Point:
@@ -37,7 +43,10 @@ class Recalled:
 
 
 class Journal:
-    """`standings` holds the time by which each trial that passed is ranked, unless a finalist has beaten it."""
+    """Enters each trial in the records and the `tuning`, and tells the `evolution` and `announce` of it.
+
+    `standings` holds the time by which each trial that passed is ranked, unless a finalist has beaten it.
+    """
 
     def __init__(
         self,
@@ -47,8 +56,11 @@ class Journal:
         records: Records | None,
         announce: Callable[[Trial], object],
     ) -> None:
-        self._tuning, self._space, self._evolution = tuning, space, evolution
-        self._records, self._announce = records, announce
+        self._tuning = tuning
+        self._space = space
+        self._evolution = evolution
+        self._records = records
+        self._announce = announce
         self._ids: dict[Trial, int] = {}
         self.standings: dict[Trial, float] = {}
 
@@ -63,12 +75,16 @@ class Journal:
         with self._records.decoding():
             points = {row_id: _decoded(row.search) for row_id, row in rows.items()}
             times = {row_id: float(row.median_us) for row_id, row in rows.items() if row.median_us}
-        made = make(list({point.mark: point for point in points.values()}.values()))
+        distinct = {point.mark: point for point in points.values()}
+        made = make(list(distinct.values()))
         by_code = {candidate.code: candidate for candidate in made}
         if any(row.standing_us and row.code not in by_code for row in rows.values()):
             # Those that an outdated winner had beaten are in the running again.
             rows = {row_id: replace(row, standing_us=row.standing_us or row.median_us) for row_id, row in rows.items()}
-        valid = [Recalled(row_id, row, by_code[row.code]) for row_id, row in rows.items() if row.code in by_code]
+        valid = []
+        for row_id, row in rows.items():
+            if row.code in by_code:
+                valid.append(Recalled(row_id, row, by_code[row.code]))
         by_point = {candidate.point.mark: candidate for candidate in made}
         outdated = []
         for row_id in sorted(times, key=times.__getitem__):
@@ -84,15 +100,26 @@ class Journal:
             self._announce(trial)
 
     def add(self, candidate: Candidate, outcome: Outcome) -> None:
-        where = candidate.work.digest, target_key(self._tuning.target), self._tuning.device, self._space.digest
-        times = outcome.median_us, outcome.spread, outcome.median_us
-        search = _encoded(candidate.point, candidate.features)
-        row = Row(*where, candidate.code, outcome.status, *times, outcome.message, candidate.trace, search)
+        row = Row(
+            program=candidate.work.digest,
+            target=target_key(self._tuning.target),
+            device=self._tuning.device,
+            space=self._space.digest,
+            code=candidate.code,
+            status=outcome.status,
+            median_us=outcome.median_us,
+            spread=outcome.spread,
+            standing_us=outcome.median_us,
+            message=outcome.message,
+            trace=candidate.trace,
+            search=_encoded(candidate.point, candidate.features),
+        )
         row_id = self._records.add(row) if self._records else 0
-        self._announce(self._enter(row, row_id, candidate, resumed=False))
+        trial = self._enter(row, row_id, candidate, resumed=False)
+        self._announce(trial)
 
     def conclude(self, winner: Mapping[Trial, float]) -> None:
-        """Keep a lucky first timing from ever outranking the winner."""
+        """Leave only the winner ranked, at its new time, so that a lucky first timing never outranks it."""
         self.standings = dict(winner)
         if self._records:
             self._records.rank({row_id: winner.get(trial) for trial, row_id in self._ids.items()})
@@ -100,11 +127,17 @@ class Journal:
     def _enter(self, row: Row, row_id: int, candidate: Candidate, resumed: bool) -> Trial:
         point = candidate.point
         time = float(row.median_us) if row.status == "ok" and row.median_us else None
-        config = {name: choice.value for name, choice in point.choices.items()}
-        original = partial(self._space.original, Point(values=point.values))
-        number = len(self._tuning.trials)
         trial = Trial(
-            number, row.status, time, row.spread, row.message, row.device, config, resumed, candidate.trace, original
+            number=len(self._tuning.trials),
+            status=row.status,
+            median_us=time,
+            spread=row.spread,
+            message=row.message,
+            device=row.device,
+            config={name: choice.value for name, choice in point.choices.items()},
+            resumed=resumed,
+            _steps=candidate.trace,
+            _original=partial(self._space.original, Point(values=point.values)),
         )
         self._tuning.trials.append(trial)
         self._ids[trial] = row_id

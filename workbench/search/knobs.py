@@ -16,11 +16,19 @@ Configuration = dict[str, Any]
 
 
 class Knobs:
-    """`function(**configuration)` returns a Schedule, and `values` lists what each of its knobs may be.
+    """A schedule template: `function(**configuration)` returns a Schedule, and `values` lists what each knob may be.
 
     `default` overrides each knob's first value, and need not be among `values`. Configurations may give different
     programs, such as blocked layouts of one convolution. `wb.tune` files the best under `key`, if there is one.
+    Values and keys are numbers, strings, None or tuples of them.
     """
+
+    values: dict[str, tuple[Any, ...]]
+    """The values that tuning tries for each knob."""
+    default: Configuration
+    """The value of each knob that is not given one."""
+    key: Any
+    """What the best configuration is filed under in the records, or None."""
 
     def __init__(
         self,
@@ -32,9 +40,10 @@ class Knobs:
     ) -> None:
         if not callable(function) or not isinstance(values, Mapping) or not isinstance(default or {}, Mapping):
             raise WrongTypeError('Knobs takes a function and its values, as in wb.Knobs(f, {"tile": [8, 16]}).')
-        self.function, self.key = function, plain(key)
+        self.function = function
+        self.key = plain(key)
         self.values = {name: _listed(name, options) for name, options in values.items()}
-        self.default: Configuration = {name: options[0] for name, options in self.values.items()}
+        self.default = {name: options[0] for name, options in self.values.items()}
         self.default = self.configuration(**(default or {}))
         try:
             inspect.signature(function).bind(**self.default)
@@ -48,24 +57,29 @@ class Knobs:
 
     def configuration(self, /, **overrides: object) -> Configuration:
         """The default with `overrides`, which may lie outside the values that tuning tries."""
-        for name in overrides.keys() - self.values.keys():
-            raise BadValueError(f"{name_of(self.function)} has no knob {name!r}. {did_you_mean(name, self.values)}")
+        for name in overrides:
+            if name not in self.values:
+                raise BadValueError(f"{name_of(self.function)} has no knob {name!r}. {did_you_mean(name, self.values)}")
         return self.default | {name: plain(value) for name, value in overrides.items()}
 
     def __call__(self, /, **overrides: object) -> Schedule:
+        """The schedule of the default configuration with `overrides`."""
         sch: object = self.function(**self.configuration(**overrides))
         if not isinstance(sch, Schedule):
             raise WrongTypeError(f"{name_of(self.function)} must return a Schedule, not {sch!r:.80}.")
         return sch
 
     def __repr__(self) -> str:
-        knobs = (f"\n  {name} = {self.default[name]!r} of {list(options)}" for name, options in self.values.items())
-        return f"Knobs of {name_of(self.function)}, {self.size:,} configurations:{''.join(knobs)}"
+        lines = [f"Knobs of {name_of(self.function)}, {self.size:,} configurations:"]
+        for name, options in self.values.items():
+            lines.append(f"  {name} = {self.default[name]!r} of {list(options)}")
+        return "\n".join(lines)
 
 
 def _listed(name: object, options: object) -> tuple[Any, ...]:
     if not isinstance(name, str) or isinstance(options, str) or not isinstance(options, Iterable):
         raise WrongTypeError(f"A knob is a name and a list of values, not {name!r:.40} and {options!r:.80}.")
-    if not (values := tuple(dict.fromkeys(map(plain, options)))):
+    values = tuple(dict.fromkeys(map(plain, options)))
+    if not values:
         raise BadValueError(f"The knob {name} has no values.")
     return values

@@ -72,7 +72,8 @@ def program_digest(program: Program) -> str:
 
 def code_digest(module: Module) -> str:
     """What a time belongs to: the source, with any intrinsic's code, how it is launched, and a C compiler's flags."""
-    return digest(module.source, repr(module.steps), *(() if module.target.is_gpu else ALL_FLAGS))
+    flags = () if module.target.is_gpu else ALL_FLAGS
+    return digest(module.source, repr(module.steps), *flags)
 
 
 def target_key(target: Target | str) -> str:
@@ -126,13 +127,18 @@ def _default_path() -> str:
 
 
 class Records:
-    """The file at a path, or with True the user's own. It is made at the first write, and processes may share it.
+    """A file of tuning records: the one at `path`, or with True the user's own.
 
-    A `device` left out is the one that this machine has for the target, or if it has none, the only one on record.
+    It is made at the first write, and processes may share it. Where a method's `device` is left out, it is the one that
+    this machine has for the target, or if it has none, the only one on record.
     """
 
     def __init__(self, path: Records | str | os.PathLike[str] | bool = True) -> None:
-        given = path.path if isinstance(path, Records) else _default_path() if path is True else path
+        given: object = path
+        if isinstance(path, Records):
+            given = path.path
+        elif path is True:
+            given = _default_path()
         if not isinstance(given, str | os.PathLike) or "\0" in str(given) or not str(given):
             raise WorkbenchError(f"Records are named by a path, or by True for the default file, not by {path!r:.80}.")
         self.path: Path = Path(os.path.expanduser(given)).absolute()
@@ -141,7 +147,7 @@ class Records:
         return f"Records({str(self.path)!r})"
 
     def best(self, program: Program, target: Target | str, device: str | None = None) -> Schedule | None:
-        """The fastest schedule on record for exactly this program, target and device model. It is replayed.
+        """The fastest schedule on record for exactly this program, target and device model, or None.
 
         A time counts while its schedule still gives the code that was timed. If none does, the fastest is a fair guess.
         """
@@ -150,8 +156,11 @@ class Records:
         ranked = self._ranked(program, target, device)
         if not ranked:
             return self._best_of_earlier_form(program, target, device)
-        fastest = self._replayed(program, ranked[0][0])
-        for trace, code in ranked if len(ranked) > 1 else ():
+        fastest_trace, _ = ranked[0]
+        fastest = self._replayed(program, fastest_trace)
+        if len(ranked) == 1:
+            return fastest
+        for trace, code in ranked:
             with suppress(WorkbenchError):
                 sch = self._replayed(program, trace)
                 if code_digest(build(sch, target).module) == code:
@@ -159,10 +168,12 @@ class Records:
         return fastest
 
     def _ranked(self, program: Program, target: Target | str, device: str | None) -> list[Any]:
-        query = "SELECT device, trace, code FROM trials WHERE program = ? AND target = ? AND status = 'ok'"
-        found = self._read(
-            f"{query} AND standing_us > 0 ORDER BY standing_us", program_digest(program), target_key(target)
+        """The trace and the code's digest of each ranked trial, the fastest first."""
+        query = (
+            "SELECT device, trace, code FROM trials "
+            "WHERE program = ? AND target = ? AND status = 'ok' AND standing_us > 0 ORDER BY standing_us"
         )
+        found = self._read(query, program_digest(program), target_key(target))
         return self._of_device(found, target, device)
 
     def _best_of_earlier_form(self, program: Program, target: Target | str, device: str | None) -> Schedule | None:
@@ -185,20 +196,23 @@ class Records:
         return sch
 
     def configuration(self, key: object, target: Target | str, device: str | None = None) -> dict[str, Any] | None:
-        """The knobs' values that are filed under a workload's key."""
+        """The knobs' values that are filed under a workload's key, or None."""
         query = "SELECT device, configuration FROM configurations WHERE key = ? AND target = ?"
         found = self._read(query, json.dumps(plain(key)), target_key(target))
-        if not (filed := self._of_device(found, target, device)):
+        filed = self._of_device(found, target, device)
+        if not filed:
             return None
+        (text,) = filed[0]
         with self.decoding():
-            return {name: plain(value) for name, value in json.loads(filed[0][0]).items()}
+            return {name: plain(value) for name, value in json.loads(text).items()}
 
     def file_configuration(
         self, key: object, target: Target | str, configuration: Mapping[str, object], device: str | None = None
     ) -> None:
         """File the knobs' values under a workload's key, in place of any that are there."""
         values = json.dumps({name: plain(value) for name, value in configuration.items()})
-        row = json.dumps(plain(key)), target_key(target), device or timing_device(Target(target)) or "", values
+        model = device or timing_device(Target(target)) or ""
+        row = json.dumps(plain(key)), target_key(target), model, values
         with self._writing() as connection:
             connection.execute("INSERT OR REPLACE INTO configurations VALUES (?, ?, ?, ?)", row)
 
@@ -210,25 +224,30 @@ class Records:
             connection.execute(f"PRAGMA user_version = {VERSION}")  # only a real write shows a read-only file or folder
 
     def add(self, row: Row) -> int:
-        """Returns its id, once it is on the disk."""
-        statement = f"INSERT INTO trials ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
+        """Store a trial, and return its id once it is on the disk."""
+        placeholders = ", ".join(f":{column}" for column in _COLUMNS)
+        statement = f"INSERT INTO trials ({', '.join(_COLUMNS)}) VALUES ({placeholders})"
         with self._writing() as connection:
-            return int(connection.execute(statement, asdict(row)).lastrowid or 0)
+            cursor = connection.execute(statement, asdict(row))
+            return int(cursor.lastrowid or 0)
 
     def rows(self, space: str, target: Target, device: str) -> dict[int, Row]:
         """The trials of one space, by id, oldest first."""
         query = (
             f"SELECT id, {', '.join(_COLUMNS)} FROM trials WHERE space = ? AND target = ? AND device = ? ORDER BY id"
         )
-        return {row[0]: Row(*row[1:]) for row in self._read(query, space, target_key(target), device)}
+        found = self._read(query, space, target_key(target), device)
+        return {row_id: Row(*columns) for row_id, *columns in found}
 
     def rank(self, standings: Mapping[int, float | None]) -> None:
+        """Set the `standing_us` of trials, by id."""
         with self._writing() as connection:
             pairs = [(time, row) for row, time in standings.items()]
             connection.executemany("UPDATE trials SET standing_us = ? WHERE id = ?", pairs)
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
+        """Reports any error in making sense of a stored value as damage to this file."""
         try:
             yield
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, WorkbenchError) as error:
@@ -239,7 +258,8 @@ class Records:
         by_device: dict[str, list[Any]] = {}
         for model, *rest in found:
             by_device.setdefault(model, []).append(rest)
-        if wanted := device or timing_device(Target(target)):
+        wanted = device or timing_device(Target(target))
+        if wanted:
             return by_device.get(wanted, [])
         if len(by_device) > 1:
             raise WorkbenchError(f"{self.path} has records of {sorted(by_device)}. Choose one with device=.")
@@ -249,7 +269,9 @@ class Records:
         if not os.path.exists(self.path):
             return []
         with self._transaction("DEFERRED") as connection:
-            return connection.execute(query, parameters).fetchall() if self._has_schema(connection) else []
+            if not self._has_schema(connection):
+                return []
+            return connection.execute(query, parameters).fetchall()
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
@@ -258,8 +280,9 @@ class Records:
         except OSError as error:
             raise WorkbenchError(f"Cannot keep records in {self.path}: {error.strerror}.") from None
         with self._transaction("IMMEDIATE") as connection:
-            for statement in () if self._has_schema(connection) else _SCHEMA:
-                connection.execute(statement)
+            if not self._has_schema(connection):
+                for statement in _SCHEMA:
+                    connection.execute(statement)
             yield connection
 
     @contextmanager
@@ -274,8 +297,10 @@ class Records:
             raise WorkbenchError(f"Cannot use {self.path} for tuning records: {error}.") from None
 
     def _has_schema(self, connection: sqlite3.Connection) -> bool:
-        questions = "PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master"
-        application, version, tables = (connection.execute(question).fetchone()[0] for question in questions)
+        """False for an empty database. One that is not ours, or is of another version, is refused."""
+        (application,) = connection.execute("PRAGMA application_id").fetchone()
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
         if tables and application != _APPLICATION:
             raise WorkbenchError(f"{self.path} is an SQLite database, but not one of tuning records.")
         if tables and version != VERSION:

@@ -18,33 +18,40 @@ from workbench.targets import Target
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
 class Trial:
-    """One candidate that was compiled and run. It has a time only if its output was right; `message` says why not.
-
-    `config` holds its knobs, or the choices that the rules made. A `resumed` trial was read from the records.
-    """
+    """One candidate that was compiled and run. It has a time only if its output was right."""
 
     number: int
+    """Its place in `Tuning.trials`."""
     status: Status
+    """One of "ok", "wrong", "fault", "timeout" and "refused" (by the compiler or the device)."""
     median_us: float | None
+    """The median time in microseconds, without setup launches."""
     spread: float | None
+    """Half the interquartile range of the timed samples, in microseconds."""
     message: str
+    """Why it has no time, or that the program is inaccurate. Otherwise empty."""
     device: str
+    """The model of the device that ran it."""
     config: dict[str, Any]
+    """Its knobs, or the choices that the rules made, by name."""
     resumed: bool
+    """Whether it was read from the records."""
     _steps: str
     _original: Callable[[], Program]
 
     @property
     def ok(self) -> bool:
+        """Whether it ran and its output was right."""
         return self.status == "ok"
 
     @property
     def trace(self) -> Trace:
+        """The steps of its schedule."""
         return Trace.from_python(self._steps)
 
     @property
     def schedule(self) -> Schedule:
-        """A new one each time, so that a long run holds only text."""
+        """Its schedule. It is replayed each time, so that a long run holds only text."""
         sch = Schedule(self._original())
         restore(self.trace, sch)
         return sch
@@ -56,18 +63,20 @@ class Trial:
 
 @dataclass(repr=False, eq=False)
 class Tuning:
-    """The trials of a run, in the order they finished, on one model of device.
-
-    `finalists` maps the fastest trials and the baseline to their times when measured again, in turns; those decide
-    `best_trial`. A run that was `stopped` has none.
-    """
+    """What `wb.tune` returns: the trials of a run on one model of device, and the best of them."""
 
     target: Target
+    """The target, with the device's own values for the options that were left out."""
     device: str
+    """The device's model."""
     trials: list[Trial] = field(default_factory=list)
+    """All trials, in the order they finished."""
     finalists: dict[Trial, float] = field(default_factory=dict)
+    """The baseline and the fastest trials, with their times when measured again in turns. A stopped run has none."""
     best_trial: Trial | None = None
+    """The winner among the finalists, or else the fastest trial. None if no trial passed."""
     stopped: bool = False
+    """Whether `stop` or an interrupt cut the run short."""
     _best: Schedule | None = None
 
     @property
@@ -77,7 +86,7 @@ class Tuning:
 
     @property
     def best(self) -> Schedule:
-        """The winner, as an ordinary schedule to go on with."""
+        """The winner, as an ordinary schedule to go on with. It raises a WorkbenchError if no trial passed."""
         if self.best_trial is None:
             last = f"The last was {self.trials[-1].status}: {self.trials[-1].message}" if self.trials else ""
             raise WorkbenchError(f"There is no best schedule: none of {len(self.trials)} trials passed. {last}".strip())
@@ -86,11 +95,16 @@ class Tuning:
         return self._best
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{n} {status}" for status, n in Counter(trial.status for trial in self.trials).items())
-        total = f"{len(self.trials)} trial{'s' * (len(self.trials) != 1)}"
-        lines = [f"{total} on the {self.device}{' (stopped)' * self.stopped}: {counts or 'none'}"]
+        statuses = Counter(trial.status for trial in self.trials)
+        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        noun = "trial" if len(self.trials) == 1 else "trials"
+        stopped = " (stopped)" if self.stopped else ""
+        lines = [f"{len(self.trials)} {noun} on the {self.device}{stopped}: {counts or 'none'}"]
         for name, trial in (("baseline", self.baseline), ("best", self.best_trial)):
-            if trial and (time := self.finalists.get(trial, trial.median_us)):
+            if trial is None:
+                continue
+            time = self.finalists.get(trial, trial.median_us)
+            if time:
                 config = ", ".join(f"{key}={value!r}" for key, value in trial.config.items())
                 lines.append(f"  {name:<8} {format_time(time):>8}  trial {trial.number}  {config}".rstrip())
         return "\n".join(lines)

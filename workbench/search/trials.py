@@ -1,4 +1,7 @@
-"""One trial of a tuning run, on the machine that has the device: compile, check, and only then time."""
+"""One trial of a tuning run, on the machine that has the device: compile, check, and only then time.
+
+Workers import this module, and with it the whole package. So no module here imports scikit-learn or tqdm at its top.
+"""
 
 from __future__ import annotations
 
@@ -37,6 +40,8 @@ class Work:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What a trial found. Only one that is "ok" has a time."""
+
     status: Status
     median_us: float | None = None
     spread: float | None = None
@@ -46,7 +51,8 @@ class Outcome:
 def why_untimed(target: Target | str) -> str | None:
     """Why this machine cannot tune for the target, and what to do about it. None if it can."""
     device = Target(target)
-    if not (reason := why_not_timed(device)):
+    reason = why_not_timed(device)
+    if not reason:
         return None
     return (
         f"Cannot tune for '{device}' on this machine: {reason}. An emulator's time says nothing about a device's. "
@@ -57,13 +63,14 @@ def why_untimed(target: Target | str) -> str | None:
 def survey(target: Target | str, on_executor: bool = False) -> tuple[Target, str]:
     """The target with this machine's values for the options left out, and the model of the device that times it."""
     device = Target(target)
-    if on_executor and (reason := why_not_timed(device)):
+    reason = why_not_timed(device)
+    if reason and on_executor:
         raise WorkbenchError(
             f"Cannot tune for '{device}' on the executor's worker at {platform.node()}: {reason}. "
             "Start its workers where the device is, or tune for their processor with target='cpu'."
         )
-    if reason := why_untimed(device):
-        raise WorkbenchError(reason)
+    if reason:
+        raise WorkbenchError(why_untimed(device))
     return device, str(timing_device(device))
 
 
@@ -73,16 +80,20 @@ def run_trial(work: Work, model: str, time_limit: float, run_limit: float) -> Ou
     Compiling and the reference each have `time_limit` seconds, and checking with timing has `run_limit`.
     """
     target = work.module.target
-    if (here := timing_device(target)) != model:
+    here = timing_device(target)
+    if here != model:
         raise WorkbenchError(
             f"This run measures on the {model}, and the executor sent a trial to a worker with {here or 'no device'}. "
             "Times from different models are never mixed: pass an executor whose workers are alike. With Dask, start "
             "those with --resources H100=8, and pass client.get_executor(resources={'H100': 1})."
         )
-    if target.kind == "cuda" and (reason := why_no_gpu(work.module)):
+    reason = why_no_gpu(work.module) if target.kind == "cuda" else None
+    if reason:
         return Outcome("refused", message=reason)
     try:
-        with device_lock(target, shared=True) if times_on_host(target) else nullcontext():
+        # Compilers may run beside each other, but would disturb a timing on the same processor.
+        compiling = device_lock(target, shared=True) if times_on_host(target) else nullcontext()
+        with compiling:
             in_builder(_compile, work.module, time_limit=time_limit)
         with device_lock(target):
             # This does nothing unless it is the first trial, or a fault has taken the worker along.
@@ -91,27 +102,34 @@ def run_trial(work: Work, model: str, time_limit: float, run_limit: float) -> Ou
     except AbandonedError:
         raise
     except (WorkbenchError, RuntimeError) as error:
-        faulted: Status = "fault" if isinstance(error, KernelFault | RuntimeError) else "refused"
-        status: Status = "timeout" if isinstance(error, TimeLimitError) else faulted
-        return Outcome(status, message=str(error)[:_LONGEST_MESSAGE])
+        return Outcome(_status_of(error), message=str(error)[:_LONGEST_MESSAGE])
+
+
+def _status_of(error: Exception) -> Status:
+    if isinstance(error, TimeLimitError):
+        return "timeout"
+    return "fault" if isinstance(error, KernelFault | RuntimeError) else "refused"
 
 
 def _compile(module: Module) -> None:
     """Leaves the code in the cache, ours or the OpenCL driver's, where the worker finds it."""
-    if module.target.kind == "cuda" and (gpu := devices.installed_gpu()):
+    gpu = devices.installed_gpu() if module.target.kind == "cuda" else None
+    if gpu:
         compile_for(module, gpu.capability)
     else:
         runner_for(module, timed=True)
 
 
 _cases: dict[str, jobs.Case] = {}
+"""In the worker: inputs and expected outputs by the reference's digest, which all of a run's trials share."""
 
 
 def _prepare(reference: Program, digest: str) -> None:
     if digest not in _cases:
         note("evaluating the reference")
         while len(_cases) >= _KEPT_CASES:
-            del _cases[next(iter(_cases))]
+            oldest = next(iter(_cases))
+            del _cases[oldest]
         _cases[digest] = jobs.random_case(reference, {}, np.random.default_rng(0))
         for expected in _cases[digest]:
             expected.prepare()
@@ -123,4 +141,5 @@ def _check_and_time(work: Work) -> Outcome:
     if not check.ok:
         return Outcome("wrong", message=repr(check))
     timing = jobs.measure(work.module, work.reference, {})
-    return Outcome("ok", timing.median_us, timing.spread, "" if check.accurate else repr(check))
+    message = "" if check.accurate else repr(check)
+    return Outcome("ok", timing.median_us, timing.spread, message)

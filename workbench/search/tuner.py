@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
+from math import inf
 from numbers import Integral
 from random import Random
 from statistics import median
@@ -15,7 +16,7 @@ from statistics import median
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
 from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, as_generator, sketches_of
-from workbench.rules.metaschedule.loop_kinds import PARALLEL, UNROLL_EXPLICIT, UNROLL_IMPLICIT, VECTORIZE
+from workbench.rules.metaschedule.loop_kinds import ROOT_LIMITS
 from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH
 from workbench.runtime.build import build
 from workbench.runtime.executors import Executor, on_executor, times_on_host
@@ -35,9 +36,13 @@ from workbench.targets import Target
 
 Start = Program | Schedule | Sequence[Schedule] | Knobs
 
-_LEFT_TO_POSTPROCESSORS = frozenset((PARALLEL, VECTORIZE, UNROLL_EXPLICIT, UNROLL_IMPLICIT, COOPERATIVE_FETCH))
-_SMALL_BATCH, _LARGE_BATCH, _LONG_RUN = 8, 16, 128
-_FINALISTS, _ROUNDS, _WITHIN_REACH = 4, 3, 1.25
+_LEFT_TO_POSTPROCESSORS = frozenset((*ROOT_LIMITS, COOPERATIVE_FETCH))
+_SMALL_BATCH = 8
+_LARGE_BATCH = 16
+_LONG_RUN = 128  # trials, from which batches are large
+_FINALISTS = 4
+_WITHIN_REACH = 1.25  # a finalist takes at most this many times the least time
+_RETIMINGS = 3
 
 
 def tune(
@@ -64,28 +69,42 @@ def tune(
 
     Trials go to the user's own records, unless `records` is False. Given a path, or True, the run also resumes from
     there, and `trials` is the total. Setting `stop`, or an interrupt, returns what has finished.
+
+    `seed` fixes the search's draws. `executor` is a Dask client or a `concurrent.futures` executor whose workers have
+    the device; without one, a target that this machine cannot time is refused. `on_trial` is called with each trial
+    once it is recorded, `progress` shows a bar, and `time_limit` is the seconds allowed for one step of a trial.
     """
     _check_arguments(program, trials, seed, generator, retune, on_trial, stop)
-    Target(target)
-    limit, file = seconds_allowed(time_limit), _opened(records)
+    Target(target)  # a bad one is refused here, before any file is made
+    limit = seconds_allowed(time_limit)
+    file = _opened(records)
     token = abandoned.set(stop.is_set if stop else abandoned.get())
     try:
-        tuning = Tuning(*on_executor(executor, survey, target, executor is not None))
+        surveyed, device = on_executor(executor, survey, target, executor is not None)
+        tuning = Tuning(surveyed, device)
         space = _space_of(program, tuning.target, generator, retune)
         with closing(_Progress(int(trials), progress, on_trial)) as announce:
             dispatch = Dispatch(space, tuning.target, tuning.device, executor, limit)
-            _Run(tuning, space, dispatch, file, announce, Random(int(seed))).go(int(trials), resume=bool(records))
+            run = _Run(tuning, space, dispatch, file, announce, Random(int(seed)))
+            run.go(int(trials), resume=bool(records))
             if not tuning.stopped:
                 announce.complete()
     except AbandonedError:  # before the executor had answered
         return Tuning(Target(target), "unknown device", stopped=True)
     finally:
         abandoned.reset(token)
-    if isinstance(program, Knobs) and program.key is not None and file and tuning.best_trial:
-        where = program.key, tuning.target
-        if not tuning.stopped or file.configuration(*where, tuning.device) is None:
-            file.file_configuration(*where, tuning.best_trial.config, tuning.device)
+    if isinstance(program, Knobs) and program.key is not None and file:
+        _file_winner(file, program.key, tuning)
     return tuning
+
+
+def _file_winner(file: Records, key: object, tuning: Tuning) -> None:
+    """A run that was cut short does not replace a configuration that is already there."""
+    if tuning.best_trial is None:
+        return
+    if tuning.stopped and file.configuration(key, tuning.target, tuning.device) is not None:
+        return
+    file.file_configuration(key, tuning.target, tuning.best_trial.config, tuning.device)
 
 
 def _check_arguments(
@@ -106,11 +125,14 @@ def _check_arguments(
         raise WorkbenchError(f"A generator makes sketches of a program, and this is a {type(program).__name__}.")
     if retune and not isinstance(program, Schedule):
         raise WorkbenchError(f"retune= varies the factors of a Schedule, and this is a {type(program).__name__}.")
-    if not (on_trial is None or callable(on_trial)) or not (stop is None or hasattr(stop, "is_set")):
+    bad_callback = on_trial is not None and not callable(on_trial)
+    bad_stop = stop is not None and not hasattr(stop, "is_set")
+    if bad_callback or bad_stop:
         raise WorkbenchError("on_trial must be a function of a trial, and stop a threading.Event.")
 
 
 def _opened(records: Records | str | os.PathLike[str] | bool | None) -> Records | None:
+    """The file to write to. The default one, which the user did not ask for, may fail with only a warning."""
     if records is False:
         return None
     file = Records(True if records is None else records)
@@ -136,18 +158,28 @@ def _space_of(what: Start, target: Target, generator: object, retune: bool | Non
     sch = Schedule(what) if isinstance(what, Program) else what
     if not sch.step.length:
         return ProgramSpace(sch.program, target)
-    notes = (sch.program.annotations, *(site.block.annotations for site in sch.program.sites))
-    if any(_LEFT_TO_POSTPROCESSORS.intersection(each) for each in notes):  # a sketch of the classic rules
+    if _is_metaschedule_sketch(sch.program):
         return SketchSpace([sch], PostOrderApply().initialize(target), target)
     return RulesSpace(sch, target, retune)
 
 
+def _is_metaschedule_sketch(program: Program) -> bool:
+    """Whether it has annotations that only the postprocessors act on."""
+    keys = set(program.annotations)
+    for site in program.sites:
+        keys.update(site.block.annotations)
+    return not keys.isdisjoint(_LEFT_TO_POSTPROCESSORS)
+
+
 class _Progress:
+    """Announces each trial, on a progress bar and to the user's `on_trial`."""
+
     def __init__(self, total: int, shown: bool, on_trial: Callable[[Trial], object] | None) -> None:
         from tqdm.auto import tqdm
 
         self._bar = tqdm(total=total, desc="tuning", unit="trial", disable=not shown)
-        self._on_trial, self._best = on_trial, float("inf")
+        self._on_trial = on_trial
+        self._best = inf
 
     def __call__(self, trial: Trial) -> None:
         if trial.median_us and trial.median_us < self._best:
@@ -166,6 +198,8 @@ class _Progress:
 
 
 class _Run:
+    """Fills a `Tuning`: resumes from the records, searches, and times the finalists again."""
+
     def __init__(
         self,
         tuning: Tuning,
@@ -175,12 +209,14 @@ class _Run:
         announce: Callable[[Trial], object],
         random: Random,
     ) -> None:
-        self._tuning, self._dispatch = tuning, dispatch
+        self._tuning = tuning
+        self._dispatch = dispatch
         self._evolution = Evolution(space, dispatch.make, random)
         self._journal = Journal(tuning, space, self._evolution, records, announce)
 
     def go(self, trials: int, resume: bool) -> None:
-        tuning, journal = self._tuning, self._journal
+        tuning = self._tuning
+        journal = self._journal
         with closing(self._dispatch):
             try:
                 seeds = self._evolution.seeds()
@@ -210,18 +246,22 @@ class _Run:
         return outdated[:_SMALL_BATCH]
 
     def _search(self, total: int, seeds: list[Candidate]) -> None:
-        trials, dispatch = self._tuning.trials, self._dispatch
+        trials = self._tuning.trials
+        dispatch = self._dispatch
         size = _LARGE_BATCH if total >= _LONG_RUN else _SMALL_BATCH
         seeds = self._evolution.unseen(seeds)[: total - len(trials)]
         self._start(seeds[:1])
         dispatch.wait()  # the baseline is the first trial
         self._start(seeds[1:])
-        while (wanted := total - len(trials) - dispatch.running) > 0:
-            # A GPU goes on measuring while the next batch is made. A processor would be disturbed.
-            dispatch.wait(0 if times_on_host(self._tuning.target) else size)
+        # A GPU goes on measuring while the next batch is made. A processor would be disturbed.
+        most_running = 0 if times_on_host(self._tuning.target) else size
+        while len(trials) + dispatch.running < total:
+            wanted = total - len(trials) - dispatch.running
+            dispatch.wait(most_running)
             if len(trials) >= size and all(trial.status == "refused" for trial in trials):
                 break
-            if not (batch := self._evolution.next_batch(min(size, wanted))):
+            batch = self._evolution.next_batch(min(size, wanted))
+            if not batch:
                 break
             self._start(batch)
         dispatch.wait()
@@ -231,24 +271,42 @@ class _Run:
 
     def _time_the_finalists(self) -> None:
         """The least of many noisy times is too low. A challenger must beat the baseline's new median and least."""
-        tuning, standings = self._tuning, self._journal.standings
+        tuning = self._tuning
+        times = self._timed_again(self._finalists())
+        # One that failed in some turn is out.
+        turns = max(map(len, times.values()))
+        steady = {trial: own for trial, own in times.items() if own and len(own) == turns}
+        tuning.finalists = {trial: median(own) for trial, own in steady.items()}
+        baseline_least = min(steady.get(tuning.trials[0], ()), default=inf)
+        worthy = [trial for trial, own in steady.items() if min(own) <= baseline_least]
+        if worthy:
+            winner = min(worthy, key=tuning.finalists.__getitem__)
+            self._journal.conclude({winner: tuning.finalists[winner]})
+
+    def _finalists(self) -> list[Trial]:
+        """The baseline if it passed, and then the fastest trials."""
+        standings = self._journal.standings
         fastest = sorted(standings, key=standings.__getitem__)[:_FINALISTS]
-        close = [trial for trial in fastest if standings[trial] <= _WITHIN_REACH * standings[fastest[0]]]
-        baseline = tuning.trials[0]
-        times: dict[Trial, list[float]] = {trial: [] for trial in [baseline] * baseline.ok + close}
-        works = {trial: work_of(build(trial.schedule, tuning.target)) for trial in times}
+        reach = _WITHIN_REACH * standings[fastest[0]]
+        baseline = self._tuning.trials[0]
+        finalists = [baseline] if baseline.ok else []
+        for trial in fastest:
+            if standings[trial] <= reach and trial not in finalists:
+                finalists.append(trial)
+        return finalists
+
+    def _timed_again(self, trials: list[Trial]) -> dict[Trial, list[float]]:
+        """New times for each, taken in turns so that a drift in the device's speed touches all alike."""
+        times: dict[Trial, list[float]] = {trial: [] for trial in trials}
+        works = {trial: work_of(build(trial.schedule, self._tuning.target)) for trial in trials}
 
         def note(trial: Trial, outcome: Outcome) -> None:
-            times[trial] += [outcome.median_us] if outcome.median_us else []
+            if outcome.median_us:
+                times[trial].append(outcome.median_us)
 
-        for _ in range(_ROUNDS if len(times) > 1 else 1):
+        turns = _RETIMINGS if len(trials) > 1 else 1
+        for _ in range(turns):
             for trial, work in works.items():
                 self._dispatch.start(work, partial(note, trial))
             self._dispatch.wait()
-        rounds = max(map(len, times.values()))
-        steady = {trial: own for trial, own in times.items() if own and len(own) == rounds}
-        tuning.finalists = {trial: median(own) for trial, own in steady.items()}
-        bar = steady.get(baseline)
-        if worthy := [trial for trial, own in steady.items() if not bar or min(own) <= min(bar)]:
-            winner = min(worthy, key=tuning.finalists.__getitem__)
-            self._journal.conclude({winner: tuning.finalists[winner]})
+        return times
