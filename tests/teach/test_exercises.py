@@ -111,7 +111,6 @@ def test_a_goal_that_gives_no_clear_answer_never_passes(answer):
     [
         ({"goals": []}, "has no goal"),
         ({"goals": "make it fast"}, "not 'make it fast'"),
-        ({"goals": goals.coalesced}, r"call it: goals.coalesced\("),
         ({"start": "A"}, "needs a program"),
         ({"hints": [1]}, "are strings"),
         ({"target": "abacus"}, "abacus"),
@@ -120,6 +119,12 @@ def test_a_goal_that_gives_no_clear_answer_never_passes(answer):
 def test_a_badly_made_exercise_is_refused_at_once(arguments, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         Exercise(**{"title": "Bad", "start": scale(), "goals": goals.one_nest(), **arguments})
+
+
+@pytest.mark.parametrize("name", sorted(set(goals.__all__) - {"Finding", "Goal"}))
+def test_a_goal_that_was_not_called_is_refused(name):
+    with pytest.raises(wb.WorkbenchError, match=rf"call it: goals.{name}\("):
+        Exercise("Bad", scale(), getattr(goals, name))
 
 
 def test_hints_come_one_at_a_time_and_only_when_asked_for(exercise):

@@ -2,11 +2,12 @@
 
 from workbench.teach import goals
 from workbench.teach.exercises import Exercise, Verdict
-from workbench.teach.pictures.caches import cache_misses
-from workbench.teach.pictures.footprints import footprint
-from workbench.teach.pictures.picture import Picture, compare
-from workbench.teach.pictures.spaces import iteration_space
-from workbench.teach.pictures.warps import banks, coalescing
+from workbench.teach.models.caches import cache_misses
+from workbench.teach.models.footprints import footprint
+from workbench.teach.models.spaces import iteration_space
+from workbench.teach.models.warps import banks, coalescing
+from workbench.teach.pictures.comparison import compare
+from workbench.teach.pictures.picture import Picture
 
 __all__ = [
     "Exercise",

@@ -24,6 +24,7 @@ class Exercise:
 
     A goal comes from `teach.goals`, or is any function of a schedule. A solution must also run correctly on `target`:
     "cuda" if a goal is about a GPU, and otherwise "cpu". Text is plain, with `code` between backticks.
+    `title` and `task` are shown with the goals, and `hints` one at a time, by `hint()`.
     """
 
     def __init__(
@@ -36,16 +37,19 @@ class Exercise:
         hints: str | list[str] | tuple[str, ...] = (),
         target: Target | str | None = None,
     ) -> None:
-        self.title, self.task = title, task
+        self.title = title
+        self.task = task
         self.hints = tuple(hints) if isinstance(hints, list | tuple) else (hints,)
         for text in (title, task, *self.hints):
             if not isinstance(text, str):
                 raise WorkbenchError(f"An exercise's title, task and hints are strings, not {type(text).__name__}.")
         self._start = start.copy() if isinstance(start, Schedule) else Schedule(start)
-        self.goals = tuple(map(as_goal, goals if isinstance(goals, list | tuple) else [goals]))
+        given = goals if isinstance(goals, list | tuple) else [goals]
+        self.goals = tuple(as_goal(goal) for goal in given)
         if not self.goals:
             raise WorkbenchError(f"The exercise {title!r} has no goal, so every schedule would pass.")
-        self.target = Target(target or ("cuda" if any(goal.on_gpu for goal in self.goals) else "cpu"))
+        usual_target = "cuda" if any(goal.on_gpu for goal in self.goals) else "cpu"
+        self.target = Target(target or usual_target)
         self._hints_given = 0
 
     @property
@@ -68,6 +72,7 @@ class Exercise:
             kernel = build(sch, self.target)
         except BuildError as error:
             unbuilt = Finding(f"It builds for {self.target.kind}.", False, str(error))
+            # Goals that build the schedule have met the same error, which is said only once.
             once = (replace(each, detail="") if each.detail == unbuilt.detail else each for each in findings)
             return Verdict(self.title, (*once, unbuilt))
         if all(findings):
@@ -101,10 +106,13 @@ class Verdict:
     """What a check found. It is true if the exercise is solved."""
 
     title: str
+    """The exercise's title."""
     findings: tuple[Finding, ...]
+    """One for each goal, and then one on building or running the schedule, if there is anything to say."""
 
     @property
     def ok(self) -> bool:
+        """Whether every finding is met."""
         return all(self.findings)
 
     def __bool__(self) -> bool:
@@ -118,11 +126,13 @@ class Verdict:
         return "\n  ".join([self._heading, *map(repr, self.findings)])
 
     def _repr_html_(self) -> str:
-        rows = (
-            f'<b style="color: {_GREEN if each.met else _AMBER}">{"✓" if each.met else "✗"}</b> {_markup(each.text)} '
-            f'<span style="opacity: 0.75">{_markup(each.detail)}</span>'
-            for each in self.findings
-        )
+        rows = []
+        for finding in self.findings:
+            colour, sign = (_GREEN, "✓") if finding.met else (_AMBER, "✗")
+            rows.append(
+                f'<b style="color: {colour}">{sign}</b> {_markup(finding.text)} '
+                f'<span style="opacity: 0.75">{_markup(finding.detail)}</span>'
+            )
         return _card(_GREEN if self.ok else _AMBER, self._heading, rows)
 
 
@@ -135,8 +145,9 @@ class Hints:
 
     def _lines(self) -> list[str]:
         heading = f"Hint {len(self.given)} of {self.total}" if self.total else "This exercise has no hints."
-        more = ". Ask again for the next." * (len(self.given) < self.total)
-        return [heading + more, *(f"{position}. {hint}" for position, hint in enumerate(self.given, 1))]
+        if len(self.given) < self.total:
+            heading += ". Ask again for the next."
+        return [heading, *(f"{position}. {hint}" for position, hint in enumerate(self.given, 1))]
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())

@@ -15,10 +15,10 @@ from matplotlib.text import Text
 
 import workbench as wb
 from report.reported import staged_transpose
-from teach.pictures import programs
-from teach.pictures.programs import refused, tiled_matmul, wavefront
+from teach.models import programs
+from teach.models.programs import refused, tiled_matmul, wavefront
 from workbench.teach import banks, cache_misses, coalescing, compare, footprint, iteration_space
-from workbench.teach.figures.canvas import RED, YELLOW
+from workbench.teach.pictures.canvas import RED, YELLOW
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,7 +14,8 @@ def _clipped() -> Program:
 
 
 def _colour_balance() -> Schedule:
-    image, gain = placeholder((128, 128, 3), name="image"), placeholder((3,), name="gain")
+    image = placeholder((128, 128, 3), name="image")
+    gain = placeholder((3,), name="gain")
     balanced = compute(image.shape, lambda y, x, c: image[y, x, c] * gain[c], name="balanced")
     sch = Schedule(program([image, gain], [balanced]))
     sch.bind("y", "blockIdx.x")
@@ -23,11 +24,9 @@ def _colour_balance() -> Schedule:
 
 
 def _normalized() -> Program:
-    X, mean, scale = (
-        placeholder((256, 256), name="X"),
-        placeholder((256,), name="mean"),
-        placeholder((256,), name="scale"),
-    )
+    X = placeholder((256, 256), name="X")
+    mean = placeholder((256,), name="mean")
+    scale = placeholder((256,), name="scale")
     centred = compute(X.shape, lambda i, j: X[i, j] - mean[j], name="centred")
     return program([X, mean, scale], [compute(X.shape, lambda y, x: centred[y, x] * scale[y], name="Y")])
 

@@ -9,12 +9,15 @@ from workbench.teach.exercises import Exercise
 
 
 def _dot_product() -> Program:
-    X, Y, k = placeholder((4096,), name="X"), placeholder((4096,), name="Y"), reduce_axis(4096, name="k")
+    X = placeholder((4096,), name="X")
+    Y = placeholder((4096,), name="Y")
+    k = reduce_axis(4096, name="k")
     return program([X, Y], [compute((1,), lambda i: functions.sum(X[k] * Y[k], axis=k), name="S")])
 
 
 def _row_maxima() -> Schedule:
-    A, k = placeholder((256, 512), name="A"), reduce_axis(512, name="k")
+    A = placeholder((256, 512), name="A")
+    k = reduce_axis(512, name="k")
     sch = Schedule(program([A], [compute((256,), lambda i: functions.max(A[i, k], axis=k), name="M")]))
     blocks, threads = sch.split("i", factors=[None, 32])
     sch.bind(blocks, "blockIdx.x")
@@ -23,7 +26,8 @@ def _row_maxima() -> Schedule:
 
 
 def _total() -> Program:
-    X, k = placeholder((262_144,), name="X"), reduce_axis(262_144, name="k")
+    X = placeholder((262_144,), name="X")
+    k = reduce_axis(262_144, name="k")
     return program([X], [compute((1,), lambda i: functions.sum(X[k], axis=k), name="S")])
 
 
@@ -46,7 +50,7 @@ row_maxima = Exercise(
     task="A thread for each row leaves most of the GPU idle, and its neighbour is a whole row away. Start again.",
     hints=[
         "`wb.Schedule(exercises.row_maxima.program)` is the same program with nothing done to it.",
-        "Neighbours in memory differ in `k`, so that is the loop to share among the threads of a warp.",
+        "Neighbours in memory differ in `k`, so that is the loop to distribute over the threads of a warp.",
         "Bind `i` to `blockIdx.x`. Split `k` by `[None, 32]` and bind the inner part to `threadIdx.x`.",
     ],
 )

@@ -24,7 +24,8 @@ def _staged_transpose() -> Schedule:
 
 
 def _moving_sum() -> Schedule:
-    X, k = placeholder((4096 + 31,), name="X"), reduce_axis(32, name="k")
+    X = placeholder((4096 + 31,), name="X")
+    k = reduce_axis(32, name="k")
     sch = Schedule(program([X], [compute((4096,), lambda i: functions.sum(X[i + k], axis=k), name="Y")]))
     blocks, threads = sch.split("i", factors=[None, 128])
     sch.bind(blocks, "blockIdx.x")

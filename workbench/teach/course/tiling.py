@@ -42,7 +42,7 @@ all_pairs = Exercise(
 )
 
 matmul = Exercise(
-    "Tile a matrix product",
+    "Tile a matmul",
     _matmul,
     goals.misses_at_most(2500),
     task="This is the best of the six orders, with 8,400 misses. Tiles do more than three times better.",

@@ -10,14 +10,18 @@ from workbench.ir.program import Program
 from workbench.lower.passes.allocation_scopes import stored_shapes
 from workbench.schedule import Schedule
 from workbench.teach.goals.counting import runs
-from workbench.teach.goals.goal import Goal, number, require_amount
-from workbench.teach.pictures.caches import cache_misses
+from workbench.teach.goals.goal import Goal, goal_maker, number, require_amount
+from workbench.teach.models.caches import cache_misses
 
 _MOST_ACCESSES = 5_000_000
 
 
+@goal_maker
 def misses_at_most(limit: int, *, size: int = 1024, line: int = 32, ways: int | None = 4) -> Goal:
-    """The whole program has at most `limit` misses in the cache that `teach.cache_misses` simulates."""
+    """The whole program has at most `limit` misses in the cache that `teach.cache_misses` simulates.
+
+    `size`, `line` and `ways` describe that cache. A program of more than 5 million accesses does not meet the goal.
+    """
     for amount in (limit, size, line):
         require_amount(amount)
 
@@ -30,21 +34,22 @@ def misses_at_most(limit: int, *, size: int = 1024, line: int = 32, ways: int | 
     return Goal(f"At most {number(limit)} misses in a cache of {number(size)} bytes.", judge)
 
 
+@goal_maker
 def temporary_bytes_at_most(limit: int) -> Goal:
     """The arrays that are not arguments hold at most `limit` bytes at one time, for one thread or thread block."""
     require_amount(limit)
 
     def judge(sch: Schedule) -> tuple[bool, str]:
-        held = {
-            buffer.name: prod(shape) * itemsize(buffer.dtype)
-            for buffer, shape in stored_shapes(sch.program).items()
-            if not sch.program.is_argument(buffer)
-        }
+        held = {}
+        for buffer, shape in stored_shapes(sch.program).items():
+            if not sch.program.is_argument(buffer):
+                held[buffer.name] = prod(shape) * itemsize(buffer.dtype)
         return sum(held.values()) <= limit, itemized(held)
 
     return Goal(f"At most {number(limit)} bytes of temporary arrays.", judge)
 
 
+@goal_maker
 def arithmetic_at_most(factor: float) -> Goal:
     """With all that it recomputes, the schedule does at most `factor` times the program's arithmetic."""
     require_amount(factor)
@@ -58,7 +63,13 @@ def arithmetic_at_most(factor: float) -> Goal:
 
 
 def _arithmetic(program: Program) -> int:
-    return sum(runs(site) * (operations(site.block.value) + bool(site.block.reducer)) for site in program.sites)
+    total = 0
+    for site in program.sites:
+        each_run = operations(site.block.value)
+        if site.block.reducer:
+            each_run += 1
+        total += runs(site) * each_run
+    return total
 
 
 def itemized(amounts: dict[str, int]) -> str:

@@ -59,7 +59,9 @@ def working_loops(site: Site) -> list[Loop]:
 
 def runs(site: Site, loops: Iterable[Loop] | None = None) -> int:
     """How many times the block runs, or in how many iterations of some of its `loops`."""
-    return _iterations(site, {loop.var for loop in (working_loops(site) if loops is None else loops)})
+    if loops is None:
+        loops = working_loops(site)
+    return _iterations(site, {loop.var for loop in loops})
 
 
 def width(site: Site, loops: Collection[Loop]) -> float:
@@ -69,9 +71,11 @@ def width(site: Site, loops: Collection[Loop]) -> float:
 
 
 def main_sites(sch: Schedule) -> list[Site]:
-    """The blocks that do a fair share of the work, which leaves out starting values and peeled edges."""
-    busiest = min(max(map(runs, program.sites)) for program in (sch.original, sch.program))
-    return [site for site in sch.program.sites if runs(site) >= max(_MAIN_SHARE * busiest, 1)]
+    """The blocks that do a fair share of the work, which leaves out reduction inits and peeled edges."""
+    # The lesser, so that neither recomputing one block nor cutting one up hides the others.
+    busiest = min(max(map(runs, sch.original.sites)), max(map(runs, sch.program.sites)))
+    least = max(_MAIN_SHARE * busiest, 1)
+    return [site for site in sch.program.sites if runs(site) >= least]
 
 
 def steps(body: Sequence[Node], outer: tuple[Loop, ...] = ()) -> NDArray[np.int64]:
@@ -84,16 +88,21 @@ def steps(body: Sequence[Node], outer: tuple[Loop, ...] = ()) -> NDArray[np.int6
             parts.append(steps(node.body, (*outer, node)).max(axis=-1))
         else:
             inside = steps(node.body, (*outer, node))
-            parts.append(inside.sum(axis=-1) * (node.extent // inside.shape[-1]))
-    _require_countable([max(lengths) for lengths in zip(*(part.shape for part in parts), strict=True)])
+            repeats = node.extent // inside.shape[-1]  # if no guard uses the loop, one entry stands for all iterations
+            parts.append(inside.sum(axis=-1) * repeats)
+    shapes = [part.shape for part in parts]
+    _require_countable([max(lengths) for lengths in zip(*shapes, strict=True)])
     return np.asarray(sum(parts))
 
 
 def _own_steps(site: Site) -> NDArray[np.int64]:
-    """One wherever the block runs. Threads that share a reduction also combine their parts in a tree, once."""
+    """One wherever the block runs. A cross-thread reduction also combines its partial results in a tree, once."""
     block = site.block
     own = _holding(block.facts, site.vars).astype(np.int64)
     reducing = [loop for loop in site.loops if only_reduces(block, loop.var)]
-    levels = (runs(site, [loop for loop in reducing if loop.kind in THREAD_TAGS]) - 1).bit_length()
+    threads = runs(site, [loop for loop in reducing if loop.kind in THREAD_TAGS])
+    levels = (threads - 1).bit_length()  # log2, rounded up
+    if not levels:
+        return own
     once = (*block.facts, *(Bound.zero(loop.var.index) for loop in reducing))
-    return own + levels * _holding(once, site.vars) if levels else own
+    return own + levels * _holding(once, site.vars)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import getdoc
 from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,15 +14,19 @@ from workbench.errors import WorkbenchError
 from workbench.schedule import Schedule
 
 Judge = Callable[[Schedule], bool | tuple[bool, str]]
+Maker = TypeVar("Maker", bound=Callable[..., "Goal"])
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Finding:
-    """How a schedule stands against the goal `text`. `detail` says what was measured. It is true if `met`."""
+    """How a schedule stands against one goal. It is true if the goal is met."""
 
     text: str
+    """What the goal asks for."""
     met: bool
+    """Whether the schedule does it."""
     detail: str = ""
+    """What was measured, or why the goal is not met."""
 
     def __bool__(self) -> bool:
         return self.met
@@ -32,21 +37,21 @@ class Finding:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Goal:
-    """`text` says what is wanted. `judge` returns whether a schedule does it, alone or with what it measured.
-
-    Calling a goal on a schedule gives a `Finding`, and `a | b` is met by either. `on_gpu` makes an exercise's
-    target "cuda".
-    """
+    """Something that an exercise asks of a schedule. Calling it on one gives a `Finding`; `a | b` is met by either."""
 
     text: str
+    """What is wanted, in a sentence."""
     judge: Judge
+    """A function of a schedule that returns whether it is met, alone or with a sentence on what it measured."""
     on_gpu: bool = False
+    """Whether it makes an exercise's target "cuda"."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str) or not callable(self.judge):
             raise WorkbenchError("A goal is made from its text and a function of a schedule, in that order.")
 
     def __call__(self, sch: Schedule) -> Finding:
+        """Judge a copy of `sch`. A WorkbenchError in the judge counts as not met."""
         require_schedule(sch)
         try:
             answer = self.judge(sch.copy())  # so that it can try steps without changing the student's
@@ -76,19 +81,35 @@ class Goal:
         return self.text
 
 
+def goal_maker(function: Maker) -> Maker:
+    """Marks a function that returns a goal. Passed uncalled, it would be taken for a judge, and never be met."""
+    vars(function)["makes_goal"] = True
+    return function
+
+
 def as_goal(goal: Goal | Judge) -> Goal:
     """A plain function's text is its docstring, or else its name."""
     if isinstance(goal, Goal):
         return goal
     if not callable(goal):
         raise WorkbenchError(f"A goal comes from teach.goals or is a function of a schedule, not {goal!r:.80}.")
-    if getattr(goal, "__module__", "").startswith(f"{__package__}."):
+    if getattr(goal, "makes_goal", False):
         raise WorkbenchError(f"goals.{goal.__name__} makes a goal, so call it: goals.{goal.__name__}(...).")
-    name = getattr(goal, "__name__", "")
-    named = f"{name.replace('_', ' ').strip().capitalize()}." if name.isidentifier() else "The exercise's own test."
-    return Goal(" ".join(((name and getdoc(goal)) or named).split()), goal)
+    return Goal(_text_of(goal), goal)
 
 
+def _text_of(judge: Judge) -> str:
+    name = getattr(judge, "__name__", "")
+    docstring = getdoc(judge) if name else None  # a nameless object, such as a partial, has only its class's
+    if docstring:
+        return " ".join(docstring.split())
+    if not name.isidentifier():
+        return "The exercise's own test."
+    words = name.replace("_", " ").split()
+    return " ".join(words).capitalize() + "."
+
+
+@goal_maker
 def at_most(limit: float, what: str, measure: Callable[[Schedule], float]) -> Goal:
     """A limit on any number that can be measured: `at_most(4, "loops", lambda sch: len(sch.get_loops("C")))`."""
     require_amount(limit)
@@ -111,4 +132,5 @@ def require_amount(amount: object, least: int = 0) -> None:
 
 
 def number(value: float) -> str:
+    """With commas, and at most two decimals."""
     return f"{value:,.2f}".rstrip("0").rstrip(".")

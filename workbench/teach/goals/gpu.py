@@ -17,12 +17,13 @@ from workbench.schedule import Schedule
 from workbench.targets.devices import WARP
 from workbench.teach.goals.costs import itemized
 from workbench.teach.goals.counting import main_sites, runs, width, working_loops
-from workbench.teach.goals.goal import Goal, number, require_amount
-from workbench.teach.pictures.picture import counted
+from workbench.teach.goals.goal import Goal, goal_maker, number, require_amount
+from workbench.teach.wording import counted
 
 _WIDEST_VECTOR = 4
 
 
+@goal_maker
 def coalesced() -> Goal:
     """Warps are at work, and the report finds none of their accesses to global memory uncoalesced."""
 
@@ -36,20 +37,27 @@ def coalesced() -> Goal:
     return _for_warps("Every access to global memory is coalesced.", "global", faults)
 
 
+@goal_maker
 def no_bank_conflicts() -> Goal:
     """Warps are at work, they use shared memory, and no request to it takes an extra pass."""
 
     def faults(accesses: list[MemoryAccess]) -> list[str]:
         if not accesses:
             return ["The kernel uses no shared memory."]
-        return [f"{_action(each)} with {a_conflict(ways)}." for each in accesses if (ways := each.bank_ways or 1) > 1]
+        found = []
+        for access in accesses:
+            if access.bank_ways and access.bank_ways > 1:
+                found.append(f"{_action(access)} with {a_conflict(access.bank_ways)}.")
+        return found
 
     return _for_warps("Shared memory is used, with no bank conflict.", "shared", faults)
 
 
 def _for_warps(text: str, scope: str, faults: Callable[[list[MemoryAccess]], list[str]]) -> Goal:
     def judge(sch: Schedule) -> tuple[bool, str]:
-        accesses = [access for launch in _launches(sch) for access in launch.accesses if access.scope == scope]
+        accesses = []
+        for launch in _launches(sch):
+            accesses += [access for access in launch.accesses if access.scope == scope]
         found = faults(accesses) or _idle_warps(sch)
         return not found, " ".join(dict.fromkeys(found))
 
@@ -59,18 +67,22 @@ def _for_warps(text: str, scope: str, faults: Callable[[list[MemoryAccess]], lis
 def _idle_warps(sch: Schedule) -> list[str]:
     """A thread that works alone wastes no sector and waits for no bank, so half a warp must share each job."""
     shapes = stored_shapes(sch.program)
-    wanted = {
-        site.block: (site, min(WARP / 2, prod(shapes[site.block.buffer]) / _WIDEST_VECTOR))
-        for site in sch.program.sites
-        if site.block.buffer.scope in ON_CHIP_SHARED
-    } | {site.block: (site, WARP / 2) for site in main_sites(sch)}
-    return [
-        f"Only {number(threads)} of a warp's {WARP} threads would work on {site.block.name}."
-        for site, least in wanted.values()
-        if (threads := width(site, _bound(site, THREAD_TAGS)) * _lanes(site)) < least
-    ]
+    fewest: dict[Site, float] = {}
+    for site in sch.program.sites:
+        if site.block.buffer.scope in ON_CHIP_SHARED:
+            vectors = prod(shapes[site.block.buffer]) / _WIDEST_VECTOR  # a small tile has work for only so many
+            fewest[site] = min(WARP / 2, vectors)
+    for site in main_sites(sch):
+        fewest[site] = WARP / 2
+    found = []
+    for site, least in fewest.items():
+        threads = width(site, _bound(site, THREAD_TAGS)) * _lanes(site)
+        if threads < least:
+            found.append(f"Only {number(threads)} of a warp's {WARP} threads would work on {site.block.name}.")
+    return found
 
 
+@goal_maker
 def fills_gpu(blocks: int, threads: int) -> Goal:
     """The work is spread over at least `blocks` thread blocks, each with at least `threads` threads that take part."""
     require_amount(blocks, 1)
@@ -86,6 +98,7 @@ def fills_gpu(blocks: int, threads: int) -> Goal:
     return Goal(f"At least {number(blocks)} thread blocks of at least {number(threads)} threads.", judge, on_gpu=True)
 
 
+@goal_maker
 def global_bytes_at_most(limit: int) -> Goal:
     """All launches together read and write at most `limit` bytes of global memory, with no help from a cache."""
     require_amount(limit)
@@ -101,6 +114,7 @@ def global_bytes_at_most(limit: int) -> Goal:
     return Goal(f"At most {number(limit)} bytes to and from global memory.", judge, on_gpu=True)
 
 
+@goal_maker
 def shared_bytes_at_most(limit: int) -> Goal:
     """A thread block has at most `limit` bytes of shared memory, padding included."""
     require_amount(limit)

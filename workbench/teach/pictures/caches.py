@@ -1,154 +1,169 @@
-"""A small cache, simulated on the addresses that a schedule's CPU code reads and writes."""
+"""The picture of a simulated cache's misses: by array, and over time. Several can share one chart."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
-from numpy.typing import NDArray
 
-from workbench.errors import WorkbenchError
-from workbench.ir.program import Program, map_blocks, map_loops
-from workbench.lower import lower
-from workbench.report.display import format_bytes
-from workbench.schedule import Schedule
-from workbench.targets import Target
-from workbench.teach.pictures.arguments import as_schedule, one_of, whole_number
-from workbench.teach.pictures.picture import Picture, counted
-from workbench.teach.pictures.traces import SKIPPED, Addresses, AddressTrace
+from workbench.teach.arguments import one_of
+from workbench.teach.pictures.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PINK,
+    SKY,
+    VERMILION,
+    Canvas,
+    Size,
+    patch,
+    text_width,
+)
+from workbench.teach.pictures.picture import Picture
 
-# One processor for everybody, so that a count does not depend on whose machine made it.
-_PROCESSOR = "cpu -mcpu=haswell -cores=1"
-_MOMENTS = 200
-_MOST_ACCESSES = 20_000_000
-_SKIPPED_PER_ACCESS = 32
-_WIDEST_ELEMENT = 8
+_COLOURS = (ORANGE, BLUE, GREEN, PINK, SKY, VERMILION)
+_DASHES = ("solid", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)))
+_MOST_ARRAYS = 8
+_BAR = 2.5
+_CHART_WIDTH, _CHART_HEIGHT = 3.6, 2.3
+_CHART_TOP = 0.35
 
 
 @dataclass(frozen=True, slots=True)
 class ArrayMisses:
-    """`cold` misses are the first use of a line. `timeline` has the misses so far at each of the picture's `times`."""
+    """The `accesses` to the array `name`, and how many of them are `misses`."""
 
     name: str
     accesses: int
     misses: int
     cold: int
+    """The misses that are the first use of a line."""
     timeline: tuple[int, ...]
+    """The misses so far at each of the picture's `times`."""
 
 
 @dataclass(frozen=True, repr=False)
 class CacheMisses(Picture):
-    """If `cropped`, the counts are for the start of the program only. `times` are numbers of accesses."""
+    """What `cache_misses` returns. `picture["A"]` gives the counts of one array."""
 
     accesses: int
+    """The reads and writes that were simulated."""
     misses: int
+    """Those that did not find their line in the cache."""
     cold: int
+    """The misses that are the first use of a line."""
     miss_rate: float
+    """Misses as a share of accesses."""
     cropped: bool
+    """Whether the counts are for the start of the program only."""
     arrays: tuple[ArrayMisses, ...]
+    """The counts of each array that is accessed."""
     times: tuple[int, ...]
+    """The numbers of accesses at which each array's `timeline` is sampled."""
     cache: str
+    """The cache's geometry, in words."""
 
     def __getitem__(self, name: str) -> ArrayMisses:
         arrays = {array.name: array for array in self.arrays}
         return arrays[one_of(name, "An array", arrays)]
 
-
-def cache_misses(
-    sch: Schedule | Program, *, size: int = 1024, line: int = 32, ways: int | None = 4, limit: int = 500_000
-) -> CacheMisses:
-    """The misses in a cache of `size` bytes, with `ways` lines of `line` bytes in a set, or with no `ways` one set.
-
-    It starts empty, drops the least recently used line, and fetches a line for a write as for a read. Every access
-    of the CPU code counts, in any scope, up to the first `limit`; parallel loops run in order.
-    """
-    program = as_schedule(sch).program
-    limit = whole_number(limit, "The limit", 1, _MOST_ACCESSES)
-    line, sets, ways = _geometry(size, line, ways)
-    trace = AddressTrace(lower(_without_intrinsics(program), Target(_PROCESSOR)), alignment=line)
-    addresses, cropped = _start_of(trace, limit)
-    lines = addresses // line
-    missed = _misses(lines, sets, ways)
-    cold = np.zeros(len(lines), bool)
-    cold[np.flatnonzero(missed)[np.unique(lines[missed], return_index=True)[1]]] = True
-
-    names = list(dict.fromkeys(buffer.name for buffer in trace.starts))
-    numbers = np.array([names.index(buffer.name) for buffer in trace.starts])
-    owners = numbers[np.searchsorted(list(trace.starts.values()), addresses, side="right") - 1]
-    times = np.unique(np.linspace(0, len(lines), _MOMENTS + 1).astype(np.int64))
-    arrays = []
-    for number, accesses in enumerate(np.bincount(owners).tolist()):
-        if accesses:
-            when = np.flatnonzero(missed & (owners == number))
-            timeline = tuple(np.searchsorted(when, times).tolist())
-            arrays.append(ArrayMisses(names[number], accesses, len(when), int(cold[when].sum()), timeline))
-
-    misses, rate = int(missed.sum()), float(missed.sum() / max(len(lines), 1))
-    shape = "fully associative" if sets == 1 else "direct-mapped" if ways == 1 else f"{ways}-way"
-    cache = f"a {shape} cache of {format_bytes(sets * ways * line)} with {line}-byte lines"
-    return CacheMisses(
-        caption=f"{misses:,} of {counted(len(lines), 'access', 'accesses')} miss ({rate:.1%}) in {cache}.",
-        window=f"Cropped to the first {len(lines):,} accesses." if cropped else "",
-        accesses=len(lines),
-        misses=misses,
-        cold=int(cold.sum()),
-        miss_rate=rate,
-        cropped=cropped,
-        arrays=tuple(arrays),
-        times=tuple(times.tolist()),
-        cache=cache,
-    )
+    def draw(self, canvas: Canvas) -> Size:
+        return draw_caches(canvas, {"": self})
 
 
-def _without_intrinsics(program: Program) -> Program:
-    """Tensorized loops as the plain loops that they mean, which any processor runs."""
-    body = map_blocks(program.body, lambda block: replace(block, intrinsic=None) if block.intrinsic else block)
-    body = map_loops(body, lambda loop: replace(loop, kind="serial") if loop.kind == "tensorized" else loop)
-    return replace(program, body=body)
+@dataclass(frozen=True, slots=True)
+class _Curve:
+    label: str
+    times: tuple[int, ...]
+    totals: tuple[int, ...]
+    colour: str
 
 
-def _geometry(size: object, line: object, ways: object) -> tuple[int, int, int]:
-    """The bytes in a line, the number of sets, and the lines in a set."""
-    size, line = whole_number(size, "The size", 1, 2**30), whole_number(line, "A line's size", 1, 2**16)
-    if line % _WIDEST_ELEMENT:
-        raise WorkbenchError(f"A line holds whole elements, so its size is a multiple of 8 bytes, which {line} is not.")
-    ways = max(size // line, 1) if ways is None else whole_number(ways, "The number of ways", 1, 2**30)
-    if size % (line * ways):
-        raise WorkbenchError(
-            f"A cache of {size:,} bytes cannot be cut into sets of {counted(ways, 'line')} of {line} bytes. "
-            f"Make its size a multiple of {line * ways:,}."
-        )
-    return line, size // (line * ways), ways
+def draw_caches(canvas: Canvas, pictures: Mapping[str, CacheMisses]) -> Size:
+    """Several pictures are told apart by colour, and in a single one the arrays are."""
+    worst: dict[str, int] = {}
+    for picture in pictures.values():
+        for array in picture.arrays:
+            worst[array.name] = max(worst.get(array.name, 0), array.misses)
+    shown = sorted(worst, key=worst.__getitem__)[-_MOST_ARRAYS:]
+    bars: dict[str, list[tuple[ArrayMisses, str]]] = {name: [] for name in worst if name in shown}
+    curves = []
+    entries = []
+    for (title, picture), picture_colour in zip(pictures.items(), cycle(_COLOURS)):
+        arrays = [array for array in picture.arrays if array.name in bars]
+        if len(pictures) == 1:
+            for array, colour in zip(arrays, cycle(_COLOURS)):
+                bars[array.name].append((array, colour))
+                curves.append(_Curve(array.name, picture.times, array.timeline, colour))
+        else:
+            for array in arrays:
+                bars[array.name].append((array, picture_colour))
+            curves.append(_Curve(title, picture.times, _total_timeline(picture), picture_colour))
+            entries.append((patch(picture_colour), f"{title}: {picture.misses:,} misses ({picture.miss_rate:.1%})"))
+    entries += [(patch(GREY, alpha=0.4), "cold: first use"), (patch(GREY), "missed again")]
+
+    bars_width, bars_height = _bars(canvas, bars, cropped=len(bars) < len(worst))
+    accesses = max(picture.accesses for picture in pictures.values())
+    chart_left = bars_width + 0.6
+    chart_width, chart_height = _chart(canvas.moved(chart_left, 0), curves, accesses)
+    width = chart_left + chart_width
+    height = max(bars_height, chart_height)
+    height += canvas.moved(0, height).legend(entries, width)
+    return width, height
 
 
-def _start_of(trace: AddressTrace, limit: int) -> tuple[Addresses, bool]:
-    """The first `limit` addresses, and whether there may be more. It gives up on loops that skip nearly everything."""
-    stretches, kept, seen = [np.empty(0, np.int64)], 0, 0
-    for stretch in trace:
-        stretches.append(stretch[stretch != SKIPPED])
-        kept, seen = kept + len(stretches[-1]), seen + len(stretch)
-        if kept > limit or seen > max(_SKIPPED_PER_ACCESS * limit, _MOST_ACCESSES):
-            return np.concatenate(stretches)[:limit], True
-    return np.concatenate(stretches), False
+def _total_timeline(picture: CacheMisses) -> tuple[int, ...]:
+    total = np.zeros(len(picture.times), int)
+    for array in picture.arrays:
+        total += array.timeline
+    return tuple(total)
 
 
-def _misses(lines: Addresses, sets: int, ways: int) -> NDArray[np.bool_]:
-    # Sets do not affect each other, so they are simulated one after another.
-    order = np.argsort((lines % sets).astype(np.min_scalar_type(sets)), kind="stable")
-    # A line that its set has just served is a hit that changes nothing.
-    order = order[np.diff(lines[order], prepend=-1) != 0]
-    missed = np.zeros(len(lines), bool)
-    for moments in np.split(order, np.flatnonzero(np.diff(lines[order] % sets)) + 1):
-        held: OrderedDict[int, None] = OrderedDict()
-        absent = []
-        for moment, line in zip(moments.tolist(), lines[moments].tolist(), strict=True):
-            if line in held:
-                held.move_to_end(line)
-                continue
-            absent.append(moment)
-            held[line] = None
-            if len(held) > ways:
-                held.popitem(last=False)
-        missed[absent] = True
-    return missed
+def _chart(canvas: Canvas, curves: list[_Curve], accesses: int) -> Size:
+    canvas.text(0, 0.08, "Misses so far", 11, ha="left", weight="bold")
+    chart = canvas.chart(0, _CHART_TOP, _CHART_WIDTH, _CHART_HEIGHT)
+    for curve, dashes in zip(curves, cycle(_DASHES)):
+        chart.plot(curve.times, curve.totals, color=curve.colour, linestyle=dashes, linewidth=2.2, clip_on=False)
+    most = max((curve.totals[-1] for curve in curves), default=0) + 1
+    chart.set(xlim=(0, accesses or 1), ylim=(0, most))
+    chart.set_xlabel("accesses", size=10, color=INK)
+
+    # The curves are named at their ends, pushed apart where they meet.
+    x = _CHART_WIDTH + 0.08
+    y = 0.0
+    for curve in sorted(curves, key=lambda curve: -curve.totals[-1]):
+        end = _CHART_TOP + _CHART_HEIGHT * (1 - curve.totals[-1] / most)
+        y = max(y + 0.17, end)
+        canvas.text(x, y, curve.label, 10, ha="left", color=curve.colour, weight="bold")
+    widest_label = max((text_width(curve.label, 11) for curve in curves), default=0)
+    return x + widest_label, max(0.85 + _CHART_HEIGHT, y + 0.1)
+
+
+def _bars(canvas: Canvas, bars: Mapping[str, list[tuple[ArrayMisses, str]]], cropped: bool) -> Size:
+    rows = [array for own in bars.values() for array, _ in own]
+    left = max((text_width(name, 10) for name in bars), default=0) + 0.15
+    scale = _BAR / max((array.misses for array in rows), default=1)
+    room = (_CHART_HEIGHT - 0.15 * len(bars)) / max(len(rows), 1)
+    thick = min(max(room, 0.18), 0.55)
+    title = f"Misses of the {len(bars)} worst arrays" if cropped else "Misses by array"
+    canvas.text(left, 0.08, title, 11, ha="left", weight="bold")
+    y = right = 0.35
+    for name, own in bars.items():
+        canvas.text(left - 0.1, y + len(own) * thick / 2, name, 10, ha="right")
+        for array, colour in own:
+            cold = array.cold * scale
+            length = array.misses * scale
+            high = 0.9 * thick
+            canvas.boxes([(left, y, cold, high)], colour, alpha=0.4)
+            canvas.boxes([(left + cold, y, length - cold, high)], colour)
+            label = f"{array.misses:,} of {array.accesses:,}"
+            canvas.text(left + length + 0.06, y + high / 2, label, 9, ha="left")
+            right = max(right, left + length + 0.06 + text_width(label, 9))
+            y += thick
+        y += 0.15
+    canvas.lines([[(left, 0.3), (left, y - 0.1)]], GREY, 0.8)
+    return right, y

@@ -1,65 +1,66 @@
-"""What all pictures have in common, and several of them side by side."""
+"""What all pictures have in common: a caption, and a way to become a figure."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
 from dataclasses import dataclass
+from textwrap import wrap
 from typing import TYPE_CHECKING
 
-from workbench.errors import WorkbenchError
+from workbench.teach.pictures.canvas import GREY, INK, Canvas, Drawing, Size, text_width
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from workbench.teach.pictures.figure import FittedFigure
 
-_MOST_COMPARED = 6
+_NARROWEST = 4.2
+_KEPT_ON_ONE_LINE = r"\(.*?\)|\[.*?\]| = "
 
 
 @dataclass(frozen=True, repr=False)
 class Picture:
-    """`caption` says what it shows, and `window` what was cropped or held fixed, if anything."""
+    """Plain data about a schedule, which shows itself as a notebook cell's last expression."""
 
     caption: str
+    """What it shows, in a sentence."""
     window: str
+    """What was cropped or held fixed, if anything."""
 
-    def plot(self) -> Figure:
-        from workbench.teach.figures.panels import figure_of
+    def plot(self) -> FittedFigure:
+        """A new matplotlib `Figure` of the picture and its caption. pyplot is not involved."""
+        return figure_of(self.draw_with_caption)
 
-        return figure_of(self)
+    def draw(self, canvas: Canvas) -> Size:
+        """Draw on the canvas from its origin, and return the size taken. Each kind of picture defines this."""
+        return 0, 0
+
+    def draw_with_caption(self, canvas: Canvas) -> Size:
+        """`draw`, with the caption below."""
+        return captioned(canvas, self.draw(canvas), self.caption, self.window)
 
     def __repr__(self) -> str:
         return f"{self.caption} {self.window}".strip()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        from workbench.teach.figures.panels import figure_of
-
-        return figure_of(self)._repr_png_()
+        return self.plot()._repr_png_()
 
 
-@dataclass(frozen=True, repr=False)
-class Comparison(Picture):
-    pictures: dict[str, Picture]
+def figure_of(drawing: Drawing) -> FittedFigure:
+    from workbench.teach.pictures.figure import FittedFigure  # loads matplotlib
+
+    return FittedFigure.around(drawing)
 
 
-def compare(**pictures: Picture) -> Comparison:
-    """Pictures side by side, each under its keyword: `compare(before=one, after=other)`. Caches share one chart."""
-    if not 2 <= len(pictures) <= _MOST_COMPARED:
-        raise WorkbenchError(f"compare takes 2 to {_MOST_COMPARED} pictures, as in compare(before=one, after=other).")
-    for title, picture in pictures.items():
-        if not isinstance(picture, Picture) or isinstance(picture, Comparison):
-            raise WorkbenchError(f"compare needs a single picture for `{title}`, not {picture!r:.80}.")
-    # A keyword cannot hold a space, so by_rows stands for "by rows".
-    pictures = {title.replace("_", " ") if title.islower() else title: each for title, each in pictures.items()}
-    return Comparison(" ".join(f"{title}: {picture!r}" for title, picture in pictures.items()), "", pictures)
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
-
-
-def listed(items: Iterable[str]) -> str:
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def equations(pairs: Iterable[tuple[str, int]]) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in pairs)
+def captioned(canvas: Canvas, drawn: Size, caption: str, window: str) -> Size:
+    """Write the two texts under a drawing of the size `drawn`, and return the size of it all."""
+    width, top = drawn
+    width = max(width, _NARROWEST)
+    below = canvas.moved(0, top)
+    height = 0.1
+    for text, size, colour in ((caption, 11, INK), (window, 9, GREY)):
+        unbroken = re.sub(_KEPT_ON_ONE_LINE, lambda part: part[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
+        characters = int(1.05 * width / text_width("n", size))
+        for line in wrap(unbroken, characters, break_on_hyphens=False):
+            height += 1.4 * size / 72
+            below.text(0, height, line, size, ha="left", va="baseline", color=colour)
+        height += 0.03
+    return width, top + height

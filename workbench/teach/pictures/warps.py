@@ -1,48 +1,64 @@
-"""One request of a warp, as global memory and as shared memory serve it. The figures are those of the report."""
+"""Pictures of a warp's request: its lanes against the sectors of global memory, or the banks of shared memory."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from workbench.errors import WorkbenchError
-from workbench.ir.program import Program
 from workbench.report import MemoryAccess
-from workbench.report.accesses import Request
-from workbench.report.display import a_conflict
-from workbench.report.launches import memory_model, request_of
-from workbench.report.requests import BANK_BYTES, IDLE, WARPS, MemoryModel, served_together
-from workbench.runtime import Kernel
-from workbench.runtime.build import build
-from workbench.schedule import Schedule
-from workbench.schedule.handles import BlockHandle
-from workbench.targets import Target
-from workbench.teach.pictures.arguments import as_schedule, one_of
-from workbench.teach.pictures.picture import Picture, counted
+from workbench.report.requests import BANK_BYTES
+from workbench.teach.pictures.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PAPER,
+    RED,
+    RULE,
+    Canvas,
+    Size,
+    patch,
+    text_width,
+)
+from workbench.teach.pictures.picture import Picture
+
+_LEFT = 0.7
+_LANE = 0.24
+_BANK = 0.175
+_WIDEST_SECTOR = 1.92
+_UNUSED = "#FBE3B0"
+_GAP = 0.3
 
 
 @dataclass(frozen=True, repr=False)
 class WarpPicture(Picture):
-    """Each lane moves `bytes` at its address, counted from the start of `array`; an idle lane has none.
-
-    The request is typical of `access`, which is a row of the kernel's report and has the averages.
-    """
+    """One request of a warp, in which `block` reads `array`, or `writes` it."""
 
     block: str
     array: str
     writes: bool
     bytes: int
+    """What each lane moves."""
     addresses: tuple[int | None, ...]
+    """Each lane's byte address, counted from the start of `array`. An idle lane has None."""
     access: MemoryAccess
+    """The row of the kernel's report of which this request is typical. It has the averages."""
 
 
 @dataclass(frozen=True, repr=False)
 class Coalescing(WarpPicture):
-    """The request touches `sectors` of `sector_bytes` each, where `ideal_sectors` could hold what it asks for."""
+    """What `coalescing` returns: a request to global memory."""
 
     sectors: int
+    """How many sectors it touches."""
     ideal_sectors: int
+    """How many could hold what it asks for."""
     sector_bytes: int
+    """The size of a sector."""
+
+    def draw(self, canvas: Canvas) -> Size:
+        return _draw_coalescing(canvas, self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,127 +73,137 @@ class Word:
 
 @dataclass(frozen=True, repr=False)
 class Banks(WarpPicture):
-    """The request takes `passes`, `ways` times the `ideal_passes`. Lanes are served in groups of `together`."""
+    """What `banks` returns: a request to shared memory."""
 
     passes: int
+    """How many passes it takes."""
     ideal_passes: int
+    """How many it would take with no bank conflict."""
     ways: float
+    """The ratio of those two. It is 1 with no conflict."""
     words: tuple[Word, ...]
+    """The words that it asks for."""
     banks: int
+    """How many banks the memory has."""
     together: int
+    """How many lanes are served at once. Only they can conflict."""
+
+    def draw(self, canvas: Canvas) -> Size:
+        return _draw_banks(canvas, self)
 
 
-def coalescing(
-    sch: Schedule | Program | Kernel,
-    array: str | None = None,
-    *,
-    block: BlockHandle | str | None = None,
-    writes: bool | None = None,
-    target: Target | str = "cuda",
-) -> Coalescing:
-    """Which sectors of global memory the lanes of a warp touch, in the most wasteful access that fits the arguments."""
-    access, request, model = _worst(sch, "global", array, block, writes, target)
-    sectors = f"{counted(request.cost, 'sector')} of {model.sector_bytes} bytes"
-    verdict = "the fewest possible" if request.cost == request.ideal else f"where {request.ideal} would do"
-    average = f"{access.sectors:.3g} sectors" if access.sectors != request.cost else ""
-    return Coalescing(
-        f"{_subject(access, model)} touches {sectors}, {verdict}.",
-        _window(request, model, average),
-        *_described(access, request),
-        sectors=request.cost,
-        ideal_sectors=request.ideal,
-        sector_bytes=model.sector_bytes,
-    )
+def _spaced(numbers: Iterable[int], gap: float) -> tuple[dict[int, float], float]:
+    """A place for each number, one apart, with a `gap` wherever some are left out; and the length of it all."""
+    places: dict[int, float] = {}
+    end = 0.0
+    for number in sorted(set(numbers)):
+        if places and number - 1 not in places:
+            end += gap
+        places[number] = end
+        end += 1
+    return places, end
 
 
-def banks(
-    sch: Schedule | Program | Kernel,
-    array: str | None = None,
-    *,
-    block: BlockHandle | str | None = None,
-    writes: bool | None = None,
-    target: Target | str = "cuda",
-) -> Banks:
-    """Which banks of shared memory the lanes of a warp use, in the worst access that fits the arguments."""
-    access, request, model = _worst(sch, "shared", array, block, writes, target)
-    together = int(served_together(request.addresses[None], access.bytes, access.writes, model)[0])
-    ways = round(request.cost / request.ideal, 2)
-    verdict = ", with no bank conflict" if ways == 1 else f" where {request.ideal} would do: {a_conflict(ways)}"
-    average = f"{access.bank_ways:.3g} ways" if access.bank_ways != ways else ""
-    return Banks(
-        f"{_subject(access, model)} takes {counted(request.cost, 'pass', 'passes')}{verdict}.",
-        _window(request, model, average),
-        *_described(access, request),
-        passes=request.cost,
-        ideal_passes=request.ideal,
-        ways=ways,
-        words=_words(request, access.bytes, together, model),
-        banks=model.banks,
-        together=together,
-    )
+def _draw_coalescing(canvas: Canvas, picture: Coalescing) -> Size:
+    sheet = canvas.moved(_LEFT, 0)
+    width = len(picture.addresses) * _LANE
+    unit = picture.sector_bytes
+    active = {lane: address for lane, address in enumerate(picture.addresses) if address is not None}
+    fills = [PAPER if address is None else BLUE for address in picture.addresses]
+    sheet.boxes([(lane * _LANE, 0, _LANE, _LANE) for lane in range(len(fills))], fills, edgecolors="white")
+    for lane in range(len(fills)):
+        sheet.text((lane + 0.5) * _LANE, _LANE / 2, str(lane), 8, color="white" if lane in active else GREY)
+
+    places, length = _spaced((address // unit for address in active.values()), _GAP)
+    sector = min(width / length, _WIDEST_SECTOR)
+    top, high = 1.25, 0.34
+    left = (width - length * sector) / 2
+    byte = max(sector - 0.12, 0.85 * sector) / unit  # a little room is left between sectors
+    starts = {lane: left + places[at // unit] * sector + at % unit * byte for lane, at in active.items()}
+    wanted = picture.bytes * byte
+    frames = [(left + place * sector, top, unit * byte, high) for place in places.values()]
+    sheet.boxes(frames, _UNUSED, edgecolors=ORANGE, linewidths=0.8)
+    sheet.boxes([(x, top, wanted, high) for x in set(starts.values())], BLUE, edgecolors="white", linewidths=wanted * 3)
+    sheet.lines([[((lane + 0.5) * _LANE, _LANE), (x + wanted / 2, top)] for lane, x in starts.items()], BLUE, 0.8)
+
+    longest = text_width(f"{max(places) * unit:,}", 8)
+    upright = longest + 0.1 > sector
+    rotation = 90 if upright else 0
+    for number, place in places.items():
+        label = f"{number * unit:,}"
+        sheet.text(
+            left + place * sector, top + high + 0.06, label, 8, ha="left", va="top", rotation=rotation, color=GREY
+        )
+    for y, label in ((_LANE / 2, "lane"), (top + high / 2, "sector"), (top + high + 0.13, "byte")):
+        sheet.text(-0.1, y, label, 10, ha="right")
+
+    bottom = top + high + 0.2 + (longest if upright else 0.12)
+    entries = [(patch(BLUE), f"wanted: {picture.bytes} bytes a lane")]
+    if len(set(active.values())) * picture.bytes < picture.sectors * unit:
+        entries.append((patch(_UNUSED, edgecolors=ORANGE), "moved with it, for nothing"))
+    bottom += sheet.moved(0, bottom).legend(entries, width)
+    return _LEFT + width, bottom
 
 
-def _worst(
-    sch: object, scope: str, array: object, block: object, writes: object, target: Target | str
-) -> tuple[MemoryAccess, Request, MemoryModel]:
-    kernel = sch if isinstance(sch, Kernel) else build(as_schedule(sch), target)
-    if not kernel.target.is_gpu:
-        raise WorkbenchError(f"Only a GPU has warps, and the target is {kernel.target}. Try cache_misses.")
-    found = [(launch, each) for launch in kernel.report().launches for each in launch.accesses if each.scope == scope]
-    if not found:
-        advice = " Stage an array there with cache_read(block, index, 'shared') and compute_at." * (scope == "shared")
-        raise WorkbenchError(f"The kernel does not use {scope} memory.{advice}")
-    if array is not None:
-        one_of(array, f"An array in {scope} memory", dict.fromkeys(each.buffer for _, each in found))
-        found = [(launch, each) for launch, each in found if each.buffer == array]
-    if block is not None:
-        users = dict.fromkeys(each.block for _, each in found)
-        name = one_of(getattr(block, "name", block), f"A block that uses {array or f'{scope} memory'}", users)
-        found = [(launch, each) for launch, each in found if each.block == name]
-    if writes not in (None, True, False):
-        raise WorkbenchError(f"`writes` is True, False or None, not {writes!r:.80}.")
-    if not (found := [(launch, each) for launch, each in found if writes in (None, each.writes)]):
-        raise WorkbenchError(f"No such access to {array or f'{scope} memory'} is a {'write' if writes else 'read'}.")
-    launch, access = max(found, key=lambda pair: _badness(pair[1]))
-    return access, request_of(launch, access), memory_model(kernel.target)
+def _draw_banks(canvas: Canvas, picture: Banks) -> Size:
+    sheet = canvas.moved(_LEFT, 0.4)
+    width = picture.banks * _BANK
+    sheet.text(width / 2, -0.3, "bank →", 10)
+    for bank in range(picture.banks):
+        sheet.text((bank + 0.5) * _BANK, -0.09, str(bank), 7, color=GREY)
 
+    rows, length = _spaced((word.row for word in picture.words), _GAP)
+    high = _BANK if length < 16 else 0.8 * _BANK
+    height = length * high
+    sheet.boxes([(0, place * high, width, high) for place in rows.values()], PAPER, edgecolors="white")
+    dividers = [[(bank * _BANK, 0), (bank * _BANK, height)] for bank in range(1, picture.banks)]
+    sheet.lines(dividers, "white", 0.8, zorder=1)
+    for row, place in rows.items():
+        sheet.text(-0.06, (place + 0.5) * high, f"{row * picture.banks * BANK_BYTES:,}", 7, ha="right", color=GREY)
+    sheet.text(-0.06, -0.11, "byte ↓", 10, ha="right")
 
-def _badness(access: MemoryAccess) -> tuple[bool, float, int, bool]:
-    waste = access.bank_ways or (access.sectors or 1) / (access.ideal_sectors or 1)
-    return access.uncoalesced, waste, access.count, not access.writes
-
-
-def _described(
-    access: MemoryAccess, request: Request
-) -> tuple[str, str, bool, int, tuple[int | None, ...], MemoryAccess]:
-    addresses = tuple(None if address == IDLE else address for address in request.addresses.tolist())
-    return access.block, access.buffer, access.writes, access.bytes, addresses, access
-
-
-def _group(model: MemoryModel) -> str:
-    return "warp" if model is WARPS else "sub-group"
-
-
-def _subject(access: MemoryAccess, model: MemoryModel) -> str:
-    if access.block == access.buffer:
-        return f"When {access.buffer} is {'written' if access.writes else 'read back'}, a {_group(model)}"
-    return f"When {access.block} {'writes' if access.writes else 'reads'} {access.buffer}, a {_group(model)}"
-
-
-def _window(request: Request, model: MemoryModel, average: str) -> str:
-    return f"One request of {_group(model)} {request.warp}{f'; the average is {average}' * bool(average)}."
-
-
-def _words(request: Request, size: int, together: int, model: MemoryModel) -> tuple[Word, ...]:
+    wide = max(picture.bytes // BANK_BYTES, 1)  # the words of one lane make one box
     wanted: dict[tuple[int, int], list[int]] = {}
-    for lane, address in enumerate(request.addresses.tolist()):
-        if address != IDLE:
-            for word in range(address // BANK_BYTES, (address + size - 1) // BANK_BYTES + 1):
-                wanted.setdefault((lane // together, word), []).append(lane)
-    queued: Counter[tuple[int, int]] = Counter()
-    words = []
-    for (group, word), lanes in wanted.items():
-        row, bank = divmod(word, model.banks)
-        words.append(Word(row, bank, tuple(lanes), queued[group, bank]))
-        queued[group, bank] += 1
-    return tuple(words)
+    for word in picture.words:
+        if word.bank % wide == 0:
+            wanted.setdefault((word.row, word.bank), []).extend(word.lanes)
+    waiting = {(word.row, word.bank) for word in picture.words if word.turn}
+    cells = [(bank * _BANK, rows[row] * high, wide * _BANK, high) for row, bank in wanted]
+    fills = [RED if place in waiting else BLUE for place in wanted]
+    sheet.boxes(cells, fills, edgecolors="white", linewidths=0.6)
+    labels = [_lanes(lanes, room=5 * wide // 2) for lanes in wanted.values()]
+    for (x, y, _, _), label in zip(cells, labels, strict=True):
+        size = 7 if len(label) < 3 * wide else 5
+        sheet.text(x + wide * _BANK / 2, y + high / 2, label, size, color="white")
+
+    bottom = height + 0.1 + _queues(sheet.moved(0, height + 0.1), picture)
+    shared = "; n+ is several" if any("+" in label for label in labels) else ""
+    entries = [(patch(BLUE), f"wanted by this lane{shared}")]
+    if waiting:
+        entries.append((patch(RED), "waits for its bank"))
+    bottom += sheet.moved(0, bottom).legend(entries, width)
+    if picture.together < len(picture.addresses):
+        note = f"With {picture.bytes} bytes a lane, {picture.together} lanes go together; only they can conflict."
+        sheet.text(0, bottom + 0.1, note, 9, ha="left", color=GREY)
+        bottom += 0.2
+    return _LEFT + width, 0.4 + bottom
+
+
+def _lanes(lanes: Sequence[int], room: int) -> str:
+    """A label of at most `room` characters for the lanes that want one word."""
+    in_a_run = len(lanes) > 2 and lanes[-1] - lanes[0] == len(lanes) - 1
+    label = f"{lanes[0]}–{lanes[-1]}" if in_a_run else ",".join(map(str, lanes))
+    return label if len(label) <= room else f"{lanes[0]}+"
+
+
+def _queues(canvas: Canvas, picture: Banks) -> float:
+    """Under each bank, the most words that it has to serve to one group of lanes."""
+    depths: Counter[int] = Counter()
+    for word in picture.words:
+        depths[word.bank] = max(depths[word.bank], word.turn + 1)
+    canvas.text(-0.06, _BANK / 2, "queue", 10, ha="right")
+    fills = [RED if depths[bank] > 1 else "white" for bank in range(picture.banks)]
+    canvas.boxes([(bank * _BANK, 0, _BANK, _BANK) for bank in range(picture.banks)], fills, edgecolors=RULE)
+    for bank, depth in depths.items():
+        canvas.text((bank + 0.5) * _BANK, _BANK / 2, str(depth), 7, color="white" if depth > 1 else INK)
+    return _BANK + 0.1

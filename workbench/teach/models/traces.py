@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Branches, Load, loads
@@ -39,7 +40,7 @@ class AddressTrace:
         end = 0
         for buffer in dict.fromkeys([*self.lowered.arrays.values(), *used]):
             self.starts[buffer] = end
-            end += buffer.nbytes + -buffer.nbytes % self.alignment
+            end += round_up(buffer.nbytes, self.alignment)
 
     def __iter__(self) -> Iterator[Addresses]:
         """Byte addresses, a stretch at a time. An access under a condition that fails is there as `SKIPPED`."""
@@ -52,7 +53,8 @@ class AddressTrace:
                     values = _after(statement, values)
                 case If(condition, then, otherwise):
                     for arm, truth in ((then, True), (otherwise, False)):
-                        yield from self._stretches(arm, values) if taken(((condition, truth),), values) else ()
+                        if taken(((condition, truth),), values):
+                            yield from self._stretches(arm, values)
                 case For(var, inner) if self._length(inner) > _AT_ONCE:
                     for counter in range(var.extent):
                         yield from self._stretches(inner, {**values, var: counter})
@@ -60,7 +62,8 @@ class AddressTrace:
                     count = _AT_ONCE // max(self._length(inner), 1)
                     for start in range(0, var.extent, count):
                         counters = np.arange(start, min(start + count, var.extent))
-                        yield self._table(inner, {**values, var: counters}, np.ones(len(counters), bool)).ravel()
+                        running = np.ones(len(counters), bool)
+                        yield self._table(inner, {**values, var: counters}, running).ravel()
                 case Store():
                     yield self._table((statement,), values, np.ones(1, bool)).ravel()
 
@@ -76,8 +79,10 @@ class AddressTrace:
                 return var.extent * self._length(body)
             case If(_, then, otherwise):
                 return self._length(then) + self._length(otherwise)
+            case VectorStore(lane=lane):
+                return len(_touched(statement)) * lane.extent
             case Store():
-                return len(_touched(statement)) * (statement.lane.extent if isinstance(statement, VectorStore) else 1)
+                return len(_touched(statement))
         return 0
 
     def _table(self, body: Body, values: _Values, running: NDArray[np.bool_]) -> Addresses:
@@ -90,7 +95,8 @@ class AddressTrace:
                     values = _after(statement, values)
                 case If(condition, then, otherwise):
                     for arm, truth in ((then, True), (otherwise, False)):
-                        columns.append(self._table(arm, values, running & taken(((condition, truth),), values)))
+                        in_arm = running & taken(((condition, truth),), values)
+                        columns.append(self._table(arm, values, in_arm))
                 case For(var, inner):
                     table = self._table(inner, _spread(values, var, rows), np.repeat(running, var.extent))
                     columns.append(table.reshape(rows, var.extent * table.shape[1]))

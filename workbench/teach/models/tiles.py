@@ -7,25 +7,24 @@ from math import gcd
 
 from workbench.ir.index import Atom, Var
 from workbench.ir.program import Site
-from workbench.teach.pictures.runs import Run
-
-Segment = tuple[float, float, float, float]
+from workbench.teach.models.runs import Run, varying_loops
+from workbench.teach.pictures.spaces import Segment
 
 
 def tile_loop(site: Site, runs: Sequence[Run]) -> Var | None:
     """The innermost loop that takes longer steps in the same direction as a loop inside it, as a split leaves them."""
-    own = [run for run in runs if run.site == site]
-    varying = [var for var in site.vars if len({run.counters[var] for run in own}) > 1]
     bindings = site.block.simple_bindings.values()
 
     def direction(atom: Atom) -> tuple[int, ...]:
+        """How the atom moves the axes, scaled so that (8, 0) and (-1, 0) are both (1, 0)."""
         moves = [index.coefficient(atom) for index in bindings]
-        unit = gcd(*moves) * (1 if next(filter(None, moves)) > 0 else -1)
+        leading = next(filter(None, moves))
+        unit = gcd(*moves) if leading > 0 else -gcd(*moves)
         return tuple(move // unit for move in moves)
 
     atoms = {atom for index in bindings for atom, _ in index.terms}
     inside: set[tuple[int, ...]] = set()
-    for var in reversed(varying):
+    for var in reversed(varying_loops(site, runs)):
         directions = {direction(atom) for atom in atoms if var in atom.vars}
         if directions & inside:
             return var
@@ -34,6 +33,7 @@ def tile_loop(site: Site, runs: Sequence[Run]) -> Var | None:
 
 
 def tile_numbers(runs: Sequence[Run], loop: Var | None) -> list[int | None]:
+    """For each run, the number of the iteration of `loop` that it is in, or None if it is outside that loop."""
     numbers: dict[tuple[int, ...], int] = {}
 
     def number(run: Run) -> int | None:
@@ -55,9 +55,15 @@ def outlines(numbers: Sequence[int | None], places: Sequence[tuple[int, int]]) -
 
 def _outline(cells: set[tuple[int, int]]) -> tuple[Segment, ...]:
     """The edges of unit squares that have no neighbour among them."""
-    return tuple(
-        (x + (dx - abs(dy)) / 2, y + (dy - abs(dx)) / 2, x + (dx + abs(dy)) / 2, y + (dy + abs(dx)) / 2)
-        for x, y in sorted(cells)
-        for dx, dy in ((1, 0), (-1, 0), (0, 1), (0, -1))
-        if (x + dx, y + dy) not in cells
-    )
+    edges = []
+    for x, y in sorted(cells):
+        left, right = x - 0.5, x + 0.5
+        top, bottom = y - 0.5, y + 0.5
+        towards = {
+            (x + 1, y): (right, top, right, bottom),
+            (x - 1, y): (left, top, left, bottom),
+            (x, y + 1): (left, bottom, right, bottom),
+            (x, y - 1): (left, top, right, top),
+        }
+        edges += [edge for neighbour, edge in towards.items() if neighbour not in cells]
+    return tuple(edges)

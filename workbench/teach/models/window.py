@@ -13,9 +13,9 @@ from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Var
 from workbench.ir.program import Block, Site
 from workbench.ir.simplify import Facts
-from workbench.teach.pictures.arguments import counter_at, joined, values_of
-from workbench.teach.pictures.picture import equations, listed
-from workbench.teach.pictures.runs import Box
+from workbench.teach.models.ranges import counter_at, joined, values_of
+from workbench.teach.models.runs import Box
+from workbench.teach.wording import equations, listed
 
 _SIDE = 8
 _ROW = 12
@@ -41,7 +41,13 @@ def matched(names: Sequence[str], own: Sequence[Var]) -> list[Var | None]:
     """For each name, the variable that has it, or else one that has none of the names, innermost first."""
     named = {var.name: var for var in own}
     spare = [var for var in own if var.name not in names]
-    return [named.get(name) or (spare.pop() if spare else None) for name in reversed(names)][::-1]
+    found: list[Var | None] = []
+    for name in reversed(names):
+        if name in named:
+            found.append(named[name])
+        else:
+            found.append(spare.pop() if spare else None)
+    return found[::-1]
 
 
 def shown_axes(main: Block, wanted: tuple[str, ...], ends: Sequence[Instance]) -> tuple[str, ...]:
@@ -49,12 +55,17 @@ def shown_axes(main: Block, wanted: tuple[str, ...], ends: Sequence[Instance]) -
 
     An axis along which the two `ends` of an arrow differ cannot be held, so it is always among them.
     """
-    differ = [axis for axis in main.axes if len({end.axes[axis.name] for end in ends if axis.name in end.axes}) > 1]
+    differ = []
+    for axis in main.axes:
+        values = {end.axes[axis.name] for end in ends if axis.name in end.axes}
+        if len(values) > 1:
+            differ.append(axis)
     if wanted:
         return (*(axis.name for axis in differ if axis.name not in wanted), *wanted)
     indexing = frozenset().union(*(index.vars for index in main.target.indices))
     ranked = sorted(main.axes, key=lambda axis: (axis in differ, axis.extent > 1, axis in indexing))
-    return tuple(axis.name for axis in main.axes if axis in ranked[-max(2, len(differ)) :])
+    chosen = ranked[-max(2, len(differ)) :]
+    return tuple(axis.name for axis in main.axes if axis in chosen)
 
 
 def choose_window(
@@ -67,46 +78,94 @@ def choose_window(
 ) -> Window:
     """A window that starts `at`, or where `main` does, and is moved or cut in two until it holds the `ends`."""
     unshown = [axis.name for axis in main.block.axes if axis.name not in shown]
-    slots = {site: matched(shown, [axis for axis in site.block.axes if axis.name not in unshown]) for site in sites}
-    own_ends = {site: [end for end in ends if end.block == site.block.name] for site in sites}
+    slots = {}
+    own_ends = {}
+    for site in sites:
+        slots[site] = matched(shown, [axis for axis in site.block.axes if axis.name not in unshown])
+        own_ends[site] = [end for end in ends if end.block == site.block.name]
     fixed = dict(at)
     for end in reversed(ends):
         fixed |= end.axes
 
-    held: dict[Site, dict[Var, int]] = {}
-    firsts: dict[Site, dict[Var, int]] = {}
-    for site in sorted(sites, key=lambda site: site is not main):
-        others = [axis for axis in site.block.axes if axis not in slots[site]]
-        wanted = fixed | (own_ends[site][0].axes if own_ends[site] else {})
-        if (first := _first_point(site.block, {a: wanted[a.name] for a in others if a.name in wanted})) is not None:
-            firsts[site], held[site] = first, {axis: first[axis] for axis in others}
-            fixed = {axis.name: first[axis] for axis in others} | fixed
+    firsts = _first_points(slots, main, fixed, own_ends)
     if not firsts:
-        raise WorkbenchError(f"{main.block.name} never runs{f' at {equations(at.items())}' if at else ''}.")
+        where = f" at {equations(at.items())}" if at else ""
+        raise WorkbenchError(f"{main.block.name} never runs{where}.")
+    held = {}
+    for site, first in firsts.items():
+        held[site] = {axis: value for axis, value in first.items() if axis not in slots[site]}
 
     full = [site.block for site in firsts if None not in slots[site]]
-    stacked = sum(not block.partial for block in full) + any(block.partial for block in full)
-    cuts, cropped = [], []
+    stacked = sum(not block.partial for block in full)
+    if any(block.partial for block in full):  # the pieces of a peeled loop share a line
+        stacked += 1
+    cuts = []
+    cropped = []
     for slot, name in enumerate(shown):
-        axes = {site: axis for site in firsts if (axis := slots[site][slot])}
-        reach = joined([_reach(site.block, axis, held[site]) for site, axis in axes.items()] or [range(1)])
-        needed = [end.axes[axis.name] for site, axis in axes.items() for end in own_ends[site]]
-        needed = needed or [firsts[site][axis] for site, axis in axes.items() if name not in at][:1]
+        reaches = []
+        needed = []  # the values that the window must hold
+        first_values = []
+        for site, first in firsts.items():
+            axis = slots[site][slot]
+            if axis:
+                reaches.append(_reach(site.block, axis, held[site]))
+                needed += [end.axes[axis.name] for end in own_ends[site]]
+                first_values.append(first[axis])
+        if not needed and name not in at:
+            needed = first_values[:1]
+        reach = joined(reaches or [range(1)])
         count = _side(len(shown) - 1 - slot, len(shown), stacked, len(reach), size)
-        start, *places = (bisect_left(reach, value) for value in (at.get(name, reach[0]), *needed))
-        cuts.append([reach[part] for part in _cut(len(reach), start, count, places)])
-        if cuts[-1] != [reach]:
-            cropped.append(f"{name} = {listed(map(_span, cuts[-1]))} of {_span(reach)}")
+        start = bisect_left(reach, at.get(name, reach[0]))
+        places = [bisect_left(reach, value) for value in needed]
+        cut = [reach[part] for part in _cut(len(reach), start, count, places)]
+        cuts.append(cut)
+        if cut != [reach]:
+            cropped.append(f"{name} = {listed(map(_span, cut))} of {_span(reach)}")
 
-    boxes: dict[Site, list[Box]] = {}
-    for site in firsts:
-        choices = {axis: cut for axis, cut in zip(slots[site], cuts, strict=True) if axis}
-        choices |= {axis: [range(value, value + 1)] for axis, value in held[site].items()}
-        boxes[site] = [dict(zip(choices, ranges, strict=True)) for ranges in product(*choices.values())]
-    holds = dict.fromkeys((a.name, value) for site in firsts for a, value in held[site].items() if a.extent > 1)
-    sentences = [f"Cropped to {', '.join(cropped)}."] if cropped else []
-    sentences += [f"Held at {equations(holds)}."] if holds else []
-    return Window(shown, slots, boxes, " ".join(sentences))
+    boxes = {site: _boxes(slots[site], cuts, held[site]) for site in firsts}
+    return Window(shown, slots, boxes, _text(cropped, held))
+
+
+def _first_points(
+    slots: Mapping[Site, Sequence[Var | None]],
+    main: Site,
+    fixed: dict[str, int],
+    ends: Mapping[Site, Sequence[Instance]],
+) -> dict[Site, dict[Var, int]]:
+    """Where each block first runs, if it does, with the axes that are not shown at their `fixed` values.
+
+    `main` goes first, and what it takes for such an axis is then fixed for the others.
+    """
+    firsts = {}
+    for site in sorted(slots, key=lambda site: site is not main):
+        unshown = [axis for axis in site.block.axes if axis not in slots[site]]
+        wanted = fixed | ends[site][0].axes if ends[site] else fixed
+        values = {axis: wanted[axis.name] for axis in unshown if axis.name in wanted}
+        first = _first_point(site.block, values)
+        if first is not None:
+            firsts[site] = first
+            fixed = {axis.name: first[axis] for axis in unshown} | fixed
+    return firsts
+
+
+def _boxes(slots: Sequence[Var | None], cuts: Sequence[list[range]], held: Mapping[Var, int]) -> list[Box]:
+    """A box for each combination of the pieces into which a block's shown axes are cut."""
+    pieces = {axis: cut for axis, cut in zip(slots, cuts, strict=True) if axis}
+    for axis, value in held.items():
+        pieces[axis] = [range(value, value + 1)]
+    return [dict(zip(pieces, ranges, strict=True)) for ranges in product(*pieces.values())]
+
+
+def _text(cropped: Sequence[str], held: Mapping[Site, Mapping[Var, int]]) -> str:
+    holds = []
+    for values in held.values():
+        holds += [(axis.name, value) for axis, value in values.items() if axis.extent > 1]
+    sentences = []
+    if cropped:
+        sentences.append(f"Cropped to {', '.join(cropped)}.")
+    if holds:
+        sentences.append(f"Held at {equations(dict.fromkeys(holds))}.")
+    return " ".join(sentences)
 
 
 def _side(place: int, dimensions: int, stacked: int, whole: int, size: int | None) -> int:
@@ -115,7 +174,7 @@ def _side(place: int, dimensions: int, stacked: int, whole: int, size: int | Non
         return _LAYERS
     if size:
         return size
-    usual = _ROW if dimensions == 1 else _SIDE if dimensions == 2 else _LAYER_SIDE
+    usual = {1: _ROW, 2: _SIDE}.get(dimensions, _LAYER_SIDE)
     if place == 1:
         usual = max(usual // max(stacked, 1), 3)  # statements take a line each
     return whole if whole <= _SHOWN_WHOLE * usual else usual
@@ -128,9 +187,11 @@ def _cut(length: int, start: int, count: int, needed: Sequence[int]) -> list[sli
         return [slice(start, start + count)]
     low, high = min(needed), max(needed)
     if high - low < count:
-        start = max(min((low + high + 1 - count) // 2, length - count), high + 1 - count, 0)
+        centred = (low + high + 1 - count) // 2
+        start = max(min(centred, length - count), high + 1 - count, 0)
         return [slice(start, start + count)]
-    return [part for end in (low, high) for part in _cut(length, end, max(count // 2, 1), [end])]
+    half = max(count // 2, 1)
+    return _cut(length, low, half, [low]) + _cut(length, high, half, [high])
 
 
 def _limits(block: Block) -> Facts:
@@ -158,8 +219,11 @@ def _reach(block: Block, axis: Var, held: Mapping[Var, int]) -> range:
     """From the least value of `axis` at which the block runs to the greatest."""
     if not any(axis in bound.vars for bound in _limits(block)):
         return values_of(axis)
-    bounds, backwards = _holding(block, held), {axis: axis.index * -1 + (axis.extent - 1)}
-    first, last = (solve(each, [axis]) for each in (bounds, tuple(bound.substitute(backwards) for bound in bounds)))
+    bounds = _holding(block, held)
+    first = solve(bounds, [axis])
+    # The solver finds the least value, so the greatest is the least of the axis run backwards.
+    backwards = {axis: axis.index * -1 + (axis.extent - 1)}
+    last = solve(tuple(bound.substitute(backwards) for bound in bounds), [axis])
     assert first and last
     low, high = sorted((axis.value(first[axis]), axis.value(axis.extent - 1 - last[axis])))
     return range(low, high + 1, abs(axis.step))

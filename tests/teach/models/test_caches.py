@@ -5,9 +5,9 @@ import pytest
 
 import workbench as wb
 from support.fuzz import random_case
-from teach.pictures import programs
-from teach.pictures.enumerated import executed, touched
-from teach.pictures.programs import blur, tiled_matmul, wavefront
+from teach.models import programs
+from teach.models.enumerated import executed, touched
+from teach.models.programs import blur, tiled_matmul, wavefront
 from workbench.teach import cache_misses
 
 
@@ -33,7 +33,7 @@ def doubling(n):
     return wb.Schedule(wb.program([A], [wb.compute((n, n), lambda i, j: A[i, j] * 2, name="B")]))
 
 
-def ragged_tiles():
+def tiles_with_tails():
     sch = tiled_matmul(10, 4, 3)
     sch.decompose_reduction("C", "k0")
     return sch
@@ -41,7 +41,7 @@ def ragged_tiles():
 
 @pytest.mark.parametrize(("size", "line", "ways"), [(128, 16, 1), (256, 32, 2), (192, 8, 3), (128, 16, 8)])
 @pytest.mark.parametrize(
-    "make", [ragged_tiles, wavefront, lambda: wb.Schedule(programs.jacobi), lambda: wb.Schedule(programs.solve)]
+    "make", [tiles_with_tails, wavefront, lambda: wb.Schedule(programs.jacobi), lambda: wb.Schedule(programs.solve)]
 )
 def test_counts_are_those_of_a_plain_simulation(make, size, line, ways):
     sch = make()

@@ -5,9 +5,9 @@ import pytest
 
 import workbench as wb
 from report.reported import naive_matmul, staged_transpose
-from teach.pictures import programs
-from teach.pictures.enumerated import executed, touched, work
-from teach.pictures.programs import random_sample, tiled_matmul
+from teach.models import programs
+from teach.models.enumerated import executed, touched, work
+from teach.models.programs import random_sample, tiled_matmul
 from workbench.teach import footprint
 
 
@@ -66,7 +66,7 @@ def test_a_thread_block_a_warp_and_a_thread_share_a_cooperative_fetch():
     assert marked(thread["A_shared"]) == {(67, 37): 2, (69, 35): 1}
 
 
-def test_the_last_warp_of_a_ragged_launch_does_only_what_is_left():
+def test_the_last_warp_of_a_launch_with_a_tail_does_only_what_is_left():
     picture = footprint(naive_matmul(10, 17, 6), "warp", at={"blockIdx.x": 1, "warp": 1})
 
     assert [array.count for array in picture.arrays] == [6, 6 * 10, 10]

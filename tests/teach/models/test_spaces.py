@@ -6,9 +6,9 @@ import pytest
 import workbench as wb
 from analysis.test_in_place_stencils import random_stencil
 from support.workloads import row_sum
-from teach.pictures import programs
-from teach.pictures.enumerated import executed, label, touched, work
-from teach.pictures.programs import blur, random_sample, refused, tiled_matmul, wavefront
+from teach.models import programs
+from teach.models.enumerated import executed, label, touched, work
+from teach.models.programs import blur, random_sample, refused, tiled_matmul, wavefront
 from workbench.teach import iteration_space
 
 

@@ -9,15 +9,17 @@ from math import inf
 
 from workbench.ir.index import Var
 from workbench.ir.program import Program, Site
-from workbench.teach.pictures.runs import Run
-from workbench.teach.pictures.window import Window, matched
+from workbench.teach.models.runs import Run, varying_loops
+from workbench.teach.models.window import Window, matched
+from workbench.teach.pictures.spaces import Ticks
 
-Ticks = tuple[tuple[float, str], ...]
 _Key = tuple[float, ...]  # a block that lacks one of the coordinates is in a margin, at an infinity
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The column and the row of each run, and what to write along the two edges."""
+
     places: Sequence[tuple[int, int]]
     x_label: str
     y_label: str
@@ -34,10 +36,8 @@ def grid_by_axes(program: Program, runs: Sequence[Run], main: Site, window: Wind
 
 def grid_by_loops(program: Program, runs: Sequence[Run], main: Site) -> Grid:
     """The outer loops go down and the inner ones across, so that the picture is read like a page."""
-    varying = {
-        site: [var for var in site.vars if len({run.counters[var] for run in runs if run.site == site}) > 1]
-        for site in dict.fromkeys(run.site for run in runs)
-    }
+    sites = dict.fromkeys(run.site for run in runs)
+    varying = {site: varying_loops(site, runs) for site in sites}
     main = max(varying, key=lambda site: (len(varying[site]), site == main))
     names = [var.name for var in varying[main]]
     slots = {}
@@ -48,11 +48,13 @@ def grid_by_loops(program: Program, runs: Sequence[Run], main: Site) -> Grid:
     keys = _keys(program, runs, values, main, slots)
 
     def sprawl(cut: int) -> tuple[int, int]:
-        rows, columns = len({key[:cut] for key in keys}), len({key[cut:] for key in keys})
+        rows = len({key[:cut] for key in keys})
+        columns = len({key[cut:] for key in keys})
         return rows + columns, rows
 
-    down = range(min(range(1, len(names)), key=sprawl, default=0))
-    return _lay_out(runs, keys, names, down, [1 if var.step > 0 else -1 for var in varying[main]])
+    squarest_cut = min(range(1, len(names)), key=sprawl, default=0)
+    signs = [1 if var.step > 0 else -1 for var in varying[main]]
+    return _lay_out(runs, keys, names, range(squarest_cut), signs)
 
 
 def _keys(
@@ -62,11 +64,13 @@ def _keys(
     main: Site,
     slots: Mapping[Site, Sequence[Var | None]],
 ) -> list[_Key]:
-    margins = {site: -inf if program.sites.index(site) < program.sites.index(main) else inf for site in slots}
-    return [
-        tuple(own[var] if var else margins[run.site] for var in slots[run.site])
-        for run, own in zip(runs, values, strict=True)
-    ]
+    """Each run's coordinates. One that its block lacks is the margin before `main` or after it."""
+    main_position = program.sites.index(main)
+    margins = {site: -inf if program.sites.index(site) < main_position else inf for site in slots}
+    keys = []
+    for run, own in zip(runs, values, strict=True):
+        keys.append(tuple(own[var] if var else margins[run.site] for var in slots[run.site]))
+    return keys
 
 
 def _lay_out(
@@ -82,7 +86,8 @@ def _lay_out(
         taken.setdefault(run.site, set()).add(cell)
     lines: dict[Site, int] = {}
     for site, own in taken.items():
-        lines[site] = max((line + 1 for other, line in lines.items() if not down or own & taken[other]), default=0)
+        in_the_way = [line for other, line in lines.items() if not down or own & taken[other]]
+        lines[site] = max(in_the_way, default=-1) + 1
     height = max(lines.values()) + 1
 
     rows, y_ticks = _positions({row for row, _ in cells}, [signs[slot] for slot in down], height)
@@ -92,8 +97,10 @@ def _lay_out(
     places = [(columns[column], rows[row] + lines[run.site]) for run, (row, column) in zip(runs, cells, strict=True)]
     if down and len(across) == 1 and (inf,) in columns:
         places = _closed_up(places, [row for row, _ in cells], columns[inf,], first=int((-inf,) in columns))
-        x_ticks = tuple(tick for tick in x_ticks if tick[0] <= max(x for x, _ in places))
-    x_label, y_label = (", ".join(names[slot] for slot in slots) for slots in (across, down))
+        last_column = max(x for x, _ in places)
+        x_ticks = tuple((x, label) for x, label in x_ticks if x <= last_column)
+    x_label = ", ".join(names[slot] for slot in across)
+    y_label = ", ".join(names[slot] for slot in down)
     return Grid(places, x_label, y_label, x_ticks, y_ticks)
 
 
@@ -112,16 +119,24 @@ def _positions(keys: set[_Key], signs: Sequence[int], pitch: int) -> tuple[dict[
     """Keys in order, `pitch` apart. A gap parts two layers, or stands for several values that are left out."""
     positions: dict[_Key, int] = {}
     ticks: list[tuple[float, str]] = []
-    ordered = sorted(keys, key=lambda key: [p if abs(p) == inf else p * s for p, s in zip(key, signs, strict=True)])
-    stride = min((abs(a[-1] - b[-1]) for a, b in pairwise(ordered) if a[:-1] == b[:-1]), default=1)
-    position, previous = 0, None
+
+    def in_order(key: _Key) -> list[float]:
+        return [part if abs(part) == inf else part * sign for part, sign in zip(key, signs, strict=True)]
+
+    ordered = sorted(keys, key=in_order)
+    distances = [abs(a[-1] - b[-1]) for a, b in pairwise(ordered) if a[:-1] == b[:-1]]
+    stride = min(distances, default=1)
+    position = 0
+    previous = None
     for key in ordered:
         if previous and key[:-1] != previous[:-1]:
             position += 1
         elif previous and stride < abs(key[-1] - previous[-1]) < inf:
             ticks.append((position, "…"))
             position += 1
-        positions[key], previous = position, key
-        ticks.append((position + (pitch - 1) / 2, ",".join("–" if abs(part) == inf else str(part) for part in key)))
+        positions[key] = position
+        label = ",".join("–" if abs(part) == inf else str(part) for part in key)
+        ticks.append((position + (pitch - 1) / 2, label))
+        previous = key
         position += pitch
     return positions, tuple(ticks)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from math import gcd
+from collections.abc import Collection, Mapping
 from numbers import Integral
 
 from workbench.errors import WorkbenchError, did_you_mean
-from workbench.ir.index import Var
 from workbench.ir.program import Program
 from workbench.schedule import Schedule
 
@@ -44,25 +42,12 @@ def named_values(at: object, ranges: Mapping[str, range]) -> dict[str, int]:
         return {}
     if not isinstance(at, Mapping):
         raise WorkbenchError(f"`at` gives names their values, as in {{'i': 2}}, and cannot be {at!r:.80}.")
-    named = {one_of(getattr(key, "name", key), "A name in `at`", ranges): value for key, value in at.items()}
+    named = {}
+    for key, value in at.items():
+        name = one_of(getattr(key, "name", key), "A name in `at`", ranges)
+        named[name] = value
     for name, value in named.items():
         known = ranges[name]
         if whole_number(value, name, known[0], known[-1]) not in known:
             raise WorkbenchError(f"{name} goes from {known[0]} in steps of {known.step}, and is never {value}.")
     return {name: int(value) for name, value in named.items()}
-
-
-def values_of(var: Var) -> range:
-    """Those that the user's own index takes, from the least."""
-    ends = var.value(0), var.value(var.extent - 1)
-    return range(min(ends), max(ends) + 1, abs(var.step))
-
-
-def counter_at(var: Var, value: int) -> int:
-    return (value - var.start) // var.step
-
-
-def joined(ranges: Sequence[range]) -> range:
-    """The shortest range that holds all of them."""
-    step = gcd(*(each.step for each in ranges), *(each[0] - ranges[0][0] for each in ranges))
-    return range(min(each[0] for each in ranges), max(each[-1] for each in ranges) + 1, step)

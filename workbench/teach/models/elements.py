@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,6 @@ from workbench.ir.linking import linked_groups
 from workbench.ir.simplify import Facts
 from workbench.report.requests import Integers
 
-READ, WRITTEN = 1, 2
 _MOST_ENUMERATED = 1 << 20
 _MOST_TOUCHED = 1 << 25
 _MOST_MARKS = 1 << 28
@@ -34,8 +34,10 @@ class Touch:
     @cached_property
     def groups(self) -> list[frozenset[Var]]:
         """Its variables, joined wherever an index or a condition has several."""
-        used = [*(index.vars for index in self.indices), *(each.vars for each in self.conditions)]
-        return [frozenset(), *(group for group, _ in linked_groups(filter(None, used), iter))]
+        used = [index.vars for index in self.indices]
+        used += [condition.vars for condition in self.conditions]
+        linked = linked_groups(filter(None, used), iter)
+        return [frozenset(), *(group for group, _ in linked)]
 
 
 @dataclass(frozen=True)
@@ -51,33 +53,54 @@ def affordable_extents(touches: Sequence[Touch], loops: Sequence[Var]) -> dict[V
     shortened: dict[Var, int] = {}
     for touch in touches:
         indexing = frozenset().union(*(index.vars for index in touch.indices))
-        for group, budget in (*((group, _MOST_ENUMERATED) for group in touch.groups), (indexing, _MOST_TOUCHED)):
-            for var in (var for var in loops if var in group):
-                total, own = prod(shortened.get(v, v.extent) for v in group), shortened.get(var, var.extent)
-                if total > budget and own > 1:
-                    shortened[var] = max(own * budget // total, 1)
+        budgets = [(group, _MOST_ENUMERATED) for group in touch.groups]
+        budgets.append((indexing, _MOST_TOUCHED))
+        for group, budget in budgets:
+            for var in loops:
+                if var not in group:
+                    continue
+                total = prod(shortened.get(other, other.extent) for other in group)
+                extent = shortened.get(var, var.extent)
+                if total > budget and extent > 1:
+                    shortened[var] = max(extent * budget // total, 1)
     return shortened
 
 
 def elements_of(buffer: Buffer, touches: Sequence[Touch], extents: Mapping[Var, int]) -> Elements | None:
-    found = [(touch.mark, groups) for touch in touches if (groups := _enumerated(touch, extents)) is not None]
+    """What the touches mark, with some loops cut short to `extents`. None if none of them ever runs."""
+    found = []
+    every_group = []
+    for touch in touches:
+        groups = _enumerated(touch, extents)
+        if groups is not None:
+            found.append((touch.mark, groups))
+            every_group += groups
     if not found:
         return None
-    rank = len(buffer.shape)
-    coordinates = [
-        np.unique(np.concatenate([group[n] for _, groups in found for group in groups if n in group]))
-        for n in range(rank)
-    ]
+    coordinates = []
+    for dimension in range(len(buffer.shape)):
+        touched = [group[dimension] for group in every_group if dimension in group]
+        coordinates.append(np.unique(np.concatenate(touched)))
     if prod(map(len, coordinates)) > _MOST_MARKS:
         raise WorkbenchError(f"The elements of {buffer.name} are too widely scattered to draw. Choose an inner loop.")
     marks = np.zeros([len(values) for values in coordinates], np.uint8)
     for mark, groups in found:
-        masks = [np.full((1,) * rank, mark, np.uint8)]
-        for group in filter(None, groups):
-            masks.append(np.zeros([length if n in group else 1 for n, length in enumerate(marks.shape)], np.uint8))
-            masks[-1][tuple(np.searchsorted(coordinates[n], group[n]) if n in group else 0 for n in range(rank))] = 1
-        marks |= reduce(np.multiply, masks)
+        # Groups share no variable, so a touch's elements are the Cartesian product of theirs.
+        masks = [_mask(group, coordinates) for group in groups if group]
+        marks |= reduce(np.multiply, masks, np.full((1,) * marks.ndim, mark, np.uint8))
     return Elements(coordinates, marks)
+
+
+def _mask(group: Mapping[int, Integers], coordinates: Sequence[Integers]) -> NDArray[np.uint8]:
+    """1 at the group's coordinates. It has length 1, and so broadcasts, in the dimensions of other groups."""
+    shape = [1] * len(coordinates)
+    places: list[Any] = [0] * len(coordinates)
+    for dimension, values in group.items():
+        shape[dimension] = len(coordinates[dimension])
+        places[dimension] = np.searchsorted(coordinates[dimension], values)
+    mask = np.zeros(shape, np.uint8)
+    mask[tuple(places)] = 1
+    return mask
 
 
 def _enumerated(touch: Touch, extents: Mapping[Var, int]) -> list[dict[int, Integers]] | None:
@@ -87,8 +110,9 @@ def _enumerated(touch: Touch, extents: Mapping[Var, int]) -> list[dict[int, Inte
         shape = [extents.get(var, var.extent) for var in group]
         values = dict(zip(group, np.indices(shape, sparse=True), strict=True))
         runs = np.ones(shape, bool)
-        for condition in (c for c in touch.conditions if _belongs(c.vars, group)):
-            runs &= condition.evaluate(values)
+        for condition in touch.conditions:
+            if _belongs(condition.vars, group):
+                runs &= condition.evaluate(values)
         if not runs.any():
             return None
         own = {n: index for n, index in enumerate(touch.indices) if _belongs(index.vars, group)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -54,17 +55,23 @@ def runs_in(program: Program, boxes: Mapping[Site, Sequence[Box]]) -> list[Run]:
     Under loops that it ignores, a block repeats itself. Of those repeats, only the first and those in an iteration
     that another block reaches are listed.
     """
-    found = {site: [point for box in own for point in _points(site, box)] for site, own in boxes.items()}
+    found: dict[Site, list[dict[Var, int]]] = {site: [] for site in boxes}
+    for site, own in boxes.items():
+        for box in own:
+            found[site] += _points(site, box)
+    every_point = list(chain.from_iterable(found.values()))
     runs: list[Run] = []
     for site, points in found.items():
         ignored = [var for var in site.vars if var not in site.block.used_loops]
-        reached = {tuple(point.get(var, 0) for var in ignored) for others in found.values() for point in others}
+        reached = {tuple(point.get(var, 0) for var in ignored) for point in every_point}
         if len(runs) + len(points) * len(reached) > _MOST_RUNS:
             raise _too_many(site)
         axes = [_value(site, axis) for axis in site.block.axes]
         for point in points:
             values = tuple(axis.evaluate(point) for axis in axes)
-            runs += (Run(site, point | dict(zip(ignored, repeat, strict=True)), values) for repeat in sorted(reached))
+            for repeat in sorted(reached):
+                counters = point | dict(zip(ignored, repeat, strict=True))
+                runs.append(Run(site, counters, values))
     places = {site: _places(program, site) for site in boxes}
     return sorted(runs, key=lambda run: _time(run, places[run.site], lockstep=False))
 
@@ -72,6 +79,12 @@ def runs_in(program: Program, boxes: Mapping[Site, Sequence[Box]]) -> list[Run]:
 def repeats(site: Site) -> int:
     """How often the loops that a block ignores make it do each thing."""
     return prod(var.extent for var in site.vars if var not in site.block.used_loops)
+
+
+def varying_loops(site: Site, runs: Sequence[Run]) -> list[Var]:
+    """The block's loops that take more than one value among `runs`."""
+    own = [run for run in runs if run.site == site]
+    return [var for var in site.vars if len({run.counters[var] for run in own}) > 1]
 
 
 def runs_at_once(loop: Loop) -> bool:
@@ -95,23 +108,25 @@ def _places(program: Program, site: Site) -> list[int]:
 
 
 def _time(run: Run, places: Sequence[int], lockstep: bool) -> tuple[int, ...]:
+    """A tuple that sorts in the order of execution. In `lockstep`, loops that run at once do not advance it."""
     time = [places[0]]
     for loop, place in zip(run.site.loops, places[1:], strict=True):
-        time += (0 if lockstep and runs_at_once(loop) else run.counters[loop.var], place)
+        counter = 0 if lockstep and runs_at_once(loop) else run.counters[loop.var]
+        time += (counter, place)
     return tuple(time)
 
 
 def dependences_among(program: Program, runs: Sequence[Run]) -> Iterator[Dependence]:
     """From each write to the reads of its value and to the next write, and from those reads to that next write.
 
-    Threads that share out a reduction each have a chain of their own, and what comes next depends on all of them.
+    The threads of a cross-thread reduction each have a chain of their own, and what comes next depends on all of them.
     """
     written = {run.site.block.buffer for run in runs}
     owners = {buffer: [loop.var for loop in program.owner_path(buffer)] for buffer in written}
-    uses = {
-        site: sorted((use for use in accesses([site]) if use.buffer in written), key=lambda use: use.writes)
-        for site in {run.site for run in runs}
-    }
+    uses = {}
+    for site in {run.site for run in runs}:
+        relevant = [use for use in accesses([site]) if use.buffer in written]
+        uses[site] = sorted(relevant, key=lambda use: use.writes)  # a statement reads before it writes
     last_writes: defaultdict[object, dict[object, tuple[Run, Access]]] = defaultdict(dict)
     readers: defaultdict[object, list[Run]] = defaultdict(list)
     for run in runs:
@@ -120,11 +135,13 @@ def dependences_among(program: Program, runs: Sequence[Run]) -> Iterator[Depende
             if not all(fact.evaluate(run.counters) for fact in use.facts):
                 continue
             element = Element(use.buffer.name, tuple(index.evaluate(run.counters) for index in use.simple_indices))
+            # Each iteration of a buffer's allocation scope has a fresh copy of it.
             place = element, *(run.counters[var] for var in owners[use.buffer])
             beside = {}
-            for chain, (writer, write) in last_writes[place].items():
-                if (kind := kind_of(write, use)) == "reduction" and chain != thread:
-                    beside[chain] = writer, write
+            for other_thread, (writer, write) in last_writes[place].items():
+                kind = kind_of(write, use)
+                if kind == "reduction" and other_thread != thread:
+                    beside[other_thread] = writer, write
                 else:
                     yield Dependence(writer, run, kind, element)
             if use.writes:
@@ -164,23 +181,27 @@ def _points(site: Site, box: Box) -> list[dict[Var, int]]:
     widths = {var: var.extent for var in loops}
     starts = np.zeros((len(loops), 1), np.int64)
     while True:
-        ranges = {
-            var: (low, np.minimum(low + widths[var], var.extent) - 1) for var, low in zip(loops, starts, strict=True)
-        }
+        # A column of `starts` is a box of iterations, with sides of `widths`.
+        ranges = {}
+        for var, low in zip(loops, starts, strict=True):
+            ranges[var] = low, np.minimum(low + widths[var], var.extent) - 1
         starts = starts[:, _may_hold(bounds, ranges, starts.shape[1])]
         wide = [var for var in loops if widths[var] > 1]
-        if starts.shape[1] > (_MOST_CANDIDATES // _PARTS if wide else _MOST_RUNS):
+        most = _MOST_CANDIDATES // _PARTS if wide else _MOST_RUNS
+        if starts.shape[1] > most:
             raise _too_many(site)
         if not wide:
             return [dict(zip(loops, point, strict=True)) for point in starts.T.tolist()]
         var = max(wide, key=lambda var: weights[var] * widths[var])
         # Powers of two, so that the parts of every range tile it exactly.
-        width = max((1 << (widths[var] - 1).bit_length()) // _PARTS, 1)
+        rounded_up = 1 << (widths[var] - 1).bit_length()
+        width = max(rounded_up // _PARTS, 1)
         offsets = np.arange(0, widths[var], width)
         widths[var] = width
         starts = np.repeat(starts, len(offsets), axis=1)
-        starts[loops.index(var)] += np.resize(offsets, starts.shape[1])
-        starts = starts[:, starts[loops.index(var)] < var.extent]
+        row = loops.index(var)
+        starts[row] += np.resize(offsets, starts.shape[1])
+        starts = starts[:, starts[row] < var.extent]
 
 
 def _weights(indices: Iterable[Index]) -> defaultdict[Var, int]:
@@ -188,7 +209,8 @@ def _weights(indices: Iterable[Index]) -> defaultdict[Var, int]:
     weights: defaultdict[Var, int] = defaultdict(int)
     for index in indices:
         for atom, coefficient in index.terms:
-            for var, weight in ({atom: 1} if isinstance(atom, Var) else _weights([atom.of])).items():
+            inner = {atom: 1} if isinstance(atom, Var) else _weights([atom.of])
+            for var, weight in inner.items():
                 weights[var] = max(weights[var], abs(coefficient) * weight)
     return weights
 
@@ -197,7 +219,10 @@ def _may_hold(bounds: Facts, ranges: Mapping[Var, _Ends], count: int) -> NDArray
     possible = np.ones(count, bool)
     for bound in bounds:
         least, most = _ends(bound.index, ranges)
-        possible &= (bound.low is None or most >= bound.low) & (bound.high is None or least < bound.high)
+        if bound.low is not None:
+            possible &= most >= bound.low
+        if bound.high is not None:
+            possible &= least < bound.high
     return possible
 
 
@@ -210,8 +235,12 @@ def _ends(index: Index, ranges: Mapping[Var, _Ends]) -> _Ends:
         else:
             low, high = (end // atom.step for end in _ends(atom.of, ranges))
             if atom.count:
+                # x % n grows with x while x // n stays the same. If that changes, it may take any value.
                 wraps = low // atom.count != high // atom.count
-                low, high = np.where(wraps, 0, low % atom.count), np.where(wraps, atom.count - 1, high % atom.count)
-        low, high = (low, high) if coefficient > 0 else (high, low)
-        least, most = least + coefficient * low, most + coefficient * high
+                low = np.where(wraps, 0, low % atom.count)
+                high = np.where(wraps, atom.count - 1, high % atom.count)
+        if coefficient < 0:
+            low, high = high, low
+        least = least + coefficient * low
+        most = most + coefficient * high
     return least, most
