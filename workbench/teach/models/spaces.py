@@ -84,7 +84,7 @@ def iteration_space(
     # An instance that is computed several times is one point, which stands for its first run.
     numbers: dict[str, int] = {}
     number_of: dict[Run, int] = {}
-    shown_runs = []
+    shown_runs: list[Run] = []
     for run in runs:
         label = str(run.instance)
         if label not in numbers:
