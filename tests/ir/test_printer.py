@@ -15,7 +15,7 @@ def test_a_program_prints_as_loops_named_after_its_axes():
     ]
 
 
-def test_guards_kinds_and_owned_buffers_are_shown():
+def test_guards_kinds_and_allocation_scopes_are_shown():
     sch = two_stages(lambda p, q: p[q], size=10)
     outer, _ = sch.split("q", [None, 4])
     sch.bind(outer, "blockIdx.x")

@@ -1,1 +1,1 @@
-"""Frozen expressions, indices, loops, blocks and programs."""
+"""The frozen IR: indices, expressions, buffers, blocks and loops, and programs, with their simplifier and printer."""

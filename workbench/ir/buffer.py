@@ -19,6 +19,7 @@ class Layout:
     position: tuple[Index, ...]
 
     def apply(self, indices: tuple[Index, ...]) -> tuple[Index, ...]:
+        """The stored position of the element `indices`."""
         values = dict(zip(self.axes, indices, strict=True))
         return tuple(index.substitute(values) for index in self.position)
 
@@ -34,7 +35,11 @@ class Alignment:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An array. Blocks index it by `shape`, whatever its layout. `constant` inputs are the same on every call."""
+    """An array. Blocks index it by `shape`, whatever its `layout`, `alignments` or swizzle.
+
+    `dtype` is the name of its element type, and `scope` is "global", "shared", "local" or "warp". A `constant` input is
+    the same on every call. A buffer is equal only to itself.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -47,10 +52,12 @@ class Buffer:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size in bytes, without padding."""
         return self.size * itemsize(self.dtype)
 
     def __repr__(self) -> str:

@@ -14,8 +14,9 @@ from workbench.ir.simplify import NEVER, Facts, interval, simplify_bounds
 
 
 def _remainder(index: Index) -> Index:
-    """An index that is 0 where `index` is, and positive elsewhere."""
-    return index.digit(1, max(map(abs, interval(index))) + 1)
+    """An index that is 0 where `index` is, and positive elsewhere: for `|e| < m`, `e % m == 0` only if `e == 0`."""
+    low, high = interval(index)
+    return index.digit(1, max(abs(low), abs(high)) + 1)
 
 
 def unequal(index: Index) -> Bound:
@@ -25,19 +26,29 @@ def unequal(index: Index) -> Bound:
 
 def either(cases: Sequence[Facts]) -> Facts:
     """Holds where at least one of the conjunctions does."""
-    possible = [simple for case in cases if NEVER not in (simple := simplify_bounds(case))]
-    if len(possible) <= 1 or not all(possible):
-        return min(possible, key=len, default=(NEVER,))
-    return (Bound(Index.combine((_one_where(case), 1) for case in possible), 1, None),)
+    possible = [case for case in map(simplify_bounds, cases) if NEVER not in case]
+    if not possible:
+        return (NEVER,)
+    if () in possible:  # one of them always holds
+        return ()
+    if len(possible) == 1:
+        return possible[0]
+    holding = Index.combine((_one_where(case), 1) for case in possible)
+    return (Bound(holding, 1, None),)
 
 
 def _one_where(facts: Facts) -> Index:
+    """An index that is 1 where all of `facts` hold, and otherwise 0."""
     margins = []  # each is at least 0 where its condition holds
     for bound in facts:
-        margins += [_remainder(bound.margins()[0]) * -1] if bound.is_equality else bound.margins()
-    if len(margins) > 1:
-        margins = [Index.combine(((_one_if_not_negative(margin), 1) for margin in margins), -len(margins))]
-    return _one_if_not_negative(margins[0])
+        if bound.is_equality:
+            margins.append(_remainder(bound.margins()[0]) * -1)
+        else:
+            margins += bound.margins()
+    if len(margins) == 1:
+        return _one_if_not_negative(margins[0])
+    holding = Index.combine((_one_if_not_negative(margin), 1) for margin in margins)
+    return _one_if_not_negative(holding - len(margins))
 
 
 def _one_if_not_negative(index: Index) -> Index:
@@ -55,28 +66,40 @@ def spelled_out(bound: Bound, facts: Facts = ()) -> Expr:
 
 
 def _equality(margin: Index, facts: Facts) -> Expr | None:
-    match margin.terms, margin.const:
-        case ([(Digit(step=1, count=int(count)) as digit, 1)], -1) | (
-            [(Digit(step=1, count=int(count)) as digit, -1)],
-            0,
-        ):
-            low, high = interval(digit.of, facts)
-            if (multiple := high // count * count) - count < low:
-                value = multiple - digit.of.const
-                equal = Bound(Index(digit.of.terms), value, value + 1)
-                return Unary("not", equal) if margin.const else equal
-    return None
+    """`margin >= 0` as `==` or `!=`, if it is `-(e % m) >= 0` or `e % m - 1 >= 0` and `e` meets one multiple of `m`."""
+    if len(margin.terms) != 1:
+        return None
+    ((digit, sign),) = margin.terms
+    if not isinstance(digit, Digit) or digit.step != 1 or digit.count is None:
+        return None
+    if (sign, margin.const) not in ((1, -1), (-1, 0)):
+        return None
+    low, high = interval(digit.of, facts)
+    multiple = high // digit.count * digit.count
+    if multiple - digit.count >= low:
+        return None
+    value = multiple - digit.of.const
+    equal = Bound(Index(digit.of.terms), value, value + 1)
+    return Unary("not", equal) if sign > 0 else equal
 
 
 def _count(margin: Index, facts: Facts) -> Expr | None:
-    needed, tests = -margin.const, []
+    """`margin >= 0` as `or` or `and`, if it counts quotients of two values each, and needs one or all of them."""
+    needed = -margin.const
+    tests = []
     for atom, sign in margin.terms:
         low, high = interval(atom.index, facts)
         if not isinstance(atom, Digit) or atom.count or abs(sign) != 1 or high != low + 1:
             return None
         threshold = high * atom.step
-        tests.append(spelled_out(Bound(atom.of, *((threshold, None) if sign > 0 else (None, threshold))), facts))
-        needed -= low if sign > 0 else -high
+        if sign > 0:
+            test = Bound(atom.of, threshold, None)
+            needed -= low
+        else:
+            test = Bound(atom.of, None, threshold)
+            needed += high
+        tests.append(spelled_out(test, facts))
     if needed not in (1, len(tests)):
         return None
-    return reduce(partial(Binary, "or" if needed == 1 else "and"), tests)
+    operator = "or" if needed == 1 else "and"
+    return reduce(partial(Binary, operator), tests)

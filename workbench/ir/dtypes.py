@@ -51,14 +51,16 @@ def tensor_dtype(dtype: object) -> str:
 
 
 def instead_of_dtype(name: str) -> str:
-    """A misspelt name is offered the one that it resembles. Another type is offered one that holds its values."""
-    for meant in get_close_matches(name[:200].rpartition(".")[2], [*TENSOR_DTYPES, *OTHER_DTYPES], n=1):
-        return OTHER_DTYPES.get(meant, f"Did you mean {meant!r}?")
-    return f"Choose from {', '.join(TENSOR_DTYPES)}."
+    """A hint for a name that is no element type: the one that it resembles, or one that holds the same values."""
+    bare = name[:200].rpartition(".")[2]  # without a prefix such as "np."
+    close = get_close_matches(bare, [*TENSOR_DTYPES, *OTHER_DTYPES], n=1)
+    if not close:
+        return f"Choose from {', '.join(TENSOR_DTYPES)}."
+    return OTHER_DTYPES.get(close[0], f"Did you mean {close[0]!r}?")
 
 
 def identity(reducer: str, dtype: str) -> int | float:
-    """The value that a reduction starts from."""
+    """The identity of a reducer, which is what a reduction init writes."""
     if reducer == "sum":
         return 0.0 if dtype in FLOATS else 0
     if dtype in FLOATS:

@@ -27,6 +27,8 @@ class Const:
 
 @dataclass(frozen=True, slots=True)
 class Load:
+    """The element of `buffer` at `indices`."""
+
     buffer: Buffer
     indices: tuple[Index, ...]
 
@@ -47,6 +49,8 @@ class Table:
 
 @dataclass(frozen=True, slots=True)
 class Lookup:
+    """The entry of `table` at `indices`."""
+
     table: Table
     indices: tuple[Index, ...]
 
@@ -120,11 +124,13 @@ def walk(expr: Expr) -> Iterator[Expr]:
     """Every sub-expression, parents first, left to right."""
     stack = [expr]
     while stack:
-        yield (expr := stack.pop())
+        expr = stack.pop()
+        yield expr
         stack += reversed(operands(expr))
 
 
 def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """The same operation on changed operands. A leaf is returned as it is."""
     match expr:
         case Cast(value, dtype):
             return Cast(change(value), dtype)
@@ -138,6 +144,7 @@ def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
 
 
 def factors_of(expr: Expr) -> list[Expr]:
+    """The factors of a product, left to right. Anything else is its own one factor."""
     if isinstance(expr, Binary) and expr.operator == "*":
         return factors_of(expr.left) + factors_of(expr.right)
     return [expr]
@@ -199,12 +206,16 @@ def implied_bounds(condition: Expr, truth: bool = True) -> Facts:
     match condition:
         case Bound() if truth:
             return (condition,)
-        case Bound() if len(failures := condition.negations()) == 1:
-            return (failures[0],)
+        case Bound():
+            # A bound with two sides fails in one way or the other, which is no conjunction.
+            failures = condition.negations()
+            return tuple(failures) if len(failures) == 1 else ()
         case Unary("not", value):
             return implied_bounds(value, not truth)
-        case Binary(operator, left, right) if operator == ("and" if truth else "or"):
-            return implied_bounds(left, truth) + implied_bounds(right, truth)
+        case Binary("and", left, right) if truth:
+            return implied_bounds(left) + implied_bounds(right)
+        case Binary("or", left, right) if not truth:
+            return implied_bounds(left, False) + implied_bounds(right, False)
     return ()
 
 
@@ -252,7 +263,9 @@ def simplify_expr(expr: Expr, facts: Facts = ()) -> Expr:
                 return simplify(node, facts)
             case Bound():
                 simple = simplify_bound(node, facts)
-                return TRUE if simple is None else FALSE if simple == NEVER else simple
+                if simple is None:
+                    return TRUE
+                return FALSE if simple == NEVER else simple
             case Load(buffer, indices):
                 return Load(buffer, tuple(simplify(index, facts) for index in indices))
             case Lookup(table, indices):
@@ -261,10 +274,10 @@ def simplify_expr(expr: Expr, facts: Facts = ()) -> Expr:
                 return Lookup(table, place) if entry is None else Const(entry, table.dtype)
             case Unary("not", Const(value)):
                 return FALSE if value else TRUE
-            case Binary("and" | "or" as operator, Const() as known, other) | Binary(
-                "and" | "or" as operator, other, Const() as known
-            ):
-                return other if bool(known.value) == (operator == "and") else known
+            case Binary("and", Const() as known, other) | Binary("and", other, Const() as known):
+                return other if known.value else known
+            case Binary("or", Const() as known, other) | Binary("or", other, Const() as known):
+                return known if known.value else other
             case Select(Const(value), then, otherwise):
                 return then if value else otherwise
         return node

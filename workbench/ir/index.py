@@ -8,7 +8,7 @@ from itertools import count as counter
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-_serials = counter()
+_serials = counter()  # atoms are numbered as they are made, and terms are sorted by that number
 
 
 class Var:
@@ -27,7 +27,11 @@ class Var:
     def __init__(
         self, name: str, extent: int, parts: tuple[tuple[str, int], ...] = (), start: int = 0, step: int = 1
     ) -> None:
-        self.name, self.extent, self.parts, self.start, self.step = name, extent, parts, start, step
+        self.name = name
+        self.extent = extent
+        self.parts = parts
+        self.start = start
+        self.step = step
         self.serial = self.identity = next(_serials)
 
     def value(self, counter: Any) -> Any:
@@ -78,8 +82,11 @@ class Digit:
         if digit is None:
             digit = super().__new__(cls)
             digit.of, digit.step, digit.count = of, step, count
-            digit.serial, digit.vars = next(_serials), of.vars
-            digit.size, digit.depth, digit.magnitude = of.size + 1, of.depth + 1, of.magnitude
+            digit.serial = next(_serials)
+            digit.vars = of.vars
+            digit.size = of.size + 1
+            digit.depth = of.depth + 1
+            digit.magnitude = of.magnitude
             digit = cls._interned.setdefault((of, step, count), digit)
         return digit
 
@@ -110,10 +117,13 @@ class Index:
 
     @staticmethod
     def sum(terms: Iterable[tuple[Atom, int]], const: int = 0) -> Index:
+        """`const + sum(coefficient * atom)`, for terms in any order and with any repeats."""
         merged: dict[Atom, int] = {}
         for atom, coefficient in terms:
             merged[atom] = merged.get(atom, 0) + coefficient
-        return Index(tuple(sorted((term for term in merged.items() if term[1]), key=lambda t: t[0].serial)), const)
+        nonzero = [term for term in merged.items() if term[1]]
+        nonzero.sort(key=lambda term: term[0].serial)
+        return Index(tuple(nonzero), const)
 
     @staticmethod
     def combine(parts: Iterable[tuple[Index, int]], const: int = 0) -> Index:
@@ -155,9 +165,14 @@ class Index:
         return None
 
     def coefficient(self, atom: Atom) -> int:
-        return next((coefficient for other, coefficient in self.terms if other is atom), 0)
+        """That of `atom` among its own terms, or 0. Uses inside digits do not count."""
+        for other, coefficient in self.terms:
+            if other is atom:
+                return coefficient
+        return 0
 
     def digit(self, step: int, count: int | None = None) -> Index:
+        """`self // step % count`; with no `count`, just the quotient."""
         if not self.terms:
             quotient = self.const // step
             return constant(quotient % count if count else quotient)
@@ -166,7 +181,8 @@ class Index:
     def substitute(self, values: Mapping[Var, Index]) -> Index:
         if self.vars.isdisjoint(values):
             return self
-        if (var := self.as_var) is not None:
+        var = self.as_var
+        if var is not None:
             return values[var]
         parts = []
         for atom, coefficient in self.terms:
@@ -231,10 +247,12 @@ def row_major(indices: Iterable[Index], extents: Iterable[int]) -> Index:
 
 def unravel(position: Var, axes: Sequence[Var]) -> dict[Var, Index]:
     """The inverse of `row_major`: each of `axes` as a digit of `position`, which runs over them all."""
-    digits, step = {}, position.extent
+    digits = {}
+    step = position.extent
     for axis in axes:
         step //= axis.extent
-        digits[axis] = position.index.digit(step, None if axis is axes[0] else axis.extent)
+        count = None if axis is axes[0] else axis.extent  # the first digit cannot overflow
+        digits[axis] = position.index.digit(step, count)
     return digits
 
 
@@ -249,6 +267,7 @@ class Bound:
 
     @staticmethod
     def zero(index: Index) -> Bound:
+        """`index == 0`."""
         return Bound(index, 0, 1)
 
     @property
@@ -262,10 +281,20 @@ class Bound:
         value = self.index.evaluate(values)
         return (self.low is None or value >= self.low) & (self.high is None or value < self.high)
 
+    def mirrored(self) -> Bound:
+        """The same condition on `-index`: `low <= e < high` is `1 - high <= -e < 1 - low`."""
+        low = None if self.high is None else 1 - self.high
+        high = None if self.low is None else 1 - self.low
+        return Bound(self.index * -1, low, high)
+
     def margins(self) -> list[Index]:
         """Indices that are all at least 0 exactly where it holds."""
-        above = [] if self.low is None else [self.index - self.low]
-        return above if self.high is None else [*above, self.index * -1 + (self.high - 1)]
+        margins = []
+        if self.low is not None:
+            margins.append(self.index - self.low)
+        if self.high is not None:
+            margins.append(self.index * -1 + (self.high - 1))
+        return margins
 
     @property
     def is_equality(self) -> bool:
@@ -273,5 +302,9 @@ class Bound:
 
     def negations(self) -> list[Bound]:
         """The ways in which it can fail."""
-        below = [] if self.low is None else [Bound(self.index, None, self.low)]
-        return below if self.high is None else [*below, Bound(self.index, self.high, None)]
+        failures = []
+        if self.low is not None:
+            failures.append(Bound(self.index, None, self.low))
+        if self.high is not None:
+            failures.append(Bound(self.index, self.high, None))
+        return failures

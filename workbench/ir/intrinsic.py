@@ -14,6 +14,11 @@ Digits = tuple[tuple[int, int, int], ...]
 """The digits of a number, least significant first. `(dimension, step, count)` is `index[dimension] // step % count`."""
 
 
+def _values_of(digits: Digits) -> int:
+    """How many numbers the digits can spell."""
+    return prod(count for _, _, count in digits)
+
+
 @dataclass(frozen=True, slots=True)
 class Operand:
     """What an intrinsic needs of one array. Its code gets a pointer to the array's first element.
@@ -32,7 +37,10 @@ class Operand:
     slots: Digits | None = None
 
     def strides_for(self, rank: int) -> tuple[int | None, ...]:
-        return (*[None] * (rank - 1), 1)[:rank] if self.strides is None else self.strides
+        """`strides`, or their default for an array of `rank` dimensions."""
+        if self.strides is not None:
+            return self.strides
+        return tuple(1 if dimension == rank - 1 else None for dimension in range(rank))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,23 +67,31 @@ class Form:
     @property
     def lanes(self) -> int:
         """How many threads run it together."""
-        return max(prod(count for _, _, count in operand.lanes) for operand in self.operands.values())
+        return max(_values_of(operand.lanes) for operand in self.operands.values())
 
     def part_shape(self, array: Buffer) -> tuple[int, ...]:
         """The shape of what one thread's pointer leads to, for an array that is not a fragment."""
-        lanes = self.operands[array].lanes
-        return tuple(min([size, *(step for of, step, _ in lanes if of == n)]) for n, size in enumerate(array.shape))
+        shape = list(array.shape)
+        for dimension, step, _ in self.operands[array].lanes:
+            shape[dimension] = min(shape[dimension], step)
+        return tuple(shape)
 
     def open_strides(self, array: Buffer) -> list[int]:
         """The dimensions whose strides are arguments of the function."""
-        operand, shape = self.operands[array], self.part_shape(array)
-        strides = () if operand.slots is not None else operand.strides_for(len(shape))
-        return [n for n, stride in enumerate(strides) if stride is None and shape[n] > 1]
+        operand = self.operands[array]
+        if operand.slots is not None:
+            return []
+        shape = self.part_shape(array)
+        strides = operand.strides_for(len(shape))
+        return [dimension for dimension, stride in enumerate(strides) if stride is None and shape[dimension] > 1]
 
 
 @dataclass(frozen=True, eq=False)
 class Intrinsic:
-    """A name for one or more forms, of which a loop nest gets the first that it matches."""
+    """A name for one or more forms, of which a loop nest gets the first that it matches.
+
+    `name` is what `tensorize` takes, and `summary` says in a line what it does.
+    """
 
     name: str
     forms: tuple[Form, ...]

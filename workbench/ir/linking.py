@@ -14,8 +14,14 @@ def linked_groups(items: Iterable[T], keys_of: Callable[[T], Iterable[K]]) -> li
     groups: list[tuple[frozenset[K], list[T]]] = []
     for item in items:
         own = frozenset(keys_of(item))
-        linked = [group for group in groups if own & group[0]]
-        groups = [group for group in groups if not own & group[0]]
-        members = [member for _, others in linked for member in others]
-        groups.append((own.union(*(keys for keys, _ in linked)), [*members, item]))
+        keys = own
+        members: list[T] = []
+        apart = []
+        for other_keys, others in groups:
+            if own.isdisjoint(other_keys):
+                apart.append((other_keys, others))
+            else:
+                keys |= other_keys
+                members += others
+        groups = [*apart, (keys, [*members, item])]
     return groups

@@ -32,5 +32,6 @@ def ascii_identifier(text: str) -> str:
 
 
 def python_identifier(text: str) -> str:
+    """The text if Python accepts it as a variable's name, and otherwise the nearest name that it does."""
     name = text if text.isidentifier() and unicodedata.is_normalized("NFKC", text) else ascii_identifier(text)
     return f"{name}_" if keyword.iskeyword(name) or name == "__debug__" else name

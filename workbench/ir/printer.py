@@ -24,39 +24,58 @@ from workbench.ir.expr import (
 )
 from workbench.ir.index import Atom, Bound, Index, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Annotations, Block, Loop, Node, Program, blocks_of, loops_of
+from workbench.ir.nodes import TAGS, Annotations, Block, Loop, Node, blocks_of, loops_of
 from workbench.ir.ranges import Range, narrowed
 from workbench.ir.simplify import NEVER, Facts
 
 _LONGEST_STATEMENT = 80
+# Precedences, loosest first.
 _CHOICE, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(9)
-_BINDING = {"or": _OR, "and": _AND, "+": _SUM, "-": _SUM} | dict.fromkeys(COMPARISONS, _COMPARE)
+_PRECEDENCE = {"or": _OR, "and": _AND, "+": _SUM, "-": _SUM} | dict.fromkeys(COMPARISONS, _COMPARE)
 
 
 def format_index(index: Index, name: Callable[[Var], str] = lambda var: var.name, divide: str = "//") -> str:
-    """Largest stride first. The text is also C, given `divide="/"` and digits of non-negative values."""
-
-    def atom_text(atom: Atom) -> str:
-        if isinstance(atom, Var):
-            return name(atom)
-        text = format_index(atom.of, name, divide)
-        text = text if atom.of.as_var else f"({text})"
-        return text + (f" {divide} {atom.step}" if atom.step > 1 else "") + (f" % {atom.count}" if atom.count else "")
-
-    terms = [(coefficient, atom_text(atom)) for atom, coefficient in index.terms]
+    """The index as text, largest stride first. It is also C, given `divide="/"` and digits of non-negative values."""
+    terms = [(coefficient, _format_atom(atom, name, divide)) for atom, coefficient in index.terms]
     terms.sort(key=lambda term: (term[0] < 0, -abs(term[0]), term[1]))
-    signed = [(c < 0, text if abs(c) == 1 else f"{text} * {abs(c)}") for c, text in terms]
-    if index.const or not signed:
-        leads = not signed or (signed[0][0] and index.const > 0)
-        signed.insert(0 if leads else len(signed), (index.const < 0, str(abs(index.const))))
-    negative, text = signed[0]
-    if negative:
-        text = f"-({text})" if " " in text else f"-{text}"
-    return text + "".join(f" {'-' if negative else '+'} {term}" for negative, term in signed[1:])
+    signed = []
+    for coefficient, text in terms:
+        scaled = text if abs(coefficient) == 1 else f"{text} * {abs(coefficient)}"
+        signed.append((_sign(coefficient), scaled))
+    if not signed:
+        return str(index.const)
+    if index.const > 0 and signed[0][0] == "-":  # 7 - i reads better than -i + 7
+        signed.insert(0, ("+", str(index.const)))
+    elif index.const:
+        signed.append((_sign(index.const), str(abs(index.const))))
+    sign, first = signed[0]
+    if sign == "-":
+        first = f"-({first})" if " " in first else f"-{first}"
+    return first + "".join(f" {sign} {term}" for sign, term in signed[1:])
+
+
+def _sign(number: int) -> str:
+    return "-" if number < 0 else "+"
+
+
+def _format_atom(atom: Atom, name: Callable[[Var], str], divide: str) -> str:
+    if isinstance(atom, Var):
+        return name(atom)
+    text = format_index(atom.of, name, divide)
+    if not atom.of.as_var:
+        text = f"({text})"
+    if atom.step > 1:
+        text += f" {divide} {atom.step}"
+    if atom.count:
+        text += f" % {atom.count}"
+    return text
 
 
 def _as_shown(index: Index) -> Index:
-    """The index with each variable standing for the user's own value of it, and not for its counter."""
+    """The index with each variable standing for the user's own value of it, and not for its counter.
+
+    counter == (value - start) / step
+    """
     parts = []
     for atom, coefficient in index.terms:
         if not isinstance(atom, Var):
@@ -64,9 +83,10 @@ def _as_shown(index: Index) -> Index:
         elif coefficient % atom.step == 0:
             parts.append((atom.index - atom.start, coefficient // atom.step))
         else:
-            parts.append(
-                (((atom.index - atom.start) * (1 if atom.step > 0 else -1)).digit(abs(atom.step)), coefficient)
-            )
+            distance = atom.index - atom.start
+            if atom.step < 0:
+                distance *= -1
+            parts.append((distance.digit(abs(atom.step)), coefficient))
     return Index.combine(parts, index.const)
 
 
@@ -75,19 +95,33 @@ def _shown(index: Index) -> str:
 
 
 def format_bound(bound: Bound, equals: str = "==") -> str:
-    """Terms that are subtracted go to the other side: `j < i`, not `j - i < 0`."""
-    scale = lcm(*(a.step // gcd(a.step, c) for a, c in bound.index.terms if isinstance(a, Var)))
+    """The condition as text. Terms that are subtracted go to the other side: `j < i`, not `j - i < 0`."""
+    shown = _bound_as_shown(bound)
+    terms = shown.index.terms
+    text = format_index(Index(tuple(term for term in terms if term[1] > 0)))
+    other_side = Index(tuple(term for term in terms if term[1] < 0)) * -1
+    least = format_index(other_side + (shown.low or 0))
+    limit = format_index(other_side + (shown.high or 0))
+    if shown.low is None:
+        return f"{text} < {limit}"
+    if shown.high is None:
+        return f"{text} >= {least}"
+    return f"{text} {equals} {least}" if shown.is_equality else f"{least} <= {text} < {limit}"
+
+
+def _bound_as_shown(bound: Bound) -> Bound:
+    """The condition on the user's own values, scaled so that no loop's step leaves a division, with no constant."""
+    scale = 1
+    for atom, coefficient in bound.index.terms:
+        if isinstance(atom, Var):
+            scale = lcm(scale, atom.step // gcd(atom.step, coefficient))
     index = _as_shown(bound.index * scale)
     low = None if bound.low is None else bound.low * scale - index.const
     high = None if bound.high is None else (bound.high - 1) * scale + 1 - index.const
-    if all(coefficient < 0 for _, coefficient in index.terms) and index.terms:
-        index, (low, high) = index * -1, (None if end is None else 1 - end for end in (high, low))
-    text = format_index(Index(tuple(term for term in index.terms if term[1] > 0)))
-    other = Index(tuple((atom, -coefficient) for atom, coefficient in index.terms if coefficient < 0))
-    least, limit = (format_index(other + (end or 0)) for end in (low, high))
-    if low is None or high is None:
-        return f"{text} < {limit}" if low is None else f"{text} >= {least}"
-    return f"{text} {equals} {least}" if high == low + 1 else f"{least} <= {text} < {limit}"
+    shown = Bound(Index(index.terms), low, high)
+    if index.terms and all(coefficient < 0 for _, coefficient in index.terms):
+        return shown.mirrored()
+    return shown
 
 
 def format_number(value: int | float, dtype: str) -> str:
@@ -96,8 +130,9 @@ def format_number(value: int | float, dtype: str) -> str:
 
 
 def format_expr(expr: Expr, within: int = _CHOICE) -> str:
-    text, binding = _format(expr)
-    return f"({text})" if binding < within else text
+    """The expression as text, in parentheses if its precedence is below `within`."""
+    text, precedence = _format(expr)
+    return f"({text})" if precedence < within else text
 
 
 def _format(expr: Expr) -> tuple[str, int]:
@@ -123,22 +158,28 @@ def _format(expr: Expr) -> tuple[str, int]:
         case Binary("max" | "min" as function, left, right):
             return f"{function}({format_expr(left)}, {format_expr(right)})", _ATOM
         case Binary(operator, left, right):
-            binding = _BINDING.get(operator, _PRODUCT)
-            left_text = format_expr(left, binding + (binding == _COMPARE))
-            return f"{left_text} {operator} {format_expr(right, binding + 1)}", binding
+            precedence = _PRECEDENCE.get(operator, _PRODUCT)
+            # Operators associate to the left, but Python would read two comparisons as a chain.
+            left_text = format_expr(left, _SUM if precedence == _COMPARE else precedence)
+            return f"{left_text} {operator} {format_expr(right, precedence + 1)}", precedence
         case Select(condition, then, otherwise):
             return f"{format_expr(then, _OR)} if {format_expr(condition, _OR)} else {format_expr(otherwise)}", _CHOICE
 
 
 def format_statement(block: Block, *, scheduled: bool = True) -> str:
     """The block's statement, in terms of the loops or else of its own axes."""
-    return _statement(block, block.bindings if scheduled else {}, block.facts if scheduled else ())
+    if scheduled:
+        return _statement(block, block.bindings, block.facts)
+    return _statement(block, {}, ())
+
+
+def _substituted(expr: Expr, values: Mapping[Var, Index], facts: Facts) -> str:
+    return format_expr(simplify_expr(substitute(expr, values), facts))
 
 
 def _statement(block: Block, values: Mapping[Var, Index], facts: Facts) -> str:
-    target, value = (
-        format_expr(simplify_expr(substitute(expr, values), facts)) for expr in (block.target, block.value)
-    )
+    target = _substituted(block.target, values, facts)
+    value = _substituted(block.value, values, facts)
     if block.reducer is None:
         return f"{target} = {value}"
     return f"{target} += {value}" if block.reducer == "sum" else f"{target} = {block.reducer}({target}, {value})"
@@ -153,29 +194,47 @@ def _comment(notes: list[str]) -> str:
 
 
 def _statement_lines(block: Block, loop_names: frozenset[str]) -> Iterator[str]:
+    """The statement, after its reduction init. A long one first gives a line to each axis that has a long index."""
     values = dict(block.simple_bindings)
     if len(format_statement(block)) > _LONGEST_STATEMENT:
         names = Names(loop_names)
         for axis, index in block.simple_bindings.items():
             if index.size > 1:
-                values[axis] = (named := axis.renamed(names.fresh(axis.name))).index
+                named = axis.renamed(names.fresh(axis.name))
+                values[axis] = named.index
                 yield f"{named.name} = {_shown(axis.value(index))}"
     if block.reducer and not block.accumulates:
-        test = " and ".join(format_bound(Bound.zero(values[a])) for a in block.reduce_axes if values[a].terms)
-        target = format_expr(simplify_expr(substitute(block.target, values), block.facts))
-        start = f"{target} = {format_number(identity(block.reducer, block.buffer.dtype), block.buffer.dtype)}"
-        yield f"if {test}: {start}" if test else start
-    label = [] if block.name == block.buffer.name else [f"block {block.name}"]
-    label += [f"by {block.intrinsic.name}"] if block.intrinsic else []
-    yield _statement(block, values, block.facts) + _comment(label + _notes(block.annotations))
+        yield _init_line(block, block.reducer, values)
+    notes = []
+    if block.name != block.buffer.name:
+        notes.append(f"block {block.name}")
+    if block.intrinsic:
+        notes.append(f"by {block.intrinsic.name}")
+    yield _statement(block, values, block.facts) + _comment(notes + _notes(block.annotations))
+
+
+def _init_line(block: Block, reducer: str, values: Mapping[Var, Index]) -> str:
+    moving = [values[axis] for axis in block.reduce_axes if values[axis].terms]
+    test = " and ".join(format_bound(Bound.zero(index)) for index in moving)
+    dtype = block.buffer.dtype
+    init = f"{_substituted(block.target, values, block.facts)} = {format_number(identity(reducer, dtype), dtype)}"
+    return f"if {test}: {init}" if test else init
 
 
 def _block_lines(block: Block, loop_names: frozenset[str], known: Facts) -> Iterator[str]:
-    others = {fact: tuple(other for other in block.facts if other != fact) for fact in block.facts}
-    tests = tuple(spelled_out(fact, others[fact]) for fact in block.facts if fact not in known)
-    if tests:
-        yield f"if {'False' if NEVER in tests else format_expr(conjunction(tests))}:"
-    yield from ("    " * bool(tests) + line for line in _statement_lines(block, loop_names))
+    """The block under an `if` for those of its conditions that are not `known` from its loops' ranges."""
+    tests = []
+    for fact in block.facts:
+        if fact not in known:
+            others = tuple(other for other in block.facts if other != fact)
+            tests.append(spelled_out(fact, others))
+    lines = _statement_lines(block, loop_names)
+    if not tests:
+        yield from lines
+        return
+    condition = "False" if NEVER in tests else format_expr(conjunction(tuple(tests)))
+    yield f"if {condition}:"
+    yield from (f"    {line}" for line in lines)
 
 
 def _type(buffer: Buffer) -> str:
@@ -185,18 +244,26 @@ def _type(buffer: Buffer) -> str:
 def _declaration(buffer: Buffer) -> str:
     notes = [] if buffer.scope == "global" else [buffer.scope]
     if layout := buffer.layout:
-        notes.append(f"[{', '.join(a.name for a in layout.axes)}] at [{', '.join(map(format_index, layout.position))}]")
-    notes += ["swizzled"] * buffer.swizzled
-    notes += [f"stride {a.axis} % {a.factor} == {a.offset}" for a in buffer.alignments]
+        axes = ", ".join(axis.name for axis in layout.axes)
+        notes.append(f"[{axes}] at [{', '.join(map(format_index, layout.position))}]")
+    if buffer.swizzled:
+        notes.append("swizzled")
+    for alignment in buffer.alignments:
+        notes.append(f"stride {alignment.axis} % {alignment.factor} == {alignment.offset}")
     return f"{buffer.name}: {_type(buffer)}{_comment(notes)}"
 
 
 def _range_of(loop: Loop) -> Range:
     """Its iterations, less those that every block inside skips."""
+    if loop.kind in TAGS:  # every thread exists, whether or not it has work
+        return narrowed(loop.var, ())
     first, *others = blocks_of(loop)
     inner = {other.var for other in loops_of(loop.body)}
-    common = (fact for fact in first.facts if fact.vars.isdisjoint(inner) and all(fact in b.facts for b in others))
-    return narrowed(loop.var, () if "." in loop.kind else common)
+    common = []
+    for fact in first.facts:
+        if fact.vars.isdisjoint(inner) and all(fact in block.facts for block in others):
+            common.append(fact)
+    return narrowed(loop.var, common)
 
 
 def _range_arguments(var: Var, iterations: Range) -> str:
@@ -206,14 +273,16 @@ def _range_arguments(var: Var, iterations: Range) -> str:
 
     later, earlier = ("max", "min") if var.step > 0 else ("min", "max")
     start, stop = end(iterations.starts, later), end(iterations.stops, earlier)
-    return f"{start}, {stop}, {var.step}" if var.step != 1 else stop if start == "0" else f"{start}, {stop}"
+    if var.step != 1:
+        return f"{start}, {stop}, {var.step}"
+    return stop if start == "0" else f"{start}, {stop}"
 
 
 def _loop_header(loop: Loop, iterations: Range) -> str:
     arguments = _range_arguments(loop.var, iterations)
     if loop.stages > 1:
         iterator = f"pipelined({arguments}, stages={loop.stages})"
-    elif "." in loop.kind:
+    elif loop.kind in TAGS:
         iterator = f'bound({arguments}, "{loop.kind}")'
     else:
         iterator = f"{'range' if loop.kind == 'serial' else loop.kind}({arguments})"
@@ -221,20 +290,28 @@ def _loop_header(loop: Loop, iterations: Range) -> str:
 
 
 def _lines(
-    owned: tuple[Buffer, ...], body: tuple[Node, ...], loop_names: frozenset[str] = frozenset(), known: Facts = ()
+    allocated: tuple[Buffer, ...], body: tuple[Node, ...], loop_names: frozenset[str] = frozenset(), known: Facts = ()
 ) -> Iterator[str]:
-    yield from map(_declaration, owned)
+    yield from map(_declaration, allocated)
     for node in body:
         if isinstance(node, Block):
             yield from _block_lines(node, loop_names, known)
         else:
-            yield _loop_header(node, iterations := _range_of(node))
+            iterations = _range_of(node)
+            yield _loop_header(node, iterations)
             inner = _lines(node.owns, node.body, loop_names | {node.name}, known + iterations.absorbed)
             yield from (f"    {line}" for line in inner)
 
 
-def format_program(program: Program) -> str:
-    parameters = ", ".join(f"{buffer.name}: {_type(buffer)}" for buffer in program.inputs)
-    owned = tuple(b for b in program.buffers if b not in program.inputs and not program.owner_path(b))
-    body = [*_lines(owned, program.body), f"return {', '.join(buffer.name for buffer in program.outputs)}"]
-    return "\n    ".join([f"def main({parameters}):{_comment(_notes(program.annotations))}", *body])
+def format_function(
+    inputs: tuple[Buffer, ...],
+    outputs: tuple[Buffer, ...],
+    allocated: tuple[Buffer, ...],
+    body: tuple[Node, ...],
+    annotations: Annotations,
+) -> str:
+    """A whole program as a Python function. `allocated` are the buffers that it declares outside all loops."""
+    parameters = ", ".join(f"{buffer.name}: {_type(buffer)}" for buffer in inputs)
+    header = f"def main({parameters}):{_comment(_notes(annotations))}"
+    returned = ", ".join(buffer.name for buffer in outputs)
+    return "\n    ".join([header, *_lines(allocated, body), f"return {returned}"])

@@ -1,236 +1,73 @@
-"""Blocks, loops and programs.
+"""A whole program: its arguments, its tree of loops and blocks, and look-ups and edits on that tree.
 
 A program has one sequential meaning: run every loop in order, whatever its kind, and give each iteration of a
-loop a fresh, uninitialised copy of the buffers that the loop `owns`. Primitives preserve that meaning.
+loop a fresh, uninitialised copy of the buffers that are allocated in it. Primitives preserve that meaning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
+from itertools import chain
 
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import COMBINERS, Binary, Expr, Load, loads, rewrite_loads
-from workbench.ir.index import Bound, Index, Var
-from workbench.ir.intrinsic import Intrinsic
-from workbench.ir.simplify import Facts, simplify, simplify_bounds
+from workbench.ir.index import Var
+from workbench.ir.nodes import (
+    BLOCK_TAGS,
+    HARDWARE_TAGS,
+    ORDERED_KINDS,
+    TAGS,
+    THREAD_TAGS,
+    VIRTUAL_TAGS,
+    Annotations,
+    Block,
+    BlockKey,
+    Loop,
+    Node,
+    Site,
+    blocks_of,
+    common_loops,
+    loops_of,
+    map_blocks,
+    map_loops,
+    nest,
+    sites_of,
+)
+from workbench.ir.printer import format_function
 
-BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
-THREAD_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
-VIRTUAL_TAGS = ("vthread.x", "vthread.y", "vthread.z")
-HARDWARE_TAGS = BLOCK_TAGS + THREAD_TAGS
-TAGS = HARDWARE_TAGS + VIRTUAL_TAGS
-ORDERED_KINDS = ("serial", "unrolled", "tensorized")
+__all__ = [
+    "BLOCK_TAGS",
+    "HARDWARE_TAGS",
+    "ORDERED_KINDS",
+    "TAGS",
+    "THREAD_TAGS",
+    "VIRTUAL_TAGS",
+    "Annotations",
+    "Block",
+    "BlockKey",
+    "Loop",
+    "Node",
+    "Program",
+    "Site",
+    "blocks_of",
+    "common_loops",
+    "loops_of",
+    "map_blocks",
+    "map_loops",
+    "nest",
+    "sites_of",
+]
 
-Annotations = Mapping[str, Any]
 _IN_USE = 32  # programs
-
-
-class BlockKey:
-    """Identifies a block across rewrites, and across a change of name."""
-
-    __slots__ = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Block:
-    """One statement, `target = value` or `target = reducer(target, value)`, written over the block's own axes.
-
-    The statement runs at every point of the axes that satisfies `domain`. Loop primitives change only `bindings`,
-    which give each axis in terms of the enclosing loops (and are in the order that fresh loops would take), and
-    `guards`, which skip the iterations that fall outside the axes. A reduction starts from its identity where all
-    `reduce_axes` are 0, unless it `accumulates` onto what another block left. Lowering puts its `intrinsic` in place of
-    its "tensorized" loops. A `partial` block runs only some of its points, such as a peeled loop's share.
-    """
-
-    name: str
-    spatial_axes: tuple[Var, ...]
-    target: Load
-    value: Expr
-    reduce_axes: tuple[Var, ...] = ()
-    reducer: str | None = None
-    accumulates: bool = False
-    domain: tuple[Bound, ...] = ()
-    bindings: Mapping[Var, Index] = field(default_factory=dict)
-    guards: tuple[Bound, ...] = ()
-    annotations: Annotations = field(default_factory=dict)
-    key: BlockKey = field(default_factory=BlockKey)
-    intrinsic: Intrinsic | None = None
-    partial: bool = False
-
-    @property
-    def axes(self) -> tuple[Var, ...]:
-        return self.spatial_axes + self.reduce_axes
-
-    @property
-    def buffer(self) -> Buffer:
-        return self.target.buffer
-
-    @property
-    def stored_value(self) -> Expr:
-        """What one run of the statement leaves in `target`."""
-        return Binary(COMBINERS[self.reducer], self.target, self.value) if self.reducer else self.value
-
-    @cached_property
-    def inputs(self) -> tuple[Buffer, ...]:
-        """The buffers that `value` reads, in order of first use."""
-        return tuple(dict.fromkeys(load.buffer for load, _ in loads(self.value)))
-
-    @cached_property
-    def conditions(self) -> tuple[Bound, ...]:
-        """All that must hold for it to run, in terms of the loops."""
-        return self.guards + tuple(bound.substitute(self.bindings) for bound in self.domain)
-
-    @cached_property
-    def facts(self) -> Facts:
-        """`conditions`, simplified."""
-        return simplify_bounds(self.conditions)
-
-    @cached_property
-    def simple_bindings(self) -> Mapping[Var, Index]:
-        return {axis: simplify(index, self.facts) for axis, index in self.bindings.items()}
-
-    def feeding(self, axes: tuple[Var, ...]) -> frozenset[Var]:
-        """The loops that the values of `axes` depend on."""
-        return frozenset().union(*(self.simple_bindings[axis].vars for axis in axes))
-
-    @cached_property
-    def used_loops(self) -> frozenset[Var]:
-        return self.feeding(self.axes).union(*(fact.vars for fact in self.facts))
-
-    def substitute(self, values: Mapping[Var, Index], guards: tuple[Bound, ...] = ()) -> Block:
-        """The block under other loops: `values` gives the old counters, and `guards` are added."""
-        return replace(
-            self,
-            bindings={axis: index.substitute(values) for axis, index in self.bindings.items()},
-            guards=tuple(guard.substitute(values) for guard in self.guards) + guards,
-        )
-
-    def redirect(self, old: Buffer, new: Buffer) -> Block:
-        """The block with every access to `old` going to `new`."""
-        if old is not self.buffer and old not in self.inputs:
-            return self
-
-        def rule(load: Load) -> Load:
-            return Load(new, load.indices) if load.buffer is old else load
-
-        return replace(self, target=rule(self.target), value=rewrite_loads(self.value, rule))
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """Runs `body` for `var` in `range(var.extent)`. `var` identifies the loop across rewrites.
-
-    `kind` is "serial", "parallel", "vectorized", "unrolled", "tensorized" or a thread tag. With `stages` above 1,
-    its shared fetches run that many iterations ahead, less one.
-    """
-
-    var: Var
-    body: tuple[Node, ...]
-    kind: str = "serial"
-    owns: tuple[Buffer, ...] = ()
-    stages: int = 1
-    annotations: Annotations = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return self.var.name
-
-    @property
-    def extent(self) -> int:
-        return self.var.extent
-
-    @cached_property
-    def sites(self) -> tuple[Site, ...]:
-        """The blocks inside, with their loops from this one inwards."""
-        return tuple(Site(site.block, (self, *site.loops)) for node in self.body for site in sites_of(node))
-
-    @cached_property
-    def paths(self) -> Mapping[Var, tuple[Loop, ...]]:
-        """`Program.path_to` for this nest. It is kept here, so that steps which leave the nest alone share it."""
-        return {loop.var: site.loops[: depth + 1] for site in self.sites for depth, loop in enumerate(site.loops)}
-
-
-Node = Loop | Block
-
-
-@dataclass(frozen=True, slots=True)
-class Site:
-    """A block and the loops around it, outermost first."""
-
-    block: Block
-    loops: tuple[Loop, ...]
-
-    @property
-    def vars(self) -> tuple[Var, ...]:
-        return tuple(loop.var for loop in self.loops)
-
-    def node_at(self, depth: int) -> Node:
-        """The loop at `depth`, or past the innermost one the block."""
-        return self.loops[depth] if depth < len(self.loops) else self.block
-
-
-def sites_of(node: Node) -> tuple[Site, ...]:
-    return node.sites if isinstance(node, Loop) else (Site(node, ()),)
-
-
-def blocks_of(node: Node) -> list[Block]:
-    return [site.block for site in sites_of(node)]
-
-
-def loops_of(body: tuple[Node, ...]) -> Iterator[Loop]:
-    for node in body:
-        if isinstance(node, Loop):
-            yield node
-            yield from loops_of(node.body)
-
-
-def map_blocks(body: tuple[Node, ...], change: Callable[[Block], Block | None]) -> tuple[Node, ...]:
-    """Change each block. None removes it, along with any loop that this empties. Untouched nodes are shared."""
-    nodes: list[Node] = []
-    for node in body:
-        if isinstance(node, Block):
-            nodes += filter(None, [change(node)])
-        elif inner := map_blocks(node.body, change):
-            nodes.append(node if inner == node.body else replace(node, body=inner))
-    return tuple(nodes)
-
-
-def map_loops(body: tuple[Node, ...], change: Callable[[Loop], Loop]) -> tuple[Node, ...]:
-    """Change each loop, innermost first. Untouched nodes are shared."""
-    nodes: list[Node] = []
-    for node in body:
-        if isinstance(node, Loop):
-            inner = map_loops(node.body, change)
-            node = change(node if inner == node.body else replace(node, body=inner))
-        nodes.append(node)
-    return tuple(nodes)
-
-
-def nest(variables: tuple[Var, ...] | list[Var], node: Node) -> Node:
-    """`node` inside serial loops over `variables`, outermost first."""
-    for var in reversed(variables):
-        node = Loop(var, (node,))
-    return node
-
-
-def common_loops(*paths: tuple[Loop, ...]) -> tuple[Loop, ...]:
-    """The outer loops that all `paths` share."""
-    depth = 0
-    for level in zip(*paths, strict=False):
-        if any(loop.var is not level[0].var for loop in level):
-            break
-        depth += 1
-    return paths[0][:depth]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """A function from `inputs` to `outputs`. Names are unique among its blocks, its loops and its buffers.
+    """A function from the buffers `inputs` to the buffers `outputs`, as loops around blocks. It never changes.
 
-    Its tables are cached only while it is in use, because a schedule keeps the program of every step.
+    `wb.Schedule(program)` starts a schedule of it, and `print(program)` shows it as Python-like loops. Names are unique
+    among its blocks, among its loops and among its buffers.
     """
 
     inputs: tuple[Buffer, ...]
@@ -238,15 +75,18 @@ class Program:
     body: tuple[Node, ...]
     annotations: Annotations = field(default_factory=dict)
 
+    # The tables below are cached only while the program is in use, because a schedule keeps that of every step.
+
     @property
     @lru_cache(_IN_USE)  # noqa: B019
     def sites(self) -> tuple[Site, ...]:
         """Every block, in program order."""
-        return tuple(site for node in self.body for site in sites_of(node))
+        return tuple(chain.from_iterable(map(sites_of, self.body)))
 
     @property
     @lru_cache(_IN_USE)  # noqa: B019
     def site_of(self) -> Mapping[BlockKey, Site]:
+        """Each block's site, by its key."""
         return {site.block.key: site for site in self.sites}
 
     @property
@@ -262,6 +102,7 @@ class Program:
     @property
     @lru_cache(_IN_USE)  # noqa: B019
     def buffers(self) -> tuple[Buffer, ...]:
+        """The inputs, then the other buffers in the order of their first writers."""
         return tuple(dict.fromkeys([*self.inputs, *(site.block.buffer for site in self.sites)]))
 
     @property
@@ -274,26 +115,32 @@ class Program:
         return users
 
     def loop(self, var: Var) -> Loop:
+        """The loop over `var`."""
         return self.path_to[var][-1]
 
     def users(self, buffer: Buffer) -> list[Site]:
+        """The blocks that read or write `buffer`, in program order."""
         return self._users[buffer]
 
     def writers(self, buffer: Buffer) -> list[Site]:
+        """The blocks that write `buffer`, in program order."""
         return [site for site in self.users(buffer) if site.block.buffer is buffer]
 
     def readers(self, buffer: Buffer) -> list[Site]:
+        """The blocks that read `buffer`, in program order. A reduction's update of its own target does not count."""
         return [site for site in self.users(buffer) if buffer in site.block.inputs]
 
     def is_argument(self, buffer: Buffer) -> bool:
+        """Whether `buffer` is an input or an output."""
         return buffer in self.inputs or buffer in self.outputs
 
     def owner_path(self, buffer: Buffer) -> tuple[Loop, ...]:
-        """The loops down to the one that owns `buffer`; empty if there is one copy for the whole program."""
-        for site in self.users(buffer)[:1]:
-            for depth, loop in enumerate(site.loops):
-                if buffer in loop.owns:
-                    return site.loops[: depth + 1]
+        """The loops down to the allocation scope of `buffer`; empty if there is one copy for the whole program."""
+        users = self.users(buffer)
+        loops = users[0].loops if users else ()  # the scope is around every user, so any one will do
+        for depth, loop in enumerate(loops):
+            if buffer in loop.owns:
+                return loops[: depth + 1]
         return ()
 
     def children(self, path: tuple[Loop, ...]) -> tuple[Node, ...]:
@@ -315,23 +162,29 @@ class Program:
 
     def with_blocks(self, changes: Mapping[BlockKey, Block | None]) -> Program:
         """The program with some blocks changed in place, or removed."""
-        touched = {(site.loops or (site.block,))[0] for site in map(self.site_of.__getitem__, changes)}
+        touched = {self.site_of[key].node_at(0) for key in changes}
         body: list[Node] = []
         for node in self.body:
-            body += map_blocks((node,), lambda block: changes.get(block.key, block)) if node in touched else (node,)
+            if node in touched:
+                body += map_blocks((node,), lambda block: changes.get(block.key, block))
+            else:
+                body.append(node)
         return replace(self, body=tuple(body))
 
     def with_owner(self, buffer: Buffer, owner: Var | None) -> Program:
-        """The program in which the loop `owner`, or none, owns `buffer`."""
+        """The program in which the allocation scope of `buffer` is the loop `owner`, or with None the root."""
         program = self
         for var, path in self.path_to.items():
-            if (buffer in path[-1].owns) != (var is owner):
-                loop = program.loop(var)
-                owns = (*loop.owns, buffer) if var is owner else tuple(b for b in loop.owns if b is not buffer)
-                program = program.splice(var, replace(loop, owns=owns))
+            if (buffer in path[-1].owns) == (var is owner):
+                continue
+            loop = program.loop(var)
+            owns = tuple(other for other in loop.owns if other is not buffer)
+            if var is owner:
+                owns += (buffer,)
+            program = program.splice(var, replace(loop, owns=owns))
         return program
 
     def __repr__(self) -> str:
-        from workbench.ir.printer import format_program
-
-        return format_program(self)
+        written = [buffer for buffer in self.buffers if buffer not in self.inputs]
+        allocated = tuple(buffer for buffer in written if not self.owner_path(buffer))
+        return format_function(self.inputs, self.outputs, allocated, self.body, self.annotations)

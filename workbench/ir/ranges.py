@@ -18,13 +18,17 @@ class Range:
     absorbed: Facts
 
 
-def _is_ragged_edge(bound: Bound) -> bool:
-    """An uneven split's guard. It fails only in the last tile, and a constant number of iterations is worth more."""
+def _is_tail_guard(bound: Bound) -> bool:
+    """An uneven split's guard. It fails only in the last tile, and a constant number of iterations is worth more.
+
+    It is known by its shape: an upper bound on a mixed-radix sum, in which each stride outweighs all below it.
+    """
     reach = 0
     for atom, coefficient in sorted(bound.index.terms, key=lambda term: term[1]):
         if coefficient <= reach:
             return False
-        reach += coefficient * (atom.extent - 1) if isinstance(atom, Var) else 0
+        if isinstance(atom, Var):
+            reach += coefficient * (atom.extent - 1)
     return bound.low is None and len(bound.index.terms) > 1
 
 
@@ -33,19 +37,22 @@ def narrowed(var: Var, conditions: Iterable[Bound], unbounded: frozenset[Var] = 
     starts, stops, absorbed = [], [], []
     for bound in conditions:
         factor = bound.index.coefficient(var)
-        rest, low, high = bound.index - var.index * factor, bound.low, bound.high
-        if not factor or var in rest.vars or _is_ragged_edge(bound):
+        rest = bound.index - var.index * factor
+        if not factor or var in rest.vars or _is_tail_guard(bound):
             continue
-        if factor < 0:
-            factor, rest = -factor, rest * -1
-            low, high = (None if end is None else 1 - end for end in (high, low))
         absorbed.append(bound)
-        starts += [] if low is None else [(rest * -1 + (low + factor - 1)).digit(factor)]
-        stops += [] if high is None else [(rest * -1 + (high + factor - 1)).digit(factor)]
+        if factor < 0:
+            bound, factor, rest = bound.mirrored(), -factor, rest * -1
+        # factor * var + rest >= end  is  var >= ceil((end - rest) / factor)
+        if bound.low is not None:
+            starts.append((rest * -1 + (bound.low + factor - 1)).digit(factor))
+        if bound.high is not None:
+            stops.append((rest * -1 + (bound.high + factor - 1)).digit(factor))
 
     def is_within(index: Index, low: int | None, high: int | None) -> bool:
         return index.vars.isdisjoint(unbounded) and holds(Bound(index, low, high))
 
+    # The loop's own ends stay, unless another end is proved to be at least as tight.
     if not any(is_within(start, 0, None) and not start.depth for start in starts):
         starts.insert(0, ZERO)
     if not any(is_within(stop, None, var.extent + 1) for stop in stops):
