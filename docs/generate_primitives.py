@@ -2,7 +2,6 @@
 
 import difflib
 import textwrap
-from itertools import groupby
 from pathlib import Path
 
 from primitive_examples import EXAMPLES, before_and_after
@@ -27,7 +26,7 @@ FAMILIES = {
     "storage": "Storage",
     "reductions": "Reductions",
     "factorizing": "Separable sums",
-    "matrices": "Matrix products",
+    "matrices": "Contractions as matmuls",
     "padding": "Padding",
     "tensorizing": "Intrinsics",
     "sampling": "Sampling",
@@ -36,20 +35,25 @@ FAMILIES = {
 
 
 def example(name: str) -> list[str]:
-    before, after = (
-        textwrap.dedent("\n".join(str(sch).splitlines()[1:-1])).splitlines() for sch in before_and_after(name)
-    )
-    changes = list(difflib.unified_diff(before, after, n=len(before), lineterm=""))[3:]
+    """The primitive's example call, and what it changes in the printed schedule."""
+    before, after = map(body_lines, before_and_after(name))
+    changes = list(difflib.unified_diff(before, after, n=len(before), lineterm=""))[3:]  # without the diff's header
     shown = "\n".join(changes) or "  # the loops stay as they are"
     return [f"```python\n{EXAMPLES[name][2]}\n```", f"```diff\n{shown}\n```"]
 
 
+def body_lines(schedule: object) -> list[str]:
+    """The printed schedule, without its `def` and `return`."""
+    body = str(schedule).splitlines()[1:-1]
+    return textwrap.dedent("\n".join(body)).splitlines()
+
+
 def entry(primitive: Primitive) -> list[str]:
-    choices = [
-        f"`{parameter.name}` is one of {', '.join(f'`{choice}`' for choice in parameter.choices)}."
-        for parameter in primitive.parameters
-        if parameter.choices
-    ]
+    choices = []
+    for parameter in primitive.parameters:
+        if parameter.choices:
+            listed = ", ".join(f"`{choice}`" for choice in parameter.choices)
+            choices.append(f"`{parameter.name}` is one of {listed}.")
     call = f"`sch.{primitive.name}{primitive.signature}`"
     # A docstring's sketch, which has an arrow between spaces, gives way to the real thing.
     prose = (paragraph for paragraph in primitive.doc.split("\n\n") if "   ->   " not in paragraph)
@@ -57,12 +61,18 @@ def entry(primitive: Primitive) -> list[str]:
 
 
 def page() -> str:
-    order = [*FAMILIES, *sorted(primitive.family for primitive in PRIMITIVES.values())]
-    table, sections = ["| Family | Primitives |", "|---|---|"], []
-    for family, group in groupby(sorted(PRIMITIVES.values(), key=lambda p: order.index(p.family)), lambda p: p.family):
-        title, members = FAMILIES.get(family, family.capitalize()), list(group)
-        table.append(f"| {title} | {', '.join(f'[{p.name}](#{p.name})' for p in members)} |")
-        sections += [f"## {title}", *(part for primitive in members for part in entry(primitive))]
+    families: dict[str, list[Primitive]] = {}
+    for primitive in PRIMITIVES.values():
+        families.setdefault(primitive.family, []).append(primitive)
+    table = ["| Family | Primitives |", "|---|---|"]
+    sections = []
+    for family in [*FAMILIES, *sorted(families.keys() - FAMILIES.keys())]:
+        title = FAMILIES.get(family, family.capitalize())
+        links = ", ".join(f"[{primitive.name}](#{primitive.name})" for primitive in families[family])
+        table.append(f"| {title} | {links} |")
+        sections.append(f"## {title}")
+        for primitive in families[family]:
+            sections += entry(primitive)
     return "\n\n".join([HEAD, "\n".join(table), *sections]) + "\n"
 
 

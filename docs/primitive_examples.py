@@ -81,7 +81,7 @@ EXAMPLES = {
     "storage_align": (row_sums(), SHARED, 'sch.storage_align("A_shared", 0, axis=0, factor=32, offset=4)'),
     "swizzle": (row_sums(), SHARED, 'sch.swizzle("A_shared")'),
     "transform_layout": (row_sums(), SHARED, 'sch.transform_layout("S", "A_shared", lambda i, k: (k // 8, i, k % 8))'),
-    "decompose_reduction": (row_sums(), "", 'start = sch.decompose_reduction("S", "k")'),
+    "decompose_reduction": (row_sums(), "", 'init = sch.decompose_reduction("S", "k")'),
     "rfactor": (row_sums(), 'sch.split("k", [8, 4])', 'parts = sch.rfactor("k1", factor_axis=1)'),
     "factorize": (two_sided(), "", 'first_pass = sch.factorize("Y")'),
     "to_matmul": (convolution(), "", 'sch.to_matmul("Y")'),

@@ -25,7 +25,7 @@ def test_partial_sums_survive_an_outer_reduction_loop():
     assert_kernel_is_right(sch, "cpu")
 
 
-def test_a_refill_of_ragged_shared_tiles_waits_for_their_readers():
+def test_a_refill_of_shared_tiles_with_a_tail_waits_for_their_readers():
     sch = wb.Schedule(wb.ops.matmul(10, 7, 13))
     (by, ty), (bx, tx), (k0, k1) = (sch.split(loop, [None, n]) for loop, n in zip("ijk", (4, 3, 5), strict=True))
     sch.reorder(by, bx, ty, tx, k0, k1)
@@ -130,7 +130,8 @@ def test_short_padded_rows_are_not_lost_to_the_c_compilers_lane_masks(staged):
         rows, columns = sch.get_loops(block)
         sch.unroll(columns)
         for _ in range(2 * staged):
-            sch.compute_at(block := sch.cache_read(block, 0, "local"), rows)
+            block = sch.cache_read(block, 0, "local")
+            sch.compute_at(block, rows)
     assert_kernel_is_right(sch, "cpu")
 
 

@@ -79,6 +79,14 @@ def test_rfactor_is_offered_only_while_it_is_accepted():
     assert "rfactor" not in follow(sch, "parallel", "k")
 
 
+def test_split_k_is_offered_for_a_loop_whatever_it_is_called():
+    a = wb.placeholder((4, 6, 5), name="A")
+    outer, inner = wb.reduce_axis(6, name="k"), wb.reduce_axis(5, name="k_rf")
+    total = wb.compute((4,), lambda i: wb.sum(a[i, outer, inner], [outer, inner]), name="S")
+    hint = follow(wb.Schedule(wb.program([a], [total])), "parallel", "k")
+    assert "(split-K), and parallel(k_rf_1)" in hint
+
+
 def scaled_by_tables(count):
     """Q is P times `count` tables, whose blocks stand between the two."""
     x = wb.placeholder((4,), name="x")
@@ -95,7 +103,7 @@ def test_a_table_that_is_in_the_way_is_to_be_inlined(step, count):
     assert all(f"compute_inline(T{n})" in hint for n in range(count))
 
 
-def test_winograds_output_transform_follows_the_product_once_its_table_is_inlined():
+def test_winograds_output_transform_follows_the_matmul_once_its_table_is_inlined():
     sch = wb.Schedule(wb.ops.conv2d_winograd(1, 4, 4, 1, 2, tile=2))
     eps, nu, p, co, _ = sch.get_loops("bgemm")
     sch.reorder(p, co, eps, nu)

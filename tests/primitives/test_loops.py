@@ -96,7 +96,7 @@ def test_reorder_leaves_unnamed_loops_in_place():
     assert_keeps_meaning(sch)
 
 
-def test_a_term_may_not_come_before_the_start_of_its_reduction():
+def test_an_update_may_not_come_before_its_reduction_init():
     sch = row_reduction(2, 3)
     outer, inner = sch.split(sch.fuse("i", "k"), [None, 4])
     error = refusal(sch, "reorder", inner, outer)
@@ -119,7 +119,7 @@ def test_a_reduction_loop_is_not_independent(step):
 def test_legality_comes_from_the_accesses_and_not_from_where_a_loop_came_from():
     sch = row_reduction(4, 3)
     fused = sch.fuse("i", "k")
-    assert "both the elements and the terms" in str(refusal(sch, "parallel", fused))
+    assert "both a spatial axis and a reduction axis" in str(refusal(sch, "parallel", fused))
     sch.parallel(sch.split(fused, [None, 6])[0])  # two whole rows each
     assert_keeps_meaning(sch)
 

@@ -112,7 +112,8 @@ def inputs(program):
 @pytest.mark.parametrize("case", CASES)
 def test_kernels_give_what_python_gives(case, target, tmp_path):
     function, steps = CASES[case]
-    sch = wb.Schedule(program := wb.loops(function))
+    program = wb.loops(function)
+    sch = wb.Schedule(program)
     exec(steps, {"sch": sch})
     if target == "cuda":
         bind_the_rest(sch)
@@ -126,7 +127,8 @@ def test_kernels_give_what_python_gives(case, target, tmp_path):
 
 
 def test_a_kernel_that_updates_in_place_is_checked_measured_and_bound():
-    kernel = wb.build(program := wb.loops(triangular_solve), "cpu")
+    program = wb.loops(triangular_solve)
+    kernel = wb.build(program, "cpu")
     assert kernel.check().ok and kernel.measure().median_us > 0
     matrix, x = inputs(program)
     bound = kernel.bind(x=x)
@@ -211,7 +213,7 @@ def test_fission_refuses_to_move_a_read_before_its_write():
     assert witness(refusal(wb.Schedule(chain), "fission", "i", at=1)) == ("B(i=0)", "A(i=1)", "B[1]")
 
 
-def test_a_reversed_reduction_starts_from_its_last_term():
+def test_a_reversed_reduction_has_its_init_at_the_other_end():
     sch = row_reduction(4, 6)
     sch.reverse("k")
     assert "for k in range(5, -1, -1):" in str(sch) and "S[i] += A[i, k]" in str(sch)
@@ -220,7 +222,7 @@ def test_a_reversed_reduction_starts_from_its_last_term():
     assert_keeps_meaning(sch)
 
 
-def test_part_of_a_reduction_is_reversed_only_once_its_start_stands_apart():
+def test_part_of_a_reduction_is_reversed_only_once_its_init_stands_apart():
     sch = row_reduction(4, 6)
     sch.split("k", [None, 4])
     assert "decompose_reduction" in refusal(sch, "reverse", "k1").hint
@@ -329,7 +331,7 @@ def test_a_consumer_does_not_follow_part_of_a_peeled_producer():
         (jacobi, ("reverse_compute_at", "A", "i"), "merge the two loops"),
         (prefix_sum, ("reverse", "i"), r"S_1\(i=1\) writes S\[1\], then S_1\(i=2\) reads"),
         (matmul_relu, ("parallel", "k"), r"C\(i=0, j=0, k=0\) writes C\[0, 0\]"),
-        (matmul_relu, ("decompose_reduction", "C", "k"), "no start of its own"),
+        (matmul_relu, ("decompose_reduction", "C", "k"), "no reduction init of its own"),
         (gauss_seidel, ("rfactor", "j", 0), "no reduction runs over j"),
     ],
 )
@@ -346,7 +348,8 @@ def test_a_refused_merge_names_the_shortest_delay_that_leaves_an_overlap(reach, 
         for j in range(N):
             B[j] = A[(j + reach) % N]
 
-    assert refusal(sch := wb.Schedule(wb.loops(shifted)), "merge", "i", "j").hint.endswith(remedy)
+    sch = wb.Schedule(wb.loops(shifted))
+    assert refusal(sch, "merge", "i", "j").hint.endswith(remedy)
     assert refusal(sch, "merge", "i", "j", reach - 1).conflict
     assert sch.merge("i", "j", reach).extent == N + reach
 
@@ -370,13 +373,13 @@ def _cached_update_beside_a_longer_loop(pieces):
 
 
 @pytest.mark.parametrize("pieces", [None, [2, 4]])
-def test_a_cached_update_that_is_moved_stays_out_of_the_rounds_that_it_skipped(pieces):
+def test_a_cached_update_that_is_moved_stays_out_of_the_iterations_that_it_skipped(pieces):
     sch = _cached_update_beside_a_longer_loop(pieces)
     sch.reverse_compute_at("A", "p")
     assert_keeps_meaning(sch)
 
 
-def _cached_update_in_a_ragged_tile(*scopes):
+def _cached_update_in_an_uneven_tile(*scopes):
     def increment(A: wb.float32[12]):
         for i in range(12):
             A[i] = A[i] + 1
@@ -389,16 +392,16 @@ def _cached_update_in_a_ragged_tile(*scopes):
     return sch, tile, part
 
 
-def test_a_cached_update_that_is_moved_stays_in_its_ragged_tile():
-    sch, tile, part = _cached_update_in_a_ragged_tile("local")
+def test_a_cached_update_that_is_moved_stays_in_its_uneven_tile():
+    sch, tile, part = _cached_update_in_an_uneven_tile("local")
     sch.reverse_compute_at("A", part)
     assert_keeps_meaning(sch)
     sch.reverse_compute_at("A_local", tile)
     assert_keeps_meaning(sch)
 
 
-def test_a_cached_update_stays_in_its_ragged_tile_through_a_second_cache():
-    sch, _, part = _cached_update_in_a_ragged_tile("global", "local")
+def test_a_cached_update_stays_in_its_uneven_tile_through_a_second_cache():
+    sch, _, part = _cached_update_in_an_uneven_tile("global", "local")
     sch.reverse_compute_at("A", part)
     assert_keeps_meaning(sch)
 

@@ -49,7 +49,7 @@ def tiled(sch, rows, columns):
 
 @pytest.mark.parametrize("tile", [(4, 4), (3, 5)])
 @pytest.mark.parametrize("epilogue", EPILOGUES)
-def test_an_epilogue_follows_the_tiles_of_a_product(epilogue, tile):
+def test_an_epilogue_follows_the_tiles_of_a_matmul(epilogue, tile):
     sch = dense_then(*EPILOGUES[epilogue])
     sch.reverse_compute_at("D", tiled(sch, *tile)[1])
     sch.decompose_reduction("C", "k")

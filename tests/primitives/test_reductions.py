@@ -19,22 +19,22 @@ from workbench.schedule.autosave.file import HistoryFile
     ("loop", "loops"),
     [("i0", ["i0_init", "i1_init"]), ("k", ["i0", "i1_init"])],
 )
-def test_the_start_gets_copies_of_the_spatial_loops(loop, loops):
+def test_the_init_gets_copies_of_the_spatial_loops(loop, loops):
     sch = row_reduction(5, 4, wb.max)
     sch.reorder("k", sch.split("i", [None, 2])[1])
-    start = sch.decompose_reduction(block="S", loop=loop)
+    init = sch.decompose_reduction(block="S", loop=loop)
     assert block_names(sch.blocks()) == ["S_init", "S_update"]
-    assert [loop.name for loop in sch.get_loops(start)] == loops
+    assert [loop.name for loop in sch.get_loops(init)] == loops
     assert_keeps_meaning(sch)
 
 
-def test_a_reduction_cannot_start_inside_its_own_loops():
+def test_an_init_cannot_stand_inside_the_reduction_loops():
     sch = row_reduction(5, 4)
     sch.reorder("k", "i")
     assert refusal(sch, "decompose_reduction", "S", "i").hint == "Choose k or a loop outside it."
 
 
-def test_an_update_is_never_moved_or_split_up_without_its_start():
+def test_an_update_is_never_moved_or_split_up_without_its_init():
     sch = row_reduction(5, 4, epilogue=True)
     sch.decompose_reduction("S", "i")
     assert "before decompose_reduction" in str(refusal(sch, "compute_at", "S_update", "r"))
@@ -56,7 +56,7 @@ def test_rfactor_makes_an_uneven_piece_parallel(reducer, piece, axis, shape):
     assert_keeps_meaning(sch)
 
 
-def test_rfactor_keeps_producers_with_the_terms_and_consumers_with_the_total():
+def test_rfactor_keeps_producers_with_the_partial_results_and_consumers_with_the_total():
     sch = row_reduction(3, 8, epilogue=True)
     chunks, _ = sch.split("k", [None, 4])
     sch.compute_at(sch.cache_read("S", 0, "local"), chunks)
@@ -80,12 +80,12 @@ def test_rfactor_explains_itself():
     sch = row_reduction(3, 8)
     assert "no reduction runs over i" in str(refusal(sch, "rfactor", "i", 0))
     assert "from -2 to 1" in str(refusal(sch, "rfactor", "k", 2))
-    assert "both its elements and its terms" in str(refusal(sch, "rfactor", sch.fuse("i", "k"), 0))
+    assert "both a spatial axis and a reduction axis" in str(refusal(sch, "rfactor", sch.fuse("i", "k"), 0))
 
 
-def recomputed(read, reducer=wb.sum, terms=3):
+def recomputed(read, reducer=wb.sum, k_extent=3):
     """The reduction P, alone in the loop j0, whose iterations compute some of the same elements."""
-    a, k = wb.placeholder((9, terms), name="A"), wb.reduce_axis(terms)
+    a, k = wb.placeholder((9, k_extent), name="A"), wb.reduce_axis(k_extent)
     p = wb.compute((9,), lambda i: reducer(a[i, k], k), name="P")
     q = wb.compute((8,), lambda j: read(p, j), name="Q")
     sch = wb.Schedule(wb.program([a], [wb.compute((8,), lambda r: q[r] * 2, name="R")]))
@@ -94,7 +94,7 @@ def recomputed(read, reducer=wb.sum, terms=3):
     return sch
 
 
-def test_a_sum_that_is_computed_twice_keeps_its_terms_before_its_second_start():
+def test_a_sum_that_is_computed_twice_keeps_its_updates_before_its_second_init():
     sch = recomputed(lambda p, j: p[j] + p[j + 1])
     error = refusal(sch, "reorder", "k", "j0", "i")
     assert witness(error) == ("P(i=4, k=1)", "P(i=4, k=0)", "P[4]")
@@ -105,11 +105,11 @@ def test_a_sum_that_is_computed_twice_keeps_its_terms_before_its_second_start():
 
 
 @pytest.mark.parametrize("join", ["fuse", "skew"])
-def test_a_loop_that_both_repeats_a_sum_and_runs_over_its_terms_starts_it_each_time(join):
+def test_a_loop_that_both_repeats_a_sum_and_runs_over_its_reduction_axis_runs_its_init_each_time(join):
     sch = recomputed(lambda p, j: p[3])
-    terms = getattr(sch, join)("j0", "k") or "k"
-    assert "more than once" in str(refusal(sch, "bind", terms, "threadIdx.x"))
-    outer, inner = sch.split(terms, [None, 2]) if join == "fuse" else ("j0", "k")
+    reducing = getattr(sch, join)("j0", "k") or "k"
+    assert "more than once" in str(refusal(sch, "bind", reducing, "threadIdx.x"))
+    outer, inner = sch.split(reducing, [None, 2]) if join == "fuse" else ("j0", "k")
     refusal(sch, "reorder", inner, outer)
     assert_kernel_is_right(sch, "cpu")
 
@@ -125,7 +125,7 @@ def test_a_repeated_sum_with_no_loops_of_its_own_is_left_for_a_gpu_to_refuse():
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_a_maximum_may_count_a_term_twice(target):
+def test_a_maximum_may_count_an_update_twice(target):
     sch = recomputed(lambda p, j: p[j] + p[j + 1], wb.max)
     sch.reorder("k", "j0", "i")
     assert_keeps_meaning(sch)
@@ -134,20 +134,21 @@ def test_a_maximum_may_count_a_term_twice(target):
     assert_kernel_is_right(sch, target)
 
 
-def test_files_with_a_step_that_counts_terms_twice_name_it_and_are_left_whole(tmp_path):
+def test_files_with_a_step_that_counts_updates_twice_name_it_and_are_left_whole(tmp_path):
     """An earlier release accepted the last step."""
     sch, files = recomputed(lambda p, j: p[j] + p[j + 1]), [tmp_path / "schedule.json", tmp_path / "history.json"]
     sch.reorder("k", "i")
     sch.save(files[0])
     HistoryFile(files[1], sch)
     for path, reopen in zip(files, (wb.load, lambda path: HistoryFile(path, wb.Schedule(sch.original))), strict=True):
-        path.write_text(text := path.read_text().replace("reorder(k, i)", r"reorder(k, \"j0\", i)"))
+        text = path.read_text().replace("reorder(k, i)", r"reorder(k, \"j0\", i)")
+        path.write_text(text)
         with pytest.raises(wb.WorkbenchError, match=r"does not replay.* order k, j0, i .* more than once"):
             reopen(path)
         assert path.read_text() == text
 
 
-def test_a_repeat_inside_a_loop_of_terms_that_runs_once_still_starts_afresh():
+def test_a_repeat_inside_a_unit_reduction_loop_still_runs_its_init():
     sch = recomputed(lambda p, j: p[3])
     sch.reorder(sch.split("k", [2, 3])[0], "j0")
     assert_kernel_is_right(sch, "cpu")

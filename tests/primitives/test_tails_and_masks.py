@@ -63,7 +63,7 @@ def test_a_true_race_is_still_refused():
 
 @pytest.mark.parametrize("threads", [9, 12, 20])
 def test_a_separable_sum_follows_tiles_that_its_threads_overshoot(threads):
-    """As in the output transform of a Winograd convolution that is fused with its product."""
+    """As in the output transform of a Winograd convolution that is fused with its matmul."""
     x, t = wb.placeholder((10, 4, 3, 3), name="x"), wb.placeholder((3, 2), name="t")
     made = wb.compute(x.shape, lambda p, c, a, b: x[p, c, a, b] * 2, name="made")
     a, b = wb.reduce_axis(3, name="ra"), wb.reduce_axis(3, name="rb")
@@ -78,7 +78,7 @@ def test_a_separable_sum_follows_tiles_that_its_threads_overshoot(threads):
     assert_keeps_meaning(sch)
 
 
-def ragged_increment():
+def uneven_increment():
     def increment(A: wb.float32[12]):
         for i in range(12):
             A[i] = A[i] + 1
@@ -90,8 +90,8 @@ def ragged_increment():
 
 @pytest.mark.parametrize(("first", "second"), [(0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2)])
 @pytest.mark.parametrize("outer_first", [True, False])
-def test_a_ragged_update_runs_in_parallel_under_two_write_caches(first, second, outer_first):
-    sch, loops = ragged_increment()
+def test_an_update_with_a_tail_runs_in_parallel_under_two_write_caches(first, second, outer_first):
+    sch, loops = uneven_increment()
     outer = sch.cache_write("A", 0, "global")
     if outer_first:
         sch.reverse_compute_at(outer, loops[first])
@@ -104,7 +104,7 @@ def test_a_ragged_update_runs_in_parallel_under_two_write_caches(first, second, 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_first_of_two_write_caches_moves_out_of_the_loop_that_they_share(target):
-    sch, (tile, part, _) = ragged_increment()
+    sch, (tile, part, _) = uneven_increment()
     for scope in "global", "local":
         sch.reverse_compute_at(sch.cache_write("A", 0, scope), part)
     sch.reverse_compute_at("A_global", tile)

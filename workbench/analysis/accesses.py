@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Expr, Load, implied_bounds, loads
 from workbench.ir.index import Index, Var
-from workbench.ir.program import Block, Site
+from workbench.ir.nodes import Block, Site
 from workbench.ir.simplify import Facts, simplify, simplify_bounds
 
 
@@ -42,37 +42,38 @@ class Access:
 
 
 def touched(target: Load, value: Expr) -> list[tuple[Load, Facts, bool]]:
-    """The write, then each distinct read, with what is known on the way to it and whether it writes."""
-    reads = (
-        (load, tuple(bound for branch in branches for bound in implied_bounds(*branch)), False)
-        for load, branches in loads(value)
-    )
+    """The write, then each distinct read, with what is known on the way to it and whether it writes.
+
+    A condition that is not a conjunction of bounds on indices is left out. The read then seems to happen at more
+    points than it does, which can add a conflict but never hide one.
+    """
+    reads = []
+    for load, branches in loads(value):
+        known: Facts = ()
+        for condition, truth in branches:
+            known += implied_bounds(condition, truth)
+        reads.append((load, known, False))
     return [(target, (), True), *dict.fromkeys(reads)]
 
 
 @lru_cache(4096)
 def _accesses(block: Block, loops: tuple[Var, ...]) -> tuple[Access, ...]:
-    return tuple(
-        Access(
-            load.buffer,
-            tuple(index.substitute(block.bindings) for index in load.indices),
-            block.conditions + tuple(bound.substitute(block.bindings) for bound in known),
-            loops,
-            writes,
-            block,
-        )
-        for load, known, writes in touched(block.target, block.value)
-    )
+    found = []
+    for load, known, writes in touched(block.target, block.value):
+        indices = tuple(index.substitute(block.bindings) for index in load.indices)
+        conditions = block.conditions + tuple(bound.substitute(block.bindings) for bound in known)
+        found.append(Access(load.buffer, indices, conditions, loops, writes, block))
+    return tuple(found)
 
 
 def accesses(sites: Iterable[Site], buffer: Buffer | None = None) -> list[Access]:
     """All accesses of `sites`, or those to `buffer`, in program order."""
-    return [
-        access
-        for site in sites
-        for access in _accesses(site.block, site.vars)
-        if buffer is None or access.buffer is buffer
-    ]
+    found = []
+    for site in sites:
+        for access in _accesses(site.block, site.vars):
+            if buffer is None or access.buffer is buffer:
+                found.append(access)
+    return found
 
 
 def write_of(site: Site) -> Access:

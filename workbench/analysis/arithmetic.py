@@ -8,17 +8,20 @@ from math import prod
 import numpy as np
 
 from workbench.ir.expr import Binary, Expr, Select, Unary, operands
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 
 _DOMAIN_SAMPLE = 2**18
 
 
 def operations(expr: Expr) -> int:
-    """Those on tensor values. A choice counts for its dearer arm."""
+    """The number of operations on tensor values. A select counts for its dearer arm."""
     if isinstance(expr, Select):
         return max(operations(expr.then), operations(expr.otherwise))
-    counted = isinstance(expr, Unary | Binary) and expr.dtype not in ("bool", "int64")
-    return counted + sum(map(operations, operands(expr)))
+    count = sum(map(operations, operands(expr)))
+    if isinstance(expr, Unary | Binary) and expr.dtype not in ("bool", "int64"):
+        count += 1
+    return count
 
 
 def arithmetic(program: Program) -> int:
@@ -27,7 +30,8 @@ def arithmetic(program: Program) -> int:
 
 
 def _arithmetic_of(block: Block) -> int:
-    if isinstance(declared := block.annotations.get("useful_operations"), int):
+    declared = block.annotations.get("useful_operations")
+    if isinstance(declared, int):
         return declared
     runs = prod(axis.extent for axis in block.axes)
     if block.domain:  # a triangle has half of its box; a sample is close enough for a rate
@@ -35,4 +39,7 @@ def _arithmetic_of(block: Block) -> int:
         points = {axis: rng.integers(axis.extent, size=_DOMAIN_SAMPLE) for axis in block.axes}
         inside = reduce(np.logical_and, (bound.evaluate(points) for bound in block.domain))
         runs = round(runs * float(np.mean(inside)))
-    return runs * (operations(block.value) + (block.reducer is not None))
+    per_run = operations(block.value)
+    if block.reducer:
+        per_run += 1
+    return runs * per_run

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from workbench.analysis.accesses import Access
 from workbench.analysis.prover import pinned
@@ -18,7 +19,7 @@ from workbench.ir.simplify import Facts
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """One run of a block, by the user's own index values."""
+    """One run of a block: `block` is its name, and `axes` gives the user's own value of each axis by name."""
 
     block: str
     axes: dict[str, int]
@@ -29,6 +30,8 @@ class Instance:
 
 @dataclass(frozen=True, slots=True)
 class Element:
+    """One element of an array: `buffer` is the array's name, and `indices` are the element's."""
+
     buffer: str
     indices: tuple[int, ...]
 
@@ -50,15 +53,19 @@ class Witness(ABC):
 
     @property
     def source(self) -> Instance:
+        """The run of a block that must come first."""
         return _instance(self.first, self._points[0])
 
     @property
     def sink(self) -> Instance:
+        """The run of a block that must come second."""
         return _instance(self.second, self._points[1])
 
     @property
     def element(self) -> Element:
-        return Element(self.first.buffer.name, tuple(index.evaluate(self._points[0]) for index in self.first.indices))
+        """The element that both touch."""
+        source, _ = self._points
+        return Element(self.first.buffer.name, tuple(index.evaluate(source) for index in self.first.indices))
 
     @property
     def steps(self) -> dict[Var, int]:
@@ -74,22 +81,29 @@ class Witness(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Conflict(Witness):
-    """All the pairs of iterations that satisfy `bounds`. The smallest is its witness, and is found on first use."""
+    """All the pairs of iterations that satisfy `bounds`. The smallest is its witness, and is found on first use.
+
+    `bounds` speak of both iterations at once. For each common loop in which the two may differ, the loop's own variable
+    is the source's counter, and its entry in `twins` is the sink's.
+    """
 
     bounds: Facts
     twins: dict[Var, Var]
 
     @cached_property
     def _points(self) -> tuple[Point, Point]:
-        point = solve(self.bounds, [*self.first.loops, *(self.twins.get(var, var) for var in self.second.loops)])
+        sink_counters = {var: self.twins.get(var, var) for var in self.second.loops}
+        point = solve(self.bounds, [*self.first.loops, *sink_counters.values()])
         assert point is not None
-        return point, {var: point[self.twins.get(var, var)] for var in self.second.loops}
+        return point, {var: point[counter] for var, counter in sink_counters.items()}
 
     def swapped(self) -> Conflict:
         """The same two iterations, with the other one as the source."""
         twins = {var: Var(var.name, var.extent) for var in self.first.loops if var in self.twins}
-        exchange = {twin: var.index for var, twin in self.twins.items()} | {v: t.index for v, t in twins.items()}
-        return Conflict(self.second, self.first, tuple(bound.substitute(exchange) for bound in self.bounds), twins)
+        exchange = {twin: var.index for var, twin in self.twins.items()}
+        exchange |= {var: twin.index for var, twin in twins.items()}
+        bounds = tuple(bound.substitute(exchange) for bound in self.bounds)
+        return Conflict(self.second, self.first, bounds, twins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,19 +122,25 @@ class Alike(Witness):
 
 
 def _verb(access: Access) -> str:
-    return "updates" if access.combines else "writes" if access.writes else "reads"
+    if access.combines:
+        return "updates"
+    return "writes" if access.writes else "reads"
 
 
 def _instance(access: Access, point: Point) -> Instance:
     block = access.block
     counters = defaultdict(int, point)  # lowering drops the loops that make no difference to a block
-    return Instance(block.name, {a.name: a.value(block.bindings[a].evaluate(counters)) for a in block.axes})
+    values = {axis.name: axis.value(block.bindings[axis].evaluate(counters)) for axis in block.axes}
+    return Instance(block.name, values)
 
 
 def forced_equal(first: Access, second: Access, equal: frozenset[Var]) -> frozenset[Var]:
     """`equal`, and the loops that the prover shows two iterations at one element to agree on as well."""
+    # The prover compares one formula at two points, so it gets only the indices and conditions that both accesses
+    # have. Leaving the others out assumes less, and so can only prove less.
     indices = tuple(a for a, b in zip(first.indices, second.indices, strict=True) if a == b)
-    return pinned(indices, tuple(bound for bound in first.conditions if bound in second.conditions), equal)
+    conditions = tuple(bound for bound in first.conditions if bound in second.conditions)
+    return pinned(indices, conditions, equal)
 
 
 def find_conflict(
@@ -135,15 +155,18 @@ def find_conflict(
     """Two iterations that touch one element and agree on the loops `equal`.
 
     From `first` to `second`, the loop `rises` must go up and the loop `falls` must go down. `where` has further
-    conditions on each of the two.
+    conditions on each of the two. The answer is exact: the bounds below say just this, and isl decides them.
     """
     same = forced_equal(first, second, frozenset(equal))
     if any(var is not None and (var in same or var.extent == 1) for var in (rises, falls)):
         return None
+    # A loop on which the two agree keeps one variable, and so does a loop around only one of them.
     twins = {var: Var(var.name, var.extent) for var in second.loops if var in first.loops and var not in same}
     renamed = {var: twin.index for var, twin in twins.items()}
-    bounds = [*first.conditions, *where[0], *(b.substitute(renamed) for b in second.conditions + where[1])]
-    bounds += [Bound.zero(a - b.substitute(renamed)) for a, b in zip(first.indices, second.indices, strict=True)]
+    bounds = [*first.conditions, *where[0]]
+    bounds += [bound.substitute(renamed) for bound in second.conditions + where[1]]
+    for own, other in zip(first.indices, second.indices, strict=True):
+        bounds.append(Bound.zero(own - other.substitute(renamed)))
     if rises:
         bounds.append(Bound(renamed[rises] - rises.index, 1, None))
     if falls:
@@ -153,23 +176,31 @@ def find_conflict(
 
 
 def dependent_pairs(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
-    """Ordered pairs on one buffer with a write among them; a write and then a read come first."""
+    """Ordered pairs on one buffer with a write among them: flow dependences first, then anti and output ones."""
     writes = [access for access in accesses if access.writes]
-    for write in writes:
-        yield from ((write, other) for other in accesses if other.buffer is write.buffer and not other.writes)
-    for write in writes:
-        yield from ((other, write) for other in accesses if other.buffer is write.buffer)
+    for write, other in product(writes, accesses):
+        if other.buffer is write.buffer and not other.writes:
+            yield write, other
+    for write, other in product(writes, accesses):
+        if other.buffer is write.buffer:
+            yield other, write
 
 
 def proved_apart(accesses: Sequence[Access], equal: frozenset[Var], differing: frozenset[Var]) -> bool:
-    """Whether the footprints of two iterations that differ in any of `differing` are shown not to meet."""
+    """Whether two iterations that agree on `equal` and differ in any of `differing` are shown not to meet.
+
+    Every element that any of the accesses touches is `base + sum(stride * within)` for some `within`. So that one
+    formula stands for them all, and if it pins the loops, only one iteration reaches each element.
+    """
     if all(var.extent == 1 for var in differing):
         return True
     indices = []
     for dimension in range(len(accesses[0].indices)):
         base, levels = footprint(samples_of(accesses, dimension), equal | differing)
-        indices.append(base + Index.sum((Var("within", level.count), level.stride) for level in levels))
-    return all(var.extent == 1 for var in differing - pinned(tuple(indices), (), equal))
+        offset = Index.sum((Var("within", level.count), level.stride) for level in levels)
+        indices.append(base + offset)
+    unproved = differing - pinned(tuple(indices), (), equal)
+    return all(var.extent == 1 for var in unproved)
 
 
 def carried_conflict(
@@ -183,10 +214,14 @@ def carried_conflict(
     An access for which `allowed` holds may conflict with itself.
     """
     equal = frozenset(outer)
-    if var.extent == 1 or (len(accesses) > 1 and proved_apart(accesses, equal, frozenset((var,)))):
+    if var.extent == 1:
         return None
+    if len(accesses) > 1 and proved_apart(accesses, equal, frozenset((var,))):  # one proof in place of one a pair
+        return None
+    # Each pair comes in both orders, so asking only for a rise covers every two iterations.
     for first, second in dependent_pairs(accesses):
-        exempt = first is second and allowed(first)
-        if not exempt and (conflict := find_conflict(first, second, equal, rises=var)):
+        if first is second and allowed(first):
+            continue
+        if conflict := find_conflict(first, second, equal, rises=var):
             return conflict
     return None

@@ -1,4 +1,4 @@
-"""Recognising a reduction over two operands, which is a matrix product in disguise."""
+"""Recognising a contraction: a reduction over two operands, which is a matmul once its axes are grouped."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from math import prod
 
 from workbench.ir.expr import Const, Load, loads, rewrite_loads, simplify_expr, vars_in
 from workbench.ir.index import Var
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 
 Axes = tuple[Var, ...]
 
@@ -16,6 +16,7 @@ Axes = tuple[Var, ...]
 class Contraction:
     """`out[batch, rows, columns] += left[batch, rows, depth] * right[batch, depth, columns]`, without unit axes.
 
+    `rows`, `columns` and `depth` are the axes that make up a matmul's M, N and K.
     `columns` is the group in which the output's last axis lies, unless that is a batch axis.
     """
 
@@ -28,14 +29,13 @@ class Contraction:
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
-        """The extents of the batch, the rows, the columns and the depth."""
-        b, m, n, k = (prod(a.extent for a in axes) for axes in (self.batch, self.rows, self.columns, self.depth))
-        return b, m, n, k
+        """The batch size, M, N and K."""
+        return _size(self.batch), _size(self.rows), _size(self.columns), _size(self.depth)
 
     @property
     def is_plain(self) -> bool:
-        """Whether the operands are two matrices already, so that a tile of the product reads a box of each."""
-        indices = (index for load in (self.left, self.right) for index in _simple(load).indices)
+        """Whether the operands are two matrices already, so that a tile of the matmul reads a box of each."""
+        indices = _simple(self.left).indices + _simple(self.right).indices
         return (
             self.left.buffer is not self.right.buffer
             and len(self.rows) == len(self.columns) == len(self.depth) == 1
@@ -43,10 +43,14 @@ class Contraction:
         )
 
     def runs_along_depth(self, operand: Load) -> bool:
-        """Whether consecutive terms of the sum, rather than of the operand's own side, are neighbours in memory."""
+        """Whether the operand is K-major: its neighbours in memory lie along K, and not along M or N."""
         moving = [index for index in _simple(operand).indices if index.terms]
         own = self.rows if operand is self.left else self.columns
         return bool(moving) and moving[-1].vars.isdisjoint(own)
+
+
+def _size(axes: Axes) -> int:
+    return prod(axis.extent for axis in axes)
 
 
 def _simple(load: Load) -> Load:
@@ -56,15 +60,22 @@ def _simple(load: Load) -> Load:
 
 
 def contraction_of(block: Block) -> Contraction | None:
-    """A term may be any function of the two operands alone, such as a scaled product or a squared difference."""
-    reads = list(loads(block.value)) if block.reducer and not block.domain else []
-    operands = list(dict.fromkeys(load for load, _ in reads))
-    if len(operands) != 2 or any(ways for _, ways in reads):
+    """The block as a contraction, if it is one.
+
+    What is reduced may be any function of the two operands alone, such as a scaled product or a squared difference.
+    """
+    if not block.reducer or block.domain:
         return None
-    if vars_in(rewrite_loads(block.value, lambda load: Const(0, load.dtype))):
+    reads = list(loads(block.value))
+    operands = list(dict.fromkeys(load for load, _ in reads))
+    if len(operands) != 2 or any(branches for _, branches in reads):
+        return None
+    without_loads = rewrite_loads(block.value, lambda load: Const(0, load.dtype))
+    if vars_in(without_loads):
         return None
     left, right = operands
-    spatial = [axis for index in block.target.indices if (axis := index.as_var) and axis.extent > 1]
+    target_axes = [index.as_var for index in block.target.indices]
+    spatial = [axis for axis in target_axes if axis and axis.extent > 1]
     if spatial and spatial[-1] not in vars_in(right):
         left, right = right, left
     on_left, on_right = vars_in(left), vars_in(right)

@@ -1,11 +1,17 @@
-"""What the dependences of a program allow: running a loop in parallel, reordering loops, keeping a buffer private."""
+"""What the dependences of a program allow: running a loop in parallel, reordering loops, keeping a buffer private.
+
+All of it rests on one fact. If every two accesses to one element, of which at least one writes, keep their order,
+then every read sees the value that it saw before. Reductions are the one exception, by permission: the updates of an
+element may come in any order, so long as its init, which runs with the update at which all reduction axes are 0,
+comes first.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import product
+from itertools import chain, combinations, product
 
 from workbench.analysis.accesses import Access, accesses, write_of
 from workbench.analysis.conflicts import (
@@ -18,11 +24,12 @@ from workbench.analysis.conflicts import (
 )
 from workbench.analysis.inverse import invert
 from workbench.analysis.prover import pinned
-from workbench.analysis.roles import first_reduction_loop
+from workbench.analysis.roles import first_reduction_loop, private_buffers
 from workbench.analysis.solve import counterexample
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import ZERO, Bound, Var
-from workbench.ir.program import THREAD_TAGS, Block, Loop, Node, Program, Site, blocks_of, common_loops, loops_of
+from workbench.ir.nodes import THREAD_TAGS, Block, Loop, Node, Site, blocks_of, common_loops, loops_of
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
 
 
@@ -32,48 +39,76 @@ def sites_under(path: tuple[Loop, ...]) -> list[Site]:
 
 
 def shared_accesses(path: tuple[Loop, ...]) -> list[tuple[Access, ...]]:
-    """For each buffer that the iterations of a loop write and have in common, all accesses inside the loop."""
+    """For each buffer that the iterations of a loop write and have in common, all accesses inside the loop.
+
+    No other buffer can carry a dependence: it is only read, or each iteration has a fresh copy of it.
+    """
     sites = sites_under(path)
-    private = {buffer for loop in loops_of(path[-1:]) for buffer in loop.owns}
-    written: dict[Buffer, list[Access]] = {s.block.buffer: [] for s in sites if s.block.buffer not in private}
+    private = private_buffers(path[-1])
+    groups: dict[Buffer, list[Access]] = {site.block.buffer: [] for site in sites if site.block.buffer not in private}
     for access in accesses(sites):
-        written.get(access.buffer, []).append(access)
-    return [tuple(group) for group in written.values()]
+        if access.buffer in groups:
+            groups[access.buffer].append(access)
+    return [tuple(group) for group in groups.values()]
 
 
 def only_reduces(block: Block, var: Var) -> bool:
+    """Whether the loop moves a reduction axis of the block, and no spatial axis."""
     return var in block.feeding(block.reduce_axes) and var not in block.feeding(block.spatial_axes)
 
 
 @lru_cache(4096)
 def _carried(group: tuple[Access, ...], loops: tuple[Var, ...], may_reduce: bool) -> Conflict | None:
+    """A conflict that the last of `loops` carries. With `may_reduce`, a reduction over that loop is none."""
     *outer, var = loops
-    return carried_conflict(group, outer, var, lambda a: may_reduce and a.combines and only_reduces(a.block, var))
+
+    def is_allowed(access: Access) -> bool:
+        return may_reduce and access.combines and only_reduces(access.block, var)
+
+    return carried_conflict(group, outer, var, is_allowed)
 
 
 def race(path: tuple[Loop, ...]) -> Conflict | None:
-    """A dependence between iterations of the last loop of `path`. Threads may share out terms that each run once."""
-    loops, may_reduce = tuple(loop.var for loop in path), path[-1].kind in THREAD_TAGS
+    """A dependence between iterations of the last loop of `path`.
+
+    A reduction axis may be bound to `threadIdx`, because lowering makes that a cross-thread reduction. Only the
+    update's conflict with itself is excused: another block's use of a partial result is still a race.
+    """
+    loops = tuple(loop.var for loop in path)
+    may_reduce = path[-1].kind in THREAD_TAGS
     for group in shared_accesses(path):
         if conflict := _carried(group, loops, may_reduce):
             return conflict
-    for site in sites_under(path) if may_reduce else ():
-        if only_reduces(site.block, loops[-1]) and (conflict := _counted_twice(site)):
-            return conflict
+    if may_reduce:
+        for site in sites_under(path):
+            if only_reduces(site.block, loops[-1]) and (conflict := _counted_twice(site)):
+                return conflict
     return None
 
 
 def _counted_twice(site: Site) -> Conflict | None:
-    """Lowering shares out only a reduction with loops of its own, and starts it once before them."""
+    """An update that a cross-thread reduction would count twice.
+
+    Lowering distributes only a reduction with loops of its own, and runs its init once, before them. That is wrong if
+    the init runs again inside them, to discard what an earlier repeat added.
+    """
     block = site.block
-    if block.accumulates or not reduces_separately(block) or not (conflict := restart(site)):
+    if block.accumulates or not reduces_separately(block):
         return None
-    return None if _absorbs_repeats(block, site.loops[: first_reduction_loop(site) + 1]) else conflict
+    conflict = restart(site)
+    if conflict is None or _absorbs_repeats(block, site.loops[: first_reduction_loop(site) + 1]):
+        return None
+    return conflict
 
 
 def _absorbs_repeats(block: Block, path: tuple[Loop, ...]) -> bool:
-    """Whether a term can count twice in the last loop of `path`: a max or min, where the loop changes no input."""
-    return block.reducer != "sum" and all(access.writes for group in shared_accesses(path) for access in group)
+    """Whether an update may count twice in the last loop of `path`.
+
+    `max(x, x) == x`, and so for `min`. The repeat has the same `x` if the loop reads nothing that it also changes.
+    """
+    if block.reducer == "sum":
+        return False
+    return all(access.writes for access in chain.from_iterable(shared_accesses(path)))
 
 
 def sweeps(program: Program, loop: Loop) -> bool:
@@ -87,7 +122,9 @@ def overlap(program: Program, buffer: Buffer, path: tuple[Loop, ...], start: int
     """A conflict on `buffer` that is carried by one of the loops `path[start:]`."""
     for depth in range(start, len(path)):
         inside = (site for site in program.users(buffer) if path[depth] in site.loops)
-        if conflict := _carried(tuple(accesses(inside, buffer)), tuple(loop.var for loop in path[: depth + 1]), False):
+        group = tuple(accesses(inside, buffer))
+        loops = tuple(loop.var for loop in path[: depth + 1])
+        if conflict := _carried(group, loops, may_reduce=False):
             return conflict
     return None
 
@@ -95,8 +132,8 @@ def overlap(program: Program, buffer: Buffer, path: tuple[Loop, ...], start: int
 def private_path(program: Program, buffer: Buffer, stop_at: Sequence[str] = ()) -> tuple[Loop, ...]:
     """The loops down to the innermost one whose iterations never pass a value of `buffer` to each other.
 
-    It holds by construction for the buffer's owner, and further in wherever iterations touch different elements.
-    The search does not enter a loop whose kind is in `stop_at`.
+    It holds by construction for the buffer's allocation scope, and further in wherever iterations touch different
+    elements. The search does not enter a loop whose kind is in `stop_at`.
     """
     if program.is_argument(buffer):
         return ()
@@ -109,8 +146,11 @@ def private_path(program: Program, buffer: Buffer, stop_at: Sequence[str] = ()) 
     return around[:depth]
 
 
-def _standing(program: Program, first: Access, second: Access, depth: int) -> tuple[bool, list[Var], int]:
-    """Whether `first` stands earlier in the text, the loops around both, and how many of those cannot differ."""
+def _relative_position(program: Program, first: Access, second: Access, depth: int) -> tuple[bool, list[Var], int]:
+    """Whether `first` stands earlier in the text, the loops around both, and how many of those cannot differ.
+
+    Two iterations of a buffer's allocation scope have a copy each, so accesses that meet agree down to that loop.
+    """
     sites = [program.site_of[access.block.key] for access in (first, second)]
     shared = [loop.var for loop in common_loops(*(site.loops for site in sites))]
     earlier = program.sites.index(sites[0]) < program.sites.index(sites[1])
@@ -119,7 +159,8 @@ def _standing(program: Program, first: Access, second: Access, depth: int) -> tu
 
 def may_run_before(program: Program, first: Access, second: Access, depth: int) -> bool:
     """The cheap half of `runs_before`: False is certain."""
-    earlier, shared, depth = _standing(program, first, second, depth)
+    earlier, shared, depth = _relative_position(program, first, second, depth)
+    # A block that stands later can come first only in an earlier iteration of a common loop.
     return earlier or not proved_apart([first, second], frozenset(shared[:depth]), frozenset(shared[depth:]))
 
 
@@ -130,7 +171,8 @@ def runs_before(program: Program, first: Access, second: Access, depth: int) -> 
     """
     if not may_run_before(program, first, second, depth):
         return None
-    earlier, shared, depth = _standing(program, first, second, depth)
+    earlier, shared, depth = _relative_position(program, first, second, depth)
+    # The sequential order: by the first common loop in which the two differ, and with none by their place in the text.
     if earlier and (conflict := find_conflict(first, second, shared)):
         return conflict
     for level in range(depth, len(shared)):
@@ -140,14 +182,15 @@ def runs_before(program: Program, first: Access, second: Access, depth: int) -> 
 
 
 def starts_reduction(block: Block) -> Facts:
-    """The conditions on its loops under which a reduction block sets its identity."""
+    """The conditions on its loops under which a reduction block runs its init."""
     return tuple(Bound.zero(block.bindings[axis]) for axis in block.reduce_axes)
 
 
 def reduces_separately(block: Block) -> bool:
-    """Whether its reduction has loops and guards of its own, and its first term where those loops are all 0.
+    """Whether its reduction axes have loops and guards of their own, and its init runs where those loops are all 0.
 
-    That term then stays first in any order of the loops.
+    The init then stays first in any order of the loops, because the point of all zeros is the first in every order,
+    and no guard can skip it for some elements only.
     """
     reducing = block.feeding(block.reduce_axes)
     origin = dict.fromkeys(reducing, 0)
@@ -159,14 +202,14 @@ def reduces_separately(block: Block) -> bool:
     )
 
 
-def late_start(site: Site, depth: int) -> Conflict | None:
-    """An update that runs before its reduction starts, in one iteration of the outermost `depth` loops."""
+def late_init(site: Site, depth: int) -> Conflict | None:
+    """An update that runs before its reduction's init, in one iteration of the outermost `depth` loops."""
     block, write = site.block, write_of(site)
     if not block.reducer or block.accumulates or reduces_separately(block):
         return None
     for level in range(depth, len(site.loops)):
-        equal, var = site.vars[:level], site.vars[level]
-        if conflict := find_conflict(write, write, equal, falls=var, where=(starts_reduction(block), ())):
+        where = (starts_reduction(block), ())
+        if conflict := find_conflict(write, write, site.vars[:level], falls=site.vars[level], where=where):
             return conflict
     return None
 
@@ -181,7 +224,9 @@ def added_instance(old: Site, new: Site, depth: int) -> Conflict | None:
     write = write_of(new)
     point = replace(write, indices=tuple(new.block.bindings[axis] for axis in new.block.spatial_axes))
     conflict = _repeat(point, depth)
-    return replace(conflict, first=write, second=write) if conflict and not runs_all_of(old, new) else None
+    if conflict is None or runs_all_of(old, new):
+        return None
+    return replace(conflict, first=write, second=write)
 
 
 def runs_all_of(site: Site, other: Site) -> bool:
@@ -189,8 +234,11 @@ def runs_all_of(site: Site, other: Site) -> bool:
 
     For each run at `other`, counters at `site` are proposed, and then proved to give that run. False means unknown.
     """
-    shared, axes = [loop.var for loop in common_loops(site.loops, other.loops)], site.block.axes
-    own, wanted = ([*(var.index for var in shared), *map(s.block.bindings.__getitem__, axes)] for s in (site, other))
+    shared = [loop.var for loop in common_loops(site.loops, other.loops)]
+    axes = site.block.axes
+    shared_counters = [var.index for var in shared]
+    own = shared_counters + [site.block.bindings[axis] for axis in axes]
+    wanted = shared_counters + [other.block.bindings[axis] for axis in axes]
     coordinates = [Var("coordinate", var.extent) for var in (*shared, *axes)]
     inverse = invert(own, coordinates)
     if inverse is None:
@@ -199,6 +247,7 @@ def runs_all_of(site: Site, other: Site) -> bool:
         return False
     there = dict(zip(coordinates, wanted, strict=True))
     counters = {var: inverse.get(var, ZERO).substitute(there) for var in site.vars}
+    # The proposed iteration exists, passes the block's guards, and runs the wanted point.
     claims = [Bound(counter, 0, var.extent) for var, counter in counters.items()]
     claims += [condition.substitute(counters) for condition in site.block.conditions]
     claims += [Bound.zero(index.substitute(counters) - goal) for index, goal in zip(own, wanted, strict=True)]
@@ -206,14 +255,20 @@ def runs_all_of(site: Site, other: Site) -> bool:
 
 
 def restart(site: Site) -> Conflict | None:
-    """A term that runs twice inside the reduction's loops, so that one start before them would count it twice."""
-    owners = (depth for depth, loop in enumerate(site.loops, 1) if site.block.buffer in loop.owns)
-    return repeated_instance(site, max(first_reduction_loop(site), next(owners, 0)))
+    """An update that runs twice inside the reduction's loops, so that one init before them would count it twice."""
+    depth = first_reduction_loop(site)
+    for level, loop in enumerate(site.loops, 1):
+        if site.block.buffer in loop.owns:  # a repeat in another iteration of this loop goes to a fresh copy
+            depth = max(depth, level)
+            break
+    return repeated_instance(site, depth)
 
 
 def _repeat(write: Access, depth: int) -> Conflict | None:
+    """Two iterations, within the outermost `depth` loops, that agree on `write` and on the reduction axes."""
     block, loops = write.block, write.loops
-    point = replace(write, indices=write.indices + tuple(block.bindings[axis] for axis in block.reduce_axes))
+    reduction_point = tuple(block.bindings[axis] for axis in block.reduce_axes)
+    point = replace(write, indices=write.indices + reduction_point)
     same = pinned(point.indices, point.conditions, frozenset(loops[:depth]))
     for level, var in enumerate(loops):
         if var not in same and (conflict := find_conflict(point, point, loops[:level], rises=var)):
@@ -222,16 +277,20 @@ def _repeat(write: Access, depth: int) -> Conflict | None:
 
 
 def reorder_conflict(path: tuple[Loop, ...], order: Sequence[Var]) -> Conflict | None:
-    """A dependence that would be reversed if the last loops of `path` stood in `order`."""
+    """A dependence that would be reversed if the last loops of `path` stood in `order`.
+
+    Two iterations are ordered by the outermost loop in which they differ. So they swap exactly if that loop rises in
+    the old order and falls in the new one. These are two loops that have changed sides, and each such pair is tried.
+    """
     outer = [loop.var for loop in path[: len(path) - len(order)]]
     before = [loop.var for loop in path[len(outer) :]]
     for group in shared_accesses(path):
-        if len(group) > 1 and not any(_carried(group, (*outer, *before[: n + 1]), False) for n in range(len(before))):
+        if len(group) > 1 and not _any_carries(group, outer, before):
             continue
         for first, second in dependent_pairs(group):
             same = forced_equal(first, second, frozenset(outer))
-            inversions = list(_inversions(before, order, same))
-            if not inversions or (first is second and _starts_first_in_any_order(first, len(outer))):
+            inversions = _inversions(before, order, same)
+            if not inversions or (first is second and _init_first_in_any_order(first, len(outer))):
                 continue
             for where, (rises, falls) in product(_ordered_iterations(first, second, path), inversions):
                 equal = [*same, *before[: before.index(rises)], *order[: order.index(falls)]]
@@ -240,10 +299,16 @@ def reorder_conflict(path: tuple[Loop, ...], order: Sequence[Var]) -> Conflict |
     return None
 
 
+def _any_carries(group: tuple[Access, ...], outer: Sequence[Var], loops: Sequence[Var]) -> bool:
+    """Whether any of `loops` carries a conflict. If none does, their iterations are independent, in any order."""
+    return any(_carried(group, (*outer, *loops[: level + 1]), may_reduce=False) for level in range(len(loops)))
+
+
 def reversal_conflict(path: tuple[Loop, ...], mirrored: Container[Block]) -> Conflict | None:
     """A dependence that would be reversed if the last loop of `path` ran backwards.
 
-    The `mirrored` reductions would start from their other end.
+    Just the pairs that this loop carries change order. The `mirrored` reductions would run their init at the other end,
+    where it is first again.
     """
     *outer, var = (loop.var for loop in path)
     for group in shared_accesses(path):
@@ -265,33 +330,46 @@ def swap_conflict(
     falls: Var | None = None,
 ) -> Conflict | None:
     """A dependence between iterations of the last loop of `path`, from one part of its body to another."""
-    early, late = ({block for node in part for block in blocks_of(node)} for part in (sources, sinks))
+    early = _blocks_in(sources)
+    late = _blocks_in(sinks)
     outer = [loop.var for loop in path[:-1]]
-    pairs = (pair for group in shared_accesses(path) for pair in dependent_pairs(group))
-    for first, second in (pair for pair in pairs if pair[0].block in early and pair[1].block in late):
-        if conflict := find_conflict(first, second, outer, rises=rises, falls=falls):
-            return conflict
+    for group in shared_accesses(path):
+        for first, second in dependent_pairs(group):
+            if first.block not in early or second.block not in late:
+                continue
+            if conflict := find_conflict(first, second, outer, rises=rises, falls=falls):
+                return conflict
     return None
 
 
-def _ordered_iterations(first: Access, second: Access, path: tuple[Loop, ...]) -> list[tuple[Facts, Facts]]:
-    """When `first` must stay before `second`: always, or in a reduction only where one of them is a start.
+def _blocks_in(body: tuple[Node, ...]) -> set[Block]:
+    return set(chain.from_iterable(map(blocks_of, body)))
 
-    The later one can be a start where an element is computed more than once.
-    """
+
+def _ordered_iterations(first: Access, second: Access, path: tuple[Loop, ...]) -> list[tuple[Facts, Facts]]:
+    """The cases in which `first` must stay before `second`, as conditions on each of the two."""
     if first is not second or not first.combines:
         return [((), ())]
+    # Updates of one reduction commute, so only those that run its init have a place to keep.
     if first.block.accumulates:
         return []
-    start = starts_reduction(first.block)
-    return [(start, ())] if _absorbs_repeats(first.block, path) else [(start, ()), ((), start)]
+    init = starts_reduction(first.block)
+    if _absorbs_repeats(first.block, path):
+        return [(init, ())]
+    # Where an element is computed more than once, a later init must also stay after the updates that it discards.
+    return [(init, ()), ((), init)]
 
 
-def _starts_first_in_any_order(write: Access, depth: int) -> bool:
-    block = write.block
-    return write.combines and (block.accumulates or (reduces_separately(block) and not _repeat(write, depth)))
+def _init_first_in_any_order(write: Access, depth: int) -> bool:
+    """Whether it is a reduction's update whose loops past `depth` can take any order: it has no init, or just one."""
+    if not write.combines:
+        return False
+    if write.block.accumulates:
+        return True
+    return reduces_separately(write.block) and not _repeat(write, depth)
 
 
-def _inversions(before: Sequence[Var], after: Sequence[Var], same: frozenset[Var]) -> Iterable[tuple[Var, Var]]:
+def _inversions(before: Sequence[Var], after: Sequence[Var], same: frozenset[Var]) -> list[tuple[Var, Var]]:
+    """The pairs of loops that change sides, each in its old order, among those in which two iterations can differ."""
     free = [var for var in before if var not in same and var.extent > 1]
-    return ((a, b) for n, a in enumerate(free) for b in free[n + 1 :] if after.index(b) < after.index(a))
+    return [(outer, inner) for outer, inner in combinations(free, 2) if after.index(inner) < after.index(outer)]

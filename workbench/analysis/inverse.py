@@ -14,14 +14,17 @@ def invert(indices: Sequence[Index], element: Sequence[Var], facts: Facts = ()) 
     """The axes that `indices` depend on, in terms of the `element` that they give; None if no inverse is found.
 
     Transposes, mirrors, shifts, strides and reshapes all have one. At an element that `indices` never reach, the
-    result is arbitrary. It need only be right where `facts` hold, which gives a ragged tile one too.
+    result is arbitrary. It need only be right where `facts` hold, which gives a tile with a tail one too.
+
+    The solving is a heuristic, and need not be trusted: its answer is returned only once the round trip is proved.
     """
     indices = [simplify(index) for index in indices]
     flat = Flattening(indices, ())
     equations = [flat.linear(index) - var.index for index, var in zip(indices, element, strict=True)]
     equations = _with_guarded_sums(equations + flat.definitions, facts)
     known = {var: var.index for var in element}
-    known |= {var: ZERO for equation in equations for var in equation.vars if var.extent == 1}
+    for equation in equations:
+        known |= {var: ZERO for var in equation.vars if var.extent == 1}
     while any(_solve_digits(equation, known) for equation in equations):
         pass
 
@@ -31,7 +34,9 @@ def invert(indices: Sequence[Index], element: Sequence[Var], facts: Facts = ()) 
     inverse = {axis: simplify(known[axis]) for axis in axes}
     there = dict(zip(element, indices, strict=True))
     round_trips = (Bound.zero(simplify(value.substitute(there) - axis.index)) for axis, value in inverse.items())
-    return inverse if counterexample(round_trips, facts) is None else None
+    if counterexample(round_trips, facts) is not None:
+        return None
+    return inverse
 
 
 def _with_guarded_sums(equations: list[Index], facts: Facts) -> list[Index]:
@@ -41,21 +46,27 @@ def _with_guarded_sums(equations: list[Index], facts: Facts) -> list[Index]:
         if len(part.terms) > 1 and not part.depth and any(multiple_within(own, part) for own in equations):
             low, high = interval(part, facts)
             change = Var("guarded", max(high - low + 1, 1)).index + low - part
-            equations = [*(own + change * multiple_within(own, part) for own in equations), change]
+            equations = [own + change * multiple_within(own, part) for own in equations]
+            equations.append(change)
     return equations
 
 
 def _solve_digits(equation: Index, known: dict[Var, Index]) -> bool:
-    """If the unknowns of `equation == 0` are the digits of one number, add them to `known`."""
-    unknown = [(v, c) for v, c in equation.terms if isinstance(v, Var) and v not in known]
+    """If the unknowns of `equation == 0` are the digits of one number, add them to `known`.
+
+    8 * a + b - e == 0,  b < 8   ->   a = e // 8,  b = e % 8
+    """
+    unknown = [(var, weight) for var, weight in equation.terms if isinstance(var, Var) and var not in known]
     unknown.sort(key=lambda term: abs(term[1]))
     reach = 0
     for var, coefficient in unknown:
         if abs(coefficient) <= reach:
             return False
         reach += abs(coefficient) * (var.extent - 1)
-    # A digit with a negative weight counts down from its last value.
-    number = (Index.sum(unknown) - equation).substitute(known) - sum(c * (v.extent - 1) for v, c in unknown if c < 0)
+    number = (Index.sum(unknown) - equation).substitute(known)
+    for var, coefficient in unknown:
+        if coefficient < 0:  # such a digit counts down from its last value
+            number -= coefficient * (var.extent - 1)
     number = simplify(number)
     for var, coefficient in reversed(unknown):
         digit = divide(number, abs(coefficient))

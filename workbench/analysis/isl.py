@@ -34,20 +34,27 @@ def _matrix(rows: list[Row], columns: int) -> isl.Mat:
 
 def _least_point(points: isl.BasicSet, known: isl.Point, columns: int) -> isl.Point:
     """isl's lexmin finds nothing in a few sets that have points. There, search downwards from a `known` one."""
-    if not (least := points.lexmin().sample_point()).is_void():
+    least = points.lexmin().sample_point()
+    if not least.is_void():
         return least
-    rest, kind = points.to_set(), isl.dim_type.set
+    rest = points.to_set()
+    kind = isl.dim_type.set
     for column in range(columns):
         lower = known
         while not lower.is_void():
-            known, value = lower, lower.get_coordinate_val(kind, column)
+            known = lower
+            value = known.get_coordinate_val(kind, column)
             lower = rest.upper_bound_val(kind, column, value.sub(_number(1))).sample_point()
         rest = rest.fix_val(kind, column, value)
     return known
 
 
 def find_point(zero: list[Row], non_negative: list[Row], variables: int, *, least: int) -> list[int] | None:
-    """An integer point that satisfies all rows, or None: if affordable, the first by its `least` leading columns."""
+    """An integer point at which the rows `zero` are 0 and the rows `non_negative` are not below it, or None.
+
+    None is a proof that there is no point. If isl passes its cap before it knows, the step is refused. The point is the
+    lexicographically first in its `least` leading columns, where that can be found within the cap.
+    """
     with _lock:
         _context.reset_operations()
         try:
@@ -67,6 +74,6 @@ def find_point(zero: list[Row], non_negative: list[Row], variables: int, *, leas
             return None
         try:
             point = _least_point(points, point, least) if least else point
-        except isl.Error:
+        except isl.Error:  # any point is a true witness; the least is only the easiest to read
             _context.reset_operations()
         return [point.get_coordinate_val(isl.dim_type.set, column).to_python() for column in range(variables)]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Loop, Node, Site, blocks_of, loops_of
+from workbench.ir.nodes import Block, Loop, Node, Site, blocks_of, loops_of
 
 T = TypeVar("T")
 ON_CHIP_SHARED = ("shared", "warp")
@@ -21,14 +21,25 @@ def feeds(block: Block, var: Var, axes: tuple[Var, ...]) -> bool:
 
 
 def is_spatial(loop: Loop) -> bool:
-    """No block inside feeds the loop to a reduce axis."""
+    """Whether the loop moves no reduction axis of any block inside."""
     return not any(feeds(block, loop.var, block.reduce_axes) for block in blocks_of(loop))
 
 
 def first_reduction_loop(site: Site) -> int:
     """The depth of the block's outermost reduction loop; with none, the depth of the block."""
     reducing = site.block.feeding(site.block.reduce_axes)
-    return next((depth for depth, var in enumerate(site.vars) if var in reducing), len(site.loops))
+    for depth, var in enumerate(site.vars):
+        if var in reducing:
+            return depth
+    return len(site.loops)
+
+
+def private_buffers(node: Node) -> set[Buffer]:
+    """The buffers whose allocation scope is the loop `node`, or a loop inside it."""
+    buffers: set[Buffer] = set()
+    for loop in loops_of((node,)):
+        buffers.update(loop.owns)
+    return buffers
 
 
 def spread_variation(
@@ -49,24 +60,35 @@ def spread_variation(
 def varying_blocks(loop: Loop) -> set[Block]:
     """The blocks that do different work in each iteration."""
     uses = [(block, block.buffer, (block.buffer, *block.inputs)) for block in blocks_of(loop)]
-    private = {buffer for inner in loops_of((loop,)) for buffer in inner.owns}
-    return spread_variation({block for block, _, _ in uses if loop.var in block.used_loops}, uses, private)[0]
+    indexed_by_loop = {block for block in blocks_of(loop) if loop.var in block.used_loops}
+    varying, _ = spread_variation(indexed_by_loop, uses, private_buffers(loop))
+    return varying
 
 
 def fetches(loop: Loop) -> list[Node]:
     """The statements of the loop that can run ahead: they fill its own shared buffers from unchanging global ones."""
     written = {block.buffer for block in blocks_of(loop)}
+    return [node for node in loop.body if _is_fetch(node, loop, written)]
 
-    def is_fetch(node: Node) -> bool:
-        blocks = blocks_of(node)
-        filled = {block.buffer for block in blocks}
-        staging = {buffer for inner in loops_of((node,)) for buffer in inner.owns}
-        others = {block.buffer for other in loop.body if other is not node for block in blocks_of(other)}
-        return (
-            all(buffer in loop.owns and buffer.scope in ON_CHIP_SHARED for buffer in filled - staging)
-            and all(buffer.scope not in ON_CHIP_SHARED for buffer in staging)
-            and filled.isdisjoint(others)
-            and all(b in staging or (b.scope == "global" and b not in written) for x in blocks for b in x.inputs)
-        )
 
-    return [node for node in loop.body if is_fetch(node)]
+def _is_fetch(node: Node, loop: Loop, written: set[Buffer]) -> bool:
+    """Whether `node` can run in an earlier iteration of `loop`, which writes the buffers `written`.
+
+    It then reads the same values, since nothing in the loop changes its inputs. And it disturbs nothing, since it is
+    the only writer of buffers that each iteration has to itself.
+    """
+    blocks = blocks_of(node)
+    filled = {block.buffer for block in blocks}
+    temporaries = private_buffers(node)
+    if any(buffer.scope in ON_CHIP_SHARED for buffer in temporaries):
+        return False
+    if not all(buffer in loop.owns and buffer.scope in ON_CHIP_SHARED for buffer in filled - temporaries):
+        return False
+    for other in loop.body:
+        if other is not node and any(block.buffer in filled for block in blocks_of(other)):
+            return False
+    for block in blocks:
+        sources = set(block.inputs) - temporaries
+        if any(buffer.scope != "global" or buffer in written for buffer in sources):
+            return False
+    return True

@@ -12,18 +12,27 @@ Point = dict[Var, int]
 
 
 def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
-    """Values of the variables that satisfy every bound, or None. They are the smallest in the order `least_in`."""
+    """Values of the variables that satisfy every bound, or None. They are the smallest in the order `least_in`.
+
+    None is a proof. isl gets the same question in linear form: the bounds, the definitions of their digits, and each
+    variable's range. A variable of extent 1 is 0, and gets no column.
+    """
     if any(_impossible(bound) for bound in bounds):
         return None
     from workbench.analysis import isl  # loading it takes 150 ms, and most schedules never need it
 
     flat = Flattening((bound.index for bound in bounds), bounds)
-    columns = {var: column for column, var in enumerate(dict.fromkeys(v for v in least_in if v.extent > 1), 1)}
+    leading = dict.fromkeys(var for var in least_in if var.extent > 1)
+    columns = {var: column for column, var in enumerate(leading, 1)}
     ordered = len(columns)
 
     def row(index: Index) -> isl.Row:
-        terms = ((v, c) for v, c in index.terms if isinstance(v, Var) and v.extent > 1)
-        return {0: index.const} | {columns.setdefault(var, len(columns) + 1): c for var, c in terms}
+        coefficients = {0: index.const}
+        for var, coefficient in index.terms:
+            if isinstance(var, Var) and var.extent > 1:
+                column = columns.setdefault(var, len(columns) + 1)
+                coefficients[column] = coefficient
+        return coefficients
 
     zero = [row(definition) for definition in flat.definitions]
     non_negative: list[isl.Row] = []
@@ -34,12 +43,14 @@ def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
         else:
             non_negative += map(row, margins)
     for var, column in columns.items():
-        non_negative += [{column: 1}, {0: var.extent - 1, column: -1}]
+        non_negative += [{column: 1}, {0: var.extent - 1, column: -1}]  # 0 <= var < extent
 
     values = isl.find_point(zero, non_negative, len(columns), least=ordered)
     if values is None:
         return None
-    point = dict.fromkeys([*least_in, *(var for bound in bounds for var in bound.vars)], 0)
+    point = dict.fromkeys(least_in, 0)
+    for bound in bounds:
+        point |= dict.fromkeys(bound.vars, 0)
     point |= {var: values[column - 1] for var, column in columns.items()}
     assert all(bound.evaluate(point) for bound in bounds), "a witness must satisfy the conditions as first stated"
     return point
@@ -49,6 +60,7 @@ def greatest(index: Index, facts: Facts) -> int:
     """The true maximum of `index` where `facts` hold, which `interval` may overstate."""
     low, high = interval(index, facts)
     trial = high  # which is usually right
+    # A bisection. No value is above `high`, and some value reaches `low`.
     while low < high:
         point = solve((*facts, Bound(index, trial, None)))
         if point is None:
@@ -69,8 +81,9 @@ def counterexample(claims: Iterable[Bound], facts: Facts, least_in: Sequence[Var
     for claim in claims:
         least, most = interval(claim.index, facts)
         if (claim.low is None or claim.low <= least) and (claim.high is None or most < claim.high):
-            continue
+            continue  # the interval holds every value, so it proves the claim
         for failure in claim.negations():
-            if (point := solve((*facts, failure), least_in)) is not None:
+            point = solve((*facts, failure), least_in)
+            if point is not None:
                 return point
     return None

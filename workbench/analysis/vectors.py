@@ -18,6 +18,7 @@ from workbench.ir.program import Program
 from workbench.ir.simplify import interval
 
 _DIRECTIONS = {(1,): "<", (0,): "=", (-1,): ">", (0, 1): "<=", (-1, 0): ">="}
+_KINDS = ("flow", "anti", "output")
 _COLUMNS = ("kind", "array", "from", "to", "loops", "distance", "direction", "carried by", "example")
 
 
@@ -33,6 +34,8 @@ class Dependence:
     `distance` and `direction` have an entry for each of `loops`, those around both blocks. A distance counts
     iterations, and is None where it varies. `carried_by` is the outermost loop in which the two runs differ, or None.
     A `reduction` dependence joins updates of one `wb.sum`, `wb.max` or `wb.min`, which a schedule may reassociate.
+    `kind` is "flow" (a write, then a read), "anti" (a read, then a write) or "output" (two writes). `example` is one
+    such pair of runs, with its `source`, `sink` and `element`.
     """
 
     kind: Literal["flow", "anti", "output"]
@@ -58,10 +61,15 @@ def _cells(dependence: Dependence) -> tuple[str, ...]:
         return f"({', '.join('*' if entry is None else str(entry) for entry in entries)})"
 
     example = dependence.example
+    kind = f"{dependence.kind} (reduction)" if dependence.reduction else dependence.kind
     return (
-        dependence.kind + " (reduction)" * dependence.reduction,
-        *(dependence.buffer, dependence.source, dependence.sink),
-        *map(vector, (dependence.loops, dependence.distance, dependence.direction)),
+        kind,
+        dependence.buffer,
+        dependence.source,
+        dependence.sink,
+        vector(dependence.loops),
+        vector(dependence.distance),
+        vector(dependence.direction),
         dependence.carried_by or "none",
         f"{example.source} -> {example.sink} on {example.element}",
     )
@@ -73,7 +81,7 @@ class Dependences(tuple[Dependence, ...]):
     __slots__ = ()
 
     def carried_by(self, loop: Named | str) -> Dependences:
-        """Those that keep the loop's iterations from running at the same time."""
+        """Those that a loop, given by handle or name, carries. They keep its iterations from running at once."""
         name = loop if isinstance(loop, str) else loop.name
         return Dependences(dependence for dependence in self if dependence.carried_by == name)
 
@@ -88,8 +96,10 @@ class Dependences(tuple[Dependence, ...]):
         def row(tag: str, cells: Sequence[str]) -> str:
             return "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(c)}</{tag}>' for c in cells) + "</tr>"
 
+        if not self:
+            return repr(self)
         body = "".join(row("td", _cells(dependence)) for dependence in self)
-        return f"<table><thead>{row('th', _COLUMNS)}</thead><tbody>{body}</tbody></table>" if self else repr(self)
+        return f"<table><thead>{row('th', _COLUMNS)}</thead><tbody>{body}</tbody></table>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,17 +129,18 @@ def dependences(program: Program) -> Dependences:
     """Every two runs that touch one element, one of them writing it: flow first, then anti, then output."""
     found: list[Dependence] = []
     for buffer in program.buffers:
-        uses, private = _uses(program, buffer), len(program.owner_path(buffer))
+        uses = _uses(program, buffer)
+        private = len(program.owner_path(buffer))
         writes = [use for use in uses if use.access.writes]
-        reads = [
-            replace(use, access=replace(use.access, writes=False))
-            for use in uses
-            if use.access.combines or not use.access.writes
-        ]
+        reads = []
+        for use in uses:
+            if use.access.combines or not use.access.writes:  # a reduction's update reads its target too
+                reads.append(replace(use, access=replace(use.access, writes=False)))
         answers: dict[Hashable, list[_Vectors]] = {}
         for first, second in (*product(writes, reads), *product(reads, writes), *product(writes, writes)):
             found += _between(first, second, private, answers)
-    return Dependences(sorted(dict.fromkeys(found), key=lambda one: ("flow", "anti", "output").index(one.kind)))
+    distinct = dict.fromkeys(found)
+    return Dependences(sorted(distinct, key=lambda dependence: _KINDS.index(dependence.kind)))
 
 
 def _uses(program: Program, buffer: Buffer) -> list[_Use]:
@@ -151,11 +162,15 @@ def _uses(program: Program, buffer: Buffer) -> list[_Use]:
 
 
 def _between(one: _Use, other: _Use, private: int, answers: dict[Hashable, list[_Vectors]]) -> Iterator[Dependence]:
-    """`answers` holds those to the questions so far: the pairs grow as a square, but most of them ask the same."""
+    """The dependences from `one` to `other`. The outermost `private` loops carry none: each iteration has its own copy.
+
+    `answers` is a cache. The pairs grow as a square, but most differ only in names, and so ask isl the same question.
+    """
     first, second = one.access, other.access
     shared = [var for var, twin in zip(first.loops, second.loops, strict=False) if var is twin]
     earlier = one.place < other.place
-    question = one.pattern, other.pattern, tuple(map(sub, one.offsets, other.offsets)), len(shared), earlier
+    gaps = tuple(map(sub, one.offsets, other.offsets))
+    question = one.pattern, other.pattern, gaps, len(shared), earlier
     if question not in answers:
         carriers: list[int | None] = list(range(private, len(shared)))
         if earlier:
@@ -163,17 +178,23 @@ def _between(one: _Use, other: _Use, private: int, answers: dict[Hashable, list[
         answers[question] = list(_vectors(first, second, shared, carriers))
     for vectors in answers[question]:
         yield Dependence(
-            "anti" if not first.writes else "output" if second.writes else "flow",
-            first.buffer.name,
-            first.block.name,
-            second.block.name,
-            tuple(var.name for var in shared),
-            vectors.distance,
-            vectors.direction,
-            None if vectors.carrier is None else shared[vectors.carrier].name,
-            first.block is second.block and first.block.reducer is not None,
-            Alike(first, second, vectors.conflict),
+            kind=_kind(first, second),
+            buffer=first.buffer.name,
+            source=first.block.name,
+            sink=second.block.name,
+            loops=tuple(var.name for var in shared),
+            distance=vectors.distance,
+            direction=vectors.direction,
+            carried_by=None if vectors.carrier is None else shared[vectors.carrier].name,
+            reduction=first.block is second.block and first.block.reducer is not None,
+            example=Alike(first, second, vectors.conflict),
         )
+
+
+def _kind(first: Access, second: Access) -> Literal["flow", "anti", "output"]:
+    if not first.writes:
+        return "anti"
+    return "output" if second.writes else "flow"
 
 
 def _vectors(first: Access, second: Access, shared: list[Var], carriers: list[int | None]) -> Iterator[_Vectors]:
@@ -181,7 +202,8 @@ def _vectors(first: Access, second: Access, shared: list[Var], carriers: list[in
         rises = None if carrier is None else shared[carrier]
         if conflict := find_conflict(first, second, shared[:carrier], rises=rises):
             entries = [_entry(conflict, var) for var in shared]
-            distance, direction = tuple(entry[0] for entry in entries), tuple(entry[1] for entry in entries)
+            distance = tuple(steps for steps, _ in entries)
+            direction = tuple(sign for _, sign in entries)
             yield _Vectors(carrier, distance, direction, conflict)
 
 
@@ -195,8 +217,11 @@ def _entry(conflict: Conflict, var: Var) -> tuple[int | None, str]:
         return solve((*conflict.bounds, Bound(gap, low, high))) is not None
 
     least, most = interval(gap, conflict.bounds)
-    some = least if least == most else conflict.steps[var]
-    if least == most or not (reaches(None, some) or reaches(some + 1, None)):
-        return some, _DIRECTIONS[((some > 0) - (some < 0),)]
+    distance = least if least == most else conflict.steps[var]
+    varies = least != most and (reaches(None, distance) or reaches(distance + 1, None))
+    if not varies:
+        sign = max(-1, min(distance, 1))
+        return distance, _DIRECTIONS[(sign,)]
     ranges = {-1: (None, 0), 0: (0, 1), 1: (1, None)}
-    return None, _DIRECTIONS.get(tuple(sign for sign, ends in ranges.items() if reaches(*ends)), "*")
+    signs = tuple(sign for sign, ends in ranges.items() if reaches(*ends))
+    return None, _DIRECTIONS.get(signs, "*")

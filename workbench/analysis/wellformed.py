@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable, Mapping
+from itertools import chain, product
 from typing import Any
 
 from workbench.analysis.conflicts import Element, Instance
@@ -35,23 +36,26 @@ from workbench.ir.limits import (
     MAX_INTEGER_BITS,
     MAX_LOOP_DEPTH,
 )
+from workbench.ir.nodes import Block
 from workbench.ir.printer import format_expr
-from workbench.ir.program import Block
 from workbench.ir.simplify import Facts, holds
 
 _MAX_CASES = 256
 _MAX_NAME = 200
+_MAX_SUFFIX = 20
 _GUARD_THE_READ = "Guard the read with wb.if_then_else on its indices, or change a shape."
 
 
 def _plain(text: str) -> str:
-    """A subclass, such as NumPy's, would print as something that no trace can hold."""
+    """The text as a `str` itself. A subclass, such as NumPy's, would print as something that no trace can hold."""
     return str.__str__(text)
 
 
 def checked_name(name: object, *, generated: bool = False) -> str:
-    """A `generated` name may have gained a suffix for each block, such as `_shared`."""
-    longest = _MAX_NAME + generated * 20 * MAX_BLOCKS
+    """The name, if it is valid. A `generated` one may have gained a suffix for each block, such as `_shared`."""
+    longest = _MAX_NAME
+    if generated:
+        longest += _MAX_SUFFIX * MAX_BLOCKS
     if not isinstance(name, str) or not 0 < len(name) <= longest or not name.isprintable():
         raise WorkbenchError(f"A name must be 1 to {_MAX_NAME} printable characters on one line, not {name!r:.80}.")
     return _plain(name)
@@ -91,12 +95,15 @@ def check_index_size(indices: Iterable[Index], what: str, hint: str = "") -> Non
 
 
 def check_expression_size(value: Expr, name: str) -> None:
-    level, nodes = [value], 0
+    """Refuse an expression past the limits. It goes level by level, since recursion would fail on a deep one."""
+    level = [value]
+    nodes = 0
     for _ in range(MAX_EXPRESSION_DEPTH):
         nodes += len(level)
         if nodes > MAX_EXPRESSION_NODES:
             break
-        if not (level := [operand for expr in level for operand in operands(expr)]):
+        level = list(chain.from_iterable(map(operands, level)))
+        if not level:
             check_index_size(indices_in(value), f"An index of {name}")
             return
     raise ScheduleError(
@@ -106,8 +113,10 @@ def check_expression_size(value: Expr, name: str) -> None:
 
 
 def _both(first: list[Facts], second: list[Facts]) -> list[Facts]:
-    # Past the cap, forgetting a condition only makes the check stricter.
-    return first if len(first) * len(second) > _MAX_CASES else [a + b for a in first for b in second]
+    """The cases of a conjunction, given those of its two sides."""
+    if len(first) * len(second) > _MAX_CASES:
+        return first  # forgetting a condition adds points to check, so it only makes the check stricter
+    return [a + b for a, b in product(first, second)]
 
 
 def _one_of(first: list[Facts], second: list[Facts]) -> list[Facts]:
@@ -123,18 +132,24 @@ def _cases(condition: Expr) -> dict[bool, list[Facts]]:
             return {bool(value): [()], not value: []}
         case Unary("not", value):
             return {not truth: cases for truth, cases in _cases(value).items()}
-        case Binary("and" | "or" as operator, left, right):
-            first, second, both = _cases(left), _cases(right), operator == "and"
-            return {both: _both(first[both], second[both]), not both: _one_of(first[not both], second[not both])}
+        case Binary("and", left, right):
+            first, second = _cases(left), _cases(right)
+            return {True: _both(first[True], second[True]), False: _one_of(first[False], second[False])}
+        case Binary("or", left, right):
+            first, second = _cases(left), _cases(right)
+            return {True: _one_of(first[True], second[True]), False: _both(first[False], second[False])}
         case Select(test, then, otherwise):
             tests, first, second = _cases(test), _cases(then), _cases(otherwise)
-            return {
-                truth: _one_of(_both(tests[True], first[truth]), _both(tests[False], second[truth])) for truth in tests
-            }
-    return {True: [()], False: [()]}
+            cases = {}
+            for truth in (True, False):
+                cases[truth] = _one_of(_both(tests[True], first[truth]), _both(tests[False], second[truth]))
+            return cases
+
+    return {True: [()], False: [()]}  # it depends on data, so either value can occur anywhere
 
 
 def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches, advice: str) -> None:
+    """Refuse an access that can leave its array. The cases cover every point at which the access is made."""
     array = load.buffer if isinstance(load, Load) else load.table
     inside = [Bound(index, 0, size) for index, size in zip(load.indices, array.shape, strict=True)]
     if all(holds(bound, block.domain) for bound in inside):
@@ -143,7 +158,8 @@ def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches, advi
     for condition, truth in branches:
         cases = _both(cases, _cases(condition)[truth])
     for facts in cases:
-        if (point := counterexample(inside, facts, block.axes)) is not None:
+        point = counterexample(inside, facts, block.axes)
+        if point is not None:
             instance = Instance(block.name, {axis.name: axis.value(point[axis]) for axis in block.axes})
             element = Element(array.name, tuple(index.evaluate(point) for index in load.indices))
             raise WorkbenchError(
@@ -153,12 +169,13 @@ def _check_in_bounds(block: Block, load: Load | Lookup, branches: Branches, advi
 
 
 def check_block(block: Block, advice: str = _GUARD_THE_READ) -> None:
+    """Refuse a block that has too many axes, uses a foreign one, or can leave an array, for which it gives `advice`."""
     if len(block.axes) > MAX_LOOP_DEPTH:
         raise WorkbenchError(f"{block.name} needs {len(block.axes)} nested loops, past the limit of {MAX_LOOP_DEPTH}.")
     if strangers := sorted(var.name for var in vars_in(block.value) - set(block.axes)):
         raise WorkbenchError(
             f"{block.name} uses {', '.join(strangers)}, which is not one of its axes. "
-            "A reduce axis must be listed in the axis= of the stage's wb.sum, wb.max or wb.min."
+            "A reduction axis must be listed in the axis= of the stage's wb.sum, wb.max or wb.min."
         )
     for load, branches in dict.fromkeys([(block.target, ()), *reads(block.value)]):
         _check_in_bounds(block, load, branches, advice)

@@ -12,10 +12,11 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, loads, rewrite_loads
 from workbench.ir.index import Index, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Program, Site, common_loops
+from workbench.ir.nodes import Block, BlockKey, Loop, Node, Site, common_loops
+from workbench.ir.program import Program
 from workbench.primitives.declare import BlockArg, BlocksArg, BufferIndexArg, Outcome, ScopeArg, primitive
 from workbench.primitives.following import require_once
-from workbench.primitives.moving import fills, insert, is_overwritten, listed
+from workbench.primitives.moving import FIRST, fills, innermost_common, insert, is_overwritten, listed
 from workbench.primitives.naming import block_names, loop_names
 from workbench.primitives.nests import Follower, for_readers
 from workbench.primitives.staging import Stage, staged
@@ -28,13 +29,16 @@ def _cache_of(program: Program, buffer: Buffer, scope: str) -> Buffer:
 
 
 def _copy(name: str, source: Buffer, destination: Buffer, like: Sequence[Index]) -> Block:
-    """A block that copies all of `source`. Its axes are the buffer's initial and the axes of the access `like`."""
-    initial, names = name[0].lower() if name[0].isalpha() else "x", Names()
+    """A block that copies all of `source`. Its axes are named by its initial and the axes of the access `like`."""
+    initial = name[0].lower() if name[0].isalpha() else "x"
+    names = Names()
     axes = []
     for position, (index, size) in enumerate(zip(like, source.shape, strict=True)):
         longest = max(index.vars, key=lambda var: (var.extent, var.name), default=None)
-        axis = longest.name if longest else str(position)
-        axes.append(Var(names.fresh(axis if axis.startswith(initial) and len(axis) > 1 else initial + axis), size))
+        axis_name = longest.name if longest else str(position)
+        if len(axis_name) == 1 or not axis_name.startswith(initial):
+            axis_name = initial + axis_name
+        axes.append(Var(names.fresh(axis_name), size))
     indices = tuple(axis.index for axis in axes)
     return Block(name, tuple(axes), Load(destination, indices), Load(source, indices))
 
@@ -43,10 +47,6 @@ def _chosen_readers(program: Program, buffer: Buffer, chosen: Sequence[Site]) ->
     if strangers := [site for site in chosen if buffer not in site.block.inputs]:
         raise ScheduleError(f"{listed(strangers)} cannot be among consumer_blocks: it does not read {buffer.name}.")
     return [site for site in program.readers(buffer) if site in chosen]
-
-
-def _innermost_meeting(sites: Sequence[Site], path: tuple[Loop, ...]) -> tuple[Loop, ...]:
-    return max((common_loops(path, site.loops) for site in sites), key=len, default=())
 
 
 def _reading_copy(block: Block, buffer: Buffer, cache: Buffer) -> Block:
@@ -59,16 +59,26 @@ def _reading_copy(block: Block, buffer: Buffer, cache: Buffer) -> Block:
 
 
 def _place_for_copy(program: Program, readers: Sequence[Site], buffer: Buffer, reads: list[Access]) -> tuple[Loop, ...]:
-    """The loops in which the copy must be made afresh. A reader's own writes count only if it reads them back."""
-    site, around = readers[0], common_loops(*(reader.loops for reader in readers))
+    """The loops in which the copy must be made afresh: outside them, a write to `buffer` would leave it stale.
+
+    A reader's own writes count only if it reads them back.
+    """
+    site = readers[0]
+    around = common_loops(*(reader.loops for reader in readers))
     if len(readers) > 1 or site.block.buffer is not buffer:
-        return _innermost_meeting(program.writers(buffer), around)
-    others = _innermost_meeting([writer for writer in program.writers(buffer) if writer != site], around)
+        return innermost_common(program.writers(buffer), around)
+    others = innermost_common([writer for writer in program.writers(buffer) if writer != site], around)
     path = max(others, program.owner_path(buffer), key=len)
     for depth in reversed(range(len(path), len(around))):
         if any(find_conflict(write_of(site), read, site.vars[:depth], rises=site.vars[depth]) for read in reads):
             return around[: depth + 1]
     return path
+
+
+def _writers_among(program: Program, buffer: Buffer, path: tuple[Loop, ...], nodes: tuple[Node, ...]) -> list[Site]:
+    """The writers of `buffer` in `nodes`, which are statements of the last loop of `path`."""
+    inside = [site for site in program.writers(buffer) if site.loops[: len(path)] == path]
+    return [site for site in inside if site.node_at(len(path)) in nodes]
 
 
 @primitive
@@ -95,16 +105,19 @@ def cache_read(
             f"{listed(updating)} reads only the element of {buffer.name} that it updates in place.",
             hint="cache_write makes a copy that is both read and written.",
         )
-    like = next(load.indices for load, _ in loads(block.block.value) if load.buffer is buffer)
+    own_reads = [load for load, _ in loads(block.block.value) if load.buffer is buffer]
+    like = own_reads[0].indices
     copy = _copy(cache.name, buffer, cache, like)
     reads = reads_of(switched, cache)
     path = _place_for_copy(program, readers, buffer, reads)
-    around, children = [loop.var for loop in path], program.children(path)
+    around = [loop.var for loop in path]
     trim = shares_with_other_iterations(program, copy, path)
-    placed = for_readers(copy, reads, frozenset(around), loop_names(program), not path, trim=trim)
-    first, last = (children.index(readers[end].node_at(len(path))) for end in (0, -1))
-    inside = (site for site in program.writers(buffer) if site.loops[: len(path)] == path)
-    between = [site for site in inside if site.node_at(len(path)) in children[first : last + 1]]
+    placed = for_readers(copy, reads, frozenset(around), loop_names(program), keep_unit_loops=not path, trim=trim)
+    # The copy goes just before the first reader, and is right until the buffer is next written.
+    children = program.children(path)
+    first = children.index(readers[0].node_at(len(path)))
+    last = children.index(readers[-1].node_at(len(path)))
+    between = _writers_among(program, buffer, path, children[first : last + 1])
     if between and len(readers) > 1:
         raise ScheduleError(
             f"One copy of {buffer.name} cannot serve {listed(readers)}: {listed(between)} writes it in between.",
@@ -117,13 +130,17 @@ def cache_read(
 
 
 def _cache_in_place(program: Program, site: Site, scope: str) -> Outcome:
-    buffer, like = site.block.buffer, site.block.target.indices
-    cache, owner = _cache_of(program, buffer, scope), program.owner_path(buffer)
+    """`cache_write` where the array's old values matter: load the cache, run the whole nest on it, and store it."""
+    buffer = site.block.buffer
+    like = site.block.target.indices
+    cache = _cache_of(program, buffer, scope)
     load = _copy(block_names(program).fresh(f"{cache.name}_load"), buffer, cache, like)
     stage = Stage(load, _copy(cache.name, cache, buffer, like))
-    nest = site.node_at(len(owner))
-    users = [user for user in program.users(buffer) if user.node_at(len(owner)) is nest]
-    return Outcome(staged(program, stage, owner[-1].var if owner else None, users, not owner), stage.store.key)
+    path = program.owner_path(buffer)
+    nest = site.node_at(len(path))
+    users = [user for user in program.users(buffer) if user.node_at(len(path)) is nest]
+    owner = path[-1].var if path else None
+    return Outcome(staged(program, stage, owner, users, keep_unit_loops=not path), stage.store.key)
 
 
 @primitive
@@ -140,7 +157,7 @@ def cache_write(
     loops update X in place, the whole nest uses the copy, and `X_<scope>_load` fills it first; the two move together.
     """
     buffer = written_buffer(block.block, write_buffer_index)
-    writers, owner = program.writers(buffer), program.owner_path(buffer)
+    writers = program.writers(buffer)
     if is_overwritten(program, buffer) or not all(fills(writer.block) for writer in writers):
         return _cache_in_place(program, block, storage_scope)
     direct = _chosen_readers(program, buffer, consumer_blocks or ())
@@ -149,25 +166,31 @@ def cache_write(
     others = [site for site in program.readers(buffer) if site not in direct]
     if direct and not others and buffer not in program.outputs:
         raise ScheduleError(f"Nothing would be left to read {buffer.name}.", hint="Use set_scope instead.")
-    around = [loop.var for loop in max(_innermost_meeting(others, writers[-1].loops), owner, key=len)]
-    cached = program.with_blocks({s.block.key: s.block.redirect(buffer, cache) for s in writers + direct})
+    owner = program.owner_path(buffer)
+    cached = program.with_blocks({site.block.key: site.block.redirect(buffer, cache) for site in writers + direct})
     cached = cached.with_owner(cache, owner[-1].var if owner else None)
+    # The write-back must run before any other reader does, and inside the buffer's allocation scope.
+    path = max(innermost_common(others, writers[-1].loops), owner, key=len)
+    return Outcome(_with_write_back(cached, copy, writers[-1].block.key, [loop.var for loop in path]), copy.key)
 
+
+def _with_write_back(program: Program, copy: Block, producer: BlockKey, around: Sequence[Var]) -> Program:
+    """The program in which `copy` follows `producer` inside the loops `around`, and copies each element once."""
     assert isinstance(copy.value, Load)
     taken = frozenset(var.name for var in program.path_to)
-    follower = Follower(copy, copy.value, cached.site_of[writers[-1].block.key], len(around), {}, taken, not around)
+    follower = Follower(copy, copy.value, program.site_of[producer], len(around), {}, taken, keep_unit_loops=not around)
     refusal = None
     for placed in follower.candidates():
         try:
-            result = insert(cached, around, placed.node, copy, -2)
+            result = insert(program, around, placed.node, copy, FIRST)
             require_once(result, result.site_of[copy.key])
         except ScheduleError as error:
             refusal = error
         else:
-            return Outcome(result, copy.key)
+            return result
     assert refusal
     raise ScheduleError(
-        f"{buffer.name} cannot be copied back where its consumers now stand. {refusal.reason}",
+        f"{copy.buffer.name} cannot be copied back where its consumers now stand. {refusal.reason}",
         conflict=refusal.conflict,
         hint="Add the cache before placing them.",
     )

@@ -14,7 +14,8 @@ from typing import Annotated, Any, Literal, ParamSpec
 
 from workbench.ir.buffer import SCOPES
 from workbench.ir.index import Var
-from workbench.ir.program import TAGS, BlockKey, Program, Site
+from workbench.ir.nodes import TAGS, BlockKey, Site
+from workbench.ir.program import Program
 
 
 class Elsewhere(Enum):
@@ -65,6 +66,11 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """One argument of a primitive. `kind` says how it is looked up, recorded and asked for in the widget.
+
+    A `variadic` one takes any number of values. An integer that `takes_name` may be given as a buffer's name.
+    """
+
     name: str
     kind: Kind
     choices: tuple[str, ...]
@@ -93,6 +99,7 @@ class Primitive:
 
     @property
     def family(self) -> str:
+        """The name of the file that declares it, which groups it in the reference and in the widget."""
         return self.function.__module__.rpartition(".")[2]
 
 
@@ -109,7 +116,8 @@ class OpenSignature(inspect.Signature):
         start = sum(parameter.default is parameter.empty for parameter in parameters)
         more = list(takewhile(lambda value: not isinstance(value, Number), args[start:]))
         if more and last.name not in kwargs:
-            return super().bind(*args[:start], *args[start + len(more) :], **kwargs, **{last.name: more})
+            rest = args[start + len(more) :]
+            return super().bind(*args[:start], *rest, **kwargs, **{last.name: more})
         return super().bind(*args, **kwargs)
 
 
@@ -117,17 +125,24 @@ PRIMITIVES: dict[str, Primitive] = {}
 P = ParamSpec("P")
 
 
+def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
+    _, kind, *choices = typing.get_args(annotation)
+    return Parameter(
+        declared.name,
+        kind,
+        choices=choices[0] if choices else (),
+        default=declared.default,
+        variadic=declared.kind is inspect.Parameter.VAR_POSITIONAL,
+        takes_name=annotation == BufferIndexArg,
+    )
+
+
 def primitive(function: Callable[P, Outcome]) -> Callable[P, Outcome]:
     """Declare a primitive. Each parameter after the program has one of the `...Arg` types above."""
     hints = typing.get_type_hints(function, include_extras=True)
     _, *declared = inspect.signature(function).parameters.values()
     visible = [parameter for parameter in declared if hints[parameter.name] != RandomArg]
-    parameters = []
-    for parameter in visible:
-        _, kind, *choices = typing.get_args(hints[parameter.name])
-        variadic = parameter.kind is inspect.Parameter.VAR_POSITIONAL
-        options, takes_name = choices[0] if choices else (), hints[parameter.name] == BufferIndexArg
-        parameters.append(Parameter(parameter.name, kind, options, parameter.default, variadic, takes_name))
+    parameters = [_parameter(parameter, hints[parameter.name]) for parameter in visible]
     signature_type = OpenSignature if parameters and parameters[-1].kind == "loops" else inspect.Signature
     signature = signature_type([parameter.replace(annotation=inspect.Parameter.empty) for parameter in visible])
     name = function.__name__

@@ -1,4 +1,7 @@
-"""Summing a separable product one axis at a time."""
+"""Summing a separable product one axis at a time.
+
+It is the distributive law: a factor that ignores a reduction axis can be taken out of the sum over that axis.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,10 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Expr, Load, factors_of, vars_in
 from workbench.ir.index import ZERO, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Node, Program, Site, common_loops
+from workbench.ir.nodes import Block, Node, Site
+from workbench.ir.program import Program
 from workbench.primitives.declare import BlockArg, Outcome, primitive
-from workbench.primitives.moving import insert, require_sole_writer
+from workbench.primitives.moving import LAST, innermost_common, insert, require_sole_writer, writers_of
 from workbench.primitives.naming import block_names, loop_names
 from workbench.primitives.nests import for_readers
 from workbench.primitives.tails import shares_with_other_iterations
@@ -36,19 +40,26 @@ class _Pass:
 
 
 def _cheapest_pass(block: Block) -> _Pass | None:
+    """The pass with the least work, among those that leave out a factor and leave a reduction axis for later."""
     uses = [vars_in(factor) for factor in factors_of(block.value)]
-    groups: dict[tuple[int, ...], list[Var]] = {}
-    for axis in (axis for axis in block.reduce_axes if axis.extent > 1):
-        groups.setdefault(tuple(n for n, used in enumerate(uses) if axis in used), []).append(axis)
+    groups: dict[tuple[int, ...], list[Var]] = {}  # reduction axes, by the factors that use them
+    for axis in block.reduce_axes:
+        if axis.extent > 1:
+            inside = tuple(position for position, used in enumerate(uses) if axis in used)
+            groups.setdefault(inside, []).append(axis)
+    if len(groups) < 2:
+        return None
     passes = []
     for inside, axes in groups.items():
-        if 0 < len(inside) < len(uses) and len(groups) > 1:
-            free = tuple(axis for axis in block.axes if axis not in axes and any(axis in uses[n] for n in inside))
+        if 0 < len(inside) < len(uses):
+            needed = frozenset().union(*(uses[position] for position in inside))
+            free = tuple(axis for axis in block.axes if axis in needed and axis not in axes)
             passes.append(_Pass(tuple(axes), inside, free))
     return min(passes, key=lambda option: option.work, default=None)
 
 
 def is_separable(block: Block) -> bool:
+    """Whether the block is a sum that `factorize` can cut into passes."""
     return block.reducer == "sum" and not block.domain and _cheapest_pass(block) is not None
 
 
@@ -60,27 +71,28 @@ def _split_off(block: Block, first: _Pass, names: Names) -> tuple[Block, Block]:
     """The block that does the first pass, and what remains of `block`."""
     factors = factors_of(block.value)
     name = names.fresh("_".join([block.name, *(axis.name for axis in first.axes)]))
-    sums = Load(
-        Buffer(name, tuple(a.extent for a in first.free), block.buffer.dtype), tuple(a.index for a in first.free)
-    )
-    early = Block(name, first.free, sums, _product([factors[n] for n in first.inside]), first.axes, "sum")
-    rest = _product([sums, *(factor for n, factor in enumerate(factors) if n not in first.inside)])
-    return early, replace(block, value=rest, reduce_axes=tuple(a for a in block.reduce_axes if a not in first.axes))
+    buffer = Buffer(name, tuple(axis.extent for axis in first.free), block.buffer.dtype)
+    sums = Load(buffer, tuple(axis.index for axis in first.free))
+    inside = [factors[position] for position in first.inside]
+    outside = [factor for position, factor in enumerate(factors) if position not in first.inside]
+    early = Block(name, first.free, sums, _product(inside), first.axes, "sum")
+    remaining = tuple(axis for axis in block.reduce_axes if axis not in first.axes)
+    return early, replace(block, value=_product([sums, *outside]), reduce_axes=remaining)
 
 
 def _without_loops(program: Program, site: Site, last: Block) -> Program:
     """The program with `last` in the block's place, and without the loops of the axes that it no longer has."""
     block = site.block
     gone = tuple(axis for axis in block.axes if axis not in last.axes)
-    loops = [loop for loop in site.loops if feeds(block, loop.var, gone) and (loop.extent > 1 or len(loop.sites) == 1)]
+    theirs = [loop for loop in site.loops if feeds(block, loop.var, gone)]
+    loops = [
+        loop for loop in theirs if loop.extent > 1 or len(loop.sites) == 1
+    ]  # a unit loop may stay, for other blocks
     dropped = {loop.var for loop in loops}
-    entangled = any(not fact.vars.isdisjoint(dropped) and not fact.vars <= dropped for fact in block.facts)
-    if (
-        entangled
-        or not reduces_separately(block)
-        or dropped & block.feeding(last.axes)
-        or any(len(lp.sites) > 1 for lp in loops)
-    ):
+    # A loop can go only if it serves nothing else: no other axis, no guard on other loops, and no other block.
+    in_other_guards = any(not fact.vars.isdisjoint(dropped) and not fact.vars <= dropped for fact in block.facts)
+    in_other_axes = not reduces_separately(block) or not dropped.isdisjoint(block.feeding(last.axes))
+    if in_other_guards or in_other_axes or any(len(loop.sites) > 1 for loop in loops):
         raise ScheduleError(
             f"{block.name} cannot be factorized here: the loops of {', '.join(axis.name for axis in gone)} are fused "
             "with others, or hold other blocks.",
@@ -94,7 +106,8 @@ def _without_loops(program: Program, site: Site, last: Block) -> Program:
     def prune(node: Node) -> Node:
         if isinstance(node, Block):
             return last
-        return prune(node.body[0]) if node in loops else replace(node, body=(prune(node.body[0]),))
+        inner = prune(node.body[0])
+        return inner if node in loops else replace(node, body=(inner,))
 
     return program.splice(loops[0].var, prune(loops[0]))
 
@@ -111,25 +124,28 @@ def factorize(program: Program, block: BlockArg) -> Outcome:
     last = block.block
     if not is_separable(last) or last.accumulates:
         raise ScheduleError(
-            f"{last.name} cannot be factorized: that needs a whole sum over two axes or more, of a product in which "
-            "some factor ignores one of them.",
+            f"{last.name} cannot be factorized: that needs a whole sum over two reduction axes or more, of a product "
+            "in which some factor ignores one of them.",
             hint="Do this before decompose_reduction." if last.accumulates else "",
         )
     require_sole_writer(program, last, "factorized")
-    names, passes = block_names(program), []
+    names = block_names(program)
+    passes = []
     while first := _cheapest_pass(last):
         early, last = _split_off(last, first, names)
         passes.append(early)
 
-    writers = [writer for buffer in block.block.inputs for writer in program.writers(buffer)]
-    path: tuple[Loop, ...] = max((common_loops(block.loops, writer.loops) for writer in writers), key=len, default=())
-    around, result = [loop.var for loop in path], _without_loops(program, block, last)
+    # The earlier passes read the block's inputs, so they stay inside every loop in which one of those is written.
+    path = innermost_common(writers_of(program, block.block.inputs), block.loops)
+    around = [loop.var for loop in path]
+    result = _without_loops(program, block, last)
     trim = shares_with_other_iterations(program, block.block, path)
     for early in reversed(passes):
         readers = [site for site in result.sites if early.buffer in site.block.inputs]
         reads = reads_of(readers, early.buffer)
-        placed = for_readers(early, reads, frozenset(around), loop_names(result), not path, trim=trim)
-        result = insert(result, around, placed.node, early, -1)
-    for early in passes if around else ():
-        result = result.with_owner(early.buffer, around[-1])
+        placed = for_readers(early, reads, frozenset(around), loop_names(result), keep_unit_loops=not path, trim=trim)
+        result = insert(result, around, placed.node, early, LAST)
+    if around:
+        for early in passes:
+            result = result.with_owner(early.buffer, around[-1])
     return Outcome(result, passes[-1].key)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from workbench.analysis.dependences import added_instance, late_start, overlap, repeated_instance, runs_all_of
+from workbench.analysis.dependences import added_instance, late_init, overlap, repeated_instance, runs_all_of
 from workbench.errors import ScheduleError
 from workbench.ir.expr import loads
 from workbench.ir.names import Names
-from workbench.ir.program import Loop, Program, Site, blocks_of, common_loops, sites_of
+from workbench.ir.nodes import Loop, Site, blocks_of, common_loops, sites_of
+from workbench.ir.program import Program
 from workbench.primitives.moving import (
+    allocation_scopes,
     fills,
+    hoist_allocations,
     insert,
     is_overwritten,
-    owners_of,
-    release_stranded,
     require_movable,
     require_order_kept,
 )
@@ -23,19 +24,23 @@ from workbench.primitives.staging import lasting_depth
 
 
 def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Follower]:
-    """One for each read that ties every point of the block to an iteration of `path`."""
-    block, shared = site.block, common_loops(site.loops, path)
+    """One for each read that ties every point of the block to an iteration of `path`.
+
+    Such a read is unconditional, and its buffer is filled inside `path`. So every point reads an element that some
+    iteration writes, and a nest that runs the readers of each iteration's elements misses no point.
+    """
+    block = site.block
+    shared = common_loops(site.loops, path)
     spans = visited(block, frozenset(loop.var for loop in shared))
     taken = _other_loop_names(program, site)
     for anchor in dict.fromkeys(load for load, branches in loads(block.value) if not branches):
         writers = program.writers(anchor.buffer)
         if anchor.buffer not in program.inputs and is_overwritten(program, anchor.buffer):
             writers = writers[:1]  # later ones need not write all that the iteration reads
-        inside = (writer for writer in writers if writer.loops[: len(path)] == path)
-        for producer in [writer for writer in inside if fills(writer.block)][-1:]:
-            depth = len(program.owner_path(anchor.buffer))
-            if not overlap(program, anchor.buffer, shared, depth):
-                yield Follower(block, anchor, producer, len(path), spans, taken, keep_unit_loops)
+        producers = [writer for writer in writers if writer.loops[: len(path)] == path and fills(writer.block)]
+        # A point stays in its iteration of the shared loops, so its element must not come from another.
+        if producers and not overlap(program, anchor.buffer, shared, len(program.owner_path(anchor.buffer))):
+            yield Follower(block, anchor, producers[-1], len(path), spans, taken, keep_unit_loops)
 
 
 def masked_followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Follower]:
@@ -73,13 +78,15 @@ def _candidates(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_
     for placed in _fresh_nests(program, site, path, keep_unit_loops):
         fresh.append(placed)
         yield placed
-    block, shared = site.block, {loop.var for loop in common_loops(site.loops, path)}
+    block = site.block
+    shared = {loop.var for loop in common_loops(site.loops, path)}
     if guards := [fact for fact in block.facts if fact.vars <= shared]:
         yield from (placed.guarded(guards) for placed in fresh)
     if block.guards and len(shared) == len(path):
         names = Names(_other_loop_names(program, site))
         copies = {var: var.renamed(names.fresh(var.name)) for var in site.vars[len(path) :]}
-        yield Placed(block.substitute({var: copy.index for var, copy in copies.items()}), tuple(copies.values()))
+        renamed = {var: copy.index for var, copy in copies.items()}
+        yield Placed(block.substitute(renamed), tuple(copies.values()))
     for follower in masked_followers(program, site, path, keep_unit_loops):
         yield from (placed for placed in follower.candidates() if misses_nothing(site, path, placed))
 
@@ -89,6 +96,7 @@ def _other_loop_names(program: Program, site: Site) -> frozenset[str]:
 
 
 def follow(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool, index: int) -> Program:
+    """The program with the consumer at `site` inside `path`, in the first of its candidate nests that is legal."""
     block = site.block
     require_movable(program, block, "moved")
     beside = {other.buffer for other in blocks_of(path[-1]) if other is not block}
@@ -111,24 +119,27 @@ def follow(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops
 
 def checked_move(program: Program, site: Site, path: tuple[Loop, ...], placed: Placed, index: int) -> Program:
     """The program with the block as `placed` inside `path`, if each of its points then runs once, and in time."""
-    block, around = site.block, [loop.var for loop in path]
+    block = site.block
+    around = [loop.var for loop in path]
     moved = insert(program.with_blocks({block.key: None}), around, placed.node, block, index)
     buffers = (*block.inputs, block.buffer)
-    moved = release_stranded(moved, owners_of(program, buffers))
+    moved = hoist_allocations(moved, allocation_scopes(program, buffers))
     require_order_kept(program, moved, block.key, buffers, len(common_loops(site.loops, path)))
     new = moved.site_of[block.key]
     require_once(moved, new)
     depth = lasting_depth(moved, block)
+    # In a write cache, a repeat goes to a fresh copy, but that copy is stored back into one array.
     if depth < len(moved.owner_path(block.buffer)) and (conflict := added_instance(site, new, depth)):
         raise ScheduleError(f"Several iterations would make the same update to {block.buffer.name}.", conflict=conflict)
     return moved
 
 
 def require_once(program: Program, site: Site) -> None:
+    """Refuse if a point of the block runs twice on one copy of its buffer, or before its reduction init."""
     depth = len(program.owner_path(site.block.buffer))
     if conflict := repeated_instance(site, depth):
         raise ScheduleError(
             f"Several iterations would compute the same element of {site.block.buffer.name}.", conflict=conflict
         )
-    if conflict := late_start(site, depth):
-        raise ScheduleError(f"{site.block.name} would add a term before it sets its starting value.", conflict=conflict)
+    if conflict := late_init(site, depth):
+        raise ScheduleError(f"{site.block.name} would update an element before its reduction init.", conflict=conflict)

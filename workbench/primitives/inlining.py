@@ -10,17 +10,19 @@ from workbench.analysis.solve import counterexample
 from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import ScheduleError
 from workbench.ir.expr import Expr, Load, Select, conjunction, identity_of, rewrite_guarded_loads, substitute
-from workbench.ir.program import Block, BlockKey, Program, Site
+from workbench.ir.nodes import Block, BlockKey, Site
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
 from workbench.primitives.declare import BlockArg, Outcome, primitive
 from workbench.primitives.following import checked_move, followers, masked_followers, misses_nothing
 from workbench.primitives.move_hints import fold_hint, inline_hint
 from workbench.primitives.moving import (
+    FIRST,
+    allocation_scopes,
     changed_before_use,
     element_axes,
+    hoist_allocations,
     listed,
-    owners_of,
-    release_stranded,
     require_movable,
     require_same_iteration,
     require_sole_writer,
@@ -28,10 +30,12 @@ from workbench.primitives.moving import (
 
 
 def _expanded(source: Block, load: Load, facts: Facts) -> Expr:
+    """The expression of `source` in place of a load of its buffer, which is made where `facts` hold."""
     if load.buffer is not source.buffer:
         return load
     at = dict(zip(element_axes(source) or (), load.indices, strict=True))
-    value, domain = substitute(source.value, at), tuple(bound.substitute(at) for bound in source.domain)
+    value = substitute(source.value, at)
+    domain = tuple(bound.substitute(at) for bound in source.domain)
     if counterexample(domain, facts) is None:
         return value
     # A cache also copies elements that were never set. There, the block's reads could leave their buffers.
@@ -55,6 +59,7 @@ def compute_inline(program: Program, block: BlockArg) -> Outcome:
             f"{source.name} cannot be inlined, because it is an output and must be stored.",
             hint=partial(inline_hint, program, block),
         )
+    # Each element has one definition, and its inputs still hold the same values wherever it is read.
     require_sole_writer(program, source, "inlined", whole=False)
     require_same_iteration(program, block, "inlined")
     if conflict := changed_before_use(program, block):
@@ -64,12 +69,13 @@ def compute_inline(program: Program, block: BlockArg) -> Outcome:
         )
 
     changes: dict[BlockKey, Block | None] = {source.key: None}
-    for consumer in (site.block for site in program.readers(source.buffer)):
+    for reader in program.readers(source.buffer):
+        consumer = reader.block
         value = rewrite_guarded_loads(consumer.value, partial(_expanded, source), consumer.domain)
         check_expression_size(value, consumer.name)
         changes[consumer.key] = replace(consumer, value=value)
     inlined = program.with_owner(source.buffer, None).with_blocks(changes)
-    return Outcome(release_stranded(inlined, owners_of(program, source.inputs)))
+    return Outcome(hoist_allocations(inlined, allocation_scopes(program, source.inputs)))
 
 
 def _only_producer(program: Program, consumer: Site) -> Site:
@@ -108,18 +114,24 @@ def reverse_compute_inline(program: Program, block: BlockArg) -> Outcome:
     source = producer.block
     refusal = ScheduleError("Its elements cannot be traced back to the iterations of that block.")
     path = producer.loops
-    for follower in chain(followers(program, block, path, False), masked_followers(program, block, path, False)):
-        placed = follower.in_step() if follower.producer == producer else None
-        if placed and (not follower.masked or misses_nothing(block, path, placed)):
-            try:
-                beside = checked_move(program, block, path, placed, -2)
-                merged = compute_inline(beside, beside.site_of[source.key]).program
-            except ScheduleError as error:
-                refusal = error
-                continue
-            result = merged.site_of[consumer.key].block
-            renamed = replace(result, name=source.name, key=source.key, annotations=source.annotations)
-            return Outcome(merged.with_blocks({consumer.key: renamed}))
+    # It moves the consumer next to the producer, and inlines the producer. Each of those steps makes its own proof.
+    plain = followers(program, block, path, keep_unit_loops=False)
+    masked = masked_followers(program, block, path, keep_unit_loops=False)
+    for follower in chain(plain, masked):
+        if follower.producer != producer:
+            continue
+        placed = follower.in_step()
+        if placed is None or (follower.masked and not misses_nothing(block, path, placed)):
+            continue
+        try:
+            beside = checked_move(program, block, path, placed, FIRST)
+            merged = compute_inline(beside, beside.site_of[source.key]).program
+        except ScheduleError as error:
+            refusal = error
+            continue
+        result = merged.site_of[consumer.key].block
+        renamed = replace(result, name=source.name, key=source.key, annotations=source.annotations)
+        return Outcome(merged.with_blocks({consumer.key: renamed}))
     raise ScheduleError(
         f"{consumer.name} cannot be folded into {source.name}. {refusal.reason}",
         conflict=refusal.conflict,

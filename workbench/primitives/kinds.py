@@ -21,15 +21,15 @@ def _with_kind(program: Program, var: Var, kind: str) -> Outcome:
 def bind(program: Program, loop: LoopArg, thread_axis: TagArg) -> Outcome:
     """Give each iteration to a thread block (`blockIdx`), a thread (`threadIdx`) or a virtual thread (`vthread`).
 
-    The iterations must be independent, except that a reduction may be shared out over `threadIdx`. Virtual threads
-    are interleaved within one real thread, which gives it a strided tile.
+    The iterations must be independent, except that a reduction axis may be bound to `threadIdx`, which makes a
+    cross-thread reduction. Virtual threads are interleaved within one real thread, which gives it a strided tile.
     """
     return _with_kind(program, loop, thread_axis)
 
 
 @primitive
 def parallel(program: Program, loop: LoopArg) -> Outcome:
-    """Share the iterations, which must be independent, among the CPU's cores."""
+    """Distribute the iterations, which must be independent, over the CPU's cores."""
     return _with_kind(program, loop, "parallel")
 
 

@@ -7,9 +7,11 @@ from contextlib import suppress
 
 from workbench.analysis.conflicts import Conflict
 from workbench.errors import ScheduleError
+from workbench.integers import ceil_div
 from workbench.ir.index import Var
-from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, Loop, Program, blocks_of, loops_of
-from workbench.primitives.remedies import Call, Steps, in_turn, sentences, taken, try_first, try_instead, works
+from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, BlockKey, Loop, blocks_of, loops_of
+from workbench.ir.program import Program
+from workbench.primitives.remedies import Call, Steps, after_calls, in_turn, sentences, try_first, try_instead, works
 
 _MOST_SKEW_ROUNDS = 12
 _WAVEFRONT_FACTORS = (1, 2, 3, 4, 5, 8)
@@ -27,8 +29,10 @@ def _skew(outer: str, inner: str, factor: int) -> Call:
 def _reversed_pair(conflict: Conflict, before: Sequence[str], after: Sequence[str]) -> tuple[str, str, int]:
     """The loop that carries the dependence, the one that would run it backwards, and the skew that prevents that."""
     steps = {var.name: step for var, step in conflict.steps.items()}
-    carrier, backwards = (next(name for name in order if steps[name]) for order in (before, after))
-    return carrier, backwards, -(steps[backwards] // steps[carrier])
+    carrier = next(name for name in before if steps[name])
+    backwards = next(name for name in after if steps[name])
+    # A skew by f turns the distance (a, b) into (a, b + f * a), which must not be negative.
+    return carrier, backwards, ceil_div(-steps[backwards], steps[carrier])
 
 
 def reorder_hint(
@@ -43,11 +47,12 @@ def reorder_hint(
         if more < 1 or conflict.first.combines:
             break
         present = factors.get((outer, inner), 0)
-        # Where distances vary, the counter-examples creep up, so the later rounds double.
-        factors[outer, inner] = present + max(more, present if number >= _MOST_SKEW_ROUNDS // 3 else 0)
+        if number >= _MOST_SKEW_ROUNDS // 3:  # where distances vary, the counter-examples creep up, so double
+            more = max(more, present)
+        factors[outer, inner] = present + more
         skews = [_skew(*pair, factor) for pair, factor in factors.items()]
         try:
-            taken(program, *skews, refused)
+            after_calls(program, *skews, refused)
         except ScheduleError as error:
             # A refusal that names other loops is about something else, such as a parallel loop.
             if not isinstance(error.conflict, Conflict) or error.where != refused.arguments:
@@ -58,58 +63,67 @@ def reorder_hint(
     return f"{keep}."
 
 
-def start_apart(program: Program, block: str, refused: Call) -> str:
-    """For a reduction whose first term would no longer come first."""
-    site = next(site for site in program.sites if site.block.name == block)
-    options = ([Call("decompose_reduction", block, loop.name)] for loop in reversed(site.loops))
+def separate_init_hint(program: Program, key: BlockKey, refused: Call) -> str:
+    """For a reduction whose init would no longer come first."""
+    site = program.site_of[key]
+    options = ([Call("decompose_reduction", site.block.name, loop.name)] for loop in reversed(site.loops))
     return try_first(program, options, refused)
 
 
 def imperfect_nest_hint(program: Program, chain: Sequence[Loop], refused: Call) -> str:
     """`chain` is nested loops, of which some hold more than the next one. Fission may cut the rest away."""
-    steps, names, inner = [], {}, chain[-1].name
+    steps = []
+    renamed = {}
+    inner = chain[-1].name
     with suppress(ScheduleError):
         for loop in reversed(chain[:-1]):
             body = program.loop(loop.var).body
-            at = next(n for n, node in enumerate(body) if isinstance(node, Loop) and node.name == inner)
+            at = [node.name if isinstance(node, Loop) else None for node in body].index(inner)
             inner = loop.name
-            for cut in (position for position in (at + 1, at) if 0 < position < len(body)):
+            for cut in (at + 1, at):  # what follows the inner loop, then what precedes it
+                if not 0 < cut < len(body):
+                    continue
                 steps.append(Call("fission", loop.name, at=cut))
                 outcome = steps[-1].on(program)
                 program = outcome.program
                 if cut == at and isinstance(outcome.result, Var):  # the name stays with what is before the cut
-                    inner = names[loop.name] = outcome.result.name
-        again = Call(refused.primitive.name, *(names.get(name, name) for name in refused.arguments))
+                    inner = renamed[loop.name] = outcome.result.name
+        again = Call(refused.primitive.name, *(renamed.get(name, name) for name in refused.arguments))
         if works(program, again):
             return f"Try {in_turn([*steps, again])} instead."
     return "If blocks were placed in these loops, shape the loops before that."
 
 
 def race_hint(program: Program, loop: Loop, conflict: Conflict) -> str:
-    """`loop` is one of `program`, with the kind that it has been refused."""
-    refused, path = _running_as(loop.name, loop.kind), program.path_to[loop.var]
-    if partial_results := _partial_results(program, loop):
-        threads = ([Call("bind", loop.name, tag)] for tag in THREAD_TAGS if conflict.first.combines)
-        return sentences(partial_results, try_instead(program, threads))
+    """For a loop whose iterations cannot run at once. `loop` is one of `program`, with the kind that was refused."""
+    if split_k := _split_k_hint(program, loop):
+        if not conflict.first.combines:
+            return split_k
+        threads = ([Call("bind", loop.name, tag)] for tag in THREAD_TAGS)
+        return sentences(split_k, try_instead(program, threads))
+    path = program.path_to[loop.var]
     others = [other for other in (*path[:-1], *loops_of(loop.body)) if other.extent > 1 and other.kind == "serial"]
-    others = others[::-1] if loop.kind == "vectorized" else others
+    if loop.kind == "vectorized":  # vectors want the innermost loop, and threads the outermost
+        others.reverse()
     elsewhere = try_instead(program, ([_running_as(other.name, loop.kind)] for other in others))
-    freeing = try_first(program, _freeing(program, loop, conflict), refused)
-    wavefronts = "" if freeing or elsewhere else try_instead(program, _wavefronts_of_outer(path, loop.kind))
-    return sentences(freeing, elsewhere, wavefronts)
+    freeing = try_first(program, _freeing(program, loop, conflict), _running_as(loop.name, loop.kind))
+    return sentences(freeing, elsewhere) or try_instead(program, _wavefronts_of_outer(path, loop.kind))
 
 
-def _partial_results(program: Program, loop: Loop) -> str:
+def _split_k_hint(program: Program, loop: Loop) -> str:
     rfactor = Call("rfactor", loop.name)
     try:
-        factored = taken(program, rfactor)
+        outcome = rfactor.on(program)
     except ScheduleError:
         return ""
-    for copy in factored.path_to.keys() - program.path_to.keys():
-        is_copy = copy.name.startswith(f"{loop.name}_rf")
-        if is_copy and works(factored, step := _running_as(copy.name, loop.kind)):
-            return f"{rfactor} gives each iteration its own partial result, and {step} then runs them together."
-    return ""
+    assert isinstance(outcome.result, BlockKey)
+    # The block of partial results has a loop for each loop of the reduction, at the same depth.
+    depth = len(program.path_to[loop.var]) - 1
+    copy = outcome.program.site_of[outcome.result].vars[depth]
+    step = _running_as(copy.name, loop.kind)
+    if copy is loop.var or not works(outcome.program, step):
+        return ""
+    return f"{rfactor} gives each iteration its own partial result (split-K), and {step} then runs them together."
 
 
 def _freeing(program: Program, loop: Loop, conflict: Conflict) -> Iterator[Steps]:
@@ -126,14 +140,16 @@ def _freeing(program: Program, loop: Loop, conflict: Conflict) -> Iterator[Steps
 
 
 def _wavefronts_of_outer(path: tuple[Loop, ...], kind: str) -> Iterator[Steps]:
-    for outer in path[-2:-1]:
-        inner = path[-1].name
-        for factor in _WAVEFRONT_FACTORS:
-            yield [_skew(outer.name, inner, factor), Call("reorder", inner, outer.name), _running_as(outer.name, kind)]
+    """Steps that skew the last loop of `path`, move it out, and give `kind` to the loop that was around it."""
+    if len(path) < 2:
+        return
+    outer, inner = path[-2].name, path[-1].name
+    for factor in _WAVEFRONT_FACTORS:
+        yield [_skew(outer, inner, factor), Call("reorder", inner, outer), _running_as(outer, kind)]
 
 
 def other_axis_hint(program: Program, loop: Loop) -> str:
     """`loop` is one of `program`, with the thread axis that a loop around or inside it has already."""
-    family = loop.kind.partition(".")[0]
-    options = ([Call("bind", loop.name, tag)] for tag in HARDWARE_TAGS if tag.startswith(family))
+    tags = THREAD_TAGS if loop.kind in THREAD_TAGS else BLOCK_TAGS
+    options = ([Call("bind", loop.name, tag)] for tag in tags)
     return try_instead(program, options) or "Fuse the two loops before binding them."

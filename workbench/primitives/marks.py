@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from workbench.errors import ScheduleError, did_you_mean
 from workbench.ir.index import Var
-from workbench.ir.program import Annotations, Program, Site
+from workbench.ir.nodes import Annotations, Site
+from workbench.ir.program import Program
 from workbench.primitives.declare import AnnotationArg, BlockOrLoopArg, Outcome, TextArg, primitive
 
 
@@ -33,7 +34,7 @@ def annotate(program: Program, block_or_loop: BlockOrLoopArg, ann_key: TextArg, 
 
 @primitive
 def unannotate(program: Program, block_or_loop: BlockOrLoopArg, ann_key: TextArg) -> Outcome:
-    """Remove an annotation."""
+    """Remove the annotation `ann_key` from a block, a loop or the root. It is refused if there is none."""
 
     def without(old: Annotations) -> Annotations:
         if ann_key not in old:

@@ -1,4 +1,8 @@
-"""Rewriting a contraction, such as a convolution, as a matrix product."""
+"""Rewriting a contraction, such as a convolution, as a matmul.
+
+Each group of axes is fused into one, which is a one-to-one renumbering of the block's points. So the matmul adds
+the same products into the same elements.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +14,10 @@ from workbench.analysis.contraction import Axes, contraction_of
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Const, Load, rewrite_loads, simplify_expr, substitute
-from workbench.ir.index import ZERO, Var, row_major, unravel
+from workbench.ir.index import ZERO, Index, Var, row_major, unravel
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Program, Site
+from workbench.ir.nodes import Block, Site
+from workbench.ir.program import Program
 from workbench.ir.simplify import simplify
 from workbench.primitives.declare import BlockArg, FlagArg, Outcome, primitive
 from workbench.primitives.moving import require_renestable
@@ -23,10 +28,16 @@ from workbench.primitives.nests import renested
 def _merged(groups: Mapping[str, Axes]) -> dict[str, Var]:
     """One axis for each group. That of an empty group is named after its role."""
     names = Names()
-    return {
-        role: Var(names.fresh(fused_name([a.name for a in axes]) if axes else role), prod(a.extent for a in axes))
-        for role, axes in groups.items()
-    }
+    merged = {}
+    for role, axes in groups.items():
+        name = fused_name([axis.name for axis in axes]) if axes else role
+        merged[role] = Var(names.fresh(name), prod(axis.extent for axis in axes))
+    return merged
+
+
+def _position(axes: Axes) -> Index:
+    """The value of the one axis that stands for `axes`."""
+    return row_major((axis.index for axis in axes), (axis.extent for axis in axes))
 
 
 def _element(buffer: Buffer, axes: Sequence[Var]) -> Load:
@@ -34,23 +45,21 @@ def _element(buffer: Buffer, axes: Sequence[Var]) -> Load:
 
 
 def _is_same_matrix(operand: Load, matrix: Load) -> bool:
-    return operand.buffer.shape == matrix.buffer.shape and all(
-        simplify(own - wanted) == ZERO for own, wanted in zip(operand.indices, matrix.indices, strict=True)
-    )
+    """Whether a copy from the one to the other would put every element where it already is."""
+    if operand.buffer.shape != matrix.buffer.shape:
+        return False
+    return all(simplify(own - wanted) == ZERO for own, wanted in zip(operand.indices, matrix.indices, strict=True))
 
 
 def _undecomposed(program: Program, site: Site) -> tuple[Program, Site]:
-    """The program in which the sum starts itself again, if all that it adds to is zeros."""
+    """The program in which the sum has its own init again, if all that it adds to is zeros which nothing else uses."""
     block = site.block
-    start, *rest = (user.block for user in program.users(block.buffer))
-    if (
-        not block.accumulates
-        or block.reducer != "sum"
-        or start.value != Const(0, block.buffer.dtype)
-        or rest[0] is not block
-    ):
+    if not block.accumulates or block.reducer != "sum":
         return program, site
-    whole = program.with_blocks({start.key: None, block.key: replace(block, accumulates=False)})
+    init, *later = (user.block for user in program.users(block.buffer))
+    if init.value != Const(0, block.buffer.dtype) or later[0] is not block:
+        return program, site
+    whole = program.with_blocks({init.key: None, block.key: replace(block, accumulates=False)})
     return whole, whole.site_of[block.key]
 
 
@@ -62,41 +71,46 @@ def _too_late(block: Block) -> str:
 
 @primitive
 def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, terms_last: FlagArg = False) -> Outcome:
-    """Turn a sum of products of two operands into a matrix product, with one axis for its rows, columns and terms.
+    """Turn a contraction, a sum of products of two operands, into a matmul with one axis each for M, N and K.
 
     Y[h, o] += X[h + r, c] * W[r, c, o]   ->   Y_matrix[h, o] += X_matrix[h, r_c] * W_matrix[r_c, o]
 
-    A block `X_matrix` gathers each operand X, and a block `Y_matrix` scatters the result, unless it is that matrix
-    already. Inline them into a shared fetch and a write-back, and the matrices are never stored: an implicit GEMM.
-    Each matrix follows its operand's order in memory, unless `columns_last` makes the right one [terms, columns], or
-    `terms_last` puts the terms last. The product gets fresh loops, so this also starts the schedule of a plain matmul
-    over. Any other reduction over a function of two operands, such as a distance, is treated alike.
+    A block `X_matrix` gathers each operand X (im2col), and a block `Y_matrix` scatters the result, unless it is that
+    matrix already. Inline them into a shared fetch and a write-back, and the matrices are never stored: an implicit
+    GEMM. Each matrix follows its operand's order in memory, unless `columns_last` makes the right one [K, N], or
+    `terms_last` puts K last. The matmul gets fresh loops, so this also starts the schedule of a plain matmul over.
+    Any other reduction over a function of two operands, such as a distance, is treated alike.
     """
     program, block = _undecomposed(program, block)
     old = block.block
-    if (found := contraction_of(old)) is None or old.accumulates:
+    found = contraction_of(old)
+    if found is None or old.accumulates:
         raise ScheduleError(
-            f"{old.name} cannot become a matrix product: it is not a whole sum of products of two tensors' elements.",
+            f"{old.name} cannot become a matmul: it is not a whole sum of products of two tensors' elements.",
             hint=_too_late(old),
         )
-    require_renestable(program, block, "made a matrix product")
-    groups = {"i": found.rows, "j": found.columns, "k": found.depth}
-    groups = {"b": found.batch, **groups} if found.batch else groups
+    require_renestable(program, block, "made a matmul")
+    batch = ("b",) if found.batch else ()
+    by_role = {"b": found.batch, "i": found.rows, "j": found.columns, "k": found.depth}
+    groups = {role: by_role[role] for role in (*batch, "i", "j", "k")}
     merged = _merged(groups)
     values = dict.fromkeys(old.axes, ZERO)
     for role, axes in groups.items():
         values |= unravel(merged[role], axes)
-    names, batch = block_names(program), ["b"] * bool(found.batch)
+    names = block_names(program)
 
-    def matrix(like: Buffer, roles: Sequence[str]) -> Load:
-        axes = [merged[role] for role in (*batch, *roles)]
-        return _element(Buffer(names.fresh(f"{like.name}_matrix"), tuple(a.extent for a in axes), like.dtype), axes)
+    def matrix(like: Buffer, roles: Sequence[str]) -> tuple[Load, Axes]:
+        """An element of a new matrix for `like`, and its axes."""
+        axes = tuple(merged[role] for role in (*batch, *roles))
+        buffer = Buffer(names.fresh(f"{like.name}_matrix"), tuple(axis.extent for axis in axes), like.dtype)
+        return _element(buffer, axes), axes
 
     gathers, operands = [], []
     for load, side in ((found.left, "i"), (found.right, "j")):
-        depth_last = (terms_last or found.runs_along_depth(load)) and not (columns_last and side == "j")
-        target = matrix(load.buffer, (side, "k") if depth_last else ("k", side))
-        axes = tuple(axis for index in target.indices if (axis := index.as_var))
+        k_last = terms_last or found.runs_along_depth(load)
+        if columns_last and side == "j":
+            k_last = False
+        target, axes = matrix(load.buffer, (side, "k") if k_last else ("k", side))
         source = simplify_expr(substitute(load, values))
         assert isinstance(source, Load)
         # One tensor on both sides still needs two names, for each side to have a cache of its own.
@@ -105,15 +119,16 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
         else:
             gathers.append(Block(target.buffer.name, axes, target, source))
             operands.append(target)
+    left, right = operands
+    value = rewrite_loads(old.value, lambda load: left if load == found.left else right)
 
-    result = matrix(old.buffer, ("i", "j"))
-    spatial = tuple(merged[role] for role in (*batch, "i", "j"))
-    value = rewrite_loads(old.value, lambda load: operands[0] if load == found.left else operands[1])
-    position = tuple(
-        row_major((a.index for a in groups[role]), (a.extent for a in groups[role])) for role in (*batch, "i", "j")
-    )
-    scatter = [Block(result.buffer.name, old.spatial_axes, old.target, Load(result.buffer, position))]
-    if _is_same_matrix(old.target, Load(result.buffer, position)):
-        result, scatter = Load(old.buffer, result.indices), []
-    product = replace(old, spatial_axes=spatial, reduce_axes=(merged["k"],), target=result, value=value, bindings={})
-    return Outcome(renested(program, block, gathers, product, scatter))
+    result, spatial = matrix(old.buffer, ("i", "j"))
+    position = tuple(_position(groups[role]) for role in (*batch, "i", "j"))
+    scattered = Load(result.buffer, position)
+    scatters = []
+    if _is_same_matrix(old.target, scattered):
+        result = Load(old.buffer, result.indices)
+    else:
+        scatters.append(Block(result.buffer.name, old.spatial_axes, old.target, scattered))
+    matmul = replace(old, spatial_axes=spatial, reduce_axes=(merged["k"],), target=result, value=value, bindings={})
+    return Outcome(renested(program, block, gathers, matmul, scatters))

@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from workbench.errors import ScheduleError
 from workbench.ir.index import Var
-from workbench.ir.program import Program, Site, common_loops
+from workbench.ir.nodes import Site, common_loops
+from workbench.ir.program import Program
+from workbench.primitives.moving import writers_of
 from workbench.primitives.orders import least_delay
 from workbench.primitives.remedies import Call, Steps, sentences, try_first, try_instead, works
 
@@ -20,7 +22,7 @@ def _others(site: Site, sites: Iterable[Site]) -> list[Site]:
 
 
 def _producers(program: Program, site: Site) -> list[Site]:
-    return _others(site, (writer for buffer in site.block.inputs for writer in program.writers(buffer)))
+    return _others(site, writers_of(program, site.block.inputs))
 
 
 def _consumers(program: Program, site: Site) -> list[Site]:
@@ -75,23 +77,31 @@ def _other_way(program: Program, site: Site, var: Var) -> str:
     neighbours = [("compute_at", other) for other in _producers(program, site)]
     neighbours += [("reverse_compute_at", other) for other in _consumers(program, site)]
     for method, other in neighbours:
-        depth = other.vars.index(var) + 1 if var in other.vars else 0
+        if var not in other.vars:
+            continue
+        depth = other.vars.index(var) + 1
         for loop in reversed(site.loops[:depth]):
-            if works(program, move := Call(method, other.block.name, loop.name)):
+            move = Call(method, other.block.name, loop.name)
+            if works(program, move):
                 return f"Move {other.block.name} into its loops with {move} instead."
     return ""
 
 
 def _merging(program: Program, site: Site, var: Var) -> str:
+    """A merge of the loops at which the block and the loop `var` part."""
     path = program.path_to[var]
     depth = len(common_loops(site.loops, path))
     if depth == len(site.loops):
         return ""
     pair = path[depth].var, site.vars[depth]
     with suppress(ScheduleError):  # they may not be neighbours
-        if (delay := least_delay(program, *pair)) is not None:
-            merge = Call("merge", *(loop.name for loop in pair), **({"delay": delay} if delay else {}))
-            return f"You can merge the two loops with {merge}." if works(program, merge) else ""
+        delay = least_delay(program, *pair)
+        if delay is None:
+            return ""
+        names = [loop.name for loop in pair]
+        merge = Call("merge", *names, delay=delay) if delay else Call("merge", *names)
+        if works(program, merge):
+            return f"You can merge the two loops with {merge}."
     return ""
 
 

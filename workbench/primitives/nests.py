@@ -11,7 +11,8 @@ from workbench.analysis.regions import Span, box, clip, hull
 from workbench.ir.expr import Load
 from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Node, Program, Site, map_blocks, map_loops, nest
+from workbench.ir.nodes import Block, Loop, Node, Site, map_blocks, map_loops, nest
+from workbench.ir.program import Program
 from workbench.ir.simplify import holds, simplify
 from workbench.primitives.moving import element_axes
 from workbench.primitives.naming import loop_names
@@ -35,32 +36,36 @@ class Placed:
         in_range = [Bound(block.bindings[axis], 0, axis.extent) for axis in block.axes]
         guards = block.guards
         for bound in (*in_range, *bounds):
-            guards += () if holds(bound, guards) else (bound,)
+            if not holds(bound, guards):
+                guards += (bound,)
         return Placed(replace(block, guards=guards), self.loops)
 
 
 def over_spans(block: Block, spans: Mapping[Var, Span], names: Names, keep_unit_loops: bool) -> Placed:
     """A loop for each axis: over its span, or else over all of it."""
-    bindings, loops = {}, []
+    bindings = {}
+    loops = []
     for axis in block.bindings or block.axes:
         span = spans.get(axis, Span(ZERO, axis.extent))
         bindings[axis] = span.base
         if span.extent > 1 or keep_unit_loops:
             name = names.fresh(axis.name)
-            loops.append(axis.renamed(name) if span == Span(ZERO, axis.extent) else Var(name, span.extent))
+            is_whole = span == Span(ZERO, axis.extent)
+            loops.append(axis.renamed(name) if is_whole else Var(name, span.extent))
             bindings[axis] += loops[-1].index
     return Placed(replace(block, bindings=bindings, guards=()), tuple(loops)).guarded(())
 
 
 def for_readers(
-    block: Block, reads: Sequence[Access], fixed: frozenset[Var], names: Names, unit: bool, *, trim: bool
+    block: Block, reads: Sequence[Access], fixed: frozenset[Var], names: Names, keep_unit_loops: bool, *, trim: bool
 ) -> Placed:
     """The producer `block`, over all that `reads` can touch while the loops `fixed` stand still.
 
-    With `trim`, it stops where their guards stop them.
+    A box only ever overstates what is read, so no read goes without its value. With `trim`, it stops at their tails.
     """
     axes = element_axes(block) or ()
-    placed = over_spans(block, dict(zip(axes, box(reads, fixed), strict=True)), names, unit)
+    spans = dict(zip(axes, box(reads, fixed), strict=True))
+    placed = over_spans(block, spans, names, keep_unit_loops)
     if not trim:
         return placed
     element = [placed.block.bindings[axis] for axis in axes]
@@ -69,7 +74,10 @@ def for_readers(
 
 def visited(block: Block, fixed: frozenset[Var]) -> dict[Var, Span]:
     """The span of each axis while the loops `fixed` stand still."""
-    return {a: clip(hull([(index, block.facts)], fixed), a.extent) for a, index in block.simple_bindings.items()}
+    spans = {}
+    for axis, index in block.simple_bindings.items():
+        spans[axis] = clip(hull([(index, block.facts)], fixed), axis.extent)
+    return spans
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +102,7 @@ class Follower:
     masked: bool = False
 
     def candidates(self) -> Iterator[Placed]:
+        """The nests to try, simplest first."""
         boxed = self.over_box()
         yield boxed
         if mirror := self.in_step():
@@ -109,11 +118,14 @@ class Follower:
         coordinates = [Var("element", self.anchor.buffer.shape[dimension]) for dimension in element]
         inverse = invert([self.anchor.indices[dimension] for dimension in element], coordinates)
         values = dict(zip(coordinates, element.values(), strict=True))
-        return None if inverse is None else {axis: index.substitute(values) for axis, index in inverse.items()}
+        if inverse is None:
+            return None
+        return {axis: index.substitute(values) for axis, index in inverse.items()}
 
     def over_box(self) -> Placed:
         """A loop for each axis, over the box that the producer writes."""
-        fixed, shape = frozenset(self.producer.vars[: self.depth]), self.anchor.buffer.shape
+        fixed = frozenset(self.producer.vars[: self.depth])
+        shape = self.anchor.buffer.shape
         written = dict(enumerate(box([write_of(self.producer)], fixed)))
         if self.masked:  # its anchor may leave the box, so only the sides that move choose an iteration
             written = {dimension: span for dimension, span in written.items() if span.base.terms}
@@ -124,35 +136,46 @@ class Follower:
             spans[axis] = clip(hull([(simplify(index, inside), ())], fixed), axis.extent)
         placed = over_spans(self.block, spans, Names(self.taken), self.keep_unit_loops)
         reads = [index.substitute(placed.block.bindings) for index in self.anchor.indices]
+        # The spans may overstate the inverse of the box, so keep just the points whose anchor lies in it.
         return placed.guarded([Bound(reads[n] - span.base, 0, span.extent) for n, span in written.items()])
 
     def in_step(self) -> Placed | None:
         """Copies of the producer's own loops, which fit however scattered its elements are."""
-        source, names = self.producer.block, Names(self.taken)
+        source = self.producer.block
+        names = Names(self.taken)
         spatial = source.feeding(source.spatial_axes)
-        copies = {
-            v: Var(names.fresh(v.name), v.extent, v.parts) for v in self.producer.vars[self.depth :] if v in spatial
-        }
+        copies = {}
+        for var in self.producer.vars[self.depth :]:
+            if var in spatial:
+                copies[var] = Var(names.fresh(var.name), var.extent, var.parts)
         renamed = {var: copy.index for var, copy in copies.items()}
         element = [index.substitute(renamed) for index in write_of(self.producer).simple_indices]
-        if (inverse := self._inverse(dict(enumerate(element)))) is None:
+        inverse = self._inverse(dict(enumerate(element)))
+        if inverse is None:
             return None
         known = {*self.producer.vars[: self.depth], *copies}
         guards = tuple(fact.substitute(renamed) for fact in source.facts if fact.vars <= known)
         guards += tuple(Bound(index, 0, size) for index, size in zip(element, source.buffer.shape, strict=True))
-        spans = {**self.spans, **{axis: Span(index, 1) for axis, index in inverse.items()}}
+        spans = dict(self.spans)
+        spans |= {axis: Span(index, 1) for axis, index in inverse.items()}
+        # The inverse is arbitrary at an element that the anchor never reads, which the guards `same` then skip.
         placed = over_spans(self.block, spans, names, keep_unit_loops=False)
         reads = (index.substitute(placed.block.bindings) for index in self.anchor.indices)
         same = [Bound.zero(read - index) for read, index in zip(reads, element, strict=True)]
-        return Placed(replace(placed.block, guards=()), (*copies.values(), *placed.loops)).guarded([*guards, *same])
+        unguarded = Placed(replace(placed.block, guards=()), (*copies.values(), *placed.loops))
+        return unguarded.guarded([*guards, *same])
 
 
 def renested(program: Program, site: Site, before: Sequence[Block], new: Block, after: Sequence[Block]) -> Program:
     """The program with `new` and its helpers in place of the block at `site`, each in a fresh nest."""
     rest = program.with_owner(site.block.buffer, None).with_blocks({site.block.key: None})
-    taken, at = loop_names(rest), program.body.index(site.node_at(0))
-    nests = {b: over_spans(b, {}, taken, keep_unit_loops=True).node for b in (new, *after, *before)}
-    return replace(rest, body=(*rest.body[:at], *(nests[b] for b in (*before, new, *after)), *rest.body[at:]))
+    names = loop_names(rest)
+    nests = {}
+    for block in (new, *after, *before):  # the main block has first choice of names
+        nests[block] = over_spans(block, {}, names, keep_unit_loops=True).node
+    ordered = [nests[block] for block in (*before, new, *after)]
+    at = program.body.index(site.node_at(0))
+    return replace(rest, body=(*rest.body[:at], *ordered, *rest.body[at:]))
 
 
 def separated(program: Program, site: Site, top: int, partial: Block, total: Block, dropped: set[Var]) -> Program:
@@ -162,16 +185,22 @@ def separated(program: Program, site: Site, top: int, partial: Block, total: Blo
     """
     second: Node = total
     for old in reversed(site.loops[top:]):
-        second = second if old.var in dropped else Loop(old.var, (second,), old.kind, annotations=old.annotations)
+        if old.var not in dropped:
+            second = Loop(old.var, (second,), old.kind, annotations=old.annotations)
     names = loop_names(program)
     copies = {var: var.renamed(names.fresh(f"{var.name}_rf")) for var in site.vars[top:] if var not in dropped}
     renamed = {var: copy.index for var, copy in copies.items()}
     whole = site.node_at(top)
-    first = map_blocks((whole,), lambda b: (partial if b is site.block else b).substitute(renamed))
+
+    def under_copies(block: Block) -> Block:
+        if block is site.block:
+            block = partial
+        return block.substitute(renamed)
+
+    first = map_blocks((whole,), under_copies)
     first = map_loops(first, lambda old: replace(old, var=copies.get(old.var, old.var)))
     siblings = program.children(site.loops[:top])
     position = siblings.index(whole)
-    factored = program.with_children(
-        site.loops[:top], (*siblings[:position], *first, second, *siblings[position + 1 :])
-    )
+    body = (*siblings[:position], *first, second, *siblings[position + 1 :])
+    factored = program.with_children(site.loops[:top], body)
     return factored.with_owner(partial.buffer, site.vars[top - 1] if top else None)

@@ -10,28 +10,32 @@ from itertools import pairwise
 
 from workbench.analysis.conflicts import Conflict
 from workbench.analysis.dependences import reversal_conflict, starts_reduction, swap_conflict
+from workbench.analysis.roles import private_buffers
 from workbench.analysis.solve import solve
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import substitute
 from workbench.ir.index import Bound, Index, Var, constant
-from workbench.ir.program import Block, BlockKey, Loop, Node, Program, blocks_of, loops_of, map_blocks, map_loops
+from workbench.ir.nodes import Block, BlockKey, Loop, Node, blocks_of, loops_of, map_blocks, map_loops
+from workbench.ir.program import Program
 from workbench.ir.simplify import NEVER
 from workbench.primitives.declare import IntArg, LoopArg, MoreLoopsArg, Outcome, primitive
-from workbench.primitives.loops import out_of_order, require_free
+from workbench.primitives.loops import out_of_order, require_unbound
 from workbench.primitives.naming import block_names, loop_names
 from workbench.primitives.remedies import Call, try_first, try_instead, works
 
 
 def _recounted(loop: Loop, var: Var, old_counter: Index, guards: tuple[Bound, ...] = ()) -> Loop:
     """The loop over `var`, in terms of which `old_counter` gives the counter that it had."""
-    return replace(loop, var=var, body=map_blocks(loop.body, lambda b: b.substitute({loop.var: old_counter}, guards)))
+    body = map_blocks(loop.body, lambda block: block.substitute({loop.var: old_counter}, guards))
+    return replace(loop, var=var, body=body)
 
 
 def _widened(loop: Loop, var: Var, first: Index) -> Loop:
     """The loop over the longer `var`, with its own iterations from `first` on."""
     counter = var.index - first
-    return _recounted(loop, var, counter, (Bound(counter, 0, loop.extent),) * (var.extent > loop.extent))
+    guards = (Bound(counter, 0, loop.extent),) if var.extent > loop.extent else ()
+    return _recounted(loop, var, counter, guards)
 
 
 @primitive
@@ -49,28 +53,47 @@ def skew(program: Program, outer: LoopArg, inner: LoopArg, factor: IntArg = 1) -
             hint="Name the outer loop first." if program.loop(inner) in program.path_to[outer][:-1] else "",
             where=[outer.name, inner.name],
         )
-    require_free(program.loop(inner), "skewed")
+    require_unbound(program.loop(inner), "skewed")
+    # The new loop covers every shifted range, and a guard keeps each iteration of `outer` to its own.
     reach = factor * (outer.extent - 1)
-    start = inner.value(min(reach, 0)) + (factor * outer.start if outer.step == inner.step else 0)
+    least_shift = min(reach, 0)
+    start = inner.value(least_shift)
+    if outer.step == inner.step:  # the index is then shown as inner + factor * outer
+        start += factor * outer.start
     skewed = inner.over(inner.extent + abs(reach), start, inner.step)
-    return Outcome(program.splice(inner, _widened(program.loop(inner), skewed, outer.index * factor - min(reach, 0))))
+    first = outer.index * factor - least_shift
+    return Outcome(program.splice(inner, _widened(program.loop(inner), skewed, first)))
 
 
-def _starting_last(block: Block, loop: Var) -> Block | None:
-    """A reduction that starts from the other end of the axis which is `loop` alone, if it has one."""
-    axis = next((axis for axis in block.reduce_axes if block.bindings[axis] == loop.index), None)
-    if not axis or axis.extent != loop.extent or block.accumulates or block.partial or block.domain:
+def _mirrored_reduction(block: Block, loop: Var) -> Block | None:
+    """The reduction with the axis that is `loop` alone counted from its other end, if it has one.
+
+    Its init runs where that axis is 0, so it is first again once the loop is reversed. That needs the old last
+    iteration to run whenever the old first one did, so no guard, domain or other axis may involve the loop.
+    """
+    axes = [axis for axis in block.reduce_axes if block.bindings[axis] == loop.index]
+    if not axes or block.accumulates or block.partial or block.domain:
+        return None
+    axis = axes[0]
+    if axis.extent != loop.extent:
         return None
     others = [index for other, index in block.bindings.items() if other is not axis]
-    if any(loop in index.vars for index in others + [guard.index for guard in block.guards]):
+    others += [guard.index for guard in block.guards]
+    if any(loop in index.vars for index in others):
         return None
     last = axis.extent - 1
     mirror = axis.over(axis.extent, axis.value(last), -axis.step)
+    bindings = {}
+    for other, index in block.bindings.items():
+        if other is axis:
+            bindings[mirror] = index * -1 + last
+        else:
+            bindings[other] = index
     return replace(
         block,
         value=substitute(block.value, {axis: mirror.index * -1 + last}),
         reduce_axes=tuple(mirror if other is axis else other for other in block.reduce_axes),
-        bindings=dict((mirror, i * -1 + last) if a is axis else (a, i) for a, i in block.bindings.items()),
+        bindings=bindings,
     )
 
 
@@ -80,10 +103,13 @@ def reverse(program: Program, loop: LoopArg) -> Outcome:
 
     for i in range(8)   ->   for i in range(7, -1, -1)
 
-    The terms of a `wb.sum` may come in any order, so its loop can be reversed too.
+    A `wb.sum` may add in any order, so the loop over its reduction axis can be reversed too.
     """
     old = program.loop(loop)
-    mirrored = {block: mirror for block in blocks_of(old) if (mirror := _starting_last(block, loop))}
+    mirrored = {}
+    for block in blocks_of(old):
+        if mirror := _mirrored_reduction(block, loop):
+            mirrored[block] = mirror
     if conflict := reversal_conflict(program.path_to[loop], mirrored):
         hint = "Only a loop that carries no dependence can be reversed."
         call = Call("reverse", loop.name)
@@ -94,7 +120,11 @@ def reverse(program: Program, loop: LoopArg) -> Outcome:
 
 
 def _buffers_in(body: tuple[Node, ...]) -> set[Buffer]:
-    return {buffer for node in body for block in blocks_of(node) for buffer in (block.buffer, *block.inputs)}
+    buffers: set[Buffer] = set()
+    for node in body:
+        for block in blocks_of(node):
+            buffers.update((block.buffer, *block.inputs))
+    return buffers
 
 
 def _other_cuts(program: Program, loop: Var) -> str:
@@ -121,8 +151,9 @@ def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
         )
     in_head, in_tail = _buffers_in(head), _buffers_in(tail)
     around = program.path_to[loop][:-1]
-    for buffer in (buffer for buffer in old.owns if buffer in in_head & in_tail):
-        program = program.with_owner(buffer, around[-1].var if around else None)
+    for buffer in old.owns:
+        if buffer in in_head and buffer in in_tail:  # its values must now last from one loop to the other
+            program = program.with_owner(buffer, around[-1].var if around else None)
     # Every head now runs before every tail, so only a tail followed by a later head changes order.
     if conflict := swap_conflict(program.path_to[loop], tail, head, rises=loop):
         raise ScheduleError(
@@ -131,18 +162,18 @@ def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
             hint="A statement that needs an earlier iteration of one below it must stay in the same loop.",
             where=[loop.name],
         )
-    owns, second = program.loop(loop).owns, loop.renamed(loop_names(program).fresh(loop.name))
-    first, rest = (
-        replace(old, body=body, owns=tuple(buffer for buffer in owns if buffer in used))
-        for body, used in ((head, in_head), (tail, in_tail))
-    )
+    owns = program.loop(loop).owns
+    first = replace(old, body=head, owns=tuple(buffer for buffer in owns if buffer in in_head))
+    rest = replace(old, body=tail, owns=tuple(buffer for buffer in owns if buffer in in_tail))
+    second = loop.renamed(loop_names(program).fresh(loop.name))
     return Outcome(program.splice(loop, first, _recounted(rest, second, second.index)), second)
 
 
 def _neighbours(program: Program, loops: Sequence[Var], delay: int = 0) -> list[Loop]:
     """The loops in program order, if they can become one."""
     names = [var.name for var in loops]
-    lead, call = f"{', '.join(names[:-1])} and {names[-1]} cannot be merged", Call("merge", *names, delay=delay)
+    lead = f"{', '.join(names[:-1])} and {names[-1]} cannot be merged"
+    call = Call("merge", *names, delay=delay)
     siblings = program.children(program.path_to[loops[0]][:-1])
     if len(set(loops)) < len(loops) or any(program.loop(var) not in siblings for var in loops):
         raise ScheduleError(
@@ -152,7 +183,11 @@ def _neighbours(program: Program, loops: Sequence[Var], delay: int = 0) -> list[
         )
     ordered = sorted(map(program.loop, loops), key=siblings.index)
     stretch = siblings[siblings.index(ordered[0]) : siblings.index(ordered[-1])]
-    if between := [block.name for node in stretch if node not in ordered for block in blocks_of(node)]:
+    between = []
+    for node in stretch:
+        if node not in ordered:
+            between += [block.name for block in blocks_of(node)]
+    if between:
         inlining = [Call("compute_inline", name) for name in between]
         raise ScheduleError(
             f"{lead}, because {', '.join(between)} runs between them.",
@@ -161,9 +196,12 @@ def _neighbours(program: Program, loops: Sequence[Var], delay: int = 0) -> list[
         )
     for first, second in pairwise(ordered):
         if (first.kind, first.stages) != (second.kind, second.stages):
-            kinds = f"one is {first.kind} and {'the other' if len(loops) == 2 else 'another'} {second.kind}"
+            cause = "their pipelines differ"
+            if first.kind != second.kind:
+                other = "the other" if len(loops) == 2 else "another"
+                cause = f"one is {first.kind} and {other} {second.kind}"
             raise ScheduleError(
-                f"{lead}, because {kinds if first.kind != second.kind else 'their pipelines differ'}.",
+                f"{lead}, because {cause}.",
                 hint="Merge them before saying how they run.",
                 where=names,
             )
@@ -174,22 +212,31 @@ def _apart_hint(program: Program, loops: Sequence[Var], refused: Call) -> str:
     paths = sorted((program.path_to[var] for var in loops), key=len)
     if len(set(paths)) > 1 and all(path[-1] in paths[-1] for path in paths):
         return try_instead(program, [[Call("fuse", *(path[-1].name for path in paths))]])
-    levels = [[loop.name for loop in dict.fromkeys(level)] for level in zip(*(p[:-1] for p in paths), strict=False)]
-    return try_first(program, [[Call("merge", *names) for names in levels if len(names) > 1]], refused)
+    merges = []  # of the loops around them, outermost first
+    for level in zip(*(path[:-1] for path in paths), strict=False):
+        names = [loop.name for loop in dict.fromkeys(level)]
+        if len(names) > 1:
+            merges.append(Call("merge", *names))
+    return try_first(program, [merges], refused)
 
 
 def _joined(program: Program, first: Loop, second: Loop, delay: int) -> tuple[Outcome, Conflict | None]:
     """The two loops as one, and a dependence that this reverses."""
     var = first.var
-    shift, misfit = divmod(second.var.start - var.start, var.step)
-    shift = delay + (0 if misfit or second.var.step != var.step else shift)
-    low, high = min(shift, 0), max(first.extent, shift + second.extent)
+    shift = delay
+    gap, misfit = divmod(second.var.start - var.start, var.step)
+    if not misfit and second.var.step == var.step:  # line up the user's own indices
+        shift += gap
+    low = min(shift, 0)
+    high = max(first.extent, shift + second.extent)
     if high - low > var.extent:
         var = var.over(high - low, var.value(low), var.step)
-    head, tail = _widened(first, var, constant(-low)).body, _widened(second, var, constant(shift - low)).body
+    head = _widened(first, var, constant(-low)).body
+    tail = _widened(second, var, constant(shift - low)).body
     annotations = {**second.annotations, **first.annotations}
     joined = replace(first, var=var, body=head + tail, owns=first.owns + second.owns, annotations=annotations)
     merged = program.splice(second.var).splice(first.var, joined)
+    # Every head ran before every tail, so only a head and the tail of an earlier iteration change order.
     return Outcome(merged, var), swap_conflict(merged.path_to[var], head, tail, falls=var)
 
 
@@ -208,15 +255,17 @@ def least_delay(program: Program, *loops: Var) -> int | None:
     """The shortest delay that lets the loops merge. None if it is over half a loop, when they would hardly overlap."""
     ordered = _neighbours(program, loops)
     delays = range(min(loop.extent for loop in ordered) // 2 + 1)
+    # A longer delay only runs the later loops later still, so once a delay is legal, every longer one is.
     delay = bisect_left(delays, True, key=lambda delay: not _all_joined(program, ordered, delay)[1])
     return delay if delay in delays else None
 
 
 def _merge_hint(program: Program, loops: Sequence[Loop], conflict: Conflict) -> str:
-    first, second = (
-        next(loop.name for loop in loops if any(block.key is access.block.key for block in blocks_of(loop)))
-        for access in (conflict.first, conflict.second)
-    )
+    loop_of: dict[BlockKey, str] = {}
+    for loop in loops:
+        loop_of |= {block.key: loop.name for block in blocks_of(loop)}
+    first = loop_of[conflict.first.block.key]
+    second = loop_of[conflict.second.block.key]
     delay = least_delay(program, *(loop.var for loop in loops))
     delayed = Call("merge", *(loop.name for loop in loops), delay=delay)
     remedy = f"; try {delayed}" if delay is not None and works(program, delayed) else ""
@@ -250,31 +299,36 @@ def merge(program: Program, a: LoopArg, b: LoopArg, delay: IntArg = 0, *, others
 
 def _duplicate(program: Program, loop: Loop, staying: set[BlockKey]) -> Loop:
     """A copy with loops and private buffers of its own. Its blocks are new ones where the originals are `staying`."""
-    names, counters = block_names(program), loop_names(program)
-    buffers = {b: replace(b, name=names.fresh(f"{b.name}_peeled")) for inner in loops_of((loop,)) for b in inner.owns}
-    copies = {inner.var: inner.var.renamed(counters.fresh(f"{inner.name}_peeled")) for inner in loops_of((loop,))}
+    names = block_names(program)
+    counter_names = loop_names(program)
+    buffers, copies = {}, {}
+    for inner in loops_of((loop,)):
+        copies[inner.var] = inner.var.renamed(counter_names.fresh(f"{inner.name}_peeled"))
+        for buffer in inner.owns:
+            buffers[buffer] = replace(buffer, name=names.fresh(f"{buffer.name}_peeled"))
 
-    def copied(block: Block) -> Block:
-        same = buffers[block.buffer].name if block.buffer in buffers and block.name == block.buffer.name else None
+    def copied_block(block: Block) -> Block:
         if block.key in staying:
-            block = replace(block, name=same or names.fresh(f"{block.name}_peeled"), key=BlockKey())
+            named_after_buffer = block.buffer in buffers and block.name == block.buffer.name
+            name = buffers[block.buffer].name if named_after_buffer else names.fresh(f"{block.name}_peeled")
+            block = replace(block, name=name, key=BlockKey())
         for old, new in buffers.items():
             block = block.redirect(old, new)
         return block.substitute({var: copy.index for var, copy in copies.items()})
 
-    (twin,) = map_loops(
-        map_blocks((loop,), copied),
-        lambda inner: replace(inner, var=copies[inner.var], owns=tuple(buffers[b] for b in inner.owns)),
-    )
+    def copied_loop(inner: Loop) -> Loop:
+        return replace(inner, var=copies[inner.var], owns=tuple(buffers[buffer] for buffer in inner.owns))
+
+    (twin,) = map_loops(map_blocks((loop,), copied_block), copied_loop)
     assert isinstance(twin, Loop)
     return twin
 
 
 def _part(loop: Loop, first: int, extent: int) -> Loop:
-    """Some iterations of the loop. Its blocks leave the rest of their buffers, and perhaps a start, to others."""
-    private = {buffer for inner in loops_of((loop,)) for buffer in inner.owns}
+    """Some iterations of the loop. Its blocks leave the rest of their buffers, and perhaps their init, to others."""
+    private = private_buffers(loop)
 
-    def shared_out(block: Block) -> Block:
+    def as_partial(block: Block) -> Block:
         if block.buffer in private:
             return block
         continues = block.reducer is not None and solve(block.conditions + starts_reduction(block)) is None
@@ -282,12 +336,16 @@ def _part(loop: Loop, first: int, extent: int) -> Loop:
 
     var = loop.var.over(extent, loop.var.value(first), loop.var.step)
     part = _recounted(loop, var, var.index + first)
-    return replace(part, body=map_blocks(part.body, shared_out))
+    return replace(part, body=map_blocks(part.body, as_partial))
 
 
 def _without_idle(program: Program, loop: Loop) -> Loop:
     """The loop without the writes to arguments that it never runs, such as a boundary case that was peeled off."""
-    body = map_blocks(loop.body, lambda b: None if NEVER in b.facts and b.buffer in program.inputs else b)
+
+    def unless_idle(block: Block) -> Block | None:
+        return None if NEVER in block.facts and block.buffer in program.inputs else block
+
+    body = map_blocks(loop.body, unless_idle)
     return replace(loop, body=body or loop.body)
 
 
@@ -307,10 +365,13 @@ def peel(program: Program, loop: LoopArg, n: IntArg) -> Outcome:
             f"Peeling {n} of the {loop.extent} iterations of {loop.name} leaves one of the two loops empty.",
             where=[loop.name],
         )
+    # The two parts run the same iterations in the same order, so there is nothing to prove.
     kept = _part(old, max(n, 0), loop.extent - abs(n))
-    peeled = _without_idle(program, _part(old, 0 if n > 0 else kept.extent, abs(n)))
+    first_peeled = 0 if n > 0 else kept.extent
+    peeled = _without_idle(program, _part(old, first_peeled, abs(n)))
     needed = {block.key for block in blocks_of(_without_idle(program, kept))}
     moved = {block.key for block in blocks_of(peeled)} - needed
     kept = replace(kept, body=map_blocks(kept.body, lambda block: None if block.key in moved else block))
     peeled = _duplicate(program, peeled, needed)
-    return Outcome(program.splice(loop, *((peeled, kept) if n > 0 else (kept, peeled))), peeled.var)
+    parts = (peeled, kept) if n > 0 else (kept, peeled)
+    return Outcome(program.splice(loop, *parts), peeled.var)

@@ -1,4 +1,8 @@
-"""Padding a block until its tiles are whole."""
+"""Padding a block until its tiles are whole, so that no loop has a tail.
+
+More points along a spatial axis only compute elements that are cut off again. More points along a reduction axis
+add to real elements, so they must be proved to add 0.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from functools import partial
 from math import isfinite, prod
 
 from workbench.errors import ScheduleError
+from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import (
     Binary,
@@ -22,10 +27,11 @@ from workbench.ir.expr import (
     substitute,
     vars_in,
 )
-from workbench.ir.index import ZERO, Bound, Var
+from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.primitives.declare import BlockArg, IntsArg, Outcome, primitive
 from workbench.primitives.moving import require_renestable
 from workbench.primitives.naming import block_names
@@ -50,41 +56,29 @@ def pad_einsum(program: Program, block: BlockArg, padding: IntsArg) -> Outcome:
         raise ScheduleError(
             f"The padding needs a positive number for each axis of {old.name} ({listed}), not {padding}."
         )
-    longer = {
-        axis: Var(axis.name, axis.extent + -axis.extent % unit)
-        for axis, unit in zip(axes, padding, strict=True)
-        if axis.extent % unit
-    }
+    longer = {}
+    for axis, unit in zip(axes, padding, strict=True):
+        if axis.extent % unit:
+            longer[axis] = Var(axis.name, round_up(axis.extent, unit))
     if not longer:
         return Outcome(program)
     _require_paddable(program, old, longer)
     require_renestable(program, block, "padded")
     names = block_names(program)
 
-    def padded(load: Load) -> tuple[Buffer, dict[int, Var]]:
-        grown = {n: axis for n, index in enumerate(load.indices) if (axis := index.as_var) in longer and axis}
-        shape = tuple(longer[grown[n]].extent if n in grown else size for n, size in enumerate(load.buffer.shape))
-        if prod(shape) > MAX_EXTENT:
-            raise ScheduleError(f"Padded so, {load.buffer.name} would have more than {MAX_EXTENT:,} elements.")
-        return Buffer(names.fresh(f"{load.buffer.name}_pad"), shape, load.dtype), grown
+    fills = []
+    filled = {}
+    for load in dict.fromkeys(load for load, _ in loads(old.value)):
+        if not vars_in(load).isdisjoint(longer):
+            fill = _fill(load, _padded_buffer(load, longer, names), longer)
+            fills.append(fill)
+            filled[load] = Load(fill.buffer, load.indices)
 
-    def over(load: Load, shape: tuple[int, ...]) -> tuple[Var, ...]:
-        own, given = Names(), (index.as_var for index in load.indices)
-        return tuple(Var(own.fresh(axis.name if axis else "i"), size) for axis, size in zip(given, shape, strict=True))
-
-    fills, filled = [], {}
-    for load in dict.fromkeys(load for load, _ in loads(old.value) if not vars_in(load).isdisjoint(longer)):
-        buffer, grown = padded(load)
-        own = over(load, buffer.shape)
-        element = tuple(axis.index for axis in own)
-        inside = conjunction(tuple(Bound(element[n], None, axis.extent) for n, axis in grown.items()))
-        value = Select(inside, Load(load.buffer, element), identity_of("sum", load.dtype))
-        fills.append(Block(buffer.name, own, Load(buffer, element), value))
-        filled[load] = Load(buffer, load.indices)
-
-    target, cuts = old.target, []
+    target = old.target
+    cuts = []
     if not vars_in(target).isdisjoint(longer):
-        target, own = Load(padded(target)[0], target.indices), over(target, old.buffer.shape)
+        target = Load(_padded_buffer(target, longer, names), target.indices)
+        own = _axes_like(target, old.buffer.shape)
         element = tuple(axis.index for axis in own)
         cuts.append(Block(target.buffer.name, own, Load(old.buffer, element), Load(target.buffer, element)))
     renamed = {axis: new.index for axis, new in longer.items()}
@@ -99,19 +93,61 @@ def pad_einsum(program: Program, block: BlockArg, padding: IntsArg) -> Outcome:
     return Outcome(renested(program, block, fills, whole, cuts))
 
 
-def _as_a_product(program: Program, block: Block) -> str:
-    return "Use to_matmul first, and pad the product's axes." if works(program, Call("to_matmul", block.name)) else ""
+def _padded_dimensions(load: Load, longer: dict[Var, Var]) -> dict[int, Var]:
+    """The dimensions of the load that are indexed by one of the axes `longer`, each with that axis."""
+    dimensions = {}
+    for dimension, index in enumerate(load.indices):
+        axis = index.as_var
+        if axis is not None and axis in longer:
+            dimensions[dimension] = axis
+    return dimensions
+
+
+def _padded_buffer(load: Load, longer: dict[Var, Var], names: Names) -> Buffer:
+    shape = list(load.buffer.shape)
+    for dimension, axis in _padded_dimensions(load, longer).items():
+        shape[dimension] = longer[axis].extent
+    if prod(shape) > MAX_EXTENT:
+        raise ScheduleError(f"Padded so, {load.buffer.name} would have more than {MAX_EXTENT:,} elements.")
+    return Buffer(names.fresh(f"{load.buffer.name}_pad"), tuple(shape), load.dtype)
+
+
+def _axes_like(load: Load, shape: tuple[int, ...]) -> tuple[Var, ...]:
+    """Fresh axes over `shape`, named after those that index the load."""
+    names = Names()
+    axes = []
+    for index, size in zip(load.indices, shape, strict=True):
+        name = index.as_var.name if index.as_var else "i"
+        axes.append(Var(names.fresh(name), size))
+    return tuple(axes)
+
+
+def _fill(load: Load, padded: Buffer, longer: dict[Var, Var]) -> Block:
+    """The block that copies the load's buffer into `padded`, with zeros past the old end of each padded axis."""
+    axes = _axes_like(load, padded.shape)
+    element = tuple(axis.index for axis in axes)
+    dimensions = _padded_dimensions(load, longer)
+    inside = tuple(Bound(element[dimension], None, axis.extent) for dimension, axis in dimensions.items())
+    value = Select(conjunction(inside), Load(load.buffer, element), identity_of("sum", load.dtype))
+    return Block(padded.name, axes, Load(padded, element), value)
+
+
+def _to_matmul_hint(program: Program, block: Block) -> str:
+    return "Use to_matmul first, and pad the matmul's axes." if works(program, Call("to_matmul", block.name)) else ""
 
 
 def _require_paddable(program: Program, block: Block, longer: dict[Var, Var]) -> None:
     lead = f"{block.name} cannot be padded along"
+    without_loads = rewrite_loads(block.value, lambda load: Const(0, load.dtype))
+    indices: list[Index] = []
+    for load, _ in loads(block.value):
+        indices += load.indices
     for axis in longer:
-        without_loads = rewrite_loads(block.value, lambda load: Const(0, load.dtype))
-        uses = [index for load, _ in loads(block.value) for index in load.indices if axis in index.vars]
+        uses = [index for index in indices if axis in index.vars]
         if axis in vars_in(without_loads) or any(index.as_var is None for index in uses):
             raise ScheduleError(
                 f"{lead} {axis.name}, which it uses as more than a plain index.",
-                hint=partial(_as_a_product, program, block),
+                hint=partial(_to_matmul_hint, program, block),
             )
         if axis in block.reduce_axes and not (block.reducer == "sum" and _vanishes(block.value, axis)):
             raise ScheduleError(

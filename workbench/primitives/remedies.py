@@ -11,6 +11,7 @@ from typing import Any
 from workbench.errors import ScheduleError
 from workbench.ir.program import Program
 from workbench.primitives.declare import PRIMITIVES, Outcome, Parameter
+from workbench.primitives.legality import check_legal
 
 _BY_NAME = ("loop", "loops", "location", "block")
 
@@ -22,23 +23,22 @@ class Call:
         self.primitive, self.arguments, self.keywords = PRIMITIVES[method], arguments, keywords
 
     def on(self, program: Program) -> Outcome:
-        from workbench.primitives.invariants import check_invariants  # whose own hints are made of calls
-
+        """The outcome of the call, which is checked as a schedule's step is."""
         bound = self.primitive.signature.bind(*self.arguments, **self.keywords)
         for parameter in self.primitive.parameters:
             if parameter.kind in _BY_NAME and parameter.name in bound.arguments:
                 bound.arguments[parameter.name] = _found(program, parameter, bound.arguments[parameter.name])
         outcome = self.primitive.function(program, *bound.args, **bound.kwargs)
-        check_invariants(program, outcome.program)
+        check_legal(program, outcome.program)
         return outcome
 
     def __str__(self) -> str:
         kinds = [parameter.kind for parameter in self.primitive.parameters]
         if any(parameter.variadic or parameter.kind == "loops" for parameter in self.primitive.parameters):
             kinds = ["loop"] * len(self.arguments)
-        parts = [
-            str(value) if kind in _BY_NAME else repr(value) for value, kind in zip(self.arguments, kinds, strict=False)
-        ]
+        parts = []
+        for value, kind in zip(self.arguments, kinds, strict=False):
+            parts.append(str(value) if kind in _BY_NAME else repr(value))
         parts += [f"{name}={value!r}" for name, value in self.keywords.items()]
         return f"{self.primitive.name}({', '.join(parts)})"
 
@@ -47,24 +47,30 @@ Steps = Sequence[Call]
 
 
 def _found(program: Program, parameter: Parameter, name: str | Sequence[str]) -> Any:
+    """The block or loop of that name, or a list of them."""
     if not isinstance(name, str):
         return [_found(program, parameter, each) for each in name]
-    blocks = {site.block.name: site for site in program.sites}
-    known = blocks if parameter.kind == "block" else {var.name: var for var in program.path_to}
+    known: dict[str, Any]
+    if parameter.kind == "block":
+        known = {site.block.name: site for site in program.sites}
+    else:
+        known = {var.name: var for var in program.path_to}
     if name not in known:
         raise ScheduleError(f"An earlier call has removed {name}.")
     return known[name]
 
 
-def taken(program: Program, *calls: Call) -> Program:
+def after_calls(program: Program, *calls: Call) -> Program:
+    """The program after `calls`, in turn. The first that is refused raises."""
     for call in calls:
         program = call.on(program).program
     return program
 
 
 def works(program: Program, *calls: Call) -> bool:
+    """Whether all of `calls`, in turn, are accepted."""
     try:
-        taken(program, *calls)
+        after_calls(program, *calls)
     except ScheduleError:
         return False
     return True
@@ -76,12 +82,18 @@ def in_turn(steps: Steps) -> str:
 
 def try_first(program: Program, options: Iterable[Steps], refused: Call) -> str:
     """A sentence with the first of `options` after which the `refused` call is accepted, if there is one."""
-    return next((f"Try {in_turn(steps)} first." for steps in options if works(program, *steps, refused)), "")
+    for steps in options:
+        if works(program, *steps, refused):
+            return f"Try {in_turn(steps)} first."
+    return ""
 
 
 def try_instead(program: Program, options: Iterable[Steps]) -> str:
     """A sentence with the first of `options` that is accepted, if there is one."""
-    return next((f"Try {in_turn(steps)} instead." for steps in options if works(program, *steps)), "")
+    for steps in options:
+        if works(program, *steps):
+            return f"Try {in_turn(steps)} instead."
+    return ""
 
 
 def sentences(*parts: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import count, product
+from itertools import product
 from math import comb, isqrt, prod
 from random import Random
 
@@ -14,7 +14,8 @@ from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_LOOP_DEPTH
-from workbench.ir.program import Program, Site
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
 from workbench.primitives.declare import (
     BlockArg,
     Elsewhere,
@@ -37,12 +38,14 @@ _TRIAL_BATCH = 2**16
 
 @lru_cache(256)
 def _primes_of(number: int) -> tuple[int, ...]:
-    """By trial division, in batches: an extent may have no factor below 2**24."""
-    primes, first = [], 2
+    """The distinct prime factors, by trial division. It goes in batches: an extent may have no factor below 2**24."""
+    primes = []
+    first = 2
     while first * first <= number:
         batch = np.arange(first, min(first + _TRIAL_BATCH, isqrt(number) + 1), dtype=np.int64)
         for divisor in batch[number % batch == 0].tolist():
-            primes += [divisor] * (number % divisor == 0)
+            if number % divisor == 0:  # a composite one no longer does, once its own factors are gone
+                primes.append(divisor)
             while number % divisor == 0:
                 number //= divisor
         first += _TRIAL_BATCH
@@ -51,11 +54,19 @@ def _primes_of(number: int) -> tuple[int, ...]:
 
 def _powers(number: int, primes: Sequence[int]) -> dict[int, int]:
     """How often each of `primes` divides `number`."""
-    return {prime: next(n for n in count() if number % prime ** (n + 1)) for prime in primes}
+    powers = dict.fromkeys(primes, 0)
+    for prime in primes:
+        while number % prime == 0:
+            number //= prime
+            powers[prime] += 1
+    return powers
 
 
 def divisors(number: int) -> list[int]:
-    options = ([prime**n for n in range(power + 1)] for prime, power in _powers(number, _primes_of(number)).items())
+    """All positive divisors, in rising order."""
+    options = []
+    for prime, power in _powers(number, _primes_of(number)).items():
+        options.append([prime**n for n in range(power + 1)])
     return sorted(map(prod, product(*options)))
 
 
@@ -65,7 +76,11 @@ def _draw_tile(extent: int, n: int, limit: int, random: Random) -> list[int]:
         return [extent]
     primes = _primes_of(extent)
     lasts = [divisor for divisor in divisors(extent) if limit < 0 or divisor <= limit]
-    ways = [prod(comb(power + n - 2, power) for power in _powers(extent // last, primes).values()) for last in lasts]
+    ways = []
+    for last in lasts:
+        # Each prime's power is distributed over the other n - 1 factors, independently of the other primes.
+        powers = _powers(extent // last, primes).values()
+        ways.append(prod(comb(power + n - 2, power) for power in powers))
     (last,) = random.choices(lasts, ways)
     factors = [1] * (n - 1)
     for prime, power in _powers(extent // last, primes).items():
@@ -113,7 +128,8 @@ def sample_categorical(
     program: Program, candidates: IntsArg, probs: NumbersArg = None, decision: MaybeIntArg = None, *, random: RandomArg
 ) -> Outcome:
     """Draw one of `candidates`, with weights `probs` or else uniformly. The decision is its index."""
-    if not candidates or (probs is not None and (len(probs) != len(candidates) or min(probs) < 0 or not any(probs))):
+    weights = [1] * len(candidates) if probs is None else probs
+    if not candidates or len(weights) != len(candidates) or min(weights) < 0 or not any(weights):
         raise ScheduleError(
             f"There must be one weight for each candidate, none negative and not all 0: {candidates}, {probs}."
         )
@@ -127,26 +143,32 @@ def sample_categorical(
 
 
 def _worthwhile_loops(program: Program, site: Site) -> Iterator[tuple[int, Var]]:
-    """The consumers' loops, down to where a producer would be recomputed for each term of a reduction."""
+    """The consumers' loops, down to where a producer would be recomputed at each step of a reduction axis."""
     readers = program.readers(site.block.buffer)
     spatial = [is_spatial(loop) for loop in readers[0].loops] if readers else []
     inside_reduction = False
     for position, loop in enumerate(consumer_loops(program, site)):
         if loop.extent == 1:
             continue
-        if inside_reduction if spatial[position] else not any(spatial[position:]):
+        if spatial[position] and inside_reduction:
             return
-        inside_reduction |= not spatial[position]
+        if not any(spatial[position:]):  # only reduction loops remain
+            return
+        if not spatial[position]:
+            inside_reduction = True
         yield position, loop.var
 
 
 def _is_legal(program: Program, site: Site, place: Var | Elsewhere) -> bool:
     if isinstance(place, Var):
         return accepts(partial(move_producer, program, site, keep_unit_loops=True), place)
+    if place is Elsewhere.ROOT:
+        return True
     try:
-        return place is Elsewhere.ROOT or bool(check_invariants(program, compute_inline(program, site).program))
+        check_invariants(program, compute_inline(program, site).program)
     except ScheduleError:
         return False
+    return True
 
 
 @primitive
@@ -163,5 +185,7 @@ def sample_compute_location(
         order = random.sample(list(places), len(places))
     else:
         order = sorted((position for position in places if position <= decision), reverse=True)
-    chosen = next((position for position in order if _is_legal(program, block, places[position])), -1)
-    return Outcome(program, places[chosen], {"decision": chosen})
+    for position in order:
+        if _is_legal(program, block, places[position]):
+            return Outcome(program, places[position], {"decision": position})
+    return Outcome(program, Elsewhere.ROOT, {"decision": Elsewhere.ROOT.value})

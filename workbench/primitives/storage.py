@@ -1,4 +1,8 @@
-"""Where and how a buffer is stored. Blocks go on indexing it as before."""
+"""Where and how a buffer is stored. Blocks go on indexing it as before.
+
+So no value changes, as long as two elements never get one place. Whether the threads that use a buffer can all reach
+its scope depends on the finished schedule, and lowering checks that.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +22,9 @@ from workbench.ir.buffer import Alignment, Buffer, Layout
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.names import Names, python_identifier
+from workbench.ir.nodes import Block
 from workbench.ir.printer import format_index
-from workbench.ir.program import Block, Program
+from workbench.ir.program import Program
 from workbench.ir.simplify import interval
 from workbench.primitives.declare import (
     AnnotationArg,
@@ -36,6 +41,7 @@ from workbench.primitives.remedies import Call, works
 
 
 def read_buffer(block: Block, index: int | str) -> Buffer:
+    """The block's input at a position, in order of first use, or with a name."""
     for position, buffer in enumerate(block.inputs):
         if index in (position, buffer.name):
             return buffer
@@ -44,14 +50,17 @@ def read_buffer(block: Block, index: int | str) -> Buffer:
 
 
 def written_buffer(block: Block, index: int | str) -> Buffer:
+    """The buffer that the block writes, which `index` must give as 0 or by name."""
     if index not in (0, block.buffer.name):
         raise ScheduleError(f"{block.name} writes only {block.buffer.name}, so the index must be 0, not {index!r:.80}.")
     return block.buffer
 
 
-def _restore(program: Program, block: Block, old: Buffer, new: Buffer) -> Program:
+def _stored_as(program: Program, block: Block, old: Buffer, new: Buffer) -> Program:
+    """The program with `new` in place of the buffer `old`, in the same allocation scope."""
     if program.is_argument(old):
-        cache = Call("cache_write" if old is block.buffer else "cache_read", block.name, old.name, new.scope)
+        method = "cache_write" if old is block.buffer else "cache_read"
+        cache = Call(method, block.name, old.name, new.scope)
         raise ScheduleError(
             f"{old.name} is an argument of the program, so its caller decides how it is stored.",
             hint=lambda: f"Use {cache}, and change the copy." if works(program, cache) else "",
@@ -65,7 +74,7 @@ def _restore(program: Program, block: Block, old: Buffer, new: Buffer) -> Progra
 def set_scope(program: Program, block: BlockArg, buffer_index: BufferIndexArg, storage_scope: ScopeArg) -> Outcome:
     """Keep the buffer that a block writes in global, shared, local or warp memory."""
     buffer = written_buffer(block.block, buffer_index)
-    return Outcome(_restore(program, block.block, buffer, replace(buffer, scope=storage_scope)))
+    return Outcome(_stored_as(program, block.block, buffer, replace(buffer, scope=storage_scope)))
 
 
 @primitive
@@ -84,7 +93,7 @@ def storage_align(
         raise ScheduleError(f"The factor must be from 1 to 2**20 and the offset at least 0, not {factor} and {offset}.")
     others = tuple(alignment for alignment in buffer.alignments if alignment.axis != axis % rank)
     alignments = (*others, Alignment(axis % rank, factor, offset % factor))
-    return Outcome(_restore(program, block.block, buffer, replace(buffer, alignments=alignments)))
+    return Outcome(_stored_as(program, block.block, buffer, replace(buffer, alignments=alignments)))
 
 
 @primitive
@@ -99,7 +108,7 @@ def swizzle(program: Program, block: BlockArg) -> Outcome:
             f"{buffer.name} is in {buffer.scope} memory, and only shared memory has banks to swizzle over.",
             hint="Pass the block that cache_read(..., 'shared') returned.",
         )
-    return Outcome(_restore(program, block.block, buffer, replace(buffer, swizzled=True)))
+    return Outcome(_stored_as(program, block.block, buffer, replace(buffer, swizzled=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,9 +119,10 @@ class IndexMap:
     indices: tuple[Index, ...]
 
     def __call__(self, *values: Value) -> tuple[Value, ...]:
-        given = {
-            axis: value.expr for axis, value in zip(self.axes, values, strict=True) if isinstance(value.expr, Index)
-        }
+        given = {}
+        for axis, value in zip(self.axes, values, strict=True):
+            if isinstance(value.expr, Index):
+                given[axis] = value.expr
         return tuple(Value(index.substitute(given), weak=True) for index in self.indices)
 
     @property
@@ -126,35 +136,48 @@ class IndexMap:
 
 
 def _traced(function: Callable[..., Any], extents: list[int], name: str) -> IndexMap:
+    """The user's function as an `IndexMap`, found by calling it on symbolic indices."""
     names = Names()
     try:
         given = argument_names(function, len(extents), name)
         axes = tuple(Var(names.fresh(python_identifier(own)), size) for own, size in zip(given, extents, strict=True))
         result = function(*(Value(axis.index, weak=True) for axis in axes))
-        values = [as_value(part) for part in (result if isinstance(result, list | tuple) else [result])]
+        parts = result if isinstance(result, list | tuple) else [result]
+        values = [as_value(part) for part in parts]
     except WorkbenchError as error:
         raise ScheduleError(f"The index map does not fit {name}. {error}") from None
-    indices = tuple(value.expr for value in values if isinstance(value.expr, Index) and value.expr.vars <= set(axes))
+    indices = []
+    for value in values:
+        if isinstance(value.expr, Index) and value.expr.vars <= set(axes):
+            indices.append(value.expr)
     if len(indices) < len(values):
         raise ScheduleError(
             f"An index map may use its own arguments with +, - and with *, // and % by a constant, not {values}."
         )
-    return IndexMap(axes, indices)
+    return IndexMap(axes, tuple(indices))
 
 
 def _require_one_to_one(buffer: Buffer, layout: Layout) -> None:
-    for axis in (axis for axis in layout.axes if axis not in pinned(layout.position, (), frozenset())):
-        twins = {own: Var(own.name, own.extent) for own in layout.axes}
-        other = {own: twin.index for own, twin in twins.items()}
-        same_place = (Bound.zero(index - index.substitute(other)) for index in layout.position)
-        if point := solve((*same_place, Bound(other[axis] - axis.index, 1, None)), [*twins, *twins.values()]):
-            first, second = (Element(buffer.name, tuple(map(point.__getitem__, v))) for v in (twins, twins.values()))
+    """Refuse a layout that gives two elements one place. They would differ in some axis, so each is tried."""
+    proved = pinned(layout.position, (), frozenset())
+    for axis in layout.axes:
+        if axis in proved:
+            continue
+        twins = [Var(own.name, own.extent) for own in layout.axes]
+        other = {own: twin.index for own, twin in zip(layout.axes, twins, strict=True)}
+        same_place = [Bound.zero(index - index.substitute(other)) for index in layout.position]
+        differs = Bound(other[axis] - axis.index, 1, None)
+        point = solve((*same_place, differs), [*layout.axes, *twins])
+        if point is not None:
+            first = Element(buffer.name, tuple(point[own] for own in layout.axes))
+            second = Element(buffer.name, tuple(point[twin] for twin in twins))
             raise ScheduleError(f"This index map would store {first} and {second} in the same place.")
 
 
 def _selected(block: Block, selector: str | tuple[str, int]) -> Buffer:
     if not isinstance(selector, str):
-        return (read_buffer if selector[0] == "read" else written_buffer)(block, selector[1])
+        role, index = selector
+        return read_buffer(block, index) if role == "read" else written_buffer(block, index)
     buffers = {buffer.name: buffer for buffer in (block.buffer, *block.inputs)}
     if selector not in buffers:
         raise ScheduleError(f"{block.name} does not use a buffer {selector!r}.", hint=did_you_mean(selector, buffers))
@@ -178,7 +201,9 @@ def transform_layout(
     if old.layout is None:
         layout = Layout(traced.axes, traced.indices)
     else:
-        stored = {a: index - low for a, index, (low, _) in zip(traced.axes, current.position, ends, strict=True)}
+        stored = {}
+        for axis, index, (low, _) in zip(traced.axes, current.position, ends, strict=True):
+            stored[axis] = index - low
         layout = Layout(current.axes, tuple(index.substitute(stored) for index in traced.indices))
     check_index_size(layout.position, f"The layout of {old.name}")
     _require_one_to_one(old, layout)
@@ -186,4 +211,4 @@ def transform_layout(
         raise ScheduleError(
             f"{old.name} is already padded along its present dimensions.", hint="Use storage_align last."
         )
-    return Outcome(_restore(program, block.block, old, replace(old, layout=layout)), decided={"index_map": traced})
+    return Outcome(_stored_as(program, block.block, old, replace(old, layout=layout)), decided={"index_map": traced})

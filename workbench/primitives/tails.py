@@ -18,7 +18,8 @@ from workbench.analysis.regions import Sample, hull, samples_of, span
 from workbench.analysis.solve import counterexample, greatest
 from workbench.errors import ScheduleError
 from workbench.ir.index import Bound, Index, Var
-from workbench.ir.program import Block, Loop, Program, common_loops
+from workbench.ir.nodes import Block, Loop, common_loops
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts, multiple_within
 
 
@@ -49,6 +50,7 @@ def tail_guards(element: Sequence[Index], known: Facts, uses: Sequence[Access], 
 
 
 def _holds_at(bound: Bound, axes: Sequence[Var], uses: Sequence[Access]) -> bool:
+    """Whether `bound`, on the `axes` of an element, is proved for every element that `uses` touch."""
     for use in uses:
         claim = bound.substitute(dict(zip(axes, use.simple_indices, strict=True)))
         if counterexample([claim], use.facts) is not None:
@@ -71,7 +73,9 @@ def _proposals(axes: Sequence[Var], uses: Sequence[Access], fixed: frozenset[Var
 
 def _edges(samples: Sequence[Sample], axis: Var, fixed: frozenset[Var]) -> Iterator[Bound]:
     """The true ends of each tile that a guard cuts, for where the guard reaches the index only through digits."""
-    cuts = [fact.vars for index, facts in samples for fact in facts if fact.vars & index.vars]
+    cuts = []
+    for index, facts in samples:
+        cuts += [fact.vars for fact in facts if fact.vars & index.vars]
     for outside in dict.fromkeys(fixed - cut for cut in cuts):
         base = hull(samples, outside).base
         last = max(greatest(index - base, facts) for index, facts in samples)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from workbench.errors import ScheduleError
 from workbench.intrinsics.registry import named
-from workbench.ir.program import Block, Loop, Node, Program, Site
+from workbench.ir.nodes import Block, Loop, Node, Site
+from workbench.ir.program import Program
 from workbench.primitives.declare import BlockOrLoopArg, Outcome, TextArg, primitive
 
 
@@ -24,7 +25,8 @@ def tensorize(program: Program, block_or_loop: BlockOrLoopArg, tensor_intrin: Te
     intrinsic = named(tensor_intrin)
     if block_or_loop is None:
         raise ScheduleError("The whole program cannot be tensorized.", hint="Pass a loop or a block.")
-    for user in (site.block for site in program.sites):
+    for other in program.sites:
+        user = other.block
         if user.intrinsic and user.intrinsic.name == intrinsic.name and user.intrinsic is not intrinsic:
             raise ScheduleError(
                 f"{intrinsic} has been defined again since {user.name} was tensorized with it.",
@@ -35,7 +37,8 @@ def tensorize(program: Program, block_or_loop: BlockOrLoopArg, tensor_intrin: Te
         longer = [loop for loop in site.loops if loop.extent > 1]
         if not longer:
             raise ScheduleError(f"{site.block.name} has no loops to tensorize.")
-        top = longer[-max(len(form.axes) for form in intrinsic.forms) :][0]
+        rank = max(len(form.axes) for form in intrinsic.forms)
+        top = longer[-rank:][0]
     else:
         top = program.loop(block_or_loop)
 
@@ -53,4 +56,5 @@ def tensorize(program: Program, block_or_loop: BlockOrLoopArg, tensor_intrin: Te
             raise ScheduleError(f"{node.name} cannot be tensorized, because it is {node.kind}.", where=[node.name])
         return Loop(node.var, (marked(node.body[0]),), "tensorized", node.owns, annotations=node.annotations)
 
+    # This only marks the loops. The match is proved by the check that follows every step.
     return Outcome(program.splice(top.var, marked(top)))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.analysis.accesses import accesses, write_of
+from workbench.analysis.accesses import accesses, reads_of, write_of
 from workbench.analysis.conflicts import Conflict, find_conflict
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import COMBINERS, Binary, Expr, Load, Select, conjunction, identity_of, substitute
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import Block, Program, Site
+from workbench.ir.nodes import Block, Site
+from workbench.ir.program import Program
 from workbench.ir.simplify import simplify_bounds
 from workbench.primitives.declare import Outcome
 from workbench.primitives.naming import block_names
@@ -21,38 +22,50 @@ _REDUCERS = {operator: reducer for reducer, operator in COMBINERS.items()} | {"-
 
 def term_of(block: Block) -> Expr | None:
     """What the block adds to its target, subtracts from it, or takes the maximum or minimum with."""
-    if block.reducer or not isinstance(value := block.value, Binary) or value.operator not in _REDUCERS:
+    value = block.value
+    if block.reducer or not isinstance(value, Binary) or value.operator not in _REDUCERS:
         return None
-    if value.left != block.target and (value.right != block.target or value.operator == "-"):
-        return None
-    return value.right if value.left == block.target else value.left
+    if value.left == block.target:
+        return value.right
+    if value.right == block.target and value.operator != "-":
+        return value.left
+    return None
 
 
-def _placing(site: Site) -> frozenset[Var]:
+def _spatial_loops(site: Site) -> frozenset[Var]:
     """The loops that choose which element is updated."""
     return frozenset().union(*(index.vars for index in write_of(site).simple_indices))
 
 
 def updates_over(program: Program, var: Var) -> list[Site]:
     """The updates for which every iteration of the loop goes to the same element."""
-    inside = (site for site in program.sites if var in site.vars and term_of(site.block) is not None)
-    return [
-        site
-        for site in inside
-        if var not in _placing(site) and len(program.owner_path(site.block.buffer)) <= site.vars.index(var)
-    ]
+    updates = []
+    for site in program.sites:
+        if var not in site.vars or term_of(site.block) is None:
+            continue
+        one_copy = len(program.owner_path(site.block.buffer)) <= site.vars.index(var)
+        if one_copy and var not in _spatial_loops(site):
+            updates.append(site)
+    return updates
 
 
 def _outermost_untouched(program: Program, site: Site, var: Var) -> int:
-    """The depth of the outermost loop, from `var` outwards, during which nothing needs the finished elements."""
-    block, write = site.block, write_of(site)
+    """The depth of the outermost loop, from `var` outwards, during which nothing needs the finished elements.
+
+    The updates can wait until the end of that loop, because nothing else touches their elements inside it: no other
+    block, and not the update's own right-hand side.
+    """
+    block = site.block
+    write = write_of(site)
     others = [access for access in accesses(program.users(block.buffer), block.buffer) if access.block is not block]
     term = replace(block, value=term_of(block) or block.value)
-    others += [access for access in accesses([Site(term, site.loops)], block.buffer) if not access.writes]
+    others += reads_of([Site(term, site.loops)], block.buffer)
 
     def meeting(depth: int) -> Conflict | None:
-        inside = (access for access in others if site.vars[depth] in access.loops)
-        return next(filter(None, (find_conflict(write, access, site.vars[:depth]) for access in inside)), None)
+        for access in others:
+            if site.vars[depth] in access.loops and (conflict := find_conflict(write, access, site.vars[:depth])):
+                return conflict
+        return None
 
     top = site.vars.index(var)
     if conflict := meeting(top):
@@ -61,45 +74,49 @@ def _outermost_untouched(program: Program, site: Site, var: Var) -> int:
             conflict=conflict,
             where=[var.name],
         )
-    while (
-        top
-        and len(site.loops[top - 1].body) == 1
-        and block.buffer not in site.loops[top - 1].owns
-        and not meeting(top - 1)
-    ):
+    while top:
+        outer = site.loops[top - 1]
+        if len(outer.body) > 1 or block.buffer in outer.owns or meeting(top - 1):
+            break
         top -= 1
     return top
 
 
 def factor_update(program: Program, site: Site, var: Var, position: int) -> Outcome:
     """`rfactor` for an update. The partial results are a reduction with an axis for each loop."""
-    block, term, top = site.block, term_of(site.block), _outermost_untouched(program, site, var)
+    block = site.block
+    top = _outermost_untouched(program, site, var)
+    term = term_of(block)
     assert term is not None and isinstance(block.value, Binary)
-    reducer, placing = _REDUCERS[block.value.operator], _placing(site)
+    reducer = _REDUCERS[block.value.operator]  # x - a - b == x - (a + b)
     axes = {loop: loop.renamed(loop.name) for loop in site.vars}
     own = {loop: axis.index for loop, axis in axes.items()}
-    outer, inner = site.vars[:top], [loop for loop in site.vars[top:] if loop in placing]
+    bindings = {axis: loop.index for loop, axis in axes.items()}
+    spatial_loops = _spatial_loops(site)
+    inner = [loop for loop in site.vars[top:] if loop in spatial_loops]
     inner.insert(min(position, len(inner)), var)
-    kept = (*outer, *inner)
-    spatial, bindings = tuple(axes[loop] for loop in kept), {axis: loop.index for loop, axis in axes.items()}
+    kept = (*site.vars[:top], *inner)
+    spatial = tuple(axes[loop] for loop in kept)
 
-    # A term that is skipped counts as the identity, so that every partial result exists.
+    # An iteration that is skipped counts as the identity, so that every partial result exists.
     term = substitute(substitute(term, block.simple_bindings), own)
-    if runs := tuple(fact.substitute(own) for fact in block.facts):
+    runs = tuple(fact.substitute(own) for fact in block.facts)
+    if runs:
         term = Select(conjunction(runs), term, identity_of(reducer, term.dtype))
     name = block_names(program).fresh(f"{block.name}_rf")
-    results = Load(Buffer(name, tuple(loop.extent for loop in kept), term.dtype), tuple(axis.index for axis in spatial))
+    buffer = Buffer(name, tuple(loop.extent for loop in kept), term.dtype)
+    results = Load(buffer, tuple(axis.index for axis in spatial))
     reduce_axes = tuple(axis for axis in axes.values() if axis not in spatial)
     partial = Block(name, spatial, results, term, reduce_axes, reducer if reduce_axes else None, bindings=bindings)
-
     target = Load(block.buffer, tuple(index.substitute(own) for index in write_of(site).simple_indices))
     in_range = [Bound(index, 0, size) for index, size in zip(target.indices, block.buffer.shape, strict=True)]
+    on_kept_loops = [bound for bound in runs if bound.vars <= set(spatial)]
     total = replace(
         block,
         spatial_axes=spatial,
         target=target,
         value=Binary(block.value.operator, target, results),
-        domain=simplify_bounds([*(bound for bound in runs if bound.vars <= set(spatial)), *in_range]),
+        domain=simplify_bounds([*on_kept_loops, *in_range]),
         bindings={axis: bindings[axis] for axis in spatial},
         guards=(),
     )

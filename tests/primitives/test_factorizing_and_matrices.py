@@ -101,7 +101,7 @@ def test_random_sums_of_products_keep_their_values(seed):
     np.testing.assert_array_equal(interpret(sch.program, arrays)[0], np.einsum(formula, *arrays))
 
 
-def test_a_convolution_becomes_a_matrix_product():
+def test_a_convolution_becomes_a_matmul():
     sch = wb.Schedule(wb.ops.conv2d(2, 5, 6, 3, 4, padding=0))
     sch.to_matmul("conv2d")
     assert shapes(sch) == [
@@ -115,16 +115,16 @@ def test_a_convolution_becomes_a_matrix_product():
     np.testing.assert_array_equal(wb.build(sch, "cpu")(data, weight), np.einsum("nhwcyx,yxco->nhwo", patches, weight))
 
 
-def test_a_product_whose_axes_would_share_a_name_can_be_saved_as_a_program(tmp_path):
-    a, b, terms = wb.placeholder((3, 4), name="A"), wb.placeholder((4,), name="B"), wb.reduce_axis(4, name="r")
-    sch = wb.Schedule(wb.program([a, b], [wb.compute((3,), lambda i: wb.sum(a[i, terms] * b[terms], terms), "C")]))
+def test_a_matmul_whose_axes_would_share_a_name_can_be_saved_as_a_program(tmp_path):
+    a, b, r = wb.placeholder((3, 4), name="A"), wb.placeholder((4,), name="B"), wb.reduce_axis(4, name="r")
+    sch = wb.Schedule(wb.program([a, b], [wb.compute((3,), lambda i: wb.sum(a[i, r] * b[r], r), "C")]))
     sch.to_matmul("C")
-    wb.Schedule(sch.program).save(tmp_path / "product.json")
+    wb.Schedule(sch.program).save(tmp_path / "matmul.json")
     x, y = inputs_for(sch.original)
-    np.testing.assert_array_equal(interpret(wb.load(tmp_path / "product.json").program, [x, y])[0], x @ y)
+    np.testing.assert_array_equal(interpret(wb.load(tmp_path / "matmul.json").program, [x, y])[0], x @ y)
 
 
-def test_only_a_sum_of_two_operands_products_is_a_matrix_product():
+def test_only_a_sum_of_two_operands_products_is_a_matmul():
     with pytest.raises(wb.ScheduleError, match="not a whole sum of products"):
         wb.Schedule(wb.ops.softmax(4, 4)).to_matmul("row_total")
 
@@ -140,7 +140,7 @@ def test_a_scheduled_matmul_starts_over_with_no_copies():
     np.testing.assert_array_equal(interpret(sch.program, [a, b])[0], a @ b)
 
 
-def test_a_product_cannot_leave_the_loops_that_make_its_operand():
+def test_a_matmul_cannot_leave_the_loops_that_make_its_operand():
     sch = wb.Schedule(wb.ops.matmul(6, 5, 4))
     sch.compute_at(sch.cache_read("C", 0, "local"), "i")
     with pytest.raises(wb.ScheduleError, match="A_local is computed inside its loops"):

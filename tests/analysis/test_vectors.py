@@ -8,7 +8,8 @@ from workbench.analysis import vectors
 
 def test_fifty_updates_of_one_array_take_few_queries(tmp_path, monkeypatch):
     loops = [f"    for i{n} in range(8):\n        A[i{n} + {n}] += 1\n" for n in range(50)]
-    (path := tmp_path / "updates.py").write_text(f"def updates(A: wb.float32[60]):\n{''.join(loops)}")
+    path = tmp_path / "updates.py"
+    path.write_text(f"def updates(A: wb.float32[60]):\n{''.join(loops)}")
     sch = wb.Schedule(wb.loops(runpy.run_path(str(path), {"wb": wb})["updates"]))
     queries, find_conflict = [], vectors.find_conflict
     monkeypatch.setattr(vectors, "find_conflict", lambda *a, **k: queries.append(a) or find_conflict(*a, **k))

@@ -1,4 +1,4 @@
-"""Sampling and annotations."""
+"""The primitives that draw a choice."""
 
 from collections import Counter
 
@@ -69,16 +69,3 @@ def test_a_location_from_an_undone_step_is_refused():
     inline = sch.sample_compute_location("P", decision=-2)
     sch.undo()
     assert "a step that was undone" in str(refusal(sch, "compute_at", "P", inline))
-
-
-def test_annotations_go_on_blocks_loops_and_the_root():
-    sch = two_stages(lambda p, q: p[q])
-    for place, value in (("root", [1, 2.5]), ("P", 'say "so"'), ("q", True)):
-        sch.annotate(block_or_loop=place, ann_key="note", ann_val=value)
-    program = sch.program
-    notes = [holder.annotations for holder in (program, program.sites[0].block, program.sites[1].loops[0])]
-    assert notes == [{"note": [1, 2.5]}, {"note": 'say "so"'}, {"note": True}]
-    assert_keeps_meaning(sch)
-
-    sch.unannotate(block_or_loop="P", ann_key="note")
-    assert "no annotation 'note'" in str(refusal(sch, "unannotate", "P", "note"))
