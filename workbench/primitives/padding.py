@@ -126,9 +126,12 @@ def _fill(load: Load, padded: Buffer, longer: dict[Var, Var]) -> Block:
     """The block that copies the load's buffer into `padded`, with zeros past the old end of each padded axis."""
     axes = _axes_like(load, padded.shape)
     element = tuple(axis.index for axis in axes)
-    dimensions = _padded_dimensions(load, longer)
-    inside = tuple(Bound(element[dimension], None, axis.extent) for dimension, axis in dimensions.items())
-    value = Select(conjunction(inside), Load(load.buffer, element), identity_of("sum", load.dtype))
+    inside = []
+    for dimension, axis in _padded_dimensions(load, longer).items():
+        # The fill always runs. A load in a branch that is never taken may have a buffer shorter than its axis.
+        end = min(axis.extent, load.buffer.shape[dimension])
+        inside.append(Bound(element[dimension], None, end))
+    value = Select(conjunction(tuple(inside)), Load(load.buffer, element), identity_of("sum", load.dtype))
     return Block(padded.name, axes, Load(padded, element), value)
 
 
