@@ -27,14 +27,14 @@ def convolution(data, weight, layout="NHWC"):
 def workload(name, dtype):
     return {
         "matmul": (wb.ops.matmul(96, 80, 128, dtype), matmul),
-        "ragged": (wb.ops.matmul(67, 45, 51, dtype), matmul),
+        "with tails": (wb.ops.matmul(67, 45, 51, dtype), matmul),
         "batched": (wb.ops.batch_matmul(3, 32, 48, 64, dtype), matmul),
         "NHWC": (wb.ops.conv2d(1, 9, 7, 16, 24, dtype=dtype), convolution),
         "NCHW": (wb.ops.conv2d(1, 6, 6, 8, 16, dtype=dtype, layout="NCHW"), lambda x, w: convolution(x, w, "NCHW")),
     }[name]
 
 
-CASES = [(name, dtype) for name in ("matmul", "ragged", "batched", "NHWC", "NCHW") for dtype in ("float16", "int8")]
+CASES = [(name, dtype) for name in ("matmul", "with tails", "batched", "NHWC", "NCHW") for dtype in ("float16", "int8")]
 
 
 def assert_on_tensor_cores(kernel):
@@ -53,7 +53,7 @@ def test_autoschedule_uses_the_tensor_cores(name, dtype):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [*CASES[:4], *CASES[6:9], ("batched", "bfloat16")])
-def test_sampled_classic_schedules_are_right(name, dtype):
+def test_sampled_metaschedule_schedules_are_right(name, dtype):
     program, reference = workload(name, dtype)
     space = wb.design_space(program, H100)
     assert ["pipeline" in sketch.trace.as_python() for sketch in space].count(True) == len(space) // 2
@@ -96,7 +96,7 @@ def test_asking_for_an_instruction_that_cannot_do_the_block_is_not_ignored():
         wb.autoschedule(sch, "cuda -arch=sm_75")
 
 
-def test_winograds_product_is_tensorized_by_both_kinds_of_rule():
+def test_winograds_matmul_is_tensorized_by_both_kinds_of_rule():
     program = wb.ops.conv2d_winograd(1, 8, 8, 16, 16, tile=2, dtype="float16")
 
     for sch in (wb.autoschedule(program, H100), *wb.rules.candidates(wb.design_space(program, H100), H100)):
@@ -145,5 +145,5 @@ def test_the_benchmarks_kernels_have_the_marks_of_fast_ones(side):
     assert found.spill_bytes == 0 and found.async_copies and not found.shared_loads
     assert found.count("HMMA") >= 2 * found.count("LDSM") > 0
     order = "".join(opcode[3] for opcode in found.main_loop if opcode.startswith(("HMMA", "LDGSTS")))
-    assert "SAS" in order and order.endswith("A" * 16)  # copies start among the products
+    assert "SAS" in order and order.endswith("A" * 16)  # copies start among the multiplications
     assert {access.bank_ways for access in launch.accesses if access.scope == "shared"} == {1}

@@ -1,6 +1,8 @@
 """Suggestions explain themselves, are ordinary primitives, and lead from any start to a valid kernel."""
 
+import re
 import time
+from math import prod
 from random import Random
 
 import numpy as np
@@ -48,6 +50,11 @@ def test_reasons_carry_the_numbers():
     assert any("read and written in global memory 256 times" in reason for reason in reasons)
 
 
+def test_few_outputs_and_a_long_reduction_axis_are_offered_split_k():
+    first = wb.suggest(wb.Schedule(wb.ops.matmul(16, 32, 4096)), H100)[0]
+    assert first.title.startswith("Split-K") and "reduction axis of K = 4,096" in first.reason
+
+
 def test_asking_changes_nothing_and_accepting_can_be_undone():
     sch = wb.Schedule(wb.ops.matmul(64, 64, 64))
     before = str(sch)
@@ -61,9 +68,13 @@ def test_asking_changes_nothing_and_accepting_can_be_undone():
 
 def test_its_factors_can_be_edited():
     sch = wb.Schedule(wb.ops.matmul(1024, 1024, 64))
-    text = wb.suggest(sch, H100)[0].trace.as_python()
-    exec(text.replace("factors=[None, 8, 2, 4]", "factors=[None, 4, 2, 4]"), {"sch": sch})
-    assert wb.build(sch, H100).module.launches[0].grid == (32 * 16, 1, 1)
+    suggestion = wb.suggest(sch, H100)[0]
+    suggestion.apply(unedited := sch.copy())
+    text = suggestion.trace.as_python()
+    factor = int(re.search(r"factors=\[None, (\d+)", text)[1])
+    exec(text.replace(f"factors=[None, {factor}", f"factors=[None, {factor // 2}", 1), {"sch": sch})
+    before, after = (prod(wb.build(each, H100).module.launches[0].grid) for each in (unedited, sch))
+    assert after == 2 * before
 
 
 def test_a_stale_suggestion_is_refused_whole():
@@ -140,7 +151,8 @@ def test_a_start_that_cannot_become_fast_is_offered_new_tiles(start):
     first, *rest = accept_all(sch)
     assert "replaces its present loops" in first.reason and len(rest) < 12
     (launch,) = wb.build(sch, H100).module.launches
-    assert (launch.grid, launch.block) == ((256, 1, 1), (128, 1, 1))
+    (fresh,) = wb.build(wb.autoschedule(sch.original, H100), H100).module.launches
+    assert (launch.grid, launch.block) == (fresh.grid, fresh.block)
     assert_multiplies(sch, "cpu")
 
 
@@ -153,7 +165,7 @@ def test_a_good_tile_made_by_hand_is_kept():
     assert wb.build(wb.autoschedule(sch, H100), H100).module.launches[0].block == (256, 1, 1)
 
 
-def test_a_product_keeps_the_loops_that_its_own_rule_gave_it():
+def test_a_matmul_keeps_the_loops_that_its_own_rule_gave_it():
     wb.rules.register("cuda", "suggested_product")(lambda sch, block: a_thread_for_each_element(sch))
     sch = wb.Schedule(wb.ops.matmul(1024, 512, 32))
     sch.annotate("C", "schedule_rule", "suggested_product")
@@ -212,7 +224,7 @@ def test_bank_conflicts_are_answered_by_padding():
     sch.compute_at(sch.cache_read("Y", 0, "shared"), j0)
     sch.bind(sch.get_loops("X_shared")[-1], "threadIdx.x")
     (pad,) = (suggestion for suggestion in accept_all(sch) if "Pad" in suggestion.title)
-    assert "hits one bank 32 times" in pad.reason
+    assert "32-way bank conflict" in pad.reason
     (launch,) = wb.build(sch, H100).report().launches
     assert {access.bank_ways for access in launch.accesses if access.scope == "shared"} == {1}
 

@@ -91,7 +91,7 @@ def test_plain_loops_that_update_in_place_have_choices():
     def gemm(A: wb.float32[4, 7], B: wb.float32[7, 20], C: wb.float32[4, 20]):
         for i in range(4):
             for j in range(20):
-                for k in range(7):  # too few terms to be made a reduction
+                for k in range(7):  # too short to be made a reduction
                     C[i, j] += A[i, k] * B[k, j]
 
     tuning = tune(gemm, CPU, 3, executor=fake_cpu())
@@ -116,7 +116,7 @@ def test_the_builders_know_an_intrinsic_of_the_users(monkeypatch):
 
 
 @pytest.mark.parametrize("whole_space", [False, True])
-def test_classic_sketches_are_finished_by_the_postprocessors(whole_space):
+def test_metaschedule_sketches_are_finished_by_the_postprocessors(whole_space):
     space = wb.design_space(wb.ops.matmul(64, 64, 64), GPU)
 
     tuning = tune(space if whole_space else space[0], "cuda", 2, executor=FakeDevice())

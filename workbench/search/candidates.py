@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 
 from workbench.intrinsics.registry import defined
 from workbench.ir.intrinsic import Intrinsic
+from workbench.ir.memo import clear_memoized
 from workbench.runtime.build import build
 from workbench.runtime.jobs import for_evaluating
 from workbench.runtime.kernel import Kernel
@@ -18,8 +18,9 @@ from workbench.search.spaces import Point, Space
 from workbench.search.trials import Work
 from workbench.targets import Target
 
-_CANDIDATES_REMEMBERED = 16
-_made = count(1)
+# Candidates share few analyses, so those of earlier ones would only take up memory.
+_CANDIDATES_BETWEEN_CLEARINGS = 16
+_candidates_made = count(1)  # in this process
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,13 +35,17 @@ class Candidate:
 
 
 def work_of(kernel: Kernel) -> Work:
-    program, reference = for_evaluating(kernel.program), for_evaluating(kernel.reference)
-    return Work(replace(kernel.module, origins=()), program, reference, program_digest(kernel.reference))
+    """What a trial needs of the kernel, in a form that can be sent to another process."""
+    module = replace(kernel.module, origins=())
+    program = for_evaluating(kernel.program)
+    reference = for_evaluating(kernel.reference)
+    return Work(module, program, reference, program_digest(kernel.reference))
 
 
 def make_candidate(space: Space, point: Point, target: Target) -> Candidate:
-    if next(_made) % _CANDIDATES_REMEMBERED == 0:
-        _forget_analyses()
+    """Schedule and lower a point. A refusal of either is a WorkbenchError."""
+    if next(_candidates_made) % _CANDIDATES_BETWEEN_CLEARINGS == 0:
+        clear_memoized()
     sch, point = space.realise(point)
     kernel = build(sch, target)
     code = code_digest(kernel.module)
@@ -48,15 +53,7 @@ def make_candidate(space: Space, point: Point, target: Target) -> Candidate:
 
 
 def make_in_builder(intrinsics: Mapping[str, Intrinsic], space: Space, point: Point, target: Target) -> Candidate:
-    """A trace only names the user's `intrinsics`, which were defined in another process."""
+    """`make_candidate` in a builder process, which must be given the user's `intrinsics`: a trace only names them."""
     defined.clear()
     defined.update(intrinsics)
     return make_candidate(space, point, target)
-
-
-def _forget_analyses() -> None:
-    """Empty the compiler's bounded caches. They are sized for one large program, and would fill with dead ones."""
-    for name, module in sys.modules.copy().items():
-        for value in vars(module).copy().values() if name.startswith("workbench.") else ():
-            if hasattr(type(value), "cache_info") and value.cache_info().maxsize:
-                value.cache_clear()

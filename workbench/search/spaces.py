@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.rules.auto.choices import Choice, choose, choosing
+from workbench.rules.auto.choices import Choice, Choices
 from workbench.rules.metaschedule.custom import SCHEDULE_RULE, is_users_rule
 from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, sketches_of
 from workbench.rules.metaschedule.mutators import MutateCategorical, MutateComputeLocation, MutateTileSize, mutated
@@ -19,34 +19,35 @@ from workbench.rules.metaschedule.rule import FunctionPostprocessor, Mutator, be
 from workbench.rules.metaschedule.sampling import postprocess, quick_candidate
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.trace import restore
-from workbench.search.autoschedule import autoschedule
-from workbench.search.factors import Replay, followers, is_draw
+from workbench.search.autoschedule import finish_by_rules
+from workbench.search.factors import Replay, is_draw, thread_count_factors, with_keywords
 from workbench.search.knobs import Knobs
 from workbench.search.records import digest, program_digest
 from workbench.targets import Target
 
-_FOR_DRAWS: dict[Mutator, float] = {MutateTileSize(): 0.6, MutateCategorical(): 0.3, MutateComputeLocation(): 0.1}
-_USE_RULES = "finish by the rules"
+_DRAW_MUTATORS: dict[Mutator, float] = {MutateTileSize(): 0.6, MutateCategorical(): 0.3, MutateComputeLocation(): 0.1}
+_USE_RULES = "finish by the rules"  # the name of a choice, as records store it
 _NEIGHBOURLY = 0.7  # how often a choice moves to an adjacent option, and not to any
 _SCATTER = 0.4  # the share of choices that a fresh point changes: the rules' own values are good ones
-_CLASSIC_SHARE = 0.1
-_MOST_CLASSIC_BLOCKS, _MOST_CLASSIC_REDUCTIONS = 16, 4  # sketches multiply with each reduction
+_SKETCH_SHARE = 0.1
+_MOST_SKETCHED_BLOCKS, _MOST_SKETCHED_REDUCTIONS = 16, 4  # sketches multiply with each reduction
 _MOST_SKETCH_SEEDS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """`steps` is the text of a trace, and `values` are those wanted for choices or knobs.
-
-    With a `seed`, the draws in `steps` are made afresh. `classic` steps are a sketch's, which postprocessors finish.
-    Once a point has been turned into a schedule, `choices` holds all that were open on the way.
-    """
+    """One schedule of a space, in a form that can be stored and sent to another process."""
 
     steps: str = ""
+    """The text of a trace."""
     values: tuple[tuple[str, Any], ...] = ()
+    """The values wanted for choices or knobs, by name."""
     seed: int | None = None
+    """With one, the draws in `steps` are made afresh."""
     classic: bool = False
+    """Whether the steps are a MetaSchedule sketch's, which postprocessors finish."""
     choices: Mapping[str, Choice] = field(default_factory=dict, compare=False)
+    """Once the point has been turned into a schedule, all the choices that were open on the way."""
 
     @property
     def mark(self) -> int:
@@ -54,7 +55,9 @@ class Point:
         return hash((self.steps, repr(self.values), self.seed, self.classic))
 
     def wanting(self, values: Mapping[str, Any]) -> Point:
-        return replace(self, values=tuple(sorted({**dict(self.values), **values}.items())))
+        """The point with these values too, in place of any of the same names."""
+        merged = {**dict(self.values), **values}
+        return replace(self, values=tuple(sorted(merged.items())))
 
 
 class Space(Protocol):
@@ -69,7 +72,8 @@ class Space(Protocol):
     def sample(self, start: Point, random: Random, far: bool) -> Point:
         """A fresh point. `start` is a seed, with its choices. Only a `far` one may be of an unpromising kind."""
 
-    def mutate(self, point: Point, random: Random) -> Point: ...
+    def mutate(self, point: Point, random: Random) -> Point:
+        """A point near this one."""
 
     def realise(self, point: Point) -> tuple[Schedule, Point]:
         """The finished schedule, and the point with its decisions and choices. A refusal is a WorkbenchError."""
@@ -87,7 +91,8 @@ def mutate_choices(point: Point, random: Random) -> Point:
         choice = point.choices[name]
         at = choice.options.index(choice.value)
         reach = 1 if random.random() < _NEIGHBOURLY else len(choice.options)
-        changes[name] = random.choice([o for n, o in enumerate(choice.options) if 0 < abs(n - at) <= reach])
+        nearby = [option for index, option in enumerate(choice.options) if 0 < abs(index - at) <= reach]
+        changes[name] = random.choice(nearby)
     return point.wanting(changes)
 
 
@@ -98,18 +103,38 @@ def _replayed(program: Program, steps: str) -> Schedule:
 
 
 def _has_users_rule(program: Program, target: Target) -> bool:
-    notes = (program.annotations, *(site.block.annotations for site in program.sites))
-    return any(is_users_rule(target, str(note[SCHEDULE_RULE])) for note in notes if SCHEDULE_RULE in note)
+    for notes in (program.annotations, *(site.block.annotations for site in program.sites)):
+        if SCHEDULE_RULE in notes and is_users_rule(target, str(notes[SCHEDULE_RULE])):
+            return True
+    return False
+
+
+def _with_draws_open(trace: Trace) -> Trace:
+    instructions = []
+    for instruction in trace:
+        if is_draw(instruction):
+            instruction = with_keywords(instruction, decision=None)
+        instructions.append(instruction)
+    return Trace(tuple(instructions))
+
+
+def _holds_users_code(part: object) -> bool:
+    """Whether a postprocessor or a mutator runs code that another process could not import."""
+    return isinstance(part, FunctionPostprocessor) or not type(part).__module__.startswith("workbench.")
 
 
 class RulesSpace:
     """A schedule's draws, perhaps its literal factors, and the choices of the rules that finish it."""
 
     def __init__(self, start: Schedule, target: Target, retune: bool | None) -> None:
-        self._program, self._target, self._steps = start.original, target, start.trace.as_python()
-        self._draws = sum(map(is_draw, start.trace))
-        self._retune = bool(self._steps) and (not self._draws if retune is None else retune)
-        self._following = followers(start.original, start.trace)
+        self._program = start.original
+        self._target = target
+        self._steps = start.trace.as_python()
+        self._draws = sum(is_draw(instruction) for instruction in start.trace)
+        if retune is None:
+            retune = not self._draws
+        self._retune = bool(self._steps) and retune
+        self._following = thread_count_factors(start.original, start.trace)
         self.digest = digest("rules", program_digest(start.original), self._steps, str(self._retune))
         self.portable = not _has_users_rule(start.program, target)
 
@@ -118,13 +143,17 @@ class RulesSpace:
         return [finished.wanting({_USE_RULES: 0}), finished] if self._retune else [finished]
 
     def sample(self, start: Point, random: Random, far: bool) -> Point:
-        scattered = (name for name in start.choices if random.random() < _SCATTER)
-        point = start.wanting({name: random.choice(start.choices[name].options) for name in scattered})
+        values = {}
+        for name, choice in start.choices.items():
+            if random.random() < _SCATTER:
+                values[name] = random.choice(choice.options)
+        point = start.wanting(values)
         return replace(point, seed=random.getrandbits(32)) if self._draws else point
 
     def mutate(self, point: Point, random: Random) -> Point:
+        # Each draw and each choice is equally likely to be what changes.
         if random.random() * (self._draws + len(point.choices)) < self._draws:
-            trace = mutated(_FOR_DRAWS, self._program, Trace.from_python(point.steps), random)
+            trace = mutated(_DRAW_MUTATORS, self._program, Trace.from_python(point.steps), random)
             if trace is not None:
                 return replace(point, steps=trace.as_python())
         return mutate_choices(point, random)
@@ -132,14 +161,13 @@ class RulesSpace:
     def realise(self, point: Point) -> tuple[Schedule, Point]:
         trace = Trace.from_python(point.steps)
         if point.seed is not None:
-            trace = Trace(
-                tuple(replace(i, keywords={**i.keywords, "decision": None}) if is_draw(i) else i for i in trace)
-            )
-        with choosing(dict(point.values)) as asked:
-            sch, trace = Replay(self._program, self._following, self._retune, point.seed or 0)(trace)
-            if not self._retune or choose(_USE_RULES, 1, (0, 1)):
-                sch = autoschedule(sch, self._target)
-        return sch, Point(trace.as_python(), point.values, choices=asked)
+            trace = _with_draws_open(trace)
+        choices = Choices(dict(point.values))
+        for_literals = choices if self._retune else None
+        sch, trace = Replay(self._program, self._following, for_literals, point.seed or 0).run(trace)
+        if not self._retune or choices.choose(_USE_RULES, 1, (0, 1)):
+            sch = finish_by_rules(sch, self._target, choices)
+        return sch, Point(trace.as_python(), point.values, choices=choices.asked)
 
     def original(self, point: Point) -> Program:
         return self._program
@@ -151,28 +179,32 @@ class SketchSpace:
     def __init__(self, sketches: Sequence[Schedule], generator: SpaceGenerator, target: Target) -> None:
         if not sketches:
             raise WorkbenchError(f"{type(generator).__name__} gives no sketch of this program to tune.")
-        self._program, self._target = sketches[0].original, target
-        if len({program_digest(program) for program in {sketch.original for sketch in sketches}}) > 1:
+        self._program = sketches[0].original
+        self._target = target
+        programs = {sketch.original for sketch in sketches}
+        if len({program_digest(program) for program in programs}) > 1:
             raise WorkbenchError("These sketches are of different programs. Only a wb.Knobs may vary the program.")
         self._sketches = [before_postprocessing(sketch.trace).as_python() for sketch in sketches]
         self._has_draws = [any(map(is_draw, sketch.trace)) for sketch in sketches]
-        self._postprocessors, self._mutators = generator.postprocessors or [], generator.mutators or {}
-        parts = (*self._postprocessors, *self._mutators)
+        self._postprocessors = generator.postprocessors or []
+        self._mutators = generator.mutators or {}
         kinds = [name_of(getattr(part, "function", part)) for part in self._postprocessors]
         self.digest = digest("sketches", program_digest(self._program), *self._sketches, *kinds)
-        ours = (type(part).__module__.startswith("workbench.") for part in parts)
-        self.portable = all(ours) and not any(isinstance(part, FunctionPostprocessor) for part in parts)
+        self.portable = not any(_holds_users_code(part) for part in (*self._postprocessors, *self._mutators))
 
     def seeds(self) -> list[Point]:
         return [Point(steps, classic=True) for steps in self._sketches[:_MOST_SKETCH_SEEDS]]
 
     def sample(self, start: Point, random: Random, far: bool) -> Point:
         at = random.randrange(len(self._sketches))
-        return Point(self._sketches[at], seed=random.getrandbits(32) if self._has_draws[at] else None, classic=True)
+        seed = random.getrandbits(32) if self._has_draws[at] else None
+        return Point(self._sketches[at], seed=seed, classic=True)
 
     def mutate(self, point: Point, random: Random) -> Point:
         trace = mutated(self._mutators, self._program, Trace.from_python(point.steps), random)
-        return self.sample(point, random, far=True) if trace is None else Point(trace.as_python(), classic=True)
+        if trace is None:
+            return self.sample(point, random, far=True)
+        return Point(trace.as_python(), classic=True)
 
     def realise(self, point: Point) -> tuple[Schedule, Point]:
         sketch = _replayed(self._program, point.steps)
@@ -187,27 +219,31 @@ class SketchSpace:
 
 
 class ProgramSpace(RulesSpace):
-    """The choices of our own rules, and now and then a classic sketch, which may suit a program that they do not."""
+    """The heuristic rules' choices, and now and then a MetaSchedule sketch, which may suit where they do not."""
 
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(Schedule(program), target, retune=False)
-        self._classic = None
+        self._sketches = None
         reductions = sum(bool(site.block.reducer) for site in program.sites)
-        if len(program.sites) <= _MOST_CLASSIC_BLOCKS and reductions <= _MOST_CLASSIC_REDUCTIONS:
+        if len(program.sites) <= _MOST_SKETCHED_BLOCKS and reductions <= _MOST_SKETCHED_REDUCTIONS:
             with suppress(WorkbenchError), warnings.catch_warnings(action="ignore"):
                 generator = PostOrderApply().initialize(target)
-                self._classic = SketchSpace(sketches_of(generator, program), generator, target)
+                self._sketches = SketchSpace(sketches_of(generator, program), generator, target)
 
     def sample(self, start: Point, random: Random, far: bool) -> Point:
-        if self._classic and far and random.random() < _CLASSIC_SHARE:
-            return self._classic.sample(start, random, far)
+        if self._sketches and far and random.random() < _SKETCH_SHARE:
+            return self._sketches.sample(start, random, far)
         return super().sample(start, random, far)
 
     def mutate(self, point: Point, random: Random) -> Point:
-        return self._classic.mutate(point, random) if point.classic and self._classic else super().mutate(point, random)
+        if point.classic and self._sketches:
+            return self._sketches.mutate(point, random)
+        return super().mutate(point, random)
 
     def realise(self, point: Point) -> tuple[Schedule, Point]:
-        return self._classic.realise(point) if point.classic and self._classic else super().realise(point)
+        if point.classic and self._sketches:
+            return self._sketches.realise(point)
+        return super().realise(point)
 
 
 class KnobSpace:
@@ -236,10 +272,10 @@ class KnobSpace:
 
     def realise(self, point: Point) -> tuple[Schedule, Point]:
         wanted = dict(point.values)
-        choices = {
-            name: Choice(wanted[name], tuple(dict.fromkeys((*options, wanted[name]))))
-            for name, options in self._knobs.values.items()
-        }
+        choices = {}
+        for name, options in self._knobs.values.items():
+            value = wanted[name]
+            choices[name] = Choice(value, tuple(dict.fromkeys((*options, value))))
         return self._knobs(**wanted), replace(point, choices=choices)
 
     def original(self, point: Point) -> Program:

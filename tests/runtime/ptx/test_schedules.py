@@ -13,12 +13,14 @@ from support.fuzz import run_case
 from support.ptx import ARCHS, require_nvrtc, run_ptx
 from support.random_loops import random_loops
 from support.random_programs import random_program
-from workbench.rules.auto.catalog import GPU_OFFERS, GPU_RULES
-from workbench.rules.auto.findings import answer_the_report
-from workbench.rules.suggestions import does_no_harm, taken
+from workbench.rules.auto.catalog import GPU_OFFERS, GPU_REPORT_RULES, GPU_RULES
+from workbench.rules.auto.feasibility import new_build_error
+from workbench.rules.auto.heuristic import Context
+from workbench.rules.suggestions import taken
 
 require_nvrtc()
 each_arch = pytest.mark.parametrize("arch", ARCHS)
+HEURISTICS = (*GPU_OFFERS, *GPU_RULES, *GPU_REPORT_RULES)
 
 
 def assert_right_as_ptx(sch, target):
@@ -31,7 +33,7 @@ def assert_right_as_ptx(sch, target):
 
 
 @wb.loops
-def updated_product(A: wb.float32[24, 40], x: wb.float32[40], y: wb.float32[24]):
+def updated_matvec(A: wb.float32[24, 40], x: wb.float32[40], y: wb.float32[24]):
     for i in range(24):
         for j in range(40):
             y[i] += A[i, j] * x[j]
@@ -55,7 +57,7 @@ def transposition():
     return wb.program([x], [workloads.transposed(x)])
 
 
-def product_then_softmax(m, n, k):
+def matmul_then_softmax(m, n, k):
     q, keys = wb.placeholder((m, k), name="Q"), wb.placeholder((k, n), name="K")
     scores = wb.include(wb.ops.matmul(m, n, k), q, keys)
     return wb.program([q, keys], [wb.include(wb.ops.softmax(m, n), scores)])
@@ -100,7 +102,7 @@ def bound_before_its_epilogue():
 
 STARTS = {
     "matmul with an epilogue": lambda: workloads.matmul(70, 130, 96, epilogue=workloads.relu),
-    "deep matmul": lambda: wb.ops.matmul(16, 32, 4096),
+    "split-K": lambda: wb.ops.matmul(16, 32, 4096),
     "float16 matmul": lambda: wb.ops.matmul(70, 72, 136, "float16"),
     "bfloat16 batch": lambda: wb.ops.batch_matmul(2, 33, 40, 64, "bfloat16"),
     "byte matmul": lambda: wb.ops.matmul(40, 48, 160, "uint8", weight_dtype="int8"),
@@ -110,13 +112,13 @@ STARTS = {
     "Winograd": lambda: wb.ops.conv2d_winograd(1, 10, 9, 16, 16),
     "spatial pack": lambda: wb.ops.conv2d_spatial_pack(1, 7, 7, 16, 16),
     "softmax": lambda: wb.ops.softmax(5, 1000),
-    "attention scores": lambda: product_then_softmax(40, 64, 16),
-    "deep attention scores": lambda: product_then_softmax(40, 64, 300),
+    "attention scores": lambda: matmul_then_softmax(40, 64, 16),
+    "attention scores with a long K": lambda: matmul_then_softmax(40, 64, 300),
     "one long sum": lambda: summed((1, 300_001), 1),
     "column sums": lambda: summed((300, 70), 0),
     "short sums": lambda: summed((300, 3), 1),
     "transposition": transposition,
-    "plain loops": lambda: updated_product,
+    "plain loops": lambda: updated_matvec,
     "wavefront": lambda: sweep,
     "a user's cache": with_caches,
     "a stranded cache": with_a_stranded_cache,
@@ -129,14 +131,14 @@ STARTS = {
 @cache
 def by_the_rules(name, arch):
     """Takes the first proposal that holds, again and again. Gives the schedule and the rules that made it."""
-    start, target, used = STARTS[name](), wb.Target("cuda", arch=arch), set()
+    start, context, used = STARTS[name](), Context(wb.Target("cuda", arch=arch)), set()
     sch = start if isinstance(start, wb.Schedule) else wb.Schedule(start)
 
     def next_step():
-        for rule in (*GPU_OFFERS, *GPU_RULES, answer_the_report):
-            for proposal in rule(sch.program, target):
+        for rule in HEURISTICS:
+            for proposal in rule(sch.program, context):
                 after = taken(sch, proposal)
-                if after and does_no_harm(sch.program, after.program, target):
+                if after and new_build_error(sch.program, after.program, context) is None:
                     used.add(rule)
                     return after
         return None
@@ -148,16 +150,16 @@ def by_the_rules(name, arch):
 
 @each_arch
 @pytest.mark.parametrize("name", STARTS)
-def test_the_kernels_of_our_own_rules(name, arch):
+def test_the_kernels_of_the_heuristic_rules(name, arch):
     assert_right_as_ptx(by_the_rules(name, arch)[0], f"cuda -arch={arch}")
 
 
 def test_those_kernels_come_from_every_rule():
     used = Counter(rule for name in STARTS for rule in by_the_rules(name, "sm_80")[1])
-    assert [rule.__name__ for rule in (*GPU_OFFERS, *GPU_RULES, answer_the_report) if not used[rule]] == []
+    assert [rule.__name__ for rule in HEURISTICS if not used[rule]] == []
 
 
-CLASSIC = {
+FOR_METASCHEDULE = {
     "tiling and inlining": lambda: workloads.matmul(epilogue=workloads.relu),
     "tensor cores": lambda: wb.ops.matmul(32, 48, 64, "float16"),
     "cross-thread reduction": workloads.softmax,
@@ -168,10 +170,10 @@ CLASSIC = {
 
 
 @each_arch
-@pytest.mark.parametrize("name", CLASSIC)
-def test_a_candidate_of_each_sketch_of_the_classic_rules(name, arch):
+@pytest.mark.parametrize("name", FOR_METASCHEDULE)
+def test_a_candidate_of_each_sketch_of_the_metaschedule_rules(name, arch):
     target = wb.Target("cuda", arch=arch)
-    sketches = wb.design_space(CLASSIC[name](), target)
+    sketches = wb.design_space(FOR_METASCHEDULE[name](), target)
     assert sketches
     for sketch in sketches:
         assert_right_as_ptx(*wb.rules.candidates(sketch, target, seed=ARCHS.index(arch)), target)

@@ -1,67 +1,74 @@
-"""Our own rules. Each looks at a schedule as it stands, by hand or not, and proposes a next step with its reason.
+"""The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
-A rule stops proposing once its step is taken, so accepting proposals in the order below comes to an end.
-"""
+from workbench.rules.auto import fusion, tile_transforms, updates, wavefronts
+from workbench.rules.auto.cpu import dot_product, parallelism, row_fusion, vectorization
+from workbench.rules.auto.cpu import matmul as cpu_matmul
+from workbench.rules.auto.cpu import transposes as cpu_transposes
+from workbench.rules.auto.gpu import (
+    access_patterns,
+    binding,
+    cache_placement,
+    matmul_row_fusion,
+    pipelining,
+    reductions,
+    registers,
+    shared_memory,
+    subgroup_convolution,
+    tensor_core_matmul,
+    unrolling,
+)
+from workbench.rules.auto.gpu import matmul as gpu_matmul
+from workbench.rules.auto.gpu import transposes as gpu_transposes
+from workbench.rules.auto.heuristic import Heuristic
 
-from workbench.rules.auto import fusion, placing, plain_loops, transforms, unrolling
-from workbench.rules.auto.cpu import dot_product
-from workbench.rules.auto.cpu import loops as cpu_loops
-from workbench.rules.auto.cpu import matmul as cpu_product
-from workbench.rules.auto.gpu import binding, staging, transposes
-from workbench.rules.auto.gpu import matmul as gpu_product
-from workbench.rules.auto.gpu import matmul_rows as product_rows
-from workbench.rules.auto.gpu import reductions as rows
-from workbench.rules.auto.gpu import subgroup_convolution as spatial_pack
-from workbench.rules.auto.gpu import tensor_core_matmul as tensor_product
-from workbench.rules.auto.proposal import Proposal, Rule
-
-GPU_RULES: tuple[Rule, ...] = (
-    plain_loops.sum_updates_apart,
-    plain_loops.wavefront,
-    spatial_pack.spatial_pack,
-    transforms.transform_tiles,
+GPU_RULES: tuple[Heuristic, ...] = (
+    updates.make_updates_a_reduction,
+    wavefronts.wavefront,
+    subgroup_convolution.spatial_pack,
+    tile_transforms.transform_tiles,
     fusion.inline_elementwise,
-    product_rows.fuse_where_it_pays,
-    gpu_product.split_deep_product,
-    tensor_product.tile_for_tensor_cores,
-    gpu_product.tile_product,
-    rows.split_long_reduction,
-    rows.rows_in_one_launch,
-    rows.share_out_columns,
+    matmul_row_fusion.fuse_where_it_pays,
+    gpu_matmul.split_k,
+    tensor_core_matmul.tile_for_tensor_cores,
+    gpu_matmul.tile_matmul,
+    reductions.split_long_reduction,
+    reductions.rows_in_one_launch,
+    reductions.reduce_columns_across_threads,
     binding.bind_reductions,
-    placing.place_caches,
-    staging.accumulate_in_registers,
+    cache_placement.place_caches,
+    registers.accumulate_in_registers,
     fusion.fuse_epilogue,
-    staging.stage_in_shared,
+    shared_memory.stage_in_shared,
     fusion.inline_into_copies,
-    staging.share_the_fetch,
-    staging.load_registers_by_vector,
-    staging.pipeline_fetches,
-    placing.keep_in_global,
-    transposes.transpose_through_shared,
-    binding.bind_the_rest,
+    shared_memory.fetch_cooperatively,
+    registers.load_registers_by_vector,
+    pipelining.pipeline_fetches,
+    cache_placement.keep_in_global,
+    gpu_transposes.transpose_through_shared,
+    binding.bind_unbound_loops,
     unrolling.unroll_register_loops,
 )
 
-CPU_RULES: tuple[Rule, ...] = (
-    plain_loops.sum_updates_apart,
-    transforms.transform_tiles,
+CPU_RULES: tuple[Heuristic, ...] = (
+    updates.make_updates_a_reduction,
+    tile_transforms.transform_tiles,
     fusion.inline_elementwise,
     dot_product.use_dot_product,
-    cpu_product.tile_product,
+    cpu_matmul.tile_matmul,
     fusion.inline_into_copies,
-    cpu_loops.split_long_reduction,
-    cpu_loops.rows_in_one_nest,
-    cpu_loops.vectorize_reductions,
-    cpu_loops.vectorize_updates,
+    parallelism.split_long_reduction,
+    row_fusion.rows_in_one_nest,
+    vectorization.vectorize_reductions,
+    vectorization.vectorize_updates,
     fusion.fuse_epilogue,
-    transposes.transpose_in_tiles,
-    cpu_loops.vectorize_innermost,
-    cpu_loops.use_all_cores,
+    cpu_transposes.transpose_in_tiles,
+    vectorization.vectorize_innermost,
+    parallelism.use_all_cores,
 )
 
-# Steps that may well be slower. They are suggested after the others, and `autoschedule` leaves them out.
-GPU_OFFERS: tuple[Rule, ...] = (product_rows.offer_to_fuse,)
-CPU_OFFERS: tuple[Rule, ...] = (plain_loops.wavefront,)
+# These build the kernel several times to read its report. They are suggested, and `autoschedule` leaves them out.
+GPU_REPORT_RULES: tuple[Heuristic, ...] = (access_patterns.fix_access_patterns,)
 
-__all__ = ["CPU_OFFERS", "CPU_RULES", "GPU_OFFERS", "GPU_RULES", "Proposal", "Rule"]
+# Steps that may well be slower. They are suggested after the others, and `autoschedule` leaves them out.
+GPU_OFFERS: tuple[Heuristic, ...] = (matmul_row_fusion.offer_to_fuse,)
+CPU_OFFERS: tuple[Heuristic, ...] = (wavefronts.wavefront,)

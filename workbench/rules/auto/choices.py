@@ -1,61 +1,63 @@
-"""How a rule leaves a value open to tuning: it asks `choose`, which outside a search answers with the rule's own."""
+"""The values that heuristic rules leave open to tuning."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-STAGES = (1, 2, 3, 4, 5)
-"""The options for a pipeline."""
+PIPELINE_STAGES = (1, 2, 3, 4, 5)
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """What was answered, and what else could have been. Neighbouring `options` should give similar schedules."""
+    """The value that was taken, and all that could have been. Neighbouring `options` should give similar schedules."""
 
     value: Any
     options: tuple[Any, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class _Search:
-    wanted: Mapping[str, Any]
-    asked: dict[str, Choice]
+class Choices:
+    """Gives the rules the values that a search has `wanted`, and notes in `asked` each choice that was open."""
 
+    def __init__(self, wanted: Mapping[str, Any] | None = None) -> None:
+        self.wanted = wanted or {}
+        self.asked: dict[str, Choice] = {}
 
-_search: ContextVar[_Search | None] = ContextVar("search", default=None)
+    def choose(self, name: str, default: T, options: Iterable[T]) -> T:
+        """The value wanted for `name` if it is among `options`, and otherwise `default`.
+
+        A name is a block and a word, as in "C.stages". Tuning records store it, so it must keep its meaning. Values are
+        numbers, strings or tuples of them. Options may depend on earlier choices.
+        """
+        known: list[Any] = list(dict.fromkeys((*options, default)))
+        if all(isinstance(option, int) for option in known):
+            known.sort()
+        value: T = self.wanted.get(name, default)
+        if value not in known:
+            value = default
+        if len(known) > 1:
+            self.asked[name] = Choice(value, tuple(known))
+        return value
 
 
 def powers_of_two(least: int, most: int) -> list[int]:
-    return [1 << n for n in range(max(most, 0).bit_length()) if 1 << n >= least]
+    """Those from `least` to `most`, inclusive."""
+    powers = []
+    power = 1
+    while power <= most:
+        if power >= least:
+            powers.append(power)
+        power *= 2
+    return powers
 
 
-def choose(name: str, default: T, options: Iterable[T]) -> T:
-    """`default`, unless a search wants one of `options` for `name`, which is like "C.stages": a block, then a word.
-
-    Values are numbers, strings or tuples of them. Options may depend on earlier choices.
-    """
-    if (search := _search.get()) is None:
-        return default
-    known: list[Any] = list(dict.fromkeys((*options, default)))
-    if all(isinstance(option, int) for option in known):
-        known.sort()
-    value: T = search.wanted[name] if name in search.wanted and search.wanted[name] in known else default
-    if len(known) > 1:
-        search.asked[name] = Choice(value, tuple(known))
-    return value
+def floor_power_of_two(value: int) -> int:
+    """The greatest power of two that is not above a positive `value`."""
+    return 1 << (value.bit_length() - 1)
 
 
-@contextmanager
-def choosing(wanted: Mapping[str, Any]) -> Iterator[dict[str, Choice]]:
-    """Have the rules take the `wanted` values. Yields the choices that they ask for, as they do."""
-    asked: dict[str, Choice] = {}
-    token = _search.set(_Search(wanted, asked))
-    try:
-        yield asked
-    finally:
-        _search.reset(token)
+def ceil_power_of_two(value: int) -> int:
+    """The least power of two that is not below a positive `value`."""
+    return 1 << (value - 1).bit_length()

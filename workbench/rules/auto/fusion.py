@@ -1,4 +1,4 @@
-"""Merging elementwise stages into their neighbours, so that they never touch memory."""
+"""Fusing elementwise stages into their neighbours, so that they never touch memory."""
 
 from __future__ import annotations
 
@@ -8,49 +8,48 @@ from operator import methodcaller
 from workbench.ir.expr import loads, walk
 from workbench.ir.program import Block, Program, Site
 from workbench.report.display import format_bytes
-from workbench.rules.auto.proposal import Proposal
-from workbench.rules.auto.reading import (
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.matmuls import as_matmul
+from workbench.rules.common.queries import (
+    calls,
     is_constant,
     is_unscheduled,
-    only_moves,
-    product_of,
-    remembered,
+    memoized_per_block,
+    only_moves_data,
+    reads,
     times_read,
 )
-from workbench.rules.common.queries import calls
-from workbench.targets import Target
 
-_COSTLY = ("exp", "log", "sqrt", "tanh")
+_COSTLY_FUNCTIONS = ("exp", "log", "sqrt", "tanh")
 _MOST_RECOMPUTED_NODES = 64
 _MOST_NODES = 120
 
 
-def _free_stages(program: Program) -> Iterator[Site]:
-    """Elementwise blocks that still have a nest of their own, the last first."""
+def _inlinable_stages(program: Program) -> Iterator[Block]:
+    """Elementwise blocks that still have a nest of their own and fill a global temporary, the last first."""
     for site in reversed(program.sites):
-        if not site.block.reducer and is_unscheduled(site) and len(program.writers(site.block.buffer)) == 1:
-            yield site
+        buffer = site.block.buffer
+        if site.block.reducer or buffer in program.outputs or buffer.scope != "global":
+            continue
+        if is_unscheduled(site) and len(program.writers(buffer)) == 1:
+            yield site.block
 
 
-@remembered
-def _nodes(block: Block) -> int:
+@memoized_per_block
+def _node_count(block: Block) -> int:
     return sum(1 for _ in walk(block.value))
 
 
-def _worth_recomputing(program: Program, block: Block) -> bool:
-    readers = [site.block for site in program.readers(block.buffer)]
-    if any(_nodes(block) + _nodes(reader) > _MOST_NODES for reader in readers):
+def _worth_recomputing(block: Block, readers: list[Block]) -> bool:
+    if any(_node_count(block) + _node_count(reader) > _MOST_NODES for reader in readers):
         return False
     repeats = sum(max(times_read(reader, block.buffer), 1) for reader in readers)
-    return (
-        repeats == 1
-        or only_moves(block)
-        or not block.inputs
-        or (not calls(block, _COSTLY) and repeats * _nodes(block) <= _MOST_RECOMPUTED_NODES)
-    )
+    if repeats == 1 or only_moves_data(block) or not block.inputs:
+        return True
+    return not calls(block, _COSTLY_FUNCTIONS) and repeats * _node_count(block) <= _MOST_RECOMPUTED_NODES
 
 
-def _inline(program: Program, block: Block) -> Proposal:
+def _inlining(program: Program, block: Block) -> Proposal:
     readers = " and ".join(site.block.name for site in program.readers(block.buffer))
     return Proposal(
         f"Inline {block.name} into {readers}",
@@ -60,49 +59,65 @@ def _inline(program: Program, block: Block) -> Proposal:
     )
 
 
-def inline_elementwise(program: Program, target: Target) -> Iterator[Proposal]:
-    """An operand of a matrix product is left alone: it belongs in the copy of that operand's tile."""
-    for site in _free_stages(program):
-        block, readers = site.block, program.readers(site.block.buffer)
-        free = all(is_unscheduled(reader) and product_of(reader.block) is None for reader in readers)
+def inline_elementwise(program: Program, context: Context) -> Iterator[Proposal]:
+    """An operand of a matmul is left alone: it belongs in the copy of that operand's tile."""
+    for block in _inlinable_stages(program):
+        sites = program.readers(block.buffer)
+        if block.buffer.layout or any(not is_unscheduled(site) or as_matmul(site.block) for site in sites):
+            continue
+        readers = [site.block for site in sites]
         # On a CPU a padding's test would stay in the inner loop of a reduction, and keep it from vectorizing.
-        slows = (
-            target.kind != "cuda"
-            and any(reader.block.reducer for reader in readers)
-            and any(ways for _, ways in loads(block.value))
-        )
-        plain = block.buffer not in program.outputs and block.buffer.scope == "global" and not block.buffer.layout
-        if plain and free and not slows and _worth_recomputing(program, block):
-            yield _inline(program, block)
+        if context.target.kind != "cuda" and any(reader.reducer for reader in readers) and _reads_conditionally(block):
+            continue
+        if _worth_recomputing(block, readers):
+            yield _inlining(program, block)
+
+
+def _reads_conditionally(block: Block) -> bool:
+    return any(branches for _, branches in loads(block.value))
 
 
 def _transposes(block: Block) -> bool:
     """Whether elements that are neighbours in its output are not in its input."""
-    along = {var for index in block.target.indices[-1:] for var in index.vars}
-    return any(along.isdisjoint(load.indices[-1].vars) for load, _ in loads(block.value) if load.indices)
+    indices = block.target.indices
+    along_rows = indices[-1].vars if indices else frozenset()
+    return any(along_rows.isdisjoint(load.indices[-1].vars) for load in reads(block) if load.indices)
 
 
-def inline_into_copies(program: Program, target: Target) -> Iterator[Proposal]:
+def inline_into_copies(program: Program, context: Context) -> Iterator[Proposal]:
     """Gathers and paddings go into the copy that fetches or packs their tiles."""
-    for site in _free_stages(program):
-        block, readers = site.block, program.readers(site.block.buffer)
-        copies = all(only_moves(reader.block) and program.owner_path(reader.block.buffer) for reader in readers)
+    for block in _inlinable_stages(program):
+        if not only_moves_data(block):
+            continue
         if _transposes(block) and is_constant(program, block.buffer):
             continue  # done once, it spares every call a scattered fetch
-        if copies and block.buffer not in program.outputs and block.buffer.scope == "global" and only_moves(block):
-            yield _inline(program, block)
+        readers = [site.block for site in program.readers(block.buffer)]
+        if all(only_moves_data(reader) and program.owner_path(reader.buffer) for reader in readers):
+            yield _inlining(program, block)
 
 
-def fuse_epilogue(program: Program, target: Target) -> Iterator[Proposal]:
-    order = {site.block: place for place, site in enumerate(program.sites)}
-    for site in (site for site in program.sites if not site.block.reducer and is_unscheduled(site)):
+def _last_producer(program: Program, block: Block, order: dict[Block, int]) -> Site | None:
+    earlier = []
+    for buffer in block.inputs:
+        earlier += [writer for writer in program.writers(buffer) if order[writer.block] < order[block]]
+    return max(earlier, key=lambda writer: order[writer.block], default=None)
+
+
+def fuse_epilogue(program: Program, context: Context) -> Iterator[Proposal]:
+    """An elementwise stage joins the scheduled write-back that it follows."""
+    order = {site.block: position for position, site in enumerate(program.sites)}
+    for site in program.sites:
         block = site.block
-        producers = [w for buffer in block.inputs for w in program.writers(buffer) if order[w.block] < order[block]]
-        last = max(producers, key=lambda writer: order[writer.block], default=None)
-        if last and not last.block.reducer and not is_unscheduled(last) and times_read(block, last.block.buffer) <= 1:
+        if block.reducer or not is_unscheduled(site):
+            continue
+        last = _last_producer(program, block, order)
+        if not last or last.block.reducer or is_unscheduled(last):
+            continue
+        producer = last.block
+        if times_read(block, producer.buffer) <= 1:
             yield Proposal(
-                f"Fuse {block.name} into {last.block.name}",
-                f"{last.block.name} writes {format_bytes(last.block.buffer.nbytes)} that {block.name} reads straight "
-                "back; it can apply that stage while it still holds the values.",
+                f"Fuse {block.name} into {producer.name}",
+                f"{producer.name} writes {format_bytes(producer.buffer.nbytes)} that {block.name} reads straight "
+                "back; it can apply that epilogue while it still holds the values.",
                 methodcaller("reverse_compute_inline", block.name),
             )

@@ -1,1 +1,1 @@
-"""What every family of rules uses: queries, and short runs of primitives."""
+"""What every family of rules uses: queries, and schedule helpers."""

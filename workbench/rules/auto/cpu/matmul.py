@@ -1,4 +1,11 @@
-"""Packed, register-tiled matrix products on a CPU."""
+"""Packed, register-tiled matmuls on a CPU.
+
+parallel for panel, band:          a job: a panel of B's columns, and a band of A's rows
+    pack the panel
+    for each M-tile of the band:
+        for each N-tile of the panel:
+            for k: the register tile, unrolled along M and vectorized along N
+"""
 
 from __future__ import annotations
 
@@ -7,153 +14,188 @@ from functools import partial
 from itertools import product
 
 from workbench.analysis.contraction import Contraction
+from workbench.integers import ceil_div
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
 from workbench.ir.program import Program, Site
 from workbench.primitives.sampling import divisors
-from workbench.rules.auto.choices import choose, powers_of_two
-from workbench.rules.auto.contractions import STARTS_OVER, is_fresh, product_loops, products, write_back_of
-from workbench.rules.auto.proposal import Proposal
-from workbench.rules.auto.reading import first_reduction, names, only_moves, own_loops, times_read
-from workbench.rules.common.schedule_helpers import Handle, arrange, cached, fused, if_legal
+from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
+from workbench.rules.common.queries import combining_block, only_moves_data, outermost_reduction_depth, times_read
+from workbench.rules.common.schedule_helpers import (
+    Handle,
+    cache_operand,
+    fused,
+    if_legal,
+    names,
+    own_loops_of,
+    reorder_levels,
+)
 from workbench.schedule import Schedule
-from workbench.targets import Cpu, Target
 
-# A panel is read from end to end for each tile of rows, so it should fit a second-level cache.
+# A panel is read from end to end for each M-tile, so it should fit a second-level cache.
 _PANEL_BYTES = 512 * 1024
-_MOST_ROWS = 12
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 32, 2048
-_ROW_PACKING, _STRIP_PACKING = 0.3, 2
+_MOST_TILE_ROWS = 12
+_SHORTEST_K_TILE, _LONGEST_K_TILE = 32, 2048
+# What packing an M-tile of A, or an N-tile of B, costs in register tiles' worth of arithmetic.
+_M_TILE_PACKING, _N_TILE_PACKING = 0.3, 2
 
 
-def _register_tile(name: str, rows: int, columns: int, dtype: str, cpu: Cpu) -> tuple[int, int]:
-    """Two vectors across, and as many rows as leave registers for a row of the panel and two more."""
-    lanes = cpu.vector_bytes // itemsize(dtype)
-    vectors = choose(f"{name}.vectors", 2 if columns > lanes else 1, range(1, min(-(-columns // lanes), 4) + 1))
-    most = min((cpu.vector_registers - 2 - max(vectors, 2)) // max(vectors, 2), _MOST_ROWS, rows)
-    fitting = min((cpu.vector_registers - 1 - vectors) // vectors, rows)
-    return choose(
-        f"{name}.rows", -(-rows // -(-rows // most)), range(max(fitting // 3, 1), fitting + 1)
-    ), vectors * lanes
-
-
-def _has_register_tile(site: Site) -> bool:
-    vectors = any(loop.kind == "vectorized" for loop in site.loops[first_reduction(site) :])
-    return vectors and write_back_of(site) is not None
-
-
-def tile_product(program: Program, target: Target) -> Iterator[Proposal]:
-    for site, found in products(program):
+def tile_matmul(program: Program, context: Context) -> Iterator[Proposal]:
+    for site, matmul in tileable_matmuls(program, context):
         if _has_register_tile(site):
             continue
         block = site.block
-        down, across = _register_tile(block.name, *found.sizes[1:3], block.buffer.dtype, target.cpu)
+        packed = matmul.right.buffer
+        tile_m, tile_n = _register_tile(block.name, matmul, block.buffer.dtype, context)
         yield Proposal(
-            f"Tile {block.name}: {down}×{across} in vector registers, from packed panels",
-            f"Each element of {found.right.buffer.name} is read {times_read(block, found.right.buffer):,} times. "
-            f"A packed panel stays in cache, and each vector loaded from it feeds {down} "
-            f"multiplications.{'' if is_fresh(site) else f' {STARTS_OVER}'}",
-            partial(_tile, name=block.name, down=down, across=across, cpu=target.cpu),
+            f"Tile {block.name}: {tile_m}×{tile_n} in vector registers, from packed panels",
+            f"Each element of {packed.name} is read {times_read(block, packed):,} times. A packed panel stays in "
+            f"cache, and each vector loaded from it feeds {tile_m} multiplications.{replacement_note(site)}",
+            partial(_tile, name=block.name, tile_m=tile_m, tile_n=tile_n, context=context),
         )
 
 
-def _division(batches: int, strips: int, tiles: int, widest: int, cores: int) -> tuple[int, int]:
-    """The strips in a panel and the row tiles in a band, for jobs of one panel and one band each.
+def _has_register_tile(site: Site) -> bool:
+    inside_k = site.loops[outermost_reduction_depth(site) :]
+    return any(loop.kind == "vectorized" for loop in inside_k) and write_back_of(site) is not None
 
-    The busiest core decides. Packing a tile's rows, or a strip, costs a few register tiles' worth of arithmetic.
-    """
+
+def _register_tile(name: str, matmul: Contraction, dtype: str, context: Context) -> tuple[int, int]:
+    """Its M and N: two vectors wide, and as many rows as leave registers for a row of the panel and two more."""
+    _, m, n, _ = matmul.sizes
+    registers = context.cpu.vector_registers
+    lanes = context.cpu.vector_bytes // itemsize(dtype)
+    most_vectors = min(ceil_div(n, lanes), 4)
+    vectors = context.choose(f"{name}.vectors", min(most_vectors, 2), range(1, most_vectors + 1))
+
+    per_row = max(vectors, 2)
+    most_rows = min((registers - 2 - per_row) // per_row, _MOST_TILE_ROWS, m)
+    even_rows = ceil_div(m, ceil_div(m, most_rows))  # as few tiles, with the least waste in the tail
+    rows_that_fit = min((registers - 1 - vectors) // vectors, m)
+    rows = context.choose(f"{name}.rows", even_rows, range(max(rows_that_fit // 3, 1), rows_that_fit + 1))
+    return rows, vectors * lanes
+
+
+def _best_jobs(batch: int, m_tiles: int, n_tiles: int, widest_panel: int, cores: int) -> tuple[int, int]:
+    """The N-tiles in a panel and the M-tiles in a band, with which the busiest core finishes first."""
 
     def cost(option: tuple[int, int]) -> float:
         panel, band = option
-        jobs = batches * -(-strips // panel) * -(-tiles // band)
-        return -(-jobs // cores) * (panel * band + _ROW_PACKING * band + _STRIP_PACKING * panel)
+        jobs = batch * ceil_div(n_tiles, panel) * ceil_div(m_tiles, band)
+        per_job = panel * band + _M_TILE_PACKING * band + _N_TILE_PACKING * panel
+        return ceil_div(jobs, cores) * per_job
 
-    panels = {-(-strips // count) for count in range(-(-strips // widest), -(-strips // widest) + 2 * cores)}
-    return min(product(sorted(panels), sorted({-(-tiles // count) for count in range(1, cores + 1)})), key=cost)
-
-
-def _tile(sch: Schedule, name: str, down: int, across: int, cpu: Cpu) -> None:
-    left_behind = write_back_of(sch.step.block_named(name))
-    found, batch, i, j, k = product_loops(sch, name)
-    batches, rows, columns, depth = found.sizes
-    lengths = [n for n in divisors(depth) if _SHORTEST_BLOCK <= n <= _LONGEST_BLOCK and not left_behind]
-    terms = choose(f"{name}.depth", depth, [*lengths, depth])
-    strips, tiles = -(-columns // across), -(-rows // down)
-    widest = max(_PANEL_BYTES // (terms * across * itemsize(found.right.dtype)), 1)
-    panel_strips, band_tiles = _division(batches, strips, tiles, widest, cpu.cores)
-    panel_strips = choose(f"{name}.panel", panel_strips, _even_shares(strips))
-    band_tiles = choose(f"{name}.band", band_tiles, _even_shares(tiles))
-
-    inner, rounds = name, None
-    if terms < depth:  # each block of terms is summed in registers, and then added to the result
-        rounds = sch.split(k, factors=[None, terms])[0].name
-        inner = sch.rfactor(rounds, factor_axis=0).name
-    i0, i1, i2 = sch.split(i, factors=[None, band_tiles, down])
-    j0, j1, j2 = sch.split(j, factors=[None, panel_strips, across])
-    arrange(sch, batch, [j0, i0, rounds, i1, j1, None if rounds else k, i2, j2])
-    outer = fused(sch, [*batch, j0, i0])
-    sch.parallel(outer)
-    sch.unroll(i2)
-    sch.vectorize(j2)
-    if rounds:
-        k = _sum_in_registers(sch, inner, j1)
-    else:
-        _write_back(sch, name, j1, left_behind)
-    if (unrolled := choose(f"{name}.unroll", 1, powers_of_two(1, min(terms, 8)))) > 1:
-        sch.unroll(sch.split(k, factors=[None, unrolled])[1])
-    _pack_operands(sch, inner, found, across, rounds or outer, i1)
+    fewest_panels = ceil_div(n_tiles, widest_panel)
+    panels = {ceil_div(n_tiles, count) for count in range(fewest_panels, fewest_panels + 2 * cores)}
+    bands = {ceil_div(m_tiles, count) for count in range(1, cores + 1)}
+    return min(product(sorted(panels), sorted(bands)), key=cost)
 
 
 def _even_shares(count: int) -> list[int]:
     """The sizes of 1, 2, 4 and so on equal parts of `count`."""
-    return [-(-count // parts) for parts in powers_of_two(1, 2 * count)]
+    return [ceil_div(count, parts) for parts in powers_of_two(1, 2 * count)]
 
 
-def _write_back(sch: Schedule, name: str, at: Handle, left_behind: str | None) -> None:
+def _choose_jobs(
+    name: str, matmul: Contraction, tile_m: int, tile_n: int, tile_k: int, context: Context
+) -> tuple[int, int]:
+    batch, m, n, _ = matmul.sizes
+    m_tiles, n_tiles = ceil_div(m, tile_m), ceil_div(n, tile_n)
+    n_tile_bytes = tile_k * tile_n * itemsize(matmul.right.dtype)
+    widest_panel = max(_PANEL_BYTES // n_tile_bytes, 1)
+    panel, band = _best_jobs(batch, m_tiles, n_tiles, widest_panel, context.cpu.cores)
+    panel = context.choose(f"{name}.panel", panel, _even_shares(n_tiles))
+    band = context.choose(f"{name}.band", band, _even_shares(m_tiles))
+    return panel, band
+
+
+def _tile(sch: Schedule, name: str, tile_m: int, tile_n: int, context: Context) -> None:
+    site = sch.step.block_named(name)
+    old_write_back = write_back_of(site)
+    combiner = combining_block(sch.program, site.block)
+    loops = make_plain_matmul(sch, name)
+    matmul = loops.matmul
+    _, _, _, k = matmul.sizes
+    k_tiles = [] if old_write_back else [n for n in divisors(k) if _SHORTEST_K_TILE <= n <= _LONGEST_K_TILE]
+    tile_k = context.choose(f"{name}.depth", k, [*k_tiles, k])
+    panel, band = _choose_jobs(name, matmul, tile_m, tile_n, tile_k, context)
+
+    # With k-tiles, a new block sums each of them in registers, and the old one adds that to the result.
+    multiplying, k_outer, k_inner = name, None, loops.k
+    if tile_k < k:
+        k_outer = sch.split(loops.k, factors=[None, tile_k])[0].name
+        multiplying = sch.rfactor(k_outer, factor_axis=0).name
+    m0, m1, m2 = sch.split(loops.m, factors=[None, band, tile_m])
+    n0, n1, n2 = sch.split(loops.n, factors=[None, panel, tile_n])
+    if k_outer:
+        reorder_levels(sch, loops.batch, [n0, m0], [k_outer, m1, n1], [m2, n2])
+    else:
+        reorder_levels(sch, loops.batch, [n0, m0], [m1, n1], [k_inner, m2, n2])
+    jobs = fused(sch, [*loops.batch, n0, m0])
+    sch.parallel(jobs)
+    sch.unroll(m2)
+    sch.vectorize(n2)
+    if k_outer:
+        k_inner = _sum_k_tile_in_registers(sch, multiplying, n1)
+    else:
+        _accumulate_in_registers(sch, name, n1, old_write_back)
+    unroll = context.choose(f"{name}.unroll", 1, powers_of_two(1, min(tile_k, 8)))
+    if unroll > 1:
+        _, unrolled = sch.split(k_inner, factors=[None, unroll])
+        sch.unroll(unrolled)
+
+    # Records name this choice after the block that holds the sum, which for partial results is the one that adds them.
+    summing = combiner.name if combiner and not k_outer else name
+    packer = _pack_panel(sch, multiplying, matmul, tile_n, k_outer or jobs)
+    if _must_pack_rows(sch.program, matmul) or context.choose(f"{summing}.pack_rows", 0, (0, 1)):
+        _pack(sch, multiplying, matmul.left, m1)
+    if not matmul.runs_along_depth(matmul.right):
+        _, vector = sch.split(own_loops_of(sch, packer)[-1].name, factors=[None, tile_n])
+        sch.vectorize(vector)
+
+
+def _accumulate_in_registers(sch: Schedule, name: str, at: Handle, old_write_back: str | None) -> None:
     write_back = sch.cache_write(name, 0, "local")
     sch.reverse_compute_at(write_back, at)
-    *rest, last = own_loops(sch.step.block_named(write_back.name))
-    sch.vectorize(last.name)
-    for loop in rest:
-        sch.unroll(loop.name)
-    if left_behind:
+    *rows, columns = names(own_loops_of(sch, write_back))
+    sch.vectorize(columns)
+    for loop in rows:
+        sch.unroll(loop)
+    if old_write_back:
         with if_legal(sch):
-            sch.reverse_compute_inline(left_behind)
+            sch.reverse_compute_inline(old_write_back)
 
 
-def _sum_in_registers(sch: Schedule, name: str, at: Handle) -> str:
-    """Make the partial sums of one register tile at a time. Returns the loop over their terms."""
+def _sum_k_tile_in_registers(sch: Schedule, name: str, at: Handle) -> str:
+    """Make the partial sums of one register tile at a time. Returns their loop over the k-tile."""
     sch.compute_at(name, at)
     sch.set_scope(name, 0, "local")
-    *spatial, terms = names(own_loops(sch.step.block_named(name)))
-    arrange(sch, [terms], spatial)
+    *spatial, k_inner = names(own_loops_of(sch, name))
+    reorder_levels(sch, [k_inner], spatial)
     for loop in spatial[:-1]:
         sch.unroll(loop)
-    for loop in spatial[-1:]:
-        sch.vectorize(loop)
-    return terms
+    if spatial:
+        sch.vectorize(spatial[-1])
+    return k_inner
 
 
-def _pack_operands(sch: Schedule, name: str, found: Contraction, across: int, panels: Handle, rows: Handle) -> None:
-    column = _dimension_of(found.right, found.columns[0])
-    panel = _pack(sch, name, found.right, panels)
-    sch.transform_layout(
-        panel, ("write", 0), lambda *at: [at[column] // across, *at[:column], *at[column + 1 :], at[column] % across]
-    )
-    # Rows that already lie along the sum are read where they are: a copy would be made again for every panel.
-    gathered = any(only_moves(site.block) for site in sch.program.writers(found.left.buffer))
-    if gathered or not found.runs_along_depth(found.left) or choose(f"{name.removesuffix('_rf')}.pack_rows", 0, (0, 1)):
-        _pack(sch, name, found.left, rows)
-    if not found.runs_along_depth(found.right):
-        _, lanes = sch.split(own_loops(sch.step.block_named(panel.name))[-1].name, factors=[None, across])
-        sch.vectorize(lanes)
+def _must_pack_rows(program: Program, matmul: Contraction) -> bool:
+    """Rows of A that are contiguous in K are best read where they are: a copy would be made again for every panel."""
+    is_gathered = any(only_moves_data(site.block) for site in program.writers(matmul.left.buffer))
+    return is_gathered or not matmul.runs_along_depth(matmul.left)
 
 
-def _dimension_of(operand: Load, axis: object) -> int:
-    return next(dimension for dimension, index in enumerate(operand.indices) if index.as_var is axis)
+def _pack_panel(sch: Schedule, name: str, matmul: Contraction, tile_n: int, loop: Handle) -> Handle:
+    """Copy B[k, n] to [n // tile_n, k, n % tile_n], so that a register tile reads one run of memory."""
+    n = [index.as_var for index in matmul.right.indices].index(matmul.columns[0])
+    packer = _pack(sch, name, matmul.right, loop)
+    sch.transform_layout(packer, ("write", 0), lambda *at: [at[n] // tile_n, *at[:n], *at[n + 1 :], at[n] % tile_n])
+    return packer
 
 
 def _pack(sch: Schedule, name: str, operand: Load, at: Handle) -> Handle:
-    copy = cached(sch, name, operand.buffer.name, "global")
-    sch.compute_at(copy, at, preserve_unit_loops=True)
-    return copy
+    packer = cache_operand(sch, name, operand.buffer.name, "global")
+    sch.compute_at(packer, at, preserve_unit_loops=True)
+    return packer

@@ -5,175 +5,224 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import dropwhile
-from math import prod
 
 from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import is_spatial
 from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, Loop, Node, Program, Site, loops_of
-from workbench.rules.auto.choices import choose, powers_of_two
-from workbench.rules.auto.kept import kept_now
-from workbench.rules.auto.proposal import Proposal
-from workbench.rules.auto.reading import is_contiguous_in, is_unscheduled, leading_spatial, names, only_moves
+from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.common.queries import is_contiguous_in, is_unscheduled, iterations, only_moves_data
 from workbench.rules.common.schedule_helpers import (
     THREADS,
-    arrange,
+    aligned_lanes,
+    bind_to_grid,
     fused,
     if_legal,
-    lanes_that_align,
+    names,
+    reorder_levels,
     split_off,
-    spread,
 )
 from workbench.schedule import Schedule
-from workbench.targets import Gpu, Target
+from workbench.targets import Target
 
 
-def _unbound(program: Program, node: Node) -> Iterator[Loop]:
-    """The outermost loop of each launch that has no bound loop."""
-    if not isinstance(node, Loop) or node.kind in HARDWARE_TAGS:
-        return
-    kinds = {loop.kind for loop in loops_of((node,))}
-    if not kinds.isdisjoint(BLOCK_TAGS) or (kinds.isdisjoint(THREAD_TAGS) and sweeps(program, node)):
-        for inner in node.body:
-            yield from _unbound(program, inner)
-    elif kinds.isdisjoint(THREAD_TAGS) and any(loop.extent > 1 for loop in loops_of((node,))):
-        yield node
-
-
-def _awaits_a_place(nest: Loop) -> bool:
-    """Whether it only copies to or from a user's on-chip buffer, and so belongs in the launch that uses that."""
-    block, caches = nest.sites[-1].block, kept_now().caches
-    on_chip = [buffer for buffer in (block.buffer, *block.inputs) if buffer.scope != "global"]
-    return len(nest.sites) == 1 and only_moves(block) and any(buffer.name in caches for buffer in on_chip)
-
-
-def _proposals(program: Program, gpu: Gpu) -> Iterator[tuple[Site, Proposal]]:
-    nests = [loop for node in program.body for loop in _unbound(program, node)]
-    for loop in sorted(nests, key=_awaits_a_place):
-        site = program.site_of[loop.sites[-1].block.key]
-        name, main = site.block.name, main_block_name(loop)
-        yield (
-            site,
-            Proposal(
-                f"Bind {main} to thread blocks and threads",
-                f"{main} is not on the GPU yet: none of its loops is bound. With neighbouring threads on neighbouring "
-                "elements, a warp's accesses fall together.",
-                partial(_bind, name=name, top=loop.name, gpu=gpu),
-            ),
-        )
-
-
-def bind_reductions(program: Program, target: Target) -> Iterator[Proposal]:
+def bind_reductions(program: Program, context: Context) -> Iterator[Proposal]:
     """These go first, since their consumers may yet be fused into them."""
-    return (proposal for site, proposal in _proposals(program, target.gpu) if site.block.reducer)
+    for nest in _unbound_nests(program, context):
+        if nest.sites[-1].block.reducer:
+            yield _binding(nest, context)
+
+
+def bind_unbound_loops(program: Program, context: Context) -> Iterator[Proposal]:
+    """Launches with no bound loop, then those that have thread blocks but no threads, or the reverse."""
+    for nest in _unbound_nests(program, context):
+        yield _binding(nest, context)
+    for node in program.body:
+        if not isinstance(node, Loop):
+            continue
+        has_blocks, has_threads = _has_blocks_and_threads(node)
+        if has_blocks and not has_threads:
+            yield from _add_threads(node, context)
+        elif has_threads and not has_blocks:
+            yield from _add_thread_blocks(node, context)
 
 
 def bind_the_rest(program: Program, target: Target) -> Iterator[Proposal]:
-    yield from (proposal for _, proposal in _proposals(program, target.gpu))
+    """The steps that put a program on the GPU, outside any search."""
+    return bind_unbound_loops(program, Context(target))
+
+
+def _has_blocks_and_threads(nest: Loop) -> tuple[bool, bool]:
+    kinds = {loop.kind for loop in loops_of((nest,))}
+    return not kinds.isdisjoint(BLOCK_TAGS), not kinds.isdisjoint(THREAD_TAGS)
+
+
+def _unbound_within(program: Program, node: Node) -> Iterator[Loop]:
+    """The outermost loop of each launch that has no bound loop."""
+    if not isinstance(node, Loop) or node.kind in HARDWARE_TAGS:
+        return
+    has_blocks, has_threads = _has_blocks_and_threads(node)
+    runs_on_the_host = has_blocks or (not has_threads and sweeps(program, node))
+    if runs_on_the_host:
+        for inner in node.body:
+            yield from _unbound_within(program, inner)
+    elif not has_threads and any(loop.extent > 1 for loop in loops_of((node,))):
+        yield node
+
+
+def _unbound_nests(program: Program, context: Context) -> list[Loop]:
+    """A copy to or from a user's on-chip buffer comes last, since it belongs in the launch that uses that."""
+
+    def awaits_a_place(nest: Loop) -> bool:
+        block = nest.sites[-1].block
+        if len(nest.sites) > 1 or not only_moves_data(block):
+            return False
+        on_chip = [buffer for buffer in (block.buffer, *block.inputs) if buffer.scope != "global"]
+        return any(buffer.name in context.decisions.caches for buffer in on_chip)
+
+    nests: list[Loop] = []
     for node in program.body:
-        kinds = {loop.kind for loop in loops_of((node,))}
-        if isinstance(node, Loop) and kinds.isdisjoint(BLOCK_TAGS) != kinds.isdisjoint(THREAD_TAGS):
-            yield from _other_half(
-                program, node, "blockIdx.x" if kinds.isdisjoint(BLOCK_TAGS) else "threadIdx.x", target.gpu
-            )
+        nests += _unbound_within(program, node)
+    return sorted(nests, key=awaits_a_place)
 
 
-def _other_half(program: Program, node: Loop, tag: str, gpu: Gpu) -> Iterator[Proposal]:
-    """A launch that has thread blocks but no threads, or the reverse."""
-    site = program.site_of[node.sites[-1].block.key]
-    last = max((depth for depth, loop in enumerate(site.loops) if loop.kind in HARDWARE_TAGS), default=-1)
-    loops = leading_spatial(site.loops[last + 1 :] if tag in THREAD_TAGS else site.loops)
-    if (extent := prod(loop.extent for loop in loops)) > 1:
-        most = min(THREADS, gpu.threads_per_block)
-        idle = "one thread in each thread block" if tag in THREAD_TAGS else f"one of the {gpu.sms} multiprocessors"
-        yield Proposal(
-            f"Bind {', '.join(names(loops))} to {tag}",
-            f"{main_block_name(node)} uses only {idle}, though {extent:,} more iterations could run at the same time.",
-            partial(
-                _bind_half,
-                loops=names(loops),
-                tag=tag,
-                part=most if tag in THREAD_TAGS and extent > most else None,
-            ),
-        )
-
-
-def _bind_half(sch: Schedule, loops: list[str], tag: str, part: int | None) -> None:
-    loop = fused(sch, loops)
-    sch.bind(sch.split(loop, factors=[None, part])[1] if part else loop, tag)
-
-
-def _threads(name: str, elements: int, gpu: Gpu) -> int:
-    """Smaller thread blocks where large ones would leave multiprocessors idle."""
-    threads = min(THREADS, gpu.threads_per_block)
-    while threads > 2 * gpu.warp and elements < threads * gpu.sms:
-        threads //= 2
-    return choose(
-        f"{name}.threads", min(threads, elements), powers_of_two(gpu.warp, min(gpu.threads_per_block, elements))
+def _binding(nest: Loop, context: Context) -> Proposal:
+    main = main_block_name(nest)
+    return Proposal(
+        f"Bind {main} to thread blocks and threads",
+        f"{main} is not on the GPU yet: none of its loops is bound. With neighbouring threads on neighbouring "
+        "elements, a warp's accesses are coalesced.",
+        partial(_bind, name=nest.sites[-1].block.name, top=nest.name, context=context),
     )
 
 
-def _independent(program: Program, path: Sequence[Loop]) -> list[Loop]:
+def _add_threads(nest: Loop, context: Context) -> Iterator[Proposal]:
+    path = nest.sites[-1].loops
+    bound_depths = [depth for depth, loop in enumerate(path) if loop.kind in HARDWARE_TAGS]
+    inside = path[bound_depths[-1] + 1 :] if bound_depths else path
+    loops = context.decisions.fusable_outer_loops(inside)
+    if iterations(loops) > 1:
+        most = min(THREADS, context.gpu.threads_per_block)
+        extent = most if iterations(loops) > most else None
+        yield _completion(nest, loops, "threadIdx.x", extent, "one thread in each thread block")
+
+
+def _add_thread_blocks(nest: Loop, context: Context) -> Iterator[Proposal]:
+    loops = context.decisions.fusable_outer_loops(nest.sites[-1].loops)
+    if iterations(loops) > 1:
+        yield _completion(nest, loops, "blockIdx.x", None, f"one of the {context.gpu.sms} multiprocessors")
+
+
+def _completion(nest: Loop, loops: list[Loop], tag: str, extent: int | None, in_use: str) -> Proposal:
+    return Proposal(
+        f"Bind {', '.join(names(loops))} to {tag}",
+        f"{main_block_name(nest)} uses only {in_use}, though {iterations(loops):,} more iterations could run at the "
+        "same time.",
+        partial(_fuse_and_bind, loops=names(loops), tag=tag, extent=extent),
+    )
+
+
+def _fuse_and_bind(sch: Schedule, loops: list[str], tag: str, extent: int | None) -> None:
+    """With `extent`, only that many iterations are bound, inside a serial loop over the rest."""
+    loop = fused(sch, loops)
+    if extent:
+        _, loop = sch.split(loop, factors=[None, extent])
+    sch.bind(loop, tag)
+
+
+def _independent_outer_loops(program: Program, path: Sequence[Loop], context: Context) -> list[Loop]:
     """The outer loops of `path` that can be fused and then run side by side."""
-    loops = leading_spatial(path)
+    loops = context.decisions.fusable_outer_loops(path)
     while loops and race(program.path_to[loops[-1].var]):
         loops.pop()
-    return [] if any(race(program.path_to[loop.var]) for loop in loops) else loops
+    if any(race(program.path_to[loop.var]) for loop in loops):
+        return []
+    return loops
 
 
-def _past_terms(path: Sequence[Loop]) -> list[Loop]:
+def _past_reduction_loops(path: Sequence[Loop]) -> list[Loop]:
     return list(dropwhile(lambda loop: not is_spatial(loop) or loop.kind == "unrolled", path))
 
 
-def _bind_as_arranged(sch: Schedule, path: Sequence[Loop], gpu: Gpu) -> bool:
+def _bind_users_tiles(sch: Schedule, path: Sequence[Loop], context: Context) -> bool:
     """A user's tiles go to thread blocks, and the level inside them to threads. Returns whether there was such a level.
 
     for i0, j0: for k0: for i1, j1: ...   ->   blockIdx.x over i0, j0: for k0: threadIdx.x over i1, j1: ...
     """
-    start, rest = sch.step, _past_terms(path)
-    if any(len(loop.body) > 1 for loop in path[: len(path) - len(rest)]):
+    rest = _past_reduction_loops(path)
+    skipped = path[: len(path) - len(rest)]
+    if any(len(loop.body) > 1 for loop in skipped):
         return False  # each statement of such a loop would become a launch of its own
-    outer = _independent(sch.program, rest)
-    inner = _independent(sch.program, _past_terms(rest[len(outer) :])) if outer else []
-    most = gpu.threads_per_block
+    outer = _independent_outer_loops(sch.program, rest, context)
+    if not outer:
+        return False
+    inner = _independent_outer_loops(sch.program, _past_reduction_loops(rest[len(outer) :]), context)
+    most_threads = context.gpu.threads_per_block
+    usual_threads = min(THREADS, most_threads)
+    start = sch.step
     with if_legal(sch):
         if inner:
             sch.bind(fused(sch, names(outer)), "blockIdx.x")
-            too_many = prod(loop.extent for loop in inner) > most
-            _bind_half(sch, names(inner), "threadIdx.x", part=min(THREADS, most) if too_many else None)
-        elif outer and outer[0] is not path[0]:  # the terms were put outermost, so each is a launch
-            spread(sch, names(outer), min(THREADS, most, prod(loop.extent for loop in outer)))
+            extent = usual_threads if iterations(inner) > most_threads else None
+            _fuse_and_bind(sch, names(inner), "threadIdx.x", extent)
+        elif skipped:  # the reduction axis was put outermost, so each of its iterations is a launch
+            bind_to_grid(sch, names(outer), min(usual_threads, iterations(outer)))
     return sch.step is not start
 
 
-def _bind(sch: Schedule, name: str, top: str, gpu: Gpu) -> None:
-    site = sch.step.block_named(name)
-    start = names(site.loops).index(top)
-    if is_unscheduled(site) and (spatial := [loop for loop in site.loops if is_spatial(loop)]) != list(
-        site.loops[: len(spatial)]
-    ):
+def _move_spatial_loops_outermost(sch: Schedule, site: Site) -> None:
+    spatial = [loop for loop in site.loops if is_spatial(loop)]
+    reduction = [loop for loop in site.loops if loop not in spatial]
+    if (*spatial, *reduction) != site.loops:
         with if_legal(sch):
-            arrange(sch, names(spatial), names(loop for loop in site.loops if loop not in spatial))
+            reorder_levels(sch, names(spatial), names(reduction))
+
+
+def _choose_lanes(site: Site, loops: list[Loop], context: Context) -> int:
+    """A thread takes a whole vector of an elementwise stage, if that leaves threads enough."""
+    if len(loops) < len(site.loops) or not is_unscheduled(site) or not is_contiguous_in(site, loops[-1].var):
+        return 1
+    widest = aligned_lanes(site, loops[-1].extent, context.gpu.vector_bytes)
+    usual = widest if iterations(loops) >= 4 * THREADS * context.gpu.sms else 1
+    return context.choose(f"{site.block.name}.vector", usual, powers_of_two(1, widest))
+
+
+def _choose_threads(name: str, elements: int, context: Context) -> int:
+    """Smaller thread blocks where large ones would leave multiprocessors idle."""
+    gpu = context.gpu
+    threads = min(THREADS, gpu.threads_per_block)
+    while threads > 2 * gpu.warp and elements < threads * gpu.sms:
+        threads //= 2
+    options = powers_of_two(gpu.warp, min(gpu.threads_per_block, elements))
+    return context.choose(f"{name}.threads", min(threads, elements), options)
+
+
+def _bind(sch: Schedule, name: str, top: str, context: Context) -> None:
+    """Bind the loops around the block `name`, from `top` inwards."""
+    site = sch.step.block_named(name)
+    depth = names(site.loops).index(top)
+    if is_unscheduled(site):
+        _move_spatial_loops_outermost(sch, site)
         site = sch.step.block_named(name)
-    first = site.loops[start]
-    if first.kind == "parallel":  # marked for a CPU's cores, so known to be independent
-        sch.bind(first.name, "blockIdx.x")
+    path = site.loops[depth:]
+    if path[0].kind == "parallel":  # marked for a CPU's cores, so known to be independent
+        sch.bind(path[0].name, "blockIdx.x")
         return
-    loops = _independent(sch.program, site.loops[start:])
-    if kept_now().has_loops_of(site) and _bind_as_arranged(sch, site.loops[start:], gpu):
+    if context.decisions.has_loops_of(site) and _bind_users_tiles(sch, path, context):
         return
+    loops = _independent_outer_loops(sch.program, path, context)
     if not loops:
-        sch.bind(sch.add_unit_loop(site.loops[start].name), "blockIdx.x")
+        sch.bind(sch.add_unit_loop(path[0].name), "blockIdx.x")
         return
-    elements = prod(loop.extent for loop in loops)
-    lanes = 1
-    if len(loops) == len(site.loops) and is_unscheduled(site) and is_contiguous_in(site, loops[-1].var):
-        widest = lanes_that_align(site, loops[-1].extent, gpu.vector_bytes)
-        plentiful = elements >= 4 * THREADS * gpu.sms
-        lanes = choose(f"{name}.vector", widest if plentiful else 1, powers_of_two(1, widest))
-    blocks, threads, vector = split_off(sch, fused(sch, names(loops)), [_threads(name, elements // lanes, gpu), lanes])
-    sch.bind(blocks, "blockIdx.x")
-    if threads is not None:
-        sch.bind(threads, "threadIdx.x")
+
+    lanes = _choose_lanes(site, loops, context)
+    elements = iterations(loops)
+    whole = fused(sch, names(loops))
+    threads = _choose_threads(name, elements // lanes, context)
+    block_loop, thread_loop, vector = split_off(sch, whole, [threads, lanes])
+    sch.bind(block_loop, "blockIdx.x")
+    if thread_loop is not None:
+        sch.bind(thread_loop, "threadIdx.x")
     if vector is not None:
         sch.vectorize(vector)

@@ -1,4 +1,4 @@
-"""Warp-shaped tiling of matrix products, batched products and convolutions."""
+"""Split-K and warp-shaped tiling for matmuls, batched matmuls and convolutions."""
 
 from __future__ import annotations
 
@@ -6,121 +6,153 @@ from collections.abc import Iterator
 from functools import partial
 
 from workbench.analysis.contraction import Contraction
+from workbench.integers import ceil_div
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
 from workbench.ir.program import HARDWARE_TAGS, Program, Site
-from workbench.rules.auto.choices import choose, powers_of_two
-from workbench.rules.auto.contractions import STARTS_OVER, is_fresh, product_loops, products, write_back_of
-from workbench.rules.auto.gpu.staging import write_back_at
-from workbench.rules.auto.gpu.tiles import REGISTERS, VECTOR, Tile, choose_depth, choose_tile, tuned_tile
-from workbench.rules.auto.proposal import Proposal
-from workbench.rules.auto.reading import first_reduction, is_bound, is_untouched, thread_tile
-from workbench.rules.common.schedule_helpers import Handle, arrange, fused, name_of, split_off
+from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.gpu.matmul_tiles import REGISTERS, VECTOR, Tile, best_k_tile, best_tile, tuned_tile
+from workbench.rules.auto.gpu.registers import accumulator_count, write_back_at
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
+from workbench.rules.common.queries import combining_block, is_bound, is_untouched, outermost_reduction_depth
+from workbench.rules.common.schedule_helpers import Handle, fused, name_of, reorder_levels, split_off
 from workbench.rules.metaschedule.tensor_cores import WANTED_INTRINSIC
 from workbench.schedule import Schedule
-from workbench.targets import Gpu, Target
 
-_WORTH_STARTING_OVER = 4
+_GAIN_WORTH_RETILING = 4  # times the accumulators that a thread has now
 _FULL_TILE = 64
 _FEW_ROWS = 8  # cannot be cut into more tiles, and make thread blocks so small that a multiprocessor needs several
-_DEEP, _SHORTEST_PART, _FEWEST_PARTS = 2048, 128, 4
+_SHORTEST_K_TO_SPLIT, _SHORTEST_SLICE, _FEWEST_SLICES = 2048, 128, 4
 
 
-def split_deep_product(program: Program, target: Target) -> Iterator[Proposal]:
-    sms = target.gpu.sms
-    for site, found in products(program):
-        name, (batch, rows, columns, depth) = site.block.name, found.sizes
-        tiles = batch * -(-rows // _FULL_TILE) * -(-columns // _FULL_TILE)
+def split_k(program: Program, context: Context) -> Iterator[Proposal]:
+    """Equal slices of K become a batch of matmuls, and a second launch adds up their results."""
+    sms = context.gpu.sms
+    for site, matmul in tileable_matmuls(program, context):
+        name = site.block.name
+        batch, m, n, k = matmul.sizes
+        tiles = batch * ceil_div(m, _FULL_TILE) * ceil_div(n, _FULL_TILE)
         if tiles > sms or not is_untouched(site):
             continue
-        # Equal parts are a batch of products. Those made of whole vectors are fetched by vectors.
-        deep = depth >= _DEEP and _FEWEST_PARTS * tiles <= sms * (2 if rows <= _FEW_ROWS else 1)
-        counts = range(_FEWEST_PARTS, min(depth // _SHORTEST_PART, 2 * sms // tiles) + 1) if deep else ()
-        parts = max((n for n in counts if depth % n == 0), key=lambda n: (depth // n % 4 == 0, n), default=1)
-        options = [n for n in powers_of_two(1, min(depth // _SHORTEST_PART, 4 * sms // tiles)) if depth % n == 0]
-        if (parts := choose(f"{name}.parts", parts, () if name.endswith("_rf") else options)) > 1:
+        slices = _usual_slices(m, k, tiles, sms)
+        # A search has chosen the slices of partial results already, under the name of the block that they came from.
+        if not combining_block(program, site.block):
+            most = min(k // _SHORTEST_SLICE, 4 * sms // tiles)
+            options = [count for count in powers_of_two(1, most) if k % count == 0]
+            slices = context.choose(f"{name}.parts", slices, options)
+        if slices > 1:
             yield Proposal(
-                f"Cut the terms of {name} into {parts} parts",
-                f"{name} has {depth:,} terms, but too few elements to fill {sms} multiprocessors with tiles. The "
-                "parts are multiplied side by side, and a second launch adds them up.",
-                partial(_split_terms, name=name, parts=parts),
+                f"Split-K: compute {name} in {slices} slices",
+                f"{name} has a reduction axis of K = {k:,}, but too few output tiles to fill {sms} multiprocessors. "
+                "The slices of K are multiplied side by side, and a second launch adds them up.",
+                partial(_split_k, name=name, slices=slices),
             )
 
 
-def _split_terms(sch: Schedule, name: str, parts: int) -> None:
-    *_, k = product_loops(sch, name)
-    wanted = sch.step.block_named(name).block.annotations.get(WANTED_INTRINSIC)
-    in_parts = sch.rfactor(sch.split(k, factors=[parts, None])[0], factor_axis=0)
-    if wanted is not None:
-        sch.annotate(in_parts, WANTED_INTRINSIC, wanted)
+def _usual_slices(m: int, k: int, tiles: int, sms: int) -> int:
+    room = 2 * sms if m <= _FEW_ROWS else sms
+    if k < _SHORTEST_K_TO_SPLIT or _FEWEST_SLICES * tiles > room:
+        return 1
+    most = min(k // _SHORTEST_SLICE, 2 * sms // tiles)
+    even = [count for count in range(_FEWEST_SLICES, most + 1) if k % count == 0]
+    # Slices made of whole vectors are fetched by vectors.
+    aligned = [count for count in even if k // count % VECTOR == 0]
+    return max(aligned or even, default=1)
 
 
-def _finding(site: Site, tile: Tile) -> str | None:
-    """Why the product should be tiled, unless it has been, and well enough for the other rules to finish it."""
+def _split_k(sch: Schedule, name: str, slices: int) -> None:
+    loops = make_plain_matmul(sch, name)
+    intrinsic = sch.step.block_named(name).block.annotations.get(WANTED_INTRINSIC)
+    over_slices, _ = sch.split(loops.k, factors=[slices, None])
+    partial_results = sch.rfactor(over_slices, factor_axis=0)
+    if intrinsic is not None:
+        sch.annotate(partial_results, WANTED_INTRINSIC, intrinsic)
+
+
+def _why_tile(site: Site, tile: Tile) -> str | None:
+    """Why the matmul should get this tile, unless it has one that is good enough for the other rules to finish."""
     if not is_bound(site):
         return f"{site.block.name} is not on the GPU yet."
-    own, best = thread_tile(site), tile.thread_rows * tile.thread_columns
-    shares_terms = any(loop.kind in HARDWARE_TAGS for loop in site.loops[first_reduction(site) :])
-    if best > VECTOR and best >= _WORTH_STARTING_OVER * own and not shares_terms:
-        elements = "one element" if own == 1 else f"only {own} elements"
+    inside_k = site.loops[outermost_reduction_depth(site) :]
+    if any(loop.kind in HARDWARE_TAGS for loop in inside_k):
+        return None
+    present = accumulator_count(site)
+    if tile.accumulators > VECTOR and tile.accumulators >= _GAIN_WORTH_RETILING * present:
+        elements = "one element" if present == 1 else f"only {present} elements"
         return f"A thread sums {elements} of {site.block.buffer.name} at a time, and mostly waits for loads."
     return None
 
 
-def tile_product(program: Program, target: Target) -> Iterator[Proposal]:
-    for site, found in products(program):
-        name, (batch, rows, columns, _) = site.block.name, found.sizes
-        tile = choose_tile(batch, rows, columns, target.gpu)
-        if _finding(site, tile):
-            tile = tuned_tile(name, tile, rows, columns, target.gpu)
-        if not (finding := _finding(site, tile)):
+def tile_matmul(program: Program, context: Context) -> Iterator[Proposal]:
+    for site, matmul in tileable_matmuls(program, context):
+        name = site.block.name
+        batch, m, n, _ = matmul.sizes
+        tile = best_tile(batch, m, n, context.gpu)
+        if not _why_tile(site, tile):
             continue
-        shape = "" if found.is_plain else f"Seen as a {rows:,}×{columns:,} matrix product, its operands can be tiled. "
+        tile = tuned_tile(name, tile, m, n, context)
+        finding = _why_tile(site, tile)
+        if not finding:
+            continue
+        if not matmul.is_plain:
+            finding += f" As an implicit GEMM with M = {m:,} and N = {n:,}, its operands can be tiled."
         yield Proposal(
-            f"Tile {name}: {tile.rows}×{tile.columns} for a thread block, "
-            f"{tile.thread_rows}×{tile.thread_columns} for a thread",
-            f"{finding} {shape}With a tile of its own, a thread makes "
-            f"{tile.thread_rows * tile.thread_columns} multiplications from "
-            f"{tile.thread_rows + tile.thread_columns} loads.{'' if is_fresh(site) else f' {STARTS_OVER}'}",
-            partial(_tile, name=name, tile=tile, gpu=target.gpu),
+            f"Tile {name}: {tile.block_m}×{tile.block_n} for a thread block, "
+            f"{tile.thread_m}×{tile.thread_n} for a thread",
+            f"{finding} With a tile of its own, a thread makes {tile.accumulators} multiplications from "
+            f"{tile.thread_m + tile.thread_n} loads.{replacement_note(site)}",
+            partial(_tile, name=name, tile=tile, context=context),
         )
 
 
-def _side(
-    sch: Schedule, loop: Handle, found: Contraction, operand: Load, own: int, threads: int, lanes: int
+def _split_side(
+    sch: Schedule, loop: Handle, matmul: Contraction, operand: Load, per_thread: int, threads: int, lanes: int
 ) -> list[Handle]:
-    """The loops over thread blocks, virtual threads, warps, lanes, and adjacent elements.
+    """Split M or N into loops over thread blocks, virtual threads, warps, lanes, and adjacent elements.
 
     A thread's elements are adjacent where the operand's are, so that one load brings several. Otherwise they are
     spread out by virtual threads, and neighbouring lanes take neighbouring rows.
     """
-    adjacent = 1 if found.runs_along_depth(operand) else min(own, VECTOR)
-    return split_off(sch, loop, [own // adjacent, threads // lanes, lanes, adjacent])
+    adjacent = 1 if matmul.runs_along_depth(operand) else min(per_thread, VECTOR)
+    return split_off(sch, loop, [per_thread // adjacent, threads // lanes, lanes, adjacent])
 
 
-def _tile(sch: Schedule, name: str, tile: Tile, gpu: Gpu) -> None:
-    write_back = write_back_of(sch.step.block_named(name))
-    found, batch, i, j, k = product_loops(sch, name)
-    lanes_down, lanes_across = tile.warp_shape(gpu.warp, choose(f"{name}.warp_columns", 8, (4, 8, 16, 32)))
-    rows = _side(sch, i, found, found.left, tile.thread_rows, tile.down, lanes_down)
-    columns = _side(sch, j, found, found.right, tile.thread_columns, tile.across, lanes_across)
-    blocks, virtual, warps, lanes, adjacent = zip(rows, columns, strict=True)
-    bytes_per_term = tile.rows * itemsize(found.left.dtype) + tile.columns * itemsize(found.right.dtype)
-    terms = found.sizes[3]
-    step = choose(f"{name}.depth", choose_depth(terms, bytes_per_term, gpu), powers_of_two(VECTOR, min(terms, 64)))
-    depth = split_off(sch, k, [step // VECTOR, VECTOR])
-    arrange(sch, batch, blocks, virtual, warps, lanes, depth, adjacent)
-    sch.bind(grid := fused(sch, [*batch, *blocks]), "blockIdx.x")
-    # Left to itself, ptxas spills a large tile to fit one more block. Doubles need more registers than this allows.
-    narrow = itemsize(sch.step.block_named(name).block.buffer.dtype) <= 4
-    capped = tile.is_large and narrow and 2 * tile.thread_rows * tile.thread_columns <= REGISTERS
-    registers = choose(f"{name}.registers", REGISTERS if capped else 0, (0, 64, 96, REGISTERS, 168, 255))
+def _tile(sch: Schedule, name: str, tile: Tile, context: Context) -> None:
+    gpu = context.gpu
+    old_write_back = write_back_of(sch.step.block_named(name))
+    loops = make_plain_matmul(sch, name)
+    matmul = loops.matmul
+    wanted_lanes_n = context.choose(f"{name}.warp_columns", 8, (4, 8, 16, 32))
+    lanes_m, lanes_n = tile.warp_shape(gpu.warp, wanted_lanes_n)
+    m_loops = _split_side(sch, loops.m, matmul, matmul.left, tile.thread_m, tile.threads_m, lanes_m)
+    n_loops = _split_side(sch, loops.n, matmul, matmul.right, tile.thread_n, tile.threads_n, lanes_n)
+    blocks, virtual, warps, lanes, adjacent = zip(m_loops, n_loops, strict=True)
+
+    _, _, _, k = matmul.sizes
+    bytes_per_k = tile.block_m * itemsize(matmul.left.dtype) + tile.block_n * itemsize(matmul.right.dtype)
+    tile_k = context.choose(f"{name}.depth", best_k_tile(k, bytes_per_k, gpu), powers_of_two(VECTOR, min(k, 64)))
+    k_loops = split_off(sch, loops.k, [tile_k // VECTOR, VECTOR])
+    reorder_levels(sch, loops.batch, blocks, virtual, warps, lanes, k_loops, adjacent)
+
+    grid = fused(sch, [*loops.batch, *blocks])
+    sch.bind(grid, "blockIdx.x")
+    output = sch.step.block_named(name).block.buffer
+    registers = _register_cap(name, tile, output.dtype, context)
     if registers:
-        sch.annotate(grid, "min_blocks_per_sm", max(tile.blocks_that_fit(gpu, registers), 1))
+        sch.annotate(grid, "min_blocks_per_sm", max(tile.blocks_per_sm(gpu, registers), 1))
     for loop, tag in zip(virtual, ("vthread.y", "vthread.x"), strict=True):
         if loop is not None:
             sch.bind(loop, tag)
     threads = fused(sch, [*warps, *lanes])
     sch.bind(threads, "threadIdx.x")
-    if write_back and sch.step.block_named(name).block.buffer.scope != "global":
-        write_back_at(sch, write_back, name_of(threads))
+    if old_write_back and output.scope != "global":
+        write_back_at(sch, old_write_back, name_of(threads))
+
+
+def _register_cap(name: str, tile: Tile, dtype: str, context: Context) -> int:
+    """The registers that a thread may use, or 0 to leave that to the compiler."""
+    # Left to itself, ptxas spills a large tile to fit one more block. Doubles need more registers than this allows.
+    needs_cap = tile.is_large and itemsize(dtype) <= 4 and 2 * tile.accumulators <= REGISTERS
+    usual = REGISTERS if needs_cap else 0
+    return context.choose(f"{name}.registers", usual, (0, 64, 96, REGISTERS, 168, 255))

@@ -1,4 +1,4 @@
-"""Reductions on a GPU whose terms, and not only whose elements, must be shared out among threads."""
+"""Reductions on a GPU whose reduction axis, and not only whose outputs, must be distributed over threads."""
 
 from __future__ import annotations
 
@@ -6,194 +6,261 @@ from collections.abc import Iterator
 from functools import partial
 from math import gcd
 
+from workbench.integers import ceil_div, round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import loads, simplify_expr
-from workbench.ir.index import ZERO
 from workbench.ir.program import Block, Program
 from workbench.ir.simplify import simplify
-from workbench.rules.auto.choices import choose, powers_of_two
-from workbench.rules.auto.proposal import Proposal
-from workbench.rules.auto.reading import is_untouched, names, product_of, terms
-from workbench.rules.auto.row_groups import RowGroup, in_two_passes, reduces_along_memory, row_groups
-from workbench.rules.common.schedule_helpers import Handle, fused, name_of, split_off, spread
+from workbench.rules.auto.choices import ceil_power_of_two, powers_of_two
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.matmuls import as_matmul
+from workbench.rules.auto.row_groups import RowGroup, reduces_along_memory, row_groups, simplified_reads
+from workbench.rules.common.queries import is_untouched, reduction_extent
+from workbench.rules.common.schedule_helpers import Handle, bind_to_grid, fused, name_of, names, split_off
 from workbench.schedule import Schedule
-from workbench.targets import Gpu, Target
+from workbench.targets import Gpu
 
-_SHORTEST_ROW = 16
-_FEWEST_SHARERS = 8
-_PER_THREAD = 16
-_MOST_PER_THREAD = 32
-_TERMS_PER_BLOCK = 2**14
+_SHORTEST_SHARED_ROW = 16
+_FEWEST_THREADS_PER_ROW = 8
+_USUAL_PER_THREAD, _MOST_PER_THREAD = 16, 32  # elements of a row
+_VALUES_PER_BLOCK = 2**14  # that a thread block reduces to partial results
+_PART_MULTIPLE = 1024
 _ROWS_PER_BLOCK = 128
 
 
-def _starves(rows: int, width: int, gpu: Gpu) -> bool:
-    """Whether a thread block for each row would leave most multiprocessors idle for long."""
-    return rows < gpu.sms // 2 and width >= 8 * _TERMS_PER_BLOCK
+def _underfills(blocks: int, work_per_block: int, gpu: Gpu) -> bool:
+    """Whether so few thread blocks would leave most multiprocessors idle for long."""
+    return blocks < gpu.sms // 2 and work_per_block >= 8 * _VALUES_PER_BLOCK
 
 
-def split_long_reduction(program: Program, target: Target) -> Iterator[Proposal]:
-    gpu = target.gpu
+def split_long_reduction(program: Program, context: Context) -> Iterator[Proposal]:
+    gpu = context.gpu
     for site in program.sites:
         block = site.block
         if not block.reducer or not is_untouched(site):
             continue
-        # Down columns, a thread block takes a warp's width of elements, and so that many times fewer of their terms.
-        along = reduces_along_memory(block)
-        together = 1 if along else min(gpu.warp, block.buffer.size)
-        blocks, work = -(-block.buffer.size // together), terms(block) * together
-        if _starves(blocks, work, gpu) and (along or product_of(block) is None):
-            parts, unit = min(work // _TERMS_PER_BLOCK, -(-8 * gpu.sms // blocks)), 1024 if along else 1024 // gpu.warp
+        outputs, extent = block.buffer.size, reduction_extent(block)
+        if reduces_along_memory(block):
+            outputs_per_block, multiple = 1, _PART_MULTIPLE
+        elif as_matmul(block):
+            continue
+        else:
+            # Down columns, a thread block takes a warp's width of outputs, and that much less of the reduction axis.
+            outputs_per_block, multiple = min(gpu.warp, outputs), _PART_MULTIPLE // gpu.warp
+        blocks = ceil_div(outputs, outputs_per_block)
+        work_per_block = extent * outputs_per_block
+        if _underfills(blocks, work_per_block, gpu):
+            parts = min(work_per_block // _VALUES_PER_BLOCK, ceil_div(8 * gpu.sms, blocks))
+            part_extent = round_up(ceil_div(extent, parts), multiple)
             yield Proposal(
                 f"Reduce {block.name} in two passes",
-                f"{block.name} has {block.buffer.size:,} elements of {terms(block):,} terms each, which would keep "
-                f"most of the {gpu.sms} multiprocessors idle. {parts:,} partial results each give them all work.",
-                partial(in_two_passes, name=block.name, part=-(-terms(block) // (parts * unit)) * unit),
+                f"{block.name} has {outputs:,} outputs and a reduction axis of {extent:,}, which would keep most of "
+                f"the {gpu.sms} multiprocessors idle. {parts:,} partial results for each give them all work.",
+                partial(_in_two_passes, name=block.name, part_extent=part_extent),
             )
 
 
-def rows_in_one_launch(program: Program, target: Target) -> Iterator[Proposal]:
-    for group in row_groups(program, lambda group: not _starves(group.rows, group.widest, target.gpu)):
+def _in_two_passes(sch: Schedule, name: str, part_extent: int) -> None:
+    """Give each part of the reduction axis a partial result, stored in the order in which the input is read."""
+    site = sch.step.block_named(name)
+    rank = len(site.block.spatial_axes)
+    spatial, reduction = names(site.loops[:rank]), names(site.loops[rank:])
+    over_parts, _ = sch.split(fused(sch, reduction), factors=[None, part_extent])
+    if reduces_along_memory(site.block):
+        sch.rfactor(over_parts, factor_axis=-1)
+    else:
+        sch.reorder(over_parts, *spatial)
+        sch.rfactor(over_parts, factor_axis=0)
+
+
+def rows_in_one_launch(program: Program, context: Context) -> Iterator[Proposal]:
+    gpu = context.gpu
+    for group in row_groups(program, suits=lambda group: not _underfills(group.rows, group.widest, gpu)):
         stages = [block.name for block in group.blocks]
-        if group.widest < _SHORTEST_ROW and len(stages) > 1 and group.rank:
-            yield Proposal(
-                f"Give each row of {stages[-1]} to a thread",
-                f"{', '.join(stages)} are {len(stages)} passes over global memory, and a row is short enough for one "
-                "thread's registers.",
-                partial(_thread_per_row, group=group),
-            )
-        elif group.widest >= _SHORTEST_ROW:
+        passes = f"{', '.join(stages)} are {len(stages)} passes over global memory"
+        if group.widest >= _SHORTEST_SHARED_ROW:
             if len(stages) > 1:
-                finding = f"{', '.join(stages)} are {len(stages)} passes over global memory."
+                finding = passes
             else:
-                finding = f"With a thread for each row, a warp would read places {group.widest:,} elements apart."
-            sharers = "a warp" if _threads(group, target.gpu) <= target.gpu.warp else "a thread block"
+                finding = f"With a thread for each row, a warp would read places {group.widest:,} elements apart"
+            threads = _threads_per_row(group, context)
+            workers = "a warp" if threads <= gpu.warp else "a thread block"
             yield Proposal(
-                f"Give each row of {stages[-1]} to {sharers}",
-                f"{finding} Threads that share a row read it once, side by side, and combine their results by "
-                "shuffles.",
-                partial(_one_launch, group=group, gpu=target.gpu),
+                f"Give each row of {group.last.name} to {workers}",
+                f"{finding}. Threads that share a row read it once, coalesced, and combine their results by shuffles.",
+                partial(_threads_share_a_row, group=group, threads=threads, gpu=gpu),
+            )
+        elif len(stages) > 1 and group.rank:
+            yield Proposal(
+                f"Give each row of {group.last.name} to a thread",
+                f"{passes}, and a row is short enough for one thread's registers.",
+                partial(_thread_per_row, group=group),
             )
 
 
 def _thread_per_row(sch: Schedule, group: RowGroup) -> None:
-    rows = names(sch.step.block_named(group.blocks[-1].name).loops[: group.rank])
-    threads = spread(sch, rows, min(_ROWS_PER_BLOCK, group.rows))
+    row_loops = names(sch.step.block_named(group.last.name).loops[: group.rank])
+    thread_loop = bind_to_grid(sch, row_loops, min(_ROWS_PER_BLOCK, group.rows))
     for block in reversed(group.blocks[:-1]):
-        sch.compute_at(block.name, threads)
+        sch.compute_at(block.name, thread_loop)
         sch.set_scope(block.name, 0, "local")
 
 
-def _lanes(group: RowGroup, gpu: Gpu) -> int:
-    widths = [width for block in group.blocks if (width := group.width(block)) > 1]
-    widest_type = max(itemsize(buffer.dtype) for block in group.blocks for buffer in (block.buffer, *block.inputs))
-    return gcd(gpu.vector_bytes // widest_type, *widths) if group.widest >= 4 * gpu.warp else 1
+def _vector_lanes(group: RowGroup, gpu: Gpu) -> int:
+    """The widest vector that divides every stage's row."""
+    if group.widest < 4 * gpu.warp:
+        return 1
+    dtypes = {buffer.dtype for block in group.blocks for buffer in (block.buffer, *block.inputs)}
+    lanes = gpu.vector_bytes // max(itemsize(dtype) for dtype in dtypes)
+    widths = [group.width(block) for block in group.blocks]
+    return gcd(lanes, *(width for width in widths if width > 1))
 
 
-def _threads(group: RowGroup, gpu: Gpu) -> int:
-    wanted = 1 << max(-(-group.widest // _PER_THREAD) - 1, 0).bit_length()
-    whole_row = min(1 << (group.widest - 1).bit_length(), gpu.threads_per_block)
-    threads = min(max(wanted, min(gpu.warp, whole_row)), gpu.threads_per_block)
-    return choose(f"{group.blocks[-1].name}.threads", threads, powers_of_two(_FEWEST_SHARERS, whole_row))
+def _threads_per_row(group: RowGroup, context: Context) -> int:
+    gpu = context.gpu
+    most = min(ceil_power_of_two(group.widest), gpu.threads_per_block)
+    fewest = min(gpu.warp, most)
+    wanted = ceil_power_of_two(ceil_div(group.widest, _USUAL_PER_THREAD))
+    usual = min(max(wanted, fewest), gpu.threads_per_block)
+    return context.choose(f"{group.last.name}.threads", usual, powers_of_two(_FEWEST_THREADS_PER_ROW, most))
 
 
-def is_elementwise_row(block: Block, buffer: Buffer) -> bool:
+def reads_elementwise(block: Block, buffer: Buffer) -> bool:
     """Whether the thread that handles a position of the row reads just that position of `buffer`."""
-    own = tuple(simplify(axis.index) for axis in block.axes)
-    same_shape = buffer.shape == tuple(axis.extent for axis in block.axes)
-    return same_shape and all(x.indices == own for x, _ in loads(simplify_expr(block.value)) if x.buffer is buffer)
+    if buffer.shape != tuple(axis.extent for axis in block.axes):
+        return False
+    position = tuple(simplify(axis.index) for axis in block.axes)
+    return all(load.indices == position for load in simplified_reads(block, buffer))
 
 
 def _streams(block: Block, buffer: Buffer) -> bool:
-    """Whether a reduction reads one run of `buffer`, an element for each term."""
-    (load, ways), *others = {(x, bool(ways)) for x, ways in loads(simplify_expr(block.value)) if x.buffer is buffer}
+    """Whether a reduction reads one contiguous run of `buffer`, an element for each step along its axis."""
+    reads = {(load, bool(branches)) for load, branches in loads(simplify_expr(block.value)) if load.buffer is buffer}
     axes = [axis for axis in block.reduce_axes if axis.extent > 1]
-    if others or ways or len(axes) != 1:
+    if len(reads) != 1 or len(axes) != 1:
         return False
-    *outer, last = [index for index, size in zip(load.indices, buffer.shape, strict=True) if size > 1] or [ZERO]
-    return last.coefficient(axes[0]) == 1 and all(axes[0] not in index.vars for index in (*outer, last - axes[0].index))
+    load, is_conditional = reads.pop()
+    indices = [index for index, size in zip(load.indices, buffer.shape, strict=True) if size > 1]
+    if is_conditional or not indices:
+        return False
+    (axis,) = axes
+    *outer, last = indices
+    return last.coefficient(axis) == 1 and all(axis not in index.vars for index in (*outer, last - axis.index))
 
 
-def _one_launch(sch: Schedule, group: RowGroup, gpu: Gpu) -> None:
-    threads, last = _threads(group, gpu), group.blocks[-1].name
-    site = sch.step.block_named(last)
-    rows = fused(sch, names(site.loops[: group.rank])) or sch.add_unit_loop(site.loops[0].name if site.loops else last)
+def _threads_share_a_row(sch: Schedule, group: RowGroup, threads: int, gpu: Gpu) -> None:
+    site = sch.step.block_named(group.last.name)
+    if group.rank:
+        rows = fused(sch, names(site.loops[: group.rank]))
+    else:
+        outermost = site.loops[0].name if site.loops else group.last.name
+        rows = sch.add_unit_loop(outermost)
     # Short rows go several to a thread block.
-    blocks, own_row = split_off(sch, rows, [min(max(4 * gpu.warp // threads, 1), group.rows)])
-    sch.bind(blocks, "blockIdx.x")
-    if own_row is not None:
-        sch.bind(own_row, "threadIdx.y")
-    share_rows(sch, group, own_row or blocks, threads, _lanes(group, gpu))
+    rows_per_block = min(max(4 * gpu.warp // threads, 1), group.rows)
+    block_loop, row_in_block = split_off(sch, rows, [rows_per_block])
+    sch.bind(block_loop, "blockIdx.x")
+    if row_in_block is not None:
+        sch.bind(row_in_block, "threadIdx.y")
+    distribute_rows(sch, group, row_in_block or block_loop, threads, _vector_lanes(group, gpu))
 
 
-def share_rows(
-    sch: Schedule, group: RowGroup, row: Handle, threads: int, lanes: int, in_place: Buffer | None = None
+def distribute_rows(
+    sch: Schedule, group: RowGroup, row_loop: Handle, threads: int, lanes: int, in_place: Buffer | None = None
 ) -> None:
-    """Put the stages in the last one's loop over rows, and deal each row out to `threads` in runs of `lanes`.
+    """Put the stages in the last one's loop over rows, and distribute each row over `threads` in runs of `lanes`.
 
     What they read goes through registers where that helps, except for `in_place`.
     """
     fits_registers = group.widest <= threads * _MOST_PER_THREAD
-
-    def in_registers(buffer: Buffer) -> bool:
-        readers = (block for block in group.blocks if buffer in block.inputs)
-        return fits_registers and all(is_elementwise_row(block, buffer) for block in readers)
-
     placed = []
     for block in reversed(group.blocks[:-1]):
-        is_row = block.buffer.size > group.rows
-        if is_row and not in_registers(block.buffer):
+        is_whole_row = block.buffer.size > group.rows
+        if is_whole_row and not (fits_registers and _stays_with_its_thread(group, block.buffer)):
             sch.compute_inline(block.name)
         else:
-            sch.compute_at(block.name, row)
+            sch.compute_at(block.name, row_loop)
             sch.set_scope(block.name, 0, "local")
             placed.append(block.name)
-    produced, stages = {block.buffer for block in group.blocks}, {block.name for block in group.blocks}
-    for buffer in dict.fromkeys(b for block in group.blocks for b in block.inputs if b not in produced):
-        first, *others = (s.block for s in sch.program.readers(buffer) if s.block.name in stages)
-        whole_row = buffer.size > group.rows and in_registers(buffer) and (others or first.reducer)
+    if fits_registers:
+        placed += _cache_inputs(sch, group, row_loop, lanes, in_place)
+    else:
+        lanes = 1
+    for name in (*placed, group.last.name):
+        _distribute_row(sch, name, row_loop, threads, lanes)
+
+
+def _stays_with_its_thread(group: RowGroup, buffer: Buffer) -> bool:
+    return all(reads_elementwise(block, buffer) for block in group.blocks if buffer in block.inputs)
+
+
+def _cache_inputs(sch: Schedule, group: RowGroup, row_loop: Handle, lanes: int, in_place: Buffer | None) -> list[str]:
+    """Load a row of each input into registers if it is read again, or by a reduction. Returns the copies."""
+    stages = {block.name for block in group.blocks}
+    produced = {block.buffer for block in group.blocks}
+    inputs = dict.fromkeys(buffer for block in group.blocks for buffer in block.inputs)
+    copies = []
+    for buffer in inputs:
+        if buffer in produced or buffer is in_place:
+            continue
+        readers = [site.block for site in sch.program.readers(buffer) if site.block.name in stages]
+        first = readers[0]
+        is_whole_row = buffer.size > group.rows and _stays_with_its_thread(group, buffer)
+        is_reused = len(readers) > 1
         # A reduction's own loop cannot be a vector, so it needs a copy for its loads to be wide.
-        streamed = fits_registers and lanes > 1 and not others and _streams(first, buffer)
-        if buffer is not in_place and (whole_row or streamed):
-            copy = sch.cache_read(first.name, first.inputs.index(buffer), "local", [b.name for b in (first, *others)])
-            sch.compute_at(copy, row)
-            placed.append(copy.name)
-    for name in (*placed, group.blocks[-1].name):
-        _share_row(sch, name, row, threads, lanes if fits_registers else 1)
+        is_streamed = lanes > 1 and not is_reused and _streams(first, buffer)
+        if is_streamed or (is_whole_row and (is_reused or first.reducer)):
+            consumers = [reader.name for reader in readers]
+            copy = sch.cache_read(first.name, first.inputs.index(buffer), "local", consumers)
+            sch.compute_at(copy, row_loop)
+            copies.append(copy.name)
+    return copies
 
 
-def _share_row(sch: Schedule, name: str, row: Handle, threads: int, lanes: int) -> None:
+def _distribute_row(sch: Schedule, name: str, row_loop: Handle, threads: int, lanes: int) -> None:
     """Every stage splits its row alike, so a thread reads from its registers only what it put there."""
     site = sch.step.block_named(name)
-    inner = site.loops[names(site.loops).index(name_of(row)) + 1 :]
-    if inner:
-        _, own, vector = split_off(sch, fused(sch, names(inner)), [threads, lanes])
-        sch.bind(own, "threadIdx.x")
-        if vector is not None:
-            (sch.unroll if site.block.reducer else sch.vectorize)(vector)
+    loops = names(site.loops)
+    inner = loops[loops.index(name_of(row_loop)) + 1 :]
+    if not inner:
+        return
+    _, thread_loop, vector = split_off(sch, fused(sch, inner), [threads, lanes])
+    sch.bind(thread_loop, "threadIdx.x")
+    if vector is None:
+        return
+    if site.block.reducer:
+        sch.unroll(vector)
+    else:
+        sch.vectorize(vector)
 
 
-def share_out_columns(program: Program, target: Target) -> Iterator[Proposal]:
-    gpu = target.gpu
-    for site in filter(is_untouched, program.sites):
+def reduce_columns_across_threads(program: Program, context: Context) -> Iterator[Proposal]:
+    """A reduction down few columns: a warp's lanes take neighbouring columns, and the warps split the rows."""
+    gpu = context.gpu
+    for site in program.sites:
         block = site.block
-        few = block.spatial_axes and block.buffer.size < gpu.sms * 8 * gpu.warp and terms(block) >= 8 * gpu.warp
-        if few and product_of(block) is None and not reduces_along_memory(block):
+        if not block.reducer or not block.spatial_axes or not is_untouched(site):
+            continue
+        outputs, extent = block.buffer.size, reduction_extent(block)
+        is_tall = outputs < gpu.sms * 8 * gpu.warp and extent >= 8 * gpu.warp
+        if is_tall and not as_matmul(block) and not reduces_along_memory(block):
             yield Proposal(
-                f"Share the terms of {block.name} among threads",
-                f"{block.name} has only {block.buffer.size:,} elements, too few threads for {gpu.sms} multiprocessors, "
-                f"and each would add {terms(block):,} terms alone.",
-                partial(_columns, name=block.name, gpu=gpu),
+                f"Distribute the reduction axis of {block.name} over threads",
+                f"{block.name} has only {outputs:,} outputs, too few threads for {gpu.sms} multiprocessors, and each "
+                f"would combine {extent:,} values alone. A cross-thread reduction shares that work.",
+                partial(_reduce_columns, name=block.name, context=context),
             )
 
 
-def _columns(sch: Schedule, name: str, gpu: Gpu) -> None:
+def _reduce_columns(sch: Schedule, name: str, context: Context) -> None:
+    gpu = context.gpu
     site = sch.step.block_named(name)
     rank = len(site.block.spatial_axes)
-    blocks, across = sch.split(fused(sch, names(site.loops[:rank])), factors=[None, gpu.warp])
-    most = gpu.threads_per_block // gpu.warp
-    warps = choose(f"{name}.warps", min(16, most), powers_of_two(2, most))
-    _, down = sch.split(fused(sch, names(site.loops[rank:])), factors=[None, warps])
-    for loop, tag in ((blocks, "blockIdx.x"), (across, "threadIdx.x"), (down, "threadIdx.y")):
-        sch.bind(loop, tag)
+    spatial, reduction = names(site.loops[:rank]), names(site.loops[rank:])
+    block_loop, lane_loop = sch.split(fused(sch, spatial), factors=[None, gpu.warp])
+    most_warps = gpu.threads_per_block // gpu.warp
+    warps = context.choose(f"{name}.warps", min(16, most_warps), powers_of_two(2, most_warps))
+    _, warp_loop = sch.split(fused(sch, reduction), factors=[None, warps])
+    sch.bind(block_loop, "blockIdx.x")
+    sch.bind(lane_loop, "threadIdx.x")
+    sch.bind(warp_loop, "threadIdx.y")

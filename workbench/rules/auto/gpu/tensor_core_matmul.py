@@ -1,4 +1,4 @@
-"""Products on the tensor cores: a tile for each warp, fed by ldmatrix from swizzled, pipelined shared tiles."""
+"""Matmuls on the tensor cores: a tile for each warp, fed by ldmatrix from swizzled, pipelined shared tiles."""
 
 from __future__ import annotations
 
@@ -8,14 +8,23 @@ from functools import partial
 from workbench.analysis.contraction import Contraction
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import Program
-from workbench.rules.auto.contractions import STARTS_OVER, is_fresh, product_loops, products, write_back_of
-from workbench.rules.auto.gpu.staging import fetch_lanes, share_fetch
-from workbench.rules.auto.gpu.transposes import transpose
-from workbench.rules.auto.gpu.warp_tiles import WarpTiling, choose_tiling
-from workbench.rules.auto.proposal import Proposal
-from workbench.rules.auto.reading import is_constant, is_unscheduled, is_untouched, names, only_moves, own_loops
-from workbench.rules.common.schedule_helpers import THREADS, arrange, fused, lanes_that_align, split_off, spread
+from workbench.ir.program import Program, Site
+from workbench.rules.auto.gpu.shared_memory import distribute_fetch, fetch_lanes
+from workbench.rules.auto.gpu.tensor_core_tiles import WarpTiling, choose_tiling
+from workbench.rules.auto.gpu.transposes import tile_transpose
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
+from workbench.rules.auto.transposes import transpose_in
+from workbench.rules.common.queries import is_constant, is_unscheduled, is_untouched, only_moves_data, own_loops
+from workbench.rules.common.schedule_helpers import (
+    THREADS,
+    aligned_lanes,
+    bind_to_grid,
+    fused,
+    names,
+    reorder_levels,
+    split_off,
+)
 from workbench.rules.metaschedule.tensor_cores import (
     SIDE,
     Instruction,
@@ -25,103 +34,126 @@ from workbench.rules.metaschedule.tensor_cores import (
     stage_operand,
 )
 from workbench.schedule import Schedule
-from workbench.targets import Gpu, Target
+from workbench.targets import Gpu
 
-_NARROWEST_FETCH = 8  # in bytes
-_READERS_WORTH_A_PASS = 1024
+_NARROWEST_FETCH_BYTES = 8
+_REUSE_WORTH_A_PASS = 1024
 
 
-def tile_for_tensor_cores(program: Program, target: Target) -> Iterator[Proposal]:
-    for site, found in products(program):
-        block = site.block
-        instruction = None if block.intrinsic else instruction_for(block, target)
+def tile_for_tensor_cores(program: Program, context: Context) -> Iterator[Proposal]:
+    for site, matmul in tileable_matmuls(program, context):
+        name = site.block.name
+        instruction = instruction_for(site.block, context.target)
+        _, m, n, k = matmul.sizes
         # With less than half of one call to do, most of the work would be padding.
-        if not instruction or 2 * min(found.sizes[1:3]) < SIDE or 2 * found.sizes[3] < instruction.terms:
+        if not instruction or 2 * min(m, n) < SIDE or 2 * k < instruction.terms:
             continue
-        size = itemsize(found.left.dtype)
-        tiling = choose_tiling(block.name, found.sizes, size, instruction, target.gpu)
+        tiling = choose_tiling(name, matmul.sizes, itemsize(matmul.left.dtype), instruction, context)
+        multiplications = instruction.rows * instruction.columns * instruction.terms
         yield Proposal(
-            f"Put {block.name} on the tensor cores: {tiling.rows}×{tiling.columns} for a thread block, "
-            f"{tiling.warp_rows}×{tiling.warp_columns} for a warp",
-            f"One {instruction.name} makes {instruction.rows * instruction.columns * instruction.terms:,} of "
-            f"{block.name}'s multiplications. Its operands come through swizzled shared tiles, {tiling.terms} terms "
-            f"at a time.{'' if is_fresh(site) else f' {STARTS_OVER}'}",
-            partial(_tile, name=block.name, instruction=instruction, tiling=tiling, gpu=target.gpu),
+            f"Put {name} on the tensor cores: {tiling.block_m}×{tiling.block_n} for a thread block, "
+            f"{tiling.warp_m}×{tiling.warp_n} for a warp",
+            f"One {instruction.name} makes {multiplications:,} of {name}'s multiplications. Its operands come through "
+            f"swizzled shared memory, in k-tiles of {tiling.tile_k}.{replacement_note(site)}",
+            partial(_tile, name=name, instruction=instruction, tiling=tiling, gpu=context.gpu),
         )
 
 
-def _repeats(program: Program, buffer: Buffer) -> bool:
-    """Whether it is gathered from far fewer elements, as a convolution's windows are, and so is best never stored."""
-    source = buffer
-    for site in reversed(program.sites):
-        if site.block.buffer is source and only_moves(site.block):
-            (source,) = site.block.inputs
-    return buffer.size > 2 * source.size
-
-
-def _store_narrow_gathers(sch: Schedule, name: str, known: Container[str], gpu: Gpu) -> None:
-    """A padding or a gather that cp.async could not do in wide pieces gets a pass of its own, if much reads it."""
-    found = product_named(sch, name)
-    for operand, readers in ((found.left, found.sizes[2]), (found.right, found.sizes[1])):
-        for site in (site for site in sch.program.writers(operand.buffer) if site.block.name not in known):
-            if not is_untouched(site) or readers < _READERS_WORTH_A_PASS or _repeats(sch.program, operand.buffer):
-                continue
-            if fetch_lanes(sch.program, site, site.loops[-1].extent, gpu) * itemsize(operand.dtype) < _NARROWEST_FETCH:
-                for source in sch.program.writers(site.block.inputs[0]):
-                    if source.block.name not in known and is_untouched(source):
-                        sch.compute_inline(source.block.name)
-                spread(sch, names(site.loops), min(THREADS, gpu.threads_per_block))
-
-
-def _bytes_along_terms(sch: Schedule, name: str, found: Contraction) -> None:
-    """ldmatrix transposes only 16-bit elements, so a matrix of bytes is transposed in a pass of its own."""
-    across = [load for load in (found.left, found.right) if not found.runs_along_depth(load)]
-    costly = any(_repeats(sch.program, x.buffer) and not is_constant(sch.program, x.buffer) for x in across)
-    if itemsize(found.left.dtype) == 1 and across and not costly:
-        known = {block.name for block in sch.blocks()}
-        sch.to_matmul(name, terms_last=True)
-        for block in sch.get_producers(name):
-            if block.name not in known:
-                transpose(sch, block.name)
-
-
 def _tile(sch: Schedule, name: str, instruction: Instruction, tiling: WarpTiling, gpu: Gpu) -> None:
-    site = sch.step.block_named(name)
-    old_write_back = write_back_of(site) if site.block.buffer.scope != "global" else None
-    if old_write_back:
-        sch.set_scope(name, 0, "global")
-    for loop in (loop for loop in site.loops if loop.stages > 1):
-        sch.pipeline(loop.name, 1)
-    known = {block.name for block in sch.blocks()}
-    _bytes_along_terms(sch, name, product_loops(sch, name, repack_constants=False)[0])
-    *batch, i, j, k = padded_loops(sch, name, (tiling.rows, tiling.columns, tiling.terms))
-    _store_narrow_gathers(sch, name, known, gpu)
-    rows = split_off(sch, i, [tiling.down, tiling.warp_rows // instruction.rows, instruction.rows])
-    columns = split_off(sch, j, [tiling.across, tiling.warp_columns // instruction.columns, instruction.columns])
-    rounds, steps, terms = sch.split(k, factors=[None, tiling.terms // instruction.terms, instruction.terms])
-    blocks, warps, calls, call = zip(rows, columns, strict=True)
-    arrange(sch, batch, blocks, warps, [rounds, steps], calls, call, [terms])
-    sch.bind(owner := fused(sch, [*batch, *blocks]), "blockIdx.x")
+    old_write_back = _undo_staging(sch, name)
+    old_blocks = {block.name for block in sch.blocks()}
+    plain = make_plain_matmul(sch, name, repack_constants=False)
+    _make_bytes_k_major(sch, name, plain.matmul)
+    *batch, m, n, k = padded_loops(sch, name, (tiling.block_m, tiling.block_n, tiling.tile_k))
+    _store_narrow_gathers(sch, name, old_blocks, gpu)
+
+    m_loops = split_off(sch, m, [tiling.warps_m, tiling.warp_m // instruction.rows, instruction.rows])
+    n_loops = split_off(sch, n, [tiling.warps_n, tiling.warp_n // instruction.columns, instruction.columns])
+    k_tiles, k_calls, k_in_call = sch.split(k, factors=[None, tiling.tile_k // instruction.terms, instruction.terms])
+    blocks, warps, calls, in_call = zip(m_loops, n_loops, strict=True)
+    reorder_levels(sch, batch, blocks, warps, [k_tiles, k_calls], calls, in_call, [k_in_call])
+    warp_loop = fused(sch, [*batch, *blocks])
+    sch.bind(warp_loop, "blockIdx.x")
     if tiling.warps > 1:
-        sch.bind(owner := fused(sch, warps), "threadIdx.y")
-    sch.reverse_compute_at(write_back := sch.cache_write(name, 0, "local"), owner)
+        warp_loop = fused(sch, warps)
+        sch.bind(warp_loop, "threadIdx.y")
+    write_back = sch.cache_write(name, 0, "local")
+    sch.reverse_compute_at(write_back, warp_loop)
 
     for side in (0, 1):
-        _share(sch, stage_operand(sch, name, side, instruction, rounds, steps, sampled=False).name, tiling, gpu)
-    for loop in (loop for loop in (steps, *calls) if loop is not None):
-        sch.unroll(loop)
-    sch.tensorize(call[0], instruction.name)
+        fetch = stage_operand(sch, name, side, instruction, k_tiles, k_calls, sampled=False)
+        _make_cooperative(sch, fetch.name, tiling, gpu)
+    for loop in (k_calls, *calls):
+        if loop is not None:
+            sch.unroll(loop)
+    sch.tensorize(in_call[0], instruction.name)
     if tiling.stages > 1:
-        sch.pipeline(rounds, tiling.stages)
+        sch.pipeline(k_tiles, tiling.stages)
     while any(block.name == old_write_back for block in sch.blocks()):
         sch.reverse_compute_inline(sch.get_consumers(write_back)[0])
 
 
-def _share(sch: Schedule, fetch: str, tiling: WarpTiling, gpu: Gpu) -> None:
+def _undo_staging(sch: Schedule, name: str) -> str | None:
+    """Take back an earlier schedule's accumulators and pipeline. Returns its write-back, which is left to be merged."""
+    site = sch.step.block_named(name)
+    write_back = write_back_of(site) if site.block.buffer.scope != "global" else None
+    if write_back:
+        sch.set_scope(name, 0, "global")
+    for loop in site.loops:
+        if loop.stages > 1:
+            sch.pipeline(loop.name, 1)
+    return write_back
+
+
+def _is_expanded(program: Program, buffer: Buffer) -> bool:
+    """Whether it is gathered from far fewer elements, as an im2col matrix is, and so is best never stored."""
+    source = buffer
+    for site in reversed(program.sites):
+        if site.block.buffer is source and only_moves_data(site.block):
+            (source,) = site.block.inputs
+    return buffer.size > 2 * source.size
+
+
+def _make_bytes_k_major(sch: Schedule, name: str, matmul: Contraction) -> None:
+    """ldmatrix transposes only 16-bit elements, so a matrix of bytes is transposed in a pass of its own."""
+    wrong_way = [load.buffer for load in (matmul.left, matmul.right) if not matmul.runs_along_depth(load)]
+    if itemsize(matmul.left.dtype) > 1 or not wrong_way:
+        return
+    if any(_is_expanded(sch.program, buffer) and not is_constant(sch.program, buffer) for buffer in wrong_way):
+        return
+    old_blocks = {block.name for block in sch.blocks()}
+    sch.to_matmul(name, terms_last=True)
+    for producer in sch.get_producers(name):
+        transpose = transpose_in(sch.step.block_named(producer.name).block)
+        if transpose and producer.name not in old_blocks:
+            tile_transpose(sch, producer.name, transpose)
+
+
+def _store_narrow_gathers(sch: Schedule, name: str, old_blocks: Container[str], gpu: Gpu) -> None:
+    """A padding or a gather that cp.async could not do in wide pieces gets a pass of its own, if much reads it."""
+
+    def new_writers(buffer: Buffer) -> list[Site]:
+        writers = sch.program.writers(buffer)
+        return [site for site in writers if site.block.name not in old_blocks and is_untouched(site)]
+
+    matmul = product_named(sch, name)
+    _, m, n, _ = matmul.sizes
+    for operand, reuse in ((matmul.left.buffer, n), (matmul.right.buffer, m)):
+        for gather in new_writers(operand):
+            if reuse < _REUSE_WORTH_A_PASS or _is_expanded(sch.program, operand):
+                continue
+            lanes = fetch_lanes(sch.program, gather, gather.loops[-1].extent, gpu)
+            if lanes * itemsize(operand.dtype) < _NARROWEST_FETCH_BYTES:
+                for source in new_writers(gather.block.inputs[0]):
+                    sch.compute_inline(source.block.name)
+                bind_to_grid(sch, names(gather.loops), min(THREADS, gpu.threads_per_block))
+
+
+def _make_cooperative(sch: Schedule, fetch: str, tiling: WarpTiling, gpu: Gpu) -> None:
     site = sch.step.block_named(fetch)
     loops = own_loops(site)
-    if any(map(is_unscheduled, sch.program.writers(site.block.inputs[0]))):
+    if any(is_unscheduled(writer) for writer in sch.program.writers(site.block.inputs[0])):
         lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
     else:  # nothing will be inlined into the fetch
-        lanes = lanes_that_align(site, loops[-1].extent, gpu.vector_bytes)
-    share_fetch(sch, loops, [("threadIdx.y", tiling.warps), ("threadIdx.x", gpu.warp)], lanes)
+        lanes = aligned_lanes(site, loops[-1].extent, gpu.vector_bytes)
+    distribute_fetch(sch, loops, [("threadIdx.y", tiling.warps), ("threadIdx.x", gpu.warp)], lanes)

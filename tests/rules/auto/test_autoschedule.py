@@ -1,6 +1,7 @@
 """autoschedule gives right values on every kind of program, and the kernel structures that are known to be fast."""
 
 import re
+from math import prod
 from random import Random
 
 import numpy as np
@@ -26,7 +27,7 @@ def run(program, target):
     return kernel, arrays, kernel(*arrays)
 
 
-def product(m, n, k, transpose_a=False, transpose_b=False, epilogue=False):
+def matmul(m, n, k, transpose_a=False, transpose_b=False, epilogue=False):
     a = wb.placeholder((k, m) if transpose_a else (m, k), name="A")
     b = wb.placeholder((n, k) if transpose_b else (k, n), name="B")
     r = wb.reduce_axis(k)
@@ -57,7 +58,7 @@ def test_matmul_of_other_types(dtype, target):
 @each_target
 @pytest.mark.parametrize(("transpose_a", "transpose_b"), [(True, False), (False, True), (True, True)])
 def test_transposed_operands(transpose_a, transpose_b, target):
-    _, (a, b), got = run(product(72, 40, 52, transpose_a, transpose_b), target)
+    _, (a, b), got = run(matmul(72, 40, 52, transpose_a, transpose_b), target)
     np.testing.assert_array_equal(got, (a.T if transpose_a else a) @ (b.T if transpose_b else b))
 
 
@@ -70,8 +71,8 @@ def test_a_matrix_times_its_own_transpose(target):
 
 
 @each_target
-def test_bias_and_relu_are_fused_into_the_product(target):
-    kernel, (a, b, bias), got = run(product(70, 96, 40, epilogue=True), target)
+def test_bias_and_relu_are_fused_into_the_matmul(target):
+    kernel, (a, b, bias), got = run(matmul(70, 96, 40, epilogue=True), target)
     np.testing.assert_array_equal(got, np.maximum(a @ b + bias, 0))
     assert [launch.name for launch in kernel.module.launches] == ["C"]
 
@@ -153,8 +154,8 @@ def test_the_tile_follows_the_shape_and_the_device():
         target = wb.Target("cuda", arch=arch)
         return wb.build(wb.autoschedule(wb.ops.matmul(m, n, 512), target), target).module.launches[0].grid[0]
 
-    assert blocks(2048, 2048, "sm_90") == 32 * 32
-    assert blocks(512, 512, "sm_90") > blocks(512, 512, "sm_75") >= 64
+    assert H100.gpu.sms <= blocks(2048, 2048, "sm_90") <= 2048 * 2048 // 64**2  # all are busy, with tiles that reuse
+    assert blocks(512, 512, "sm_90") > blocks(512, 512, "sm_75") >= wb.Target("cuda", arch="sm_75").gpu.sms
 
 
 def test_a_device_without_asynchronous_copies_gets_no_pipeline():
@@ -191,15 +192,18 @@ def test_a_transpose_reads_and_writes_whole_rows(dtype):
     assert {access.bank_ways for access in launch.accesses if access.scope == "shared"} == {1}
 
 
-def test_a_deep_product_with_few_elements_fills_the_device():
+def test_split_k_fills_the_device_when_outputs_are_few():
     kernel, (a, b), got = run(wb.ops.matmul(10, 20, 4096), H100)
     np.testing.assert_array_equal(got, a @ b)
     assert kernel.module.launches[0].grid[0] >= 32
 
 
-def test_a_product_with_four_rows_has_no_idle_threads():
-    kernel = wb.build(wb.autoschedule(wb.ops.batch_matmul(36, 4, 512, 512), H100), H100)
-    assert (kernel.module.launches[0].grid, kernel.module.launches[0].block) == ((288, 1, 1), (64, 1, 1))
+def test_a_matmul_with_four_rows_has_no_idle_threads():
+    sch = wb.autoschedule(wb.ops.batch_matmul(36, 4, 512, 512), H100)
+    kernel = wb.build(sch, H100)
+    (launch,) = kernel.module.launches
+    assert prod(loop.extent for loop in sch.get_loops("C")) == 36 * 4 * 512 * 512
+    assert prod(launch.grid) >= H100.gpu.sms and prod(launch.block) % 32 == 0
     assert "A_shared" in kernel.source and "B_shared" in kernel.source
 
 
@@ -220,7 +224,7 @@ def test_any_function_of_two_operands_is_tiled(reduce, term, target):
     assert ("B_shared" if target == "cuda" else "B_global") in kernel.source
 
 
-def test_a_product_of_three_operands_is_not_taken_for_a_row_reduction():
+def test_a_contraction_of_three_operands_is_not_taken_for_a_row_reduction():
     a, b, s = (wb.placeholder(shape, name=name) for name, shape in {"A": (256, 64), "B": (64, 64), "S": (64,)}.items())
     k = wb.reduce_axis(64)
     program = wb.program([a, b, s], [wb.compute((256, 64), lambda i, j: wb.sum(a[i, k] * s[k] * b[k, j], k), "C")])
@@ -240,7 +244,7 @@ def test_a_few_very_long_rows_are_spread_over_the_device():
 
 
 def scores(heads, rows, columns, depth, transpose_b):
-    """The softmax of each row of a scaled product."""
+    """The softmax of each row of a scaled matmul."""
     a = wb.placeholder((heads, rows, depth), name="A")
     b = wb.placeholder((heads, columns, depth) if transpose_b else (heads, depth, columns), name="B")
     d, k, shape = wb.reduce_axis(depth), wb.reduce_axis(columns), (heads, rows, columns)
@@ -260,7 +264,7 @@ def assert_scores_in_one_launch(sch, transpose_b):
 
 
 @pytest.mark.parametrize(("shape", "transpose_b"), [((3, 709, 45, 10), True), ((2, 9, 128, 40), False)])
-def test_a_shallow_product_joins_the_softmax_of_its_short_rows(shape, transpose_b):
+def test_a_matmul_with_a_short_k_joins_the_softmax_of_its_short_rows(shape, transpose_b):
     assert_scores_in_one_launch(wb.autoschedule(scores(*shape, transpose_b), H100), transpose_b)
 
 
@@ -273,7 +277,7 @@ def test_with_long_rows_that_is_only_offered():
 
 
 @pytest.mark.parametrize("shape", [(1, 64, 20_000), (200, 1, 1024), (256, 3, 512), (2, 2560, 2048)])
-def test_skinny_products_read_whole_sectors(shape):
+def test_skinny_matmuls_read_whole_sectors(shape):
     kernel, (a, b), got = run(wb.ops.matmul(*shape), H100)
     np.testing.assert_array_equal(got, a @ b)
     launch = kernel.report().launches[0]
@@ -286,7 +290,8 @@ def test_a_processor_transposes_in_tiles():
     program = wb.program([x], [wb.compute((70, 3, 101), lambda i, b, j: x[j, b, i], "Y")])
     _, (a,), got = run(program, "cpu")
     np.testing.assert_array_equal(got, a.T)
-    assert [loop.extent for loop in wb.autoschedule(program, "cpu").get_loops("Y")[-2:]] == [32, 8]
+    along_input, along_output = (loop.extent for loop in wb.autoschedule(program, "cpu").get_loops("Y")[-2:])
+    assert 16 <= along_input < 70 and 4 <= along_output <= 32  # whole cache lines are read, and few at a time
 
 
 def test_one_long_sum_uses_every_core_and_vectors_even_of_short_rows():

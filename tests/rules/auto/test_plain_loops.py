@@ -1,4 +1,4 @@
-"""Plain loops reach fast schedules too: products written with `+=`, and stencils in which no loop is parallel."""
+"""Plain loops reach fast schedules too: matmuls written with `+=`, and stencils in which no loop is parallel."""
 
 from random import Random
 
@@ -45,7 +45,7 @@ def in_a_variable(A: wb.float32[37, 20], B: wb.float32[20, 44], C: wb.float32[37
 
 @each_target
 @pytest.mark.parametrize(("function", "launches"), [(updating, 1), (zeroing, 2), (in_a_variable, 3)])
-def test_a_product_is_tiled(function, launches, target):
+def test_a_matmul_is_tiled(function, launches, target):
     kernel = agrees_with_python(function, wb.autoschedule(wb.loops(function), target), target)
     assert ("_shared" if target == "cuda" else "_global") in kernel.source
     assert len(kernel.module.launches) == launches
@@ -141,7 +141,7 @@ def two_arrays(A: wb.float32[40], B: wb.float32[40]):
 
 
 @pytest.mark.parametrize(("function", "vectors"), [(two_arrays, True), (smoothing, False), (gauss_seidel, False)])
-def test_the_classic_rules_leave_loops_that_carry_a_dependence_in_order(function, vectors):
+def test_the_metaschedule_rules_leave_loops_that_carry_a_dependence_in_order(function, vectors):
     (sch,) = wb.rules.candidates(wb.design_space(wb.loops(function), "cpu"), "cpu")
     assert ("sch.vectorize" in sch.trace.as_python()) == vectors
     agrees_with_python(function, sch, "cpu")

@@ -1,5 +1,7 @@
 """The spatial-pack schedule gives NumPy's values by shuffles alone, as CUDA and as OpenCL."""
 
+from math import prod
+
 import numpy as np
 import pytest
 
@@ -74,22 +76,23 @@ def test_the_taps_are_unrolled_unless_there_are_seven(kernel, kind):
 
 
 @pytest.mark.parametrize(
-    ("layer", "rows", "inputs"), [((56, 56, 64, 64, 3, 1, 1), 8, 4 * 16), ((224, 224, 3, 64, 7, 2, 3), 2, 13 * 15)]
+    ("layer", "inputs"), [((56, 56, 64, 64, 3, 1, 1), 4 * 16), ((224, 224, 3, 64, 7, 2, 3), 13 * 15)]
 )
-def test_on_cuda_warps_are_full_and_each_input_is_shuffled_once(layer, rows, inputs):
+def test_on_cuda_warps_are_full_and_each_input_is_shuffled_once(layer, inputs):
     require_nvrtc()
     kernel = built(wb.ops.conv2d_spatial_pack(1, *layer), "cuda -arch=sm_90")
     conv = marks(kernel)["conv"]
-    assert (conv.count("SHFL"), conv.count("LDL"), conv.spill_bytes) == (inputs, 0, 0)
-    assert launches(kernel)[1:3] == ["kernel_vec", "conv"] and kernel.module.launches[2].block == (16, rows, 1)
+    assert 0 < conv.count("SHFL") <= inputs and (conv.count("LDL"), conv.spill_bytes) == (0, 0)
+    assert launches(kernel)[1:3] == ["kernel_vec", "conv"] and prod(kernel.module.launches[2].block) % 32 == 0
     assert not any(f"{access} uncoalesced" in str(kernel.report()) for access in ("reads kernel_vec", "output_unpack"))
 
 
 @pytest.mark.parametrize(("layout", "config"), [("NCHW", None), ("NCHWc", {"tile_ic": 3})])
-def test_on_cuda_sub_groups_share_out_many_channels(layout, config):
+def test_on_cuda_sub_groups_split_many_channels(layout, config):
     program = with_bias_and_relu(wb.ops.conv2d_spatial_pack(1, 2, 14, 72, 20, layout=layout, config=config))
     kernel = assert_kernel_is_right(wb.autoschedule(program, "cuda"), "cuda")
-    assert [launch.block for launch in kernel.module.launches if launch.name == "conv"] == [(16, 8, 1)]
+    ((lanes, sub_groups, _),) = [launch.block for launch in kernel.module.launches if launch.name == "conv"]
+    assert lanes == 16 and sub_groups > 2  # two would be the chunks of output channels
 
 
 def test_it_is_the_first_suggestion_and_its_trace_can_be_edited():

@@ -1,0 +1,152 @@
+"""SIMD loops, for whatever is not a matmul."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from workbench.analysis.accesses import write_of
+from workbench.analysis.roles import is_spatial
+from workbench.ir.dtypes import itemsize
+from workbench.ir.program import Block, Loop, Program, Site
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.row_groups import reduces_along_memory
+from workbench.rules.common.queries import is_contiguous_in, is_untouched, offset_of, own_loops, reduction_extent
+from workbench.rules.common.schedule_helpers import names, own_loops_of, reorder_levels
+from workbench.schedule import Schedule
+
+_ACCUMULATORS = 4
+_FEWEST_LANES = 8
+_LONG_REDUCTION = 256
+_SHORTEST_VECTOR_LOOP = 4
+
+
+def _lanes(block: Block, context: Context) -> int:
+    """Those of several vectors, since each addition must wait for the one before it in the same register."""
+    vectors = context.choose(f"{block.name}.vectors", _ACCUMULATORS, (1, 2, 4, 8))
+    return vectors * context.cpu.vector_bytes // itemsize(block.buffer.dtype)
+
+
+def _serial_loops(site: Site, context: Context) -> list[Loop]:
+    """The block's own loops inside any that the user made parallel, or none unless they are all serial."""
+    loops = list(own_loops(site))
+    while loops and loops[0].kind == "parallel" and loops[0].var in context.decisions.marked:
+        loops.pop(0)
+    return loops if all(loop.kind == "serial" for loop in loops) else []
+
+
+def vectorize_reductions(program: Program, context: Context) -> Iterator[Proposal]:
+    for site in program.sites:
+        block = site.block
+        if not block.reducer or block.accumulates:
+            continue
+        loops = _serial_loops(site, context)
+        if not loops:
+            continue
+        lanes = _lanes(block, context)
+        spatial = [loop for loop in loops if is_spatial(loop) and loop.extent > 1]
+        innermost = loops[-1]
+        finding = f"{block.name} combines {reduction_extent(block):,} values one at a time, each waiting for the last."
+        if spatial and is_contiguous_in(site, spatial[-1].var):
+            loop = spatial[-1]
+            yield Proposal(
+                f"Vectorize {block.name} across its outputs",
+                f"{finding} Neighbouring outputs can advance together, in registers.",
+                partial(_across_outputs, name=block.name, loop=loop.name, lanes=min(lanes, loop.extent)),
+            )
+        elif not is_spatial(innermost) and reduces_along_memory(block):
+            # Where a long reduction has a short innermost loop, fewer partial results will do.
+            is_long = reduction_extent(block) >= _LONG_REDUCTION
+            while is_long and lanes > _FEWEST_LANES and innermost.extent < 2 * lanes:
+                lanes //= 2
+            if innermost.extent >= 2 * lanes:
+                yield Proposal(
+                    f"Vectorize {block.name} along its reduction axis",
+                    f"{finding} {lanes} partial results can advance together.",
+                    partial(_along_reduction, name=block.name, lanes=lanes),
+                )
+
+
+def _across_outputs(sch: Schedule, name: str, loop: str, lanes: int) -> None:
+    """for j: for k: S[j] += X[k, j]   ->   for j0: for k: vectorized j1: S_local[j1] += X[k, j]"""
+    _, vector = sch.split(loop, factors=[None, lanes])
+    others = [other for other in own_loops_of(sch, name) if other.name != vector.name]
+    spatial = [other for other in others if is_spatial(other)]
+    reduction = [other for other in others if other not in spatial]
+    reorder_levels(sch, names(spatial), names(reduction), [vector])
+    sch.vectorize(vector)
+    output = sch.step.block_named(name).block.buffer
+    if spatial and not sch.program.owner_path(output):
+        write_back = sch.cache_write(name, 0, "local")
+        sch.reverse_compute_at(write_back, spatial[-1].name)
+
+
+def _along_reduction(sch: Schedule, name: str, lanes: int) -> None:
+    """for k: S += X[k]   ->   for k0: vectorized k1: S_rf[k1] += X[k], and then the sum of S_rf"""
+    innermost = sch.step.block_named(name).loops[-1]
+    _, vector = sch.split(innermost.name, factors=[None, lanes])
+    partial_results = sch.rfactor(vector, factor_axis=-1)
+    sch.vectorize(sch.get_loops(partial_results)[-1])
+    spatial = [loop for loop in own_loops_of(sch, name) if is_spatial(loop)]
+    if spatial:
+        # Made for one output at a time, the partial results fit in registers. The move gives them fresh loops.
+        sch.compute_at(partial_results, spatial[-1].name)
+        over_lanes, *reduction = names(own_loops_of(sch, partial_results))
+        reorder_levels(sch, reduction, [over_lanes])
+        sch.vectorize(over_lanes)
+
+
+def vectorize_updates(program: Program, context: Context) -> Iterator[Proposal]:
+    """Plain loops' `C[i, j] += ...` is no reduction: each element keeps its order, but neighbours need not wait."""
+    for site in program.sites:
+        block = site.block
+        loops = own_loops(site)
+        if block.reducer or block.domain or not is_untouched(site) or len(loops) < 2:
+            continue
+        written = offset_of(write_of(site)).vars
+        over_outputs = [loop for loop in loops if loop.var in written]
+        if not over_outputs:
+            continue
+        loop = over_outputs[-1]
+        updates = names(loops[loops.index(loop) + 1 :])
+        if not updates or loop.extent < _SHORTEST_VECTOR_LOOP or not is_contiguous_in(site, loop.var):
+            continue
+        lanes = min(_lanes(block, context), loop.extent)
+        yield Proposal(
+            f"Vectorize {block.name} across its outputs",
+            f"Each update in {updates[-1]} waits for the last. Neighbouring outputs can advance together.",
+            partial(_inside_updates, loop=loop.name, updates=updates, lanes=lanes),
+        )
+
+
+def _inside_updates(sch: Schedule, loop: str, updates: list[str], lanes: int) -> None:
+    _, vector = sch.split(loop, factors=[None, lanes])
+    sch.reorder(*updates, vector)
+    sch.vectorize(vector)
+
+
+def vectorize_innermost(program: Program, context: Context) -> Iterator[Proposal]:
+    for site in program.sites:
+        loops = own_loops(site)
+        if not loops:
+            continue
+        loop = loops[-1]
+        if loop.kind != "serial" or loop.extent < _SHORTEST_VECTOR_LOOP:
+            continue
+        # A reduction is left to `vectorize_reductions`, unless its loops must stay in the user's order.
+        if site.block.reducer and not (is_spatial(loop) and context.decisions.has_loops_of(site)):
+            continue
+        if is_contiguous_in(site, loop.var):
+            # A block's only loop is split, so that an outer one is left for the cores.
+            lanes = _lanes(site.block, context) if len(site.loops) == 1 else None
+            yield Proposal(
+                f"Vectorize {loop.name} in {site.block.name}",
+                f"Its {loop.extent:,} iterations are independent and touch neighbouring elements.",
+                partial(_vectorize, loop=loop.name, lanes=lanes),
+            )
+
+
+def _vectorize(sch: Schedule, loop: str, lanes: int | None) -> None:
+    if lanes:
+        _, loop = sch.split(loop, factors=[None, lanes])
+    sch.vectorize(loop)
