@@ -11,6 +11,7 @@ from workbench.ir.simplify import interval, simplify
 
 
 def stored_indices(load: Load) -> tuple[Index, ...]:
+    """The element's indices once its buffer's layout is applied."""
     layout = load.buffer.layout
     return layout.apply(load.indices) if layout else load.indices
 
@@ -31,9 +32,14 @@ def padded_strides(buffer: Buffer, dimensions: Sequence[Sequence[int]]) -> tuple
 
 def whole_layout(buffer: Buffer) -> tuple[Layout, int]:
     """The offset of each element of a buffer that is kept whole, and the size of its array."""
-    axes = tuple(Var(f"i{n}", size) for n, size in enumerate(buffer.shape))
-    position = [simplify(index) for index in stored_indices(Load(buffer, tuple(axis.index for axis in axes)))]
-    ends = [interval(index) for index in position]
-    strides, size = padded_strides(buffer, [[high - low + 1] for low, high in ends])
-    parts = ((index - low, stride) for index, (low, _), stride in zip(position, ends, strides, strict=True))
-    return Layout(axes, (Index.combine(parts),)), size
+    axes = tuple(Var(f"i{number}", size) for number, size in enumerate(buffer.shape))
+    element = Load(buffer, tuple(axis.index for axis in axes))
+    from_zero = []
+    dimensions = []
+    for index in map(simplify, stored_indices(element)):
+        low, high = interval(index)
+        from_zero.append(index - low)
+        dimensions.append([high - low + 1])
+    strides, size = padded_strides(buffer, dimensions)
+    offset = Index.combine(zip(from_zero, strides, strict=True))
+    return Layout(axes, (offset,)), size

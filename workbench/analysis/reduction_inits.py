@@ -21,6 +21,7 @@ def init_block(block: Block, loops: tuple[Loop, ...], guarded: bool = False) -> 
     """A block that sets each element of a reduction to its identity, and those of `loops` that it needs."""
     needed = [loop for loop in loops if feeds(block, loop.var, block.spatial_axes)]
     if reduces_separately(block) and not guarded:
+        # Outside the reduction loops, only the guards on its elements apply.
         reducing = block.feeding(block.reduce_axes)
         guards = tuple(fact for fact in block.facts if fact.vars.isdisjoint(reducing))
     else:
@@ -28,20 +29,23 @@ def init_block(block: Block, loops: tuple[Loop, ...], guarded: bool = False) -> 
     guarding = frozenset().union(*(guard.vars for guard in guards))
     needed = [loop for loop in loops if loop in needed or (loop.var in guarding and loop.extent > 1)]
     bindings = {axis: index for axis, index in block.bindings.items() if axis in block.spatial_axes}
-    start = Block(
+    init = Block(
         block.name, block.spatial_axes, block.target, reducer_identity(block), bindings=bindings, guards=guards
     )
-    return start.substitute({loop.var: ZERO for loop in loops if loop not in needed}), needed
+    dropped = {loop.var: ZERO for loop in loops if loop not in needed}
+    return init.substitute(dropped), needed
 
 
 def init_nest(site: Site, depth: int, name: str, names: Names, guarded: bool = False) -> Node:
-    """The nest that starts every element which the reduction updates inside its loop at `depth`.
+    """The reduction init of every element that the block updates inside its loop at `depth`.
 
-    A `guarded` one tests for the first term, and so may stand inside the reduction's loops.
+    A `guarded` one tests that the reduction axes are 0, and so may stand inside the reduction's loops.
     """
-    start, loops = init_block(site.block, site.loops[depth:], guarded)
+    init, loops = init_block(site.block, site.loops[depth:], guarded)
     copies = {loop.var: Var(names.fresh(f"{loop.name}_init"), loop.extent, loop.var.parts) for loop in loops}
-    node: Node = replace(start, name=name).substitute({var: copy.index for var, copy in copies.items()})
+    counters = {var: copy.index for var, copy in copies.items()}
+    node: Node = replace(init, name=name).substitute(counters)
     for loop in reversed(loops):
-        node = Loop(copies[loop.var], (node,), "serial" if loop.kind == "tensorized" else loop.kind)
+        kind = "serial" if loop.kind == "tensorized" else loop.kind
+        node = Loop(copies[loop.var], (node,), kind)
     return node

@@ -10,9 +10,8 @@ from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Te
 from workbench.ir.dtypes import FLOATS, HALVES
 from workbench.ir.expr import COMPARISONS, Binary, Cast, Expr, Load, Lookup, Select, Unary, substitute, vars_in
 from workbench.ir.index import ZERO, Bound, Index, Var, constant
-from workbench.lower.passes.cpu_vectors import lane_bytes
-from workbench.lower.passes.vectors import start_of_run
 from workbench.lower.statements import VectorStore
+from workbench.lower.vectors import lane_bytes, start_of_run
 
 _ELEMENTS = {"int8": "char", "uint8": "uchar", "int32": "int", "int64": "int", "float64": "double"}
 _SPELLINGS = {

@@ -1,77 +1,127 @@
-"""One lowered launch, and what the code generator asks about it."""
+"""One launch, and what the passes have found out about it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from math import prod
+from dataclasses import dataclass, field, replace
 
+from workbench.analysis.matching import Fragment, Match
+from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
+from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Block, Node
 from workbench.lower.statements import Barrier, For, Store, owned, stores, walk
 from workbench.targets.devices import VECTOR_BYTES
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A CUDA kernel or a C function. Every buffer in `root` is flat; global ones are parameters.
+    """A CUDA kernel or a C function. Once lowered, every buffer in `root` is flat, and global ones are parameters.
 
-    `counters` are the host loops around it, and `hardware` the launch's own indices by tag. `lanes` is the width
-    of the groups of threads that share its warp-scope buffers.
+    Attributes:
+        nest: The program's loop nest that it came from.
+        counters: The host loops around it.
+        matches: How each tensorized block fits its intrinsic. From `match_intrinsics`.
+        fragments: The buffers that intrinsics keep in a warp's registers. From `match_intrinsics`.
+        hardware: The launch's own indices, by thread tag. From `size_launch`.
+        min_blocks_per_sm: The second of its launch bounds. From `size_launch`.
+        lane_parts: The buffers that hold one lane's part of a fragment. From `distribute_fragments`.
+        private_to: For a buffer, the hardware indices that were bound outside its allocation scope, and on which its
+            contents depend. From `distribute_threads`, until `compact_buffers` has given each a slice.
+        work: How many stores the whole launch executes. From `count_work`.
+        worker: The number of the CPU thread. From `flatten_buffers`, until `bind_worker` has defined it.
+        wide_indices: Whether indices need 64 bits. From `name_indices`.
     """
 
     name: str
+    nest: Node
     root: For
-    wide_indices: bool
-    work: int
     counters: tuple[Var, ...] = ()
+    matches: Mapping[Block, Match] = field(default_factory=dict)
+    fragments: Mapping[Buffer, Fragment] = field(default_factory=dict)
     hardware: Mapping[str, Var] = field(default_factory=dict)
     min_blocks_per_sm: int | None = None
-    lanes: int | None = None
+    lane_parts: frozenset[Buffer] = frozenset()
+    private_to: Mapping[Buffer, frozenset[Var]] = field(default_factory=dict)
+    work: int = 0
+    worker: Var | None = None
+    wide_indices: bool = False
+
+    def with_root(self, root: For) -> Function:
+        return self if root is self.root else replace(self, root=root)
+
+    @property
+    def blocks(self) -> tuple[Var, ...]:
+        """The blockIdx indices, slowest first."""
+        return tuple(self.hardware[tag] for tag in reversed(BLOCK_TAGS) if tag in self.hardware)
+
+    @property
+    def threads(self) -> tuple[Var, ...]:
+        """The threadIdx indices, slowest first."""
+        return tuple(self.hardware[tag] for tag in reversed(THREAD_TAGS) if tag in self.hardware)
+
+    def replicated_over(self, buffer: Buffer) -> tuple[Var, ...]:
+        """The hardware indices for each value of which the device has a separate copy of the buffer."""
+        match buffer.scope:
+            case "global":
+                return ()
+            case "local":
+                return self.blocks + self.threads
+            case "warp":
+                lane = self.hardware.get("threadIdx.x")
+                return tuple(var for var in self.blocks + self.threads if var is not lane)
+        return self.blocks
 
     @property
     def reads(self) -> set[Buffer]:
-        return {x.buffer for s in stores(self.root) for x, _, writes in s.touches if not writes} - set(owned(self.root))
+        """The arrays that it reads."""
+        read = {load.buffer for store in stores(self.root) for load in store.elements[1:]}
+        return read - set(owned(self.root))
 
     @property
     def writes(self) -> list[Buffer]:
-        return list(dict.fromkeys(s.target.buffer for s in stores(self.root) if s.target.buffer.scope == "global"))
+        """The arrays that it writes, in order."""
+        written = dict.fromkeys(store.target.buffer for store in stores(self.root))
+        return [buffer for buffer in written if buffer.scope == "global"]
 
     @property
     def ordered_by_barriers(self) -> set[Buffer]:
-        """The arrays that it writes and does not leave alone until its last barrier. Threads may take turns at them."""
+        """The arrays that it both writes, and touches before some barrier. Threads may take turns at them."""
         placed = list(walk(self.root.body))
-        barriers = [(position, path) for position, (step, path) in enumerate(placed) if isinstance(step, Barrier)]
-        repeating = {loop for _, path in barriers for loop in path if loop.var.extent > 1}
-        last = barriers[-1][0] if barriers else 0
-        return {
-            load.buffer
-            for position, (step, path) in enumerate(placed)
-            if isinstance(step, Store) and (position < last or not repeating.isdisjoint(path))
-            for load, _, _ in step.touches
-        }.intersection(self.writes)
+        last_barrier = 0
+        loops_with_barriers: set[For] = set()
+        for position, (statement, path) in enumerate(placed):
+            if isinstance(statement, Barrier):
+                last_barrier = position
+                loops_with_barriers.update(loop for loop in path if loop.var.extent > 1)
+
+        touched: set[Buffer] = set()
+        for position, (statement, path) in enumerate(placed):
+            barrier_follows = position < last_barrier or not loops_with_barriers.isdisjoint(path)
+            if isinstance(statement, Store) and barrier_follows:
+                touched.update(statement.buffers)
+        return touched.intersection(self.writes)
 
     def buffers(self, scope: str) -> list[Buffer]:
+        """The buffers that it allocates in that memory."""
         return [buffer for buffer in owned(self.root) if buffer.scope == scope]
 
     @property
     def shared_offsets(self) -> tuple[dict[Buffer, int], int]:
         """Where each shared buffer starts, in bytes, and their total."""
-        offsets, total = {}, 0
+        offsets = {}
+        total = 0
         for buffer in self.buffers("shared"):
             offsets[buffer] = total
-            total += buffer.nbytes + -buffer.nbytes % VECTOR_BYTES
+            total += round_up(buffer.nbytes, VECTOR_BYTES)
         return offsets, total
 
 
 def launch_shape(hardware: Mapping[str, Var]) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
     """The grid and the thread block."""
-    a, b, c, x, y, z = (hardware[tag].extent if tag in hardware else 1 for tag in BLOCK_TAGS + THREAD_TAGS)
-    return (a, b, c), (x, y, z)
 
+    def extents(tags: tuple[str, ...]) -> tuple[int, int, int]:
+        x, y, z = (hardware[tag].extent if tag in hardware else 1 for tag in tags)
+        return x, y, z
 
-def work_of(root: For) -> int:
-    return sum(
-        prod(loop.var.extent for loop in path) for statement, path in walk(root.body) if isinstance(statement, Store)
-    )
+    return extents(BLOCK_TAGS), extents(THREAD_TAGS)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from workbench.analysis.accesses import Access, touched
 from workbench.analysis.roles import spread_variation
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Expr, Load, loads, map_indices, rewrite_loads, simplify_expr, vars_in
+from workbench.ir.expr import Binary, Expr, Load, indices_in, loads, map_indices, rewrite_loads, simplify_expr, vars_in
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.intrinsic import Form
 from workbench.ir.program import Block
@@ -19,9 +20,10 @@ from workbench.ir.simplify import NEVER, Facts, simplify_bounds
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """`target = value` wherever `when` holds, on behalf of `block`. Its subclasses do the same by other means.
+    """`target = value` wherever the guards `when` hold, on behalf of `block`. Subclasses do the same by other means.
 
-    `ahead` is the loop whose pipeline runs it early. With `everywhere`, no thread may skip it.
+    `ahead` is the loop whose pipeline runs it early. With `everywhere`, no thread may skip it. `spread` holds the
+    hardware indices whose values fill one copy of the target together; `distribute_threads` sets it.
     """
 
     target: Load
@@ -30,17 +32,39 @@ class Store:
     when: Facts = ()
     ahead: Var | None = None
     everywhere: bool = False
+    spread: frozenset[Var] = frozenset()
 
     @cached_property
     def touches(self) -> list[tuple[Load, Facts, bool]]:
+        """The write, then each distinct read, with the conditions on the way to it and whether it writes."""
         return touched(self.target, self.value)
+
+    @cached_property
+    def elements(self) -> list[Load]:
+        """The element that it writes, then each that it reads."""
+        return [load for load, _, _ in self.touches]
+
+    @property
+    def increment(self) -> Expr | None:
+        """`x`, if the store is `target = target + x`."""
+        value = self.value
+        if isinstance(value, Binary) and value.operator == "+" and value.left == self.target:
+            return value.right
+        return None
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [load.buffer for load in self.elements]
 
     @cached_property
     def vars(self) -> frozenset[Var]:
         return vars_in(self.target).union(vars_in(self.value), *(bound.vars for bound in self.when))
 
     def accesses(self, loops: tuple[Var, ...]) -> list[Access]:
-        return [Access(x.buffer, x.indices, self.when + known, loops, w, self.block) for x, known, w in self.touches]
+        return [
+            Access(load.buffer, load.indices, self.when + known, loops, writes, self.block)
+            for load, known, writes in self.touches
+        ]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,29 +107,42 @@ class VectorStore(Store):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Call(Store):
-    """One call of an intrinsic. Each of its `roles` is the operand that the target, then each load, stands for.
-
-    Until buffers are flat, the loads range over `axes`, and so cover what this thread's call touches. From then on
-    they are the operands' addresses, and `strides` are those that the code takes as arguments.
-    """
+class IntrinsicStore(Store):
+    """One use of an intrinsic. Each of its `roles` is the operand that the target, then each load, stands for."""
 
     form: Form
     roles: tuple[Buffer, ...]
-    axes: Mapping[Buffer, tuple[Var, ...]]
-    strides: tuple[int, ...] = ()
 
     @property
     def operands(self) -> dict[Buffer, Load]:
-        return dict(zip(self.roles, (self.target, *(load for load, _ in loads(self.value))), strict=True))
+        reads = [load for load, _ in loads(self.value)]
+        return dict(zip(self.roles, (self.target, *reads), strict=True))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TileCall(IntrinsicStore):
+    """An intrinsic on tiles: each load ranges over its operand's `axes`, and so covers all that one thread touches."""
+
+    axes: Mapping[Buffer, tuple[Var, ...]]
+
+    @property
+    def tile_axes(self) -> tuple[Var, ...]:
+        return tuple(chain.from_iterable(self.axes.values()))
 
     def accesses(self, loops: tuple[Var, ...]) -> list[Access]:
-        return super().accesses((*loops, *(axis for own in self.axes.values() for axis in own)))
+        return super().accesses(loops + self.tile_axes)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Call(IntrinsicStore):
+    """An intrinsic on pointers: each load is an operand's first element, and `strides` are the further arguments."""
+
+    strides: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """A loop. One of extent 1 is just a scope for what it `owns`.
+    """A loop, and the allocation scope of the buffers that it `owns`. One of extent 1 is nothing but a scope.
 
     Besides a program's kinds, "virtual" marks independent iterations that are to be interleaved, and "simd" a loop
     that was vectorized and has no vector form. `origin` is the program's loop that it came from.
@@ -155,12 +192,21 @@ Statement = Store | For | If | Let | Barrier | Commit | Wait
 Body = tuple[Statement, ...]
 S = TypeVar("S", bound=Store)
 
+PRIVATE_SCOPES = ("local", "vtcm")
+"""The scopes of which each thread has its own copy. "vtcm" is a Hexagon's on-chip memory."""
+
 
 def scope(body: Iterable[Statement], owns: tuple[Buffer, ...] = ()) -> For:
     return For(Var("scope", 1), tuple(body), owns=owns)
 
 
+def scoped(body: Body, owns: tuple[Buffer, ...]) -> Body:
+    """`body`, inside a scope if there is anything to allocate."""
+    return (scope(body, owns),) if owns else body
+
+
 def loop_over(var: Var, body: Body, kind: str = "serial", origin: Var | None = None) -> Body:
+    """`body`, inside a loop unless that would run only once."""
     return (For(var, body, kind, origin=origin),) if var.extent > 1 else body
 
 
@@ -182,16 +228,37 @@ def loops(*body: Statement) -> list[For]:
     return [statement for statement, _ in walk(body) if isinstance(statement, For)]
 
 
+def placed_stores(*body: Statement) -> list[tuple[Store, tuple[For, ...]]]:
+    """Every store, with the loops around it."""
+    return [(statement, path) for statement, path in walk(body) if isinstance(statement, Store)]
+
+
+def loop_paths(*body: Statement) -> list[tuple[For, ...]]:
+    """For every loop, the loops from the outermost down to itself."""
+    return [(*path, statement) for statement, path in walk(body) if isinstance(statement, For)]
+
+
 def owned(*body: Statement) -> list[Buffer]:
+    """The buffers that are allocated inside, in order."""
     return list(dict.fromkeys(buffer for loop in loops(*body) for buffer in loop.owns))
+
+
+def touched_buffers(*body: Statement) -> list[Buffer]:
+    """The buffers that are read or written inside, in order."""
+    return list(dict.fromkeys(load.buffer for store in stores(*body) for load in store.elements))
+
+
+def is_warp_call(statement: Statement) -> bool:
+    """Whether it is an intrinsic that the lanes of a warp run together."""
+    return isinstance(statement, IntrinsicStore) and statement.form.lanes > 1
 
 
 def synchronizes(*body: Statement) -> bool:
     """Whether all threads must reach it together."""
-    return any(
-        isinstance(s, Barrier | Shuffle | LaneRead | Commit | Wait) or (isinstance(s, Call) and s.form.lanes > 1)
-        for s, _ in walk(body)
-    )
+    for statement, _ in walk(body):
+        if isinstance(statement, Barrier | Shuffle | LaneRead | Commit | Wait) or is_warp_call(statement):
+            return True
+    return False
 
 
 def rebuild(body: Body, rule: Callable[[Statement], Statement | Body]) -> Body:
@@ -224,17 +291,26 @@ def map_loads(store: S, change: Callable[[Load], Load]) -> S:
     return replace(store, target=change(store.target), value=rewrite_loads(store.value, change))
 
 
-def rescope(root: For, scopes: Mapping[Buffer, str]) -> For:
-    moved = {buffer: replace(buffer, scope=new) for buffer, new in scopes.items() if buffer.scope != new}
+def replace_buffers(root: For, successors: Mapping[Buffer, Buffer]) -> For:
+    """`root` with some buffers replaced by others that are indexed in the same way."""
+
+    def redirect(load: Load) -> Load:
+        return Load(successors.get(load.buffer, load.buffer), load.indices)
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For):
-            return replace(statement, owns=tuple(moved.get(buffer, buffer) for buffer in statement.owns))
+            return replace(statement, owns=tuple(successors.get(buffer, buffer) for buffer in statement.owns))
         if isinstance(statement, Store):
-            return map_loads(statement, lambda load: Load(moved.get(load.buffer, load.buffer), load.indices))
+            return map_loads(statement, redirect)
         return statement
 
-    return rebuild_root(root, rule) if moved else root
+    return rebuild_root(root, rule) if successors else root
+
+
+def rescope(root: For, scopes: Mapping[Buffer, str]) -> For:
+    """`root` with some buffers moved to other memory."""
+    moved = {buffer: replace(buffer, scope=new) for buffer, new in scopes.items() if buffer.scope != new}
+    return replace_buffers(root, moved)
 
 
 def reindexed(store: S, change: Callable[[Index], Index]) -> S:
@@ -251,10 +327,32 @@ def simplified(store: S, values: Mapping[Var, Index] | None = None, extra: Facts
     when = simplify_bounds(extra + store.when)
     target = simplify_expr(store.target, when)
     assert isinstance(target, Load)
-    return () if NEVER in when else (replace(store, target=target, value=simplify_expr(store.value, when), when=when),)
+    if NEVER in when:
+        return ()
+    return (replace(store, target=target, value=simplify_expr(store.value, when), when=when),)
 
 
 def varying_with(loop: For) -> tuple[set[Store], set[Buffer]]:
     """The stores that do different work in each iteration, and the loop's private buffers whose contents differ."""
-    uses = [(store, store.target.buffer, [load.buffer for load, _, _ in store.touches]) for store in stores(loop)]
-    return spread_variation({store for store, _, _ in uses if loop.var in store.vars}, uses, set(owned(loop)))
+    inside = stores(loop)
+    using_counter = {store for store in inside if loop.var in store.vars}
+    uses = [(store, store.target.buffer, store.buffers) for store in inside]
+    return spread_variation(using_counter, uses, set(owned(loop)))
+
+
+def indices_of(statement: Statement) -> list[Index]:
+    """The indices that the statement itself evaluates, without those of the statements inside it."""
+    expressions: list[Expr] = []
+    if isinstance(statement, Store):
+        expressions = [statement.target, statement.value, *statement.when]
+        if isinstance(statement, LaneRead):
+            expressions.append(statement.source)
+    elif isinstance(statement, If):
+        expressions = [statement.condition]
+    elif isinstance(statement, Let) and statement.value is not None:
+        expressions = [statement.value]
+    return [index for expr in expressions for index in indices_in(expr)]
+
+
+def count_barriers(root: For) -> int:
+    return sum(isinstance(statement, Barrier) for statement, _ in walk(root.body))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from workbench.errors import WorkbenchError, did_you_mean
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Program
 from workbench.lower.host import Lowered
+from workbench.lower.snapshots import PassTexts
 from workbench.reference.evaluate import check_count, host_argument, require_memory
 from workbench.report import Report
 from workbench.runtime import jobs
@@ -65,6 +66,17 @@ class Kernel:
     def inputs(self) -> tuple[Buffer, ...]:
         """What a call takes: the program's inputs, less those that are bound."""
         return tuple(self._free().values())
+
+    @cached_property
+    def passes(self) -> Mapping[str, str]:
+        """The text of the program after each lowering pass, by the pass's name and in order.
+
+        Nothing is worked out until a text is asked for. The texts are for reading and comparing: their form, and the
+        passes themselves, may change between releases.
+        """
+        if self._lowered is None:
+            raise WorkbenchError("Passes are worked out from a schedule, and this kernel was not built from one.")
+        return PassTexts(self.program, self.target)
 
     def __call__(self, *arrays: object, time_limit: float | None = None) -> Any:
         """The output, or a tuple of outputs: CuPy arrays if any input is on a GPU, and otherwise NumPy arrays."""

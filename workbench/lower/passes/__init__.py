@@ -1,1 +1,1 @@
-"""The lowering passes, a file each."""
+"""The lowering passes, a file each. `lower/pipeline.py` puts them in order."""

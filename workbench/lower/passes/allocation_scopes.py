@@ -1,7 +1,11 @@
-"""Gives each buffer to the innermost loop that can own it, so that only the part in use is allocated."""
+"""Allocates each buffer in the innermost loop that can hold it, so that only the part in use takes memory.
+
+That is sound wherever the loop's iterations never pass a value of the buffer to each other (`private_path`).
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
@@ -11,10 +15,39 @@ from workbench.analysis.regions import footprint, samples_of
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import THREAD_TAGS, VIRTUAL_TAGS, Loop, Program, map_loops
+from workbench.ir.program import THREAD_TAGS, VIRTUAL_TAGS, Loop, Program, Site, map_loops
+from workbench.lower.declare import Problems, program_pass, program_property
+from workbench.lower.state import State
 
 
-def _home(program: Program, buffer: Buffer, gpu: bool) -> tuple[Loop, ...]:
+@program_property
+def innermost_scopes(state: State) -> Problems:
+    """No buffer could be allocated further in."""
+    program = state.program
+    for buffer in program.buffers:
+        if len(program.owner_path(buffer)) != len(_allocation_path(program, buffer, state.target.is_gpu)):
+            yield f"{buffer.name} could be allocated further in"
+
+
+@program_pass(provides=[innermost_scopes])
+def choose_allocation_scopes(state: State) -> State:
+    """Allocates each buffer in the innermost loop that can hold it."""
+    program = state.program
+    allocated: dict[Var, list[Buffer]] = {}
+    for buffer in program.buffers:
+        path = _allocation_path(program, buffer, state.target.is_gpu)
+        if path:
+            allocated.setdefault(path[-1].var, []).append(buffer)
+
+    def with_buffers(loop: Loop) -> Loop:
+        return replace(loop, owns=tuple(allocated.get(loop.var, ())))
+
+    body = map_loops(program.body, with_buffers)
+    return replace(state, program=replace(program, body=body))
+
+
+def _allocation_path(program: Program, buffer: Buffer, gpu: bool) -> tuple[Loop, ...]:
+    """The loops down to the buffer's allocation scope. On a GPU, a global buffer stays where the schedule put it."""
     if not gpu or buffer.scope == "local":
         return private_path(program, buffer)
     if buffer.scope in ON_CHIP_SHARED:
@@ -22,39 +55,45 @@ def _home(program: Program, buffer: Buffer, gpu: bool) -> tuple[Loop, ...]:
     return program.owner_path(buffer)
 
 
-def settle(program: Program, gpu: bool) -> Program:
-    """The program with every buffer owned by its home. On a GPU, a global buffer stays where the schedule put it."""
-    owned: dict[Var, list[Buffer]] = {}
-    for buffer in program.buffers:
-        if home := _home(program, buffer, gpu):
-            owned.setdefault(home[-1].var, []).append(buffer)
-    return replace(
-        program, body=map_loops(program.body, lambda loop: replace(loop, owns=tuple(owned.get(loop.var, ()))))
-    )
-
-
 def stored_shapes(program: Program) -> dict[Buffer, tuple[int, ...]]:
     """The shape of the part of each buffer that is held at one time: by a thread block if shared, else by a thread.
 
     A pipeline's stages come first. Padding is not counted. It works on schedules that cannot be built yet.
     """
-    shapes = {}
-    for buffer in program.buffers:
-        home = _home(program, buffer, gpu=buffer.scope != "global")
-        shared = buffer.scope in ON_CHIP_SHARED
-        fixed = frozenset(loop.var for loop in home if loop.kind not in VIRTUAL_TAGS + THREAD_TAGS * shared)
-        sites = program.users(buffer)
-        uses = accesses(sites, buffer)
-        # Sibling loops on one thread axis are the same thread, which holds only its own part of a local buffer.
-        inner = [loop for site in sites for loop in site.loops if loop.var not in fixed and buffer.scope == "local"]
-        bound = sorted((loop for loop in inner if loop.kind in THREAD_TAGS), key=lambda loop: loop.extent)
-        threads = {loop.kind: loop.var for loop in bound}
-        same = {loop.var: threads[loop.kind].index for loop in bound}
-        columns = (
-            [(at.substitute(same), tuple(f.substitute(same) for f in facts)) for at, facts in samples_of(uses, axis)]
-            for axis in range(len(buffer.shape))
-        )
-        parts = (footprint(column, fixed.union(threads.values()))[1] for column in columns)
-        shape = tuple(prod(level.count for level in levels) for levels in parts) if home else buffer.shape
-        shapes[buffer] = (home[-1].stages, *shape) if home and shared and home[-1].stages > 1 else shape
-    return shapes
+    return {buffer: _stored_shape(program, buffer) for buffer in program.buffers}
+
+
+def _stored_shape(program: Program, buffer: Buffer) -> tuple[int, ...]:
+    path = _allocation_path(program, buffer, gpu=buffer.scope != "global")
+    if not path:
+        return buffer.shape
+    is_shared = buffer.scope in ON_CHIP_SHARED
+    side_by_side = VIRTUAL_TAGS + THREAD_TAGS if is_shared else VIRTUAL_TAGS
+    fixed = frozenset(loop.var for loop in path if loop.kind not in side_by_side)
+
+    sites = program.users(buffer)
+    same_thread = _one_counter_per_axis(sites, fixed) if buffer.scope == "local" else {}
+    fixed = fixed.union(same_thread.values())
+    values = {var: counter.index for var, counter in same_thread.items()}
+
+    uses = accesses(sites, buffer)
+    shape = []
+    for axis in range(len(buffer.shape)):
+        samples = []
+        for index, facts in samples_of(uses, axis):
+            samples.append((index.substitute(values), tuple(fact.substitute(values) for fact in facts)))
+        _, levels = footprint(samples, fixed)
+        shape.append(prod(level.count for level in levels))
+    if is_shared and path[-1].stages > 1:
+        shape.insert(0, path[-1].stages)
+    return tuple(shape)
+
+
+def _one_counter_per_axis(sites: Iterable[Site], fixed: frozenset[Var]) -> dict[Var, Var]:
+    """Sibling loops on one thread axis are the same thread, so each is mapped to the longest of them."""
+    bound: list[Loop] = []
+    for site in sites:
+        bound += [loop for loop in site.loops if loop.kind in THREAD_TAGS and loop.var not in fixed]
+    bound.sort(key=lambda loop: loop.extent)
+    longest = {loop.kind: loop.var for loop in bound}
+    return {loop.var: longest[loop.kind] for loop in bound}

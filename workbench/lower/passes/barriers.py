@@ -12,8 +12,19 @@ from workbench.analysis.conflicts import forced_equal, proved_apart
 from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.lower.statements import Barrier, Body, For, Statement, Store, rebuild_root, stores
-from workbench.lower.verify import crossing
+from workbench.lower.crossing import crossing
+from workbench.lower.declare import Problems, launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import (
+    compact,
+    guards_on_stores,
+    interleaved,
+    no_bound_loops,
+    no_staged_loops,
+    synchronized,
+)
+from workbench.lower.state import State
+from workbench.lower.statements import Barrier, Body, For, Statement, Store, count_barriers, rebuild_root, stores
 
 Use = tuple[Store, Access]
 _REGISTERS = ("local", "warp")  # a shuffle is all the synchronising that the second needs
@@ -30,7 +41,8 @@ class _Stretch:
 
     def extend(self, other: _Stretch) -> None:
         self.body += other.body
-        self.head += () if self.has_barrier else other.head
+        if not self.has_barrier:
+            self.head += other.head
         self.tail = other.tail if other.has_barrier else self.tail + other.tail
         self.has_barrier |= other.has_barrier
 
@@ -39,64 +51,107 @@ def _barrier() -> _Stretch:
     return _Stretch([Barrier()], has_barrier=True)
 
 
-def _passed_between_threads(root: For, launch: tuple[Var, ...], threads: tuple[Var, ...]) -> set[Buffer]:
-    """The buffers that need a closer look. One proof clears the usual output, however many stores fill it."""
-    uses: dict[Buffer, list[Access]] = {
-        s.target.buffer: [] for s in stores(root) if s.target.buffer.scope not in _REGISTERS
-    }
-    for access in (access for store in stores(root) for access in store.accesses(())):
-        uses.get(access.buffer, []).append(access)
-    return {
-        buffer
-        for buffer, group in uses.items()
-        if buffer.scope == "shared" or not proved_apart(group, frozenset(launch), frozenset(threads))
-    }
+def _needs_no_more_barriers(before: Function, after: Function, state: State) -> Problems:
+    if count_barriers(_with_barriers(after)) != count_barriers(after.root):
+        yield "two accesses that conflict have no barrier between them"
 
 
-def place_barriers(root: For, launch: tuple[Var, ...], threads: tuple[Var, ...]) -> For:
-    """`launch` holds the indices that all threads of a block have in common."""
-    if not threads:
+@launch_pass(
+    requires=[no_bound_loops, compact, interleaved, no_staged_loops, guards_on_stores],
+    provides=[synchronized],
+    ensures=[_needs_no_more_barriers],
+)
+def place_barriers(function: Function, state: State) -> Function:
+    """Puts a barrier between any two accesses at which threads may conflict."""
+    return function.with_root(_with_barriers(function))
+
+
+def _with_barriers(function: Function) -> For:
+    root = function.root
+    if not function.threads:
         return rebuild_root(root, lambda statement: () if isinstance(statement, Barrier) else statement)
-    written = _passed_between_threads(root, launch, threads)
+    common = (*function.counters, *function.blocks)
+    placer = _Placer(function.threads, _passed_between_threads(root, common, function.threads))
+    return replace(root, body=tuple(placer.sequence(root.body, common).body))
 
-    def conflict(earlier: Use, later: Use, same: tuple[Var, ...]) -> bool:
-        (first_store, first), (second_store, second) = earlier, later
-        if first.buffer is not second.buffer or not (first.writes or second.writes):
-            return False
-        if any(not a.terms and not b.terms and a != b for a, b in zip(first.indices, second.indices, strict=True)):
-            return False  # written-out loops make many such pairs, and the exact test is slow
-        writer, reader = (first_store, second_store) if first.writes else (second_store, first_store)
-        if first.writes != second.writes and writer.ahead in same and reader.ahead is not writer.ahead:
-            return False  # a fetch that runs ahead fills another stage than the one this iteration reads
-        if first.buffer.scope == "shared" and first.writes != second.writes:
-            # Sharing is what the buffer is for, so an exact answer would rarely save a barrier.
-            return not forced_equal(first, second, frozenset(same)).issuperset(threads)
-        return crossing(first, second, same, threads) is not None
 
-    def hazard(earlier: list[Use], later: list[Use], same: tuple[Var, ...]) -> bool:
-        return any(conflict(first, second, same) for first in earlier for second in later)
+def _passed_between_threads(root: For, common: tuple[Var, ...], threads: tuple[Var, ...]) -> set[Buffer]:
+    """The buffers that need a closer look. One proof clears the usual output, however many stores fill it."""
+    all_stores = stores(root)
+    written = [store.target.buffer for store in all_stores]
+    uses: dict[Buffer, list[Access]] = {buffer: [] for buffer in written if buffer.scope not in _REGISTERS}
+    for store in all_stores:
+        for access in store.accesses(()):
+            if access.buffer in uses:
+                uses[access.buffer].append(access)
 
-    def single(statement: Statement, same: tuple[Var, ...]) -> _Stretch:
-        if isinstance(statement, Store):
-            uses = [(statement, a) for a in statement.accesses((*same, *threads)) if a.buffer in written]
-            own = [access for _, access in uses if access.buffer is statement.target.buffer]
-            if any(crossing(own[0], access, same, threads) for access in own):
-                raise BuildError(f"The threads that run {statement.block.name} would race on {own[0].buffer.name}.")
-            return _Stretch([statement], uses, uses)
-        if not isinstance(statement, For):
-            return _barrier() if isinstance(statement, Barrier) else _Stretch([statement])
-        inner = sequence(statement.body, (*same, statement.var))
-        if statement.var.extent > 1 and hazard(inner.tail, inner.head, same):
-            inner.extend(_barrier())
-        return replace(inner, body=[replace(statement, body=tuple(inner.body))])
+    passed = set()
+    for buffer, group in uses.items():
+        if buffer.scope == "shared" or not proved_apart(group, frozenset(common), frozenset(threads)):
+            passed.add(buffer)
+    return passed
 
-    def sequence(body: Body, same: tuple[Var, ...]) -> _Stretch:
+
+@dataclass(frozen=True, slots=True)
+class _Placer:
+    """Orders the `threads` at the `watched` buffers. `same` holds the counters that two accesses have in common."""
+
+    threads: tuple[Var, ...]
+    watched: set[Buffer]
+
+    def sequence(self, body: Body, same: tuple[Var, ...]) -> _Stretch:
         whole = _Stretch()
         for statement in body:
-            part = single(statement, same)
-            if hazard(whole.tail, part.head, same):
+            part = self._single(statement, same)
+            if self._hazard(whole.tail, part.head, same):
                 whole.extend(_barrier())
             whole.extend(part)
         return whole
 
-    return replace(root, body=tuple(sequence(root.body, launch).body))
+    def _single(self, statement: Statement, same: tuple[Var, ...]) -> _Stretch:
+        match statement:
+            case Store():
+                uses = self._uses(statement, same)
+                return _Stretch([statement], uses, uses)
+            case For():
+                inner = self.sequence(statement.body, (*same, statement.var))
+                # The end of one iteration meets the start of a later one, so the counter is not in common.
+                if statement.var.extent > 1 and self._hazard(inner.tail, inner.head, same):
+                    inner.extend(_barrier())
+                return replace(inner, body=[replace(statement, body=tuple(inner.body))])
+            case Barrier():
+                return _barrier()
+        return _Stretch([statement])
+
+    def _uses(self, store: Store, same: tuple[Var, ...]) -> list[Use]:
+        """No barrier fits inside one store, so threads that meet there are refused."""
+        watched = [access for access in store.accesses((*same, *self.threads)) if access.buffer in self.watched]
+        for access in watched:
+            # If the target is watched at all, its write comes first.
+            if access.buffer is store.target.buffer and crossing(watched[0], access, same, self.threads):
+                raise BuildError(f"The threads that run {store.block.name} would race on {access.buffer.name}.")
+        return [(store, access) for access in watched]
+
+    def _hazard(self, earlier: list[Use], later: list[Use], same: tuple[Var, ...]) -> bool:
+        return any(self._conflict(first, second, same) for first in earlier for second in later)
+
+    def _conflict(self, earlier: Use, later: Use, same: tuple[Var, ...]) -> bool:
+        first_store, first = earlier
+        second_store, second = later
+        if first.buffer is not second.buffer or not (first.writes or second.writes):
+            return False
+        if _differ_in_a_constant(first, second):  # written-out loops make many such pairs, and the exact test is slow
+            return False
+        if first.writes != second.writes:
+            writer, reader = (first_store, second_store) if first.writes else (second_store, first_store)
+            if writer.ahead in same and reader.ahead is not writer.ahead:
+                return False  # a fetch that runs ahead fills another stage than the one this iteration reads
+            if first.buffer.scope == "shared":
+                # Sharing is what the buffer is for, so an exact answer would rarely save a barrier.
+                return not forced_equal(first, second, frozenset(same)).issuperset(self.threads)
+        return crossing(first, second, same, self.threads) is not None
+
+
+def _differ_in_a_constant(first: Access, second: Access) -> bool:
+    pairs = zip(first.indices, second.indices, strict=True)
+    return any(not one.terms and not other.terms and one != other for one, other in pairs)

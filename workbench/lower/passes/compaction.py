@@ -1,124 +1,161 @@
-"""Applies layouts, shrinks each buffer to the part that its home uses, and turns indices into offsets."""
+"""Applies layouts, and shrinks each buffer to the part that one iteration of its allocation scope uses.
+
+for i0: A_shared: float32[1024]; A_shared[i0 * 16 + i1] = ...   ->   for i0: A_shared: float32[16]; A_shared[i1] = ...
+
+Iterations that will run side by side get a slice each: interleaved loops, a pipeline's stages, and threads that the
+program gives a copy each and the device does not.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from workbench.analysis.layouts import padded_strides, stored_indices, whole_layout
+from workbench.analysis.layouts import padded_strides, stored_indices
 from workbench.analysis.regions import Sample, footprint
+from workbench.integers import round_up
 from workbench.ir.buffer import Buffer, Layout
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load, rewrite_guarded_loads
-from workbench.ir.index import ZERO, Index, Var
-from workbench.ir.simplify import Facts, interval, simplify
-from workbench.lower.statements import Call, For, Statement, Store, map_loads, rebuild_root, stores, varying_with, walk
-from workbench.targets.cpus import CACHE_LINE
+from workbench.ir.index import Index, Var
+from workbench.ir.simplify import Facts, simplify
+from workbench.lower.declare import launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import (
+    compact,
+    distributed,
+    guards_on_stores,
+    memory_chosen,
+    no_bound_loops,
+    virtual_loops_marked,
+)
+from workbench.lower.state import State
+from workbench.lower.statements import For, Statement, Store, TileCall, loop_paths, rebuild_root, stores, varying_with
 from workbench.targets.devices import VECTOR_BYTES
 
 Use = tuple[Load, Facts]
-Sharing = Callable[[Buffer], tuple[Iterable[Var], Sequence[Var]]]
-"""For a buffer: the launch's indices that stand still in one copy, and those that need a slice each."""
 
 
-def _shrink(
-    buffer: Buffer, uses: Sequence[Use], fixed: frozenset[Var], outer: Sequence[tuple[Index, int]], lanes: Sequence[Var]
-) -> tuple[Buffer, dict[Use, Load]]:
-    """A buffer with a dimension for each of `outer`, each digit of the footprint, and each of `lanes`."""
-    rank = len(stored_indices(uses[0][0]))
-    samples: list[list[Sample]] = [
-        [(simplify(stored_indices(load)[n], facts), facts) for load, facts in uses] for n in range(rank)
-    ]
-    dimensions = [footprint(column, fixed)[1] for column in samples]
-    strides, size = padded_strides(buffer, [[level.count for level in levels] for levels in dimensions])
-    for lane in lanes:
-        strides, size = [*(stride * lane.extent for stride in strides), 1], size * lane.extent
-    for _, count in reversed(outer):
-        # Every slice starts on a vector boundary, if it is large enough to hold a vector.
-        unit = VECTOR_BYTES // itemsize(buffer.dtype)
-        size += -size % unit if size > unit else 0
-        strides, size = [size, *strides], size * count
+@dataclass(frozen=True, slots=True)
+class _Slicing:
+    """`fixed` variables stand still within a slice. Each of `outer` is a slice's number and their count.
 
-    levels = [level for levels in dimensions for level in levels]
-    shape = (*(count for _, count in outer), *(level.count for level in levels), *(lane.extent for lane in lanes))
-    axes = tuple(Var("digit", count) for count in shape)
-    layout = Layout(axes, (Index.sum(zip(axes, strides, strict=True)),))
-    small = Buffer(buffer.name, shape, buffer.dtype, buffer.scope, layout=layout, swizzled=buffer.swizzled)
-    first, last = tuple(index for index, _ in outer), tuple(lane.index for lane in lanes)
-    return small, {use: Load(small, (*first, *(lv.digits[n] for lv in levels), *last)) for n, use in enumerate(uses)}
+    The slices of `lanes` are innermost instead, so that a vector's elements are adjacent.
+    """
+
+    fixed: frozenset[Var]
+    outer: Sequence[tuple[Index, int]]
+    lanes: Sequence[Var]
 
 
-def compact(root: For, sharing: Sharing) -> For:
-    """Shrink every owned buffer. Loops that will be interleaved, and a pipeline's stages, get a slice each."""
+@launch_pass(
+    requires=[no_bound_loops, memory_chosen, virtual_loops_marked, guards_on_stores],
+    provides=[compact],
+    destroys=[distributed],
+)
+def compact_buffers(function: Function, state: State) -> Function:
+    """Applies layouts, and shrinks each allocated buffer to its footprint, with regular gaps left out."""
     uses: dict[Buffer, dict[Use, None]] = {}
-    for store in stores(root):
+    operands: set[Buffer] = set()
+    for store in stores(function.root):
         for load, known, _ in store.touches:
             uses.setdefault(load.buffer, {})[load, store.when + known] = None
+        if isinstance(store, TileCall):
+            operands.update(store.buffers)
 
-    operands = {load.buffer for store in stores(root) if isinstance(store, Call) for load, _, _ in store.touches}
     shrunk: dict[Buffer, Buffer] = {}
-    loads: dict[Use, Load] = {}
-    for home, path in ((statement, path) for statement, path in walk((root,)) if isinstance(statement, For)):
-        for buffer in (buffer for buffer in home.owns if buffer in uses):
-            still, sliced = sharing(buffer)
-            interleaved = [loop for loop in (*path, home) if loop.kind in ("virtual", "vectorized")]
-            serial = [loop.var for loop in (*path, home) if loop not in interleaved]
-            varying = [loop for loop in interleaved if loop.var not in serial and buffer in varying_with(loop)[1]]
-            fixed = frozenset((*still, *sliced, *serial, *(loop.var for loop in varying)))
-            # A vector's lanes are adjacent, unless that would change the strides of an intrinsic's operand.
-            lanes = [loop.var for loop in varying if loop.kind == "vectorized" and buffer not in operands]
-            outer = [(var.index, var.extent) for var in (*sliced, *(lp.var for lp in varying if lp.var not in lanes))]
-            if any(store.ahead is home.var and store.target.buffer is buffer for store in stores(home)):
-                outer.insert(0, (simplify(home.var.index.digit(1, home.stages)), home.stages))
-            shrunk[buffer], moved = _shrink(buffer, list(uses[buffer]), fixed, outer, lanes)
-            loads |= moved
+    moved: dict[Use, Load] = {}
+    for path in loop_paths(function.root):
+        for buffer in path[-1].owns:
+            if buffer in uses:
+                slicing = _slicing(function, buffer, path, is_operand=buffer in operands)
+                shrunk[buffer], new_loads = _shrink(buffer, list(uses[buffer]), slicing)
+                moved.update(new_loads)
+
+    def relocated(load: Load, facts: Facts) -> Load:
+        return moved.get((load, facts), load)
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For):
             return replace(statement, owns=tuple(shrunk[buffer] for buffer in statement.owns if buffer in shrunk))
         if isinstance(statement, Store):
-            value = rewrite_guarded_loads(statement.value, lambda *use: loads.get(use, use[0]), statement.when)
-            return replace(
-                statement, target=loads.get((statement.target, statement.when), statement.target), value=value
-            )
+            value = rewrite_guarded_loads(statement.value, relocated, statement.when)
+            return replace(statement, target=relocated(statement.target, statement.when), value=value)
         return statement
 
-    return rebuild_root(root, rule)
+    # Those two facts are about the old buffers, and the new ones need neither.
+    return replace(function, root=rebuild_root(function.root, rule), private_to={}, lane_parts=frozenset())
 
 
-def flat_size(buffer: Buffer) -> int:
-    """The elements that a shrunk buffer takes, padding included."""
-    assert buffer.layout
-    return interval(buffer.layout.position[0])[1] + 1
+def _slicing(function: Function, buffer: Buffer, path: tuple[For, ...], is_operand: bool) -> _Slicing:
+    """`path` leads to the buffer's allocation scope. `is_operand` says that an intrinsic takes it."""
+    replicated = function.replicated_over(buffer)
+    private_to = function.private_to.get(buffer, ())
+    sliced = [var for var in function.threads if var in private_to and var not in replicated]
 
-
-def flatten(root: For, arrays: Mapping[Buffer, Buffer], in_memory: Mapping[Buffer, tuple[Index, int]]) -> For:
-    """Index everything by one offset. `arrays` gives the flat array of each buffer that outlives the launch.
-
-    An owned buffer listed `in_memory` becomes a slice of a global array: it has the slice's number and their count.
-    """
-    places: dict[Buffer, tuple[Buffer, Layout, Index]] = {}
-    for buffer in dict.fromkeys(load.buffer for store in stores(root) for load, _, _ in store.touches):
-        if buffer in arrays:
-            places[buffer] = arrays[buffer], whole_layout(buffer)[0], ZERO
+    side_by_side = [loop for loop in path if loop.kind in ("virtual", "vectorized")]
+    in_turn = [loop.var for loop in path if loop not in side_by_side]
+    lanes = []
+    for loop in side_by_side:
+        if loop.var in in_turn:  # `serialize_threads` has repeated the loop further in
             continue
-        assert buffer.layout
-        size, (number, count) = flat_size(buffer), in_memory.get(buffer, (ZERO, 1))
-        size += -size % (CACHE_LINE // itemsize(buffer.dtype)) if count > 1 else 0
-        flat = Buffer(buffer.name, (size * count,), buffer.dtype, "global" if buffer in in_memory else buffer.scope)
-        places[buffer] = flat, buffer.layout, number * size
+        _, differing = varying_with(loop)
+        if buffer not in differing:
+            continue
+        if loop.kind == "vectorized" and not is_operand:  # an operand's strides must stay as they are
+            lanes.append(loop.var)
+        else:
+            sliced.append(loop.var)
 
-    def offset(load: Load, facts: Facts) -> Load:
-        flat, layout, start = places[load.buffer]
-        return Load(flat, (simplify(layout.apply(load.indices)[0] + start, facts),))
+    outer = [(var.index, var.extent) for var in sliced]
+    loop = path[-1]
+    if any(store.ahead is loop.var and store.target.buffer is buffer for store in stores(loop)):
+        stage = simplify(loop.var.index.digit(1, loop.stages))
+        outer.insert(0, (stage, loop.stages))
+    fixed = frozenset((*function.counters, *replicated, *in_turn, *sliced, *lanes))
+    return _Slicing(fixed, outer, lanes)
 
-    def rule(statement: Statement) -> Statement:
-        if isinstance(statement, For):
-            kept = (buffer for buffer in statement.owns if buffer in places and buffer not in in_memory)
-            return replace(statement, owns=tuple(places[buffer][0] for buffer in kept))
-        if isinstance(statement, Store):
-            return map_loads(statement, partial(offset, facts=statement.when))
-        return statement
 
-    return rebuild_root(root, rule)
+def _shrink(buffer: Buffer, uses: Sequence[Use], slicing: _Slicing) -> tuple[Buffer, dict[Use, Load]]:
+    """A buffer with a dimension for each outer slice, each digit of the footprint and each lane; and the new loads."""
+    first_load, _ = uses[0]
+    columns: list[list[Sample]] = []
+    for axis in range(len(stored_indices(first_load))):
+        columns.append([(simplify(stored_indices(load)[axis], facts), facts) for load, facts in uses])
+    levels = []
+    counts = []
+    for column in columns:
+        _, of_axis = footprint(column, slicing.fixed)
+        levels += of_axis
+        counts.append([level.count for level in of_axis])
+
+    shape = [count for _, count in slicing.outer]
+    shape += [level.count for level in levels]
+    shape += [lane.extent for lane in slicing.lanes]
+    axes = tuple(Var("digit", count) for count in shape)
+    offset = Index.sum(zip(axes, _strides(buffer, counts, slicing), strict=True))
+    layout = Layout(axes, (offset,))
+    small = Buffer(buffer.name, tuple(shape), buffer.dtype, buffer.scope, layout=layout, swizzled=buffer.swizzled)
+
+    slices = [index for index, _ in slicing.outer]
+    lanes = [lane.index for lane in slicing.lanes]
+    moved = {}
+    for number, use in enumerate(uses):
+        digits = [level.digits[number] for level in levels]
+        moved[use] = Load(small, (*slices, *digits, *lanes))
+    return small, moved
+
+
+def _strides(buffer: Buffer, counts: Sequence[Sequence[int]], slicing: _Slicing) -> list[int]:
+    strides, size = padded_strides(buffer, counts)
+    for lane in slicing.lanes:
+        strides = [stride * lane.extent for stride in strides]
+        strides.append(1)
+        size *= lane.extent
+    vector = VECTOR_BYTES // itemsize(buffer.dtype)
+    for _, count in reversed(slicing.outer):
+        if size > vector:  # every slice that can hold a vector starts on a vector boundary
+            size = round_up(size, vector)
+        strides.insert(0, size)
+        size *= count
+    return strides

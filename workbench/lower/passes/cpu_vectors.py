@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from workbench.ir.dtypes import FLOATS, HALVES, itemsize
+from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import (
     Binary,
     Cast,
@@ -31,40 +31,53 @@ from workbench.ir.expr import (
 )
 from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.simplify import NEVER, Facts, interval, simplify_bounds
-from workbench.lower.passes.vectors import by_arms, in_pieces, start_of_run
+from workbench.lower.declare import launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import flat, interleaved, no_vector_loops
+from workbench.lower.state import State
 from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, rebuild_root, stores
+from workbench.lower.vectors import by_arms, in_pieces, lane_bytes, start_of_run
 
 _NARROWING = 4  # how many times narrower the vectors are that follow a failed test
 
 
-def vectorize_for_cpu(root: For, vector_bytes: int) -> For:
-    """What has no vector form, such as a call of `exp`, becomes a "simd" loop over scalars."""
-
-    def untested(loop: For, lanes: int) -> Body:
-        def widen(store: Store, lane: Var) -> Body | None:
-            if lane.extent * _NARROWING <= lanes:  # a wide vector behind a test is better
-                return None
-            return (_vector_store(store, lane),) if _is_vector_store(store, lane) else by_arms(store, lane, widen)
-
-        return in_pieces(loop, lanes, widen, "simd")
-
-    def tested(loop: For, lanes: int) -> Body:
-        return in_pieces(loop, lanes, _under_a_test, "simd", tests_lanes=True)
-
-    root = _replace_loops(root, "vectorized", untested, vector_bytes)
-    return _replace_loops(root, "simd", tested, vector_bytes)
+@launch_pass(requires=[flat, interleaved], provides=[no_vector_loops])
+def vectorize_for_cpu(function: Function, state: State) -> Function:
+    """Turns vectorized loops into stores of whole vectors. What has no vector form, such as `exp`, stays a loop."""
+    vector_bytes = state.target.cpu.vector_bytes
+    if state.target.kind == "hexagon":
+        return function.with_root(_replace_loops(function.root, "vectorized", _for_hexagon, vector_bytes))
+    root = _replace_loops(function.root, "vectorized", _untested, vector_bytes)
+    return function.with_root(_replace_loops(root, "simd", _tested, vector_bytes))
 
 
-def vectorize_for_hexagon(root: For, vector_bytes: int) -> For:
-    """Only plain arithmetic, since clang can hang on other vectors. It is asked to try the "simd" loops that remain."""
+def _untested(loop: For, lanes: int) -> Body:
+    """Vectors that need no test of their lanes, and a "simd" loop for the rest."""
 
     def widen(store: Store, lane: Var) -> Body | None:
-        arithmetic = store.target.dtype in ("float32", "float64", "int32") and _is_adjacent(store.target, lane)
-        if arithmetic and _is_plain_arithmetic(store.value, lane):
+        if lane.extent * _NARROWING <= lanes:  # a wide vector behind a test is better
+            return None
+        if _is_vector_store(store, lane):
             return (_vector_store(store, lane),)
         return by_arms(store, lane, widen)
 
-    return _replace_loops(root, "vectorized", lambda loop, lanes: in_pieces(loop, lanes, widen, "simd"), vector_bytes)
+    return in_pieces(loop, lanes, widen, "simd")
+
+
+def _tested(loop: For, lanes: int) -> Body:
+    return in_pieces(loop, lanes, _under_a_test, "simd", tests_lanes=True)
+
+
+def _for_hexagon(loop: For, lanes: int) -> Body:
+    """Only plain arithmetic, since clang can hang on other vectors. It is asked to try the "simd" loops that remain."""
+
+    def widen(store: Store, lane: Var) -> Body | None:
+        has_vectors = store.target.dtype in ("float32", "float64", "int32")
+        if has_vectors and _is_adjacent(store.target, lane) and _is_plain_arithmetic(store.value, lane):
+            return (_vector_store(store, lane),)
+        return by_arms(store, lane, widen)
+
+    return in_pieces(loop, lanes, widen, "simd")
 
 
 def _replace_loops(root: For, kind: str, change: Callable[[For, int], Body], vector_bytes: int) -> For:
@@ -86,11 +99,6 @@ def _most_lanes(loop: For, vector_bytes: int) -> int:
         elif isinstance(node, Bound) and loop.var in node.vars:
             sizes.append(lane_bytes("int32"))
     return vector_bytes // max(sizes)
-
-
-def lane_bytes(dtype: str) -> int:
-    """In a register, an index is an int32 and a 16-bit float is a float32."""
-    return 4 if dtype in ("int64", *HALVES) else itemsize(dtype)
 
 
 def _vector_store(store: Store, lane: Var) -> VectorStore:
@@ -151,7 +159,8 @@ def _has_vector_form(expr: Expr, lane: Var) -> bool:
 def _risky_reads(store: Store, lane: Var) -> Iterator[Facts]:
     """A vector computes both arms of a choice. For each read that may then leave its array, the tests that guard it."""
     for read, branches in reads(store.value):
-        known, is_guarded = store.when, False
+        known = store.when
+        is_guarded = False
         tests: Facts = ()
         for condition, truth in branches:
             if lane in vars_in(condition):
@@ -173,18 +182,25 @@ def _under_a_test(store: Store, lane: Var) -> Body | None:
     """A vector store for when every lane passes the same tests, and narrower ones for when they do not."""
     guards = tuple(guard for guard in store.when if lane in guard.vars)
     common = tuple(guard for guard in store.when if lane not in guard.vars)
-    needs = list(dict.fromkeys(_risky_reads(store, lane)))
-    # The arms of a concatenation each have their own tests. The reads of a padded stencil need all of theirs at once.
-    versions = [version for need in needs if (version := _assuming(store, lane, guards + need))]
-    if not versions and (version := _assuming(store, lane, sum(needs, guards))):
-        versions = [version]
+    versions = _vector_versions(store, lane, guards)
     if not versions:
         return None
     by_lane = For(lane, (replace(store, when=guards),))
-    body = in_pieces(by_lane, lane.extent // _NARROWING, _under_a_test, "simd", tests_lanes=True)
+    body = _tested(by_lane, lane.extent // _NARROWING)
     for tests, vector in reversed(versions):
         body = (If(conjunction(tests), (vector,), body),) if tests else (vector,)
     return (If(conjunction(common), body),) if common else body
+
+
+def _vector_versions(store: Store, lane: Var, guards: Facts) -> list[tuple[Facts, VectorStore]]:
+    """The arms of a concatenation each have their own tests. A padded stencil's reads need all of theirs at once."""
+    needs = list(dict.fromkeys(_risky_reads(store, lane)))
+    one_by_one = [_assuming(store, lane, guards + need) for need in needs]
+    versions = [version for version in one_by_one if version]
+    if versions:
+        return versions
+    all_at_once = _assuming(store, lane, sum(needs, guards))
+    return [all_at_once] if all_at_once else []
 
 
 def _assuming(store: Store, lane: Var, facts: Facts) -> tuple[Facts, VectorStore] | None:

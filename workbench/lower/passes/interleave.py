@@ -2,58 +2,56 @@
 
 That is what a virtual thread means: its iterations advance together, and work that they have in common, such as a
 shared fetch, is done once. A vectorized loop is moved the same way, so that each vector loop holds one store.
+
+    for v in virtual: for k: fetch(k); use(v, k)   ->   for k: fetch(k); for v: use(v, k)
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.program import VIRTUAL_TAGS
-from workbench.lower.statements import Body, Call, For, Shuffle, Statement, Store, rebuild_root, scope
+from workbench.lower.declare import launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import compact, guards_on_stores, interleaved, virtual_loops_marked
+from workbench.lower.state import State
+from workbench.lower.statements import Body, For, Shuffle, Statement, Store, TileCall, scoped
 
 _LONGEST_UNROLLED = 64
 
 
-def mark_interleaved(root: For) -> For:
-    def rule(statement: Statement) -> Statement:
-        if not isinstance(statement, For):
-            return statement
-        if statement.kind in VIRTUAL_TAGS:
-            return replace(statement, kind="virtual")
-        # Moving a long loop inwards would multiply the buffers inside it, and gain nothing.
-        innermost = not statement.owns and all(isinstance(inner, Store) for inner in statement.body)
-        if statement.kind == "vectorized" and statement.var.extent > _LONGEST_UNROLLED and not innermost:
-            return replace(statement, kind="serial")
-        return statement
-
-    return rebuild_root(root, rule)
-
-
-def interleave(root: For, unroll: bool) -> For:
-    """Buffers must already have a slice for each iteration. With `unroll`, short virtual loops are unrolled."""
+@launch_pass(requires=[virtual_loops_marked, compact, guards_on_stores], provides=[interleaved])
+def interleave(function: Function, state: State) -> Function:
+    """Moves virtual and vectorized loops inwards, to just around each store that uses them."""
+    unroll = state.target.is_gpu  # there, a thread's slices must stay in registers
 
     def convert(body: Body, moving: tuple[For, ...]) -> Body:
         result: list[Statement] = []
         for statement in body:
             if isinstance(statement, Store):
-                result.append(_wrapped(statement, [loop for loop in moving if loop.var in statement.vars], unroll))
+                used = [loop for loop in moving if loop.var in statement.vars]
+                result.append(_wrapped(statement, used, unroll))
             elif isinstance(statement, For) and statement.kind in ("virtual", "vectorized"):
                 inner = convert(statement.body, (*moving, statement))
-                result += (scope(inner, statement.owns),) if statement.owns else inner
+                result += scoped(inner, statement.owns)
             elif isinstance(statement, For):
                 unplaced = tuple(loop for loop in moving if loop.var is not statement.var)
                 result.append(replace(statement, body=convert(statement.body, unplaced)))
         return tuple(result)
 
-    return replace(root, body=convert(root.body, ()))
+    root = function.root
+    return function.with_root(replace(root, body=convert(root.body, ())))
 
 
-def _wrapped(store: Store, loops: list[For], unroll: bool) -> Statement:
+def _wrapped(store: Store, around: list[For], unroll: bool) -> Statement:
+    """The store inside those loops, with the vectorized ones innermost. Only the very innermost stays so."""
+    vectors_last = sorted(around, key=lambda loop: loop.kind == "vectorized")
     statement: Statement = store
-    for loop in sorted(loops, key=lambda loop: loop.kind == "vectorized")[::-1]:
-        if loop.kind == "vectorized" and statement is store and not isinstance(store, Shuffle | Call):
+    for loop in reversed(vectors_last):
+        if loop.kind == "vectorized" and statement is store and not isinstance(store, Shuffle | TileCall):
             kind = "vectorized"
+        elif unroll and loop.var.extent <= _LONGEST_UNROLLED:
+            kind = "unrolled"
         else:
-            kind = "unrolled" if unroll and loop.var.extent <= _LONGEST_UNROLLED else "serial"
+            kind = "serial"
         statement = For(loop.var, (statement,), kind, origin=loop.origin)
     return statement

@@ -1,19 +1,24 @@
-"""Runs a loop's shared fetches ahead of the iterations that use them."""
+"""Runs a loop's shared fetches ahead of the iterations that use them.
+
+for k: fetch(k); use(k)   ->   for s < stages - 1: fetch(s); commit
+                               for k: wait; barrier; fetch(k + stages - 1); commit; use(k)
+
+The one barrier publishes tile k, and also frees the slot of tile k - 1 for the fetch that follows it.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.analysis.prover import pinned
-from workbench.ir.buffer import Buffer
-from workbench.ir.expr import loads, vars_in
-from workbench.ir.index import Bound, Var
-from workbench.ir.program import Block, BlockKey
+from workbench.ir.index import Bound, Index, Var
+from workbench.lower.declare import launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import compact, guards_on_stores, interleaved, no_staged_loops
+from workbench.lower.state import State
 from workbench.lower.statements import (
     Barrier,
     Body,
     Commit,
-    Copy,
     For,
     Statement,
     Wait,
@@ -25,59 +30,38 @@ from workbench.lower.statements import (
 )
 
 
-def _pipelined(loop: For) -> Statement:
-    """for k: fetch(k); use(k)   ->   for s < stages - 1: fetch(s); commit
-                                      for k: wait; barrier; fetch(k + stages - 1); commit; use(k)
+@launch_pass(requires=[compact, interleaved, guards_on_stores], provides=[no_staged_loops])
+def pipeline_fetches(function: Function, state: State) -> Function:
+    """Writes out each software pipeline: a prologue, and a loop whose fetches run ahead."""
 
-    The one barrier publishes tile k, and also frees the slot of tile k - 1 for the fetch that follows it.
-    """
-    fetches = tuple(s for s in loop.body if any(store.ahead is loop.var for store in stores(s)))
-    rest = tuple(statement for statement in loop.body if statement not in fetches)
+    def rule(statement: Statement) -> Statement:
+        if isinstance(statement, For) and statement.stages > 1:
+            return _pipelined(statement)
+        return statement
+
+    return function.with_root(rebuild_root(function.root, rule))
+
+
+def _pipelined(loop: For) -> Statement:
+    def runs_ahead(statement: Statement) -> bool:
+        return any(store.ahead is loop.var for store in stores(statement))
+
+    early = tuple(filter(runs_ahead, loop.body))
+    rest = tuple(statement for statement in loop.body if statement not in early)
     lead = loop.stages - 1
 
-    def fetch(var: Var, offset: int) -> Body:
-        iteration = var.index + offset
+    def fetch(iteration: Index) -> Body:
         exists = (Bound(iteration, None, loop.var.extent),)
-        return (*map_stores(fetches, lambda store: simplified(store, {loop.var: iteration}, exists)), Commit())
+        copies = map_stores(early, lambda store: simplified(store, {loop.var: iteration}, exists))
+        return (*copies, Commit())
+
+    # The fetched buffers now carry values between iterations, so they are allocated outside the loop.
+    filled = {store.target.buffer for store in stores(*early)}
+    staged = tuple(buffer for buffer in loop.owns if buffer in filled)
+    unstaged = tuple(buffer for buffer in loop.owns if buffer not in filled)
 
     stage = Var("stage", lead)
-    prologue = For(stage, fetch(stage, 0), "unrolled", origin=loop.origin)
-    staged = {store.target.buffer for store in stores(*fetches)}
-    body = (Wait(lead - 1), Barrier(), *fetch(loop.var, lead), *rest)
-    steady = replace(loop, body=body, stages=1, owns=tuple(buffer for buffer in loop.owns if buffer not in staged))
-    return scope((prologue, steady), tuple(buffer for buffer in loop.owns if buffer in staged))
-
-
-def pipeline(root: For) -> For:
-    return rebuild_root(root, lambda s: _pipelined(s) if isinstance(s, For) and s.stages > 1 else s)
-
-
-def unordered_blocks(root: For) -> set[BlockKey]:
-    """The fetches that may be asynchronous. Such a copy reads and writes at any time until its wait.
-
-    So no fetch of its pipeline may write what it reads, or give an element that it writes another value.
-    """
-    ahead = [store for store in stores(root) if store.ahead]
-    writers: dict[tuple[Var | None, Buffer], list[Block]] = {}
-    for store in ahead:
-        writers.setdefault((store.ahead, store.target.buffer), []).append(store.block)
-    return {
-        store.block.key
-        for store in ahead
-        if _give_one_value(writers[store.ahead, store.target.buffer])
-        and not any((store.ahead, load.buffer) in writers for load, _ in loads(store.value))
-    }
-
-
-def _give_one_value(blocks: list[Block]) -> bool:
-    """Whether they are parts of one statement, in which the element determines the value."""
-    target, value = blocks[0].target, blocks[0].value
-    is_one = all((block.target, block.value) == (target, value) for block in blocks)
-    return is_one and all(var.extent == 1 for var in vars_in(value) - pinned(target.indices, (), frozenset()))
-
-
-def drop_idle_waits(root: For) -> For:
-    """Where no copy turned out to be asynchronous, the stages still overlap, but there is nothing to wait for."""
-    if any(isinstance(store, Copy) and store.asynchronous for store in stores(root)):
-        return root
-    return rebuild_root(root, lambda statement: () if isinstance(statement, Commit | Wait) else statement)
+    prologue = For(stage, fetch(stage.index), "unrolled", origin=loop.origin)
+    body = (Wait(lead - 1), Barrier(), *fetch(loop.var.index + lead), *rest)
+    steady = replace(loop, body=body, stages=1, owns=unstaged)
+    return scope((prologue, steady), staged)

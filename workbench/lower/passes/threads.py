@@ -2,16 +2,30 @@
 
 A store inherits a bound loop's limit only if its work varies with that loop; a cooperative fetch does not. Along an
 axis that it ignores, every thread runs it if each has its own copy of the target, and otherwise the first one does.
+
+    for i < 24 in threadIdx.x: B[i] = A[i]   ->   if tx < 24: B[tx] = A[tx]      (in a block of 32 threads)
+    S[0] = B[5]                                   if tx < 1: S[0] = B[5]
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, Node, loops_of
+from workbench.ir.program import HARDWARE_TAGS, Node, loops_of
+from workbench.lower.declare import launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import (
+    distributed,
+    guards_on_stores,
+    memory_chosen,
+    no_bound_loops,
+    no_fragments,
+    private_reductions,
+    sized,
+)
+from workbench.lower.state import State
 from workbench.lower.statements import (
     Body,
     For,
@@ -19,7 +33,7 @@ from workbench.lower.statements import (
     Store,
     loops,
     owned,
-    scope,
+    scoped,
     simplified,
     stores,
     varying_with,
@@ -36,7 +50,8 @@ def hardware_indices(node: Node, lanes: int = 1) -> dict[str, Var]:
     indices = {}
     for tag in HARDWARE_TAGS:
         bound = [loop.var for loop in loops_of((node,)) if loop.kind == tag and loop.extent > 1]
-        bound += [Var("lane", lanes)] * (tag == "threadIdx.x" and lanes > 1)
+        if tag == "threadIdx.x" and lanes > 1:
+            bound.append(Var("lane", lanes))
         if len(bound) == 1 and len(bound[0].name) <= _LONGEST_NAME:
             indices[tag] = Var(bound[0].name, bound[0].extent, bound[0].parts)
         elif bound:
@@ -45,80 +60,75 @@ def hardware_indices(node: Node, lanes: int = 1) -> dict[str, Var]:
     return indices
 
 
-@dataclass
-class Distribution:
-    """`copies`: the launch's indices on which a buffer's contents depend, being bound outside its home.
+@launch_pass(
+    requires=[sized, no_fragments, memory_chosen, private_reductions, guards_on_stores],
+    provides=[no_bound_loops, distributed],
+)
+def distribute_threads(function: Function, state: State) -> Function:
+    """Replaces bound loops by the launch's indices, and guards each store for the threads that must not run it."""
+    private_to: dict[Buffer, frozenset[Var]] = {}
 
-    `spread`: the indices over which a store shares out the filling of one copy of its target.
-    """
-
-    hardware: Mapping[str, Var]
-    copies: dict[Buffer, set[Var]] = field(default_factory=dict)
-    spread: dict[Store, set[Var]] = field(default_factory=dict)
-
-    @property
-    def blocks(self) -> tuple[Var, ...]:
-        return tuple(var for tag, var in reversed(list(self.hardware.items())) if tag in BLOCK_TAGS)
-
-    @property
-    def threads(self) -> tuple[Var, ...]:
-        return tuple(var for tag, var in reversed(list(self.hardware.items())) if tag not in BLOCK_TAGS)
-
-    def replicated_over(self, buffer: Buffer) -> tuple[Var, ...]:
-        """The indices for each value of which the hardware has a separate copy."""
-        if buffer.scope == "warp":
-            return tuple(var for var in self.blocks + self.threads if var is not self.hardware.get("threadIdx.x"))
-        return {"global": (), "local": self.blocks + self.threads}.get(buffer.scope, self.blocks)
-
-    def sharing(self, buffer: Buffer, counters: tuple[Var, ...]) -> tuple[tuple[Var, ...], list[Var]]:
-        """The indices that stand still in one copy of the buffer, and the threads that need a slice of it each."""
-        separate = self.replicated_over(buffer)
-        sliced = self.copies.get(buffer, set()).difference(separate)
-        return (*counters, *separate), [var for var in self.threads if var in sliced]
-
-
-def distribute(root: For, hardware: Mapping[str, Var]) -> tuple[For, Distribution]:
-    distribution = Distribution(hardware)
-
-    def place(store: Store, around: tuple[tuple[For, set[Store], set[Buffer]], ...]) -> Body:
-        followed = [(loop, private) for loop, varying, private in around if store in varying]
-        values = {loop.var: hardware[loop.kind].index for loop, _ in followed}
-        limits = {hardware[loop.kind]: loop.var.extent for loop, _ in followed}
-        for var in set(hardware.values()) - set(distribution.replicated_over(store.target.buffer)):
-            limits.setdefault(var, 1)
-        guards = tuple(Bound(var.index, None, limits[var]) for var in hardware.values() if var in limits)
-        placed = simplified(
-            replace(store, block=store.block.substitute(values)), values, guards * (not store.everywhere)
-        )
-        for new in placed:
-            inside_home = (loop for loop, private in followed if store.target.buffer not in private)
-            distribution.spread[new] = set() if store.everywhere else {hardware[loop.kind] for loop in inside_home}
-        return placed
-
-    def convert(body: Body, around: tuple[tuple[For, set[Store], set[Buffer]], ...]) -> Body:
+    def convert(body: Body, around: tuple[_BoundLoop, ...]) -> Body:
         result: list[Statement] = []
         for statement in body:
             if isinstance(statement, Store):
-                result += place(statement, around)
-            elif isinstance(statement, For) and statement.kind not in HARDWARE_TAGS:
-                result.append(replace(statement, body=convert(statement.body, around)))
+                result += _placed(statement, around, function)
+            elif isinstance(statement, For) and statement.kind in HARDWARE_TAGS:
+                result += scoped(unbound(statement, around), statement.owns)
             elif isinstance(statement, For):
-                entry = () if statement.kind not in hardware else ((statement, *_variation(statement, distribution)),)
-                inner = convert(statement.body, around + entry)
-                result += (scope(inner, statement.owns),) if statement.owns else inner
+                result.append(replace(statement, body=convert(statement.body, around)))
         return tuple(result)
 
-    body = convert(root.body, ())
-    for store in (store for store in stores(*body) if store.everywhere):
-        distribution.copies.pop(store.target.buffer, None)  # a reduction's exchange lays out its own slices
-    return replace(root, body=body), distribution
+    def unbound(loop: For, around: tuple[_BoundLoop, ...]) -> Body:
+        if loop.kind not in function.hardware:  # the launch has one thread along that axis
+            return convert(loop.body, around)
+        index = function.hardware[loop.kind]
+        followers, differing = varying_with(loop)
+        for buffer in differing:
+            private_to[buffer] = private_to.get(buffer, frozenset()) | {index}
+        private = differing
+        if loop.var.extent == 1:
+            private = set(owned(loop))
+            if all(inner.kind != loop.kind for inner in loops(*loop.body)):
+                followers = set(stores(loop))  # nothing uses a unit loop's counter, yet only its one thread is meant
+        return convert(loop.body, (*around, _BoundLoop(loop.var, index, followers, private)))
+
+    body = convert(function.root.body, ())
+    for store in stores(*body):
+        if store.everywhere:  # a reduction's exchange lays out its own slices
+            private_to.pop(store.target.buffer, None)
+    return replace(function, root=replace(function.root, body=body), private_to=private_to)
 
 
-def _variation(loop: For, distribution: Distribution) -> tuple[set[Store], set[Buffer]]:
-    """The stores that follow a bound loop, and the buffers that are private to its iterations."""
-    varying, buffers = varying_with(loop)
-    if loop.var.extent == 1 and all(inner.kind != loop.kind for inner in loops(*loop.body)):
-        varying = set(stores(loop))  # nothing uses a unit loop's counter, yet only its one thread is meant
-    for buffer in buffers:
-        distribution.copies.setdefault(buffer, set()).add(distribution.hardware[loop.kind])
-    return varying, set(owned(loop)) if loop.var.extent == 1 else buffers
+@dataclass(frozen=True, slots=True)
+class _BoundLoop:
+    """`index` replaces `var`. The `followers` vary with it, and each iteration has `private` buffers of its own."""
+
+    var: Var
+    index: Var
+    followers: set[Store]
+    private: set[Buffer]
+
+
+def _placed(store: Store, around: tuple[_BoundLoop, ...], function: Function) -> Body:
+    """The store in terms of the launch's indices, for just the threads that are to run it."""
+    buffer = store.target.buffer
+    followed = [loop for loop in around if store in loop.followers]
+    values = {loop.var: loop.index.index for loop in followed}
+    block = store.block.substitute(values)
+    if store.everywhere:
+        return simplified(replace(store, block=block), values)
+
+    limits = {loop.index: loop.var.extent for loop in followed}
+    replicated = function.replicated_over(buffer)
+    guards = []
+    for var in function.hardware.values():
+        if var in limits:
+            guards.append(Bound(var.index, None, limits[var]))
+        elif var not in replicated:
+            guards.append(Bound(var.index, None, 1))
+
+    spread = {loop.index for loop in followed if buffer not in loop.private}
+    if buffer in function.lane_parts:  # the lanes fill a fragment together, but each its own part
+        spread.discard(function.hardware["threadIdx.x"])
+    return simplified(replace(store, block=block, spread=frozenset(spread)), values, tuple(guards))

@@ -1,0 +1,83 @@
+"""Runs the pipeline on each nest of a program, and joins the results into what the host launches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from workbench.ir.buffer import Buffer
+from workbench.ir.expr import Lookup, walk
+from workbench.ir.program import Node, Program, blocks_of
+from workbench.lower.declare import Pass
+from workbench.lower.host import Lowered, Steps
+from workbench.lower.launches import buffers_of, flat_arrays, shared_between_nests
+from workbench.lower.pipeline import Pipeline, pipeline_for
+from workbench.lower.state import State
+from workbench.targets import Target
+
+
+def lower(program: Program, target: Target, fold: bool = True) -> Lowered:
+    """The program's launches. Raises `BuildError` if the target cannot run it.
+
+    Without `fold`, tables stay tables: the code is slower, but whether it fits the target is known far sooner.
+    """
+    whole = _run(pipeline_for(target).whole_program, State(program, target, fold))
+    steps: Steps = ()
+    arrays = flat_arrays(shared_between_nests(whole.program))
+    for nest in _nests(whole):
+        lowered = _lower_nest(nest)
+        steps += lowered.steps
+        arrays.update(lowered.arrays)
+    return Lowered(steps, arrays)
+
+
+def states_after(
+    program: Program, target: Target, pipeline: Pipeline
+) -> Iterator[tuple[Pass, list[State], list[State]]]:
+    """Lowers afresh, and gives each pass with the states before it and after it: one in all, then one for each nest."""
+    whole = State(program, target)
+    for step in pipeline.whole_program:
+        before, whole = whole, step.run(whole)
+        yield step, [before], [whole]
+    states = [nest.first_state() for nest in _nests(whole)]
+    for step in pipeline.each_nest:
+        earlier, states = states, [step.run(state) for state in states]
+        yield step, earlier, states
+
+
+class _Nest(NamedTuple):
+    """All that the lowering of a top-level nest depends on. It shares the buffers `outside`."""
+
+    node: Node
+    outside: tuple[Buffer, ...]
+    target: Target
+    fold: bool
+
+    def first_state(self) -> State:
+        return State(Program(self.outside, (), (self.node,)), self.target, self.fold)
+
+
+def _nests(whole: State) -> Iterator[_Nest]:
+    shared = shared_between_nests(whole.program)
+    for node in whole.program.body:
+        outside = tuple(buffer for buffer in buffers_of(node) if buffer in shared)
+        # A nest with no table is cached once, whatever `fold` says.
+        yield _Nest(node, outside, whole.target, whole.fold and _has_tables(node))
+
+
+def _has_tables(node: Node) -> bool:
+    return any(isinstance(expr, Lookup) for block in blocks_of(node) for expr in walk(block.value))
+
+
+@lru_cache(64)
+def _lower_nest(nest: _Nest) -> Lowered:
+    """A step of a schedule seldom changes more than one nest, hence the cache."""
+    state = _run(pipeline_for(nest.target).each_nest, nest.first_state())
+    return Lowered(state.steps, state.arrays)
+
+
+def _run(passes: Sequence[Pass], state: State) -> State:
+    for step in passes:
+        state = step.run(state)
+    return state

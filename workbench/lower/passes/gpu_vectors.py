@@ -1,0 +1,184 @@
+"""Turns vectorized loops into the widest accesses that can be proved contiguous and aligned, down to scalars.
+
+A GPU has wide moves and scalar arithmetic, so a computation goes through registers on either side:
+
+    for lane < 4: B[at + lane] = A[at + lane] * 2   ->   copy(A_lanes[0], A[at], elements=4)
+                                                         for lane < 4: B_lanes[lane] = A_lanes[lane] * 2
+                                                         copy(B[at], B_lanes[0], elements=4)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from math import copysign
+
+from workbench.analysis.prover import pinned
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import itemsize
+from workbench.ir.expr import Binary, Const, Expr, Load, Select, loads, rewrite_loads, vars_in
+from workbench.ir.index import ZERO, Index, Var
+from workbench.ir.program import Block, BlockKey
+from workbench.ir.simplify import split_multiples
+from workbench.lower.declare import launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import aligned_copies, flat, interleaved, no_vector_loops, no_warp_buffers, synchronized
+from workbench.lower.state import State
+from workbench.lower.statements import (
+    Body,
+    Copy,
+    For,
+    Statement,
+    Store,
+    loop_over,
+    rebuild_root,
+    scope,
+    simplified,
+    stores,
+    touched_buffers,
+)
+from workbench.lower.vectors import by_arms, in_pieces, is_uniform, start_of_run
+
+_SMALLEST_ASYNC_COPY = 4  # bytes
+
+
+@launch_pass(requires=[flat, interleaved, no_warp_buffers, synchronized], provides=[no_vector_loops, aligned_copies])
+def vectorize_for_gpu(function: Function, state: State) -> Function:
+    """Turns vectorized loops into the widest aligned copies, and makes a pipeline's copies asynchronous."""
+    gpu = state.target.gpu
+    unordered = _unordered_blocks(function.root) if gpu.has_async_copy else set()
+    vectorizer = _Vectorizer(gpu.vector_bytes, unordered)
+    root = rebuild_root(function.root, _one_choice)
+    root = rebuild_root(root, vectorizer.vector_loop)
+    if unordered:
+        root = rebuild_root(root, vectorizer.scalar_fetch)
+    return function.with_root(root)
+
+
+@dataclass(frozen=True, slots=True)
+class _Vectorizer:
+    """No access is wider than `vector_bytes`. The `unordered` blocks' copies to shared memory become asynchronous."""
+
+    vector_bytes: int
+    unordered: Container[BlockKey]
+
+    def vector_loop(self, statement: Statement) -> Statement | Body:
+        if not isinstance(statement, For) or statement.kind != "vectorized":
+            return statement
+        narrowest = min(itemsize(buffer.dtype) for buffer in touched_buffers(statement))
+        return in_pieces(statement, self.vector_bytes // narrowest, self._widen, "serial")
+
+    def scalar_fetch(self, statement: Statement) -> Statement | Body:
+        if type(statement) is Store and self._can_run_ahead(statement, _copied(statement.value), 1):
+            return _copy(statement, Var("lane", 1), 1, asynchronous=True)
+        return statement
+
+    def _can_run_ahead(self, store: Store, source: Load | None, width: int) -> bool:
+        if source is None or store.ahead is None or store.block.key not in self.unordered:
+            return False
+        is_fetch = source.buffer.scope == "global" and store.target.buffer.scope == "shared"
+        return is_fetch and width * itemsize(store.target.dtype) >= _SMALLEST_ASYNC_COPY
+
+    def _widen(self, store: Store, lane: Var) -> Body | None:
+        source = _copied(store.value, lane)
+        if source:
+            width = min(self._width(store.target, lane), self._width(source, lane))
+            if self._can_run_ahead(store, source, width):
+                return _copy(store, lane, width, asynchronous=True) if width == lane.extent else None
+            # Where one side in memory could be wider than the other, going through registers lets it.
+            in_memory = [self._width(load, lane) for load in store.elements if load.buffer.scope != "local"]
+            if width > 1 and source is store.value and width == max(in_memory, default=0):
+                return _copy(store, lane, width)
+        return by_arms(store, lane, self._widen) or self._through_registers(store, lane)
+
+    def _width(self, load: Load, lane: Var) -> int:
+        """How many lanes one aligned access can serve: 1 if none."""
+        start = start_of_run(load, lane)
+        width = min(lane.extent, self.vector_bytes // itemsize(load.dtype))
+        while width > 1 and (start is None or not _is_multiple(start, width)):
+            width //= 2
+        return width
+
+    def _through_registers(self, store: Store, lane: Var) -> Body | None:
+        """Wide loads into registers, the arithmetic lane by lane, and a wide store."""
+        # A load in one arm of a choice may be out of range in the lanes that take the other.
+        certain = [load for load, branches in loads(store.value) if not branches]
+        widths = {load: self._width(load, lane) for load in (*certain, store.target) if load.buffer.scope != "local"}
+        registers: dict[Load, Load] = {}
+        for load, width in widths.items():
+            if width > 1:
+                buffer = Buffer(f"{load.buffer.name}_lanes", (lane.extent,), load.dtype, "local")
+                registers[load] = Load(buffer, (lane.index,))
+        if not registers:
+            return None
+
+        body: list[Statement] = []
+        loaded = {load: register for load, register in registers.items() if load in certain}
+        for load, register in loaded.items():
+            body += _copy(replace(store, target=register, value=load), lane, widths[load])
+        result = registers.get(store.target, store.target)
+        value = rewrite_loads(store.value, lambda load: loaded.get(load, load))
+        body += loop_over(lane, (replace(store, target=result, value=value),), "unrolled")
+        if store.target in registers:
+            body += _copy(replace(store, value=result), lane, widths[store.target])
+        return (scope(body, tuple(register.buffer for register in registers.values())),)
+
+
+def _is_multiple(index: Index, factor: int) -> bool:
+    _, remainder = split_multiples(index, factor)
+    return remainder == ZERO
+
+
+def _copied(value: Expr, lane: Var | None = None) -> Load | None:
+    """The load, if `value` is one, or is zero in its place for all lanes alike. A zero fill cannot give -0.0."""
+    match value:
+        case Load():
+            return value
+        case Select(condition, Load() as load, Const(zero)) if zero == 0 and copysign(1, zero) > 0:
+            return load if is_uniform(condition, lane) else None
+    return None
+
+
+def _one_choice(statement: Statement) -> Statement:
+    """Zero outside zero, as when a padded image is padded to whole tiles, is one condition."""
+    while type(statement) is Store:
+        match statement.value:
+            # The constants are compared as text, since 0.0 == -0.0.
+            case Select(outer, Select(inner, value, Const() as zero), Const() as other) if repr(zero) == repr(other):
+                statement = replace(statement, value=Select(Binary("and", outer, inner), value, zero))
+            case _:
+                break
+    return statement
+
+
+def _copy(store: Store, lane: Var, width: int, asynchronous: bool = False) -> Body:
+    piece = Var(f"{lane.name}_vector", lane.extent // width)
+    copy = Copy(store.target, store.value, store.block, store.when, lanes=width, asynchronous=asynchronous)
+    return loop_over(piece, simplified(copy, {lane: piece.index * width}), "unrolled")
+
+
+def _unordered_blocks(root: For) -> set[BlockKey]:
+    """The fetches that may be asynchronous. Such a copy reads and writes at any time until its wait.
+
+    So no fetch of its pipeline may write what it reads, or give an element that it writes another value.
+    """
+    early = [store for store in stores(root) if store.ahead]
+    writers: dict[tuple[Var | None, Buffer], list[Block]] = {}
+    for store in early:
+        writers.setdefault((store.ahead, store.target.buffer), []).append(store.block)
+
+    unordered = set()
+    for store in early:
+        reads_a_fetch = any((store.ahead, load.buffer) in writers for load, _ in loads(store.value))
+        if not reads_a_fetch and _give_one_value(writers[store.ahead, store.target.buffer]):
+            unordered.add(store.block.key)
+    return unordered
+
+
+def _give_one_value(blocks: list[Block]) -> bool:
+    """Whether they are parts of one statement, in which the element determines the value."""
+    first = blocks[0]
+    if any(block.target != first.target or block.value != first.value for block in blocks):
+        return False
+    undetermined = vars_in(first.value) - pinned(first.target.indices, (), frozenset())
+    return all(var.extent == 1 for var in undetermined)
