@@ -1,4 +1,4 @@
-"""Reductions that are shared out over threads."""
+"""Reductions that are distributed over threads."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,7 @@ def test_every_type_crosses_lanes_and_warps(dtype):
         (None, "threadIdx.x", None),
     ],
 )
-def test_rows_and_terms_on_any_axes(rows, outer, inner):
+def test_spatial_and_reduction_loops_on_any_axes(rows, outer, inner):
     sch = row_reduction(5, 22)
     for loop, tag in zip(["i", *sch.split("k", [None, 4])], [rows, outer, inner], strict=True):
         if tag:
@@ -59,16 +59,16 @@ def test_rows_and_terms_on_any_axes(rows, outer, inner):
 def test_a_decomposed_reduction_still_crosses_threads():
     sch = row_reduction(3, 40)
     sch.bind("i", "blockIdx.x")
-    rounds, lanes = sch.split("k", [None, 32])
-    sch.decompose_reduction("S", rounds)
+    k_tiles, lanes = sch.split("k", [None, 32])
+    sch.decompose_reduction("S", k_tiles)
     sch.bind(lanes, "threadIdx.x")
     assert_kernel_is_right(sch, "cuda")
 
 
 def test_a_reduction_loop_outside_the_grid_runs_on_the_host():
     sch = row_reduction(3, 40)
-    rounds, lanes = sch.split("k", [None, 16])
-    sch.reorder(rounds, "i")
+    k_tiles, lanes = sch.split("k", [None, 16])
+    sch.reorder(k_tiles, "i")
     sch.bind("i", "blockIdx.x")
     sch.bind(lanes, "threadIdx.x")
     assert assert_kernel_is_right(sch, "cuda").module.steps[-1].extent == 3
@@ -127,7 +127,7 @@ def test_partial_results_can_go_to_thread_blocks():
     assert len(assert_kernel_is_right(sch, "cuda").module.launches) == 2
 
 
-def test_a_start_is_not_moved_before_another_writer_in_its_loop():
+def test_an_init_is_not_moved_before_another_writer_in_its_loop():
     sch = wb.Schedule(wb.ops.matmul(2, 3, 4))
     first = sch.peel(sch.fuse("j", "k"), 1)
     sch.cache_write("C", 0, "global")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.lower.verifier import verify_lowering
 
 
 def transform(table, dtype="float32", rows=5):
@@ -75,15 +76,18 @@ def test_any_table_in_any_loop_order_gives_the_product(seed):
     loops = [*sch.split(j, [None, rng.randint(1, 3)]), *sch.split(k, [None, rng.randint(1, 3)])]
     sch.reorder(outer, *rng.sample([*loops, lanes], 5))
     sch.bind(outer, "blockIdx.x")
-    rng.choice([sch.vectorize, sch.unroll, lambda loop: sch.bind(loop, rng.choice(["vthread.x", "threadIdx.x"]))])(
-        lanes
+    mark = rng.choice(
+        [sch.vectorize, sch.unroll, lambda loop: sch.bind(loop, rng.choice(["vthread.x", "threadIdx.x"]))]
     )
+    mark(lanes)
     for loop in rng.sample(loops, rng.choice([3, 4, 4])):
         sch.unroll(loop)
     if rng.random() < 0.5:
         sch.reverse_compute_at(sch.cache_write("Y", 0, "local"), outer) if lanes.kind != "threadIdx.x" else None
     values = np.random.default_rng(seed).integers(-9, 9, (9, shape[0])).astype(dtype)
-    np.testing.assert_array_equal(wb.build(sch, target)(values), values @ table)
+    kernel = wb.build(sch, target)
+    verify_lowering(kernel.program, kernel.target)
+    np.testing.assert_array_equal(kernel(values), values @ table)
 
 
 @pytest.mark.parametrize(("entry", "value"), [(2.0**9, 2.0**-10), (2.0**-13, 2.0**14)])

@@ -11,11 +11,11 @@ from support.opencl import OPENCL, running_on
 target = running_on("cuda", *OPENCL)
 
 
-def product(lanes=16, rows=1, depth=32, dtype="float32", columns=None, terms=None, run=1, fetch=True):
+def matmul(lanes=16, rows=1, k_tile=32, dtype="float32", columns=None, reduction=None, run=1, fetch=True):
     """A matmul with a row of threads across each row of C, which all need the same run of A."""
-    sch = wb.Schedule(wb.ops.matmul(5, columns or lanes, terms or 2 * depth, dtype))
+    sch = wb.Schedule(wb.ops.matmul(5, columns or lanes, reduction or 2 * k_tile, dtype))
     i, j, k = sch.get_loops("C")
-    (i0, i1), (j0, j1), (k0, _) = (sch.split(loop, [None, n]) for loop, n in ((i, rows), (j, lanes), (k, depth)))
+    (i0, i1), (j0, j1), (k0, _) = (sch.split(loop, [None, n]) for loop, n in ((i, rows), (j, lanes), (k, k_tile)))
     sch.reorder(i0, j0, i1, j1)
     for loop, tag in ((i0, "blockIdx.y"), (j0, "blockIdx.x"), (i1, "threadIdx.y"), (j1, "threadIdx.x")):
         sch.bind(loop, tag)
@@ -39,33 +39,33 @@ def assert_shuffles(sch, target, slots):
 
 
 def test_sixteen_lanes_share_a_buffer(target):
-    source = assert_shuffles(product(), target, slots=2).source
+    source = assert_shuffles(matmul(), target, slots=2).source
     assert (", 16)" if target == "cuda" else "intel_reqd_sub_group_size(16)") in source
 
 
 def test_a_whole_cuda_warp_shares_a_buffer():
-    assert_shuffles(product(lanes=32, rows=2, depth=64), "cuda", slots=2)
+    assert_shuffles(matmul(lanes=32, rows=2, k_tile=64), "cuda", slots=2)
 
 
 @pytest.mark.parametrize("rows", [2, 3])
 def test_each_row_of_threads_has_its_own_copy(rows, target):
-    source = assert_shuffles(product(rows=rows), target, slots=2).source
+    source = assert_shuffles(matmul(rows=rows), target, slots=2).source
     assert ("0xffffffffu" in source) == (target == "cuda" and rows == 2)  # a whole warp shuffles as one
 
 
 def test_a_lane_may_store_neighbours(target):
-    sch = product(depth=128, run=4)
+    sch = matmul(k_tile=128, run=4)
     sch.vectorize(sch.get_loops("A_warp")[-1])
     assert_shuffles(sch, target, slots=8)
 
 
-def test_lanes_past_a_ragged_edge_still_fetch_and_shuffle(target):
-    assert_shuffles(product(depth=21, columns=19), target, slots=2)
+def test_lanes_in_a_tail_still_fetch_and_shuffle(target):
+    assert_shuffles(matmul(k_tile=21, columns=19), target, slots=2)
 
 
 @pytest.mark.filterwarnings("ignore:This kernel runs on the emulator")  # PoCL 7 lets a shuffle overtake the last
-def test_a_ragged_reduction_leaves_no_shuffle_under_a_condition(target):
-    sch = product(terms=40)
+def test_a_reduction_with_a_tail_leaves_no_shuffle_under_a_condition(target):
+    sch = matmul(reduction=40)
     sch.unroll("k1")
     lines = assert_shuffles(sch, target, slots=2).source.splitlines()
     assert not any("if (" in before and "_value[0] = " in line for before, line in pairwise(lines))
@@ -85,11 +85,11 @@ def test_each_lane_keeps_its_own_sums_between_shuffles(target):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "int8", "uint8"])
 def test_every_type_can_be_shuffled(dtype, target):
-    assert_shuffles(product(dtype=dtype), target, slots=2)
+    assert_shuffles(matmul(dtype=dtype), target, slots=2)
 
 
 def test_a_pipeline_around_a_warp_buffer(target):
-    sch = product()
+    sch = matmul()
     k0 = sch.get_loops("C")[4]
     sch.compute_at(sch.cache_read("C", "B", "shared"), k0)
     sch.pipeline(k0, stages=2)
@@ -121,9 +121,9 @@ def test_a_lane_reads_its_own_elements_without_a_shuffle():
 @pytest.mark.parametrize(
     ("make", "kind", "message"),
     [
-        (lambda: product(lanes=8), "cuda", "threadIdx.x must have exactly the extent of a warp.* 16 or 32.* has 8"),
-        (lambda: product(lanes=32), "opencl", "threadIdx.x must have exactly the extent of a warp.* is 16. .* has 32"),
-        (lambda: product(fetch=False), "cuda", "a lane may store only its own elements"),
+        (lambda: matmul(lanes=8), "cuda", "threadIdx.x must have exactly the extent of a warp.* 16 or 32.* has 8"),
+        (lambda: matmul(lanes=32), "opencl", "threadIdx.x must have exactly the extent of a warp.* is 16. .* has 32"),
+        (lambda: matmul(fetch=False), "cuda", "a lane may store only its own elements"),
         (lambda: moved(lambda j: j + j // 8 * 5, size=21), "opencl", "slot depends on the lane"),
     ],
 )

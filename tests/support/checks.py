@@ -7,6 +7,7 @@ import workbench as wb
 from support.interpreter import interpret
 from support.ptx import require_nvrtc
 from workbench.ir.dtypes import numpy_dtype
+from workbench.lower.verifier import verify_lowering
 from workbench.runtime import compile_cuda
 
 TARGETS = ["cpu", "cuda"]
@@ -36,8 +37,10 @@ def assert_keeps_meaning(sch):
 
 
 def assert_kernel_is_right(sch, target):
-    """Returns the kernel, for a look at its source."""
-    kernel, arrays = wb.build(sch, target), inputs_for(sch.original)
+    """Each pass keeps its contract, and the values are right. Returns the kernel, for a look at its source."""
+    kernel = wb.build(sch, target)
+    verify_lowering(kernel.program, kernel.target)
+    arrays = inputs_for(sch.original)
     for got, want in zip(as_tuple(kernel(*arrays)), as_tuple(wb.evaluate(sch.original, *arrays)), strict=True):
         np.testing.assert_array_equal(got, want, strict=True, err_msg=kernel.source)
     return kernel
@@ -94,7 +97,8 @@ def row_reduction(rows, columns, reducer=wb.sum, dtype="float32", epilogue=False
     """S[i] = reducer(A[i, k]), and with `epilogue` R[r] = S[r] + 1."""
     a, k = wb.placeholder((rows, columns), dtype, name="A"), wb.reduce_axis(columns, name="k")
     total = wb.compute((rows,), lambda i: reducer(a[i, k], k), name="S")
-    return wb.Schedule(wb.program([a], [wb.compute((rows,), lambda r: total[r] + 1, name="R") if epilogue else total]))
+    output = wb.compute((rows,), lambda r: total[r] + 1, name="R") if epilogue else total
+    return wb.Schedule(wb.program([a], [output]))
 
 
 def chain(length, size=8):

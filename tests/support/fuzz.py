@@ -1,4 +1,4 @@
-"""One random schedule from a seed, run against NumPy.
+"""One random schedule from a seed, lowered under the verifier and run against NumPy.
 
 python -m support.fuzz 0 5000      # from tests/: the long run, half on each target
 python -m support.fuzz 0 500 --loops --target opencl      # plain loops, on one target
@@ -23,6 +23,7 @@ from support.ptx import ARCHS, run_ptx
 from support.random_loops import random_loops
 from support.random_programs import random_program
 from support.random_schedules import bind_the_rest, deep_schedule, random_schedule
+from workbench.lower.verifier import verify_lowering
 
 
 def random_case(seed, target, generator=random_program, scheduler=random_schedule):
@@ -50,6 +51,7 @@ def run_case(seed, target, generator=random_program, scheduler=random_schedule, 
     sch, arrays, expected = random_case(seed, target, generator, scheduler)
     kernel, sch, dropped = build_what_fits(sch, target)
     try:
+        verify_lowering(kernel.program, kernel.target)
         outputs = run_ptx(kernel.module, *arrays) if ptx else as_tuple(kernel(*arrays))
         for got, want in zip(outputs, expected, strict=True):
             np.testing.assert_array_equal(got, want, strict=True)
@@ -75,7 +77,9 @@ def _features(case, interpreted, check, ptx):
         return {step.method for step in interpret_case(*case).trace}
     kernel, sch, dropped = run_case(*case, check, ptx)
     marks = [mark for mark in ("__syncthreads", "__shfl", "copy_async", "float4", "omp") if mark in kernel.source]
-    return {*(step.method for step in sch.trace), *marks, *["cut short by build"] * bool(dropped)}
+    if dropped:
+        marks.append("cut short by build")
+    return {step.method for step in sch.trace}.union(marks)
 
 
 def main(first, last, target, generator, scheduler, interpreted, check, ptx):

@@ -1,1 +1,1 @@
-"""C and CUDA text from lowered launches, with a map from each line to its loops."""
+"""C, CUDA and OpenCL text from lowered launches, with a map from each line to its loops."""

@@ -16,20 +16,23 @@ from workbench.lower.host import Lowered, Steps, functions_in
 def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:
     """The runtime's description of each flat array: inputs, outputs, temporaries, then scratch."""
     arrays: dict[Buffer, Array] = {}
-    for b in program.inputs:
-        flat = replace(lowered.arrays[b]) if b in program.outputs else lowered.arrays[b]  # no launch uses the original
-        arrays[flat] = Array(b.name, b.shape, b.dtype, "input", b.constant)
-    for b in program.outputs:
-        original = program.inputs.index(b) if b in program.inputs else None
-        arrays[lowered.arrays[b]] = Array(b.name, b.shape, b.dtype, "output", copy_of=original)
+    for buffer in program.inputs:
+        flat = lowered.arrays[buffer]
+        if buffer in program.outputs:
+            flat = replace(flat)  # launches use the output's array, so the input needs a key of its own
+        arrays[flat] = Array(buffer.name, buffer.shape, buffer.dtype, "input", buffer.constant)
+    for buffer in program.outputs:
+        original = program.inputs.index(buffer) if buffer in program.inputs else None
+        arrays[lowered.arrays[buffer]] = Array(buffer.name, buffer.shape, buffer.dtype, "output", copy_of=original)
     for buffer, flat in lowered.arrays.items():
-        layout, _ = whole_layout(buffer)
-        arrays.setdefault(
-            flat, Array(flat.name, flat.shape, flat.dtype, "temporary", False, layout.axes, layout.position[0])
-        )
+        if flat not in arrays:
+            layout, _ = whole_layout(buffer)
+            (offset,) = layout.position
+            arrays[flat] = Array(flat.name, flat.shape, flat.dtype, "temporary", axes=layout.axes, offset=offset)
     for function in functions_in(lowered.steps):
         # A writer that never runs is dropped, and may leave behind a copy of elements that nothing needs.
-        for flat in (*function.writes, *sorted(function.reads, key=lambda flat: flat.name)):
+        reads = sorted(function.reads, key=lambda flat: flat.name)
+        for flat in function.writes + reads:
             arrays.setdefault(flat, Array(flat.name, flat.shape, flat.dtype, "scratch"))
     return arrays
 
@@ -42,7 +45,10 @@ def setup_functions(steps: Steps, arrays: Mapping[Buffer, Array]) -> set[Functio
             users.setdefault(flat, []).append(function)
     setup = {step for step in steps if isinstance(step, Function)}
     changing = [flat for flat, array in arrays.items() if array.role in ("input", "output") and not array.constant]
-    changing += [flat for function in functions_in(steps) if function not in setup for flat in function.writes]
+    for function in functions_in(steps):
+        if function not in setup:  # it is inside a host loop
+            changing += function.writes
+    # A launch that touches a changing array must run on every call, and then all that it writes changes too.
     while changing:
         for function in users.pop(changing.pop(), ()):
             if function in setup:

@@ -51,8 +51,14 @@ class CPrinter(FunctionPrinter):
 
     @cached_property
     def _aligned_operands(self) -> set[Buffer]:
-        calls = (store for store in stores(self._function.root) if isinstance(store, Call))
-        return {x.buffer for call in calls for own, x in call.operands.items() if call.form.operands[own].alignment > 1}
+        aligned = set()
+        for store in stores(self._function.root):
+            if not isinstance(store, Call):
+                continue
+            for role, load in store.operands.items():
+                if store.form.operands[role].alignment > 1:
+                    aligned.add(load.buffer)
+        return aligned
 
     def _pragma(self, loop: For) -> str:
         if loop.kind == "parallel":

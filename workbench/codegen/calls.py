@@ -10,21 +10,25 @@ from workbench.lower.statements import Call
 
 
 def call_text(call: Call, c: Expressions) -> str:
-    form, addresses = call.form, call.operands
+    """The statement that makes the call. The function's definition goes to the preamble."""
+    form = call.form
     c.preamble.need(form.preamble)
     if form.body:
-        c.preamble.need(_definition(call, c))
-    arguments = [f"&{c.element(addresses[own])}" for own in form.operands]
-    return f"{form.function}({', '.join([*arguments, *map(str, call.strides)])});"
+        c.preamble.need(_definition(form, c))
+    addresses = call.operands
+    arguments = [f"&{c.element(addresses[role])}" for role in form.operands]
+    arguments += map(str, call.strides)
+    return f"{form.function}({', '.join(arguments)});"
 
 
-def _definition(call: Call, c: Expressions) -> str:
-    form = call.form
-    pointers = [f"{'const ' * (own is not form.target.buffer)}{c.type(own.dtype)}* {own.name}" for own in form.operands]
-    strides = [f"{c.type('int64')} {name}" for name in _stride_names(form)]
-    body = textwrap.indent(textwrap.dedent(form.body).strip("\n").rstrip(), "  ")
-    return f"{c.dialect.inline} void {form.function}({', '.join([*pointers, *strides])}) {{\n{body}\n}}"
-
-
-def _stride_names(form: Form) -> list[str]:
-    return [f"{own.name}_stride{dimension}" for own in form.operands for dimension in form.open_strides(own)]
+def _definition(form: Form, c: Expressions) -> str:
+    parameters = []
+    for role in form.operands:
+        qualifier = "" if role is form.target.buffer else "const "
+        parameters.append(f"{qualifier}{c.type(role.dtype)}* {role.name}")
+    for role in form.operands:
+        for dimension in form.open_strides(role):
+            parameters.append(f"{c.type('int64')} {role.name}_stride{dimension}")
+    body = textwrap.dedent(form.body).strip("\n").rstrip()
+    head = f"{c.dialect.inline} void {form.function}({', '.join(parameters)})"
+    return f"{head} {{\n{textwrap.indent(body, '  ')}\n}}"

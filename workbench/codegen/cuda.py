@@ -11,7 +11,18 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load, Select
 from workbench.lower.function import launch_shape
-from workbench.lower.statements import Barrier, Call, Commit, Copy, LaneRead, Shuffle, Statement, Wait, stores
+from workbench.lower.statements import (
+    Barrier,
+    Call,
+    Commit,
+    Copy,
+    LaneRead,
+    Shuffle,
+    Statement,
+    Wait,
+    stores,
+    touched_buffers,
+)
 from workbench.targets.devices import VECTOR_BYTES
 
 _DYNAMIC_SHARED = """\
@@ -68,21 +79,27 @@ class CudaPrinter(FunctionPrinter):
 
     @property
     def dynamic_shared(self) -> bool:
-        return self._function.shared_offsets[1] > self._target.gpu.static_shared
+        _, shared_bytes = self._function.shared_offsets
+        return shared_bytes > self._target.gpu.static_shared
 
     def _head(self) -> str:
         function = self._function
         grid, block = launch_shape(function.hardware)
-        extra = f", {function.shared_offsets[1]} bytes of dynamic shared memory" * self.dynamic_shared
+        _, shared_bytes = function.shared_offsets
+        extra = f", {shared_bytes} bytes of dynamic shared memory" if self.dynamic_shared else ""
         self._line(f"// Launch with grid {grid}, block {block}{extra}.")
-        bounds = [prod(block), *filter(None, [function.min_blocks_per_sm])]
-        return f'extern "C" __global__ void __launch_bounds__({", ".join(map(str, bounds))})'
+        bounds = str(prod(block))
+        if function.min_blocks_per_sm:
+            bounds += f", {function.min_blocks_per_sm}"
+        return f'extern "C" __global__ void __launch_bounds__({bounds})'
 
     def _prologue(self) -> None:
         for tag, var in self._function.hardware.items():
             self._line(f"const {self._index_type} {self._c.name(var)} = {tag};", loop=var)
-        for buffer, offset in self._function.shared_offsets[0].items():
-            scalar, name = self._c.type(buffer.dtype), self._c.name(buffer)
+        offsets, _ = self._function.shared_offsets
+        for buffer, offset in offsets.items():
+            scalar = self._c.type(buffer.dtype)
+            name = self._c.name(buffer)
             if self.dynamic_shared:
                 self._preamble.need(_DYNAMIC_SHARED)
                 self._line(
@@ -93,8 +110,8 @@ class CudaPrinter(FunctionPrinter):
 
     @cached_property
     def _moved_wide(self) -> set[Buffer]:
-        copies = (store for store in stores(self._function.root) if isinstance(store, Copy | Call))
-        return {load.buffer for copy in copies for load, _, _ in copy.touches}
+        wide = [store for store in stores(self._function.root) if isinstance(store, Copy | Call)]
+        return set(touched_buffers(*wide))
 
     def _is_aligned(self, buffer: Buffer) -> bool:
         return buffer in self._moved_wide
@@ -108,7 +125,7 @@ class CudaPrinter(FunctionPrinter):
             case Wait(pending):
                 self._line(f"wait_copies<{pending}>();")
             case Shuffle(target=target, lanes_present=present):
-                offer = f"{(1 << present) - 1:#x}, {self._c.value(target)}"
+                offer = f"{_first_lanes(present)}, {self._c.value(target)}"
                 self._butterfly(statement, lambda distance: f"__shfl_xor_sync({offer}, {distance})")
             case LaneRead():
                 self._line(self._lane_read(statement), block=statement.block.name)
@@ -118,27 +135,34 @@ class CudaPrinter(FunctionPrinter):
                 raise AssertionError(f"{statement} is not for a GPU")
 
     def _copy(self, copy: Copy) -> str:
-        source, valid = (
-            (copy.value.then, [copy.value.condition]) if isinstance(copy.value, Select) else (copy.value, [])
-        )
+        c = self._c
+        source = copy.value.then if isinstance(copy.value, Select) else copy.value
         assert isinstance(source, Load)
         size = copy.lanes * itemsize(source.dtype)
-        to, origin = self._c.element(copy.target), self._c.element(source)
+        to = c.element(copy.target)
+        origin = c.element(source)
         if copy.asynchronous:
             self._preamble.need(_ASYNC_COPIES)
-            return f"copy_async<{size}>({', '.join([f'&{to}', f'&{origin}', *map(self._c.value, valid)])});"
+            valid = f", {c.value(copy.value.condition)}" if isinstance(copy.value, Select) else ""
+            return f"copy_async<{size}>(&{to}, &{origin}{valid});"
         if source.dtype in ("float32", "float64", "int32"):
-            carrier = f"{self._c.type(source.dtype)}{copy.lanes}"
+            carrier = f"{c.type(source.dtype)}{copy.lanes}"
         else:
             carrier = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}[size]
         return f"*({carrier}*)&{to} = *(const {carrier}*)&{origin};"
 
     def _lane_read(self, read: LaneRead) -> str:
-        c, (_, rows, layers) = self._c, launch_shape(self._function.hardware)[1]
-        mask = f"{(1 << read.width) - 1:#x}u"
+        c = self._c
+        _, (_, rows, layers) = launch_shape(self._function.hardware)
+        mask = f"{_first_lanes(read.width)}u"
         if rows * layers % 2 == 0:  # all of the block reaches it, so two rows that share a warp shuffle as one
             mask = "0xffffffffu"
         elif read.width < self._target.gpu.warp and rows * layers > 1:  # the last warp is half empty
             mask += f" << (threadIdx.y + {rows} * threadIdx.z) % 2 * {read.width}"
         arguments = f"{mask}, {c.value(read.value)}, {c.index(read.source)}, {read.width}"
         return f"{c.element(read.target)} = __shfl_sync({arguments});"
+
+
+def _first_lanes(count: int) -> str:
+    """The mask of a warp's first `count` lanes."""
+    return f"{(1 << count) - 1:#x}"

@@ -63,10 +63,14 @@ class Dialect:
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     def type(self, dtype: str) -> str:
-        return self.halves[dtype].type if dtype in self.halves else self.types.get(dtype, _COMMON_TYPES[dtype])
+        if dtype in self.halves:
+            return self.halves[dtype].type
+        return self.types.get(dtype, _COMMON_TYPES[dtype])
 
     def preamble(self, dtype: str) -> str:
-        return self.halves[dtype].preamble if dtype in self.halves else self.preambles.get(dtype, "")
+        if dtype in self.halves:
+            return self.halves[dtype].preamble
+        return self.preambles.get(dtype, "")
 
     def math_suffix(self, dtype: str) -> str:
         return "" if dtype == "float64" else self.float_suffix

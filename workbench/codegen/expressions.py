@@ -31,8 +31,15 @@ from workbench.ir.index import Bound, Index, Var, row_major
 from workbench.ir.printer import format_index, format_number
 
 CHOICE, OR, AND, COMPARE, SUM, PRODUCT, PREFIX, ATOM = range(8)
-_INFIX = {"or": ("||", OR), "and": ("&&", AND), "+": ("+", SUM), "-": ("-", SUM), "*": ("*", PRODUCT)}
-_INFIX |= {"/": ("/", PRODUCT)} | {operator: (operator, COMPARE) for operator in COMPARISONS}
+_INFIX = {
+    "or": ("||", OR),
+    "and": ("&&", AND),
+    "+": ("+", SUM),
+    "-": ("-", SUM),
+    "*": ("*", PRODUCT),
+    "/": ("/", PRODUCT),
+    **{operator: (operator, COMPARE) for operator in COMPARISONS},
+}
 _HELPERS = {"max": "maximum", "min": "minimum", "//": "floor_div", "%": "floor_mod", "abs": "absolute"}
 Text = tuple[str, int]
 """C text, and how tightly it binds."""
@@ -42,7 +49,8 @@ class Preamble:
     """What the functions of one source need in front of them, in order of first use."""
 
     def __init__(self, dialect: Dialect, file_names: Identifiers) -> None:
-        self.dialect, self.file_names = dialect, file_names
+        self.dialect = dialect
+        self.file_names = file_names
         self._parts: dict[str, None] = {}
 
     def need(self, text: str) -> None:
@@ -50,27 +58,55 @@ class Preamble:
             self._parts[text] = None
 
     def lines(self) -> list[str]:
+        """The includes and pragmas together, then each other part, with a blank line after each."""
         includes = [part for part in self._parts if part.startswith(("#include", "#pragma"))]
-        groups = ["\n".join(includes)] * bool(includes) + [part for part in self._parts if part not in includes]
-        return [line for group in groups for line in (*group.splitlines(), "")]
+        groups = [part for part in self._parts if part not in includes]
+        if includes:
+            groups.insert(0, "\n".join(includes))
+        lines = []
+        for group in groups:
+            lines += [*group.splitlines(), ""]
+        return lines
 
 
 def _working_type(dtype: str) -> str:
-    return "float32" if dtype in HALVES else "int32" if dtype in ("int8", "uint8") else dtype
+    """The type in which C does arithmetic on it."""
+    if dtype in HALVES:
+        return "float32"
+    return "int32" if dtype in ("int8", "uint8") else dtype
 
 
 def within(text: Text, binding: int) -> str:
-    return f"({text[0]})" if text[1] < binding else text[0]
+    """The text as an operand that must bind at least so tightly."""
+    code, own_binding = text
+    return f"({code})" if own_binding < binding else code
 
 
 def _may_overflow(expr: Expr) -> bool:
     if not isinstance(expr, Unary | Binary) or expr.operator not in ("+", "-", "*"):
         return False
-    if expr.dtype == "int64":
+    if expr.dtype == "int64":  # arithmetic on indices alone is known to fit
         return any(loads(expr))
-    return expr.dtype == "int32" and not all(
-        isinstance(x, Cast) and x.value.dtype in ("int8", "uint8", "bool") for x in operands(expr)
-    )
+    # One operation on two bytes fits in 32 bits.
+    return expr.dtype == "int32" and not all(map(_is_widened_byte, operands(expr)))
+
+
+def _is_widened_byte(expr: Expr) -> bool:
+    return isinstance(expr, Cast) and expr.value.dtype in ("int8", "uint8", "bool")
+
+
+def tests_of(bound: Bound) -> list[str]:
+    """The comparisons that its index must pass, such as `>= 0`."""
+    tests = []
+    if bound.low is not None:
+        tests.append(f">= {bound.low}")
+    if bound.high is not None:
+        tests.append(f"< {bound.high}")
+    return tests
+
+
+def _literal_suffix(dtype: str) -> str:
+    return "f" if dtype == "float32" else ""
 
 
 def _rows(entries: Iterable[str]) -> str:
@@ -81,7 +117,8 @@ class Expressions:
     """Prints the expressions of one function. A value of a narrow type is held in its working type, exactly."""
 
     def __init__(self, preamble: Preamble) -> None:
-        self.preamble, self.dialect = preamble, preamble.dialect
+        self.preamble = preamble
+        self.dialect = preamble.dialect
         self.names = Identifiers(self.dialect.vocabulary, preamble.file_names.taken)
 
     def name(self, thing: Var | Buffer) -> str:
@@ -119,11 +156,14 @@ class Expressions:
             return f"{own} = ({self.type('int64')})((unsigned {self.type('int64')}){own} + {term});"
         if reducer == "sum" and target.dtype not in HALVES:
             return f"{own} += {term};"
-        total = f"{own} + {term}" if reducer == "sum" else f"{self._helper_name(reducer, target.dtype)}({own}, {term})"
+        total = f"{own} + {term}"
+        if reducer != "sum":
+            total = f"{self._helper_name(reducer, target.dtype)}({own}, {term})"
         stored = self._narrowed((total, SUM), target.dtype) if target.dtype in HALVES else total
         return f"{self.element(target)} = {stored};"
 
     def text(self, expr: Expr) -> Text:
+        """`expr` in its working type, rounded to its own wherever the operation may be inexact there."""
         text = self._unrounded(expr)
         if not isinstance(expr, Binary | Unary) or expr.operator in ("max", "min"):
             return text
@@ -134,8 +174,10 @@ class Expressions:
     def _narrowed(self, text: Text, dtype: str, from_double: bool = False) -> str:
         self.type(dtype)
         half = self.dialect.halves[dtype]
-        self.preamble.need(half.double_preamble * from_double)
-        return f"{half.narrow_double if from_double else half.narrow}({text[0]})"
+        if from_double:  # going through float would round twice
+            self.preamble.need(half.double_preamble)
+            return f"{half.narrow_double}({text[0]})"
+        return f"{half.narrow}({text[0]})"
 
     def _widened(self, text: str, dtype: str) -> Text:
         self.type(dtype)
@@ -167,7 +209,8 @@ class Expressions:
             case Binary(operator, left, right):
                 return self._binary(operator, left, right)
             case Select(condition, then, otherwise):
-                test, taken = (within(self.text(part), OR) for part in (condition, then))
+                test = within(self.text(condition), OR)
+                taken = within(self.text(then), OR)
                 return f"{test} ? {taken} : {self.value(otherwise)}", CHOICE
 
     def _modular(self, expr: Expr) -> Text:
@@ -186,33 +229,41 @@ class Expressions:
 
     def _literal(self, value: int | float, dtype: str) -> Text:
         if dtype not in FLOATS:
-            return (f"{int(value) + 1} - 1", SUM) if value in (-(2**31), -(2**63)) else (str(int(value)), PREFIX)
+            if value in (-(2**31), -(2**63)):  # C reads these as the negation of a number that does not fit
+                return f"{int(value) + 1} - 1", SUM
+            return str(int(value)), PREFIX
         self.type(dtype)
         if math.isfinite(value):
-            return format_number(value, dtype) + "f" * (dtype == "float32"), PREFIX
+            return format_number(value, dtype) + _literal_suffix(dtype), PREFIX
         self.preamble.need(self.dialect.math_header)
-        special = self.dialect.nan if math.isnan(value) else "-" * (value < 0) + self.dialect.infinity
+        if math.isnan(value):
+            special = self.dialect.nan
+        else:
+            special = f"-{self.dialect.infinity}" if value < 0 else self.dialect.infinity
         return (special, PREFIX) if dtype == "float32" else self._cast((special, PREFIX), dtype)
 
     def _table(self, table: Table) -> str:
-        name, dtype = self.preamble.file_names(table, table.name), _working_type(table.dtype)
-        scalar, size = self.type(dtype), len(table.values)
+        name = self.preamble.file_names(table, table.name)
+        dtype = _working_type(table.dtype)
+        scalar = self.type(dtype)
+        size = len(table.values)
         if all(map(math.isfinite, table.values)):
             entries = _rows(self._literal(value, dtype)[0] for value in table.values)
             self.preamble.need(f"{self.dialect.table} {scalar} {name}[{size}] = {{\n{entries}\n}};")
             return name
         # NVRTC has no constant expression for an infinity or a NaN, so such a table is given by its bits.
         word = "unsigned" if dtype == "float32" else f"unsigned {self.type('int64')}"
-        entries = _rows(f"{bits:#x}u" for bits in np.array(table.values, dtype).view(f"u{itemsize(dtype)}").tolist())
+        as_bits = np.array(table.values, dtype).view(f"u{itemsize(dtype)}")
+        entries = _rows(f"{bits:#x}u" for bits in as_bits.tolist())
         both = f"union {name}_bits_t {{ {word} bits[{size}]; {scalar} values[{size}]; }}"
         self.preamble.need(f"{self.dialect.table} {both} {name} = {{{{\n{entries}\n}}}};")
         return f"{name}.values"
 
     def _bound(self, bound: Bound) -> Text:
         text = self.index(bound.index)
-        if bound.low is not None and bound.high == bound.low + 1:
+        if bound.is_equality:
             return f"{text} == {bound.low}", COMPARE
-        sides = [f"{text} {order} {end}" for order, end in ((">=", bound.low), ("<", bound.high)) if end is not None]
+        sides = [f"{text} {test}" for test in tests_of(bound)]
         return " && ".join(sides), AND if len(sides) > 1 else COMPARE
 
     def _converted(self, value: Expr, dtype: str) -> Text:
@@ -222,52 +273,65 @@ class Expressions:
         if _working_type(value.dtype) == dtype:
             return text
         # A float goes through int, so that a negative one wraps in an unsigned byte as it does in NumPy.
-        return self._cast(
-            self._cast(text, "int32") if value.dtype in FLOATS and dtype in ("int8", "uint8") else text, dtype
-        )
+        if value.dtype in FLOATS and dtype in ("int8", "uint8"):
+            text = self._cast(text, "int32")
+        return self._cast(text, dtype)
 
     def _unary(self, operator: str, value: Expr) -> Text:
         if operator in ("-", "not"):
-            return ("-" if operator == "-" else "!") + within(self.text(value), ATOM), PREFIX
+            symbol = "-" if operator == "-" else "!"
+            return symbol + within(self.text(value), ATOM), PREFIX
         if value.dtype not in FLOATS:
             return self._helper(operator, value)
         self.preamble.need(self.dialect.math_header)
-        return f"{operator.replace('abs', 'fabs')}{self.dialect.math_suffix(value.dtype)}({self.value(value)})", ATOM
+        function = "fabs" if operator == "abs" else operator
+        return f"{function}{self.dialect.math_suffix(value.dtype)}({self.value(value)})", ATOM
 
     def _binary(self, operator: str, left: Expr, right: Expr) -> Text:
         if operator not in _INFIX:
             return self._helper(operator, left, right)
-        first, second = self.text(left), self.text(right)
-        if left.dtype == "int64" and operator not in COMPARISONS:
+        if operator in COMPARISONS:
+            return self.infix(operator, self._compared(left), self._compared(right))
+        first = self.text(left)
+        second = self.text(right)
+        if left.dtype == "int64":
             first = self._cast(first, "int64")  # indices may be 32 bits wide, and their product not
-        if operator in COMPARISONS:  # or NVIDIA's compiler calls a comparison with 0 pointless
-            first, second = (
-                self._cast(text, "int32")
-                if isinstance(side, Cast) and (side.value.dtype, side.dtype) == ("uint8", "int32")
-                else text
-                for side, text in ((left, first), (right, second))
-            )
         return self.infix(operator, first, second)
+
+    def _compared(self, side: Expr) -> Text:
+        """An unsigned byte is cast outright, or NVIDIA's compiler calls its comparison with 0 pointless."""
+        text = self.text(side)
+        if isinstance(side, Cast) and side.value.dtype == "uint8" and side.dtype == "int32":
+            return self._cast(text, "int32")
+        return text
 
     @staticmethod
     def infix(operator: str, first: Text, second: Text) -> Text:
         symbol, binding = _INFIX[operator]
-        tighter = AND + 1 if operator == "or" else binding + (binding == COMPARE)
-        return (
-            f"{within(first, tighter)} {symbol} {within(second, max(tighter, binding + (operator != 'and')))}",
-            binding,
-        )
+        if operator == "or":  # compilers warn of a bare && inside ||
+            left, right = AND + 1, AND + 1
+        elif operator == "and":
+            left, right = AND, AND
+        elif binding == COMPARE:
+            left, right = COMPARE + 1, COMPARE + 1
+        else:  # arithmetic groups from the left, and rounding makes the grouping matter
+            left, right = binding, binding + 1
+        return f"{within(first, left)} {symbol} {within(second, right)}", binding
 
-    def _helper(self, operator: str, *operands: Expr) -> Text:
-        return f"{self._helper_name(operator, operands[0].dtype)}({', '.join(map(self.value, operands))})", ATOM
+    def _helper(self, operator: str, *arguments: Expr) -> Text:
+        name = self._helper_name(operator, arguments[0].dtype)
+        return f"{name}({', '.join(map(self.value, arguments))})", ATOM
 
     def _helper_name(self, operator: str, operand_type: str) -> str:
-        dtype, family = _working_type(operand_type), _HELPERS[operator]
+        """The function that does `operator` on that type. Its definition goes to the preamble."""
+        dtype = _working_type(operand_type)
+        family = _HELPERS[operator]
         scalar = self.type(dtype)
         name = f"{family}_{scalar.split()[0]}"
-        template = (helpers.ARITHMETIC if dtype in FLOATS else helpers.INTEGER_ARITHMETIC)[family]
+        templates = helpers.ARITHMETIC if dtype in FLOATS else helpers.INTEGER_ARITHMETIC
+        template = templates[family]
         if "{f}" in template:
             self.preamble.need(self.dialect.math_header)
-        suffixes = {"f": self.dialect.math_suffix(dtype), "literal": "f" * (dtype == "float32")}
+        suffixes = {"f": self.dialect.math_suffix(dtype), "literal": _literal_suffix(dtype)}
         self.preamble.need(template.format(inline=self.dialect.inline, type=scalar, name=name, **suffixes))
         return name

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from workbench.codegen.dialects import Dialect
 from workbench.codegen.identifiers import Identifiers
-from workbench.codegen.module import Launch, Module, Origin, Repeat
+from workbench.codegen.module import Array, Launch, Module, Origin, Repeat
 from workbench.codegen.printer import LINE_WIDTH
 from workbench.errors import BuildError
+from workbench.integers import round_up
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
 from workbench.targets.cpus import HVX_BYTES
@@ -32,66 +33,107 @@ _AFTER_C = """
 """
 
 
+@dataclass
+class _Memory:
+    """What the caller provides: the entry points' `parameters` with their types, and the bytes of each of `areas`.
+
+    `pointers` gives each array, by its position, as an expression in those parameters.
+    """
+
+    alignment: int
+    areas: dict[str, int]
+    parameters: dict[str, str] = field(default_factory=dict)
+    pointers: dict[int, str] = field(default_factory=dict)
+
+
 def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Module:
     """`module` with `workbench_run`, which calls every launch. On Hexagon, `shared` buffers lie in VTCM."""
-    target = module.target
-    is_hexagon = target.kind == "hexagon"
-    on_chip = {buffer.name for buffer in program.buffers if buffer.scope == "shared" and is_hexagon}
-    alignment = HVX_BYTES if is_hexagon else 8
+    is_hexagon = module.target.kind == "hexagon"
+    if is_hexagon:
+        on_chip = {buffer.name for buffer in program.buffers if buffer.scope == "shared"}
+        memory = _Memory(HVX_BYTES, {"workspace": 0, "vtcm": 0})
+        _place_arrays(memory, module, dialect, on_chip)
+        _require_room(module, memory.areas["vtcm"], sorted(on_chip))
+    else:
+        memory = _Memory(8, {"workspace": 0})
+        _place_arrays(memory, module, dialect, ())
+
+    lines = _missing_types(module, dialect)
+    lines += ["", "typedef char workbench_needs_32_bit_int[sizeof(int) == 4 ? 1 : -1];", ""]
+    lines += [f"#define WORKBENCH_{area.upper()}_BYTES {size}" for area, size in memory.areas.items()]
+    areas = " and ".join(memory.areas)
+    lines += ["", f"// Arrays are row-major and do not overlap. Align {areas} to {memory.alignment} bytes."]
+    if is_hexagon:
+        lines.append("// HVX loads whole vectors, so the 128 bytes after every argument's memory must be readable.")
+    lines += _entry_point("workbench_run", module.steps, memory)
+    setup = [step for step in module.steps if isinstance(step, Launch) and step.setup]
+    if setup:
+        rest = [step for step in module.steps if step not in setup]
+        lines += ["", "// The same in two parts. While the constant inputs and this memory are kept, one setup serves."]
+        lines += _entry_point("workbench_setup", setup, memory)
+        lines.append("")
+        lines += _entry_point("workbench_compute", rest, memory)
+
+    entry_points = "".join(f"{line}\n" for line in lines)
+    if is_hexagon:
+        return _between("", module, entry_points)
+    return _between(_BEFORE_C, module, entry_points + _AFTER_C)
+
+
+def _place_arrays(memory: _Memory, module: Module, dialect: Dialect, on_chip: Container[str]) -> None:
     names = Identifiers(dialect.vocabulary, frozenset(launch.name for launch in module.launches))
-    parameters: dict[str, str] = {}
-    pointers: dict[int, str] = {}
-    sizes = {"workspace": 0, **({"vtcm": 0} if is_hexagon else {})}
     updated = {array.copy_of for array in module.arrays}  # the caller passes these once, among the outputs
     for position, array in enumerate(module.arrays):
         if position in updated:
             continue
         scalar = dialect.type(array.dtype)
         if array.role in ("input", "output"):
-            pointers[position] = names(position, array.name)
-            parameters[pointers[position]] = f"{'const ' * (array.role == 'input')}{scalar}*"
+            name = names(position, array.name)
+            memory.pointers[position] = name
+            memory.parameters[name] = f"const {scalar}*" if array.role == "input" else f"{scalar}*"
         else:
             area = "vtcm" if array.name in on_chip else "workspace"
-            start = sizes[area] + -sizes[area] % alignment
-            pointers[position] = f"({scalar}*)((char*){area} + {start})"
-            sizes[area] = start + prod(array.shape) * itemsize(array.dtype)
-    parameters |= dict.fromkeys(sizes, "void*")
-    if is_hexagon:
-        _require_room(module, sizes["vtcm"], sorted(on_chip))
+            start = round_up(memory.areas[area], memory.alignment)
+            memory.pointers[position] = f"({scalar}*)((char*){area} + {start})"
+            memory.areas[area] = start + _nbytes(array)
+    memory.parameters.update(dict.fromkeys(memory.areas, "void*"))
 
-    def function(name: str, steps: Sequence[Launch | Repeat]) -> list[str]:
-        declared = [f"{kind} {parameter}" for parameter, kind in parameters.items()]
-        head = f"void {name}({', '.join(declared)}) {{"
-        if len(head) > LINE_WIDTH:
-            head = f"void {name}(\n    " + ",\n    ".join(declared) + ") {"
-        return [*head.splitlines(), *_calls(steps, pointers, ()), "}"]
 
-    # An argument that no launch touches may be the only one of its type.
-    types = dict.fromkeys(dialect.preamble(array.dtype) for array in module.arrays)
-    lines = [line for text in types if text not in module.source for line in ("", *text.splitlines())]
-    lines += ["", "typedef char workbench_needs_32_bit_int[sizeof(int) == 4 ? 1 : -1];", ""]
-    lines += [f"#define WORKBENCH_{area.upper()}_BYTES {size}" for area, size in sizes.items()]
-    lines += ["", f"// Arrays are row-major and do not overlap. Align {' and '.join(sizes)} to {alignment} bytes."]
-    lines += [
-        "// HVX loads whole vectors, so the 128 bytes after every argument's memory must be readable."
-    ] * is_hexagon
-    lines += function("workbench_run", module.steps)
-    if setup := [step for step in module.steps if isinstance(step, Launch) and step.setup]:
-        lines += ["", "// The same in two parts. While the constant inputs and this memory are kept, one setup serves."]
-        lines += [*function("workbench_setup", setup), ""]
-        lines += function("workbench_compute", [step for step in module.steps if step not in setup])
-    before, after = "", "".join(f"{line}\n" for line in lines)
-    if not is_hexagon:
-        before, after = _BEFORE_C, after + _AFTER_C
-    origins = (Origin(),) * before.count("\n") + module.origins + (Origin(),) * after.count("\n")
-    return replace(module, source=before + module.source + after, origins=origins)
+def _nbytes(array: Array) -> int:
+    return prod(array.shape) * itemsize(array.dtype)
+
+
+def _missing_types(module: Module, dialect: Dialect) -> list[str]:
+    """An argument that no launch touches may be the only one of its type."""
+    lines = []
+    for definition in dict.fromkeys(dialect.preamble(array.dtype) for array in module.arrays):
+        if definition not in module.source:
+            lines += ["", *definition.splitlines()]
+    return lines
+
+
+def _entry_point(name: str, steps: Sequence[Launch | Repeat], memory: _Memory) -> list[str]:
+    declared = [f"{kind} {parameter}" for parameter, kind in memory.parameters.items()]
+    head = f"void {name}({', '.join(declared)}) {{"
+    if len(head) > LINE_WIDTH:
+        head = f"void {name}(\n    " + ",\n    ".join(declared) + ") {"
+    return [*head.splitlines(), *_calls(steps, memory.pointers, ()), "}"]
+
+
+def _between(before: str, module: Module, after: str) -> Module:
+    """The module with lines around its source that come from no loop."""
+    leading = (Origin(),) * before.count("\n")
+    trailing = (Origin(),) * after.count("\n")
+    return replace(module, source=before + module.source + after, origins=leading + module.origins + trailing)
 
 
 def _calls(steps: Sequence[Launch | Repeat], pointers: Mapping[int, str], counters: tuple[str, ...]) -> Iterator[str]:
     indent = "  " * (len(counters) + 1)
     for step in steps:
         if isinstance(step, Launch):
-            yield f"{indent}{step.name}({', '.join([*map(pointers.__getitem__, step.arrays), *counters])});"
+            arguments = [pointers[position] for position in step.arrays]
+            arguments += counters
+            yield f"{indent}{step.name}({', '.join(arguments)});"
         else:
             counter = f"workbench_counter_{len(counters)}"
             yield f"{indent}for (long long {counter} = 0; {counter} < {step.extent}; ++{counter}) {{"
@@ -100,10 +142,12 @@ def _calls(steps: Sequence[Launch | Repeat], pointers: Mapping[int, str], counte
 
 
 def _require_room(module: Module, vtcm_bytes: int, on_chip: Sequence[str]) -> None:
-    if (capacity := module.target.vtcm_capacity) and vtcm_bytes > capacity:
+    capacity = module.target.vtcm_capacity
+    if capacity and vtcm_bytes > capacity:
         raise BuildError(
             f"The program has {vtcm_bytes:,} bytes in VTCM, and the limit is {capacity:,}. Compute "
             f"{' or '.join(on_chip)} at a deeper loop, use smaller tiles, or raise the target's vtcm_capacity."
         )
-    if (total := sum(prod(array.shape) * itemsize(array.dtype) for array in module.arrays)) >= _HEXAGON_ADDRESSES:
+    total = sum(map(_nbytes, module.arrays))
+    if total >= _HEXAGON_ADDRESSES:
         raise BuildError(f"The program's arrays take {total:,} bytes, and a Hexagon's addresses have 32 bits.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from workbench.codegen.arrays import describe_arrays, setup_functions
 from workbench.codegen.c import CPrinter
 from workbench.codegen.cuda import CudaPrinter
@@ -13,7 +15,7 @@ from workbench.codegen.identifiers import Identifiers
 from workbench.codegen.module import Launch, Module, Origin, Repeat
 from workbench.codegen.opencl import OpenClPrinter
 from workbench.codegen.printer import FunctionPrinter, Line
-from workbench.ir.expr import Lookup, walk
+from workbench.ir.expr import Lookup, Table, walk
 from workbench.ir.program import Program
 from workbench.lower.function import Function, launch_shape
 from workbench.lower.host import HostLoop, Lowered, functions_in
@@ -29,18 +31,8 @@ _PRINTERS: dict[str, type[FunctionPrinter]] = {
 }
 
 
-def _origins(program: Program, lines: list[Line]) -> tuple[Origin, ...]:
-    paths = {var.name: tuple(loop.name for loop in path) for var, path in program.path_to.items()}
-    of_block = {site.block.name: tuple(var.name for var in site.vars) for site in program.sites}
-    return tuple(
-        Origin(of_block[line.block], line.block)
-        if line.block
-        else Origin(tuple(dict.fromkeys(name for loop in line.loops for name in paths.get(loop.name, ()))))
-        for line in lines
-    )
-
-
 def generate(program: Program, lowered: Lowered, target: Target) -> Module:
+    """The source of every launch of `lowered`, which is `program` lowered for `target`, and how to run them."""
     printer_type = _PRINTERS[target.kind]
     dialect = printer_type.dialect
     arrays = describe_arrays(program, lowered)
@@ -48,9 +40,8 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     setup = setup_functions(lowered.steps, arrays)
     # Parameters and locals may hide a function, which is never called from the source, but not a table.
     file_names = Identifiers(dialect.vocabulary)
-    for value in (store.value for function in functions_in(lowered.steps) for store in stores(function.root)):
-        for lookup in (node for node in walk(value) if isinstance(node, Lookup)):
-            file_names(lookup.table, f"{lookup.table.name}_table")
+    for table in _tables(lowered):
+        file_names(table, f"{table.name}_table")
     preamble = Preamble(dialect, file_names)
     function_names = Identifiers(dialect.vocabulary, file_names.taken)
     lines: list[Line] = []
@@ -58,27 +49,56 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     def plan(step: Function | HostLoop) -> Launch | Repeat:
         if isinstance(step, HostLoop):
             return Repeat(step.var.extent, tuple(map(plan, step.body)))
-        name, (grid, block) = function_names(step, step.name, linked=True), launch_shape(step.hardware)
-        parameters = sorted({*step.reads, *step.writes}, key=positions.__getitem__)
-        shared = step.shared_offsets[1]
+        name = function_names(step, step.name, linked=True)
+        writes = step.writes
+        parameters = sorted(step.reads.union(writes), key=lambda array: positions[array])
         printer = printer_type(step, target, preamble)
-        dynamic = printer.dynamic_shared
-        lines.extend([*printer.lines(name, parameters), Line("")])
+        if lines:
+            lines.append(Line(""))
+        lines.extend(printer.lines(name, parameters))
+
+        grid, block = launch_shape(step.hardware)
+        _, shared_bytes = step.shared_offsets
+        dynamic_bytes = shared_bytes if printer.dynamic_shared else 0
         return Launch(
             name,
-            tuple(map(positions.__getitem__, parameters)),
-            tuple(map(positions.__getitem__, step.writes)),
+            tuple(positions[array] for array in parameters),
+            tuple(positions[array] for array in writes),
             grid,
             block,
-            static_shared_bytes=0 if dynamic else shared,
-            dynamic_shared_bytes=shared if dynamic else 0,
+            static_shared_bytes=shared_bytes - dynamic_bytes,
+            dynamic_shared_bytes=dynamic_bytes,
             local_bytes=sum(buffer.nbytes for buffer in step.buffers("local")),
             work=step.work,
             setup=step in setup,
         )
 
     steps = tuple(map(plan, lowered.steps))
-    lines = [*map(Line, preamble.lines()), *lines[:-1]]
+    lines = [*map(Line, preamble.lines()), *lines]
     source = "".join(f"{line.text}\n" for line in lines)
     module = Module(target, source, tuple(arrays.values()), steps, _origins(program, lines))
-    return with_entry_points(module, program, dialect) if target.kind in ("c", "hexagon") else module
+    if target.kind in ("c", "hexagon"):
+        return with_entry_points(module, program, dialect)
+    return module
+
+
+def _tables(lowered: Lowered) -> Iterator[Table]:
+    for function in functions_in(lowered.steps):
+        for store in stores(function.root):
+            yield from (node.table for node in walk(store.value) if isinstance(node, Lookup))
+
+
+def _origins(program: Program, lines: list[Line]) -> tuple[Origin, ...]:
+    """A line of a block has all of that block's loops. Any other has its own loops, and those around them."""
+    around_loop = {var.name: [loop.name for loop in path] for var, path in program.path_to.items()}
+    around_block = {site.block.name: tuple(var.name for var in site.vars) for site in program.sites}
+    origins = []
+    for line in lines:
+        if line.block:
+            origins.append(Origin(around_block[line.block], line.block))
+            continue
+        names: list[str] = []
+        for loop in line.loops:
+            names += around_loop.get(loop.name, ())
+        origins.append(Origin(tuple(dict.fromkeys(names))))
+    return tuple(origins)

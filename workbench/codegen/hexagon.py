@@ -43,9 +43,10 @@ class _NanSafeExpressions(Expressions):
         if operand_type not in FLOATS or operator not in ("max", "min"):
             return super()._helper_name(operator, operand_type)
         scalar = "double" if operand_type == "float64" else "float"
-        name = f"{operator}imum_{scalar}"
+        family, order = ("maximum", ">") if operator == "max" else ("minimum", "<")
+        name = f"{family}_{scalar}"
         self.preamble.need(_OPAQUE)
-        self.preamble.need(_EXTREME.format(type=scalar, name=name, order=">" if operator == "max" else "<"))
+        self.preamble.need(_EXTREME.format(type=scalar, name=name, order=order))
         return name
 
 
@@ -67,10 +68,13 @@ def _runs_straight(loop: For) -> bool:
     """Whether it has no branch, and steps through memory in order. On others, clang can hang."""
     if not all(isinstance(statement, Store | Let) for statement in loop.body):
         return False
-    if any(store.when or isinstance(node, Select | Lookup) for store in stores(loop) for node in walk(store.value)):
-        return False
-    offsets = (load.indices[0] for store in stores(loop) for load, _, _ in store.touches)
-    named = {let.var for let in loop.body if isinstance(let, Let)}
-    return all(
-        {loop.var, *named}.isdisjoint((at - loop.var.index if loop.var in at.vars else at).vars) for at in offsets
-    )
+    moving = {loop.var} | {statement.var for statement in loop.body if isinstance(statement, Let)}
+    for store in stores(loop):
+        if any(isinstance(node, Select | Lookup) for node in walk(store.value)):
+            return False
+        for load in store.elements:
+            (offset,) = load.indices
+            start = offset - loop.var.index if loop.var in offset.vars else offset
+            if not start.vars.isdisjoint(moving):
+                return False
+    return True

@@ -54,7 +54,8 @@ timespec timeval
 lgamma_r lgammaf_r lgammal_r va_list libraryPropertyType MAJOR_VERSION MINOR_VERSION PATCH_LEVEL
 """
 _PTXAS = ("WARP_SZ", "function_name", "inlined_at", "A7")  # NVIDIA's assembler keeps these, and crashes on the last
-_LINKED = {*_LIBRARY.split(), *_PTXAS, *(name + suffix for name in _MATH.split() for suffix in ("", "f", "l"))}
+_MATH_IN_EACH_TYPE = [name + suffix for name in _MATH.split() for suffix in ("", "f", "l")]
+_LINKED = {*_LIBRARY.split(), *_PTXAS, *_MATH_IN_EACH_TYPE}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,7 @@ class Vocabulary:
     linked: str = ""
 
     def keeps(self, name: str, linked: bool) -> bool:
+        """Whether the name is taken. A `linked` one is a function's, which the linker sees too."""
         if name in _RESERVED or _FAMILIES.fullmatch(name) or re.fullmatch(self.reserved, name, re.VERBOSE):
             return True
         return linked and (name in _LINKED or bool(re.fullmatch(self.linked, name, re.VERBOSE)))
@@ -74,7 +76,8 @@ class Identifiers:
     """Gives each object one identifier, as close to its name as is safe."""
 
     def __init__(self, vocabulary: Vocabulary, taken: frozenset[str] = frozenset()) -> None:
-        self._vocabulary, self._outer = vocabulary, taken
+        self._vocabulary = vocabulary
+        self._outer = taken
         self._given: dict[Hashable, str] = {}
 
     @contextmanager

@@ -75,11 +75,14 @@ class Module:
 
     @property
     def launches(self) -> list[Launch]:
+        """Every launch, in order. One inside a host loop is listed once."""
         return list(launches_in(self.steps))
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
+    """Where a line of source came from: the names of its loops, outermost first, and of its block."""
+
     loops: tuple[str, ...] = ()
     block: str | None = None
 

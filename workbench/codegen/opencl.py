@@ -76,8 +76,15 @@ def work_group(block: tuple[int, int, int]) -> tuple[int, ...]:
 
     When the first extent is 1, PoCL 7 can run a work-item twice between barriers.
     """
-    unused = next((axis for axis, extent in enumerate(block) if extent > 1), 0)
+    unused = _leading_unit_axes(block)
     return block[unused:] + block[:unused]
+
+
+def _leading_unit_axes(block: tuple[int, int, int]) -> int:
+    for axis, extent in enumerate(block):
+        if extent > 1:
+            return axis
+    return 0
 
 
 class OpenClPrinter(FunctionPrinter):
@@ -108,22 +115,32 @@ class OpenClPrinter(FunctionPrinter):
     def _hardware_index(self, tag: str) -> str:
         if tag in BLOCK_TAGS:
             return f"get_group_id({BLOCK_TAGS.index(tag)})"
-        axis, (_, block) = THREAD_TAGS.index(tag), launch_shape(self._function.hardware)
+        axis = THREAD_TAGS.index(tag)
+        _, block = launch_shape(self._function.hardware)
         if not self._uses_sub_groups:
-            return f"get_local_id({axis - block.index(work_group(block)[0])})"
+            return f"get_local_id({axis - _leading_unit_axes(block)})"
+        if block[axis] == 1:
+            return "0"
         # OpenCL does not say which work-items make up a sub-group, so they are numbered by their place in one.
-        item = "get_sub_group_local_id()"
+        index = "get_sub_group_local_id()"
         if prod(block) > SUB_GROUP:
-            item = f"(get_sub_group_id() * {SUB_GROUP} + {item})"
-        faster, slower = prod(block[:axis]), prod(block[axis + 1 :])
-        return "0" if block[axis] == 1 else item + f" / {faster}" * (faster > 1) + f" % {block[axis]}" * (slower > 1)
+            index = f"(get_sub_group_id() * {SUB_GROUP} + {index})"
+        faster = prod(block[:axis])
+        slower = prod(block[axis + 1 :])
+        if faster > 1:
+            index += f" / {faster}"
+        if slower > 1:
+            index += f" % {block[axis]}"
+        return index
 
     def _is_aligned(self, buffer: Buffer) -> bool:
         return False  # vloadn and vstoren ask only for an element's alignment
 
     @cached_property
     def _fences(self) -> str:
-        return "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * bool(self._function.ordered_by_barriers)
+        if self._function.ordered_by_barriers:
+            return "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
+        return "CLK_LOCAL_MEM_FENCE"
 
     def _special(self, statement: Statement) -> None:
         c = self._c
@@ -137,13 +154,13 @@ class OpenClPrinter(FunctionPrinter):
                 theirs = f"intel_sub_group_shuffle({self._offered(value)}, {c.index(source)})"
                 self._line(f"{c.element(target)} = {theirs};", block=block.name)
             case Copy(target=target, value=Load() as value, block=block, lanes=lanes):
-                self._line(
-                    f"vstore{lanes}(vload{lanes}(0, &{c.element(value)}), 0, &{c.element(target)});", block=block.name
-                )
+                vector = f"vload{lanes}(0, &{c.element(value)})"
+                self._line(f"vstore{lanes}({vector}, 0, &{c.element(target)});", block=block.name)
             case _:
                 raise AssertionError(f"{statement} is not for OpenCL")
 
     def _offered(self, value: Expr) -> str:
         """Shuffles take nothing narrower than 32 bits."""
         held = value.value if isinstance(value, Cast) else value
-        return "(int)" * (held.dtype in ("int8", "uint8")) + self._c.value(value)
+        text = self._c.value(value)
+        return f"(int){text}" if held.dtype in ("int8", "uint8") else text

@@ -13,7 +13,6 @@ from workbench.codegen.dialects import Dialect
 from workbench.codegen.expressions import Expressions, Preamble
 from workbench.codegen.ranges import with_bounds
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Binary
 from workbench.ir.index import Index, Var
 from workbench.lower.function import Function
 from workbench.lower.statements import (
@@ -34,6 +33,8 @@ _LONGEST_UNROLL_PRAGMA = 65534
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """A line of source, with the program's loops that it is inside or opens, and the block that it computes."""
+
     text: str
     loops: tuple[Var, ...] = ()
     block: str | None = None
@@ -45,7 +46,9 @@ class FunctionPrinter(ABC):
     dialect: ClassVar[Dialect]
 
     def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
-        self._function, self._target, self._preamble = function, target, preamble
+        self._function = function
+        self._target = target
+        self._preamble = preamble
         self._c = Expressions(preamble)
         self._index_type = self._c.type("int64" if function.wide_indices else "int32")
         self._lines: list[Line] = []
@@ -58,6 +61,7 @@ class FunctionPrinter(ABC):
         return False
 
     def lines(self, name: str, arrays: Sequence[Buffer]) -> list[Line]:
+        """The whole function, under that name and with `arrays` as its first parameters."""
         with self._braces(self._signature(name, arrays)):
             self._prologue()
             self._statement(self._function.root, alone=True)
@@ -80,29 +84,36 @@ class FunctionPrinter(ABC):
         """Whether a local buffer is declared on a vector boundary."""
 
     def _pragma(self, loop: For) -> str:
-        unroll = self.dialect.unroll.format(extent=min(loop.var.extent, _LONGEST_UNROLL_PRAGMA))
-        return unroll if loop.kind == "unrolled" else ""
+        if loop.kind != "unrolled":
+            return ""
+        return self.dialect.unroll.format(extent=min(loop.var.extent, _LONGEST_UNROLL_PRAGMA))
 
     def _pointer(self, array: Buffer) -> str:
-        return f"{'const ' * (array not in self._function.writes)}{self._c.type(array.dtype)}*"
+        pointer = f"{self._c.type(array.dtype)}*"
+        return pointer if array in self._function.writes else f"const {pointer}"
 
     def _signature(self, name: str, arrays: Sequence[Buffer]) -> str:
-        c, function = self._c, self._function
+        c = self._c
+        function = self._function
         # A restricted pointer also promises that no other thread goes there, which lets an access pass a barrier.
         exchanged = function.ordered_by_barriers
-        restrict = {a: "" if a in exchanged else f" {c.dialect.restrict}" for a in arrays}
-        parameters = [f"{self._pointer(a)}{restrict[a]} {c.name(a)}" for a in arrays]
+        parameters = []
+        for array in arrays:
+            restrict = "" if array in exchanged else f" {c.dialect.restrict}"
+            parameters.append(f"{self._pointer(array)}{restrict} {c.name(array)}")
         parameters += [f"{c.type('int64')} {c.name(counter)}" for counter in function.counters]
         head = self._head()
-        if len(text := f"{head} {name}({', '.join(parameters)})") <= LINE_WIDTH:
-            return text
+        one_line = f"{head} {name}({', '.join(parameters)})"
+        if len(one_line) <= LINE_WIDTH:
+            return one_line
         self._line(f"{head} {name}(")
         for parameter in parameters[:-1]:
             self._line(f"    {parameter},")
         return f"    {parameters[-1]})"
 
     def _line(self, text: str, loop: Var | None = None, block: str | None = None) -> None:
-        self._lines.append(Line("  " * self._depth + text, (loop,) if loop else self._loops, block))
+        loops = (loop,) if loop else self._loops
+        self._lines.append(Line("  " * self._depth + text, loops, block))
 
     @contextmanager
     def _braces(self, head: str, block: str | None = None) -> Iterator[None]:
@@ -114,16 +125,17 @@ class FunctionPrinter(ABC):
         self._line("}", block=block)
 
     def _body(self, body: Body, alone: bool = True) -> None:
-        scopes = sum(not isinstance(statement, Let) for statement in body)
+        acting = [statement for statement in body if not isinstance(statement, Let)]
         for statement in body:
-            self._statement(statement, alone and scopes == 1)
+            self._statement(statement, alone and len(acting) == 1)
 
     def _statement(self, statement: Statement, alone: bool) -> None:
         """`alone` says that nothing else shares its C scope, so its declarations need no braces of their own."""
         match statement:
             case For() if statement.var.extent > 1:
                 outer = self._loops
-                self._loops += (statement.origin,) if statement.origin else ()
+                if statement.origin:
+                    self._loops += (statement.origin,)
                 with self._c.names.scope():
                     self._for(statement)
                 self._loops = outer
@@ -136,7 +148,7 @@ class FunctionPrinter(ABC):
                 with self._braces(f"if ({self._c.value(condition)})"):
                     self._body(then)
                 if otherwise:
-                    self._lines.pop()
+                    self._lines.pop()  # its closing brace comes back in front of the `else`
                     with self._braces("} else"):
                         self._body(otherwise)
             case Let(var, Index() as value):
@@ -149,15 +161,18 @@ class FunctionPrinter(ABC):
                 self._special(statement)
 
     def _scope(self, loop: For, alone: bool = True) -> None:
-        for buffer in (buffer for buffer in loop.owns if buffer.scope == "local"):
-            prefix = f"{self.dialect.aligned} " * self._is_aligned(buffer)
+        for buffer in loop.owns:
+            if buffer.scope != "local":  # the prologue has declared it
+                continue
+            prefix = f"{self.dialect.aligned} " if self._is_aligned(buffer) else ""
             self._line(f"{prefix}{self._c.type(buffer.dtype)} {self._c.name(buffer)}[{buffer.size}];")
         self._body(loop.body, alone)
 
     def _for(self, loop: For) -> None:
         name = self._c.name(loop.var)
         start, stop, bounded = with_bounds(loop, self._function.root)
-        if pragma := self._pragma(loop):
+        pragma = self._pragma(loop)
+        if pragma:
             self._line(pragma)
         first, end = self._c.value(start), self._c.value(stop)
         with self._braces(f"for ({self._index_type} {name} = {first}; {name} < {end}; ++{name})"):
@@ -165,16 +180,17 @@ class FunctionPrinter(ABC):
 
     def _butterfly(self, shuffle: Shuffle, partner: Callable[[str], str]) -> None:
         """`partner(distance)` is the value of the lane whose number differs from this one's in that bit."""
-        block, distance = shuffle.block.name, self._c.name(Var("distance", shuffle.width))
+        block = shuffle.block.name
+        distance = self._c.name(Var("distance", shuffle.width))
         self._line(self.dialect.unroll, block=block)
         with self._braces(f"for (int {distance} = {shuffle.width // 2}; {distance} > 0; {distance} /= 2)", block):
             self._line(self._c.combine_into(shuffle.target, shuffle.reducer, partner(distance)), block=block)
 
     def _assign(self, store: Store) -> None:
-        target, value, text = store.target, store.value, self._c.stored
-        adds = isinstance(value, Binary) and value.operator == "+" and value.left == target
-        wraps = target.dtype == "int32" and self.dialect.wraps_signed  # as NumPy's sums do
-        if isinstance(value, Binary) and adds and (wraps or target.dtype in ("float32", "float64")):
-            self._line(f"{text(target)} += {text(value.right)};", block=store.block.name)
+        dtype = store.target.dtype
+        wraps = dtype == "int32" and self.dialect.wraps_signed  # as NumPy's sums do
+        target = self._c.stored(store.target)
+        if store.increment is not None and (wraps or dtype in ("float32", "float64")):
+            self._line(f"{target} += {self._c.stored(store.increment)};", block=store.block.name)
         else:
-            self._line(f"{text(target)} = {text(value)};", block=store.block.name)
+            self._line(f"{target} = {self._c.stored(store.value)};", block=store.block.name)

@@ -1,4 +1,7 @@
-"""Loops that run only where their bodies do anything, in place of a rectangle scanned with an `if`."""
+"""Loops that run only where their bodies do anything, in place of a rectangle scanned with an `if`.
+
+for j < 64: if j < i: ...   ->   for j < i: ...
+"""
 
 from __future__ import annotations
 
@@ -21,9 +24,14 @@ def _conjuncts(condition: Expr) -> list[Expr]:
 
 def _wants_unrolling(loop: For) -> bool:
     """A local array stays in registers only if the compiler can unroll the short loops that index it."""
-    local = (load for store in stores(loop) for load, _, _ in store.touches if load.buffer.scope == "local")
-    indexes_local = any(loop.var in vars_in(load) for load in local)
-    return loop.kind == "unrolled" or (loop.var.extent <= _SHORT and indexes_local)
+    if loop.kind == "unrolled":
+        return True
+    if loop.var.extent > _SHORT:
+        return False
+    for store in stores(loop):
+        if any(load.buffer.scope == "local" and loop.var in vars_in(load) for load in store.elements):
+            return True
+    return False
 
 
 def with_bounds(loop: For, root: For) -> tuple[Expr, Expr, For]:
@@ -31,15 +39,22 @@ def with_bounds(loop: For, root: For) -> tuple[Expr, Expr, For]:
 
     C rounds a negative quotient the wrong way, which does no harm: no loop starts below 0.
     """
-    own = {statement.var for statement in loop.body if isinstance(statement, Let)}
-    last = loop.body[-1] if len(loop.body) == len(own) + 1 else None
-    if not isinstance(last, If) or last.otherwise or _wants_unrolling(loop):
+    defined_inside = {statement.var for statement in loop.body if isinstance(statement, Let)}
+    branch = loop.body[-1] if len(loop.body) == len(defined_inside) + 1 else None
+    if not isinstance(branch, If) or branch.otherwise or _wants_unrolling(loop):
         return ZERO, constant(loop.var.extent), loop
+
+    tests = _conjuncts(branch.condition)
+    known_outside = [test for test in tests if isinstance(test, Bound) and test.vars.isdisjoint(defined_inside)]
+    # The extent of a named index says nothing of its value.
     named = frozenset(statement.var for statement, _ in walk(root.body) if isinstance(statement, Let))
-    tests = _conjuncts(last.condition)
-    iterations = narrowed(loop.var, (t for t in tests if isinstance(t, Bound) and t.vars.isdisjoint(own)), named)
+    iterations = narrowed(loop.var, known_outside, named)
+
     rest = tuple(test for test in tests if test not in iterations.absorbed)
-    body = (*loop.body[:-1], *((If(conjunction(rest), last.then),) if rest else last.then))
-    starts: tuple[Expr, ...] = iterations.starts
-    stops: tuple[Expr, ...] = iterations.stops
-    return reduce(partial(Binary, "max"), starts), reduce(partial(Binary, "min"), stops), replace(loop, body=body)
+    inner = (If(conjunction(rest), branch.then),) if rest else branch.then
+    bounded = replace(loop, body=loop.body[:-1] + inner)
+    return _extreme("max", iterations.starts), _extreme("min", iterations.stops), bounded
+
+
+def _extreme(operator: str, values: tuple[Expr, ...]) -> Expr:
+    return reduce(partial(Binary, operator), values)

@@ -6,7 +6,7 @@ integers as wide as the values that it chooses between, each 0 or -1.
 
 from __future__ import annotations
 
-from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Text, within
+from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Text, tests_of, within
 from workbench.ir.dtypes import FLOATS, HALVES
 from workbench.ir.expr import COMPARISONS, Binary, Cast, Expr, Load, Lookup, Select, Unary, substitute, vars_in
 from workbench.ir.index import ZERO, Bound, Index, Var, constant
@@ -21,6 +21,7 @@ _SPELLINGS = {
     "uint": "unsigned",
     "longlong": "long long",
 }
+_BYTES = ("char", "uchar")
 _MASKS = {1: "char", 2: "short", 4: "int", 8: "longlong"}
 
 # {v} is the vector type, {m} that of its masks, {u} that of its bits, and {h} that of 16-bit floats' bits.
@@ -56,12 +57,13 @@ _NAMES = {"max": "maximum", "min": "minimum", "//": "floor_div", "%": "floor_mod
 
 
 def vector_assignment(store: VectorStore, scalars: Expressions) -> str:
+    """The C statement. `scalars` prints the parts that are the same in every lane."""
     vectors = _Vectors(scalars, store.lane)
-    target, value = store.target, store.value
-    adds = isinstance(value, Binary) and value.operator == "+" and value.left == target
-    if isinstance(value, Binary) and adds and target.dtype not in HALVES:
-        return f"{vectors.memory(target)} += {vectors.value(value.right)[0]};"
-    return f"{vectors.memory(target)} = {vectors.stored(value)};"
+    target = vectors.memory(store.target)
+    if store.increment is not None and store.target.dtype not in HALVES:
+        increment, _ = vectors.value(store.increment)
+        return f"{target} += {increment};"
+    return f"{target} = {vectors.stored(store.value)};"
 
 
 def _element(dtype: str) -> str:
@@ -69,10 +71,11 @@ def _element(dtype: str) -> str:
 
 
 class _Vectors:
-    """Prints what `lower/cpu_vectors.py` accepts. `scalars` prints the parts that are the same in every lane."""
+    """Prints what `lower/passes/cpu_vectors.py` accepts."""
 
     def __init__(self, scalars: Expressions, lane: Var) -> None:
-        self._scalars, self._lane = scalars, lane
+        self._scalars = scalars
+        self._lane = lane
 
     def memory(self, load: Load) -> str:
         first = Load(load.buffer, (load.indices[0].substitute({self._lane: ZERO}),))
@@ -145,23 +148,30 @@ class _Vectors:
         return self.value(expr) if self._varies(expr) else self._scalar(expr)
 
     def _unary(self, operator: str, value: Expr) -> Text:
-        text, dtype = self.value(value), value.dtype
+        text = self.value(value)
+        dtype = value.dtype
         if operator == "-":
             return f"-{within(text, ATOM)}", PREFIX
         if operator == "abs":
-            return self._call("fabs" if dtype in FLOATS else "absolute", dtype, text[0])
+            helper = "fabs" if dtype in FLOATS else "absolute"
+            return self._call(helper, dtype, text[0])
         return self._call("sqrt", dtype, text[0])
 
     def _converted(self, value: Expr, element: str) -> Text:
-        if value.dtype == "bool":
-            source, text = "int", (f"-({self._mask(value, 4)})", PREFIX)
+        if value.dtype == "bool":  # a mask is 0 or -1
+            source = "int"
+            text = f"-({self._mask(value, 4)})", PREFIX
         else:
-            source, text = _element(value.dtype), self.value(value)
+            source = _element(value.dtype)
+            text = self.value(value)
         if source == element:
             return text
-        from_bytes, to_bytes = source.endswith("char"), element.endswith("char")
         # GCC converts lane by lane unless the width at most doubles or halves.
-        between = [] if from_bytes == to_bytes else ["short", "int"] if from_bytes else ["int", "short"]
+        between = []
+        if source in _BYTES and element not in _BYTES:
+            between = ["short", "int"]
+        elif element in _BYTES and source not in _BYTES:
+            between = ["int", "short"]
         steps = [step for step in dict.fromkeys([*between, element]) if step != source]
         return self._through(text[0], steps), ATOM
 
@@ -172,7 +182,8 @@ class _Vectors:
 
     def _mask(self, condition: Expr, size: int) -> str:
         """Its lanes have `size` bytes."""
-        vector = self._type(element := _MASKS[size])
+        element = _MASKS[size]
+        vector = self._type(element)
         match condition:
             case _ if not self._varies(condition):
                 truth = f"({_SPELLINGS.get(element, element)})({self._scalars.value(condition)})"
@@ -180,16 +191,17 @@ class _Vectors:
             case Unary("not", value):
                 return f"~{self._mask(value, size)}"
             case Binary("and" | "or" as operator, left, right):
-                return f"({self._mask(left, size)} {'&' if operator == 'and' else '|'} {self._mask(right, size)})"
+                symbol = "&" if operator == "and" else "|"
+                return f"({self._mask(left, size)} {symbol} {self._mask(right, size)})"
             case Select(test, then, otherwise):
                 first, second = self._mask(then, size), self._mask(otherwise, size)
                 if not self._varies(test):
                     return self._either(test, first, second)
                 chosen = self._mask(test, size)
                 return f"(({chosen} & {first}) | (~{chosen} & {second}))"
-            case Bound(index, low, high):
-                ends = [(order, end) for order, end in ((">=", low), ("<", high)) if end is not None]
-                sides = [f"({self.value(index)[0]} {order} {end})" for order, end in ends]
+            case Bound(index):
+                lanes, _ = self.value(index)
+                sides = [f"({lanes} {test})" for test in tests_of(condition)]
                 return self._resized(" & ".join(sides), lane_bytes(index.dtype), size)
             case Binary(operator, left, right) if operator in COMPARISONS:
                 compared = self._scalars.infix(operator, self._operand(left), self._operand(right))[0]
@@ -197,14 +209,16 @@ class _Vectors:
         raise AssertionError(f"{condition} has no vector form")
 
     def _resized(self, mask: str, size: int, wanted: int) -> str:
-        text, steps = f"({self._type(_MASKS[size])})({mask})", []
+        text = f"({self._type(_MASKS[size])})({mask})"
+        steps = []
         while size != wanted:
             size = size * 2 if size < wanted else size // 2
             steps.append(_MASKS[size])
         return self._through(text, steps)
 
     def _type(self, element: str) -> str:
-        scalar, lanes = _SPELLINGS.get(element, element), self._lane.extent
+        scalar = _SPELLINGS.get(element, element)
+        lanes = self._lane.extent
         size = f"vector_size({lanes} * sizeof({scalar})), aligned(sizeof({scalar}))"
         self._scalars.preamble.need(f"typedef {scalar} {element}{lanes} __attribute__(({size}));")
         return f"{element}{lanes}"
@@ -215,10 +229,15 @@ class _Vectors:
     def _define(self, helper: str, dtype: str) -> str:
         if helper in _USE_CHOOSE:
             self._define("choose", dtype)
-        size, lanes, vector = lane_bytes(dtype), self._lane.extent, self._type(_element(dtype))
+        size = lane_bytes(dtype)
+        lanes = self._lane.extent
+        vector = self._type(_element(dtype))
         template = _HELPERS.get(helper) or _by_instruction(helper, size * lanes)
         elements = {"m": _MASKS[size], "u": "uint", "h": "ushort"}
-        types = {key: self._type(element) for key, element in elements.items() if f"{{{key}}}" in template}
+        types = {}
+        for key, element in elements.items():
+            if "{" + key + "}" in template:  # naming a type defines it, so only those in use are named
+                types[key] = self._type(element)
         letter, suffix = ("d", "") if dtype == "float64" else ("s", "f")
         name = f"{helper}_{vector}"
         definition = template.format(name=name, v=vector, lanes=lanes, letter=letter, suffix=suffix, **types)
@@ -229,6 +248,8 @@ class _Vectors:
 def _by_instruction(helper: str, vector_bytes: int) -> str:
     argument, result, instruction, one_lane = _INSTRUCTIONS[helper]
     body = ["  for (int lane = 0; lane < {lanes}; ++lane) y[lane] = " + one_lane + ";"]
-    if extension := _EXTENSIONS.get(vector_bytes):
+    extension = _EXTENSIONS.get(vector_bytes)
+    if extension:
         body = [f"#ifdef {extension}", f'  __asm__("{instruction}" : "=x"(y) : "x"(x));', "#else", *body, "#endif"]
-    return "\n".join([result + " {name}(" + argument + " x) {{", f"  {result} y;", *body, "  return y;", "}}"])
+    head = result + " {name}(" + argument + " x) {{"
+    return "\n".join([head, f"  {result} y;", *body, "  return y;", "}}"])

@@ -13,7 +13,11 @@ from workbench.targets.cpus import HEXAGON_VERSIONS, hexagon_version
 
 
 def build(sch: Schedule | Program, target: Target | str = "cuda") -> Kernel:
-    """Lower and verify a schedule, or refuse what the target cannot run. The kernel is compiled on first use."""
+    """Lower a schedule, or an unscheduled program, to a `Kernel` for `target`. It is compiled on first use.
+
+    `target` is a `Target` or its text, such as "cpu" or "cuda -arch=sm_90". Raises `BuildError` for what the target
+    cannot run: an unbound nest on a GPU, a race between thread blocks, or more threads or memory than it has.
+    """
     if not isinstance(sch, Schedule | Program):
         raise WorkbenchError(f"wb.build needs a Schedule or a program, not {sch!r:.80}.")
     program, reference = (sch.program, sch.original) if isinstance(sch, Schedule) else (sch, sch)

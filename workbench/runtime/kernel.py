@@ -37,15 +37,23 @@ def _on_device(job: Callable[..., T], module: Module, arguments: tuple[object, .
 
 
 class Kernel:
-    """`module` is the code of `program`, a schedule of `reference`. It is compiled on first use.
+    """A built schedule, from `wb.build`. Call it with its inputs to run it; it is compiled on first use.
 
     A time limit is in seconds, compiling included. One left out is this kernel's `time_limit`, or else the
     environment's WORKBENCH_TIME_LIMIT, or else two minutes. An `executor`, which is a Dask client or any
     `concurrent.futures` executor, does the work on its own machine.
+
+    Attributes:
+        module: The generated source, its arrays and its launches.
+        program: The scheduled program that it was built from.
+        reference: The unscheduled program, which `check` compares with.
+        time_limit: The default limit for this kernel's calls, checks and measurements, or None.
     """
 
     def __init__(self, module: Module, program: Program, reference: Program, lowered: Lowered | None = None) -> None:
-        self.module, self.program, self.reference = module, program, reference
+        self.module = module
+        self.program = program
+        self.reference = reference
         self._lowered = lowered
         self.time_limit: float | None = None
         self._code = replace(module, origins=())
@@ -56,10 +64,12 @@ class Kernel:
 
     @property
     def source(self) -> str:
+        """The generated C, CUDA or OpenCL."""
         return self.module.source
 
     @property
     def target(self) -> Target:
+        """The target that it was built for."""
         return self.module.target
 
     @property
@@ -88,29 +98,33 @@ class Kernel:
             given = {at: host_argument(free[at], array) for at, array in zip(free, arrays, strict=True)}
             require_memory(sum(map(nbytes, self.module.arrays)), "Running this kernel")
             wanted = positions(self.module, "output")
-            outputs = list(self._run(self._steps, {**self._fixed, **given}, wanted, time_limit).values())
+            results = self._run(self._steps, {**self._fixed, **given}, wanted, time_limit)
+            outputs = list(results.values())
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def check(
         self, *, seed: int = 0, time_limit: float | None = None, executor: Executor | None = None, ptx: bool = False
     ) -> Check:
-        """Compare with the unscheduled program's meaning, on random data and any bound inputs.
+        """Compare with the unscheduled program's meaning, on any bound inputs and on random data drawn from `seed`.
 
         With `ptx`, a CUDA kernel runs as the PTX that NVIDIA's compiler makes of it, on an interpreter.
         """
         if not isinstance(seed, Integral) or seed < 0:
             raise WorkbenchError(f"The seed must be a whole number from 0 up, not {seed!r}.")
-        job = jobs.for_evaluating(self.program), jobs.for_evaluating(self.reference), self._bound(), seed, None, ptx
-        check = on_executor(executor, partial(_on_device, jobs.check, self._code, job, self._limit(time_limit)))
+        program = jobs.for_evaluating(self.program)
+        reference = jobs.for_evaluating(self.reference)
+        arguments = (program, reference, self._bound(), seed, None, ptx)
+        limit = self._limit(time_limit)
+        check = on_executor(executor, partial(_on_device, jobs.check, self._code, arguments, limit))
         if executor is None:
             self._checks.record(check)
         return check
 
     def measure(self, *, time_limit: float | None = None, executor: Executor | None = None) -> Measurement:
         """Time it on the real device, with the arrays already there."""
-        job = jobs.for_evaluating(self.reference), self._bound()
+        arguments = (jobs.for_evaluating(self.reference), self._bound())
         limit = self._limit(time_limit)
-        time = on_executor(executor, partial(_on_device, jobs.measure, self._code, job, limit))
+        time = on_executor(executor, partial(_on_device, jobs.measure, self._code, arguments, limit))
         check = partial(self.check, time_limit=limit, executor=executor)
         self._checks.require_pass(time.device, check, limit, is_local=executor is None)
         return time
@@ -129,13 +143,16 @@ class Kernel:
         for name, array in arrays.items():
             if name not in free:
                 raise WorkbenchError(f"The kernel has no unbound input {name!r}. {did_you_mean(name, free)}")
-            fixed[free[name][0]] = host_copy(free[name][1], array)
+            position, buffer = free[name]
+            fixed[position] = host_copy(buffer, array)
         settled = runnable_once(self.module, fixed)
-        if setup := only(self._steps, settled):
+        setup = only(self._steps, settled)
+        if setup:
             written = {position for launch in settled for position in launch.writes}
             fixed |= self._run(setup, fixed, written, None)
         kernel = copy(self)
-        kernel._steps, kernel._fixed = only(self._steps, {*self.module.launches} - settled), fixed
+        kernel._steps = only(self._steps, set(self.module.launches) - settled)
+        kernel._fixed = fixed
         kernel._device_caller = DeviceCaller(self.module, kernel._steps, fixed)
         kernel._checks = DeviceChecks(self.module, parent=self._checks)
         return kernel
@@ -145,7 +162,7 @@ class Kernel:
             return ", ".join(f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)
 
         count = len(self.module.launches)
-        launches = f"{count} launch{'es' * (count != 1)}"
+        launches = "1 launch" if count == 1 else f"{count} launches"
         return f"<Kernel ({listed(self.inputs)}) -> {listed(self.reference.outputs)}; {self.target}; {launches}>"
 
     def _run(self, steps: Steps, given: Arrays, wanted: Iterable[int], time_limit: float | None) -> Arrays:
