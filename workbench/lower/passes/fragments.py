@@ -126,7 +126,7 @@ def _own_loops(statement: Statement) -> tuple[list[For], Statement]:
 
 def _not_in_step(store: Store, buffer: Buffer) -> BuildError:
     return BuildError(
-        f"{store.block.name} cannot be shared out among the lanes that hold the fragment {buffer.name}. It must go "
+        f"{store.block.name} cannot be distributed over the lanes that hold the fragment {buffer.name}. It must go "
         "through whole tiles of it element by element, in loops of its own that are not fused. Otherwise, copy "
         f"{buffer.name} to shared memory first."
     )
