@@ -19,8 +19,10 @@ with_extras = .$(if $(strip $1),[$(subst $(space),$(comma),$(strip $1))])
 BIN := $(VENV)/bin
 # A stamp is named after its extras, so that a new GPU or a lost compiler installs again.
 STAMP := $(VENV)/.installed$(subst $(space),,$(EXTRAS:%=-%))
+# Only `make lint` and `make bundle` need Node.
+NODE_STAMP := widgets/node_modules/.installed
 
-.PHONY: lab test lint bench gpu
+.PHONY: lab test lint bundle bench gpu
 
 lab: $(STAMP)
 	$(BIN)/jupyter lab notebooks/01_tour.ipynb --LabApp.app_settings_dir='$(CURDIR)/workbench/cli/lab_settings' \
@@ -33,11 +35,16 @@ test: $(STAMP).dev
 	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
 		$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile $(TEST_FLAGS)
 
-lint: $(STAMP).dev
+lint: $(STAMP).dev $(NODE_STAMP)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm --prefix widgets run --silent lint
+
+# The result is committed, so that installing needs no Node. `make lint` fails if it is out of date.
+bundle: $(NODE_STAMP)
+	npm --prefix widgets run --silent bundle
 
 bench: $(STAMP).dev
 	$(BIN)/python -m benchmarks.compiler
@@ -67,10 +74,14 @@ $(BIN)/pip:
 # pip compiles no bytecode for an editable install, and Python may have been told not to keep any.
 $(STAMP): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check -e '$(call with_extras,$(EXTRAS))'
-	$(BIN)/python -m compileall -q workbench widgets
+	$(BIN)/python -m compileall -q workbench widgets/workbench_widgets
 	touch $@
 
 $(STAMP).dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check -e '$(call with_extras,$(EXTRAS) dev)'
-	$(BIN)/python -m compileall -q workbench widgets
+	$(BIN)/python -m compileall -q workbench widgets/workbench_widgets
 	touch $(STAMP) $@
+
+$(NODE_STAMP): widgets/package.json
+	cd widgets && npm install
+	touch $@

@@ -40,6 +40,14 @@ def test_make_adds_the_extras_that_the_machine_calls_for(goal, programs, require
     assert requirement_for(goal, tmp_path, **programs) == requirement
 
 
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@pytest.mark.parametrize(("goal", "needs_node"), [("lab", False), ("test", False), ("lint", True), ("bundle", True)])
+def test_only_work_on_the_widgets_source_needs_node(goal, needs_node):
+    command = ["make", "--dry-run", "--always-make", goal, "PYTHON=python3"]
+
+    assert ("npm " in subprocess.check_output(command, cwd=ROOT, text=True)) == needs_node
+
+
 def test_the_conda_environment_has_the_notebook_stack_from_conda_forge():
     listed = set(re.findall(r"^  - ([\w-]+)", (ROOT / "environment.yml").read_text(), re.MULTILINE))
 

@@ -23,7 +23,7 @@ class Driver:
         self.send("show")
 
     def pane(self, name):
-        with self.bench._desk.lock:
+        with self.bench._state.lock:
             return self.bench.get_state(f"_{name}")[f"_{name}"]
 
     def ready(self, name, condition):
@@ -37,11 +37,11 @@ class Driver:
 
     def settled(self, name):
         """A pane, once nothing at all is being worked out."""
-        desk = self.bench._desk
+        state = self.bench._state
 
         def idle():
-            with desk.lock:
-                return desk.background.idle and self.bench._runner.idle
+            with state.lock:
+                return state.background.idle and self.bench._runner.idle
 
         until(idle)
         self._fail_on_errors()

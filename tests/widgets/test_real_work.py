@@ -78,7 +78,7 @@ def test_a_teacher_sets_a_time_stencil_and_a_student_solves_it_at_the_second_try
     np.testing.assert_allclose(result, cells, rtol=1e-6)
 
 
-def test_a_researcher_schedules_winograd_with_large_tiles_and_an_epilogue_on_a_ragged_image():
+def test_a_researcher_schedules_winograd_with_large_tiles_and_an_epilogue_on_an_image_with_tails():
     x, w = wb.placeholder((1, 30, 45, 4), name="x"), wb.placeholder((3, 3, 4, 8), name="w", constant=True)
     bias = wb.placeholder(8, name="bias")
     conv = wb.include(wb.ops.conv2d_winograd(1, 30, 45, 4, 8, tile=6), x, w)

@@ -52,6 +52,7 @@ def favour_clicks() -> None:
 
 
 def explained(error: Exception, unexpected: str = "Internal error:") -> str:
+    """An error in words for the page. `unexpected` introduces one that is not a refusal."""
     return str(error) if isinstance(error, WorkbenchError) else f"{unexpected} {error!r}"
 
 
@@ -62,7 +63,8 @@ class Background:
     """
 
     def __init__(self, changed: Callable[[], None], foreground: threading.RLock) -> None:
-        self._changed, self._foreground = changed, foreground
+        self._changed = changed
+        self._foreground = foreground
         self._latest: dict[str, _Job] = {}
         self._queues: dict[Lane, dict[str, _Job]] = {}  # a lane is here while its thread lives
         self._errors: list[str] = []
@@ -73,7 +75,8 @@ class Background:
         with self._lock:
             job = self._latest.get(name)
             if job is None or job.key != key:
-                job = self._latest[name] = _Job(key, compute, time.monotonic() + _SETTLE_SECONDS[lane])
+                job = _Job(key, compute, due=time.monotonic() + _SETTLE_SECONDS[lane])
+                self._latest[name] = job
                 if lane not in self._queues:
                     threading.Thread(target=self._work, args=(lane,), name=f"workbench {lane}", daemon=True).start()
                 self._queues.setdefault(lane, {})[name] = job
@@ -84,7 +87,8 @@ class Background:
     def wants(self, name: str, key: Hashable) -> bool:
         """A long job asks this as it goes, and so waits while a click is being answered."""
         with self._foreground:
-            return (job := self._latest.get(name)) is not None and job.key == key
+            job = self._latest.get(name)
+            return job is not None and job.key == key
 
     def cancel(self) -> None:
         """Drop every job. One that has begun ends when it next asks whether it is wanted."""
@@ -100,6 +104,7 @@ class Background:
         return list(dict.fromkeys(errors))
 
     def _work(self, lane: Lane) -> None:
+        """Run the lane's jobs as they fall due. Its thread ends when there are none."""
         while True:
             with self._lock:
                 queue = self._queues[lane]

@@ -15,7 +15,7 @@ from workbench.runtime.vendor.operators import uses_tf32
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench_widgets.background import explained
-from workbench_widgets.desk import Desk
+from workbench_widgets.state import WidgetState
 from workbench_widgets.stored_checks import StoredChecks
 
 T = TypeVar("T")
@@ -46,8 +46,10 @@ class _Job:
 class Runner:
     """One job runs and at most one waits: a newer one takes its place. With `auto`, each step gets one unasked."""
 
-    def __init__(self, desk: Desk, auto: bool, stored: StoredChecks) -> None:
-        self._desk, self.auto, self._stored = desk, auto, stored
+    def __init__(self, state: WidgetState, auto: bool, stored: StoredChecks) -> None:
+        self.auto = auto
+        self._state = state
+        self._stored = stored
         self._baselines: dict[tuple[Program, Target, bool], Baseline | None] = {}
         self._running: _Job | None = None
         self._waiting: _Job | None = None
@@ -59,44 +61,58 @@ class Runner:
     @property
     def baseline(self) -> Baseline | None:
         """A vendor's library on the current program and target, at the precision of the current step."""
-        desk = self._desk
-        return self._baselines.get((desk.original, desk.target, uses_tf32(desk.step.program)))
+        state = self._state
+        return self._baselines.get((state.original, state.target, uses_tf32(state.step.program)))
 
     def activity(self) -> str:
         """What is being done for the current step: "checking", "measuring" or nothing."""
-        here = self._desk.step, self._desk.target
         for job in (self._waiting, self._running):
-            if job and (job.step, job.target) == here and not self._has(Failure, job):
-                if not self._has(Check, job):
-                    return "checking"
-                passed = self._desk.history.result(job.step, job.target, Check)
-                if passed and job.action == "measure" and not self._has(Measurement, job):
-                    return "measuring"
+            if not job or not self._is_current(job) or self._has(Failure, job):
+                continue
+            if not self._has(Check, job):
+                return "checking"
+            if self._awaits_measurement(job):
+                return "measuring"
         return ""
 
     def follow(self) -> None:
         """Start on the current step, if something about it is still unknown."""
-        desk = self._desk
-        job = _Job("check" if desk.untimed else "measure", desk.step, desk.target, asked=False)
-        if not self.auto or desk.tuning or not isinstance(desk.built, Kernel) or self._has(Failure, job):
+        state = self._state
+        action: Action = "check" if state.untimed else "measure"
+        job = _Job(action, state.step, state.target, asked=False)
+        if not self.auto or state.tuning or not isinstance(state.built, Kernel) or self._has(Failure, job):
             return
-        check = desk.history.result(job.step, job.target, Check)
-        if check is None or (check.ok and job.action == "measure" and not self._has(Measurement, job)):
-            queued = [other for other in (self._running, self._waiting) if other]
-            if not (self._waiting and self._waiting.asked) and not any(_same_step(job, other) for other in queued):
-                self._queue(job)
-
-    def ask(self, action: Action) -> None:
-        desk = self._desk
-        job = _Job(action, desk.step, desk.target, asked=True)
-        if job != self._running and not desk.tuning:
-            desk.history.forget(job.step, job.target, Failure, Check if action == "check" else Measurement)
-            if action == "check":
-                self._stored.discard(job.step, job.target)
+        if self._has(Check, job) and not self._awaits_measurement(job):
+            return
+        if self._waiting and self._waiting.asked:
+            return
+        queued = [other for other in (self._running, self._waiting) if other]
+        if not any(_same_step(job, other) for other in queued):
             self._queue(job)
 
+    def ask(self, action: Action) -> None:
+        """Check or measure the current step afresh."""
+        state = self._state
+        job = _Job(action, state.step, state.target, asked=True)
+        if job == self._running or state.tuning:
+            return
+        if action == "check":
+            state.history.forget(job.step, job.target, Failure, Check)
+            self._stored.discard(job.step, job.target)
+        else:
+            state.history.forget(job.step, job.target, Failure, Measurement)
+        self._queue(job)
+
+    def _is_current(self, job: _Job) -> bool:
+        return job.step == self._state.step and job.target == self._state.target
+
+    def _awaits_measurement(self, job: _Job) -> bool:
+        check = self._state.history.result(job.step, job.target, Check)
+        passed = check is not None and check.ok
+        return passed and job.action == "measure" and not self._has(Measurement, job)
+
     def _has(self, kind: type, job: _Job) -> bool:
-        return self._desk.history.result(job.step, job.target, kind) is not None
+        return self._state.history.result(job.step, job.target, kind) is not None
 
     def _queue(self, job: _Job) -> None:
         if self._running:
@@ -107,23 +123,27 @@ class Runner:
 
     def _superseded(self, job: _Job) -> bool:
         """What was asked for gives way only to another request, or to the tuner."""
-        if self._desk.tuning or self._desk.closed:
+        if self._state.tuning or self._state.closed:
             return True
-        if (waiting := self._waiting) and waiting.asked and not _same_step(job, waiting):
+        waiting = self._waiting
+        if waiting and waiting.asked and not _same_step(job, waiting):
             return True
-        return not job.asked and (not self.auto or (job.step, job.target) != (self._desk.step, self._desk.target))
+        if job.asked:
+            return False
+        return not self.auto or not self._is_current(job)
 
     def _work(self) -> None:
         job = self._running
         while job:
             self._attempt(job)
-            with self._desk.lock:
+            with self._state.lock:
                 job = self._running = self._waiting
                 self._waiting = None
-                self._desk.changed()
+                self._state.changed()
 
     def _attempt(self, job: _Job) -> None:
-        started, gave_up = time.monotonic(), threading.Event()
+        started = time.monotonic()
+        gave_up = threading.Event()
 
         def abandoned() -> bool:
             if time.monotonic() > started + _GRACE_SECONDS and self._superseded(job):
@@ -138,35 +158,49 @@ class Runner:
                 self._record(job, Failure(explained(error)))
 
     def _run(self, job: _Job, gave_up: threading.Event) -> None:
-        time.sleep(0 if job.asked else _SETTLE_SECONDS)
+        if not job.asked:
+            time.sleep(_SETTLE_SECONDS)
         if self._superseded(job):
             return
-        history, kernel = self._desk.history, self._desk.kernel(job.step, job.target)
-        executor = self._desk.executor
-        elsewhere = executor is not None
+        kernel = self._state.kernel(job.step, job.target)
         if isinstance(kernel, str):
             raise WorkbenchError(kernel)
         if job.asked:
-            history.forget(job.step, job.target, Failure)
-        check = history.result(job.step, job.target, Check)
-        # A stored check may be another machine's, or the emulator's, so it does not vouch for a timing here.
-        if check is None or (job.action == "measure" and self._stored.is_restored(job.step, job.target)):
-            check = _within_limit(job, "check", lambda limit: kernel.check(time_limit=limit, executor=executor))
-            with self._desk.lock:
-                if not check.ok:  # the speed of a wrong kernel means nothing
-                    history.forget(job.step, job.target, Measurement, Latency)
-                self._stored.keep(job.step, job.target, kernel, check)
-                self._record(job, check)
+            self._state.history.forget(job.step, job.target, Failure)
+        check = self._check(job, kernel)
         if job.action == "check" or not check.ok or self._superseded(job):
             return
-        if not (job.target.is_gpu or elsewhere):
+        self._measure(job, kernel)
+        # The library would run on this machine, and its time says nothing about the executor's.
+        if self._state.executor is None and not self._superseded(job):
+            self._time_baseline(job, kernel, gave_up)
+
+    def _check(self, job: _Job, kernel: Kernel) -> Check:
+        state = self._state
+        known = state.history.result(job.step, job.target, Check)
+        # A stored check may be another machine's, or the emulator's, so it does not vouch for a timing here.
+        must_repeat = job.action == "measure" and self._stored.is_restored(job.step, job.target)
+        if known is not None and not must_repeat:
+            return known
+        check = _within_limit(job, "check", lambda limit: kernel.check(time_limit=limit, executor=state.executor))
+        with state.lock:
+            if not check.ok:  # the speed of a wrong kernel means nothing
+                state.history.forget(job.step, job.target, Measurement, Latency)
+            self._stored.keep(job.step, job.target, kernel, check)
+            self._record(job, check)
+        return check
+
+    def _measure(self, job: _Job, kernel: Kernel) -> None:
+        executor = self._state.executor
+        if executor is None and not job.target.is_gpu:
             self._wait_for_the_cores()
         if not self._has(Measurement, job):
             found = _within_limit(job, "measure", lambda limit: kernel.measure(time_limit=limit, executor=executor))
             self._record(job, found, Latency(found.median_us, found.spread, found.gflops, found.device))
-        # The library would run on this machine, and its time says nothing about the executor's.
+
+    def _time_baseline(self, job: _Job, kernel: Kernel, gave_up: threading.Event) -> None:
         compared = kernel.reference, job.target, uses_tf32(kernel.program)
-        if (job.asked or compared not in self._baselines) and not (elsewhere or self._superseded(job)):
+        if job.asked or compared not in self._baselines:
             baseline = vendor_time(*compared)
             if not gave_up.is_set():
                 self._baselines[compared] = baseline
@@ -174,14 +208,14 @@ class Runner:
     def _wait_for_the_cores(self) -> None:
         """The widget's own background work would slow a CPU kernel."""
         deadline = time.monotonic() + _GRACE_SECONDS
-        while not self._desk.background.idle and time.monotonic() < deadline:
+        while not self._state.background.idle and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def _record(self, job: _Job, *results: object) -> None:
-        with self._desk.lock:
+        with self._state.lock:
             for result in results:
-                self._desk.history.record(job.step, job.target, result)
-            self._desk.changed()
+                self._state.history.record(job.step, job.target, result)
+            self._state.changed()
 
 
 def _same_step(job: _Job, other: _Job) -> bool:
@@ -189,11 +223,14 @@ def _same_step(job: _Job, other: _Job) -> bool:
 
 
 def _within_limit(job: _Job, action: Action, run: Callable[[float | None], T]) -> T:
+    """Call `run` with a time limit, which is the kernel's usual one if the user asked for the job."""
+    if job.asked:
+        return run(None)
     deadline = time.monotonic() + _UNASKED_TIME_LIMIT
     try:
-        return run(None if job.asked else _UNASKED_TIME_LIMIT)
+        return run(_UNASKED_TIME_LIMIT)
     except KernelFault:
-        if job.asked or time.monotonic() < deadline:
+        if time.monotonic() < deadline:
             raise
     noun = "check" if action == "check" else "measurement"
     raise WorkbenchError(

@@ -2,7 +2,7 @@
 
 JupyterLab ignores a fallback in a widget's own output, so it is a second output. The styles hide it while the
 widget lives. A page that has been reloaded no longer knows the output's display id, so the picture is also sent to
-static/snapshot.js, which finds the output by its metadata.
+snapshot.js, which finds the output by its metadata.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 from IPython.display import display
 
-from workbench_widgets.drawing import png
+from workbench_widgets.common.drawing import png
 
 _SETTLE_SECONDS = 1.0  # a burst of edits costs one picture
 
@@ -35,13 +35,16 @@ class Snapshot:
             self._outputs.append(output)
 
     def update(self, dot: str) -> None:
-        changed, self._dot = dot != self._dot, dot
-        if changed and self._outputs:
-            if self._timer:
-                self._timer.cancel()
-            self._timer = threading.Timer(_SETTLE_SECONDS, self._refresh)
-            self._timer.daemon = True
-            self._timer.start()
+        if dot == self._dot:
+            return
+        self._dot = dot
+        if not self._outputs:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer = threading.Timer(_SETTLE_SECONDS, self._refresh)
+        self._timer.daemon = True
+        self._timer.start()
 
     def _refresh(self) -> None:
         with self._refreshing:

@@ -16,14 +16,15 @@ from workbench.runtime import Check
 from workbench.schedule.formats.program_json import encode_program
 from workbench.schedule.notes import StoredCheck
 from workbench.schedule.step import Step
-from workbench_widgets.desk import Desk
+from workbench_widgets.state import WidgetState
 
 
 class StoredChecks:
     """The current step's comes back as soon as it is built. The others' steps are built in the background."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._history = desk, desk.history
+    def __init__(self, state: WidgetState) -> None:
+        self._state = state
+        self._history = state.history
         self._settled: set[StoredCheck] = set()
         self._restored: set[tuple[Step, Target]] = set()
 
@@ -42,27 +43,30 @@ class StoredChecks:
 
     def follow(self, is_timing: bool) -> None:
         """No other step is built while `is_timing`, since that would slow a CPU's kernel."""
-        desk, target = self._desk, self._desk.target
-        stored = self._history.result(desk.step, target, StoredCheck)
-        if stored and stored not in self._settled and desk.built is not None:
-            self._settle(desk.step, target, stored, desk.built)
+        state = self._state
+        target = state.target
+        stored = self._history.result(state.step, target, StoredCheck)
+        if stored and stored not in self._settled and state.built is not None:
+            self._settle(state.step, target, stored, state.built)
         if is_timing:
             return
         for step, checked_for, stored in reversed(self._history.results(StoredCheck)):
-            if stored not in self._settled and checked_for == target.without_card and step is not desk.step:
+            if stored not in self._settled and checked_for == target.without_card and step is not state.step:
                 job = partial(self._build_and_settle, step, target, stored)
-                desk.background.get("stored", "stored check", stored, job)
+                state.background.get("stored", "stored check", stored, job)
                 return  # the redraw at its end asks for the next
 
     def _build_and_settle(self, step: Step, target: Target, stored: StoredCheck) -> None:
-        kernel = self._desk.kernel(step, target)
-        with self._desk.lock:
+        kernel = self._state.kernel(step, target)
+        with self._state.lock:
             self._settle(step, target, stored, kernel)
 
     def _settle(self, step: Step, target: Target, stored: StoredCheck, kernel: Kernel | str) -> None:
+        """Show the stored check if it still holds for `kernel`. Either way it is not looked at again."""
         self._settled.add(stored)
         history = self._history
-        if history.result(step, target, StoredCheck) is not stored or history.result(step, target, Check) is not None:
+        was_replaced = history.result(step, target, StoredCheck) is not stored
+        if was_replaced or history.result(step, target, Check) is not None:
             return
         if isinstance(kernel, Kernel) and _digest(kernel) == stored.code:
             check = _decoded_check(stored)
@@ -73,7 +77,8 @@ class StoredChecks:
 
 def _digest(kernel: Kernel) -> str:
     """Of all that a check runs, and of what it compares that with."""
-    made_on = kernel.source, kernel.module.steps, json.dumps(encode_program(kernel.reference), sort_keys=True)
+    reference = json.dumps(encode_program(kernel.reference), sort_keys=True)
+    made_on = kernel.source, kernel.module.steps, reference
     return sha256(ascii(made_on).encode()).hexdigest()[:32]
 
 
@@ -91,7 +96,8 @@ def _decoded_check(stored: StoredCheck) -> Check | None:
 def _fits(value: object, hint: Any) -> bool:
     if get_origin(hint) is tuple:
         return isinstance(value, tuple)
-    return isinstance(value, hint) or (isinstance(value, int) and isinstance(0.0, hint))
+    takes_floats = isinstance(0.0, hint)
+    return isinstance(value, hint) or (takes_floats and isinstance(value, int))
 
 
 def _encoded(value: object) -> object:

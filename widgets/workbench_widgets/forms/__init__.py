@@ -1,0 +1,1 @@
+"""A primitive's form, which both the editor and the history show."""

@@ -1,0 +1,136 @@
+"""A form for each primitive, generated from its declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
+
+from workbench.ir.program import Node, Program, loops_of
+from workbench.primitives import PRIMITIVES
+from workbench.primitives.declare import Parameter, Primitive
+from workbench_widgets.common.picks import key_of
+from workbench_widgets.forms.calls import USES_OF_DRAWS
+from workbench_widgets.forms.proposals import Choices, Proposal, has_material, loop_choices, propose
+from workbench_widgets.forms.subjects import PICKABLE, asked_parameters, is_pair, subject_kind, takes
+from workbench_widgets.forms.values import EXAMPLES, VERBATIM
+
+_FAMILIES = ("loops", "kinds", "orders", "caches", "placement", "inlining", "reductions", "storage")
+_LABELS = {"tensorize.tensor_intrin": "intrinsic", "skew.inner": "with", "merge.b": "with"}
+
+Control = Literal["text", "select", "flag", "several", "order"]
+
+
+class Field(TypedDict):
+    """The control for one parameter. An `advanced` one is tucked away under "options"."""
+
+    name: str
+    label: str
+    control: Control
+    value: Any
+    options: Choices
+    chips: Choices
+    ranked: bool
+    example: str
+    advanced: bool
+
+
+class Form(TypedDict):
+    """A primitive's fields, and the parts of its docstring."""
+
+    name: str
+    summary: str
+    use: str
+    sketch: str
+    details: str
+    fields: list[Field]
+
+
+def forms_for(program: Program, picked: Sequence[Node]) -> list[Form]:
+    """The forms of the primitives whose first argument can be what is picked, the everyday ones first."""
+    forms = []
+    for primitive in sorted(PRIMITIVES.values(), key=_rank):
+        if takes(primitive, picked) and has_material(primitive.name, program, picked):
+            forms.append(form_with(primitive, fields_of(primitive, program, picked)))
+    return forms
+
+
+def _rank(primitive: Primitive) -> tuple[bool, bool, int]:
+    kind = subject_kind(primitive)
+    takes_anything = kind == "block_or_loop" and primitive.name != "tensorize"
+    family = _FAMILIES.index(primitive.family) if primitive.family in _FAMILIES else len(_FAMILIES)
+    return not kind, primitive.samples or takes_anything, family
+
+
+def default_values(name: str, program: Program, picked: Sequence[Node]) -> dict[str, Any]:
+    return {field["name"]: field["value"] for field in fields_of(PRIMITIVES[name], program, picked)}
+
+
+def form_with(primitive: Primitive, fields: list[Field]) -> Form:
+    """A docstring's paragraph with an arrow in it is a before-and-after sketch, and keeps its layout."""
+    summary, *paragraphs = primitive.doc.split("\n\n")
+    sketches = [paragraph for paragraph in paragraphs if " -> " in paragraph]
+    prose = " ".join(paragraph for paragraph in paragraphs if paragraph not in sketches)
+    return {
+        "name": primitive.name,
+        "summary": " ".join(summary.split()),
+        "use": USES_OF_DRAWS.get(primitive.name, ""),
+        "sketch": "\n".join(sketches),
+        "details": " ".join(prose.split()),
+        "fields": fields,
+    }
+
+
+def fields_of(primitive: Primitive, program: Program, picked: Sequence[Node]) -> list[Field]:
+    parameters = asked_parameters(primitive)
+    if is_pair(primitive, picked):
+        parameters = parameters[1:]
+    return [_field(primitive, parameter, program, picked) for parameter in parameters]
+
+
+def _field(primitive: Primitive, parameter: Parameter, program: Program, picked: Sequence[Node]) -> Field:
+    proposed = propose(primitive.name, parameter.name, program, picked)
+    proposal = proposed or Proposal("")
+    options = proposal.options or _options(parameter, program, picked)
+    usual_label = parameter.name.removesuffix("_index").replace("_", " ")
+    return {
+        "name": parameter.name,
+        "label": _LABELS.get(f"{primitive.name}.{parameter.name}", usual_label),
+        "control": _control(parameter, options),
+        "value": proposal.value or _default(parameter, options),
+        "options": options,
+        "chips": proposal.chips,
+        "ranked": proposal.ranked,
+        "example": EXAMPLES.get(parameter.kind, ""),
+        "advanced": not parameter.required and proposed is None,
+    }
+
+
+def _options(parameter: Parameter, program: Program, picked: Sequence[Node]) -> Choices:
+    if parameter.variadic:
+        return [(key_of(node), node.name) for node in picked]
+    if parameter.kind in ("block", "blocks"):
+        return [(key_of(site.block), site.block.name) for site in program.sites if site.block not in picked]
+    if parameter.kind in PICKABLE:
+        return loop_choices(loop for loop in loops_of(program.body) if loop not in picked)
+    return [(choice, choice) for choice in parameter.choices]
+
+
+def _control(parameter: Parameter, options: Choices) -> Control:
+    if parameter.variadic:
+        return "order"
+    if parameter.kind == "flag":
+        return "flag"
+    if parameter.kind == "blocks":
+        return "several"
+    return "select" if options or parameter.kind in PICKABLE else "text"
+
+
+def _default(parameter: Parameter, options: Choices) -> object:
+    values = [value for value, _ in options]
+    if parameter.variadic:
+        return values
+    if parameter.kind == "blocks":
+        return []
+    if parameter.required or parameter.default is None:
+        return values[0] if values else ""
+    return parameter.default if parameter.kind in VERBATIM else repr(parameter.default)

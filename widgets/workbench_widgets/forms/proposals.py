@@ -1,0 +1,297 @@
+"""Sensible values for a primitive's parameters, given the loops or the block that are picked.
+
+A parameter with no entry here still gets a control, from its declaration alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from math import isqrt
+
+from workbench.analysis.roles import ON_CHIP_SHARED, is_spatial
+from workbench.intrinsics import registry
+from workbench.ir.program import (
+    BLOCK_TAGS,
+    TAGS,
+    THREAD_TAGS,
+    Block,
+    Loop,
+    Node,
+    Program,
+    blocks_of,
+    common_loops,
+    loops_of,
+)
+from workbench.primitives.placement import consumer_loops
+from workbench.targets.devices import WARP
+from workbench_widgets.common.picks import key_of
+
+_MAX_THREADS = 1024  # in a thread block
+_MAX_CHIPS = 10
+
+Choices = Sequence[tuple[str, str]]  # each a value, as the control holds it, and its label
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """`options` makes the control a drop-down, and `chips` are shortcuts beside it.
+
+    The options of a `ranked` one are all tried, and those that are accepted move to the top.
+    """
+
+    value: str
+    options: Choices = ()
+    chips: Choices = ()
+    ranked: bool = False
+
+
+def propose(primitive: str, parameter: str, program: Program, picked: Sequence[Node]) -> Proposal | None:
+    name = f"{primitive}.{parameter}"
+    if name in _FIXED:
+        return _FIXED[name]
+    loops = [node for node in picked if isinstance(node, Loop)]
+    if name in _FOR_LOOPS and loops:
+        return _FOR_LOOPS[name](program, loops)
+    if name in _FOR_BLOCK and picked and isinstance(picked[0], Block):
+        return _FOR_BLOCK[name](program, picked[0])
+    if name == "tensorize.tensor_intrin":
+        return _intrinsics()
+    if name == "unannotate.ann_key":
+        annotated = picked[0] if picked else program
+        return _first_of([(key, key) for key in annotated.annotations])
+    return None
+
+
+def has_material(primitive: str, program: Program, picked: Sequence[Node]) -> bool:
+    """Whether there is anything to skew, merge or cut. A tab that could never work would only crowd the others."""
+    parameter = {"skew": "inner", "merge": "b", "fission": "at"}.get(primitive)
+    if parameter is None:
+        return True
+    proposal = propose(primitive, parameter, program, picked)
+    return proposal is None or bool(proposal.options)
+
+
+def loop_choices(loops: Iterable[Loop]) -> Choices:
+    return [(key_of(loop), f"{loop.name} ({loop.extent})") for loop in loops]
+
+
+def _first_of(options: Choices) -> Proposal:
+    first = options[0][0] if options else ""
+    return Proposal(first, options)
+
+
+def _intrinsics() -> Proposal:
+    """The user's own come first."""
+    intrinsics = [registry.named(name) for name in registry.names()]
+    intrinsics.sort(key=lambda intrinsic: intrinsic.name not in registry.defined)
+    options = []
+    for intrinsic in intrinsics:
+        label = f"{intrinsic.name}: {intrinsic.summary}" if intrinsic.summary else intrinsic.name
+        options.append((intrinsic.name, label))
+    return Proposal(options[0][0], options, ranked=True)
+
+
+def _factors(_: Program, loops: Sequence[Loop]) -> Proposal:
+    extent = loops[0].extent
+    divisors = set()
+    for small in range(2, min(isqrt(extent), _MAX_THREADS) + 1):
+        if extent % small == 0:
+            divisors |= {small, extent // small}
+    # Powers of two go first when there are too many.
+    offered = sorted(divisors, key=lambda n: (n.bit_count() > 1, n))[:_MAX_CHIPS]
+    if not offered:  # a prime extent has only uneven splits
+        offered = [n for n in (4, 8, 32) if n < extent]
+    inner = max((n for n in offered if n <= WARP), default=min(WARP, extent))
+    return Proposal(f"*, {inner}", chips=[(f"*, {n}", str(n)) for n in sorted(offered)])
+
+
+def _thread_axis(program: Program, loops: Sequence[Loop]) -> Proposal:
+    *outer, loop = program.path_to[loops[0].var]
+    taken = {other.kind: other for other in (*loops_of(loop.body), *outer) if other.kind in TAGS}
+    options = [(tag, f"{tag} (on {taken[tag].name})" if tag in taken else tag) for tag in TAGS]
+    free = [tag for tag in TAGS if tag not in taken]
+    free_blocks = [tag for tag in free if tag in BLOCK_TAGS]
+    free_threads = [tag for tag in free if tag in THREAD_TAGS]
+    threads = [other for other in outer if other.kind in THREAD_TAGS]
+    inside_a_bound_loop = any(other.kind in TAGS for other in outer)
+    if loop.kind in TAGS:
+        wanted = [loop.kind]
+    elif threads and all(block.buffer.scope in ON_CHIP_SHARED for block in blocks_of(loop)):
+        # A cooperative fetch reuses the threads around it, and best those of its own extent.
+        threads.sort(key=lambda other: other.extent != loop.extent)
+        wanted = [other.kind for other in threads]
+    elif is_spatial(loop) and (loop.extent > _MAX_THREADS or not inside_a_bound_loop):
+        wanted = free_blocks
+    else:
+        wanted = free_threads
+    preferred = wanted or free or TAGS
+    chips = [(tag, tag) for tag in free_blocks[:1] + free_threads[:1]]
+    return Proposal(preferred[0], options, chips)
+
+
+def _stages(_: Program, loops: Sequence[Loop]) -> Proposal:
+    stages = loops[0].stages if loops[0].stages > 1 else 3
+    return Proposal(str(stages), chips=_chips(2, 3, 4))
+
+
+def _chips(*numbers: int) -> Choices:
+    return [(str(number), str(number)) for number in numbers]
+
+
+def _outermost_first(program: Program, loops: Sequence[Loop]) -> Proposal:
+    by_depth = sorted(loops, key=lambda loop: len(program.path_to[loop.var]))
+    return Proposal("", loop_choices(by_depth))
+
+
+def _new_order(program: Program, loops: Sequence[Loop]) -> Proposal:
+    """The order of the clicks, or its reverse if that would change nothing."""
+    order = loop_choices(loops)
+    if order == _outermost_first(program, loops).options:
+        order = order[::-1]
+    return Proposal("", order)
+
+
+def _nested_with(program: Program, loops: Sequence[Loop]) -> Proposal:
+    """The loops inside, then those around, the nearest first."""
+    *outer, loop = program.path_to[loops[0].var]
+    return _first_of(loop_choices([*loops_of(loop.body), *reversed(outer)]))
+
+
+def _neighbours(program: Program, loops: Sequence[Loop]) -> Proposal:
+    siblings = program.children(program.path_to[loops[0].var][:-1])
+    position = siblings.index(loops[0])
+    before, after = siblings[:position], siblings[position + 1 :]
+    beside = [*after[:1], *before[-1:]]
+    return _first_of(loop_choices(node for node in beside if isinstance(node, Loop)))
+
+
+def _cuts(_: Program, loops: Sequence[Loop]) -> Proposal:
+    options = []
+    for position, node in enumerate(loops[0].body[1:], start=1):
+        what = f"the loop {node.name}" if isinstance(node, Loop) else node.name
+        options.append((str(position), f"before {what}"))
+    return Proposal("1", options)
+
+
+def _among(loops: Sequence[Loop], preferred: Sequence[Loop]) -> Proposal:
+    """A choice of `loops`, set to the first that is `preferred`, or else to the innermost."""
+    best = preferred[:1] or loops[-1:]
+    value = key_of(best[0]) if best else ""
+    return Proposal(value, loop_choices(loops))
+
+
+def _reductions(loops: Sequence[Loop]) -> list[Loop]:
+    return [loop for loop in loops if not is_spatial(loop)]
+
+
+def _consumer_loop(program: Program, block: Block) -> Proposal:
+    """A shared tile usually goes under the outermost reduction loop, and a private one under the innermost."""
+    paths = [site.loops for site in program.readers(block.buffer) if site.block is not block]
+    loops = common_loops(*paths) if paths else ()
+    reductions = [loop for loop in _reductions(loops) if loop.extent > 1]
+    if block.buffer.scope == "local":
+        reductions.reverse()
+    outside_vectors = list(takewhile(lambda loop: loop.kind != "vectorized", loops))
+    return _among(loops, reductions or outside_vectors[-1:])
+
+
+def _producer_loop(program: Program, block: Block) -> Proposal:
+    """The innermost thread loop, or else the last loop outside the producer's reduction."""
+    position = program.sites.index(program.site_of[block.key])
+    producers = [site for site in program.sites[:position] if site.block.buffer in block.inputs]
+    loops = producers[-1].loops if producers else ()
+    outside = list(takewhile(is_spatial, loops))
+    threads = [loop for loop in outside if loop.kind in THREAD_TAGS]
+    return _among(loops, threads[-1:] or outside[-1:])
+
+
+def _own_loop(program: Program, block: Block) -> Proposal:
+    loops = program.site_of[block.key].loops
+    return _among(loops, _reductions(loops))
+
+
+def _inputs(_: Program, block: Block) -> Proposal:
+    """The first that is still in global memory, so that staging A and then B takes no choosing."""
+    options = [(str(position), buffer.name) for position, buffer in enumerate(block.inputs)]
+    for position, buffer in enumerate(block.inputs):
+        if buffer.scope == "global":
+            return Proposal(str(position), options)
+    return Proposal("0", options)
+
+
+def _places(program: Program, block: Block) -> Proposal:
+    loops = consumer_loops(program, program.site_of[block.key])
+    numbered = [(str(position), f"at {loop.name}") for position, loop in enumerate(loops) if loop.extent > 1]
+    return Proposal("", [("", "at random"), ("-2", "inline"), ("-1", "stay"), *numbered])
+
+
+def _output(_: Program, block: Block) -> Proposal:
+    return _first_of([("0", block.buffer.name)])
+
+
+def _buffers(_: Program, block: Block) -> Proposal:
+    return _first_of([(buffer.name, buffer.name) for buffer in dict.fromkeys([block.buffer, *block.inputs])])
+
+
+def _transpose(_: Program, block: Block) -> Proposal:
+    axes = [f"x{axis}" for axis in range(len(block.buffer.shape))]
+    swapped = [*axes[:-2], *reversed(axes[-2:])]
+    return Proposal(f"lambda {', '.join(axes)}: ({', '.join(swapped)})")
+
+
+def _padding(_: Program, block: Block) -> Proposal:
+    """The last three axes are a matmul's M, N and K. Those before them are left as they are."""
+    padded = min(len(block.bindings), 3)
+    unpadded = len(block.bindings) - padded
+
+    def padding(unit: str) -> str:
+        return ", ".join(["1"] * unpadded + [unit] * padded)
+
+    return Proposal(padding("16"), chips=[(padding(unit), unit) for unit in ("8", "16", "32", "64")])
+
+
+def _row_axis(_: Program, block: Block) -> Proposal:
+    return Proposal(str(max(len(block.buffer.shape) - 2, 0)))
+
+
+_FIXED = {
+    "cache_read.storage_scope": Proposal("shared"),
+    "cache_write.storage_scope": Proposal("local"),
+    "set_scope.storage_scope": Proposal("shared"),
+    "rfactor.factor_axis": Proposal("0"),
+    "storage_align.factor": Proposal("32"),
+    "storage_align.offset": Proposal("4"),
+    "annotate.ann_key": Proposal("pragma_auto_unroll_max_step"),
+    "annotate.ann_val": Proposal("64"),
+    "skew.factor": Proposal("1", chips=_chips(-1, 1, 2)),
+    "merge.delay": Proposal("0", chips=_chips(0, 1, 2)),
+    "peel.n": Proposal("1", chips=[("1", "first"), ("-1", "last")]),
+    "sample_perfect_tile.n": Proposal("2", chips=_chips(2, 3, 4, 5)),
+    "sample_categorical.candidates": Proposal("2, 4, 8"),
+}
+_FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
+    "split.factors": _factors,
+    "bind.thread_axis": _thread_axis,
+    "pipeline.stages": _stages,
+    "fuse.loops": _outermost_first,
+    "reorder.loops": _new_order,
+    "skew.inner": _nested_with,
+    "merge.b": _neighbours,
+    "fission.at": _cuts,
+}
+_FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {
+    "compute_at.loop": _consumer_loop,
+    "reverse_compute_at.loop": _producer_loop,
+    "decompose_reduction.loop": _own_loop,
+    "sample_compute_location.decision": _places,
+    "cache_read.read_buffer_index": _inputs,
+    "cache_write.write_buffer_index": _output,
+    "set_scope.buffer_index": _output,
+    "storage_align.buffer_index": _output,
+    "storage_align.axis": _row_axis,
+    "pad_einsum.padding": _padding,
+    "transform_layout.buffer": _buffers,
+    "transform_layout.index_map": _transpose,
+}

@@ -1,0 +1,96 @@
+"""A primitive's arguments, to and from the values that a form's controls hold."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from workbench import Schedule, ScheduleError, Trace, WorkbenchError
+from workbench.ir.index import Var
+from workbench.ir.program import Loop
+from workbench.primitives.declare import Parameter
+from workbench.schedule.handles import BlockHandle, LoopHandle
+from workbench_widgets.common.picks import block_key, find, loop_key
+from workbench_widgets.forms.subjects import PICKABLE
+
+# The kinds of parameter whose control holds the argument itself, and those that are typed as a list of numbers.
+VERBATIM = ("choice", "text", "buffer", "flag")
+_LISTS = ("factors", "integers", "numbers")
+EXAMPLES = {
+    "factors": "*, 4",
+    "integer": "4",
+    "integers": "2, 4",
+    "numbers": "0.5, 0.5",
+    "index_map": "lambda i, j: (j, i)",
+    "annotation": '64 or "text"',
+}
+
+
+def control_value(kind: str, argument: Any) -> Any:
+    """An argument as its control holds it."""
+    if isinstance(argument, Var):
+        return loop_key(argument.name)
+    if kind == "blocks":
+        return [block_key(name) for name in argument or ()]
+    if kind == "block":
+        return block_key(argument)
+    if kind == "loop":
+        return [control_value(kind, loop) for loop in argument]
+    if argument is None:
+        return ""
+    if kind in _LISTS:
+        return ", ".join("*" if item is None else str(item) for item in argument)
+    if kind in VERBATIM and isinstance(argument, str | bool):
+        return argument
+    return repr(argument)
+
+
+def is_left_out(parameter: Parameter, value: object) -> bool:
+    """Whether a control is empty, and its parameter has a default to stand in."""
+    return not parameter.required and value in ("", [])
+
+
+def argument_of(schedule: Schedule, parameter: Parameter, value: Any) -> object:
+    """The argument that a control's value stands for."""
+    if parameter.variadic or parameter.kind == "blocks":
+        return [handle_of(schedule, key) for key in value]
+    if parameter.kind in PICKABLE:
+        return handle_of(schedule, value)
+    if parameter.kind in VERBATIM:
+        return value
+    return _parsed(parameter, str(value).strip())
+
+
+def handle_of(schedule: Schedule, key: str) -> LoopHandle | BlockHandle:
+    """A name alone would not do: a loop and a block can share one."""
+    found = find(schedule.program, [key])
+    if not found:
+        raise ScheduleError("Choose a loop or a block of this schedule.")
+    node = found[0]
+    return LoopHandle(node.var, schedule) if isinstance(node, Loop) else schedule.get_block(node.name)
+
+
+def _parsed(parameter: Parameter, typed: str) -> object:
+    """Typed text as data. The trace parser reads it as an argument, so nothing in it is ever run."""
+    source = _list_source(parameter, typed) if parameter.kind in _LISTS else typed
+    try:
+        (call,) = Trace.from_python(f"sch.annotate({source})")
+        (value,) = call.arguments
+    except (WorkbenchError, ValueError):
+        value = None
+    items = value if isinstance(value, list) else []
+    if value is None or not all(isinstance(item, int | float | str | None) for item in items):
+        raise ScheduleError(
+            f"Cannot read {typed!r:.80} as {parameter.name}.",
+            hint=f"Write it like `{EXAMPLES.get(parameter.kind, 4)}`.",
+        )
+    return value
+
+
+def _list_source(parameter: Parameter, typed: str) -> str:
+    """`2 * 8` becomes `[2, None, 8]`. A lone factor is the inner one, so `4` becomes `[None, 4]`."""
+    words = re.findall(r"[^\s,\[\]()]+", typed)
+    items = ["None" if word == "*" else word for word in words]
+    if parameter.kind == "factors" and len(items) == 1:
+        items.insert(0, "None")
+    return f"[{', '.join(items)}]"

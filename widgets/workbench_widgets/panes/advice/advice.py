@@ -1,0 +1,89 @@
+"""Suggestions for the current step, and the offer to bind a schedule that cannot run yet."""
+
+from __future__ import annotations
+
+from workbench import Target, suggest
+from workbench.rules.auto.gpu.binding import bind_the_rest
+from workbench.rules.suggestions import taken
+from workbench.schedule.step import Step
+from workbench_widgets.common.highlighting import highlighted
+from workbench_widgets.state import Message, Offer, View, WidgetState
+
+
+class AdvicePane:
+    def __init__(self, state: WidgetState) -> None:
+        self._state = state
+
+    def handle(self, message: Message) -> None:
+        state = self._state
+        match message:
+            case {"do": "preview", "title": title}:
+                state.preview = self._offer_called(title)
+            case {"do": "accept", "title": title}:
+                offer = self._offer_called(title)
+                if offer and message.get("step") == state.history.number(state.step):
+                    state.accept(offer)
+            case {"do": "bind", "stamp": state.stamp}:
+                offer = self._binding()
+                if offer:
+                    state.accept(offer)
+
+    def view(self) -> View:
+        state = self._state
+        preview = state.preview
+        offers = self._suggestions()
+        suggestions = None if offers is None else [{"title": offer.title, "reason": offer.reason} for offer in offers]
+        return {
+            "step": state.history.number(state.step),
+            "suggestions": suggestions,
+            "preview": preview.title if preview else None,
+            "preview_code": _code(preview, state.step) if preview else [],
+            "can_bind": not preview and self._binding() is not None,
+        }
+
+    def _offer_called(self, title: str | None) -> Offer | None:
+        suggestions = self._suggestions() or []
+        for offer in (self._state.preview, *suggestions):
+            if offer and offer.title == title:
+                return offer
+        return None
+
+    def _suggestions(self) -> list[Offer] | None:
+        state = self._state
+        here = state.step, state.target
+        return state.background.get("slow", "suggestions", here, lambda: _suggested(state, *here))
+
+    def _binding(self) -> Offer | None:
+        state = self._state
+        if not state.target.is_gpu or not isinstance(state.built, str):
+            return None
+        here = state.step, state.target
+        return state.background.get("quick", "binding", here, lambda: _bound(state, *here))
+
+
+def _suggested(state: WidgetState, step: Step, target: Target) -> list[Offer]:
+    offers = []
+    for suggestion in suggest(state.at(step), target):
+        if not state.background.wants("suggestions", (step, target)):
+            break
+        schedule = state.at(step)
+        suggestion.apply(schedule)
+        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason))
+    return offers
+
+
+def _bound(state: WidgetState, step: Step, target: Target) -> Offer | None:
+    schedule = state.at(step)
+    for proposal in list(bind_the_rest(step.program, target)):
+        schedule = taken(schedule, proposal) or schedule
+    return None if schedule.step is step else Offer("Bind to thread blocks and threads", schedule.step)
+
+
+def _code(offer: Offer, start: Step) -> list[str]:
+    """The primitives that lead from `start` to the offer's end, as lines of HTML."""
+    lines = []
+    for step in offer.after.lineage():
+        if step is start or not step.parent:
+            break
+        lines.append(highlighted(str(step.instructions[-1]), "python"))
+    return lines[::-1]

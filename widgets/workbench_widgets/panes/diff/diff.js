@@ -1,0 +1,98 @@
+import { button, fill, fillTabs, h, setAria, tabListElement } from "../../common/dom.js";
+
+/** @import { Connection } from "../../common/connection.js" */
+/** @import { DiffFigure, DiffRow } from "../../protocol.js" */
+
+/** @typedef {typeof BASE | typeof CURRENT} Side Its column, in a row of figures or of lines. */
+const BASE = 1;
+const CURRENT = 2;
+
+/**
+ * @param {DiffFigure[]} figures
+ * @param {Side} side
+ */
+function figuresElement(figures, side) {
+  const items = figures.map((figure) => {
+    const [label, base, current] = figure;
+    const tag = base === current ? "div" : "div.wb-differs";
+    return h(tag, {}, h("dt", {}, label), h("dd", {}, figure[side]));
+  });
+  return h("dl", {}, items);
+}
+
+/**
+ * @param {DiffRow} row
+ * @param {Side} side
+ */
+function lineElement(row, side) {
+  const [kind] = row;
+  if (kind === "gap") return h("div.wb-line.wb-gap", {}, "⋯");
+  const line = h("div.wb-line", { innerHTML: row[side] || "\n" });
+  if (kind === "same") return line;
+  if (row[side] === null) line.classList.add("wb-absent");
+  else line.classList.add(side === BASE ? "wb-removed" : "wb-added");
+  return line;
+}
+
+/**
+ * @param {DiffRow[]} rows
+ * @param {Side} side
+ */
+function sideElement(rows, side) {
+  const lines = rows.map((row) => lineElement(row, side));
+  return h("div.wb-side", { tabIndex: 0 }, h("div.wb-lines", {}, lines));
+}
+
+/**
+ * The two texts, which scroll together.
+ * @param {DiffRow[]} rows
+ */
+function sidesElements(rows) {
+  if (!rows.length) return h("p.wb-muted", {}, "They are the same. Go to another step, or make an edit.");
+  const base = sideElement(rows, BASE);
+  const current = sideElement(rows, CURRENT);
+  base.onscroll = () => current.scrollTo({ top: base.scrollTop });
+  current.onscroll = () => base.scrollTo({ top: current.scrollTop });
+  return [base, current];
+}
+
+/** @param {Connection} widget */
+export function diffPane(widget) {
+  const tabList = tabListElement("What to compare");
+  const close = button("wb-quiet", "Close", () => widget.send({ do: "compare", step: null }));
+  const captions = h("div.wb-captions");
+  const figures = h("div.wb-diff-figures");
+  const texts = h("div.wb-sides", { role: "tabpanel", "aria-label": "Differences" });
+  const head = h("div.wb-head", {}, h("span.wb-title", {}, "Diff"), tabList, h("span.wb-tools", {}, close));
+  const pane = h("section.wb-pane.wb-diff", { "aria-label": "Diff" }, head, captions, figures, texts);
+  let active = 0;
+  let drawn = "";
+
+  function draw() {
+    const diff = widget.get("_diff");
+    pane.hidden = !diff.titles;
+    if (!diff.titles) return;
+    fill(figures, figuresElement(diff.figures, BASE), figuresElement(diff.figures, CURRENT));
+    const [base, current] = diff.titles;
+    fill(captions, h("span", { title: base }, `− ${base}`), h("span", { title: current }, `+ ${current}`));
+    setAria(texts, "busy", !diff.tabs);
+    if (!diff.tabs) return;
+    const titles = diff.tabs.map(({ title }) => title);
+    fillTabs(tabList, titles, active, (position) => {
+      active = position;
+      draw();
+    });
+    const { rows } = diff.tabs[active];
+    const identity = JSON.stringify(rows);
+    if (identity === drawn) return;
+    drawn = identity;
+    fill(texts, sidesElements(rows));
+  }
+
+  widget.watch(["_diff"], () => {
+    const wasHidden = pane.hidden;
+    draw();
+    if (wasHidden && !pane.hidden && widget.root.matches(":focus-within")) pane.scrollIntoView({ block: "nearest" });
+  });
+  return pane;
+}

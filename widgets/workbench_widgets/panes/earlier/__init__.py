@@ -1,0 +1,1 @@
+"""The bar that offers earlier histories, and the saving that leaves them."""

@@ -1,0 +1,1 @@
+"""The forms for what is picked, with refusals and their fixes."""

@@ -1,0 +1,1 @@
+"""The loop nest, as a graph to click on."""

@@ -1,0 +1,185 @@
+import { button, closest, fill, focus, h, muted } from "../../common/dom.js";
+import { s } from "../../common/svg.js";
+
+/** @import { Connection } from "../../common/connection.js" */
+/** @import { TreeRow } from "../../protocol.js" */
+
+const ROW_HEIGHT = 23;
+const LANE_WIDTH = 13;
+const MOST_LANES = 14;
+const BEND = 9;
+const SPARE_ROWS = 12; // only the rows in view are in the page, so a long history costs no more than a short one
+
+/** @param {number} lane */
+function laneCentre(lane) {
+  return LANE_WIDTH * (1 + Math.min(lane, MOST_LANES));
+}
+
+/**
+ * The positions of the rows from the start down to the `current` one.
+ * @param {TreeRow[]} rows
+ * @param {number} current
+ */
+function branchOf(rows, current) {
+  /** @type {Set<number>} */
+  const positions = new Set();
+  /** @type {number | null} */
+  let position = current;
+  while (position !== null && rows[position]) {
+    positions.add(position);
+    position = rows[position].above;
+  }
+  return positions;
+}
+
+/**
+ * The lines from each row to its parent's, of those that cross the rows from `first` to `last`.
+ * @param {TreeRow[]} rows
+ * @param {number} first
+ * @param {number} last
+ * @param {Set<number>} branch
+ */
+function edgesElement(rows, first, last, branch) {
+  let taken = "";
+  let aside = "";
+  for (const [position, { above, lane }] of rows.entries()) {
+    if (above === null || position < first || above > last) continue;
+    const from = laneCentre(rows[above].lane);
+    const to = laneCentre(lane);
+    const y = (position + 0.5) * ROW_HEIGHT;
+    const start = `M${from} ${(above + 0.5) * ROW_HEIGHT}`;
+    const end = from === to ? `V${y}` : `V${y - BEND}Q${from} ${y} ${from + BEND} ${y}H${to}`;
+    if (branch.has(position)) taken += start + end;
+    else aside += start + end;
+  }
+  const edges = [s("path.wb-edge", { d: aside }), s("path.wb-edge.wb-taken", { d: taken })];
+  return s("svg", { "aria-hidden": true, width: 1, height: 1 }, edges);
+}
+
+/**
+ * @param {TreeRow} row
+ * @param {boolean} isFastest
+ */
+function resultElement({ ok, doubt, latency, device }, isFastest) {
+  if (ok === false) return h("span.wb-bad", {}, "✗ wrong");
+  if (latency && isFastest)
+    return h("span.wb-time.wb-fastest", { title: `On the ${device}; the fastest so far` }, latency);
+  if (latency) return h("span.wb-time", { title: `On the ${device}` }, latency);
+  if (doubt) return muted(doubt);
+  return ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
+}
+
+/**
+ * The button that opens or closes a group.
+ * @param {Connection} widget
+ * @param {TreeRow} row
+ */
+function toggleElement(widget, { number, size, title, open, locked }) {
+  const flip = () => widget.send({ do: "open", step: number, open: !open });
+  return button("wb-toggle", `${open ? "▾" : "▸"} ${size}`, flip, {
+    "aria-label": `${open ? "Hide" : "Show"} the ${size} steps of ${title}`,
+    "aria-expanded": Boolean(open),
+    "data-key": `toggle ${number}`,
+    disabled: locked,
+  });
+}
+
+/**
+ * The button that goes to a step, or with Shift makes it the base of the diff.
+ * @param {Connection} widget
+ * @param {TreeRow} row
+ * @param {{ isCurrent: boolean, isFastest: boolean }} marks
+ */
+function stepElement(widget, row, { isCurrent, isFastest }) {
+  const isHeading = Boolean(row.open);
+  const isBase = !isHeading && row.number === widget.get("_node").base;
+  const label = [
+    row.name && h("span.wb-name", {}, row.name),
+    h(row.size ? "span.wb-what" : "code.wb-what", {}, h("strong", {}, row.title), row.detail && ` ${row.detail}`),
+    h("span.wb-result", {}, isBase && h("span.wb-badge", {}, "base"), resultElement(row, isFastest)),
+    h("span.wb-number-of", {}, !isHeading && String(row.number)),
+  ];
+  /** @param {MouseEvent} event */
+  const choose = (event) => widget.send({ do: event.shiftKey ? "compare" : "jump", step: row.number });
+  return button("wb-step", label, choose, {
+    title: row.code,
+    "aria-current": isCurrent ? "step" : "false",
+    "data-key": `${isHeading ? "group" : "step"} ${row.number}`,
+    tabIndex: isCurrent ? 0 : -1,
+  });
+}
+
+/**
+ * The history's rows, with its branches drawn at their left.
+ * @param {Connection} widget
+ */
+export function treeElement(widget) {
+  const sheet = h("div.wb-sheet");
+  const list = h("div.wb-scroll.wb-tree", { role: "group", "aria-label": "Steps" }, sheet);
+  /** @type {TreeRow[]} */
+  let rows = [];
+  let currentStep = -1;
+  let currentRow = -1;
+  let leastTime = Infinity;
+
+  /**
+   * @param {number} position
+   * @param {Set<number>} branch
+   */
+  function rowElement(position, branch) {
+    const row = rows[position];
+    const dot = !row.open && h("span.wb-dot");
+    const toggle = Boolean(row.size) && toggleElement(widget, row);
+    const step = stepElement(widget, row, { isCurrent: position === currentRow, isFastest: row.us === leastTime });
+    const style = `top: ${position * ROW_HEIGHT}px; --lane: ${laneCentre(row.lane)}px`;
+    const element = h("div.wb-node", { "data-row": position, style }, dot, toggle, step);
+    // A heading is on the branch if its first step is.
+    const isOnBranch = branch.has(row.open ? position + 1 : position);
+    element.classList.toggle("wb-aside", !isOnBranch);
+    element.classList.toggle("wb-member", Boolean(row.member));
+    return element;
+  }
+
+  function draw() {
+    const branch = branchOf(rows, currentRow);
+    const first = Math.max(Math.floor(list.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
+    const last = first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS;
+    const shown = rows.slice(first, last).map((_, offset) => rowElement(first + offset, branch));
+    fill(sheet, edgesElement(rows, first, last, branch), shown);
+  }
+
+  /** @param {number} position */
+  function scrollTo(position) {
+    const top = position * ROW_HEIGHT;
+    if (top < list.scrollTop || top + ROW_HEIGHT + 8 > list.scrollTop + list.clientHeight) {
+      list.scrollTop = top - list.clientHeight + 2 * ROW_HEIGHT;
+    }
+    draw();
+  }
+
+  list.onscroll = draw;
+  list.onkeydown = (event) => {
+    const at = Number(closest(event.target, ".wb-node")?.dataset.row);
+    const to = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: rows.length - 1 }[event.key];
+    if (to === undefined || !rows[to]) return;
+    event.preventDefault();
+    scrollTo(to);
+    focus(sheet.querySelector(`[data-row="${to}"] .wb-step`));
+  };
+  widget.watch(["_tree", "_node"], () => {
+    const { number } = widget.get("_node");
+    const moved = number !== currentStep;
+    rows = widget.get("_tree").rows;
+    currentStep = number;
+    currentRow = rows.findIndex((row) => row.number === number && !row.open);
+    leastTime = rows.reduce((least, row) => Math.min(least, row.us ?? Infinity), Infinity);
+    sheet.style.height = `${rows.length * ROW_HEIGHT}px`;
+    // A result that arrives must not undo the user's scrolling to another step.
+    if (moved) scrollTo(currentRow);
+    else draw();
+  });
+  const observer = new ResizeObserver(() => scrollTo(currentRow));
+  observer.observe(list);
+  widget.onClose(() => observer.disconnect());
+  return list;
+}

@@ -1,0 +1,1 @@
+"""The knob panel, beside the suggestions."""

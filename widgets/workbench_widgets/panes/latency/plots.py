@@ -1,0 +1,207 @@
+"""Latency by step, and the roofline, drawn by matplotlib as SVG that follows the theme."""
+
+from __future__ import annotations
+
+import io
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from workbench import Target
+from workbench.runtime import Measurement, Report
+from workbench.runtime.results import format_time
+from workbench.runtime.vendor.baselines import Baseline
+from workbench_widgets.common.drawing import PALETTE, themed
+
+_SIZE = 6.0, 1.85  # inches
+_TEXT: dict[str, Any] = {"fontsize": 8.5, "color": PALETTE["muted"], "parse_math": False, "usetex": False}
+_SERIES = (("grid", "o"), ("reduce", "s"), ("thread", "^"), ("virtual", "D"), ("ink", "v"))
+_matplotlib_lock = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """A measured step. It is `on_branch` if it is on the current branch."""
+
+    number: int
+    median_us: float
+    spread_us: float
+    on_branch: bool
+    current: bool
+
+
+@contextmanager
+def _axes() -> Iterator[Axes]:
+    """No pyplot and no rcParams: those belong to the user's own plots."""
+    with _matplotlib_lock:
+        axes = Figure(_SIZE).add_axes((0.125, 0.215, 0.86, 0.76))
+        axes.set_yscale("log")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(PALETTE["line"])
+        axes.tick_params(color=PALETTE["line"], labelcolor=PALETTE["muted"], labelsize=8.5, length=2.5)
+        axes.grid(axis="y", color=PALETTE["block"], linewidth=0.8)
+        axes.set_axisbelow(True)
+        yield axes
+
+
+def _svg(axes: Axes) -> str:
+    low, high = axes.get_ylim()
+    ticks_in_a_decade = (1.0,) if high > 60 * low else (1.0, 2.0, 5.0)
+    axes.yaxis.set_major_locator(LogLocator(subs=ticks_in_a_decade))
+    axes.yaxis.set_minor_locator(NullLocator())
+    output = io.BytesIO()
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(output, format="svg", transparent=True)
+    return themed(output.getvalue())
+
+
+def _mark_level(axes: Axes, level: float, label: str) -> None:
+    axes.axhline(level, color=PALETTE["thread"], linestyle=(0, (4, 2)), linewidth=1)
+    style: dict[str, Any] = _TEXT | {"color": PALETTE["thread"]}
+    axes.annotate(
+        label, (0.01, level), xycoords=("axes fraction", "data"), xytext=(0, 3), textcoords="offset points", **style
+    )
+
+
+def by_step(points: Sequence[Point], device: str, baseline: Baseline | None) -> str:
+    """`points` are in the order of their steps."""
+    on_branch = [point for point in points if point.on_branch]
+    off_branch = [point for point in points if not point.on_branch]
+    times = [point.median_us for point in points]
+    with _axes() as axes:
+        _draw_points(axes, off_branch, color=PALETTE["muted"], mfc="none", ls="")
+        _draw_points(axes, on_branch, color=PALETTE["grid"])
+        for point in points:
+            if point.current:
+                _mark_current(axes, point)
+        if baseline:
+            times.append(baseline.median_us)
+            _mark_level(axes, baseline.median_us, f"{baseline.name} {format_time(baseline.median_us)}")
+
+        # The axis is logarithmic, so the room for the labels is a factor.
+        room = max(max(times) / min(times), 20) ** 0.22
+        axes.set_ylim(min(times) / room**0.6, max(times) * room * 1.2)
+        first, last = points[0].number, points[-1].number
+        margin = 0.5 + 0.06 * (last - first)
+        axes.set_xlim(first - margin, last + margin)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_time(value)))
+        others = "; hollow: other branches" if off_branch else ""
+        axes.set_xlabel(f"step, on the {device:.56}{others}", labelpad=2, **_TEXT)
+        return _svg(axes)
+
+
+def _draw_points(axes: Axes, points: Sequence[Point], **style: Any) -> None:
+    if not points:
+        return
+    numbers = [point.number for point in points]
+    medians = [point.median_us for point in points]
+    spreads = [point.spread_us for point in points]
+    axes.errorbar(numbers, medians, spreads, marker="o", ms=4.5, lw=1.3, elinewidth=0.6, **style)
+
+
+def _mark_current(axes: Axes, point: Point) -> None:
+    axes.plot(point.number, point.median_us, "o", markersize=10, mfc="none", color=PALETTE["grid"])
+    label = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center", **_TEXT, "color": PALETTE["ink"]}
+    backing = {"facecolor": PALETTE["card"], "edgecolor": "none", "pad": 0.5}
+    axes.annotate(format_time(point.median_us), (point.number, point.median_us), bbox=backing, **label)
+
+
+@dataclass(frozen=True, slots=True)
+class _Roof:
+    """The most that a GPU can compute, at each number of operations per byte."""
+
+    tflops: float
+    memory_gb_per_s: float
+    label: str
+
+    @property
+    def ridge(self) -> float:
+        """The intensity at which memory stops being the limit."""
+        return self.tflops * 1000 / self.memory_gb_per_s
+
+    def gflops(self, intensity: float) -> float:
+        return min(self.tflops * 1000, intensity * self.memory_gb_per_s)
+
+
+def _roof_of(target: Target, tensor_cores: bool) -> _Roof | None:
+    if target.kind != "cuda":
+        return None
+    gpu = target.gpu
+    tflops = gpu.tensor_tflops if tensor_cores else gpu.fp32_tflops
+    arithmetic = "float16 on tensor cores" if tensor_cores else "float32"
+    label = f"{gpu.card}: {tflops:g} TFLOP/s in {arithmetic}, {gpu.memory_gb_per_s / 1000:g} TB/s"
+    return _Roof(tflops, gpu.memory_gb_per_s, label)
+
+
+def roofline(report: Report, measurement: Measurement | None, baseline: Baseline | None, tensor_cores: bool) -> str:
+    """Each launch is a bar, from its intensity with no cache to that with a perfect one.
+
+    With no measurement it lies on the roof, as a bound. A CPU has no data sheet here, and so no roof.
+    """
+    roof = _roof_of(report.target, tensor_cores)
+    times = {launch.name: launch.median_us for launch in measurement.launches} if measurement else {}
+    launches = [launch for launch in report.launches if launch.flops and (roof or times.get(launch.name))]
+    launches.sort(key=lambda launch: -launch.flops)
+    launches = launches[: len(_SERIES)]
+    if not launches:
+        return ""
+
+    ridge = roof.ridge if roof else 1.0
+    left = min(0.25, *(launch.intensity for launch in launches)) / 2
+    right = max(ridge * 8, *(launch.best_intensity for launch in launches)) * 3
+    with _axes() as axes:
+        rates = []  # all that the plot must have room for
+        for launch, (colour, marker) in zip(launches, _SERIES, strict=False):
+            bend = min(max(ridge, launch.intensity), launch.best_intensity)
+            span = [launch.intensity, bend, launch.best_intensity]
+            time = times.get(launch.name)
+            if time:
+                heights = [launch.flops * launch.repeats / time / 1000] * len(span)
+            else:
+                assert roof
+                heights = [roof.gflops(intensity) for intensity in span]
+            ink = PALETTE[colour]
+            face = ink if time else PALETTE["card"]
+            axes.plot(span, heights, color=ink, linewidth=4, alpha=0.3, solid_capstyle="butt")
+            axes.plot(
+                span[0], heights[0], marker, color=ink, mfc=face, markersize=6, label=f" {launch.name:.20}", zorder=3
+            )
+            rates += heights
+        if roof:
+            _draw_roof(axes, roof, left, right)
+            rates += [roof.gflops(left), roof.gflops(right)]
+        elif baseline and measurement:
+            baseline_rate = measurement.gflops * measurement.median_us / baseline.median_us
+            _mark_level(axes, baseline_rate, baseline.name)
+            rates.append(baseline_rate)
+        axes.set(xscale="log", xlim=(left, right), ylim=(min(rates) / 2.5, max(rates) * 4))
+        _label_roofline(axes, on_gpu=roof is not None, measured=bool(times))
+        return _svg(axes)
+
+
+def _draw_roof(axes: Axes, roof: _Roof, left: float, right: float) -> None:
+    corners = [left, roof.ridge, right]
+    heights = [roof.gflops(intensity) for intensity in corners]
+    axes.plot(corners, heights, color=PALETTE["ink"], linewidth=1)
+    axes.annotate(roof.label, (right, heights[-1]), xytext=(-2, 6), textcoords="offset points", ha="right", **_TEXT)
+
+
+def _label_roofline(axes: Axes, on_gpu: bool, measured: bool) -> None:
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.set_xlabel("operations per byte of global memory, from no caching to perfect caching", labelpad=2, **_TEXT)
+    unit, size = ("TFLOP/s", 1000) if on_gpu else ("GFLOP/s", 1)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / size:g}"))
+    label = unit if measured else f"{unit} at most"
+    axes.set_ylabel(label, **_TEXT)
+    spacing: dict[str, Any] = {"handletextpad": 0, "columnspacing": 0.6, "labelspacing": 0.2, "borderaxespad": 0.1}
+    legend = axes.legend(loc="lower right", ncols=2, frameon=False, **spacing, fontsize=8.5)
+    for text in legend.get_texts():
+        text.set(**_TEXT)

@@ -1,0 +1,1 @@
+"""The Pictures tab of the code pane."""

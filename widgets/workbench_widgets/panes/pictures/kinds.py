@@ -1,0 +1,184 @@
+"""Each kind of picture: what it asks of `wb.teach`, and the drop-downs above it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import combinations
+from typing import Any
+
+from workbench import Schedule, ScheduleError, Target, WorkbenchError, teach
+from workbench.analysis.solve import solve
+from workbench.ir.index import Var
+from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, loops_of
+from workbench_widgets.common.formatting import format_bytes
+from workbench_widgets.forms.proposals import Choices
+from workbench_widgets.state import View
+
+_MOST_BLOCKS = 4
+_MOST_DEPENDENCES = 200
+_MOST_TILES = 64
+_MOST_COUNTERS = 3
+_CACHE_SIZES = 1024, 256, 4096, 32768  # the first is the default
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What a picture is of. `choices` are the user's, and `options` gathers the drop-downs that offer them."""
+
+    schedule: Schedule
+    before: Schedule | None
+    target: Target
+    picked: Node | None
+    refusal: ScheduleError | None
+    choices: Mapping[str, str]
+    options: list[View] = field(default_factory=list)
+
+    def choose(self, name: str, label: str, options: Choices, default: str = "") -> str:
+        """Add a drop-down. Returns the user's choice, or else `default`, or else the first option."""
+        values = [value for value, _ in options]
+        value = self.choices.get(name, default)
+        if value not in values:
+            value = default if default in values else values[0]
+        if len(options) > 1:
+            self.options.append({"name": name, "label": label, "options": options, "value": value})
+        return value
+
+
+def _iterations(subject: Subject) -> View:
+    picked = None if subject.refusal else subject.picked
+    blocks = [block.name for block in blocks_of(picked)] if picked else []
+    are_a_few = 0 < len(blocks) < len(subject.schedule.program.sites) and len(blocks) <= _MOST_BLOCKS
+    wanted: dict[str, Any] = {
+        "blocks": blocks if are_a_few else None,
+        "view": subject.choose("view", "placed by", [("axes", "the program's indices"), ("loops", "the loops")]),
+        "tile": picked.name if isinstance(picked, Loop) and _holds_loops(picked) else None,
+        "refusal": subject.refusal,
+    }
+    space = teach.iteration_space(subject.schedule, **wanted)
+    if len(space.axis_names) > 2 and not subject.refusal:
+        pairs = {" × ".join(pair): pair for pair in combinations(space.axis_names, 2)}
+        options = [(name, name) for name in pairs]
+        chosen = subject.choose("axes", "axes", [("", "automatic"), *options])
+        if chosen:
+            space = teach.iteration_space(subject.schedule, axes=pairs[chosen], **wanted)
+    return asdict(space)
+
+
+def _holds_loops(loop: Loop) -> bool:
+    return any(inner.extent > 1 for inner in loops_of(loop.body))
+
+
+def _dependences(subject: Subject) -> View:
+    found = list(subject.schedule.dependences())
+    picked = subject.picked
+    caption = "Every dependence of the program."
+    if isinstance(picked, Block):
+        found = [each for each in found if picked.name in (each.source, each.sink)]
+        caption = f"The dependences of {picked.name}."
+    elif picked:
+        inside = {block.name for block in blocks_of(picked)}
+        found = [each for each in found if each.source in inside and each.sink in inside]
+        caption = f"The dependences inside {picked.name}."
+    rows = [
+        {
+            "kind": "reduction" if each.reduction else each.kind,
+            "source": each.source,
+            "sink": each.sink,
+            "buffer": each.buffer,
+            "vector": _vector(each.distance, each.direction),
+            "loops": ", ".join(each.loops),
+            "carried_by": each.carried_by,
+            "example": str(each.example),
+        }
+        for each in found[:_MOST_DEPENDENCES]
+    ]
+    window = "A loop that carries none can run in parallel. Where a distance varies, its direction stands for it."
+    return {"rows": rows, "more": len(found) - len(rows), "caption": caption, "window": window if rows else ""}
+
+
+def _vector(distance: Sequence[int | None], direction: Sequence[str]) -> str:
+    entries = [sign if size is None else str(size) for size, sign in zip(distance, direction, strict=True)]
+    return f"({', '.join(entries)})"
+
+
+def _footprint(subject: Subject) -> View:
+    program = subject.schedule.program
+    picked = subject.picked
+    loops = {loop.name: loop for loop in loops_of(program.body) if loop.extent > 1 or loop is picked}
+    units = []
+    if any(loop.kind in BLOCK_TAGS for loop in loops.values()):
+        units.append("thread block")
+    if any(loop.kind in THREAD_TAGS for loop in loops.values()):
+        units += ["warp", "thread"]
+    options = [(unit, f"a {unit}") for unit in units]
+    options += [(name, f"an iteration of {name}") for name in loops]
+    if not options:
+        raise WorkbenchError("A footprint is that of one iteration of a loop, and this program has no loop.")
+    default = picked.name if isinstance(picked, Loop) else ""
+    of = subject.choose("of", "touched by", options, default)
+    at = {} if of in units else _iteration(subject, program.path_to[loops[of].var])
+    return asdict(teach.footprint(subject.schedule, of, at=at))
+
+
+def _iteration(subject: Subject, path: Sequence[Loop]) -> dict[str, int]:
+    """The values of the loops down to a tile. The innermost few get a drop-down each."""
+    first = _first_counters(path)
+    at = {loop.name: loop.var.value(first.get(loop.var, 0)) for loop in path}
+    varying = [loop for loop in path if loop.extent > 1]
+    for loop in varying[-_MOST_COUNTERS:]:
+        counters = range(first.get(loop.var, 0), loop.extent)[:_MOST_TILES]
+        values = [str(loop.var.value(counter)) for counter in counters]
+        chosen = subject.choose(f"at {loop.name}", f"{loop.name} =", [(value, value) for value in values])
+        at[loop.name] = int(chosen)
+    return at
+
+
+def _first_counters(path: Sequence[Loop]) -> Mapping[Var, int]:
+    """The first iteration of these loops in which a block runs: in a triangle, the corner may be empty."""
+    for site in path[-1].sites:
+        point = solve(site.block.facts, [loop.var for loop in path])
+        if point is not None:
+            return point
+    return {}
+
+
+def _request(subject: Subject, scope: str, picture: Callable[..., Any]) -> View:
+    """One warp's request to an array in `scope`: the worst, or that of the access chosen."""
+    accesses = {}  # each a block, an array's name and whether it is written, by their label
+    for site in subject.schedule.program.sites:
+        block = site.block
+        for buffer in block.inputs:
+            if buffer.scope == scope:
+                accesses[f"{block.name} reads {buffer.name}"] = block, buffer.name, False
+        if block.buffer.scope == scope:
+            accesses[f"{block.name} writes {block.buffer.name}"] = block, block.buffer.name, True
+    picked = subject.picked
+    picked_has_one = any(block is picked for block, _, _ in accesses.values())
+    only = picked.name if picked and picked_has_one else None
+    worst = f"the worst of {only}" if only else "the worst"
+    options = [(label, label) for label in accesses]
+    chosen = subject.choose("access", "access", [("", worst), *options])
+    if not chosen:
+        return asdict(picture(subject.schedule, block=only, target=subject.target))
+    block, array, writes = accesses[chosen]
+    return asdict(picture(subject.schedule, array, block=block.name, writes=writes, target=subject.target))
+
+
+def _cache(subject: Subject) -> View:
+    sizes = [(str(size), format_bytes(size)) for size in _CACHE_SIZES]
+    size = int(subject.choose("cache", "cache of", sizes))
+    after = teach.cache_misses(subject.schedule, size=size)
+    before = asdict(teach.cache_misses(subject.before, size=size)) if subject.before else None
+    return {"before": before, "after": asdict(after), "caption": after.caption, "window": after.window}
+
+
+KINDS: dict[str, Callable[[Subject], View]] = {
+    "iterations": _iterations,
+    "dependences": _dependences,
+    "footprint": _footprint,
+    "coalescing": lambda subject: _request(subject, "global", teach.coalescing),
+    "banks": lambda subject: _request(subject, "shared", teach.banks),
+    "cache": _cache,
+}
+GPU_KINDS = "coalescing", "banks"

@@ -1,0 +1,1 @@
+"""The Design space tab, beside the suggestions."""

@@ -1,0 +1,67 @@
+import { h, muted } from "../../common/dom.js";
+
+/** @import { Child } from "../../common/types.js" */
+/** @import { Results, Toolbar } from "../../protocol.js" */
+
+const FLOAT64_ERROR = "The error is relative to the same program in float64.";
+const VERDICTS = {
+  correct: {
+    style: "wb-good",
+    word: "✓ correct",
+    meaning: `The kernel computes what the program does. ${FLOAT64_ERROR}`,
+  },
+  sampled: {
+    style: "",
+    word: "◐ sampled",
+    meaning: `Only some thread blocks ran, and those were right. ${FLOAT64_ERROR}`,
+  },
+  inaccurate: {
+    style: "wb-bad",
+    word: "⚠ inaccurate",
+    meaning: `The kernel follows the program, but the program loses too much to rounding. ${FLOAT64_ERROR}`,
+  },
+  wrong: {
+    style: "wb-bad",
+    word: "✗ wrong",
+    meaning: "The error is that of the worst element, relative to the program's value.",
+  },
+};
+
+/**
+ * Two lines of a fixed height, so that a result's arrival never moves the graph from under the pointer.
+ * @param {Child} headline
+ * @param {string} detail
+ * @param {string} meaning for the tooltip
+ */
+function readout(headline, detail, meaning) {
+  const title = `${detail}\n${meaning}`;
+  return h("div.wb-readout", { title }, h("div", {}, headline), h("div.wb-muted", {}, detail));
+}
+
+/**
+ * @param {Results} results
+ * @param {Toolbar} toolbar
+ */
+export function checkReadout({ check, activity }, { builds }) {
+  if (activity === "checking") return h("span.wb-busy", {}, "checking");
+  if (!check) return builds === false && muted("cannot run yet");
+  const { style, word, meaning } = VERDICTS[check.verdict];
+  const headline = [h("strong", { className: style }, word), muted(` error ${check.error}`)];
+  return readout(headline, check.where, meaning);
+}
+
+/** @param {Results} results */
+export function latencyReadout({ latency, earlier, activity }) {
+  if (activity === "measuring") return h("span.wb-busy", {}, "measuring");
+  if (!latency) return !activity && earlier && readout(muted("not measured now"), `earlier: ${earlier}`, "");
+  const { baseline } = latency;
+  const spread = h("span.wb-muted.wb-fine-print", {}, ` ± ${latency.spread}`);
+  const headline = [
+    latency.cpu && h("span.wb-badge", {}, "CPU"),
+    h("span.wb-figure", {}, h("strong", {}, latency.median), spread, " "),
+    latency.rate && h("strong.wb-figure", {}, `${latency.rate} `),
+    baseline && h("span.wb-figure", {}, h("strong", {}, baseline.ratio), ` ${baseline.name}`),
+  ];
+  const ratio = baseline ? ` The ratio is of speeds: ${baseline.name} takes ${baseline.median}.` : "";
+  return readout(headline, latency.device, `The median. Half the interquartile range is ${latency.spread}.${ratio}`);
+}

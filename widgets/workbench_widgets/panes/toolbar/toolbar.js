@@ -1,0 +1,74 @@
+import { button, fill, fillOptions, h, problems, setAria } from "../../common/dom.js";
+import { checkReadout, latencyReadout } from "./results.js";
+
+/** @import { Connection } from "../../common/connection.js" */
+
+/** @param {Connection} widget */
+function targetMenu(widget) {
+  const select = h("select", { "aria-label": "Target" });
+  select.onchange = () => widget.send({ do: "target", kind: select.value });
+  let listed = "";
+  widget.watch(["_toolbar"], () => {
+    const { targets, cards, target } = widget.get("_toolbar");
+    // Filling it again would close it under the user's hand.
+    if (listed !== String(targets)) {
+      listed = String(targets);
+      const others = h("optgroup", { label: "Other GPUs" });
+      fillOptions(others, cards);
+      fillOptions(select, targets);
+      select.append(others);
+    }
+    select.value = target;
+  });
+  return select;
+}
+
+/** @param {Connection} widget */
+export function toolbarPane(widget) {
+  const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
+  const undo = button("wb-button", "Undo", () => widget.send({ do: "undo" }), { title: "Ctrl+Z" });
+  const redo = button("wb-button", "Redo", () => widget.send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
+  const check = button("wb-button", "Check", () => widget.send({ do: "check" }), {
+    title: "Compare with the unscheduled program on random data",
+  });
+  const measure = button("wb-button", "Measure", () => widget.send({ do: "measure" }));
+  const tune = button("wb-button", "Tune", () => widget.send({ do: "tune" }), {
+    title: "Search for a faster schedule",
+  });
+  const tuner = button("wb-button", "▾", () => widget.send({ do: "tuner", open: !isTunerOpen() }), {
+    title: "Choose what to tune",
+    "aria-label": "Tuning options",
+  });
+  const auto = h("input", { type: "checkbox" });
+  auto.onchange = () => widget.send({ do: "auto", on: auto.checked });
+  const autoLabel = h("label.wb-flag", { title: "Check and measure after each edit" }, auto, "auto");
+  const readouts = h("div.wb-results", { role: "status" });
+  const notices = h("div");
+
+  widget.watch(["_toolbar"], () => {
+    const toolbar = widget.get("_toolbar");
+    undo.disabled = !toolbar.can_undo;
+    redo.disabled = !toolbar.can_redo;
+    tune.disabled = toolbar.tuning;
+    tuner.disabled = toolbar.tuning;
+    check.disabled = toolbar.builds === false || toolbar.tuning;
+    measure.disabled = check.disabled || !toolbar.can_measure;
+    measure.title = toolbar.can_measure ? "Time the kernel" : toolbar.untimed;
+    auto.checked = toolbar.auto;
+  });
+  widget.watch(["_tuning"], () => setAria(tuner, "expanded", isTunerOpen()));
+  widget.watch(["_results", "_toolbar"], () => {
+    const results = widget.get("_results");
+    const toolbar = widget.get("_toolbar");
+    fill(readouts, checkReadout(results, toolbar), latencyReadout(results));
+    fill(notices, problems([...toolbar.problems, results.check?.detail, results.failure]));
+  });
+
+  const groups = [
+    h("div.wb-group", {}, targetMenu(widget)),
+    h("div.wb-group", {}, undo, redo),
+    h("div.wb-group", {}, check, measure, autoLabel),
+    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner)),
+  ];
+  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), notices);
+}

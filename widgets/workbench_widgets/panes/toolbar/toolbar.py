@@ -1,0 +1,41 @@
+"""The toolbar's buttons: which of them can be pressed, and what they start."""
+
+from __future__ import annotations
+
+from workbench import Kernel
+from workbench_widgets.common.highlighting import dialect_of
+from workbench_widgets.panes.toolbar.targets import TargetMenu
+from workbench_widgets.runner import Runner
+from workbench_widgets.state import Message, View, WidgetState
+
+
+class Toolbar:
+    def __init__(self, state: WidgetState, runner: Runner, menu: TargetMenu) -> None:
+        self._state = state
+        self._runner = runner
+        self._menu = menu
+
+    def handle(self, message: Message) -> None:
+        match message:
+            case {"do": "auto", "on": bool(on)}:
+                self._runner.auto = on
+            case {"do": "check" | "measure" as action}:
+                self._runner.ask(action)
+            case {"do": "target", "kind": str(entry)}:
+                self._menu.choose_entry(entry)
+
+    def view(self, saved_in: View, saving_problems: list[str]) -> View:
+        state = self._state
+        built = state.built
+        return {
+            "stamp": state.stamp,
+            **self._menu.view(),
+            "dialect": dialect_of(state.target).title,
+            "can_undo": state.history.can_undo,
+            "can_redo": state.history.can_redo,
+            "builds": None if built is None else isinstance(built, Kernel),
+            "tuning": state.tuning,
+            "auto": self._runner.auto,
+            **saved_in,
+            "problems": [*saving_problems, *state.background.take_errors()],
+        }

@@ -1,0 +1,115 @@
+import { range, roundTicks } from "../../common/numbers.js";
+import { drawing, s, text } from "../../common/svg.js";
+
+/** @import { TrialTime, TuningRun } from "../../protocol.js" */
+
+const WIDTH = 560;
+const HEIGHT = 176;
+// The edges of the area inside the axes.
+const LEFT = 58;
+const RIGHT = WIDTH - 14;
+const TOP = 12;
+const BOTTOM = HEIGHT - 34;
+
+/** @param {number} microseconds */
+function formatTime(microseconds) {
+  /** @param {number} unit */
+  const inUnitsOf = (unit) => Number((microseconds / unit).toPrecision(3));
+  if (microseconds >= 1e6) return `${inUnitsOf(1e6)} s`;
+  if (microseconds >= 1e3) return `${inUnitsOf(1e3)} ms`;
+  return `${inUnitsOf(1)} µs`;
+}
+
+/**
+ * Round times for a logarithmic axis: the wider it is, the fewer in each decade.
+ * @param {number} low
+ * @param {number} high
+ */
+function timeTicks(low, high) {
+  let factors = [1, 1.5, 2, 3, 5, 7];
+  if (high > 5 * low) factors = [1, 2, 5];
+  if (high > 100 * low) factors = [1];
+  const decades = range(14).map((power) => 10 ** (power - 3));
+  const times = decades.flatMap((decade) => factors.map((factor) => factor * decade));
+  return times.filter((time) => low <= time && time <= high);
+}
+
+/**
+ * The ends of the time axis. A few very slow trials would flatten the rest, so they are left beyond it.
+ * @param {number[]} times
+ */
+function timeRange(times) {
+  // There may be too many to spread into arguments.
+  const fastest = times.reduce((a, b) => Math.min(a, b));
+  const slowest = times.reduce((a, b) => Math.max(a, b));
+  const low = fastest / 1.3;
+  const ceiling = Math.max(low * 20, times[0] * 1.5);
+  const high = Math.max(Math.min(slowest * 1.15, ceiling), low * 2.5);
+  return { low, high };
+}
+
+/**
+ * The trials that were faster than all before them.
+ * @param {TrialTime[]} points
+ */
+function recordsAmong(points) {
+  const records = [];
+  let least = Infinity;
+  for (const point of points) {
+    const [, time] = point;
+    if (time >= least) continue;
+    least = time;
+    records.push(point);
+  }
+  return records;
+}
+
+/**
+ * A dot for each trial, and a line for the best so far. A failed trial is a cross on the axis.
+ * @param {TuningRun} run with at least one point
+ */
+export function trialsPlot({ points, failures, wanted, done, best, device }) {
+  const { low, high } = timeRange(points.map(([, time]) => time));
+  const [lastTimed] = points[points.length - 1];
+  const count = Math.max(wanted, done, lastTimed + 1);
+  /** @param {number} number */
+  const x = (number) => LEFT + ((number + 0.5) / count) * (RIGHT - LEFT);
+  /** @param {number} time */
+  function y(time) {
+    const depth = Math.log(high / Math.min(time, high)) / Math.log(high / low);
+    return TOP + depth * (BOTTOM - TOP);
+  }
+
+  const stairs = recordsAmong(points).map(([number, time], position) =>
+    position === 0 ? `M${x(number)} ${y(time)}` : `H${x(number)}V${y(time)}`,
+  );
+  stairs.push(`H${x(Math.max(done - 1, lastTimed))}`);
+  const crosses = failures.map((number) => `M${x(number) - 2.5} ${BOTTOM - 2.5}l5 5m0 -5l-5 5`);
+  const usualRadius = count > 300 ? 2 : 3;
+  const dots = points.map(([number, time]) => {
+    const isBest = number === best?.number;
+    const dot = s("circle.wb-trial", {
+      cx: x(number),
+      cy: y(time),
+      r: isBest ? 4.5 : usualRadius,
+      "data-trial": number,
+      title: `Trial ${number}: ${formatTime(time)}. Click to open it.`,
+    });
+    dot.classList.toggle("wb-best", isBest);
+    dot.classList.toggle("wb-beyond", !isBest && time > high);
+    return dot;
+  });
+  const gridlines = timeTicks(low, high).map((time) => [
+    s("path.wb-gridline", { d: `M${LEFT} ${y(time)}H${RIGHT}` }),
+    text(LEFT - 6, y(time), formatTime(time), "end"),
+  ]);
+  return drawing("Plot of the best time so far", { x: 0, y: 0, width: WIDTH, height: HEIGHT }, [
+    gridlines,
+    s("path.wb-axis", { d: `M${LEFT} ${TOP}V${BOTTOM}H${RIGHT}` }),
+    roundTicks(count - 1, 8).map((number) => text(x(number), BOTTOM + 11, number)),
+    text((LEFT + WIDTH) / 2, HEIGHT - 7, `trial, on the ${device.slice(0, 64)}`),
+    s("path.wb-stairs", { d: stairs.join("") }),
+    s("path.wb-failures", { d: crosses.join("") }),
+    dots,
+  ]);
+}

@@ -1,0 +1,33 @@
+/** @import { CellOutputs, Model } from "./common/types.js" */
+/** @import { Poster } from "./protocol.js" */
+
+/**
+ * @param {CellOutputs} outputs
+ * @param {Poster} poster
+ */
+function replacePicture(outputs, { data, metadata }) {
+  for (let index = 0; index < outputs.length; index++) {
+    const output = outputs.get(index);
+    const isOurs = output.metadata.workbench_picture === metadata.workbench_picture;
+    if (isOurs && output.data["image/png"] !== data["image/png"]) {
+      outputs.set(index, { output_type: "display_data", data, metadata });
+    }
+  }
+}
+
+/**
+ * Write the newest picture into the notebook's own outputs, which a reloaded page no longer does by itself.
+ * @param {{ model: Model }} context
+ */
+export function keepPosterCurrent({ model }) {
+  function write() {
+    const poster = model.get("_poster");
+    const cells = model.widget_manager?.context?.model?.cells;
+    if (!poster.data || !cells) return;
+    for (const { outputs } of cells) {
+      if (outputs) replacePicture(outputs, poster);
+    }
+  }
+  model.on("change:_poster", write);
+  write();
+}

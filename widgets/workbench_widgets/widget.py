@@ -1,0 +1,300 @@
+"""The widget. Each pane is drawn from the History and sends it primitives; this file connects them to the page."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, Protocol
+
+import anywidget
+import traitlets
+from IPython.display import display
+
+from workbench import History, Program, Schedule, Target, WorkbenchError
+from workbench.runtime.executors import Executor
+from workbench.schedule.autosave.file import HistoryFile
+from workbench.search.knobs import Knobs
+from workbench.search.records import Records
+from workbench.teach import Exercise
+from workbench_widgets.background import favour_clicks
+from workbench_widgets.common.formatting import format_configuration
+from workbench_widgets.panes.advice.advice import AdvicePane
+from workbench_widgets.panes.code.code import CodePane
+from workbench_widgets.panes.diff.diff import DiffPane
+from workbench_widgets.panes.earlier.earlier import Autosave
+from workbench_widgets.panes.editor.editor import EditorPane
+from workbench_widgets.panes.graph.graph import GraphPane
+from workbench_widgets.panes.history.history import HistoryPane
+from workbench_widgets.panes.knobs.knobs import KnobPanel
+from workbench_widgets.panes.latency.latency import LatencyPane
+from workbench_widgets.panes.pictures.pictures import PicturesPane
+from workbench_widgets.panes.sketches.sketches import SketchesPane, checked_sketches
+from workbench_widgets.panes.toolbar.results import caption, results_view
+from workbench_widgets.panes.toolbar.targets import TargetMenu
+from workbench_widgets.panes.toolbar.toolbar import Toolbar
+from workbench_widgets.panes.tuning.tuning import TuningPane
+from workbench_widgets.runner import Runner
+from workbench_widgets.snapshot import Snapshot
+from workbench_widgets.state import Message, View, WidgetState
+from workbench_widgets.stored_checks import StoredChecks
+
+# The page loads its script from a blob, where relative imports cannot resolve. `make bundle` joins the modules.
+_BUNDLE = files("workbench_widgets") / "bundle"
+
+
+class _Handler(Protocol):
+    def handle(self, message: Message) -> None: ...
+
+
+def _view() -> Any:
+    """A trait for all that one part of the page draws. Only the views that change are sent."""
+    return traitlets.Dict().tag(sync=True)
+
+
+def _open_history(given: Any, path: str | os.PathLike[str] | None) -> HistoryFile:
+    if isinstance(given, Exercise):
+        raise WorkbenchError("That is an exercise. Open its schedule: Workbench(exercise.start(), exercise.target).")
+    if isinstance(given, str | os.PathLike):
+        raise WorkbenchError("A Workbench needs a program first. Give a history as path=, or a schedule by wb.load.")
+    if isinstance(given, Schedule):
+        return HistoryFile(path, given.copy())
+    if not isinstance(given, Knobs):
+        return HistoryFile(path, Schedule(given))
+    default = given()
+    file = HistoryFile(path, Schedule(default.original))
+    if len(file.history) == 1:  # one that is reopened stays where it was
+        file.history.branch(default.step, format_configuration(given.default))
+    return file
+
+
+class Workbench(anywidget.AnyWidget):
+    """Schedule a program by clicking on its loop nest, and see its code, its check and its latency.
+
+    `program` is a program, a `Schedule` (which is copied), a `Knobs` template (each knob gets a control) or a list of
+    schedules (a design space to browse). Anything else raises a `WorkbenchError`. `target` is a `Target` or its name.
+
+    With `path`, the history is kept in that file and reopened from it; a damaged file, or another program's,
+    raises a `WorkbenchError` and is left alone. Without, it is kept in the user's data folder, for `restore`.
+
+    With `auto`, each step is checked and measured unasked. Checks, measurements and tuning run on `executor`, if there
+    is one, and `records` is as for `wb.tune`.
+    """
+
+    _esm = (_BUNDLE / "widget.js").read_text(encoding="utf-8")
+    _css = (_BUNDLE / "widget.css").read_text(encoding="utf-8")
+
+    _toolbar = _view()
+    _results = _view()
+    _earlier = _view()
+    _tuning = _view()
+    _graph = _view()
+    _code = _view()
+    _report = _view()
+    _pictures = _view()
+    _editor = _view()
+    _verdicts = _view()
+    _advice = _view()
+    _sketches = _view()
+    _knobs = _view()
+    _tree = _view()
+    _node = _view()
+    _plots = _view()
+    _diff = _view()
+    _poster = _view()
+
+    def __init__(
+        self,
+        program: Program | Schedule | Knobs | Sequence[Schedule],
+        target: str | Target = "cuda",
+        path: str | os.PathLike[str] | None = None,
+        *,
+        auto: bool = True,
+        executor: Executor | None = None,
+        records: Records | str | os.PathLike[str] | bool | None = None,
+    ) -> None:
+        if executor is not None and not hasattr(executor, "submit"):
+            raise WorkbenchError(
+                f"An executor is a Dask client or a concurrent.futures executor, not {executor!r:.80}."
+            )
+        first_target = Target(target)
+        tuning_records = records if records is None or records is False else Records(records)
+        knobs = program if isinstance(program, Knobs) else None
+        sketches = checked_sketches(program) if isinstance(program, list | tuple) else []
+        subject = sketches[0].original if sketches else program
+        file = _open_history(subject, path)
+        super().__init__()
+
+        state = WidgetState(file.history, first_target, self._redraw, executor)
+        self._state = state
+        self._autosave = Autosave(state, file)
+        self._target_menu = TargetMenu(state, target)
+        self._stored_checks = StoredChecks(state)
+        self._runner = Runner(state, bool(auto), self._stored_checks)
+        self._snapshot = Snapshot(self._send_poster)
+        self._toolbar_pane = Toolbar(state, self._runner, self._target_menu)
+        self._graph_pane = GraphPane(state)
+        self._code_pane = CodePane(state)
+        self._pictures_pane = PicturesPane(state)
+        self._editor_pane = EditorPane(state)
+        self._advice_pane = AdvicePane(state)
+        self._sketches_pane = SketchesPane(state, sketches)
+        self._knob_panel = KnobPanel(state, knobs) if knobs else None
+        self._history_pane = HistoryPane(state)
+        self._latency_pane = LatencyPane(state, self._runner)
+        self._diff_pane = DiffPane(state)
+        self._tuning_pane = TuningPane(state, knobs, tuning_records)
+        self._handling = False
+        self._seen = False  # until it is shown, it does no work but saving
+        state.history.observe(self._moved)
+        self.on_msg(self._receive)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The live schedule, at the current step. A primitive called on it is a new step, and redraws the widget."""
+        return self.history.schedule
+
+    @property
+    def history(self) -> History:
+        """Every step taken, with its checks and measurements."""
+        return self._state.history
+
+    @property
+    def target(self) -> Target:
+        """What the schedule is built, checked and timed for. Assign a `Target`, or a name like "cuda -arch=sm_80"."""
+        return self._state.target
+
+    @target.setter
+    def target(self, target: str | Target) -> None:
+        with self._change():
+            self._target_menu.choose(target)
+
+    def restore(self, path: str | os.PathLike[str] | None = None) -> None:
+        """Add the latest earlier history of this program, or the one at `path`, and go to where it was left.
+
+        The present steps stay, as a branch. Raises a `WorkbenchError` if no earlier history would add a step or a
+        name, or if `path` is not a history of this program.
+        """
+        with self._change():
+            self._autosave.restore(path)
+
+    def __repr__(self) -> str:
+        blocks = ", ".join(block.name for block in self.schedule.blocks())
+        closed = ", closed" if self._state.closed else ""
+        return f"<Workbench of {blocks:.80} on {self.target}{closed}>"
+
+    def close(self) -> None:
+        """Remove the widget, and stop its checks and tuning. `schedule` and `history` stay, and are still saved."""
+        if hasattr(self, "_tuning_pane"):  # a widget whose arguments were refused is closed too
+            self._state.closed = True
+            self._state.background.cancel()
+            self._tuning_pane.stop()
+        super().close()
+
+    def _ipython_display_(self) -> None:
+        if self._state.closed:
+            print(self)
+            return
+        with self._change():
+            self._seen = True
+        bundle = self._repr_mimebundle_()
+        if bundle:
+            data, metadata = bundle
+            display(data, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+            self._snapshot.display()
+
+    @contextmanager
+    def _change(self) -> Iterator[None]:
+        """Draw once, when all that happens inside is over."""
+        with self._state.lock:
+            is_nested = self._handling
+            self._handling = True
+            try:
+                yield
+            finally:
+                self._handling = is_nested
+                if not is_nested:
+                    self._draw()
+
+    def _moved(self) -> None:
+        with self._change():
+            self._state.step = self.history.current
+            self._state.refusal = None
+            self._state.preview = None
+
+    def _receive(self, _: object, message: Message, __: object) -> None:
+        """Every pane sees every message, and acts on those that it knows."""
+        handlers: list[_Handler | None] = [
+            self._autosave,
+            self._toolbar_pane,
+            self._graph_pane,
+            self._editor_pane,
+            self._advice_pane,
+            self._history_pane,
+            self._pictures_pane,
+            self._sketches_pane,
+            self._knob_panel,
+            self._tuning_pane,
+        ]
+        with self._change():
+            self._seen = True
+            match message:
+                case {"do": "want", "tab": "report" | "steps" | "roofline" | "sketches" as tab}:
+                    self._state.want(tab)
+            for handler in handlers:
+                if handler:
+                    handler.handle(message)
+
+    def _redraw(self) -> None:
+        """For the background's threads, which have more work to do whatever happens here."""
+        try:
+            self._draw()
+        except Exception:
+            self.log.exception("The workbench could not be drawn.")
+
+    def _draw(self) -> None:
+        state = self._state
+        with state.lock:
+            self._autosave.save()
+            if state.closed or not self._seen:
+                return
+            favour_clicks()
+            with self.hold_sync():
+                self._update_views()
+            if not state.preview:
+                poster = self._graph_pane.nest.poster(caption(self._results, state.target))
+                self._snapshot.update(poster)
+
+    def _update_views(self) -> None:
+        self._target_menu.follow()
+        self._sketches_pane.follow()
+        self._stored_checks.follow(is_timing=self._state.tuning or not self._runner.idle)
+
+        # First all that this thread works out, since the background's threads would slow it.
+        editor = self._editor_pane.view()
+        self._editor = editor
+        self._graph = self._graph_pane.view()
+        self._tree = self._history_pane.tree()
+        self._node = self._history_pane.node()
+
+        self._runner.follow()
+        self._pictures = self._pictures_pane.view()
+        # The last step's stay until this one's are ready.
+        self._code = self._code_pane.code() or self._code
+        self._report = self._code_pane.report() or self._report
+        self._verdicts = self._editor_pane.verdicts(editor)
+        self._advice = self._advice_pane.view()
+        self._diff = self._diff_pane.view()
+        self._results = results_view(self._state, self._runner)
+        self._plots = self._latency_pane.view()
+        self._sketches = self._sketches_pane.view()
+        self._tuning = self._tuning_pane.view()
+        self._knobs = self._knob_panel.view() if self._knob_panel else {}
+        self._earlier = self._autosave.offer()
+        # Last, since it lists the errors of the background jobs that the others have asked for.
+        self._toolbar = self._toolbar_pane.view(self._autosave.place(), self._autosave.problems)
+
+    def _send_poster(self, poster: View) -> None:
+        with self._state.lock:
+            self._poster = poster
