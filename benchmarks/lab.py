@@ -26,6 +26,15 @@ _SERVER_OPTIONS = (
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 )
+# The server and its kernels neither read nor change the user's own.
+_PRIVATE_FOLDERS = (
+    "JUPYTER_CONFIG_DIR",
+    "JUPYTER_DATA_DIR",
+    "JUPYTER_RUNTIME_DIR",
+    "IPYTHONDIR",
+    "WORKBENCH_CACHE_DIR",
+    "WORKBENCH_HISTORIES",
+)
 _KERNEL_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
 _IMPORTS = "import workbench as wb\nfrom workbench_widgets import Workbench\n"
 
@@ -78,9 +87,9 @@ def serve(folder: Path) -> Iterator[Lab]:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     token = secrets.token_hex(16)
-    private: tuple[str, ...] = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
-    private += ("WORKBENCH_CACHE_DIR", "WORKBENCH_HISTORIES")
-    environment = os.environ | {name: str(folder / f".{name.lower()}") for name in private} | {"JUPYTER_TOKEN": token}
+    environment = os.environ | {"JUPYTER_TOKEN": token}
+    for name in _PRIVATE_FOLDERS:
+        environment[name] = str(folder / f".{name.lower()}")
     settings = folder / ".jupyter_config_dir/lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')  # its pop-up covers buttons

@@ -68,7 +68,8 @@ def splits(widget: Locator, awaited: str) -> tuple[list[float], list[float]]:
     picks, edits = [], []
     for factor in _FACTORS:
         settle(widget)
-        picks.append(timed_click(widget.get_by_role("button", name="Reduction loop").last, ".wb-editor form"))
+        loop = widget.get_by_role("button", name="Reduction loop").last
+        picks.append(timed_click(loop, ".wb-editor form"))
         widget.get_by_role("tab", name="split").click()
         widget.get_by_label("factors", exact=True).fill(str(factor))
         edits.append(timed_click(widget.get_by_role("button", name="Apply"), awaited))
@@ -93,7 +94,8 @@ def show(what: str, times: list[float], goal: str = "") -> None:
 
 
 def scheduled(page: Page, program: str, target: str = "cuda") -> Locator:
-    return run_cell(page, f"Workbench(wb.autoschedule(wb.ops.{program}, {target!r}), {target!r})").locator(".wb")
+    source = f"Workbench(wb.autoschedule(wb.ops.{program}, {target!r}), {target!r})"
+    return run_cell(page, source).locator(".wb")
 
 
 def printed(page: Page, source: str) -> str:
@@ -113,10 +115,14 @@ def measure(page: Page) -> None:
 
     widget = scheduled(page, "matmul(1024, 1024, 1024)")
     widget.get_by_role("tab", name="Pictures").click()
-    show("tiled matmul, pictures open: Apply to the new graph", splits(widget, ".wb-canvas svg")[1], "goal 200 ms")
-    show("stencil: a refused Apply to its red arrow", refusals(run_cell(page, _STENCIL).locator(".wb")))
+    _, edits = splits(widget, ".wb-canvas svg")
+    show("tiled matmul, pictures open: Apply to the new graph", edits, "goal 200 ms")
 
-    _, edits = splits(scheduled(page, "matmul(512, 512, 512)", _DEVICE), ".wb-figure")
+    widget = run_cell(page, _STENCIL).locator(".wb")
+    show("stencil: a refused Apply to its red arrow", refusals(widget))
+
+    widget = scheduled(page, "matmul(512, 512, 512)", _DEVICE)
+    _, edits = splits(widget, ".wb-figure")
     if _DEVICE == "cuda":
         show("512³ matmul: Apply to its GPU latency", edits, "goal 1500 ms")
     else:
@@ -128,7 +134,8 @@ def measure(page: Page) -> None:
     steps = widget.locator(".wb-step")
     jumps = [timed_click(steps.nth(steps.count() - back), "[aria-current=step]") for back in _FACTORS]
     show("1,000-step history: click a step to its redraw", jumps)
-    show("1,000-step history: Apply to the new graph, saved", splits(widget, ".wb-canvas svg")[1])
+    _, edits = splits(widget, ".wb-canvas svg")
+    show("1,000-step history: Apply to the new graph, saved", edits)
     print(f"1,000-step history: the kernel's peak memory is {printed(page, _MEMORY)}   goal 500 MB")
     print(printed(page, _REOPEN))
 

@@ -46,7 +46,8 @@ def test_two_widgets_on_one_path_both_go_on_saving(tmp_path):
 
 
 def test_a_save_that_goes_elsewhere_is_reported_and_made_good_by_the_next(tmp_path, histories):
-    (folder := tmp_path / "folder").mkdir()
+    folder = tmp_path / "folder"
+    folder.mkdir()
     page = Driver(path=folder / "h.json")
     folder.rename(tmp_path / "moved")
 
@@ -123,7 +124,8 @@ def test_only_whole_histories_of_the_same_program_are_offered_newest_first(histo
     for changed_at, loop in enumerate("ijk"):
         page = Driver()
         page.schedule.unroll(loop)
-        os.utime(path := page.pane("toolbar")["file_path"], (changed_at, changed_at))
+        path = page.pane("toolbar")["file_path"]
+        os.utime(path, (changed_at, changed_at))
     os.truncate(path, 100)
 
     assert offers(Driver()) == [(1, 0, "unroll(j)"), (1, 0, "unroll(i)")]
@@ -204,7 +206,8 @@ def test_every_steps_check_comes_back_with_all_its_fields(tmp_path, monkeypatch)
 
 
 def test_a_check_is_not_shown_for_other_code(tmp_path, monkeypatch):
-    checked_history(path := tmp_path / "h.json", monkeypatch, PASSED, PASSED, PASSED)
+    path = tmp_path / "h.json"
+    checked_history(path, monkeypatch, PASSED, PASSED, PASSED)
     path.write_text(path.read_text().replace("split(j, factors=[None, 4])", "split(j, factors=[None, 8])"))
     assert ticks(Driver(target="cpu", path=path)) == [None, True, None, None]
 
@@ -215,7 +218,8 @@ def test_a_check_is_not_shown_for_other_code(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("old", "new"), [('"sampled": false, ', ""), ("1e-07", '"small"'), ('"ok"', '"x": 1, "ok"')])
 def test_a_check_with_other_fields_is_not_shown(tmp_path, monkeypatch, old, new):
-    checked_history(path := tmp_path / "h.json", monkeypatch, PASSED)
+    path = tmp_path / "h.json"
+    checked_history(path, monkeypatch, PASSED)
     path.write_text(path.read_text().replace(old, new))
 
     assert ticks(Driver(target="cpu", path=path)) == [None, None]
@@ -223,7 +227,8 @@ def test_a_check_with_other_fields_is_not_shown(tmp_path, monkeypatch, old, new)
 
 @pytest.mark.parametrize("action", ["check", "measure"])
 def test_a_stored_check_is_made_again_when_asked_and_before_a_timing(tmp_path, monkeypatch, action):
-    checked_history(path := tmp_path / "h.json", monkeypatch, PASSED)
+    path = tmp_path / "h.json"
+    checked_history(path, monkeypatch, PASSED)
     monkeypatch.setattr(Kernel, "check", lambda *_, **__: replace(PASSED, ok=False))
     monkeypatch.setattr(Kernel, "measure", lambda *_, **__: Measurement(1.0, 0.0, 1.0, "CPU", (), 0.0, ()))
     monkeypatch.setattr(runner, "vendor_time", lambda *_: None)
