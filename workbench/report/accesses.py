@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from math import prod
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Branches, loads
-from workbench.ir.index import Index, Var
-from workbench.lower.statements import Call, Copy, VectorStore
 from workbench.report import requests
-from workbench.report.iterations import Occurrence, branch_vars, points, resolved, share_taken, taken
-from workbench.report.requests import Integers, MemoryModel
-from workbench.targets.devices import VECTOR_BYTES, WARP
+from workbench.report.instructions import MemoryInstruction, memory_instructions
+from workbench.report.iterations import Occurrence
+from workbench.report.requests import Integers
+from workbench.report.warps import Sample, Threads, sample_requests
 
-_REQUESTS_SAMPLED = 192
-# Smaller excesses come from ragged edges and unaligned rows, and no schedule removes them.
+# Smaller excesses come from tails and unaligned rows, and no schedule removes them.
 WASTEFUL = 1.5
 _FEW_SECTORS = 4  # a warp that spans a few rows and takes one value from each is no cause for worry
 
@@ -55,14 +51,6 @@ class MemoryAccess:
 
 
 @dataclass(frozen=True, slots=True)
-class Threads:
-    """The indices of a GPU's thread block, fastest first, and how its memory serves them."""
-
-    indices: Sequence[Var]
-    model: MemoryModel
-
-
-@dataclass(frozen=True, slots=True)
 class Request:
     """What each lane of `warp` asks for at one instruction, in bytes from the start of the buffer.
 
@@ -75,154 +63,94 @@ class Request:
     ideal: int
 
 
-@dataclass(frozen=True, slots=True)
-class _Instruction:
-    """Moves `lanes` elements from `offset` on, in those of `iterations` iterations that take the branches.
+class _Site(NamedTuple):
+    """What the instructions of one `MemoryAccess` have in common."""
 
-    If only the first `threads` of each warp count, as in `ldmatrix`, the others repeat their addresses for nothing.
-    """
-
-    offset: Index
-    lanes: int
-    iterations: int
-    branches: Branches
-    threads: int | None = None
-
-    @property
-    def count(self) -> float:
-        share = self.threads / WARP if self.threads else 1
-        return self.iterations * share_taken(self.branches) * share * self.lanes
+    block: str
+    buffer: Buffer
+    writes: bool
+    bytes: int
 
 
 @dataclass(frozen=True, slots=True)
-class _Sample:
-    """Some of an instruction's requests, a row each. One stands for `weights` of those that the launch makes."""
+class _Costed:
+    """A sample of an instruction's requests, with the sectors or passes that each takes and would ideally take."""
 
-    offset: Index
-    values: Mapping[Var, Integers]
-    warps: Integers
-    active: NDArray[np.bool_]
+    instruction: MemoryInstruction
+    sample: Sample
     cost: Integers
     ideal: Integers
-    weights: NDArray[np.float64]
-
-    @property
-    def totals(self) -> NDArray[np.float64]:
-        """The requests that warps make, their sectors or passes in all, and the ideal number of those."""
-        totals: NDArray[np.float64] = np.dot([self.active.any(axis=1), self.cost, self.ideal], self.weights)
-        return totals
 
 
 def memory_accesses(found: Iterable[Occurrence], threads: Threads | None) -> tuple[MemoryAccess, ...]:
+    """In the order of the source. With no `threads`, as on a CPU, they have no sectors or bank ways."""
     accesses = []
-    for (block, buffer, writes, lanes), instructions in _grouped(found).items():
-        count = round(sum(each.count for each in instructions))
+    for site, instructions in _by_site(found).items():
+        count = round(sum(instruction.count for instruction in instructions))
         if not count:
             continue
-        figures = {}
-        if threads is not None:
-            totals = [_sample(each, buffer, writes, threads).totals for each in instructions]
-            made, cost, ideal = np.sum(totals, 0).tolist()
-            if buffer.scope == "shared":
-                figures = {"bank_ways": round(cost / ideal, 2)}
-            else:
-                figures = {"sectors": round(cost / made, 2), "ideal_sectors": round(ideal / made, 2)}
-        size = lanes * itemsize(buffer.dtype)
-        accesses.append(
-            MemoryAccess(block, buffer.name, buffer.scope, writes, buffer.dtype, size, count, buffer.size, **figures)
-        )
+        buffer = site.buffer
+        costs = {} if threads is None else _average_costs(buffer, instructions, threads)
+        subject = site.block, buffer.name, buffer.scope, site.writes, buffer.dtype
+        accesses.append(MemoryAccess(*subject, site.bytes, count, buffer.size, **costs))
     return tuple(accesses)
+
+
+def _average_costs(buffer: Buffer, instructions: list[MemoryInstruction], threads: Threads) -> dict[str, float]:
+    costed = [_costed(instruction, threads) for instruction in instructions]
+    cost, ideal = _totals(costed)
+    if buffer.scope == "shared":
+        return {"bank_ways": round(cost / ideal, 2)}
+    made = sum(each.sample.requests for each in costed)
+    return {"sectors": round(cost / made, 2), "ideal_sectors": round(ideal / made, 2)}
 
 
 def typical_request(found: Iterable[Occurrence], threads: Threads, access: MemoryAccess) -> Request:
     """The request whose waste is nearest to the average of `access`; of those, one with most lanes, and the first."""
-    item = itemsize(access.dtype)
-    samples = [
-        _sample(instruction, buffer, writes, threads)
-        for (block, buffer, writes, lanes), instructions in _grouped(found).items()
-        if (block, buffer.name, writes, lanes * item) == (access.block, access.buffer, access.writes, access.bytes)
-        for instruction in instructions
-    ]
-    _, cost, ideal = np.sum([sample.totals for sample in samples], 0)
+    wanted = access.block, access.buffer, access.writes, access.bytes
+    costed = []
+    for site, instructions in _by_site(found).items():
+        if (site.block, site.buffer.name, site.writes, site.bytes) == wanted:
+            costed += [_costed(instruction, threads) for instruction in instructions]
+    cost, ideal = _totals(costed)
 
-    def rank(candidate: tuple[_Sample, int]) -> tuple[float, int, int]:
-        sample, row = candidate
-        lateness = sum(int(column[row, 0]) for column in sample.values.values())
-        return abs(sample.cost[row] / sample.ideal[row] - cost / ideal), -sample.active[row].sum(), lateness
+    def rank(candidate: tuple[_Costed, int]) -> tuple[float, int, int]:
+        each, row = candidate
+        distance = abs(each.cost[row] / each.ideal[row] - cost / ideal)
+        lateness = sum(int(column[row, 0]) for column in each.sample.values.values())
+        return distance, -each.sample.active[row].sum(), lateness
 
-    sample, row = min(((sample, row) for sample in samples for row in np.flatnonzero(sample.ideal).tolist()), key=rank)
-    values = defaultdict(int, {var: column[row] for var, column in sample.values.items()})
-    addresses = np.where(sample.active[row], sample.offset.evaluate(values) * item, requests.IDLE)
-    return Request(int(sample.warps[row]), addresses, int(sample.cost[row]), int(sample.ideal[row]))
+    candidates = [(each, row) for each in costed for row in np.flatnonzero(each.ideal).tolist()]
+    best, row = min(candidates, key=rank)
+    # The loops that the sample left out stand at 0.
+    values = defaultdict(int, {var: column[row] for var, column in best.sample.values.items()})
+    offsets = best.instruction.offset.evaluate(values)
+    addresses = np.where(best.sample.active[row], offsets * itemsize(access.dtype), requests.IDLE)
+    return Request(int(best.sample.warps[row]), addresses, int(best.cost[row]), int(best.ideal[row]))
 
 
-def _grouped(found: Iterable[Occurrence]) -> dict[tuple[str, Buffer, bool, int], list[_Instruction]]:
-    groups: defaultdict[tuple[str, Buffer, bool, int], list[_Instruction]] = defaultdict(list)
+def _by_site(found: Iterable[Occurrence]) -> dict[_Site, list[MemoryInstruction]]:
+    sites: defaultdict[_Site, list[MemoryInstruction]] = defaultdict(list)
     for occurrence in found:
-        for buffer, writes, instruction in _instructions(occurrence):
-            groups[occurrence.store.block.name, buffer, writes, instruction.lanes].append(instruction)
-    return groups
+        for instruction in memory_instructions(occurrence):
+            site = _Site(occurrence.store.block.name, instruction.buffer, instruction.writes, instruction.bytes)
+            sites[site].append(instruction)
+    return sites
 
 
-def _instructions(occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instruction]]:
-    store, lets = occurrence.store, occurrence.lets
-    if isinstance(store, Call):
-        yield from _instructions_of_call(store, occurrence)
-        return
-    reads = [(load, branches, False) for load, branches in dict.fromkeys(loads(store.value))]
-    for load, branches, writes in (*reads, (store.target, (), True)):
-        if load.buffer.scope == "local":
-            continue
-        offset, lanes = load.indices[0].substitute(lets), store.lanes if isinstance(store, Copy) else 1
-        iterations = occurrence.iterations
-        if isinstance(store, VectorStore) and store.lane in offset.vars:
-            if store.lane in (offset - store.lane.index).vars:  # strided, so read an element at a time
-                iterations *= store.lane.extent
-            else:
-                lanes = store.lane.extent
-        branches = occurrence.branches + resolved(branches, lets)
-        yield load.buffer, writes, _Instruction(offset, lanes, iterations, branches)
+def _costed(instruction: MemoryInstruction, threads: Threads) -> _Costed:
+    size, model = instruction.bytes, threads.model
+    if instruction.buffer.scope == "shared":
+        sample = sample_requests(instruction, threads, unit=max(size, requests.BANK_BYTES))
+        cost, ideal = requests.wavefronts(sample.addresses, size, instruction.writes, model)
+    else:
+        sample = sample_requests(instruction, threads, unit=model.sector_bytes)
+        cost, ideal = requests.sectors(sample.addresses, size, model)
+    return _Costed(instruction, sample, cost, ideal)
 
 
-def _instructions_of_call(call: Call, occurrence: Occurrence) -> Iterator[tuple[Buffer, bool, _Instruction]]:
-    """An operand that is one aligned vector takes one instruction, and any other is taken to be read by the element."""
-    addresses = (call.target, *(load for load, _ in loads(call.value)))  # an array may be both written and read
-    for position, (role, load) in enumerate(zip(call.roles, addresses, strict=True)):
-        if load.buffer.scope == "local":
-            continue
-        operand, shape = call.form.operands[role], call.form.part_shape(role)
-        elements, size = prod(shape), prod(shape) * itemsize(load.dtype)
-        is_vector = elements == shape[-1] and size.bit_count() == 1 and size <= min(operand.alignment, VECTOR_BYTES)
-        lanes = elements if is_vector else 1
-        threads = prod(count for _, _, count in operand.lanes) if operand.lanes else None
-        offset, iterations = load.indices[0].substitute(occurrence.lets), occurrence.iterations * elements // lanes
-        yield load.buffer, position == 0, _Instruction(offset, lanes, iterations, occurrence.branches, threads)
-
-
-def _sample(instruction: _Instruction, buffer: Buffer, writes: bool, threads: Threads) -> _Sample:
-    item, shared, model = itemsize(buffer.dtype), buffer.scope == "shared", threads.model
-    # Shifting a whole warp by whole sectors or banks changes nothing, so most loops need no sampling.
-    size = instruction.lanes * item
-    unit = max(size, requests.BANK_BYTES) if shared else model.sector_bytes
-    indices = set(threads.indices)
-    terms = ((atom, step) for atom, step in instruction.offset.terms if step * item % unit or atom.vars & indices)
-    offset = Index(tuple(terms), instruction.offset.const)
-
-    block_size = prod(var.extent for var in indices)
-    warp = Var("warp", -(block_size // -model.lanes))
-    sampled, weights = points({warp, *offset.vars, *branch_vars(instruction.branches)} - indices, _REQUESTS_SAMPLED)
-    values = {var: column[:, None] for var, column in sampled.items()}
-    thread = values[warp] * model.lanes + np.arange(model.lanes)
-    present = (thread < block_size) & (np.arange(model.lanes) < (instruction.threads or model.lanes))
-    for var in threads.indices:
-        thread, values[var] = np.divmod(thread, var.extent)
-    active = present & taken(instruction.branches, values)
-    if not active.any() and share_taken(instruction.branches):
-        active = present  # the sample missed a rare branch
-    addresses = np.broadcast_to(offset.evaluate(values) * item, active.shape)
-    # The terms left out may be all that kept it from being negative.
-    addresses = np.where(active, addresses - addresses.min() // 128 * 128, requests.IDLE)
-
-    cost = requests.wavefronts(addresses, size, writes, model) if shared else requests.sectors(addresses, size, model)
-    made = float(instruction.iterations // block_size * warp.extent)
-    return _Sample(instruction.offset, values, sampled[warp], active, *cost, weights * made)
+def _totals(costed: list[_Costed]) -> tuple[float, float]:
+    """The sectors or passes that the launch takes, and the ideal number of them."""
+    cost = sum(each.sample.total(each.cost) for each in costed)
+    ideal = sum(each.sample.total(each.ideal) for each in costed)
+    return cost, ideal

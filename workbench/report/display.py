@@ -32,7 +32,8 @@ def three_figures(number: float) -> str:
 
 
 def a_conflict(ways: float) -> str:
-    return f"{'an' if int(ways) in (8, 11, 18) else 'a'} {ways:.3g}-way bank conflict"
+    article = "an" if int(ways) in (8, 11, 18) else "a"
+    return f"{article} {ways:.3g}-way bank conflict"
 
 
 def findings(accesses: Sequence[MemoryAccess]) -> list[str]:
@@ -61,17 +62,23 @@ def _cost(access: MemoryAccess) -> str:
         return "no bank conflict" if access.bank_ways == 1 else f"{access.bank_ways:.3g}-way bank conflict"
     if access.sectors is None:
         return ""
-    sectors = f"{access.sectors:.3g} sector{'s' * (access.sectors != 1)}"
-    return sectors if access.sectors == access.ideal_sectors else f"{sectors} where {access.ideal_sectors:.3g} would do"
+    noun = "sector" if access.sectors == 1 else "sectors"
+    sectors = f"{access.sectors:.3g} {noun}"
+    if access.sectors == access.ideal_sectors:
+        return sectors
+    return f"{sectors} where {access.ideal_sectors:.3g} would do"
 
 
 def _table(accesses: Sequence[MemoryAccess]) -> list[tuple[str, ...]]:
+    """The headings, then a row for each access. A CPU's requests have no cost, and so no last column."""
     rows = [(a.block, _action(a), a.scope, str(a.bytes), f"{a.count:,}", _cost(a)) for a in accesses]
-    columns = len(_HEADINGS) - (not any(row[-1] for row in rows))
-    return [row[:columns] for row in (_HEADINGS, *rows)]
+    if any(row[-1] for row in rows):
+        return [_HEADINGS, *rows]
+    return [row[:-1] for row in (_HEADINGS, *rows)]
 
 
-def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
+def aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    """Indented lines of text, with the cells in columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -79,24 +86,36 @@ def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
 def as_text(sections: Sequence[Section]) -> str:
     lines = []
     for section in sections:
-        lines += [section.title, *_aligned(section.facts), "", *_aligned(_table(section.accesses)), ""]
-        lines += [*(f"  - {finding}" for finding in section.findings), ""] * bool(section.findings)
+        lines += [section.title, *aligned(section.facts), "", *aligned(_table(section.accesses)), ""]
+        if section.findings:
+            lines += [f"  - {finding}" for finding in section.findings]
+            lines.append("")
     return "\n".join(lines).rstrip()
 
 
-def as_html(sections: Sequence[Section]) -> str:
-    def row(cells: Sequence[str], headers: int) -> str:
-        tags = ["th"] * headers + ["td"] * (len(cells) - headers)
-        style = 'style="text-align: left; padding: 0.15em 0.6em"'
-        return f"<tr>{''.join(f'<{t} {style}>{escape(cell)}</{t}>' for t, cell in zip(tags, cells, strict=True))}</tr>"
+def html_row(cells: Sequence[str], headers: int) -> str:
+    """A row of a table, whose first `headers` cells are headings."""
+    style = 'style="text-align: left; padding: 0.15em 0.6em"'
+    parts = []
+    for position, cell in enumerate(cells):
+        tag = "th" if position < headers else "td"
+        parts.append(f"<{tag} {style}>{escape(cell)}</{tag}>")
+    return f"<tr>{''.join(parts)}</tr>"
 
+
+def html_table(rows: Sequence[str]) -> str:
+    return f'<table style="margin-left: 0">{"".join(rows)}</table>'
+
+
+def as_html(sections: Sequence[Section]) -> str:
     parts = []
     for section in sections:
         headings, *rows = _table(section.accesses)
+        items = [f"<li>{escape(finding)}</li>" for finding in section.findings]
         parts += [
             f"<h4>{escape(section.title)}</h4>",
-            f'<table style="margin-left: 0">{"".join(row(fact, 1) for fact in section.facts)}</table>',
-            f'<table style="margin-left: 0">{row(headings, len(headings))}{"".join(row(r, 0) for r in rows)}</table>',
-            f"<ul>{''.join(f'<li>{escape(finding)}</li>' for finding in section.findings)}</ul>",
+            html_table([html_row(fact, 1) for fact in section.facts]),
+            html_table([html_row(headings, len(headings)), *(html_row(row, 0) for row in rows)]),
+            f"<ul>{''.join(items)}</ul>",
         ]
     return f'<div class="workbench-report">{"".join(parts)}</div>'

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -22,34 +22,45 @@ _CORNERS = 32
 
 @dataclass(frozen=True, slots=True)
 class Occurrence:
-    """`store` runs in `iterations` iterations of its loops, less those where a branch fails. `lets` names indices."""
+    """`store` runs in `iterations` iterations of its `loops`, less those where a branch fails. `lets` names indices."""
 
     store: Store
+    loops: tuple[For, ...]
     iterations: int
     branches: Branches
     lets: Mapping[Var, Index]
 
 
-def occurrences(body: Body, iterations: int, branches: Branches, lets: Mapping[Var, Index]) -> Iterator[Occurrence]:
-    for statement in body:
-        match statement:
-            case Let(var, Index() as value):
-                lets = {**lets, var: value.substitute(lets)}
-            case For():
-                yield from occurrences(statement.body, iterations * statement.var.extent, branches, lets)
-            case If(condition, then, otherwise):
-                for arm, truth in ((then, True), (otherwise, False)):
-                    yield from occurrences(arm, iterations, branches + resolved([(condition, truth)], lets), lets)
-            case Store():
-                guards = resolved([(guard, True) for guard in statement.when], lets)
-                yield Occurrence(statement, iterations, branches + guards, lets)
+def occurrences(body: Body, threads: int) -> list[Occurrence]:
+    """Each store of a body that `threads` threads run, in the order of the source."""
+    found = []
+
+    def visit(body: Body, loops: tuple[For, ...], branches: Branches, lets: Mapping[Var, Index]) -> None:
+        for statement in body:
+            match statement:
+                case Let(var, Index() as value):
+                    lets = {**lets, var: value.substitute(lets)}
+                case For():
+                    visit(statement.body, (*loops, statement), branches, lets)
+                case If(condition, then, otherwise):
+                    visit(then, loops, branches + resolved([(condition, True)], lets), lets)
+                    visit(otherwise, loops, branches + resolved([(condition, False)], lets), lets)
+                case Store():
+                    guards = resolved([(guard, True) for guard in statement.when], lets)
+                    iterations = threads * prod(loop.var.extent for loop in loops)
+                    found.append(Occurrence(statement, loops, iterations, branches + guards, lets))
+
+    visit(body, (), (), {})
+    return found
 
 
 def resolved(branches: Iterable[tuple[Expr, bool]], lets: Mapping[Var, Index]) -> Branches:
     """The branches in terms of loop counters, with a conjunction as a branch for each of its parts."""
     result: Branches = ()
     for condition, truth in branches:
-        if isinstance(condition, Binary) and condition.operator == ("and" if truth else "or"):
+        # `a and b` is true, and `a or b` is false, only where both parts are.
+        splitting = "and" if truth else "or"
+        if isinstance(condition, Binary) and condition.operator == splitting:
             result += resolved([(condition.left, truth), (condition.right, truth)], lets)
         else:
             result += ((substitute(condition, lets), truth),)
@@ -77,8 +88,10 @@ def _can_be(condition: Expr, truth: bool, values: Mapping[Var, Any]) -> Any:
         case Unary("not", inner):
             return _can_be(inner, not truth, values)
         case Binary("and" | "or" as operator, left, right):
-            first, second = _can_be(left, truth, values), _can_be(right, truth, values)
-            return first & second if (operator == "and") == truth else first | second
+            first = _can_be(left, truth, values)
+            second = _can_be(right, truth, values)
+            needs_both = (operator == "and") == truth
+            return first & second if needs_both else first | second
     return True
 
 
@@ -94,11 +107,15 @@ def _points(extents: tuple[int, ...], budget: int) -> tuple[NDArray[np.int64], N
     total = prod(extents)
     if total <= budget:
         return np.indices(extents).reshape(len(extents), total), np.full(total, 1 / total)
-    # A Latin hypercube covers each variable evenly. Ragged edges are too rare for it, so the corners are added.
-    rng, sizes = np.random.default_rng(0), np.array(extents)[:, None]
+    # A Latin hypercube covers each variable evenly. Tails are too rare for it, so the corners are added.
+    rng = np.random.default_rng(0)
+    sizes = np.array(extents)[:, None]
     strata = rng.permuted(np.tile(np.arange(budget), (len(extents), 1)), axis=1)
     inside = ((strata + rng.random(strata.shape)) / budget * sizes).astype(np.int64)
-    corners = (np.arange(min(_CORNERS, 2 ** len(extents))) >> np.arange(len(extents))[::-1, None] & 1) * (sizes - 1)
+    # The bits of a corner's number say which variables are at their last value.
+    numbers = np.arange(min(_CORNERS, 2 ** len(extents)))
+    bits = np.arange(len(extents))[::-1, None]
+    corners = (numbers >> bits & 1) * (sizes - 1)
     weights = np.concatenate([np.full(budget, 1 / budget), np.full(corners.shape[1], 1 / total)])
     return np.concatenate([inside, corners], axis=1), weights / weights.sum()
 

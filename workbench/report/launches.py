@@ -16,11 +16,12 @@ from workbench.ir.program import THREAD_TAGS
 from workbench.lower.function import Function
 from workbench.lower.host import Lowered, functions_in
 from workbench.lower.statements import Call, Store, VectorStore, loops, stores
-from workbench.report.accesses import MemoryAccess, Request, Threads, memory_accesses, typical_request
+from workbench.report.accesses import MemoryAccess, Request, memory_accesses, typical_request
 from workbench.report.display import Section, as_html, as_text, findings, format_bytes, three_figures
 from workbench.report.iterations import Occurrence, occurrences, share_taken
 from workbench.report.occupancy import Occupancy, occupancy
 from workbench.report.requests import SUB_GROUPS, WARPS, MemoryModel
+from workbench.report.warps import Threads
 from workbench.targets import Target
 from workbench.toolchain.nvrtc import Resources
 
@@ -42,15 +43,19 @@ class LaunchReport:
     """What applies on every device. A launch inside host loops runs `repeats` times; the figures are for one."""
 
     def __init__(self, launch: Launch, function: Function, target: Target) -> None:
-        self._function, self._target = function, target
-        self.name, self.setup, self.grid, self.block = launch.name, launch.setup, launch.grid, launch.block
+        self._function = function
+        self._target = target
+        self.name = launch.name
+        self.setup = launch.setup
+        self.grid = launch.grid
+        self.block = launch.block
         self.shared_bytes = launch.static_shared_bytes + launch.dynamic_shared_bytes
         self.local_bytes = launch.local_bytes
         self.repeats = prod(counter.extent for counter in function.counters)
 
     @cached_property
     def _occurrences(self) -> list[Occurrence]:
-        return list(occurrences(self._function.root.body, prod(self.grid) * prod(self.block), (), {}))
+        return occurrences(self._function.root.body, prod(self.grid) * prod(self.block))
 
     @cached_property
     def accesses(self) -> tuple[MemoryAccess, ...]:
@@ -60,8 +65,12 @@ class LaunchReport:
     @cached_property
     def flops(self) -> int:
         """The arithmetic that it does, with any that the schedule repeats."""
-        working = ((each, work) for each in self._occurrences if (work := _operations(each.store)))
-        return round(sum(work * each.iterations * share_taken(each.branches) for each, work in working))
+        total = 0.0
+        for occurrence in self._occurrences:
+            work = _operations(occurrence.store)
+            if work:
+                total += work * occurrence.iterations * share_taken(occurrence.branches)
+        return round(total)
 
     @property
     def requested_bytes(self) -> int:
@@ -97,7 +106,11 @@ class LaunchReport:
         yield "intensity", f"{three_figures(self.intensity)} operations per byte of global memory; {best}"
 
     def _section(self) -> Section:
-        title = self.name + " (setup)" * self.setup + f", launched {self.repeats:,} times" * (self.repeats > 1)
+        title = self.name
+        if self.setup:
+            title += " (setup)"
+        if self.repeats > 1:
+            title += f", launched {self.repeats:,} times"
         return Section(title, list(self._facts()), self.accesses, self.findings)
 
     def __repr__(self) -> str:
@@ -112,6 +125,7 @@ class CpuFunctionReport(LaunchReport):
 
     @property
     def threads(self) -> int:
+        """How many have work to do."""
         parallel = [loop.var.extent for loop in loops(self._function.root) if loop.kind == "parallel"]
         return min(max(parallel, default=1), self._target.cpu.cores)
 
@@ -164,6 +178,7 @@ class GpuLaunchReport(LaunchReport):
 
     @property
     def resources(self) -> Resources | None:
+        """What ptxas gave it."""
         return self._ptxas.outcome[0].get(self.name)
 
     @property
@@ -173,6 +188,7 @@ class GpuLaunchReport(LaunchReport):
 
     @property
     def registers(self) -> int | None:
+        """Those of one thread."""
         return self.resources.registers if self.resources else None
 
     @property
@@ -182,13 +198,16 @@ class GpuLaunchReport(LaunchReport):
 
     @property
     def occupancy(self) -> Occupancy:
+        """How many of its thread blocks an SM holds. With the registers unknown, it is an upper limit."""
         return occupancy(self._target.gpu, prod(self.block), self.shared_bytes, self.registers)
 
     @property
     def roofline(self) -> Roofline:
+        """The lesser of the card's arithmetic rate, and what its memory can feed."""
         gpu = self._target.gpu
         calls = [store for store in stores(self._function.root) if isinstance(store, Call) and _operations(store)]
-        if products := [call for call in calls if call.form.lanes > 1]:
+        products = [call for call in calls if call.form.lanes > 1]
+        if products:
             # The data sheet's rate is for 16-bit factors; it is twice that for bytes, and half for tf32.
             narrowest = min(itemsize(role.dtype) for call in products for role in call.roles)
             rates = {"tensor cores": gpu.tensor_tflops * 1000 * 2 / narrowest}
@@ -202,11 +221,8 @@ class GpuLaunchReport(LaunchReport):
         gpu = self._target.gpu
         yield "launch", f"grid {self.grid}, block {self.block}; the {gpu.card} has {gpu.sms} SMs"
         yield "shared memory", format_bytes(self.shared_bytes)
-        if used := self.resources:
-            moved = f"{format_bytes(used.spill_store_bytes)} spilled and {format_bytes(used.spill_load_bytes)} reloaded"
-            spills = moved if used.spill_store_bytes else "no spills"
-            stack = f", {format_bytes(used.stack_bytes)} of stack" * (used.stack_bytes > 0)
-            yield "registers", f"{used.registers}, {spills}{stack}"
+        if self.resources:
+            yield "registers", _registers_text(self.resources)
             yield "occupancy", repr(self.occupancy)
         else:
             yield "registers", f"unavailable. {self.unavailable}"
@@ -216,20 +232,39 @@ class GpuLaunchReport(LaunchReport):
             yield "roofline bound", repr(self.roofline)
 
 
+def _registers_text(used: Resources) -> str:
+    parts = [str(used.registers)]
+    if used.spill_store_bytes:
+        parts.append(
+            f"{format_bytes(used.spill_store_bytes)} spilled and {format_bytes(used.spill_load_bytes)} reloaded"
+        )
+    else:
+        parts.append("no spills")
+    if used.stack_bytes:
+        parts.append(f"{format_bytes(used.stack_bytes)} of stack")
+    return ", ".join(parts)
+
+
 class Report:
     """`launches` are `GpuLaunchReport`s, `OpenClLaunchReport`s or `CpuFunctionReport`s, in the order of the source."""
 
     def __init__(self, module: Module, lowered: Lowered, compile_all: Callable[[], Mapping[str, Resources]]) -> None:
-        self.target = target = module.target
+        target = module.target
         ptxas = _Ptxas(compile_all)
-        plain = OpenClLaunchReport if target.is_gpu else CpuFunctionReport
-        self.launches: tuple[LaunchReport, ...] = tuple(
-            GpuLaunchReport(*pair, target, ptxas) if target.kind == "cuda" else plain(*pair, target)
-            for pair in zip(module.launches, functions_in(lowered.steps), strict=True)
-        )
+        launches: list[LaunchReport] = []
+        for launch, function in zip(module.launches, functions_in(lowered.steps), strict=True):
+            if target.kind == "cuda":
+                launches.append(GpuLaunchReport(launch, function, target, ptxas))
+            elif target.is_gpu:
+                launches.append(OpenClLaunchReport(launch, function, target))
+            else:
+                launches.append(CpuFunctionReport(launch, function, target))
+        self.target = target
+        self.launches = tuple(launches)
 
     @property
     def findings(self) -> list[str]:
+        """What stands out in the accesses of every launch. This compiles nothing."""
         return [finding for launch in self.launches for finding in launch.findings]
 
     def __repr__(self) -> str:
@@ -243,7 +278,9 @@ def _operations(store: Store) -> float:
     """One thread's share of what a statement does."""
     if isinstance(store, Call):
         return prod(axis.extent for axis in store.form.axes) * operations(store.form.value) / store.form.lanes
-    return operations(store.value) * (store.lane.extent if isinstance(store, VectorStore) else 1)
+    if isinstance(store, VectorStore):
+        return operations(store.value) * store.lane.extent
+    return operations(store.value)
 
 
 def memory_model(target: Target) -> MemoryModel:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from workbench.integers import ceil_div, round_up
 from workbench.targets import Gpu
 
 _REGISTERS_AT_A_TIME = 256  # for each warp
@@ -20,24 +21,22 @@ class Occupancy:
     limited_by: tuple[str, ...]
 
     def __repr__(self) -> str:
-        blocks = f"{self.blocks_per_sm} block{'s' * (self.blocks_per_sm != 1)} per SM"
+        noun = "block" if self.blocks_per_sm == 1 else "blocks"
+        blocks = f"{self.blocks_per_sm} {noun} per SM"
         return f"{self.fraction:.0%} ({blocks}, limited by {' and '.join(self.limited_by)})"
-
-
-def _rounded_up(amount: int, unit: int) -> int:
-    return amount + -amount % unit
 
 
 def occupancy(gpu: Gpu, threads: int, shared_bytes: int, registers: int | None = None) -> Occupancy:
     """For blocks of `threads` threads. With `registers` unknown, the result is an upper limit."""
-    warps = _rounded_up(threads, gpu.warp) // gpu.warp
+    warps = ceil_div(threads, gpu.warp)
     limits = {"warp slots": gpu.threads_per_sm // gpu.warp // warps, "block slots": gpu.blocks_per_sm}
     if registers:
-        per_warp = _rounded_up(registers * gpu.warp, _REGISTERS_AT_A_TIME)
-        limits["registers"] = gpu.registers_per_sm // _PARTITIONS // per_warp * _PARTITIONS // warps
+        per_warp = round_up(registers * gpu.warp, _REGISTERS_AT_A_TIME)
+        warps_in_a_partition = gpu.registers_per_sm // _PARTITIONS // per_warp
+        limits["registers"] = warps_in_a_partition * _PARTITIONS // warps
     if shared_bytes:
         for_the_driver, unit = (1024, 128) if gpu.capability >= 80 else (0, 256)
-        limits["shared memory"] = gpu.shared_per_sm // _rounded_up(shared_bytes + for_the_driver, unit)
+        limits["shared memory"] = gpu.shared_per_sm // round_up(shared_bytes + for_the_driver, unit)
     blocks = min(limits.values())
     tightest = tuple(resource for resource, limit in limits.items() if limit == blocks)
     return Occupancy(blocks, blocks * warps, blocks * warps * gpu.warp / gpu.threads_per_sm, tightest)

@@ -16,6 +16,7 @@ from workbench.targets.devices import SUB_GROUP, WARP
 Integers = NDArray[np.int64]
 IDLE = -1
 BANK_BYTES = 4
+LINE_BYTES = 128  # a cache line, and a word from each of a warp's banks
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,9 @@ def _distinct(rows: Integers) -> Integers:
 
 def sectors(addresses: Integers, size: int, model: MemoryModel = WARPS) -> tuple[Integers, Integers]:
     """The sectors of global memory that each request touches, and the fewest that could hold its bytes."""
-    return _distinct(addresses // model.sector_bytes), -(_distinct(addresses) * size // -model.sector_bytes)
+    touched = _distinct(addresses // model.sector_bytes)
+    wanted_bytes = _distinct(addresses) * size
+    return touched, (wanted_bytes + model.sector_bytes - 1) // model.sector_bytes
 
 
 def wavefronts(addresses: Integers, size: int, writes: bool, model: MemoryModel = WARPS) -> tuple[Integers, Integers]:
@@ -53,7 +56,8 @@ def wavefronts(addresses: Integers, size: int, writes: bool, model: MemoryModel 
     served = served_together(addresses, size, writes, model)
     passes = np.zeros((2, len(addresses)), np.int64)
     for lanes in np.unique(served).tolist():
-        passes[:, served == lanes] = _passes(addresses[served == lanes], size, lanes, model)
+        rows = served == lanes
+        passes[:, rows] = _passes(addresses[rows], size, lanes, model)
     return passes[0], passes[1]
 
 
@@ -78,7 +82,10 @@ def _passes(addresses: Integers, size: int, served: int, model: MemoryModel) -> 
     unit = max(size, BANK_BYTES)
     banks = model.banks * BANK_BYTES // unit
     words = _once_each(addresses.reshape(-1, served) // unit)  # threads that want the same word get it in one pass
-    slots = np.arange(len(words))[:, None] * banks + words % banks
-    deepest = np.bincount(slots[words != IDLE], minlength=len(words) * banks).reshape(-1, banks).max(axis=1)
+    # A pass takes one word from each bank, so a group needs as many passes as its fullest bank has words.
+    groups = len(words)
+    slots = np.arange(groups)[:, None] * banks + words % banks
+    words_in_bank = np.bincount(slots[words != IDLE], minlength=groups * banks).reshape(groups, banks)
+    deepest = words_in_bank.max(axis=1)
     by_request = deepest.reshape(len(addresses), -1)
     return by_request.sum(axis=1), (by_request > 0).sum(axis=1)

@@ -67,10 +67,15 @@ def _host_features() -> frozenset[str]:
 
 def cpu_for(mcpu: str, cores: int) -> Cpu:
     features = _host_features() if mcpu == "native" else _X86.get(mcpu, frozenset())
-    vector_bytes = 64 if "avx512f" in features else 32 if "avx2" in features else 16
+    vector_bytes = 16
+    if "avx512f" in features:
+        vector_bytes = 64
+    elif "avx2" in features:
+        vector_bytes = 32
     is_arm = mcpu == "native" and platform.machine() in ("arm64", "aarch64")
     vnni = not features.isdisjoint({"avx512vnni", "avxvnni"})
-    return Cpu(cores, vector_bytes, 32 if vector_bytes == 64 or is_arm else 16, vnni, features)
+    vector_registers = 32 if vector_bytes == 64 or is_arm else 16
+    return Cpu(cores, vector_bytes, vector_registers, vnni, features)
 
 
 def hexagon_version(mcpu: str | None) -> int | None:
@@ -83,5 +88,5 @@ def hexagon_for(mcpu: str | None, cores: int) -> Cpu:
     """HVX has integer arithmetic, and from v68 that of float32."""
     has_floats = (hexagon_version(mcpu) or 0) >= 68
     scalar = tuple(dtype for dtype in FLOATS if not (has_floats and dtype == "float32"))
-    features = frozenset({"hvx", *["hvx-ieee-fp"] * has_floats})
+    features = frozenset({"hvx", "hvx-ieee-fp"} if has_floats else {"hvx"})
     return Cpu(cores, HVX_BYTES, 32, features=features, scalar_types=scalar, stack_bytes=16 * 1024)

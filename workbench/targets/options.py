@@ -53,13 +53,14 @@ def read(description: str | Mapping[str, object], overrides: Mapping[str, object
     kind = "cpu" if name.lower() == "llvm" else name.lower()
     if kind not in OPTIONS:
         raise WorkbenchError(f"Unknown target {name!r:.80}. The known targets are {', '.join(OPTIONS)}.")
+    known = (*OPTIONS[kind], "keys")
     options = {}
     for spelling, value in (*given.items(), *overrides.items()):
         option = str(spelling).replace("-", "_")
         option = _SYNONYMS.get(option, option)
         if option in _IGNORED or option.startswith("feature."):
             continue
-        if option not in (known := (*OPTIONS[kind], "keys")):
+        if option not in known:
             raise WorkbenchError(f"The {kind} target has no option {spelling!r:.80}. {did_you_mean(option, known)}")
         text = ",".join(map(str, value)) if isinstance(value, list | tuple) else as_text(value)
         pattern, expected = _FORMS[option]
@@ -76,7 +77,8 @@ def as_text(value: object) -> str:
 
 def _split(description: str | Mapping[str, object]) -> tuple[str, Mapping[str, object]]:
     if not isinstance(description, str):
-        if not isinstance(kind := description.get("kind"), str):
+        kind = description.get("kind")
+        if not isinstance(kind, str):
             raise WorkbenchError(f"A target's dictionary needs a 'kind' such as 'cuda': {description!r:.120}.")
         return kind, {option: value for option, value in description.items() if option != "kind"}
     unreadable = WorkbenchError(f"Cannot read the options in {description!r:.200}. Write them like 'cuda -arch=sm_80'.")

@@ -62,7 +62,9 @@ class Target:
         name, given = read(kind, options)
         if name == "cuda":
             given = _with_named_card(given) if "card" in given else _with_own_card(given)
-        fields: dict[str, object] = {key: _number(text) if key in _NUMBERS else text for key, text in given.items()}
+        fields: dict[str, object] = {}
+        for option, text in given.items():
+            fields[option] = _number(text) if option in _NUMBERS else text
         if "keys" in given:
             fields["keys"] = tuple(given["keys"].split(","))
         machine: dict[str, dict[str, object]] = {
@@ -70,10 +72,12 @@ class Target:
             "hexagon": {"cores": 4},
         }
         implied = _implied(name, given.get("arch"), given.get("card"))
+        # The class is frozen. What is given overrides the machine's, which overrides what the kind implies.
         self.__dict__.update(implied | machine.get(name, {}) | fields, kind=name)
 
     @property
     def is_gpu(self) -> bool:
+        """Whether its kernels run as grids of thread blocks."""
         return self.kind in _PORTABLE_LIMITS
 
     @property
@@ -88,6 +92,7 @@ class Target:
 
     @property
     def cpu(self) -> Cpu:
+        """The processor's vectors, features and cores."""
         if self.is_gpu:
             raise WorkbenchError(f"The target '{self}' is not a CPU.")
         if self.kind == "hexagon":
@@ -100,11 +105,13 @@ class Target:
         if self.kind == "cpu":
             if self.mcpu == "native":  # so that a design space is the same on every machine
                 return "llvm"
-            cpu = self.cpu
-            return "vnni" if cpu.vnni else "avx512" if cpu.vector_bytes == 64 else "llvm"
+            if self.cpu.vnni:
+                return "vnni"
+            return "avx512" if self.cpu.vector_bytes == 64 else "llvm"
         if self.arch is None:
             return "cuda" if self.is_gpu else self.kind
-        if not (capability := capability_of(self.arch)):
+        capability = capability_of(self.arch)
+        if not capability:
             warnings.warn(f"{self.arch!r} has no version number, so it gets the rules of an older GPU.", stacklevel=2)
         return "cuda-tensorcore" if capability >= 75 else "cuda"
 
@@ -114,7 +121,8 @@ class Target:
             implied |= dict.fromkeys(DATA_SHEET)
         words = [self.kind]
         for option in (*OPTIONS[self.kind], "keys"):
-            if (value := getattr(self, option)) != implied.get(option):
+            value = getattr(self, option)
+            if value != implied.get(option):
                 text = ",".join(value) if option == "keys" else as_text(value)
                 words.append(f"-{option}={text.replace(' ', '_')}")
         return " ".join(words)
@@ -166,17 +174,22 @@ def _with_own_card(given: dict[str, str]) -> dict[str, str]:
     arch = given.get("arch", f"sm_{gpu.capability if gpu else 90}")
     if gpu is None or gpu.capability != capability_of(arch):
         return given | {"arch": arch}
-    name, listed = short_name(gpu.name), card_named(gpu.name)
+    name = short_name(gpu.name)
+    listed = card_named(gpu.name)
+    if listed and _is_listed(name, arch):
+        name = listed.name
     own = {option: as_text(value) for option, value in gpu.options.items()}
-    return own | given | {"arch": arch, "card": listed.name if listed and _is_listed(name, arch) else name}
+    return own | given | {"arch": arch, "card": name}
 
 
 def _implied(kind: str, arch: str | None, card: str | None) -> dict[str, object]:
     """The defaults that follow from the kind, the architecture and the card, whatever the machine."""
     if kind not in _PORTABLE_LIMITS:
         return {"keys": tuple(dict.fromkeys((kind, "cpu")))}
-    limits, figures = _PORTABLE_LIMITS[kind], {}
-    if capability := capability_of(arch):
+    limits = _PORTABLE_LIMITS[kind]
+    figures = {}
+    capability = capability_of(arch)
+    if capability:
         gpu = gpu_for(capability, card)
         limits = gpu.threads_per_block, gpu.warp, gpu.shared_per_block
         figures = {option: getattr(gpu, option) for option in CARD_FIGURES}
@@ -194,14 +207,16 @@ def _without_card(target: Target) -> Target:
 def _gpu_of(target: Target) -> Gpu:
     threads, shared = target.max_threads_per_block, target.max_shared_memory_per_block
     if target.kind not in ("cuda", "opencl"):
-        raise WorkbenchError(f"The target '{target}' is not a {'CUDA ' * target.is_gpu}GPU.")
+        wanted = "CUDA GPU" if target.is_gpu else "GPU"
+        raise WorkbenchError(f"The target '{target}' is not a {wanted}.")
     assert threads is not None and shared is not None
     if target.kind == "opencl":
         warp = SUB_GROUP if target.thread_warp_size == SUB_GROUP else 1
         return replace(
             OPENCL_GPU, threads_per_block=threads, block_shape=(threads,) * 3, shared_per_block=shared, warp=warp
         )
-    if not (capability := capability_of(target.arch)):
+    capability = capability_of(target.arch)
+    if not capability:
         raise WorkbenchError(f"The target's arch must be like sm_80 or sm_90a, not {target.arch!r}.")
     typical = gpu_for(capability, target.card)
     gpu = with_figures(typical, {option: getattr(target, option) for option in CARD_FIGURES})
