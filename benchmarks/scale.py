@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import workbench as wb
-from workbench.frontend.tensors import Tensor
+from workbench.frontend.expressions.tensors import Tensor
 from workbench.schedule.autosave.file import HistoryFile
 
 _PEAK = "peak memory above the import, MB"

@@ -13,13 +13,13 @@ def gpu_matmul(
     thread: tuple[int, int] = (8, 4),
     blocks_per_sm: int | None = None,
 ) -> wb.Schedule:
-    """A thread block computes a `block` tile, `depth` terms at a time; each thread holds a `thread` tile of it."""
+    """A thread block computes a `block` tile, in k-tiles of `depth`; each thread holds a `thread` tile of it."""
     sch = wb.Schedule(wb.ops.matmul(m, n, k))
-    down, across = block[0] // thread[0], block[1] // thread[1]
-    i, j, terms = sch.get_loops("C")
-    i0, i1, warp_row, lane_row = sch.split(i, factors=[None, thread[0], down // 4, 4])
-    j0, j1, warp_column, lane_column, j4 = sch.split(j, factors=[None, thread[1] // 4, across // 8, 8, 4])
-    k0, k1, k2 = sch.split(terms, factors=[None, depth // 4, 4])
+    threads_m, threads_n = block[0] // thread[0], block[1] // thread[1]
+    i, j, reduction = sch.get_loops("C")
+    i0, i1, warp_row, lane_row = sch.split(i, factors=[None, thread[0], threads_m // 4, 4])
+    j0, j1, warp_column, lane_column, j4 = sch.split(j, factors=[None, thread[1] // 4, threads_n // 8, 8, 4])
+    k0, k1, k2 = sch.split(reduction, factors=[None, depth // 4, 4])
     sch.reorder(i0, j0, i1, j1, warp_row, warp_column, lane_row, lane_column, k0, k1, k2, j4)
     blocks, threads = sch.fuse(i0, j0), sch.fuse(warp_row, warp_column, lane_row, lane_column)
     sch.bind(blocks, "blockIdx.x")
@@ -38,8 +38,8 @@ def gpu_matmul(
         sch.compute_at(registers, register_loop)
         sch.vectorize(sch.get_loops(registers)[-1])
         sch.compute_at(tile, k0)
-        rounds, fetchers, lanes = sch.split(sch.fuse(*sch.get_loops(tile)[-2:]), factors=[None, threads.extent, 4])
-        sch.unroll(rounds)
+        serial, fetchers, lanes = sch.split(sch.fuse(*sch.get_loops(tile)[-2:]), factors=[None, threads.extent, 4])
+        sch.unroll(serial)
         sch.bind(fetchers, "threadIdx.x")
         sch.vectorize(lanes)
     sch.storage_align("A_shared", 0, axis=0, factor=32, offset=4)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from workbench import intrinsics, ops
 from workbench.errors import BuildError, ScheduleError, WorkbenchError
 from workbench.frontend.expressions.advice import instead_of_name
-from workbench.frontend.functions import (
+from workbench.frontend.expressions.functions import (
     abs,
     all,
     any,
@@ -21,10 +21,10 @@ from workbench.frontend.functions import (
     sum,
     tanh,
 )
-from workbench.frontend.inclusion import include
+from workbench.frontend.expressions.inclusion import include
+from workbench.frontend.expressions.tensors import compute, constant, placeholder, program, reduce_axis
+from workbench.frontend.expressions.types import bfloat16, float16, float32, float64, int8, int32, uint8
 from workbench.frontend.loops import loops
-from workbench.frontend.tensors import compute, constant, placeholder, program, reduce_axis
-from workbench.frontend.types import bfloat16, float16, float32, float64, int8, int32, uint8
 from workbench.ir.program import Program
 from workbench.reference.evaluate import evaluate
 from workbench.runtime import Kernel
@@ -33,27 +33,26 @@ from workbench.schedule import Schedule, Trace, load
 from workbench.targets import Target
 
 if TYPE_CHECKING:
-    from workbench import rules, teach
-    from workbench.kits import spatial_pack, winograd
+    from workbench import rules, spatial_pack, teach, winograd
     from workbench.rules import design_space
+    from workbench.rules.knobs import Knobs
     from workbench.rules.suggestions import suggest
     from workbench.schedule.history import History
     from workbench.search import Records, autoschedule, tune
-    from workbench.search.knobs import Knobs
 
 # Scheduling by hand needs none of these, so each is loaded when first used.
 _LAZY = {
     "History": "workbench.schedule.history:History",
-    "Knobs": "workbench.search:Knobs",
+    "Knobs": "workbench.rules:Knobs",
     "Records": "workbench.search:Records",
     "autoschedule": "workbench.search:autoschedule",
     "design_space": "workbench.rules:design_space",
     "rules": "workbench.rules",
-    "spatial_pack": "workbench.kits.spatial_pack",
+    "spatial_pack": "workbench.spatial_pack",
     "suggest": "workbench.rules.suggestions:suggest",
     "teach": "workbench.teach",
     "tune": "workbench.search:tune",
-    "winograd": "workbench.kits.winograd",
+    "winograd": "workbench.winograd",
 }
 
 __all__ = [

@@ -23,7 +23,7 @@ COUNT, SANITIZED = 500, 48
 TOOLS = ("memcheck", "racecheck", "synccheck")
 _FIRST_SEED = 50_000  # past those that the tests take
 _SANITIZER = "compute-sanitizer"
-# Random programs are too small for pipelines, tensor cores and long shuffles. These have them, with ragged edges.
+# Random programs are too small for pipelines, tensor cores and long shuffles. These have them, with tails.
 _SCHEDULED = (
     lambda: wb.ops.matmul(130, 200, 300),
     lambda: wb.ops.matmul(130, 200, 300, "float16"),

@@ -95,7 +95,7 @@ def _draws(program: wb.Program, target: wb.Target) -> Iterator[tuple[str, wb.Sch
     best, start = space.realise(space.seeds()[0])
     sources: dict[str, Callable[[], wb.Schedule]] = {
         "the tuner's space": lambda: space.realise(space.sample(start, rng, far=True))[0],
-        "the classic rules": lambda: wb.rules.candidates(sketches, target, seed=rng.getrandbits(30))[0],
+        "the MetaSchedule rules": lambda: wb.rules.candidates(sketches, target, seed=rng.getrandbits(30))[0],
         "plain binding": lambda: _plainly_bound(program, rng),
     }
     yield "autoschedule", best

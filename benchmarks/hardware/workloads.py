@@ -27,7 +27,7 @@ AIMS = {
     SPATIAL_PACK: "3× a kernel with one thread for each output",
     TUNED: "in 256 trials on 16 cores, the matmul 1.0× cuBLAS in 60 s and Winograd 2.1× cuDNN in 120 s",
 }
-_CLASSIC_DRAWS = 4
+_METASCHEDULE_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,9 @@ def _matmuls(tiny: bool, target: wb.Target) -> Iterator[Workload]:
         yield Workload(f"matmul {side}³", program, (*contenders, *_on_tensor_cores(program, "C", target)))
         half = _halves(program)
         yield Workload(f"matmul {side}³", half, (Contender(HALF, "`autoschedule`", auto(half), 5e-3),), triton=True)
-    ragged = (50, 49, 27) if tiny else (1000, 999, 777)
+    uneven = (50, 49, 27) if tiny else (1000, 999, 777)
     rows = (8, 256) if tiny else (8192, 4096)
-    for name, shape in (("matmul", ragged), ("softmax", rows)):
+    for name, shape in (("matmul", uneven), ("softmax", rows)):
         program = partial(getattr(wb.ops, name), *shape)
         contender = Contender(MATMUL, "`autoschedule`", auto(program))
         yield Workload(f"{name} {'×'.join(map(str, shape))}", program, (contender,))
@@ -109,14 +109,14 @@ def _convolutions(layer: tuple[int, int, int, int, int], draws: int, target: wb.
     direct, winograd = partial(wb.ops.conv2d, *layer), partial(wb.ops.conv2d_winograd, *layer)
     constant = partial(winograd, constant_weights=True)
 
-    def classic(target: wb.Target) -> list[wb.Schedule]:
+    def metaschedule(target: wb.Target) -> list[wb.Schedule]:
         return wb.rules.candidates(wb.design_space(constant(), target), target, draws)
 
     contenders = (
         Contender(CONVOLUTION, "`autoschedule`, NHWC", auto(direct)),
         Contender(WINOGRAD, "NHWC, constant weights", auto(constant)),
         Contender(WINOGRAD, "NHWC, raw weights", auto(winograd)),
-        Contender(WINOGRAD, f"classic rules, constant, best of {_CLASSIC_DRAWS}", classic),
+        Contender(WINOGRAD, f"MetaSchedule rules, constant, best of {_METASCHEDULE_DRAWS}", metaschedule),
         *_on_tensor_cores(constant, "bgemm", target),
     )
     name, half = _layer_name(layer), _halves(direct)
@@ -156,7 +156,7 @@ def workloads(tiny: bool, target: wb.Target) -> list[Workload]:
     """Most valuable first."""
     found = list(_matmuls(tiny, target))
     for layer in [(1, 8, 8, 8, 8)] if tiny else RESNET_LAYERS:
-        found += _convolutions(layer, 1 if tiny else _CLASSIC_DRAWS, target)
+        found += _convolutions(layer, 1 if tiny else _METASCHEDULE_DRAWS, target)
 
     side, layer = (32, (1, 8, 8, 8, 8)) if tiny else (1024, (32, 14, 14, 256, 256))
     matmul = partial(wb.ops.matmul, side, side, side)

@@ -9,7 +9,8 @@ from support.random_indices import points
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Load
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import Block, Program, nest
+from workbench.ir.nodes import Block, nest
+from workbench.ir.program import Program
 
 
 def in_place(extents, write, *reads, domain=lambda *_: ()):

@@ -14,7 +14,7 @@ import workbench as wb
 from support.checks import refusal, witness
 from support.random_loops import define, random_source
 from workbench.ir.expr import loads
-from workbench.ir.program import Loop
+from workbench.ir.nodes import Loop
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from support.random_schedules import GPU_MOVES, MOVES, Chooser, attempt, random_
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Const, Load, loads, rewrite_loads, substitute, vars_in
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Loop
+from workbench.ir.nodes import Block, Loop
 
 
 def in_c(expr):

@@ -154,7 +154,7 @@ def test_a_statement_that_cannot_follow_the_fragments_layout_is_refused_by_name(
     sch = tiled(product(64, 32, 32)[0])
     sch.fuse(*sch.get_loops("C_local")[-2:])
 
-    with pytest.raises(wb.BuildError, match="C_local cannot be shared out among the lanes that hold the fragment"):
+    with pytest.raises(wb.BuildError, match="C_local cannot be distributed over the lanes that hold the fragment"):
         wb.build(sch)
 
 

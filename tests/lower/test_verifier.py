@@ -9,7 +9,7 @@ import workbench as wb
 from lower import examples
 from workbench.ir.expr import Cast, Load
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import map_loops
+from workbench.ir.nodes import map_loops
 from workbench.lower.host import map_functions
 from workbench.lower.pipeline import CPU, GPU, pipeline_for
 from workbench.lower.statements import Barrier, Copy, For, If, Let, Shuffle, Store, Wait, map_loads, rebuild_root

@@ -12,9 +12,9 @@ import workbench as wb
 from benchmarks import common, compiler, cpu
 from benchmarks.sass import marks
 from benchmarks.schedules import gpu_matmul
+from support.tools import needs_nvrtc
 
 ROOT = Path(__file__).parents[2]
-needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no NVRTC")
 
 
 @needs_nvrtc

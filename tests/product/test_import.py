@@ -9,7 +9,7 @@ import workbench as wb
 def test_slow_libraries_and_the_rules_are_loaded_on_first_use():
     script = "import sys, workbench; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    slow = {"islpy", "cupy", "cuda", "ml_dtypes", "matplotlib", "torch", "workbench.rules", "workbench.kits.winograd"}
+    slow = {"islpy", "cupy", "cuda", "ml_dtypes", "matplotlib", "torch", "workbench.rules", "workbench.winograd"}
     assert "workbench.schedule" in loaded and slow.isdisjoint(loaded)
 
 

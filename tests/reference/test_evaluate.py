@@ -8,7 +8,8 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, numpy_dtype
 from workbench.ir.expr import Binary, Cast, Const, Load, Lookup, Select, Table, Unary
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import Block, Loop, Program
+from workbench.ir.nodes import Block, Loop
+from workbench.ir.program import Program
 from workbench.reference import evaluate as evaluator
 from workbench.reference.evaluate import evaluate, evaluate_buffers
 

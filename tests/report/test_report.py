@@ -1,15 +1,13 @@
-import sys
-
 import numpy as np
 import pytest
 
 import workbench as wb
 from report.reported import mapped, naive_matmul, staged_transpose
 from runtime.handmade import cpu_doubling
+from support.tools import needs_nvrtc
 from workbench.runtime import compile_cuda, kernel
 
 H100 = "cuda -arch=sm_90"
-needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no NVRTC")
 
 
 def launch_of(sch, target=H100):

@@ -10,7 +10,8 @@ from workbench.codegen.module import Array, Launch, Module
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Const, Load
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.runtime import Kernel
 from workbench.targets import Target
 from workbench.targets.devices import installed_gpu

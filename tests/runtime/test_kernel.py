@@ -25,7 +25,8 @@ from workbench.errors import BuildError, WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Unary
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.targets import Target
 
 

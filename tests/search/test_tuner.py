@@ -16,7 +16,7 @@ import workbench as wb
 from benchmarks import recorded_space
 from runtime.handmade import needs_gpu
 from search.lab import CPU, FakeDevice, fake_cpu, made_up, tile_knobs, tiled, tune
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 from workbench.runtime.backends.opencl_devices import installed_devices
 from workbench.runtime.build import build
 from workbench.runtime.worker import in_builder, stop_builders

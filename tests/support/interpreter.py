@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.ir import expr as ir
 from workbench.ir.index import Bound, Index
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "max": np.maximum, "min": np.minimum}
 OPERATORS |= {"sum": operator.add, "and": operator.and_, "or": operator.or_, "<": operator.lt}

@@ -1,4 +1,4 @@
-"""Small programs of the kinds that the classic rules were made for."""
+"""Small programs of the kinds that the MetaSchedule rules were made for."""
 
 import workbench as wb
 

@@ -96,7 +96,7 @@ def test_the_compiler_suits_the_card_and_its_driver(driver, card, cuda, major):
     ("card", "cuda", "cause"), [(T4, 12040, "too new for the driver"), (V100, 13000, "not that one")]
 )
 def test_with_no_compiler_that_suits_the_error_says_what_to_install(driver, card, cuda, cause):
-    script = f"""from workbench.runtime import nvrtc_library
+    script = f"""from workbench.toolchain import nvrtc_library
 del nvrtc_library._WHEELS[12]
 {KERNEL}
 try:

@@ -13,9 +13,9 @@ import traitlets
 from IPython.display import display
 
 from workbench import History, Program, Schedule, Target, WorkbenchError
+from workbench.rules.knobs import Knobs
 from workbench.runtime.executors import Executor
 from workbench.schedule.autosave.file import HistoryFile
-from workbench.search.knobs import Knobs
 from workbench.search.records import Records
 from workbench.teach import Exercise
 from workbench_widgets.background import favour_clicks

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Expr, Load, implied_bounds, loads
 from workbench.ir.index import Index, Var
+from workbench.ir.memo import memoized
 from workbench.ir.nodes import Block, Site
 from workbench.ir.simplify import Facts, simplify, simplify_bounds
 
@@ -56,7 +57,7 @@ def touched(target: Load, value: Expr) -> list[tuple[Load, Facts, bool]]:
     return [(target, (), True), *dict.fromkeys(reads)]
 
 
-@lru_cache(4096)
+@memoized(4096)
 def _accesses(block: Block, loops: tuple[Var, ...]) -> tuple[Access, ...]:
     found = []
     for load, known, writes in touched(block.target, block.value):

@@ -42,7 +42,7 @@ class Contraction:
             and all(index.as_var or not index.terms for index in indices)
         )
 
-    def runs_along_depth(self, operand: Load) -> bool:
+    def is_k_major(self, operand: Load) -> bool:
         """Whether the operand is K-major: its neighbours in memory lie along K, and not along M or N."""
         moving = [index for index in _simple(operand).indices if index.terms]
         own = self.rows if operand is self.left else self.columns

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import chain, combinations, product
 
 from workbench.analysis.accesses import Access, accesses, write_of
@@ -28,6 +27,7 @@ from workbench.analysis.roles import first_reduction_loop, private_buffers
 from workbench.analysis.solve import counterexample
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import ZERO, Bound, Var
+from workbench.ir.memo import memoized
 from workbench.ir.nodes import THREAD_TAGS, Block, Loop, Node, Site, blocks_of, common_loops, loops_of
 from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
@@ -57,7 +57,7 @@ def only_reduces(block: Block, var: Var) -> bool:
     return var in block.feeding(block.reduce_axes) and var not in block.feeding(block.spatial_axes)
 
 
-@lru_cache(4096)
+@memoized(4096)
 def _carried(group: tuple[Access, ...], loops: tuple[Var, ...], may_reduce: bool) -> Conflict | None:
     """A conflict that the last of `loops` carries. With `may_reduce`, a reduction over that loop is none."""
     *outer, var = loops
@@ -95,7 +95,7 @@ def _counted_twice(site: Site) -> Conflict | None:
     block = site.block
     if block.accumulates or not reduces_separately(block):
         return None
-    conflict = restart(site)
+    conflict = repeated_update(site)
     if conflict is None or _absorbs_repeats(block, site.loops[: first_reduction_loop(site) + 1]):
         return None
     return conflict
@@ -138,7 +138,7 @@ def private_path(program: Program, buffer: Buffer, stop_at: Sequence[str] = ()) 
     if program.is_argument(buffer):
         return ()
     around = common_loops(*(site.loops for site in program.users(buffer)))
-    depth = len(program.owner_path(buffer))
+    depth = len(program.allocation_path(buffer))
     while depth < len(around):
         if around[depth].kind in stop_at or overlap(program, buffer, around[: depth + 1], depth):
             break
@@ -154,7 +154,7 @@ def _relative_position(program: Program, first: Access, second: Access, depth: i
     sites = [program.site_of[access.block.key] for access in (first, second)]
     shared = [loop.var for loop in common_loops(*(site.loops for site in sites))]
     earlier = program.sites.index(sites[0]) < program.sites.index(sites[1])
-    return earlier, shared, max(depth, len(program.owner_path(first.buffer)))
+    return earlier, shared, max(depth, len(program.allocation_path(first.buffer)))
 
 
 def may_run_before(program: Program, first: Access, second: Access, depth: int) -> bool:
@@ -181,7 +181,7 @@ def runs_before(program: Program, first: Access, second: Access, depth: int) -> 
     return None
 
 
-def starts_reduction(block: Block) -> Facts:
+def init_conditions(block: Block) -> Facts:
     """The conditions on its loops under which a reduction block runs its init."""
     return tuple(Bound.zero(block.bindings[axis]) for axis in block.reduce_axes)
 
@@ -208,7 +208,7 @@ def late_init(site: Site, depth: int) -> Conflict | None:
     if not block.reducer or block.accumulates or reduces_separately(block):
         return None
     for level in range(depth, len(site.loops)):
-        where = (starts_reduction(block), ())
+        where = (init_conditions(block), ())
         if conflict := find_conflict(write, write, site.vars[:level], falls=site.vars[level], where=where):
             return conflict
     return None
@@ -254,7 +254,7 @@ def runs_all_of(site: Site, other: Site) -> bool:
     return counterexample(claims, other.block.facts) is None
 
 
-def restart(site: Site) -> Conflict | None:
+def repeated_update(site: Site) -> Conflict | None:
     """An update that runs twice inside the reduction's loops, so that one init before them would count it twice."""
     depth = first_reduction_loop(site)
     for level, loop in enumerate(site.loops, 1):
@@ -353,7 +353,7 @@ def _ordered_iterations(first: Access, second: Access, path: tuple[Loop, ...]) -
     # Updates of one reduction commute, so only those that run its init have a place to keep.
     if first.block.accumulates:
         return []
-    init = starts_reduction(first.block)
+    init = init_conditions(first.block)
     if _absorbs_repeats(first.block, path):
         return [(init, ())]
     # Where an element is computed more than once, a later init must also stay after the updates that it discards.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from functools import lru_cache
 
 import islpy as isl
 
 from workbench.errors import ScheduleError
+from workbench.ir.memo import memoized
 
 # A count of operations, not a time: the same query is always decided, or never.
 _MAX_OPERATIONS = 400_000
@@ -19,7 +19,7 @@ Row = dict[int, int]
 """Coefficients by column; column 0 is the constant, and variables start at 1."""
 
 
-@lru_cache(1024)
+@memoized(1024)
 def _number(value: int) -> isl.Val:
     return isl.Val.read_from_str(_context, str(value))
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import permutations, product
 
 from workbench.analysis.dependences import reduces_separately
@@ -20,6 +19,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, loads, operands, vars_in
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.intrinsic import Digits, Form, Intrinsic, Operand
+from workbench.ir.memo import memoized
 from workbench.ir.nodes import Block, Loop, Node, Site, sites_of
 from workbench.ir.printer import format_expr
 from workbench.ir.simplify import simplify, split_multiples
@@ -135,7 +135,7 @@ def _with_fragments(layouts: Mapping[Buffer, Fragment], match: Match) -> dict[Bu
     return merged
 
 
-@lru_cache(256)
+@memoized(256)
 def _matches(block: Block, loops: tuple[Var, ...]) -> tuple[Match, ...]:
     assert block.intrinsic
     tile = tuple(var for var in loops if var.extent > 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from workbench.ir.expr import Const, Load
-from workbench.ir.program import Block, Node, blocks_of
+from workbench.ir.nodes import Block, Node, blocks_of
 
 
 def main_block_name(node: Node) -> str:

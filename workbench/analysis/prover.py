@@ -12,18 +12,18 @@ It only ever proves equality. A variable that it leaves out may still be equal, 
 
 from __future__ import annotations
 
-from functools import lru_cache
 from math import gcd
 
 from workbench.analysis.digits import Flattening
 from workbench.ir.index import Index, Var
+from workbench.ir.memo import memoized
 from workbench.ir.simplify import Facts, interval, multiple_within
 
 _Term = tuple[Var, int]
 """A variable, and the size of its coefficient. Signs do not matter: a difference may have either sign."""
 
 
-@lru_cache(4096)
+@memoized(4096)
 def _equal_forms(indices: tuple[Index, ...], facts: Facts) -> tuple[tuple[_Term, ...], ...]:
     """Linear forms that have one value at any two points that satisfy `facts` and agree on `indices`."""
     flat = Flattening([*indices, *(fact.index for fact in facts)], facts)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.analysis.dependences import reduces_separately, starts_reduction
+from workbench.analysis.dependences import init_conditions, reduces_separately
 from workbench.analysis.roles import feeds
 from workbench.ir.expr import Const, identity_of
 from workbench.ir.index import ZERO, Var
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Node, Site
+from workbench.ir.nodes import Block, Loop, Node, Site
 
 
 def reducer_identity(block: Block) -> Const:
@@ -25,7 +25,7 @@ def init_block(block: Block, loops: tuple[Loop, ...], guarded: bool = False) -> 
         reducing = block.feeding(block.reduce_axes)
         guards = tuple(fact for fact in block.facts if fact.vars.isdisjoint(reducing))
     else:
-        guards = block.conditions + starts_reduction(block)
+        guards = block.conditions + init_conditions(block)
     guarding = frozenset().union(*(guard.vars for guard in guards))
     needed = [loop for loop in loops if loop in needed or (loop.var in guarding and loop.extent > 1)]
     bindings = {axis: index for axis, index in block.bindings.items() if axis in block.spatial_axes}

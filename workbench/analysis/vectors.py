@@ -130,7 +130,7 @@ def dependences(program: Program) -> Dependences:
     found: list[Dependence] = []
     for buffer in program.buffers:
         uses = _uses(program, buffer)
-        private = len(program.owner_path(buffer))
+        private = len(program.allocation_path(buffer))
         writes = [use for use in uses if use.access.writes]
         reads = []
         for use in uses:

@@ -10,7 +10,7 @@ from workbench.codegen.identifiers import Vocabulary
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Cast, Expr, Load
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS
+from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.function import launch_shape
 from workbench.lower.statements import Barrier, Copy, LaneRead, Shuffle, Statement, stores
 from workbench.targets.devices import SUB_GROUP, VECTOR_BYTES

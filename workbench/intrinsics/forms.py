@@ -10,7 +10,8 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import COMBINERS, Binary, Load, Lookup, loads, vars_in, walk
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.intrinsic import Digits, Form, Operand
-from workbench.ir.program import Block, Program, Site
+from workbench.ir.nodes import Block, Site
+from workbench.ir.program import Program
 from workbench.targets.devices import WARP
 
 _MOST_AXES = 6

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import product
 from typing import NamedTuple
 
-from workbench.frontend.functions import sum as sum_over
-from workbench.frontend.tensors import compute, placeholder, program, reduce_axis
+from workbench.frontend.expressions.functions import sum as sum_over
+from workbench.frontend.expressions.tensors import compute, placeholder, program, reduce_axis
 from workbench.intrinsics.forms import form
 from workbench.ir.dtypes import itemsize
 from workbench.ir.intrinsic import Digits, Form, Intrinsic, Operand

@@ -14,50 +14,16 @@ from itertools import chain
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.ir.nodes import (
-    BLOCK_TAGS,
-    HARDWARE_TAGS,
-    ORDERED_KINDS,
-    TAGS,
-    THREAD_TAGS,
-    VIRTUAL_TAGS,
     Annotations,
     Block,
     BlockKey,
     Loop,
     Node,
     Site,
-    blocks_of,
-    common_loops,
-    loops_of,
     map_blocks,
-    map_loops,
-    nest,
     sites_of,
 )
 from workbench.ir.printer import format_function
-
-__all__ = [
-    "BLOCK_TAGS",
-    "HARDWARE_TAGS",
-    "ORDERED_KINDS",
-    "TAGS",
-    "THREAD_TAGS",
-    "VIRTUAL_TAGS",
-    "Annotations",
-    "Block",
-    "BlockKey",
-    "Loop",
-    "Node",
-    "Program",
-    "Site",
-    "blocks_of",
-    "common_loops",
-    "loops_of",
-    "map_blocks",
-    "map_loops",
-    "nest",
-    "sites_of",
-]
 
 _IN_USE = 32  # programs
 
@@ -134,7 +100,7 @@ class Program:
         """Whether `buffer` is an input or an output."""
         return buffer in self.inputs or buffer in self.outputs
 
-    def owner_path(self, buffer: Buffer) -> tuple[Loop, ...]:
+    def allocation_path(self, buffer: Buffer) -> tuple[Loop, ...]:
         """The loops down to the allocation scope of `buffer`; empty if there is one copy for the whole program."""
         users = self.users(buffer)
         loops = users[0].loops if users else ()  # the scope is around every user, so any one will do
@@ -171,7 +137,7 @@ class Program:
                 body.append(node)
         return replace(self, body=tuple(body))
 
-    def with_owner(self, buffer: Buffer, owner: Var | None) -> Program:
+    def with_allocation(self, buffer: Buffer, owner: Var | None) -> Program:
         """The program in which the allocation scope of `buffer` is the loop `owner`, or with None the root."""
         program = self
         for var, path in self.path_to.items():
@@ -186,5 +152,5 @@ class Program:
 
     def __repr__(self) -> str:
         written = [buffer for buffer in self.buffers if buffer not in self.inputs]
-        allocated = tuple(buffer for buffer in written if not self.owner_path(buffer))
+        allocated = tuple(buffer for buffer in written if not self.allocation_path(buffer))
         return format_function(self.inputs, self.outputs, allocated, self.body, self.annotations)

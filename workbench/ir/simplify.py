@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from math import gcd
 
 from workbench.integers import ceil_div
 from workbench.ir.index import ZERO, Atom, Bound, Digit, Index, Var, constant
+from workbench.ir.memo import memoized
 
 Facts = tuple[Bound, ...]
 """Conditions that all hold. If they contradict each other, there is no point at which an answer could be wrong."""
@@ -28,7 +28,7 @@ def multiple_within(index: Index, part: Index) -> int:
     return factor if all(coefficients.get(atom) == factor * own for atom, own in part.terms) else 0
 
 
-@lru_cache(_CACHE)
+@memoized(_CACHE)
 def interval(index: Index, facts: Facts = ()) -> tuple[int, int]:
     """The least and greatest value, both included, wherever `facts` hold. It may be wider than the truth."""
     low = high = index.const
@@ -179,7 +179,7 @@ def _join_digits(index: Index) -> Index:
     return index
 
 
-@lru_cache(_CACHE)
+@memoized(_CACHE)
 def simplify(index: Index, facts: Facts = ()) -> Index:
     """An index with the same value wherever `facts` hold, with as few digits as can be shown."""
     index = _join_digits(index)
@@ -197,7 +197,7 @@ def simplify(index: Index, facts: Facts = ()) -> Index:
     return result if joined == result else simplify(joined, facts)
 
 
-@lru_cache(_CACHE)
+@memoized(_CACHE)
 def simplify_bound(bound: Bound, facts: Facts = ()) -> Bound | None:
     """The same condition with its proved sides dropped: None if it always holds, `NEVER` if it cannot."""
     index = simplify(bound.index, facts)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Lookup, walk
-from workbench.ir.program import Node, Program, blocks_of
+from workbench.ir.memo import memoized
+from workbench.ir.nodes import Node, blocks_of
+from workbench.ir.program import Program
 from workbench.lower.declare import Pass
 from workbench.lower.host import Lowered, Steps
 from workbench.lower.launches import buffers_of, flat_arrays, shared_between_nests
@@ -70,7 +71,7 @@ def _has_tables(node: Node) -> bool:
     return any(isinstance(expr, Lookup) for block in blocks_of(node) for expr in walk(block.value))
 
 
-@lru_cache(64)
+@memoized(64)
 def _lower_nest(nest: _Nest) -> Lowered:
     """A step of a schedule seldom changes more than one nest, hence the cache."""
     state = _run(pipeline_for(nest.target).each_nest, nest.first_state())

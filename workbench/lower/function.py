@@ -9,7 +9,7 @@ from workbench.analysis.matching import Fragment, Match
 from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Block, Node
+from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Block, Node
 from workbench.lower.statements import Barrier, For, Store, owned, stores, walk
 from workbench.targets.devices import VECTOR_BYTES
 

@@ -7,18 +7,8 @@ from weakref import WeakKeyDictionary
 
 from workbench.analysis.layouts import whole_layout
 from workbench.ir.buffer import Buffer
-from workbench.ir.program import (
-    BLOCK_TAGS,
-    HARDWARE_TAGS,
-    THREAD_TAGS,
-    BlockKey,
-    Loop,
-    Node,
-    Program,
-    Site,
-    blocks_of,
-    loops_of,
-)
+from workbench.ir.nodes import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, BlockKey, Loop, Node, Site, blocks_of, loops_of
+from workbench.ir.program import Program
 
 
 def buffers_of(node: Node) -> list[Buffer]:
@@ -63,7 +53,7 @@ def allocated_outside(program: Program, launches: Mapping[Node, tuple[Loop, ...]
     outside = {}
     for buffer in program.buffers:
         users = list(dict.fromkeys(launch_of[site.block.key] for site in program.users(buffer)))
-        is_inside = len(users) == 1 and len(program.owner_path(buffer)) > len(launches[users[0]])
+        is_inside = len(users) == 1 and len(program.allocation_path(buffer)) > len(launches[users[0]])
         if not is_inside:
             outside[buffer] = users
     return outside

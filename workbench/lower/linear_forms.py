@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
+
+from workbench.ir.memo import memoized
 
 LinearForm = tuple[tuple[int, float], ...]
 """Terms, as the number of a value and its coefficient."""
@@ -47,7 +48,7 @@ def _saving(forms: list[dict[int, float]], pair: tuple[int, int, float], name: i
     return sum(_cost(form) - _cost(_with_sum(form, pair, name)) for form in forms)
 
 
-@lru_cache(256)
+@memoized(256)
 def share_sums(
     forms: tuple[LinearForm, ...], values: int, largest_ratio: float
 ) -> tuple[tuple[LinearForm, ...], tuple[LinearForm, ...]]:

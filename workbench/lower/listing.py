@@ -13,8 +13,8 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Expr, Load, conjunction, rewrite_loads, substitute
 from workbench.ir.index import Index, Var
 from workbench.ir.names import Names
+from workbench.ir.nodes import TAGS
 from workbench.ir.printer import format_expr
-from workbench.ir.program import TAGS
 from workbench.lower.buffers import PitchedBuffer
 from workbench.lower.function import Function
 from workbench.lower.host import HostLoop, Steps

@@ -7,8 +7,8 @@ from collections.abc import Container
 from itertools import pairwise
 
 from workbench.ir.index import ZERO, Digit, Index, Var
+from workbench.ir.nodes import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, blocks_of
 from workbench.ir.printer import format_expr, format_index
-from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, blocks_of
 from workbench.ir.simplify import interval, simplify
 from workbench.lower.buffers import PitchedBuffer
 from workbench.lower.declare import Problems, launch_property, program_property

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from workbench.errors import did_you_mean
-from workbench.ir.printer import format_program
-from workbench.ir.program import Node, Program
+from workbench.ir.nodes import Node
+from workbench.ir.program import Program
 from workbench.lower.driver import states_after
 from workbench.lower.host import Steps
 from workbench.lower.listing import format_steps
@@ -43,7 +43,7 @@ class PassTexts(Mapping[str, str]):
         for state in self._states[name]:
             steps += state.steps
             body += state.program.body
-        return format_steps(steps) if steps else format_program(replace(self._program, body=body))
+        return format_steps(steps) if steps else repr(replace(self._program, body=body))
 
     def __repr__(self) -> str:
         return f"<The text after each of {len(self)} passes: {', '.join(self)}>"

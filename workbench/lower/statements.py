@@ -14,7 +14,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Expr, Load, indices_in, loads, map_indices, rewrite_loads, simplify_expr, vars_in
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.intrinsic import Form
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 from workbench.ir.simplify import NEVER, Facts, simplify_bounds
 
 

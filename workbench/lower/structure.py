@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import vars_in
 from workbench.ir.index import Var
-from workbench.ir.program import ORDERED_KINDS, TAGS, THREAD_TAGS, Program, loops_of
+from workbench.ir.nodes import ORDERED_KINDS, TAGS, THREAD_TAGS, loops_of
+from workbench.ir.program import Program
 from workbench.lower.declare import Problems
 from workbench.lower.function import Function
 from workbench.lower.state import State

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.frontend import functions
-from workbench.frontend.functions import Reduction
-from workbench.frontend.tensors import Tensor, compute, placeholder, program, reduce_axis
-from workbench.frontend.values import Value
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.functions import Reduction
+from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, program, reduce_axis
+from workbench.frontend.expressions.values import Value
 from workbench.ir.dtypes import FLOATS, tensor_dtype
 from workbench.ir.program import Program
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import functions
-from workbench.frontend.functions import ReduceAxis, Reduction
-from workbench.frontend.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
-from workbench.frontend.values import Value
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.functions import ReduceAxis, Reduction
+from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
+from workbench.frontend.expressions.values import Value
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type, as_result
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import functions
-from workbench.frontend.tensors import compute, placeholder, program, reduce_axis
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.tensors import compute, placeholder, program, reduce_axis
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type

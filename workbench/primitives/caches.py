@@ -68,7 +68,7 @@ def _place_for_copy(program: Program, readers: Sequence[Site], buffer: Buffer, r
     if len(readers) > 1 or site.block.buffer is not buffer:
         return innermost_common(program.writers(buffer), around)
     others = innermost_common([writer for writer in program.writers(buffer) if writer != site], around)
-    path = max(others, program.owner_path(buffer), key=len)
+    path = max(others, program.allocation_path(buffer), key=len)
     for depth in reversed(range(len(path), len(around))):
         if any(find_conflict(write_of(site), read, site.vars[:depth], rises=site.vars[depth]) for read in reads):
             return around[: depth + 1]
@@ -126,7 +126,7 @@ def cache_read(
         )
     cached = program.with_children(path, (*children[:first], placed.node, *children[first:]))
     cached = cached.with_blocks({site.block.key: site.block for site in switched})
-    return Outcome(cached.with_owner(cache, around[-1] if around else None), copy.key)
+    return Outcome(cached.with_allocation(cache, around[-1] if around else None), copy.key)
 
 
 def _cache_in_place(program: Program, site: Site, scope: str) -> Outcome:
@@ -136,7 +136,7 @@ def _cache_in_place(program: Program, site: Site, scope: str) -> Outcome:
     cache = _cache_of(program, buffer, scope)
     load = _copy(block_names(program).fresh(f"{cache.name}_load"), buffer, cache, like)
     stage = Stage(load, _copy(cache.name, cache, buffer, like))
-    path = program.owner_path(buffer)
+    path = program.allocation_path(buffer)
     nest = site.node_at(len(path))
     users = [user for user in program.users(buffer) if user.node_at(len(path)) is nest]
     owner = path[-1].var if path else None
@@ -166,9 +166,9 @@ def cache_write(
     others = [site for site in program.readers(buffer) if site not in direct]
     if direct and not others and buffer not in program.outputs:
         raise ScheduleError(f"Nothing would be left to read {buffer.name}.", hint="Use set_scope instead.")
-    owner = program.owner_path(buffer)
+    owner = program.allocation_path(buffer)
     cached = program.with_blocks({site.block.key: site.block.redirect(buffer, cache) for site in writers + direct})
-    cached = cached.with_owner(cache, owner[-1].var if owner else None)
+    cached = cached.with_allocation(cache, owner[-1].var if owner else None)
     # The write-back must run before any other reader does, and inside the buffer's allocation scope.
     path = max(innermost_common(others, writers[-1].loops), owner, key=len)
     return Outcome(_with_write_back(cached, copy, writers[-1].block.key, [loop.var for loop in path]), copy.key)

@@ -147,5 +147,5 @@ def factorize(program: Program, block: BlockArg) -> Outcome:
         result = insert(result, around, placed.node, early, LAST)
     if around:
         for early in passes:
-            result = result.with_owner(early.buffer, around[-1])
+            result = result.with_allocation(early.buffer, around[-1])
     return Outcome(result, passes[-1].key)

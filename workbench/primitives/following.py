@@ -39,7 +39,7 @@ def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_lo
             writers = writers[:1]  # later ones need not write all that the iteration reads
         producers = [writer for writer in writers if writer.loops[: len(path)] == path and fills(writer.block)]
         # A point stays in its iteration of the shared loops, so its element must not come from another.
-        if producers and not overlap(program, anchor.buffer, shared, len(program.owner_path(anchor.buffer))):
+        if producers and not overlap(program, anchor.buffer, shared, len(program.allocation_path(anchor.buffer))):
             yield Follower(block, anchor, producers[-1], len(path), spans, taken, keep_unit_loops)
 
 
@@ -129,14 +129,14 @@ def checked_move(program: Program, site: Site, path: tuple[Loop, ...], placed: P
     require_once(moved, new)
     depth = lasting_depth(moved, block)
     # In a write cache, a repeat goes to a fresh copy, but that copy is stored back into one array.
-    if depth < len(moved.owner_path(block.buffer)) and (conflict := added_instance(site, new, depth)):
+    if depth < len(moved.allocation_path(block.buffer)) and (conflict := added_instance(site, new, depth)):
         raise ScheduleError(f"Several iterations would make the same update to {block.buffer.name}.", conflict=conflict)
     return moved
 
 
 def require_once(program: Program, site: Site) -> None:
     """Refuse if a point of the block runs twice on one copy of its buffer, or before its reduction init."""
-    depth = len(program.owner_path(site.block.buffer))
+    depth = len(program.allocation_path(site.block.buffer))
     if conflict := repeated_instance(site, depth):
         raise ScheduleError(
             f"Several iterations would compute the same element of {site.block.buffer.name}.", conflict=conflict

@@ -74,7 +74,7 @@ def compute_inline(program: Program, block: BlockArg) -> Outcome:
         value = rewrite_guarded_loads(consumer.value, partial(_expanded, source), consumer.domain)
         check_expression_size(value, consumer.name)
         changes[consumer.key] = replace(consumer, value=value)
-    inlined = program.with_owner(source.buffer, None).with_blocks(changes)
+    inlined = program.with_allocation(source.buffer, None).with_blocks(changes)
     return Outcome(hoist_allocations(inlined, allocation_scopes(program, source.inputs)))
 
 

@@ -125,7 +125,7 @@ def _perfect_nest(
     for loop in path[top:-1]:
         for buffer in loop.owns:
             is_private = len(private_path(program, buffer)) >= len(path)
-            program = program.with_owner(buffer, around[-1] if is_private else outside)
+            program = program.with_allocation(buffer, around[-1] if is_private else outside)
     return program, program.path_to[around[-1]], top
 
 

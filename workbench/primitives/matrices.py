@@ -107,7 +107,7 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
 
     gathers, operands = [], []
     for load, side in ((found.left, "i"), (found.right, "j")):
-        k_last = terms_last or found.runs_along_depth(load)
+        k_last = terms_last or found.is_k_major(load)
         if columns_last and side == "j":
             k_last = False
         target, axes = matrix(load.buffer, (side, "k") if k_last else ("k", side))

@@ -132,7 +132,7 @@ def require_same_iteration(program: Program, site: Site, action: str) -> None:
     depth = len(private_path(program, block.buffer))
     short_lived = []
     for buffer in block.inputs:
-        if len(program.owner_path(buffer)) > depth or is_overwritten(program, buffer):
+        if len(program.allocation_path(buffer)) > depth or is_overwritten(program, buffer):
             short_lived.append(buffer.name)
     if not short_lived:
         return
@@ -232,7 +232,7 @@ def hoist_allocations(program: Program, scopes: dict[Buffer, tuple[Loop, ...]]) 
         around = common_loops(scope, *(site.loops for site in program.users(buffer)))
         if len(around) == len(scope):
             continue
-        program = program.with_owner(buffer, around[-1].var if around else None)
+        program = program.with_allocation(buffer, around[-1].var if around else None)
         for writer in program.writers(buffer):
             left = common_loops(writer.loops, scope)
             if len(left) == len(around):
@@ -252,7 +252,7 @@ def hoist_allocations(program: Program, scopes: dict[Buffer, tuple[Loop, ...]]) 
 
 def allocation_scopes(program: Program, buffers: Iterable[Buffer]) -> dict[Buffer, tuple[Loop, ...]]:
     """The path to the allocation scope of each of `buffers` that has a loop for one."""
-    scopes = {buffer: program.owner_path(buffer) for buffer in buffers}
+    scopes = {buffer: program.allocation_path(buffer) for buffer in buffers}
     return {buffer: path for buffer, path in scopes.items() if path}
 
 

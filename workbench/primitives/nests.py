@@ -168,7 +168,7 @@ class Follower:
 
 def renested(program: Program, site: Site, before: Sequence[Block], new: Block, after: Sequence[Block]) -> Program:
     """The program with `new` and its helpers in place of the block at `site`, each in a fresh nest."""
-    rest = program.with_owner(site.block.buffer, None).with_blocks({site.block.key: None})
+    rest = program.with_allocation(site.block.buffer, None).with_blocks({site.block.key: None})
     names = loop_names(rest)
     nests = {}
     for block in (new, *after, *before):  # the main block has first choice of names
@@ -203,4 +203,4 @@ def separated(program: Program, site: Site, top: int, partial: Block, total: Blo
     position = siblings.index(whole)
     body = (*siblings[:position], *first, second, *siblings[position + 1 :])
     factored = program.with_children(site.loops[:top], body)
-    return factored.with_owner(partial.buffer, site.vars[top - 1] if top else None)
+    return factored.with_allocation(partial.buffer, site.vars[top - 1] if top else None)

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 from workbench.analysis.conflicts import Conflict
-from workbench.analysis.dependences import reversal_conflict, starts_reduction, swap_conflict
+from workbench.analysis.dependences import init_conditions, reversal_conflict, swap_conflict
 from workbench.analysis.roles import private_buffers
 from workbench.analysis.solve import solve
 from workbench.errors import ScheduleError
@@ -153,7 +153,7 @@ def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
     around = program.path_to[loop][:-1]
     for buffer in old.owns:
         if buffer in in_head and buffer in in_tail:  # its values must now last from one loop to the other
-            program = program.with_owner(buffer, around[-1].var if around else None)
+            program = program.with_allocation(buffer, around[-1].var if around else None)
     # Every head now runs before every tail, so only a tail followed by a later head changes order.
     if conflict := swap_conflict(program.path_to[loop], tail, head, rises=loop):
         raise ScheduleError(
@@ -331,7 +331,7 @@ def _part(loop: Loop, first: int, extent: int) -> Loop:
     def as_partial(block: Block) -> Block:
         if block.buffer in private:
             return block
-        continues = block.reducer is not None and solve(block.conditions + starts_reduction(block)) is None
+        continues = block.reducer is not None and solve(block.conditions + init_conditions(block)) is None
         return replace(block, partial=True, accumulates=block.accumulates or continues)
 
     var = loop.var.over(extent, loop.var.value(first), loop.var.step)

@@ -93,7 +93,7 @@ def move_producer(program: Program, site: Site, var: Var, keep_unit_loops: bool 
     # The threads of a block have one copy of a shared buffer, which must hold what any of them reads.
     together = THREAD_TAGS + VIRTUAL_TAGS if block.buffer.scope in ON_CHIP_SHARED else ()
     fixed = frozenset(loop.var for loop in path if loop.kind not in together)
-    moved = program.with_owner(block.buffer, var).with_blocks({block.key: None})
+    moved = program.with_allocation(block.buffer, var).with_blocks({block.key: None})
     reads = reads_of(consumers, block.buffer)
     trim = shares_with_other_iterations(program, block, path)
     placed = for_readers(block, reads, fixed, loop_names(moved), keep_unit_loops, trim=trim)

@@ -78,8 +78,8 @@ def decompose_reduction(program: Program, block: BlockArg, loop: LoopArg) -> Out
         )
     names = block_names(program)
     init = init_nest(block, depth, names.fresh(f"{whole.name}_init"), loop_names(program))
-    if len(program.owner_path(whole.buffer)) > depth:  # the allocation scope must hold the init too
-        program = program.with_owner(whole.buffer, block.vars[depth - 1] if depth else None)
+    if len(program.allocation_path(whole.buffer)) > depth:  # the allocation scope must hold the init too
+        program = program.with_allocation(whole.buffer, block.vars[depth - 1] if depth else None)
     update = replace(whole, name=names.fresh(f"{whole.name}_update"), accumulates=True)
     program = program.with_blocks({whole.key: update})
     return Outcome(program.splice(loop, init, program.loop(loop)), blocks_of(init)[0].key)
@@ -169,7 +169,7 @@ def _fission_depth(program: Program, site: Site, reducing: set[Var]) -> int:
     # Outer loops that hold nothing else are copied too, up to the buffer's allocation scope.
     while top and len(site.loops[top - 1].body) == 1 and buffer not in site.loops[top - 1].owns:
         top -= 1
-    return max(top, len(program.owner_path(buffer)))
+    return max(top, len(program.allocation_path(buffer)))
 
 
 @primitive

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product
 from math import comb, isqrt, prod
 from random import Random
@@ -14,6 +14,7 @@ from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_LOOP_DEPTH
+from workbench.ir.memo import memoized
 from workbench.ir.nodes import Site
 from workbench.ir.program import Program
 from workbench.primitives.declare import (
@@ -36,7 +37,7 @@ from workbench.primitives.placement import accepts, consumer_loops, move_produce
 _TRIAL_BATCH = 2**16
 
 
-@lru_cache(256)
+@memoized(256)
 def _primes_of(number: int) -> tuple[int, ...]:
     """The distinct prime factors, by trial division. It goes in batches: an extent may have no factor below 2**24."""
     primes = []

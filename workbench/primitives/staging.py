@@ -56,7 +56,7 @@ def staged(program: Program, stage: Stage, owner: Var | None, users: Sequence[Si
     path = cached.path_to[owner] if owner else ()
     body = cached.children(path)
     body = (*body[:first], load.node, *body[first : last + 1], store.node, *body[last + 1 :])
-    return cached.with_children(path, body).with_owner(stage.cache, owner)
+    return cached.with_children(path, body).with_allocation(stage.cache, owner)
 
 
 def _copies(block: Block) -> bool:
@@ -76,12 +76,12 @@ def _flows_into(program: Program, source: Buffer, target: Buffer) -> bool:
 
 def lasting_depth(program: Program, block: Block) -> int:
     """How many loops its writes stay within: in a write cache, down to the allocation scope of the array behind it."""
-    depths = {block.buffer: len(program.owner_path(block.buffer))}
+    depths = {block.buffer: len(program.allocation_path(block.buffer))}
     reached = [block.buffer] if is_overwritten(program, block.buffer) else []
     for source in reached:
         # An array may have no writer but the store, and still hand its values to the next iteration's load.
         if is_overwritten(program, source) or _flows_into(program, source, block.buffer):
-            depths[source] = len(program.owner_path(source))
+            depths[source] = len(program.allocation_path(source))
         copies = {site.block.buffer for site in program.readers(source) if _copies(site.block)}
         reached += copies.difference(reached)
     least = min(depths.values())
@@ -112,7 +112,7 @@ def _brackets(program: Program, stage: Stage, users: Sequence[Site]) -> bool:
     The cache is then just another name for the array from the one to the other.
     """
     load, store = users[0], users[-1]
-    depth = len(program.owner_path(stage.cache))
+    depth = len(program.allocation_path(stage.cache))
     for end, other in product((load, store), users):
         if other != end and len(common_loops(end.loops, other.loops)) != depth:
             return False
@@ -129,7 +129,7 @@ def restaged(program: Program, stage: Stage, var: Var, keep_unit_loops: bool) ->
     inside = program.users(stage.cache)[1:-1]
     if not any(var in site.vars and site.block.buffer is stage.cache for site in inside):
         raise ScheduleError(f"Nothing in that loop writes {stage.cache.name}.")
-    owner = program.owner_path(stage.array)
+    owner = program.allocation_path(stage.array)
     if len(owner) > len(program.path_to[var]):
         raise ScheduleError(f"Each iteration of {owner[-1].name} has a {stage.array.name} of its own.")
 
@@ -138,6 +138,8 @@ def restaged(program: Program, stage: Stage, var: Var, keep_unit_loops: bool) ->
         return replace(block.redirect(stage.cache, stage.array), partial=partial)
 
     direct = {site.block.key: uncached(site.block) for site in inside}
-    plain = program.with_owner(stage.cache, None).with_blocks({stage.load.key: None, stage.store.key: None, **direct})
+    plain = program.with_allocation(stage.cache, None).with_blocks(
+        {stage.load.key: None, stage.store.key: None, **direct}
+    )
     users = [site for site in plain.users(stage.array) if var in site.vars]
     return staged(plain, stage, var, users, keep_unit_loops)

@@ -16,8 +16,8 @@ from workbench.analysis.prover import pinned
 from workbench.analysis.solve import solve
 from workbench.analysis.wellformed import check_index_size
 from workbench.errors import ScheduleError, WorkbenchError, did_you_mean
-from workbench.frontend.tensors import argument_names
-from workbench.frontend.values import Value, as_value
+from workbench.frontend.expressions.tensors import argument_names
+from workbench.frontend.expressions.values import Value, as_value
 from workbench.ir.buffer import Alignment, Buffer, Layout
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.limits import MAX_EXTENT
@@ -65,9 +65,11 @@ def _stored_as(program: Program, block: Block, old: Buffer, new: Buffer) -> Prog
             f"{old.name} is an argument of the program, so its caller decides how it is stored.",
             hint=lambda: f"Use {cache}, and change the copy." if works(program, cache) else "",
         )
-    owner = program.owner_path(old)
+    owner = program.allocation_path(old)
     changes = {site.block.key: site.block.redirect(old, new) for site in program.users(old)}
-    return program.with_owner(old, None).with_blocks(changes).with_owner(new, owner[-1].var if owner else None)
+    return (
+        program.with_allocation(old, None).with_blocks(changes).with_allocation(new, owner[-1].var if owner else None)
+    )
 
 
 @primitive

@@ -31,7 +31,7 @@ def shares_with_other_iterations(program: Program, block: Block, path: tuple[Loo
     reached = list(block.inputs)
     for buffer in reached:
         for writer in program.writers(buffer):
-            if len(common_loops(writer.loops, path)) > len(program.owner_path(buffer)):
+            if len(common_loops(writer.loops, path)) > len(program.allocation_path(buffer)):
                 return True
             reached += [source for source in writer.block.inputs if source not in reached]
     return False

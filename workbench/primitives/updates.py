@@ -43,7 +43,7 @@ def updates_over(program: Program, var: Var) -> list[Site]:
     for site in program.sites:
         if var not in site.vars or term_of(site.block) is None:
             continue
-        one_copy = len(program.owner_path(site.block.buffer)) <= site.vars.index(var)
+        one_copy = len(program.allocation_path(site.block.buffer)) <= site.vars.index(var)
         if one_copy and var not in _spatial_loops(site):
             updates.append(site)
     return updates

@@ -13,7 +13,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Lookup, Select, Unary, operands
 from workbench.ir.index import Bound, Index, Var
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 from workbench.reference.noise import Noise
 
 Box = Mapping[Var, range]

@@ -21,7 +21,8 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, identity, itemsize, numpy_dtype
 from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Select, identity_of, vars_in
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.reference.chunks import BINARY, Box, Chunk
 from workbench.reference.noise import Noise, Terms, is_whole
 from workbench.reference.ordered import depends_on_order, run_in_order

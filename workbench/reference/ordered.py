@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from typing import Any
@@ -35,7 +35,9 @@ from workbench.ir.expr import (
     substitute,
 )
 from workbench.ir.index import ZERO, Bound, Index, Var, row_major
-from workbench.ir.program import Block, Loop, Node, Program, blocks_of, loops_of
+from workbench.ir.memo import memoized
+from workbench.ir.nodes import Block, Loop, Node, blocks_of, loops_of
+from workbench.ir.program import Program
 from workbench.reference.chunks import BINARY, UNARY, Box, Chunk
 from workbench.reference.noise import Noise
 
@@ -88,7 +90,7 @@ class _Assignment:
         return Chunk.over(box, memory, block_noise)
 
 
-@lru_cache(1024)
+@memoized(1024)
 def _assignment(block: Block) -> _Assignment:
     value = block.stored_value
     if block.reducer and not block.accumulates:
@@ -159,7 +161,7 @@ def _iterations(loop: Loop, box: Box) -> range:
     return range(min(starts), max(stops))
 
 
-@lru_cache(1024)
+@memoized(1024)
 def _margins(loop: Loop) -> list[list[Index]]:
     """For each block, indices that must be at least 0, and are linear in this loop and those around it."""
     inner = frozenset(other.var for other in loops_of(loop.body))
@@ -178,13 +180,13 @@ def _margins_of(bounds: Iterable[Bound]) -> Iterator[Index]:
         yield from bound.margins()
 
 
-@lru_cache(1024)
+@memoized(1024)
 def _runs(node: Node) -> int:
     """How many statements it runs or skips."""
     return 1 if isinstance(node, Block) else node.extent * sum(map(_runs, node.body))
 
 
-@lru_cache(1024)
+@memoized(1024)
 def _most_together(node: Node) -> int:
     """About how many runs of one statement can share an array."""
     if isinstance(node, Block):
@@ -201,7 +203,7 @@ def _is_triangular(loop: Loop) -> bool:
     return all(any(len(margin.terms) > 1 for margin in margins) for margins in _margins(loop))
 
 
-@lru_cache(1024)
+@memoized(1024)
 def _is_independent(loop: Loop) -> bool:
     """Whether each buffer written in the loop has a dimension along which its iterations keep apart.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -90,19 +90,20 @@ def memory_accesses(found: Iterable[Occurrence], threads: Threads | None) -> tup
         if not count:
             continue
         buffer = site.buffer
-        costs = {} if threads is None else _average_costs(buffer, instructions, threads)
-        subject = site.block, buffer.name, buffer.scope, site.writes, buffer.dtype
-        accesses.append(MemoryAccess(*subject, site.bytes, count, buffer.size, **costs))
+        access = MemoryAccess(
+            site.block, buffer.name, buffer.scope, site.writes, buffer.dtype, site.bytes, count, buffer.size
+        )
+        accesses.append(access if threads is None else _with_costs(access, instructions, threads))
     return tuple(accesses)
 
 
-def _average_costs(buffer: Buffer, instructions: list[MemoryInstruction], threads: Threads) -> dict[str, float]:
+def _with_costs(access: MemoryAccess, instructions: list[MemoryInstruction], threads: Threads) -> MemoryAccess:
     costed = [_costed(instruction, threads) for instruction in instructions]
     cost, ideal = _totals(costed)
-    if buffer.scope == "shared":
-        return {"bank_ways": round(cost / ideal, 2)}
+    if access.scope == "shared":
+        return replace(access, bank_ways=round(cost / ideal, 2))
     made = sum(each.sample.requests for each in costed)
-    return {"sectors": round(cost / made, 2), "ideal_sectors": round(ideal / made, 2)}
+    return replace(access, sectors=round(cost / made, 2), ideal_sectors=round(ideal / made, 2))
 
 
 def typical_request(found: Iterable[Occurrence], threads: Threads, access: MemoryAccess) -> Request:

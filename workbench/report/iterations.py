@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from workbench.ir.expr import Binary, Branches, Const, Expr, Unary, substitute, vars_in
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.linking import linked_groups
+from workbench.ir.memo import memoized
 from workbench.lower.statements import Body, For, If, Let, Store
 
 _COUNTED = 8192
@@ -102,7 +102,7 @@ def points(variables: Iterable[Var], budget: int) -> tuple[dict[Var, NDArray[np.
     return dict(zip(ordered, coordinates, strict=True)), weights
 
 
-@lru_cache(32)
+@memoized(32)
 def _points(extents: tuple[int, ...], budget: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     total = prod(extents)
     if total <= budget:
@@ -126,7 +126,7 @@ def share_taken(branches: Branches) -> float:
     return prod((_share_of_group(tuple(members)) for _, members in groups), start=1.0)
 
 
-@lru_cache(64)
+@memoized(64)
 def _share_of_group(branches: Branches) -> float:
     values, weights = points(branch_vars(branches), _COUNTED)
     return float((weights * taken(branches, values)).sum())

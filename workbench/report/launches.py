@@ -12,7 +12,7 @@ from workbench.analysis.arithmetic import operations
 from workbench.codegen.module import Launch, Module
 from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import THREAD_TAGS
+from workbench.ir.nodes import THREAD_TAGS
 from workbench.lower.function import Function
 from workbench.lower.host import Lowered, functions_in
 from workbench.lower.statements import Call, Store, VectorStore, loops, stores

@@ -44,7 +44,7 @@ class Sample:
     @property
     def requests(self) -> float:
         """How many the launch makes. A warp with no active lane makes none."""
-        return self.total(self.active.any(axis=1))
+        return self.total(np.count_nonzero(self.active, axis=1) > 0)
 
     def total(self, per_request: NDArray[np.generic]) -> float:
         """The sum over the whole launch of a figure that is given for each row."""

@@ -1,5 +1,6 @@
 """The MetaSchedule rules, postprocessors, mutators and design spaces, all written on the public Schedule API."""
 
+from workbench.rules.knobs import Knobs
 from workbench.rules.metaschedule.binding import AutoBind, bind_block, bind_loop
 from workbench.rules.metaschedule.custom import ApplyCustomRule, register
 from workbench.rules.metaschedule.defaults import default_postprocessors, default_rules
@@ -44,6 +45,7 @@ __all__ = [
     "AutoInline",
     "CrossThreadReduction",
     "InlineConstantScalars",
+    "Knobs",
     "MultiLevelTiling",
     "MultiLevelTilingTensorCore",
     "MultiLevelTilingWideVector",

@@ -10,7 +10,8 @@ import numpy as np
 from workbench.analysis.arithmetic import arithmetic
 from workbench.arrays import require_memory
 from workbench.codegen.module import Module
-from workbench.ir.program import BLOCK_TAGS, Program, loops_of, map_blocks
+from workbench.ir.nodes import BLOCK_TAGS, loops_of, map_blocks
+from workbench.ir.program import Program
 from workbench.reference.ordered import depends_on_order
 from workbench.runtime.backends.hexagon import HexagonRunner
 from workbench.runtime.checking.cases import Case, random_case

@@ -9,16 +9,16 @@ from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, TypeVar
 
+from workbench.arrays import check_count, host_argument, require_memory
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Program
 from workbench.lower.host import Lowered
 from workbench.lower.snapshots import PassTexts
-from workbench.reference.evaluate import check_count, host_argument, require_memory
 from workbench.report import Report
 from workbench.runtime import jobs
-from workbench.runtime.device_arrays import DeviceCaller, host_copy, on_device
+from workbench.runtime.backends.device_arrays import DeviceCaller, host_copy, on_device
 from workbench.runtime.executors import Executor, device_lock, on_executor
 from workbench.runtime.memory import Arrays
 from workbench.runtime.opencl_checks import DeviceChecks

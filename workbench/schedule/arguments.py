@@ -11,10 +11,10 @@ import numpy as np
 
 from workbench.analysis.wellformed import checked_annotation, checked_name
 from workbench.errors import ScheduleError, WorkbenchError, did_you_mean
-from workbench.frontend.tensors import Tensor
+from workbench.frontend.expressions.tensors import Tensor
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import Site
+from workbench.ir.nodes import Site
 from workbench.primitives.declare import Elsewhere, Parameter, Primitive
 from workbench.schedule.handles import BlockHandle, Location, LoopHandle
 from workbench.schedule.step import Step, foreign

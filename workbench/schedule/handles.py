@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from workbench.ir.index import Var
-from workbench.ir.program import BlockKey
+from workbench.ir.nodes import BlockKey
 from workbench.primitives.declare import Elsewhere
 from workbench.schedule.step import Step, successor
 

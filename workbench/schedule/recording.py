@@ -11,7 +11,8 @@ from workbench.errors import ScheduleError
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_TRACE_INSTRUCTIONS
 from workbench.ir.names import Names, python_identifier
-from workbench.ir.program import Program, Site
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
 from workbench.primitives.declare import Outcome, Parameter, Primitive
 from workbench.primitives.invariants import check_invariants
 from workbench.schedule.arguments import bind_arguments, resolve

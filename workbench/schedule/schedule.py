@@ -15,7 +15,8 @@ from workbench.analysis.vectors import Dependences, dependences
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_INTEGER_BITS
-from workbench.ir.program import Block, BlockKey, Program, blocks_of
+from workbench.ir.nodes import Block, BlockKey, blocks_of
+from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Elsewhere, Primitive, Result
 from workbench.schedule.arguments import as_block_or_loop, as_block_or_root, as_loop, bind_arguments, resolve

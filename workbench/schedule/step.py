@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from workbench.errors import ScheduleError, did_you_mean
 from workbench.ir.index import Var
-from workbench.ir.program import BlockKey, Program, Site
+from workbench.ir.nodes import BlockKey, Site
+from workbench.ir.program import Program
 from workbench.schedule.instruction import Instruction
 
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from workbench.ir.index import Var
 from workbench.ir.names import python_identifier
-from workbench.ir.program import Site
+from workbench.ir.nodes import Site
 from workbench.schedule.handles import LoopHandle
 from workbench.schedule.instruction import Instruction
 from workbench.schedule.step import Step

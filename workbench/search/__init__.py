@@ -1,10 +1,9 @@
 """Finding a good schedule: at once by the rules, or by measuring."""
 
 from workbench.search.autoschedule import autoschedule
-from workbench.search.knobs import Knobs
 from workbench.search.records import Records
 from workbench.search.results import Trial, Tuning
 from workbench.search.trials import why_untimed
 from workbench.search.tuner import tune
 
-__all__ = ["Knobs", "Records", "Trial", "Tuning", "autoschedule", "tune", "why_untimed"]
+__all__ = ["Records", "Trial", "Tuning", "autoschedule", "tune", "why_untimed"]

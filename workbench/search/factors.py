@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.ir.index import Var
-from workbench.ir.program import THREAD_TAGS, Program
+from workbench.ir.nodes import THREAD_TAGS
+from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.sampling import divisors
 from workbench.rules.auto.choices import PIPELINE_STAGES, Choices, powers_of_two

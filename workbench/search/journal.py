@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from workbench.rules.knobs import plain
 from workbench.search.candidates import Candidate
 from workbench.search.evolution import Evolution
 from workbench.search.features import Features
-from workbench.search.records import Records, Row, plain, target_key
+from workbench.search.records import Records, Row, target_key
 from workbench.search.results import Trial, Tuning
 from workbench.search.spaces import Point, Space
 from workbench.search.trials import Outcome

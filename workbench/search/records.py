@@ -12,12 +12,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from workbench.codegen.module import Module
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.frontend.earlier import earlier_forms
 from workbench.ir.program import Program
+from workbench.rules.knobs import plain
 from workbench.runtime.build import build
 from workbench.runtime.runners import timing_device
 from workbench.schedule import Schedule, Trace
@@ -82,17 +81,6 @@ def target_key(target: Target | str) -> str:
     Stored files fix the options in this text, and their order.
     """
     return str(Target(target).without_card)
-
-
-def plain(value: object) -> Any:
-    """A knob's value or a key as it is stored and compared: JSON's scalars, and tuples of them."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, list | tuple):
-        return tuple(map(plain, value))
-    if value is None or isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)):
-        return value
-    raise WorkbenchError(f"Knobs and keys hold numbers, strings, None and tuples of them, not {value!r:.80}.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
 from workbench.rules.auto.choices import Choice, Choices
+from workbench.rules.knobs import Knobs
 from workbench.rules.metaschedule.custom import SCHEDULE_RULE, is_users_rule
 from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, sketches_of
 from workbench.rules.metaschedule.mutators import MutateCategorical, MutateComputeLocation, MutateTileSize, mutated
@@ -21,7 +22,6 @@ from workbench.schedule import Schedule, Trace
 from workbench.schedule.trace import restore
 from workbench.search.autoschedule import finish_by_rules
 from workbench.search.factors import Replay, is_draw, thread_count_factors, with_keywords
-from workbench.search.knobs import Knobs
 from workbench.search.records import digest, program_digest
 from workbench.targets import Target
 

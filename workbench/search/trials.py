@@ -17,10 +17,12 @@ from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
 from workbench.runtime import jobs
 from workbench.runtime.backends.gpu import compile_for, why_no_gpu
+from workbench.runtime.checking.cases import Case, random_case
 from workbench.runtime.executors import device_lock, times_on_host
 from workbench.runtime.runners import runner_for, timing_device, why_not_timed
-from workbench.runtime.worker import AbandonedError, KernelFault, TimeLimitError, in_builder, in_worker, note
+from workbench.runtime.worker import AbandonedError, KernelFault, TimeLimitError, in_builder, in_worker
 from workbench.targets import Target, devices
+from workbench.toolchain.activity import note
 
 Status = Literal["ok", "wrong", "fault", "timeout", "refused"]
 
@@ -120,7 +122,7 @@ def _compile(module: Module) -> None:
         runner_for(module, timed=True)
 
 
-_cases: dict[str, jobs.Case] = {}
+_cases: dict[str, Case] = {}
 """In the worker: inputs and expected outputs by the reference's digest, which all of a run's trials share."""
 
 
@@ -130,7 +132,7 @@ def _prepare(reference: Program, digest: str) -> None:
         while len(_cases) >= _KEPT_CASES:
             oldest = next(iter(_cases))
             del _cases[oldest]
-        _cases[digest] = jobs.random_case(reference, {}, np.random.default_rng(0))
+        _cases[digest] = random_case(reference, {}, np.random.default_rng(0))
         for expected in _cases[digest]:
             expected.prepare()
 

@@ -15,6 +15,7 @@ from statistics import median
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
+from workbench.rules.knobs import Knobs
 from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, as_generator, sketches_of
 from workbench.rules.metaschedule.loop_kinds import ROOT_LIMITS
 from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH
@@ -27,7 +28,6 @@ from workbench.search.candidates import Candidate, work_of
 from workbench.search.dispatch import Dispatch
 from workbench.search.evolution import Evolution
 from workbench.search.journal import Journal
-from workbench.search.knobs import Knobs
 from workbench.search.records import Records
 from workbench.search.results import Trial, Tuning
 from workbench.search.spaces import KnobSpace, ProgramSpace, RulesSpace, SketchSpace, Space

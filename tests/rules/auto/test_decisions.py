@@ -94,7 +94,7 @@ def test_one_stage_and_an_alignment_are_kept():
         sch.storage_align(sch.cache_read("C", 0, "shared"), 0, 0, 16, 3)""")
     program = wb.autoschedule(sch, GPU).program
     (tile,) = (buffer for buffer in program.buffers if buffer.name == "A_shared")
-    k_tiles = program.owner_path(tile)[-1]
+    k_tiles = program.allocation_path(tile)[-1]
 
     assert (k_tiles.name, k_tiles.stages, tile.alignments) == ("k0", 1, sch.program.buffers[2].alignments)
 

@@ -3,7 +3,7 @@
 from math import prod
 
 from workbench.ir.expr import loads
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 from workbench.report.iterations import taken
 
 

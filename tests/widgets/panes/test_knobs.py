@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 import workbench as wb
@@ -69,7 +67,6 @@ def test_a_refused_configuration_says_why_and_changes_nothing(tile, reason):
 def test_a_configuration_of_another_program_is_checked_against_that_one_and_is_kept(tmp_path):
     path = tmp_path / "h.json"
     page = Driver(KNOBS, "cpu", path)
-    assert json.loads(path.read_text())["version"] == 1
 
     turn(page, "size", 16)
     page.schedule.unroll("k")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from workbench.ir.program import Loop, Node, Program, loops_of
+from workbench.ir.nodes import Loop, Node, loops_of
+from workbench.ir.program import Program
 
 
 def loop_key(name: str) -> str:

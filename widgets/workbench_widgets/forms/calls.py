@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench import Schedule, ScheduleError
-from workbench.ir.program import Node, Program, loops_of
+from workbench.ir.nodes import Node, loops_of
+from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Primitive
 from workbench.schedule.handles import BlockHandle, LoopHandle

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
-from workbench.ir.program import Node, Program, loops_of
+from workbench.ir.nodes import Node, loops_of
+from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Parameter, Primitive
 from workbench_widgets.common.picks import key_of

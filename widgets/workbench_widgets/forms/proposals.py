@@ -12,18 +12,8 @@ from math import isqrt
 
 from workbench.analysis.roles import ON_CHIP_SHARED, is_spatial
 from workbench.intrinsics import registry
-from workbench.ir.program import (
-    BLOCK_TAGS,
-    TAGS,
-    THREAD_TAGS,
-    Block,
-    Loop,
-    Node,
-    Program,
-    blocks_of,
-    common_loops,
-    loops_of,
-)
+from workbench.ir.nodes import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, common_loops, loops_of
+from workbench.ir.program import Program
 from workbench.primitives.placement import consumer_loops
 from workbench.targets.devices import WARP
 from workbench_widgets.common.picks import key_of

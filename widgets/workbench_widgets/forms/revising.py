@@ -7,7 +7,8 @@ from typing import Any
 
 from workbench import Schedule
 from workbench.ir.index import Var
-from workbench.ir.program import Loop, Node, Program
+from workbench.ir.nodes import Loop, Node
+from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Primitive
 from workbench.schedule.instruction import Variable

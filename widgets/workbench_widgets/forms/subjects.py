@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.ir.program import Block, Loop, Node
+from workbench.ir.nodes import Block, Loop, Node
 from workbench.primitives.declare import Parameter, Primitive
 
 # The kinds of parameter whose value is picked in the graph, and what each takes.

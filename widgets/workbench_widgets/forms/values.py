@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench import Schedule, ScheduleError, Trace, WorkbenchError
 from workbench.ir.index import Var
-from workbench.ir.program import Loop
+from workbench.ir.nodes import Loop
 from workbench.primitives.declare import Parameter
 from workbench.schedule.handles import BlockHandle, LoopHandle
 from workbench_widgets.common.picks import block_key, find, loop_key

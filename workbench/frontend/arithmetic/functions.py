@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import functions
 from workbench.frontend.arithmetic.numbers import (
     DTYPES,
     Choice,
@@ -33,10 +32,11 @@ from workbench.frontend.arithmetic.operations import (
     truth,
     ufunc,
 )
+from workbench.frontend.expressions import functions
 from workbench.frontend.expressions.advice import instead_of
+from workbench.frontend.expressions.types import ArrayType
 from workbench.frontend.expressions.ufuncs import UFUNCS, clip
-from workbench.frontend.types import ArrayType
-from workbench.frontend.values import Value, select
+from workbench.frontend.expressions.values import Value, select
 from workbench.ir.dtypes import tensor_dtype
 
 Function = Callable[..., Any]

@@ -12,7 +12,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Cast, Expr, Load, Select, substitute
 from workbench.ir.index import Index, Var, constant
-from workbench.ir.program import Block, Loop, Node, sites_of
+from workbench.ir.nodes import Block, Loop, Node, sites_of
 from workbench.ir.simplify import Facts
 
 LARGEST_INT64 = 2**63 - 1

@@ -35,7 +35,7 @@ from workbench.frontend.arithmetic.numbers import (
 )
 from workbench.frontend.expressions import ufuncs
 from workbench.frontend.expressions.ufuncs import UFUNCS
-from workbench.frontend.values import Value, binary, derived, is_index, select
+from workbench.frontend.expressions.values import Value, binary, derived, is_index, select
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Cast, Const, Expr, Select, walk
 from workbench.ir.index import ZERO

@@ -17,12 +17,13 @@ from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import WorkbenchError
 from workbench.frontend.arithmetic.conversions import cast, span
 from workbench.frontend.arithmetic.integer_sizes import LARGEST_INT64, UNBOUNDED, IntegerSizes
-from workbench.frontend.values import Value
+from workbench.frontend.expressions.values import Value
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Select, Unary, loads, map_operands
 from workbench.ir.names import Names
-from workbench.ir.program import Block, BlockKey, Loop, Node, Program
+from workbench.ir.nodes import Block, BlockKey, Loop, Node
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
 
 _EXACT_IN_FLOAT = 2**53

@@ -13,14 +13,14 @@ from workbench.analysis.wellformed import check_block, checked_name
 from workbench.errors import WorkbenchError
 from workbench.frontend.arithmetic.wide_integers import WideIntegers
 from workbench.frontend.earlier import earlier_forms
+from workbench.frontend.expressions.tensors import Tensor
+from workbench.frontend.expressions.types import ArrayType
 from workbench.frontend.loops.earlier import earlier_form
 from workbench.frontend.loops.expressions import Expressions
 from workbench.frontend.loops.scopes import find_scalars
 from workbench.frontend.loops.source import Source
 from workbench.frontend.loops.translation import Translation, look_outside
 from workbench.frontend.loops.variables import Plan
-from workbench.frontend.tensors import Tensor
-from workbench.frontend.types import ArrayType
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Program
 

@@ -6,8 +6,8 @@ from math import gcd
 
 from workbench.analysis.solve import counterexample
 from workbench.errors import WorkbenchError
-from workbench.frontend.tensors import positive
-from workbench.frontend.values import Value, arms
+from workbench.frontend.expressions.tensors import positive
+from workbench.frontend.expressions.values import Value, arms
 from workbench.integers import ceil_div
 from workbench.ir.conditions import either, unequal
 from workbench.ir.expr import Binary, Const, Expr, Select, Unary, implied_bounds

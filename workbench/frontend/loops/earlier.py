@@ -17,19 +17,20 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import functions
 from workbench.frontend.arithmetic.numbers import Number
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.tensors import Tensor
+from workbench.frontend.expressions.types import ArrayType
 from workbench.frontend.expressions.ufuncs import truth
+from workbench.frontend.expressions.values import Value, adopt, as_value, common_type, select
 from workbench.frontend.loops.expressions import OPERATORS, Expressions, Row
 from workbench.frontend.loops.scopes import Scalar
 from workbench.frontend.loops.source import Source
 from workbench.frontend.loops.translation import Translation
 from workbench.frontend.loops.variables import Plan
-from workbench.frontend.tensors import Tensor
-from workbench.frontend.types import ArrayType
-from workbench.frontend.values import Value, adopt, as_value, common_type, select
 from workbench.ir.expr import Const, Select, operands
-from workbench.ir.program import Block, Node, Program
+from workbench.ir.nodes import Block, Node
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
 
 _ELEMENTARY: dict[object, Callable[..., Value]] = {

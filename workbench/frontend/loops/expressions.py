@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import functions
 from workbench.frontend.arithmetic import operations
 from workbench.frontend.arithmetic.functions import converter, known_function
 from workbench.frontend.arithmetic.numbers import (
@@ -27,10 +26,11 @@ from workbench.frontend.arithmetic.numbers import (
     leaves,
     with_merged,
 )
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.tensors import Tensor
+from workbench.frontend.expressions.types import ArrayType
+from workbench.frontend.expressions.values import Value, select
 from workbench.frontend.loops.source import Source
-from workbench.frontend.tensors import Tensor
-from workbench.frontend.types import ArrayType
-from workbench.frontend.values import Value, select
 from workbench.ir.expr import loads
 
 # Each operator's ufunc, and Python's own function for it.

@@ -13,19 +13,20 @@ from workbench.analysis.wellformed import check_index_size, checked_name
 from workbench.errors import WorkbenchError
 from workbench.frontend.arithmetic.numbers import Choice, Dynamic, Number, converted, is_constant
 from workbench.frontend.arithmetic.operations import require_fit
+from workbench.frontend.expressions.tensors import Tensor, checked_shape, positive
+from workbench.frontend.expressions.values import Value, adopt, as_value, is_index
 from workbench.frontend.loops.domains import bounds_of, counter_over, may_be_empty
 from workbench.frontend.loops.expressions import Expressions, apply, as_index, scalar
 from workbench.frontend.loops.scopes import Scalar
 from workbench.frontend.loops.source import Source
 from workbench.frontend.loops.variables import Plan, State, Variable, joined, kinds_of, same, tag_of
-from workbench.frontend.tensors import Tensor, checked_shape, positive
-from workbench.frontend.values import Value, adopt, as_value, is_index
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, loads, substitute
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_BLOCKS
 from workbench.ir.names import Names
-from workbench.ir.program import Block, Loop, Node, Program
+from workbench.ir.nodes import Block, Loop, Node
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts, simplify_bounds
 
 

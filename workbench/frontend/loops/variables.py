@@ -18,8 +18,8 @@ from numbers import Integral
 from workbench.errors import WorkbenchError
 from workbench.frontend.arithmetic.conversions import holds, magnitude, rounded, span, widens
 from workbench.frontend.arithmetic.numbers import DTYPES, Choice, Dynamic, Number, converted, leaves
+from workbench.frontend.expressions.values import Value, select
 from workbench.frontend.loops.scopes import Scalar
-from workbench.frontend.values import Value, select
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Const, Expr, Load, Select, operands, walk
 

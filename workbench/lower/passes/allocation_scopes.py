@@ -15,7 +15,8 @@ from workbench.analysis.regions import footprint, samples_of
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import THREAD_TAGS, VIRTUAL_TAGS, Loop, Program, Site, map_loops
+from workbench.ir.nodes import THREAD_TAGS, VIRTUAL_TAGS, Loop, Site, map_loops
+from workbench.ir.program import Program
 from workbench.lower.declare import Problems, program_pass, program_property
 from workbench.lower.state import State
 
@@ -25,7 +26,7 @@ def innermost_scopes(state: State) -> Problems:
     """No buffer could be allocated further in."""
     program = state.program
     for buffer in program.buffers:
-        if len(program.owner_path(buffer)) != len(_allocation_path(program, buffer, state.target.is_gpu)):
+        if len(program.allocation_path(buffer)) != len(_allocation_path(program, buffer, state.target.is_gpu)):
             yield f"{buffer.name} could be allocated further in"
 
 
@@ -52,7 +53,7 @@ def _allocation_path(program: Program, buffer: Buffer, gpu: bool) -> tuple[Loop,
         return private_path(program, buffer)
     if buffer.scope in ON_CHIP_SHARED:
         return private_path(program, buffer, stop_at=THREAD_TAGS + VIRTUAL_TAGS)
-    return program.owner_path(buffer)
+    return program.allocation_path(buffer)
 
 
 def stored_shapes(program: Program) -> dict[Buffer, tuple[int, ...]]:

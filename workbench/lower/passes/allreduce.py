@@ -17,7 +17,7 @@ from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import COMBINERS, Binary, Load, identity_of
 from workbench.ir.index import ZERO, Bound, Var
-from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS
+from workbench.ir.nodes import HARDWARE_TAGS, THREAD_TAGS
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_on_stores, private_reductions, sized

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import is_spatial
 from workbench.errors import BuildError
-from workbench.ir.program import HARDWARE_TAGS, Loop, loops_of
+from workbench.ir.nodes import HARDWARE_TAGS, Loop, loops_of
 from workbench.lower.declare import checking_pass
 from workbench.lower.launches import gpu_launches
 from workbench.lower.state import State

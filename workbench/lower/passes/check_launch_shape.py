@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from workbench.errors import BuildError
-from workbench.ir.program import HARDWARE_TAGS
+from workbench.ir.nodes import HARDWARE_TAGS
 from workbench.lower.declare import checking_pass
 from workbench.lower.function import launch_shape
 from workbench.lower.properties import sized

@@ -6,7 +6,8 @@ from workbench.analysis.dependences import overlap
 from workbench.analysis.nests import main_block_name
 from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
-from workbench.ir.program import Loop, Node, Program
+from workbench.ir.nodes import Loop, Node
+from workbench.ir.program import Program
 from workbench.lower.declare import checking_pass
 from workbench.lower.launches import allocated_outside, gpu_launches, shared_between_nests
 from workbench.lower.properties import explicit_inits
@@ -37,7 +38,7 @@ def _require_one_launch(program: Program, buffer: Buffer, users: list[Node], hos
             f"{lead} it passes between the launches {main_block_name(users[0])} and {main_block_name(users[1])}. "
             "Place its producer and its consumer in one loop nest with compute_at or reverse_compute_at."
         )
-    conflict = overlap(program, buffer, host_loops, len(program.owner_path(buffer)))
+    conflict = overlap(program, buffer, host_loops, len(program.allocation_path(buffer)))
     if conflict:
         raise BuildError(
             f"{lead} it passes between iterations of a loop outside the blockIdx loops. {conflict} "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import groupby
 
-from workbench.ir.program import BLOCK_TAGS, TAGS
+from workbench.ir.nodes import BLOCK_TAGS, TAGS
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_on_stores, no_bound_loops, no_tensorized_loops

@@ -8,7 +8,7 @@ from workbench.analysis.accesses import Access
 from workbench.analysis.regions import box
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS
+from workbench.ir.nodes import HARDWARE_TAGS, THREAD_TAGS
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import memory_chosen, no_fragments, sized

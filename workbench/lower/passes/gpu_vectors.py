@@ -18,7 +18,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Binary, Const, Expr, Load, Select, loads, rewrite_loads, vars_in
 from workbench.ir.index import ZERO, Index, Var
-from workbench.ir.program import Block, BlockKey
+from workbench.ir.nodes import Block, BlockKey
 from workbench.ir.simplify import split_multiples
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function

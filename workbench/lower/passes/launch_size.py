@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 
 from workbench.integers import round_up
-from workbench.ir.program import Node, loops_of
+from workbench.ir.nodes import Node, loops_of
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function, launch_shape
 from workbench.lower.launches import integer_annotation

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from workbench.analysis.matching import match_all
 from workbench.errors import BuildError
-from workbench.ir.program import blocks_of
+from workbench.ir.nodes import blocks_of
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import launches, matched

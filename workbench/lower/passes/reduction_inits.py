@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.analysis.dependences import reduces_separately, restart
+from workbench.analysis.dependences import reduces_separately, repeated_update
 from workbench.analysis.matching import tile_of
 from workbench.analysis.reduction_inits import init_nest
 from workbench.analysis.roles import first_reduction_loop
 from workbench.ir.names import Names
-from workbench.ir.program import BlockKey, Loop, Node, Program, Site, blocks_of
+from workbench.ir.nodes import BlockKey, Loop, Node, Site, blocks_of
+from workbench.ir.program import Program
 from workbench.lower.declare import program_pass
 from workbench.lower.launches import gpu_launches, reduces_across_threads
 from workbench.lower.passes.allocation_scopes import innermost_scopes
@@ -77,7 +78,7 @@ def _place(program: Program, site: Site) -> tuple[int, bool]:
     """The depth of a reduction's init, and whether it must stay inside, guarded to run at the first iteration."""
     depth = first_reduction_loop(site) if reduces_separately(site.block) else len(site.loops)
     is_outside = depth < len(site.loops)
-    guarded = _meets_other_values(program, site, depth) or (is_outside and restart(site) is not None)
+    guarded = _meets_other_values(program, site, depth) or (is_outside and repeated_update(site) is not None)
 
     innermost = len(site.loops) - len(tile_of(site))  # a tensorized nest has no room for it
     depth = innermost if guarded else min(depth, innermost)

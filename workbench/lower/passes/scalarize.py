@@ -11,7 +11,7 @@ from workbench.analysis.roles import fetches
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, substitute
 from workbench.ir.index import Var
-from workbench.ir.program import HARDWARE_TAGS, Block, Loop, Node, blocks_of
+from workbench.ir.nodes import HARDWARE_TAGS, Block, Loop, Node, blocks_of
 from workbench.lower.declare import program_pass
 from workbench.lower.function import Function
 from workbench.lower.host import HostLoop
@@ -32,7 +32,7 @@ def _cpu_steps(state: State) -> State:
     program = state.program
     nest = program.body[0] if len(program.body) == 1 else Loop(Var("once", 1), program.body)
     root = scope(_statements((nest,), pipelines=False))
-    arrays = flat_arrays(buffer for buffer in program.buffers if not program.owner_path(buffer))
+    arrays = flat_arrays(buffer for buffer in program.buffers if not program.allocation_path(buffer))
     return replace(state, steps=(Function(main_block_name(nest), nest, root),), arrays=arrays)
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import HARDWARE_TAGS, Node, loops_of
+from workbench.ir.nodes import HARDWARE_TAGS, Node, loops_of
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.program import VIRTUAL_TAGS
+from workbench.ir.nodes import VIRTUAL_TAGS
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import no_bound_loops, virtual_loops_marked

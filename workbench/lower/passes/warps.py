@@ -16,8 +16,8 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.ir.expr import Cast, Expr, Load, identity_of, rewrite_guarded_loads
 from workbench.ir.index import ZERO, Bound, Index, Var
+from workbench.ir.nodes import Block
 from workbench.ir.printer import format_index
-from workbench.ir.program import Block
 from workbench.ir.simplify import Facts, holds, simplify
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function

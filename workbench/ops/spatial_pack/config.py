@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
 from workbench.errors import WorkbenchError, did_you_mean
-from workbench.frontend.tensors import positive
+from workbench.frontend.expressions.tensors import positive
 from workbench.ops.convolution import Window
 
 LANES = 16

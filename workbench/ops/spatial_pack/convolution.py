@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import functions
-from workbench.frontend.functions import Reduction
-from workbench.frontend.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
-from workbench.frontend.values import Value
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.functions import Reduction
+from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
+from workbench.frontend.expressions.values import Value
 from workbench.integers import ceil_div, round_up
 from workbench.ir.dtypes import tensor_dtype
 from workbench.ir.program import Program

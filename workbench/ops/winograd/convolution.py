@@ -9,10 +9,10 @@ from inspect import Parameter, Signature
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.frontend import functions
-from workbench.frontend.functions import Reduction
-from workbench.frontend.tensors import Tensor, compute, constant, placeholder, program, reduce_axis
-from workbench.frontend.values import Value
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.functions import Reduction
+from workbench.frontend.expressions.tensors import Tensor, compute, constant, placeholder, program, reduce_axis
+from workbench.frontend.expressions.values import Value
 from workbench.integers import ceil_div, round_up
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.program import Program

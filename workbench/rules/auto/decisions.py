@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from workbench.analysis.roles import is_spatial
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.program import BlockKey, Loop, Site
+from workbench.ir.nodes import BlockKey, Loop, Site
 from workbench.schedule import Schedule
 from workbench.schedule.replay import arguments_of
 from workbench.schedule.step import Step

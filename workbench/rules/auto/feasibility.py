@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
-from workbench.ir.program import Node, Program, blocks_of
+from workbench.ir.nodes import Node, blocks_of
+from workbench.ir.program import Program
 from workbench.rules.auto.gpu.binding import bind_unbound_loops
 from workbench.rules.auto.heuristic import Context
 from workbench.rules.metaschedule.rule import attempt

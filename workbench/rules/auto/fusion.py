@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from operator import methodcaller
 
 from workbench.ir.expr import loads, walk
-from workbench.ir.program import Block, Program, Site
+from workbench.ir.nodes import Block, Site
+from workbench.ir.program import Program
 from workbench.report.display import format_bytes
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
@@ -92,7 +93,7 @@ def inline_into_copies(program: Program, context: Context) -> Iterator[Proposal]
         if _transposes(block) and is_constant(program, block.buffer):
             continue  # done once, it spares every call a scattered fetch
         readers = [site.block for site in program.readers(block.buffer)]
-        if all(only_moves_data(reader) and program.owner_path(reader.buffer) for reader in readers):
+        if all(only_moves_data(reader) and program.allocation_path(reader.buffer) for reader in readers):
             yield _inlining(program, block)
 
 

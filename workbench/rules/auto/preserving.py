@@ -9,7 +9,7 @@ from __future__ import annotations
 from itertools import combinations
 
 from workbench.errors import ScheduleError
-from workbench.ir.program import BLOCK_TAGS
+from workbench.ir.nodes import BLOCK_TAGS
 from workbench.rules.auto.decisions import UserDecisions
 from workbench.schedule import Schedule
 from workbench.schedule.step import Step

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, loads, simplify_expr, vars_in
 from workbench.ir.index import ZERO
-from workbench.ir.program import Block, Program, Site
+from workbench.ir.nodes import Block, Site
+from workbench.ir.program import Program
 from workbench.rules.auto.matmuls import as_matmul
 from workbench.rules.common.queries import is_untouched, iterations
 

@@ -10,7 +10,8 @@ from workbench.analysis.accesses import write_of
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load, Lookup, factors_of, vars_in
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.primitives.factorizing import is_separable
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
@@ -147,7 +148,7 @@ def _prepare_epilogue(sch: Schedule, name: str) -> str | None:
         return None
     (reader,) = program.readers(result)
     matmul = as_matmul(reader.block)
-    if matmul and is_fresh(reader) and matmul.right.buffer is result and matmul.runs_along_depth(matmul.right):
+    if matmul and is_fresh(reader) and matmul.right.buffer is result and matmul.is_k_major(matmul.right):
         # This makes a transposing copy of the matmul's right operand, which then is the epilogue.
         sch.to_matmul(reader.block.name, columns_last=True)
         return _prepare_epilogue(sch, name)

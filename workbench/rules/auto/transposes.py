@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from workbench.ir.expr import Load, loads
 from workbench.ir.index import Var
-from workbench.ir.program import Block, Site
+from workbench.ir.nodes import Block, Site
 from workbench.rules.common.queries import loop_of_each_axis
 
 _SHORTEST_SIDE = 16

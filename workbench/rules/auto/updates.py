@@ -7,7 +7,8 @@ from functools import partial
 
 from workbench.analysis.accesses import write_of
 from workbench.ir.expr import loads, substitute, vars_in
-from workbench.ir.program import Loop, Program, Site
+from workbench.ir.nodes import Loop, Site
+from workbench.ir.program import Program
 from workbench.primitives.updates import term_of
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import has_one_loop_per_axis, is_plain_loop, iterations

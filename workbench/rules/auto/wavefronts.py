@@ -8,7 +8,8 @@ from functools import partial
 from workbench.analysis.dependences import race
 from workbench.analysis.nests import main_block_name
 from workbench.errors import ScheduleError
-from workbench.ir.program import Loop, Node, Program, loops_of
+from workbench.ir.nodes import Loop, Node, loops_of
+from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import is_plain_loop, iterations
 from workbench.rules.common.schedule_helpers import Handle, fused, if_legal, names

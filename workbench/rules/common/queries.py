@@ -12,7 +12,8 @@ from workbench.ir.expr import Const, Load, Lookup, Select, Unary, loads, substit
 from workbench.ir.index import Index, Var, row_major
 from workbench.ir.limits import MAX_BLOCKS
 from workbench.ir.memo import memoized
-from workbench.ir.program import HARDWARE_TAGS, Block, Loop, Program, Site, loops_of
+from workbench.ir.nodes import HARDWARE_TAGS, Block, Loop, Site, loops_of
+from workbench.ir.program import Program
 from workbench.ir.simplify import simplify
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root

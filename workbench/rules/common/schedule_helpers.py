@@ -10,7 +10,7 @@ from typing import Any
 from workbench.errors import ScheduleError
 from workbench.ir.dtypes import itemsize
 from workbench.ir.index import Var
-from workbench.ir.program import Loop, Site
+from workbench.ir.nodes import Loop, Site
 from workbench.rules.common.queries import own_loops
 from workbench.schedule import Schedule
 

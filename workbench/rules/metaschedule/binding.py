@@ -8,7 +8,7 @@ from typing import Self
 
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Site
+from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Site
 from workbench.rules.common.queries import is_tiled, site_of
 from workbench.rules.metaschedule.rule import BadValueError, Rule, checked_integers, checked_limit, draw
 from workbench.schedule import Schedule

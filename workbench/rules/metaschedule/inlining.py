@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.rules.common.queries import any_reduction, calls, has_branch, leaf_site, reads, reads_in_step, site_of
 from workbench.rules.metaschedule.rule import BadValueError, Rule, attempt
 from workbench.schedule import Schedule

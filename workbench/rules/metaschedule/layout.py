@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import Any
 
 from workbench.analysis.accesses import reads_of
-from workbench.frontend.values import Value
+from workbench.frontend.expressions.values import Value
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Atom, Index, Var
-from workbench.ir.program import Site
+from workbench.ir.nodes import Site
 from workbench.rules.metaschedule.rule import Postprocessor
 from workbench.schedule import Schedule
 

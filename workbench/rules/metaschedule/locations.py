@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from workbench.ir.program import Site
+from workbench.ir.nodes import Site
 from workbench.rules.common.queries import is_alone, is_tiled, site_of
 from workbench.rules.metaschedule.reductions import RANDOM_COMPUTE_PRODUCER
 from workbench.rules.metaschedule.rule import Rule

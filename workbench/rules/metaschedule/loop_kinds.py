@@ -12,7 +12,7 @@ from workbench.analysis.dependences import race
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.index import Var
-from workbench.ir.program import TAGS, Loop, Site
+from workbench.ir.nodes import TAGS, Loop, Site
 from workbench.rules.common.queries import any_reduction, iterations, leaf_site, site_of
 from workbench.rules.metaschedule.inlining import AUTO_TENSORIZE
 from workbench.rules.metaschedule.rule import Postprocessor, Rule, checked_integers, checked_limit, draw

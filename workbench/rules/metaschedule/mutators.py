@@ -14,7 +14,8 @@ from typing import Any
 
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
-from workbench.ir.program import Program, Site
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
 from workbench.primitives.sampling import divisors
 from workbench.rules.metaschedule.defaults import known_kind
 from workbench.rules.metaschedule.loop_kinds import PARALLEL, UNROLL_EXPLICIT, UNROLL_IMPLICIT

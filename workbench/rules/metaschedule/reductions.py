@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Self
 
-from workbench.ir.program import THREAD_TAGS, Site, common_loops
+from workbench.ir.nodes import THREAD_TAGS, Site, common_loops
 from workbench.rules.common.queries import has_reuse, leaf_site, reduces_over, site_of, worth_splitting
 from workbench.rules.metaschedule.rule import Rule, attempt, checked_integers, checked_limit, draw, split_perfectly
 from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH

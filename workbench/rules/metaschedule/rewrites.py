@@ -9,7 +9,7 @@ from typing import Self
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import THREAD_TAGS, Loop, loops_of
+from workbench.ir.nodes import THREAD_TAGS, Loop, loops_of
 from workbench.rules.common.queries import leaf_site, reduces_over
 from workbench.rules.metaschedule.binding import bind_block
 from workbench.rules.metaschedule.inlining import AUTO_TENSORIZE

@@ -10,7 +10,7 @@ from workbench.analysis.matching import same_arithmetic
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.intrinsics.registry import named
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 from workbench.rules.common.queries import TILING_STRUCTURE, has_reuse, site_of
 from workbench.rules.metaschedule.rule import Rule, attempt, checked_integers, checked_limit, draw, split_perfectly
 from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH
@@ -30,9 +30,9 @@ class Instruction:
     """An intrinsic that does a block's matmul, and the M, N and K of one call."""
 
     name: str
-    rows: int
-    columns: int
-    terms: int
+    m: int
+    n: int
+    k: int
 
 
 def instruction_for(block: Block, target: Target, default: str = "mma_sync") -> Instruction | None:
@@ -55,7 +55,7 @@ def instruction_for(block: Block, target: Target, default: str = "mma_sync") -> 
     return None
 
 
-def product_named(sch: Schedule, name: str) -> Contraction:
+def contraction_named(sch: Schedule, name: str) -> Contraction:
     found = contraction_of(sch.step.block_named(name).block)
     if not found:
         raise ScheduleError(f"{name} is no longer a matmul.")
@@ -64,7 +64,7 @@ def product_named(sch: Schedule, name: str) -> Contraction:
 
 def padded_loops(sch: Schedule, name: str, multiples: Sequence[int]) -> list[LoopHandle]:
     """Pad a plain matmul's M, N and K to `multiples`, and give its batch loops and then those three."""
-    found = product_named(sch, name)
+    found = contraction_named(sch, name)
     mnk = [found.rows[0], found.columns[0], found.depth[0]]
     axes = list(sch.step.block_named(name).block.bindings)
     padding = [multiples[mnk.index(axis)] if axis in mnk else 1 for axis in axes]
@@ -90,7 +90,7 @@ def stage_operand(
     Returns the fetch, whose last two loops are left to be distributed. With `sampled` factors, unit loops are kept, so
     that the same steps fit every draw.
     """
-    found = product_named(sch, name)
+    found = contraction_named(sch, name)
     operand = (found.left, found.right)[side]
     position = sch.step.block_named(name).block.inputs.index(operand.buffer)
     fetch: BlockHandle = sch.cache_read(name, position, "shared", consumer_blocks=[name])
@@ -99,11 +99,11 @@ def stage_operand(
     sch.compute_at(fetch, k_tile, preserve_unit_loops=sampled)
 
     element_bytes = itemsize(operand.dtype)
-    if found.runs_along_depth(operand):
-        _load_by_ldmatrix(sch, fragments, SIDE, instruction.terms)
+    if found.is_k_major(operand):
+        _load_by_ldmatrix(sch, fragments, SIDE, instruction.k)
         sch.swizzle(fetch)
     elif element_bytes == 2:  # the only size that ldmatrix can transpose
-        _load_by_ldmatrix(sch, fragments, instruction.terms, SIDE)
+        _load_by_ldmatrix(sch, fragments, instruction.k, SIDE)
         sch.swizzle(fetch)
     elif element_bytes == 4:  # four rows of eight are read at once, so rows lie eight banks apart
         sch.storage_align(fetch, 0, axis=-2, factor=16, offset=8)
@@ -174,7 +174,7 @@ class MultiLevelTilingTensorCore(Rule):
     def _tile(self, sch: Schedule, name: str, instruction: Instruction, stages: int) -> None:
         known = [block.name for block in sch.blocks()]
         sch.to_matmul(name)
-        *batch, i, j, k = padded_loops(sch, name, (SIDE, SIDE, instruction.terms))
+        *batch, i, j, k = padded_loops(sch, name, (SIDE, SIDE, instruction.k))
         sch.annotate(name, TILING_STRUCTURE, "SSSRRSRS")
 
         def levels(loop: LoopHandle, count: int, *fixed: int) -> list[LoopHandle]:
@@ -182,9 +182,9 @@ class MultiLevelTilingTensorCore(Rule):
             tiles, *inner = sch.split(loop, factors=[None, *fixed])
             return [*split_perfectly(sch, tiles, count, self.max_innermost_factor), *inner]
 
-        m_loops = levels(i, 5, SIDE // instruction.rows, instruction.rows)
-        n_loops = levels(j, 5, SIDE // instruction.columns, instruction.columns)
-        k_tile, k_step, k_inner, k_call = levels(k, 3, instruction.terms)
+        m_loops = levels(i, 5, SIDE // instruction.m, instruction.m)
+        n_loops = levels(j, 5, SIDE // instruction.n, instruction.n)
+        k_tile, k_step, k_inner, k_call = levels(k, 3, instruction.k)
         # Each of these is a loop over M and one over N.
         block_y, block_x, warp, outer, inner, square, call = zip(m_loops, n_loops, strict=True)
         sch.reorder(*batch, *block_y, *block_x, *warp, k_tile, k_step, *outer, k_inner, *inner, *square, *call, k_call)

@@ -13,7 +13,7 @@ from typing import Any
 from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import SCOPES, Buffer
-from workbench.ir.program import TAGS
+from workbench.ir.nodes import TAGS
 from workbench.rules.common.queries import TILING_STRUCTURE, has_reuse, leaf_site, reads_in_step, site_of
 from workbench.rules.metaschedule.rule import (
     BadValueError,

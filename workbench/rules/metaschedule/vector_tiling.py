@@ -8,8 +8,16 @@ from dataclasses import dataclass, field
 from workbench.errors import ScheduleError
 from workbench.intrinsics.registry import named
 from workbench.ir.dtypes import itemsize
-from workbench.rules.common.fitting import Fit, cache_output, fits, output_is_in_place, pack_inputs, pad, split_off_tile
 from workbench.rules.common.queries import leaf_site, loops_match_axes
+from workbench.rules.common.tensorization import (
+    Fit,
+    cache_output,
+    fits,
+    output_is_in_place,
+    pack_inputs,
+    pad,
+    split_off_tile,
+)
 from workbench.rules.metaschedule.inlining import AUTO_TENSORIZE
 from workbench.rules.metaschedule.rule import BadValueError, checked_integers
 from workbench.rules.metaschedule.tiling import MultiLevelTiling

@@ -8,7 +8,7 @@ from typing import Self
 
 from workbench.errors import BuildError, ScheduleError
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Loop, Site, loops_of
+from workbench.ir.nodes import HARDWARE_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Loop, Site, loops_of
 from workbench.rules.common.queries import iterations
 from workbench.rules.metaschedule.rule import Postprocessor
 from workbench.rules.metaschedule.tiling import FEWEST_THREADS, MOST_THREADS

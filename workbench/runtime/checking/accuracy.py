@@ -12,7 +12,8 @@ from workbench.arrays import Values
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Cast, Const, Expr, Load, Lookup, Table, rewrite, walk
-from workbench.ir.program import Block, Program, map_blocks
+from workbench.ir.nodes import Block, map_blocks
+from workbench.ir.program import Program
 from workbench.runtime.checking.queries import blocks_in
 
 LIMITS = {"float64": 1e-9, "float32": 1e-3, "float16": 2e-2, "bfloat16": 4e-2}

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from math import prod
 
 from workbench.ir.expr import Expr, walk
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.reference.ordered import runs_one_by_one
 
 _LARGE = 2**22  # statements

@@ -15,7 +15,8 @@ import numpy as np
 
 from workbench.arrays import Values
 from workbench.codegen.module import Array, Launch, Module, Repeat
-from workbench.ir.program import Program, Site
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
 from workbench.runtime.checking.tiles import covering_blocks, elements_due, tile_positions, writers
 from workbench.runtime.memory import Arrays
 

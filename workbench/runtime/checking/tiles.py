@@ -10,7 +10,8 @@ import numpy as np
 from workbench.arrays import Values
 from workbench.codegen.module import Launch
 from workbench.ir.index import Index, Var, row_major
-from workbench.ir.program import BLOCK_TAGS, Program, Site, sites_of
+from workbench.ir.nodes import BLOCK_TAGS, Site, sites_of
+from workbench.ir.program import Program
 
 _MOST_POINTS = 2**22
 _MOST_CORNER_AXES = 4

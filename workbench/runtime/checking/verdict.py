@@ -12,7 +12,8 @@ import numpy as np
 from workbench.arrays import Values
 from workbench.codegen.module import Module
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.runtime.checking.accuracy import error_limit, float64_error
 from workbench.runtime.checking.cases import Case
 from workbench.runtime.checking.compare import Difference, Expected

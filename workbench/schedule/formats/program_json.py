@@ -16,7 +16,7 @@ import numpy as np
 from workbench.analysis.solve import counterexample
 from workbench.analysis.wellformed import check_block, check_expression_size, checked_annotations, checked_name
 from workbench.errors import WorkbenchError
-from workbench.frontend.tensors import checked_shape, positive
+from workbench.frontend.expressions.tensors import checked_shape, positive
 from workbench.intrinsics.registry import named
 from workbench.ir.buffer import SCOPES, Alignment, Buffer, Layout
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
@@ -38,7 +38,8 @@ from workbench.ir.expr import (
 )
 from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
-from workbench.ir.program import ORDERED_KINDS, TAGS, Block, Loop, Node, Program, loops_of
+from workbench.ir.nodes import ORDERED_KINDS, TAGS, Block, Loop, Node, loops_of
+from workbench.ir.program import Program
 from workbench.primitives.invariants import check_invariants
 from workbench.schedule.formats.documents import typed
 
@@ -214,7 +215,7 @@ def _check_allocation_scopes(program: Program) -> None:
         for buffer in loop.owns:
             problem = f"the loop {loop.name} cannot be the allocation scope of {buffer.name}"
             _require(buffer in program.buffers and not program.is_argument(buffer), problem)
-            _require(program.owner_path(buffer)[-1:] == (loop,), problem)
+            _require(program.allocation_path(buffer)[-1:] == (loop,), problem)
             _require(all(loop in site.loops for site in program.users(buffer)), problem)
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from workbench.errors import WorkbenchError, did_you_mean
-from workbench.frontend.values import Value, as_value
+from workbench.frontend.expressions.values import Value, as_value
 from workbench.ir.index import Index, Var
 from workbench.ir.limits import MAX_FILE_BYTES, MAX_INTEGER_BITS, MAX_TRACE_INSTRUCTIONS, MAX_TRACE_TOKENS
 from workbench.primitives import PRIMITIVES

@@ -9,7 +9,8 @@ from itertools import count
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.ir.program import Block, BlockKey, Program
+from workbench.ir.nodes import Block, BlockKey
+from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Elsewhere
 from workbench.primitives.storage import read_buffer

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.values import Value, as_value
+from workbench.frontend.expressions.values import Value, as_value
 from workbench.ir.index import Index, Var
 from workbench.ir.names import Names, python_identifier
 from workbench.primitives.storage import IndexMap

@@ -14,7 +14,7 @@ from typing import Any
 
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.program import Block
+from workbench.ir.nodes import Block
 from workbench.schedule.instruction import Instruction, Item, Spread, Variable
 
 FROM_TVM_INDEX = "from_tvm_index"

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from workbench.analysis.roles import fetches
 from workbench.errors import ScheduleError, did_you_mean
-from workbench.ir.program import Loop, blocks_of
+from workbench.ir.nodes import Loop, blocks_of
 
 STAGE = "software_pipeline_stage"
 ORDER = "software_pipeline_order"

@@ -1,9 +1,9 @@
 # mypy: disable-error-code="valid-type, index"
 """Exercises on fusion, fission and recomputation."""
 
+from workbench.frontend.expressions.tensors import compute, placeholder, program
+from workbench.frontend.expressions.types import float32
 from workbench.frontend.loops import loops
-from workbench.frontend.tensors import compute, placeholder, program
-from workbench.frontend.types import float32
 from workbench.ir.program import Program
 from workbench.teach import goals
 from workbench.teach.exercises import Exercise

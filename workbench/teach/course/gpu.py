@@ -1,7 +1,7 @@
 """Exercises on mapping loops to a GPU."""
 
-from workbench.frontend.functions import maximum
-from workbench.frontend.tensors import compute, placeholder, program
+from workbench.frontend.expressions.functions import maximum
+from workbench.frontend.expressions.tensors import compute, placeholder, program
 from workbench.ir.program import Program
 from workbench.schedule import Schedule
 from workbench.teach import goals

@@ -1,7 +1,7 @@
 """Exercises on reductions."""
 
-from workbench.frontend import functions
-from workbench.frontend.tensors import compute, placeholder, program, reduce_axis
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.tensors import compute, placeholder, program, reduce_axis
 from workbench.ir.program import Program
 from workbench.schedule import Schedule
 from workbench.teach import goals

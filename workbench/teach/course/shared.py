@@ -1,7 +1,7 @@
 """Exercises on shared memory and its banks."""
 
-from workbench.frontend import functions
-from workbench.frontend.tensors import compute, placeholder, program, reduce_axis
+from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.tensors import compute, placeholder, program, reduce_axis
 from workbench.schedule import Schedule
 from workbench.teach import goals
 from workbench.teach.exercises import Exercise

@@ -1,8 +1,8 @@
 # mypy: disable-error-code="valid-type, index"
 """Exercises on skewing and wavefronts."""
 
+from workbench.frontend.expressions.types import float32
 from workbench.frontend.loops import loops
-from workbench.frontend.types import float32
 from workbench.teach import goals
 from workbench.teach.exercises import Exercise
 

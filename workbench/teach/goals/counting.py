@@ -13,7 +13,7 @@ from workbench.analysis.roles import varying_blocks
 from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Var
 from workbench.ir.linking import linked_groups
-from workbench.ir.program import HARDWARE_TAGS, THREAD_TAGS, Block, Loop, Node, Site
+from workbench.ir.nodes import HARDWARE_TAGS, THREAD_TAGS, Block, Loop, Node, Site
 from workbench.schedule import Schedule
 
 CONCURRENT_KINDS = ("parallel", "vectorized", *HARDWARE_TAGS)

@@ -8,7 +8,7 @@ from math import prod
 
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Loop, Site
+from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Loop, Site
 from workbench.lower.passes.allocation_scopes import stored_shapes
 from workbench.report import LaunchReport, MemoryAccess
 from workbench.report.display import a_conflict

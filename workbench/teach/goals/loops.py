@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from workbench.analysis.dependences import race
-from workbench.ir.program import Loop, Site, common_loops
+from workbench.ir.nodes import Loop, Site, common_loops
 from workbench.schedule import Schedule
 from workbench.teach.goals.counting import CONCURRENT_KINDS, main_sites, runs, steps, width, working_loops
 from workbench.teach.goals.goal import Goal, at_most, goal_maker, number, require_amount

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError
-from workbench.ir.program import Program, map_blocks, map_loops
+from workbench.ir.nodes import map_blocks, map_loops
+from workbench.ir.program import Program
 from workbench.lower import lower
 from workbench.report.display import format_bytes
 from workbench.schedule import Schedule

@@ -18,7 +18,8 @@ from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.index import ZERO, Bound, Index, Var, constant, row_major
-from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, ORDERED_KINDS, THREAD_TAGS, Loop, Program, Site
+from workbench.ir.nodes import BLOCK_TAGS, HARDWARE_TAGS, ORDERED_KINDS, THREAD_TAGS, Loop, Site
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts, simplify, simplify_bounds
 from workbench.lower.passes.threads import hardware_indices
 from workbench.report.display import format_bytes
@@ -232,7 +233,7 @@ def _chosen(program: Program, part: _Part, touched: Container[Buffer], names: ob
     still = {var for values, _ in part.sites.values() for var in values}
 
     def refilled(buffer: Buffer) -> bool:
-        around = program.owner_path(buffer) if buffer.scope != "global" else ()
+        around = program.allocation_path(buffer) if buffer.scope != "global" else ()
         return any(loop.kind in ORDERED_KINDS and loop.extent > 1 and loop.var not in still for loop in around)
 
     return [buffer for buffer in buffers.values() if not refilled(buffer)] or list(buffers.values())

@@ -8,7 +8,8 @@ from itertools import pairwise
 from math import inf
 
 from workbench.ir.index import Var
-from workbench.ir.program import Program, Site
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
 from workbench.teach.models.runs import Run, varying_loops
 from workbench.teach.models.window import Window, matched
 from workbench.teach.pictures.spaces import Ticks

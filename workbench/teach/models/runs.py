@@ -15,7 +15,8 @@ from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.conflicts import Element, Instance
 from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Index, Var
-from workbench.ir.program import ORDERED_KINDS, THREAD_TAGS, Loop, Program, Site
+from workbench.ir.nodes import ORDERED_KINDS, THREAD_TAGS, Loop, Site
+from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
 from workbench.report.requests import Integers
 
@@ -122,7 +123,7 @@ def dependences_among(program: Program, runs: Sequence[Run]) -> Iterator[Depende
     The threads of a cross-thread reduction each have a chain of their own, and what comes next depends on all of them.
     """
     written = {run.site.block.buffer for run in runs}
-    owners = {buffer: [loop.var for loop in program.owner_path(buffer)] for buffer in written}
+    owners = {buffer: [loop.var for loop in program.allocation_path(buffer)] for buffer in written}
     uses = {}
     for site in {run.site for run in runs}:
         relevant = [use for use in accesses([site]) if use.buffer in written]

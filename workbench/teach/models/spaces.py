@@ -9,7 +9,8 @@ from math import prod
 from workbench.analysis.conflicts import Conflict, Instance
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.expr import Load
-from workbench.ir.program import TAGS, Block, Program, Site
+from workbench.ir.nodes import TAGS, Block, Site
+from workbench.ir.program import Program
 from workbench.schedule import Schedule
 from workbench.schedule.arguments import as_block_or_root, as_loop
 from workbench.schedule.handles import BlockHandle, LoopHandle

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import gcd
 
 from workbench.ir.index import Atom, Var
-from workbench.ir.program import Site
+from workbench.ir.nodes import Site
 from workbench.teach.models.runs import Run, varying_loops
 from workbench.teach.pictures.spaces import Segment
 

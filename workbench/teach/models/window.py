@@ -11,7 +11,7 @@ from workbench.analysis.conflicts import Instance
 from workbench.analysis.solve import solve
 from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Var
-from workbench.ir.program import Block, Site
+from workbench.ir.nodes import Block, Site
 from workbench.ir.simplify import Facts
 from workbench.teach.models.ranges import counter_at, joined, values_of
 from workbench.teach.models.runs import Box

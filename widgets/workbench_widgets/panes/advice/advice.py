@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from workbench import Target, suggest
-from workbench.rules.auto.gpu.binding import bind_the_rest
-from workbench.rules.suggestions import taken
+from workbench.rules.auto.feasibility import with_all_bound
+from workbench.rules.auto.heuristic import Context
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import highlighted
 from workbench_widgets.state import Message, Offer, View, WidgetState
@@ -73,9 +73,7 @@ def _suggested(state: WidgetState, step: Step, target: Target) -> list[Offer]:
 
 
 def _bound(state: WidgetState, step: Step, target: Target) -> Offer | None:
-    schedule = state.at(step)
-    for proposal in list(bind_the_rest(step.program, target)):
-        schedule = taken(schedule, proposal) or schedule
+    schedule = with_all_bound(state.at(step), Context(target))
     return None if schedule.step is step else Offer("Bind to thread blocks and threads", schedule.step)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from workbench import Kernel, Target
 from workbench.analysis.nests import main_block_name
-from workbench.ir.program import Loop, Node, Program
+from workbench.ir.nodes import Loop, Node
+from workbench.ir.program import Program
 from workbench.schedule.instruction import Variable
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import dialect_of, highlighted
@@ -105,7 +106,7 @@ def _loop_keys(program: Program, text: str) -> Keys:
     lines = text.split("\n")
     keys: list[list[str]] = [[]]  # the signature
     for buffer in program.buffers:
-        if buffer not in program.inputs and not program.owner_path(buffer):
+        if buffer not in program.inputs and not program.allocation_path(buffer):
             keys.append([])  # an allocation outside every loop
 
     def visit(node: Node, around: list[str]) -> None:

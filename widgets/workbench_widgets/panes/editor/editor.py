@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench import Schedule, WorkbenchError
 from workbench.intrinsics import registry
-from workbench.ir.program import Loop, Node
+from workbench.ir.nodes import Loop, Node
 from workbench_widgets.common.picks import find, key_of
 from workbench_widgets.forms.calls import submit
 from workbench_widgets.forms.fields import Field, Form, forms_for

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench import Schedule, WorkbenchError
 from workbench.analysis.roles import is_spatial
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Block, Loop, Node, blocks_of, loops_of
+from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Block, Loop, Node, blocks_of, loops_of
 from workbench.primitives.orders import least_delay
 from workbench_widgets.common.picks import find, key_of
 from workbench_widgets.forms.calls import submit

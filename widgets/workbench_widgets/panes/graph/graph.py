@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from workbench.ir.index import Var
-from workbench.ir.program import Loop, Program, loops_of
+from workbench.ir.nodes import Loop, loops_of
+from workbench.ir.program import Program
 from workbench.lower import stored_shapes
 from workbench_widgets.common import drawing
 from workbench_widgets.common.picks import key_of

@@ -16,8 +16,9 @@ from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import is_spatial
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
+from workbench.ir.nodes import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, Site, loops_of
 from workbench.ir.printer import format_statement
-from workbench.ir.program import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, Program, Site, loops_of
+from workbench.ir.program import Program
 from workbench_widgets.common.drawing import PALETTE, Button, escape
 from workbench_widgets.common.formatting import counted, format_bytes, format_shape
 from workbench_widgets.common.picks import key_of

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.rules.knobs import Configuration, Knobs
 from workbench.schedule.history import Group
 from workbench.schedule.step import Step
-from workbench.search.knobs import Configuration, Knobs
 from workbench_widgets.background import explained
 from workbench_widgets.common.formatting import format_configuration
 from workbench_widgets.state import Message, Offer, View, WidgetState

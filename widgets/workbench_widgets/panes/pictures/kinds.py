@@ -10,7 +10,7 @@ from typing import Any
 from workbench import Schedule, ScheduleError, Target, WorkbenchError, teach
 from workbench.analysis.solve import solve
 from workbench.ir.index import Var
-from workbench.ir.program import BLOCK_TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, loops_of
+from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, loops_of
 from workbench_widgets.common.formatting import format_bytes
 from workbench_widgets.forms.proposals import Choices
 from workbench_widgets.state import View

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from workbench import Schedule, WorkbenchError, design_space
-from workbench.ir.program import THREAD_TAGS, Site
+from workbench.ir.nodes import THREAD_TAGS, Site
 from workbench.primitives import PRIMITIVES
 from workbench.rules import candidates
 from workbench.rules.common.queries import TILING_STRUCTURE

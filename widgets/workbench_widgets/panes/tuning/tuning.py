@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from workbench import Program, Schedule, Target, WorkbenchError, tune
-from workbench.ir.program import TAGS, Node, loops_of
+from workbench.ir.nodes import TAGS, Node, loops_of
+from workbench.rules.knobs import Knobs
 from workbench.runtime.results import format_time
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench.search import Trial, Tuning
-from workbench.search.knobs import Knobs
 from workbench.search.records import Records
 from workbench_widgets.background import explained
 from workbench_widgets.common.formatting import format_configuration

@@ -10,12 +10,21 @@ from workbench.analysis.roles import is_spatial
 from workbench.errors import ScheduleError
 from workbench.integers import ceil_div
 from workbench.ir.expr import vars_in
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
-from workbench.rules.common.fitting import Fit, cache_output, fits, has_arithmetic, pack_inputs, pad, split_off_tile
 from workbench.rules.common.queries import is_untouched, loops_match_axes
 from workbench.rules.common.schedule_helpers import Handle, fused, if_legal, own_loops_of, reorder_levels
+from workbench.rules.common.tensorization import (
+    Fit,
+    cache_output,
+    fits,
+    has_arithmetic,
+    pack_inputs,
+    pad,
+    split_off_tile,
+)
 from workbench.schedule import Schedule
 from workbench.targets import Target
 

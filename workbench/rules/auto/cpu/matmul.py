@@ -17,7 +17,8 @@ from workbench.analysis.contraction import Contraction
 from workbench.integers import ceil_div
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
-from workbench.ir.program import Program, Site
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
 from workbench.primitives.sampling import divisors
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
@@ -151,7 +152,7 @@ def _tile(sch: Schedule, name: str, tile_m: int, tile_n: int, context: Context) 
     packer = _pack_panel(sch, multiplying, matmul, tile_n, k_outer or jobs)
     if _must_pack_rows(sch.program, matmul) or context.choose(f"{summing}.pack_rows", 0, (0, 1)):
         _pack(sch, multiplying, matmul.left, m1)
-    if not matmul.runs_along_depth(matmul.right):
+    if not matmul.is_k_major(matmul.right):
         _, vector = sch.split(own_loops_of(sch, packer)[-1].name, factors=[None, tile_n])
         sch.vectorize(vector)
 
@@ -184,7 +185,7 @@ def _sum_k_tile_in_registers(sch: Schedule, name: str, at: Handle) -> str:
 def _must_pack_rows(program: Program, matmul: Contraction) -> bool:
     """Rows of A that are contiguous in K are best read where they are: a copy would be made again for every panel."""
     is_gathered = any(only_moves_data(site.block) for site in program.writers(matmul.left.buffer))
-    return is_gathered or not matmul.runs_along_depth(matmul.left)
+    return is_gathered or not matmul.is_k_major(matmul.left)
 
 
 def _pack_panel(sch: Schedule, name: str, matmul: Contraction, tile_n: int, loop: Handle) -> Handle:

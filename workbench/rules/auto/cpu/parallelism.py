@@ -7,7 +7,8 @@ from functools import partial
 
 from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.nests import main_block_name
-from workbench.ir.program import BLOCK_TAGS, Loop, Node, Program, loops_of
+from workbench.ir.nodes import BLOCK_TAGS, Loop, Node, loops_of
+from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import is_untouched, iterations, reduction_extent
 from workbench.rules.common.schedule_helpers import fused, names

@@ -8,7 +8,8 @@ from functools import partial
 from workbench.analysis.accesses import write_of
 from workbench.analysis.roles import is_spatial
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import Block, Loop, Program, Site
+from workbench.ir.nodes import Block, Loop, Site
+from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.row_groups import reduces_along_memory
 from workbench.rules.common.queries import is_contiguous_in, is_untouched, offset_of, own_loops, reduction_extent
@@ -76,7 +77,7 @@ def _across_outputs(sch: Schedule, name: str, loop: str, lanes: int) -> None:
     reorder_levels(sch, names(spatial), names(reduction), [vector])
     sch.vectorize(vector)
     output = sch.step.block_named(name).block.buffer
-    if spatial and not sch.program.owner_path(output):
+    if spatial and not sch.program.allocation_path(output):
         write_back = sch.cache_write(name, 0, "local")
         sch.reverse_compute_at(write_back, spatial[-1].name)
 

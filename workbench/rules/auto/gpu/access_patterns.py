@@ -7,7 +7,8 @@ from functools import partial
 
 from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import HARDWARE_TAGS, Loop, Program, loops_of
+from workbench.ir.nodes import HARDWARE_TAGS, Loop, loops_of
+from workbench.ir.program import Program
 from workbench.report import MemoryAccess
 from workbench.rules.auto.heuristic import Context, Proposal, Steps
 from workbench.runtime.build import build

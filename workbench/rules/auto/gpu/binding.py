@@ -9,7 +9,8 @@ from itertools import dropwhile
 from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import is_spatial
-from workbench.ir.program import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, Loop, Node, Program, Site, loops_of
+from workbench.ir.nodes import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, Loop, Node, Site, loops_of
+from workbench.ir.program import Program
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import is_contiguous_in, is_unscheduled, iterations, only_moves_data
@@ -24,7 +25,6 @@ from workbench.rules.common.schedule_helpers import (
     split_off,
 )
 from workbench.schedule import Schedule
-from workbench.targets import Target
 
 
 def bind_reductions(program: Program, context: Context) -> Iterator[Proposal]:
@@ -46,11 +46,6 @@ def bind_unbound_loops(program: Program, context: Context) -> Iterator[Proposal]
             yield from _add_threads(node, context)
         elif has_threads and not has_blocks:
             yield from _add_thread_blocks(node, context)
-
-
-def bind_the_rest(program: Program, target: Target) -> Iterator[Proposal]:
-    """The steps that put a program on the GPU, outside any search."""
-    return bind_unbound_loops(program, Context(target))
 
 
 def _has_blocks_and_threads(nest: Loop) -> tuple[bool, bool]:

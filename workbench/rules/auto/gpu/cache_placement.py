@@ -8,7 +8,8 @@ from operator import methodcaller
 
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.buffer import Buffer
-from workbench.ir.program import Program, common_loops
+from workbench.ir.nodes import common_loops
+from workbench.ir.program import Program
 from workbench.rules.auto.gpu.registers import write_back_at
 from workbench.rules.auto.gpu.shared_memory import fetch_each_k_tile
 from workbench.rules.auto.heuristic import Context, Proposal, Steps

@@ -9,7 +9,8 @@ from workbench.analysis.contraction import Contraction
 from workbench.integers import ceil_div
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
-from workbench.ir.program import HARDWARE_TAGS, Program, Site
+from workbench.ir.nodes import HARDWARE_TAGS, Site
+from workbench.ir.program import Program
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.gpu.matmul_tiles import REGISTERS, VECTOR, Tile, best_k_tile, best_tile, tuned_tile
 from workbench.rules.auto.gpu.registers import accumulator_count, write_back_at
@@ -114,7 +115,7 @@ def _split_side(
     A thread's elements are adjacent where the operand's are, so that one load brings several. Otherwise they are
     spread out by virtual threads, and neighbouring lanes take neighbouring rows.
     """
-    adjacent = 1 if matmul.runs_along_depth(operand) else min(per_thread, VECTOR)
+    adjacent = 1 if matmul.is_k_major(operand) else min(per_thread, VECTOR)
     return split_off(sch, loop, [per_thread // adjacent, threads // lanes, lanes, adjacent])
 
 

@@ -9,7 +9,8 @@ from functools import partial
 from workbench.analysis.contraction import Contraction
 from workbench.integers import ceil_div
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.report.display import format_bytes
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR, best_k_tile
@@ -105,7 +106,7 @@ def _fuse(sch: Schedule, fusion: _Fusion, context: Context) -> None:
     sch.bind(fused(sch, [*batch, blocks]), "blockIdx.x")
     sch.bind(warps, "threadIdx.y")
     # A thread's columns are adjacent only where the operand's are, so that one load brings several.
-    is_adjacent = not matmul.runs_along_depth(matmul.right) and n % (VECTOR * gpu.warp) == 0
+    is_adjacent = not matmul.is_k_major(matmul.right) and n % (VECTOR * gpu.warp) == 0
     lanes = VECTOR if is_adjacent else 1
     distribute_rows(sch, group, row_in_warp or warps, gpu.warp, lanes, in_place=fusion.block.buffer)
 

@@ -8,7 +8,8 @@ from operator import methodcaller
 from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import fetches, is_spatial
 from workbench.ir.buffer import Buffer
-from workbench.ir.program import Loop, Program, blocks_of
+from workbench.ir.nodes import Loop, blocks_of
+from workbench.ir.program import Program
 from workbench.rules.auto.choices import PIPELINE_STAGES
 from workbench.rules.auto.gpu.shared_memory import tile_bytes
 from workbench.rules.auto.heuristic import Context, Proposal

@@ -10,7 +10,8 @@ from workbench.integers import ceil_div, round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import loads, simplify_expr
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.ir.simplify import simplify
 from workbench.rules.auto.choices import ceil_power_of_two, powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal

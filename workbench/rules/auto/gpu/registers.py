@@ -7,7 +7,8 @@ from functools import partial
 
 from workbench.analysis.accesses import Access, reads_of
 from workbench.analysis.roles import is_spatial
-from workbench.ir.program import HARDWARE_TAGS, VIRTUAL_TAGS, Loop, Program, Site, common_loops
+from workbench.ir.nodes import HARDWARE_TAGS, VIRTUAL_TAGS, Loop, Site, common_loops
+from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import (
     is_bound,
@@ -43,7 +44,7 @@ def accumulator_count(site: Site) -> int:
 def accumulate_in_registers(program: Program, context: Context) -> Iterator[Proposal]:
     for site, depth in per_thread_reductions(program):
         block = site.block
-        if block.buffer.scope != "global" or program.owner_path(block.buffer):
+        if block.buffer.scope != "global" or program.allocation_path(block.buffer):
             continue
         # An unrolled sum over a table becomes one expression, which is stored once as it is.
         if all(loop.kind == "unrolled" for loop in site.loops[depth:]) and table_loops(site):
@@ -91,7 +92,7 @@ def load_registers_by_vector(program: Program, context: Context) -> Iterator[Pro
             if buffer.scope != "shared":
                 continue
             reads = reads_of([site], buffer)
-            filled_at = len(program.owner_path(buffer)) - 1
+            filled_at = len(program.allocation_path(buffer)) - 1
             loop = _vector_load_loop(site, reads[0], max(depth, filled_at)) if len(reads) == 1 else None
             if loop:
                 loop_of_operand[buffer.name] = loop.name

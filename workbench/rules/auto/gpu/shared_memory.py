@@ -14,7 +14,8 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import loads
 from workbench.ir.index import Var
-from workbench.ir.program import THREAD_TAGS, VIRTUAL_TAGS, Loop, Program, Site
+from workbench.ir.nodes import THREAD_TAGS, VIRTUAL_TAGS, Loop, Site
+from workbench.ir.program import Program
 from workbench.rules.auto.choices import floor_power_of_two, powers_of_two
 from workbench.rules.auto.gpu.registers import MOST_ACCUMULATORS, per_thread_reductions
 from workbench.rules.auto.heuristic import Context, Proposal
@@ -70,7 +71,7 @@ def _operands_to_stage(program: Program, site: Site) -> list[Buffer]:
     conditional = {load.buffer for load, branches in loads(site.block.value) if branches}
     operands = []
     for buffer in site.block.inputs:
-        if buffer in conditional or buffer.scope != "global" or program.owner_path(buffer):
+        if buffer in conditional or buffer.scope != "global" or program.allocation_path(buffer):
             continue
         if _sharing_threads(site, buffer) >= _FEWEST_SHARING_THREADS:
             operands.append(buffer)
@@ -110,7 +111,7 @@ def _move_thread_tile_innermost(sch: Schedule, name: str) -> None:
     loops = own_loops(site)
     tile = list(takewhile(is_spatial, loops))
     rest = loops[len(tile) :]
-    is_private = sch.program.owner_path(site.block.buffer) and all(loop.kind == "serial" for loop in loops)
+    is_private = sch.program.allocation_path(site.block.buffer) and all(loop.kind == "serial" for loop in loops)
     if is_private and rest and 1 < iterations(tile) <= MOST_ACCUMULATORS:
         with if_legal(sch):
             sch.reorder(*names(rest), *names(tile))

@@ -12,7 +12,8 @@ from math import gcd, prod
 
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.ops.spatial_pack.config import LANES
 from workbench.ops.spatial_pack.convolution import ENDINGS, PATCH, STAGE
 from workbench.rules.auto.choices import floor_power_of_two

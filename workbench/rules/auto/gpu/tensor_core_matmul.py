@@ -8,7 +8,8 @@ from functools import partial
 from workbench.analysis.contraction import Contraction
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.program import Program, Site
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
 from workbench.rules.auto.gpu.shared_memory import distribute_fetch, fetch_lanes
 from workbench.rules.auto.gpu.tensor_core_tiles import WarpTiling, choose_tiling
 from workbench.rules.auto.gpu.transposes import tile_transpose
@@ -28,9 +29,9 @@ from workbench.rules.common.schedule_helpers import (
 from workbench.rules.metaschedule.tensor_cores import (
     SIDE,
     Instruction,
+    contraction_named,
     instruction_for,
     padded_loops,
-    product_named,
     stage_operand,
 )
 from workbench.schedule import Schedule
@@ -46,10 +47,10 @@ def tile_for_tensor_cores(program: Program, context: Context) -> Iterator[Propos
         instruction = instruction_for(site.block, context.target)
         _, m, n, k = matmul.sizes
         # With less than half of one call to do, most of the work would be padding.
-        if not instruction or 2 * min(m, n) < SIDE or 2 * k < instruction.terms:
+        if not instruction or 2 * min(m, n) < SIDE or 2 * k < instruction.k:
             continue
         tiling = choose_tiling(name, matmul.sizes, itemsize(matmul.left.dtype), instruction, context)
-        multiplications = instruction.rows * instruction.columns * instruction.terms
+        multiplications = instruction.m * instruction.n * instruction.k
         yield Proposal(
             f"Put {name} on the tensor cores: {tiling.block_m}×{tiling.block_n} for a thread block, "
             f"{tiling.warp_m}×{tiling.warp_n} for a warp",
@@ -67,9 +68,9 @@ def _tile(sch: Schedule, name: str, instruction: Instruction, tiling: WarpTiling
     *batch, m, n, k = padded_loops(sch, name, (tiling.block_m, tiling.block_n, tiling.tile_k))
     _store_narrow_gathers(sch, name, old_blocks, gpu)
 
-    m_loops = split_off(sch, m, [tiling.warps_m, tiling.warp_m // instruction.rows, instruction.rows])
-    n_loops = split_off(sch, n, [tiling.warps_n, tiling.warp_n // instruction.columns, instruction.columns])
-    k_tiles, k_calls, k_in_call = sch.split(k, factors=[None, tiling.tile_k // instruction.terms, instruction.terms])
+    m_loops = split_off(sch, m, [tiling.warps_m, tiling.warp_m // instruction.m, instruction.m])
+    n_loops = split_off(sch, n, [tiling.warps_n, tiling.warp_n // instruction.n, instruction.n])
+    k_tiles, k_calls, k_in_call = sch.split(k, factors=[None, tiling.tile_k // instruction.k, instruction.k])
     blocks, warps, calls, in_call = zip(m_loops, n_loops, strict=True)
     reorder_levels(sch, batch, blocks, warps, [k_tiles, k_calls], calls, in_call, [k_in_call])
     warp_loop = fused(sch, [*batch, *blocks])
@@ -116,7 +117,7 @@ def _is_expanded(program: Program, buffer: Buffer) -> bool:
 
 def _make_bytes_k_major(sch: Schedule, name: str, matmul: Contraction) -> None:
     """ldmatrix transposes only 16-bit elements, so a matrix of bytes is transposed in a pass of its own."""
-    wrong_way = [load.buffer for load in (matmul.left, matmul.right) if not matmul.runs_along_depth(load)]
+    wrong_way = [load.buffer for load in (matmul.left, matmul.right) if not matmul.is_k_major(load)]
     if itemsize(matmul.left.dtype) > 1 or not wrong_way:
         return
     if any(_is_expanded(sch.program, buffer) and not is_constant(sch.program, buffer) for buffer in wrong_way):
@@ -136,7 +137,7 @@ def _store_narrow_gathers(sch: Schedule, name: str, old_blocks: Container[str], 
         writers = sch.program.writers(buffer)
         return [site for site in writers if site.block.name not in old_blocks and is_untouched(site)]
 
-    matmul = product_named(sch, name)
+    matmul = contraction_named(sch, name)
     _, m, n, _ = matmul.sizes
     for operand, reuse in ((matmul.left.buffer, n), (matmul.right.buffer, m)):
         for gather in new_writers(operand):

@@ -116,8 +116,8 @@ def _with_pipeline(
 
     wanted_stages = 3 if gpu.has_async_copy else 1
     fitting = [size for size in _K_TILE_BYTES if wanted_stages * size <= min(bytes_per_row, k * element_bytes)]
-    usual_k = max(max(fitting, default=0) // element_bytes, instruction.terms)
-    tile_k = context.choose(f"{name}.depth", usual_k, powers_of_two(instruction.terms, min(k, 256 // element_bytes)))
+    usual_k = max(max(fitting, default=0) // element_bytes, instruction.k)
+    tile_k = context.choose(f"{name}.depth", usual_k, powers_of_two(instruction.k, min(k, 256 // element_bytes)))
 
     stages = 1
     if gpu.has_async_copy:

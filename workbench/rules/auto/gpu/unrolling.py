@@ -10,7 +10,8 @@ from workbench.analysis.accesses import accesses
 from workbench.analysis.dependences import private_path
 from workbench.analysis.nests import main_block_name
 from workbench.ir.index import Var
-from workbench.ir.program import HARDWARE_TAGS, TAGS, VIRTUAL_TAGS, Loop, Program, Site
+from workbench.ir.nodes import HARDWARE_TAGS, TAGS, VIRTUAL_TAGS, Loop, Site
+from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import is_bound, iterations, table_loops
 from workbench.schedule import Schedule
@@ -69,7 +70,7 @@ def _k_tile_loops(program: Program, site: Site) -> set[Var]:
     for buffer in site.block.inputs:
         for writer in program.writers(buffer):
             sources += writer.block.inputs
-    depths = [len(program.owner_path(buffer)) for buffer in sources if buffer.scope == "shared"]
+    depths = [len(program.allocation_path(buffer)) for buffer in sources if buffer.scope == "shared"]
     depth = max(depths, default=0)
     return set(site.vars[depth:]) if depth else set()
 

@@ -8,13 +8,13 @@ from os import PathLike
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.kits.spatial_pack.recognition import Convolution, convolutions, with_blocked
-from workbench.kits.spatial_pack.space import knob_values, workload_key
 from workbench.ops.spatial_pack.config import Config, Layout
+from workbench.rules.knobs import Knobs
 from workbench.schedule import Schedule
 from workbench.search import autoschedule
-from workbench.search.knobs import Knobs
 from workbench.search.records import Records
+from workbench.spatial_pack.recognition import Convolution, convolutions, with_blocked
+from workbench.spatial_pack.space import knob_values, workload_key
 from workbench.targets import Target
 
 _Records = str | PathLike[str] | Records | bool | None

@@ -1,5 +1,5 @@
 """Knobs, layout alteration and layout inference for `wb.ops.conv2d_spatial_pack`."""
 
-from workbench.kits.spatial_pack.tools import alter_layout, configuration, infer_layout, knobs
+from workbench.spatial_pack.tools import alter_layout, configuration, infer_layout, knobs
 
 __all__ = ["alter_layout", "configuration", "infer_layout", "knobs"]

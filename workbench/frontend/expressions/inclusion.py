@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.tensors import Tensor, define
+from workbench.frontend.expressions.tensors import Tensor, define
 from workbench.ir.expr import Load, rewrite_loads
 from workbench.ir.program import Program
 

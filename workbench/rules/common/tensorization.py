@@ -10,14 +10,15 @@ from typing import Any
 from workbench.analysis.layouts import whole_layout
 from workbench.analysis.matching import paired
 from workbench.errors import ScheduleError
-from workbench.frontend.values import Value
+from workbench.frontend.expressions.values import Value
 from workbench.integers import round_up
 from workbench.intrinsics.registry import named
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, vars_in
 from workbench.ir.index import Index, Var
 from workbench.ir.intrinsic import Form
-from workbench.ir.program import Block, Program
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.ir.simplify import simplify
 from workbench.rules.common.queries import leaf_site
 from workbench.schedule import Schedule

@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.inclusion import include
-from workbench.frontend.tensors import Tensor, placeholder
-from workbench.frontend.tensors import program as program_of
+from workbench.frontend.expressions.inclusion import include
+from workbench.frontend.expressions.tensors import Tensor, placeholder
+from workbench.frontend.expressions.tensors import program as program_of
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Cast, Expr, Load, loads, rewrite_loads, substitute, walk
-from workbench.ir.program import Block, Program
-from workbench.kits.spatial_pack.space import workload_key
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
 from workbench.ops.convolution import conv2d, windows
 from workbench.ops.spatial_pack.config import Config, Workload
 from workbench.ops.spatial_pack.convolution import ENDINGS, PATCH, STAGE, blocked_stages, packed_stages, plain_stages
+from workbench.spatial_pack.space import workload_key
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.values import NotAValue, Value, as_value, binary, condition, logical, real_function, select
+from workbench.frontend.expressions.values import (
+    NotAValue,
+    Value,
+    as_value,
+    binary,
+    condition,
+    logical,
+    real_function,
+    select,
+)
 from workbench.ir.index import Index, Var
 
 

@@ -7,8 +7,8 @@ import workbench as wb
 from support.checks import assert_kernel_is_right, inputs_for
 from support.opencl import use
 from workbench.analysis.arithmetic import arithmetic
-from workbench.kits.spatial_pack import alter_layout, configuration, infer_layout, knobs
 from workbench.runtime.jobs import for_evaluating
+from workbench.spatial_pack import alter_layout, configuration, infer_layout, knobs
 
 TUNED = {"tile_ic": 2, "tile_oc": 8, "block_oh": 3, "block_ow": 3}
 FORMS = {

@@ -15,15 +15,16 @@ import numpy as np
 
 from workbench.analysis.wellformed import check_block, checked_annotations, checked_name
 from workbench.errors import WorkbenchError
-from workbench.frontend.functions import ReduceAxis, Reduction
-from workbench.frontend.values import NotAValue, Value, adopt, arms, as_value, derived, select
+from workbench.frontend.expressions.functions import ReduceAxis, Reduction
+from workbench.frontend.expressions.values import NotAValue, Value, adopt, arms, as_value, derived, select
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.expr import Load, Lookup, Table, rewrite_loads, substitute
 from workbench.ir.index import Index, Var
 from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_INTEGER_BITS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.names import Names
-from workbench.ir.program import Block, BlockKey, Program, nest
+from workbench.ir.nodes import Block, BlockKey, nest
+from workbench.ir.program import Program
 
 Shape = int | Sequence[int]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from workbench.frontend.tensors import checked_shape
+from workbench.frontend.expressions.tensors import checked_shape
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,12 +7,24 @@ from collections.abc import Callable, Iterable, Mapping
 from math import prod
 from typing import Any
 
-from workbench.errors import did_you_mean
+import numpy as np
+
+from workbench.errors import WorkbenchError, did_you_mean
 from workbench.rules.metaschedule.rule import BadValueError, WrongTypeError, name_of
 from workbench.schedule import Schedule
-from workbench.search.records import plain
 
 Configuration = dict[str, Any]
+
+
+def plain(value: object) -> Any:
+    """A knob's value or a key as it is stored and compared: JSON's scalars, and tuples of them."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, list | tuple):
+        return tuple(map(plain, value))
+    if value is None or isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    raise WorkbenchError(f"Knobs and keys hold numbers, strings, None and tuples of them, not {value!r:.80}.")
 
 
 class Knobs:

@@ -13,7 +13,6 @@ import numpy as np
 from workbench import ops
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.kits.winograd.display import Comparison, Method
 from workbench.ops.convolution import Padding
 from workbench.ops.winograd.matrices import Point, matrices
 from workbench.reference.evaluate import evaluate
@@ -21,6 +20,7 @@ from workbench.runtime.build import build
 from workbench.runtime.vendor.baselines import vendor_time
 from workbench.search import autoschedule
 from workbench.targets import Target, devices
+from workbench.winograd.display import Comparison, Method
 
 # The error depends on the tile and on the input channels summed over, and not on how many outputs there are.
 _ERROR_SIDE = 24
