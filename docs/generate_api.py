@@ -46,12 +46,19 @@ def is_documented(entry: Entry) -> bool:
     """A field needs no docstring of its own if that of its class names it."""
     if entry.doc:
         return True
-    return entry.owner is not None and bool(re.search(rf"`{entry.name}[`(]", class_doc(entry.owner)))
+    return entry.owner is not None and bool(re.search(rf"`{entry.name}[`(]", markdown(class_doc(entry.owner))))
 
 
 def markdown(doc: str) -> str:
-    """A docstring's paragraphs are Markdown already, but for a sketch, which has an arrow between spaces."""
-    paragraphs = [f"```\n{part}\n```" if "   ->   " in part else part for part in doc.split("\n\n")]
+    """A docstring's paragraphs are Markdown already, but for a sketch and a list of attributes."""
+    paragraphs = []
+    for part in doc.split("\n\n"):
+        if "   ->   " in part:
+            part = f"```\n{part}\n```"
+        elif part.startswith("Attributes:\n"):
+            listed = textwrap.dedent(part.removeprefix("Attributes:\n"))
+            part = re.sub(r"^(\w+):", r"- `\1`:", listed, flags=re.MULTILINE)
+        paragraphs.append(part)
     return "\n\n".join(paragraphs)
 
 
@@ -86,7 +93,7 @@ def member_list(members: list[Entry]) -> list[str]:
         elif member.doc:
             text = textwrap.indent(markdown(member.doc), "  ").lstrip()
             items.append(f"- `{label}`: {text}")
-        else:
+        elif f"- `{member.name}`:" not in markdown(class_doc(member.of)):
             undescribed.append(f"`{label}`")
     parts = []
     if undescribed:

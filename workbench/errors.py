@@ -11,7 +11,7 @@ _MOST_LISTED = 30
 
 
 class Counterexample(Protocol):
-    """Two runs of blocks that touch one element: `source` must stay before `sink`."""
+    """Two runs of blocks that touch one `element`: `source` must stay before `sink`."""
 
     @property
     def source(self) -> object: ...

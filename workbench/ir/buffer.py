@@ -35,9 +35,9 @@ class Alignment:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An array. Blocks index it by `shape`, whatever its `layout`, `alignments` or swizzle.
+    """An array called `name`. Blocks index it by `shape`, whatever its `layout`, `alignments` or swizzle.
 
-    `dtype` is the name of its element type, and `scope` is "global", "shared", "local" or "warp". A `constant` input is
+    `dtype` is its element type, and `scope` is "global", "shared", "local" or "warp". A `constant` input is
     the same on every call. A buffer is equal only to itself.
     """
 

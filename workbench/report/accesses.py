@@ -24,7 +24,7 @@ _FEW_SECTORS = 4  # a warp that spans a few rows and takes one value from each i
 
 @dataclass(frozen=True, slots=True)
 class MemoryAccess:
-    """All of `block`'s reads, or writes, of `buffer` that move `bytes` per thread and instruction.
+    """All of `block`'s reads, or `writes`, of `buffer` in the memory `scope` that move `bytes` per thread at a time.
 
     They move `count` elements in one launch, and `size` is the number that the buffer has (in shared memory, for one
     thread block). On a GPU, a warp's average request touches `sectors` of global memory where `ideal_sectors` could

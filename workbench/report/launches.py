@@ -246,7 +246,10 @@ def _registers_text(used: Resources) -> str:
 
 
 class Report:
-    """`launches` are `GpuLaunchReport`s, `OpenClLaunchReport`s or `CpuFunctionReport`s, in the order of the source."""
+    """What a kernel asks of its `target`.
+
+    `launches` are `GpuLaunchReport`s, `OpenClLaunchReport`s or `CpuFunctionReport`s, in the order of the source.
+    """
 
     def __init__(self, module: Module, lowered: Lowered, compile_all: Callable[[], Mapping[str, Resources]]) -> None:
         target = module.target

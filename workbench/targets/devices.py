@@ -28,6 +28,7 @@ class Gpu:
     """An architecture's limits (CUDA C++ Programming Guide), and the figures of one card.
 
     A reduction across threads shuffles within `warp` of them. A warp-scope buffer is spread over one of `lane_widths`.
+    `fp32_tflops` is the peak rate of fused multiply-adds.
     """
 
     capability: int

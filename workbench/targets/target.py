@@ -32,7 +32,25 @@ class Target:
 
     An option left out is this machine's; with no GPU, "cuda" is an H100. An option that the kind lacks is None.
     So is `card` where only an architecture is given, and the figures are then those of a typical one.
-    `keys` are the names, most specific first, under which custom rules are looked up.
+
+    Attributes:
+        kind: "cuda", "cpu", "opencl", "hexagon" or "c". "rocm", "vulkan" and "metal" have only design spaces.
+        keys: The names, most specific first, under which custom rules are looked up.
+        arch: A CUDA architecture, such as "sm_80".
+        mcpu: A processor, as C compilers name it.
+        cores: The cores that parallel loops are planned for.
+        max_threads_per_block: The most threads that a thread block may have.
+        thread_warp_size: The threads of a warp or a sub-group.
+        max_shared_memory_per_block: The most bytes of shared memory that a thread block may have.
+        vtcm_capacity: The bytes of a Hexagon's on-chip memory.
+        sms: The card's streaming multiprocessors.
+        clock_mhz: Its boost clock.
+        memory_gb_per_s: The bandwidth of its memory.
+        l2_bytes: The size of its L2 cache.
+        memory_bytes: The size of its memory.
+        shared_per_sm: The bytes of shared memory that an SM has.
+        threads_per_sm: The threads that an SM can hold.
+        blocks_per_sm: The thread blocks that an SM can hold.
     """
 
     kind: str
