@@ -27,6 +27,14 @@ def format_bytes(count: int) -> str:
     return f"{count:,} bytes" if count < 10_240 else f"{count / 1024:,.1f} KB"
 
 
+def format_time(microseconds: float) -> str:
+    """Three significant digits, in s, ms or µs."""
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= 0.9995 * size:
+            return f"{microseconds / size:.3g} {unit}"
+    return f"{round(microseconds, 3):.3g} µs"
+
+
 def three_figures(number: float) -> str:
     return f"{number:.3g}" if number < 100 else f"{number:,.0f}"
 

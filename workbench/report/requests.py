@@ -39,15 +39,16 @@ def _once_each(rows: Integers) -> Integers:
     return rows
 
 
-def _distinct(rows: Integers) -> Integers:
+def distinct(rows: Integers) -> Integers:
+    """How many different values each row has."""
     counts: Integers = (_once_each(rows) != IDLE).sum(axis=1)
     return counts
 
 
 def sectors(addresses: Integers, size: int, model: MemoryModel = WARPS) -> tuple[Integers, Integers]:
     """The sectors of global memory that each request touches, and the fewest that could hold its bytes."""
-    touched = _distinct(addresses // model.sector_bytes)
-    wanted_bytes = _distinct(addresses) * size
+    touched = distinct(addresses // model.sector_bytes)
+    wanted_bytes = distinct(addresses) * size
     return touched, (wanted_bytes + model.sector_bytes - 1) // model.sector_bytes
 
 

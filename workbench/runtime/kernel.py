@@ -17,6 +17,7 @@ from workbench.ir.program import Program
 from workbench.lower.host import Lowered
 from workbench.lower.snapshots import PassTexts
 from workbench.report import Report
+from workbench.report.estimate import Estimate, estimate, require_cuda
 from workbench.runtime import jobs
 from workbench.runtime.backends.device_arrays import DeviceCaller, host_copy, on_device
 from workbench.runtime.executors import Executor, device_lock, on_executor
@@ -24,8 +25,9 @@ from workbench.runtime.memory import Arrays
 from workbench.runtime.opencl_checks import DeviceChecks
 from workbench.runtime.results import Check, Measurement
 from workbench.runtime.steps import Steps, nbytes, only, positions, runnable_once
-from workbench.runtime.worker import in_worker, seconds_allowed
+from workbench.runtime.worker import AbandonedError, in_worker, seconds_allowed
 from workbench.targets import Target
+from workbench.toolchain.nvrtc import compile_cuda
 
 T = TypeVar("T")
 
@@ -135,6 +137,26 @@ class Kernel:
             raise WorkbenchError("A report is worked out from a schedule, and this kernel was not built from one.")
         limit = self._limit(time_limit)
         return Report(self.module, self._lowered, lambda: in_worker(jobs.resources, self._code, time_limit=limit))
+
+    def estimate(self, *, quick: bool = False, time_limit: float | None = None) -> Estimate:
+        """How long a CUDA kernel should take on its target's card, with a range and what limits each launch.
+
+        It needs no GPU, and is never a measurement. It compiles the kernel to read its machine code. A `quick` one
+        does not, and nor does one where NVRTC is missing or fails; their ranges are wider.
+        """
+        require_cuda(self.target)
+        if self._lowered is None:
+            raise WorkbenchError("An estimate is worked out from a schedule, and this kernel was not built from one.")
+        if quick:
+            return estimate(self.module, self._lowered, None, "it is a quick estimate")
+        limit = self._limit(time_limit)
+        try:
+            cubin = in_worker(compile_cuda, self._code, time_limit=limit)
+        except AbandonedError:
+            raise
+        except WorkbenchError as error:
+            return estimate(self.module, self._lowered, None, " ".join(str(error).split())[:200].rstrip("."))
+        return estimate(self.module, self._lowered, cubin)
 
     def bind(self, /, **arrays: object) -> Kernel:
         """A kernel of the remaining inputs. `arrays` are copied, and the setup launches that they settle run now."""

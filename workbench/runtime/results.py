@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from workbench.report.display import format_time
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Check:
@@ -112,11 +114,3 @@ class Measurement:
             for launch in self.launches:
                 text += f"\n  {launch!r}"
         return text
-
-
-def format_time(microseconds: float) -> str:
-    """Three significant digits, in s, ms or µs."""
-    for unit, size in (("s", 1e6), ("ms", 1e3)):
-        if microseconds >= 0.9995 * size:
-            return f"{microseconds / size:.3g} {unit}"
-    return f"{round(microseconds, 3):.3g} µs"

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.runtime.results import format_time
+from workbench.report.display import format_time
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.trace import restore
 from workbench.search.trials import Status

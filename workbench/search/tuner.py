@@ -15,13 +15,13 @@ from statistics import median
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
+from workbench.report.display import format_time
 from workbench.rules.knobs import Knobs
 from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, as_generator, sketches_of
 from workbench.rules.metaschedule.loop_kinds import ROOT_LIMITS
 from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH
 from workbench.runtime.build import build
 from workbench.runtime.executors import Executor, on_executor, times_on_host
-from workbench.runtime.results import format_time
 from workbench.runtime.worker import AbandonedError, abandoned, seconds_allowed
 from workbench.schedule import Schedule
 from workbench.search.candidates import Candidate, work_of

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from math import isfinite
 from typing import TYPE_CHECKING
 
-from workbench.runtime.results import format_time
+from workbench.report.display import format_time
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,8 @@ from math import prod
 
 from workbench import Kernel, Target
 from workbench.report import GpuLaunchReport
+from workbench.report.display import format_time
 from workbench.runtime import Check
-from workbench.runtime.results import format_time
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench_widgets.common.formatting import format_bytes, format_rate

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench import History, Target, WorkbenchError
+from workbench.report.display import format_time
 from workbench.runtime import Check
-from workbench.runtime.results import format_time
 from workbench.schedule.history import Group, Latency
 from workbench.schedule.notes import LONGEST_NAME
 from workbench.schedule.replay import ReplayError

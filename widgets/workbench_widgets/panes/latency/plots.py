@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from workbench import Target
+from workbench.report.display import format_time
 from workbench.runtime import Measurement, Report
-from workbench.runtime.results import format_time
 from workbench.runtime.vendor.baselines import Baseline
 from workbench_widgets.common.drawing import PALETTE, themed
 

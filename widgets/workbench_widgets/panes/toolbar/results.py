@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from workbench import Target
+from workbench.report.display import format_time
 from workbench.runtime import Check, Measurement
-from workbench.runtime.results import format_time
 from workbench.runtime.vendor.baselines import Baseline
 from workbench.schedule.history import Latency
 from workbench_widgets.common.formatting import format_rate

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from workbench import Program, Schedule, Target, WorkbenchError, tune
 from workbench.ir.nodes import TAGS, Node, loops_of
+from workbench.report.display import format_time
 from workbench.rules.knobs import Knobs
-from workbench.runtime.results import format_time
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench.search import Trial, Tuning

@@ -1,0 +1,60 @@
+"""Why an estimate may be further off than those that were tested, and by how much."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from workbench.report.estimate.constants import refit_for
+from workbench.report.estimate.launches import LaunchWork
+from workbench.report.estimate.model import Limit
+from workbench.targets import Gpu
+from workbench.targets.cards import card_named
+
+USUAL_SPREAD = 0.2  # the range reaches e to this power each way, as a factor
+_FITTED_ARCHITECTURES = (75, 80, 86)
+_NOTABLE_SHARE = 0.2
+
+
+class Doubt(NamedTuple):
+    """Doubts are taken to be independent, so the squares of their spreads add. The spreads are judged, not fitted."""
+
+    spread: float
+    reason: str
+
+
+def about_card(gpu: Gpu) -> Iterator[Doubt]:
+    if refit_for(gpu):
+        return
+    listed = card_named(gpu.card)
+    if listed is None or listed.capability != gpu.capability:
+        yield Doubt(0.3, f"The {gpu.card} is not a known card, so it is taken to have the SMs of a like one.")
+    if gpu.capability in _FITTED_ARCHITECTURES:
+        yield Doubt(0.12, f"No timing from the {gpu.card} backs the model, and its real clock may differ.")
+    else:
+        yield Doubt(0.2, f"No timing from an {gpu.name} card backs the model.")
+
+
+def about_launch(launch: LaunchWork, limits: Mapping[Limit, float], why_uncompiled: str | None) -> Iterator[Doubt]:
+    issued = launch.work.instructions
+    name = launch.name
+
+    def matters(*some: Limit) -> bool:
+        return sum(limits.get(limit, 0) for limit in some) >= _NOTABLE_SHARE
+
+    if why_uncompiled:
+        yield Doubt(0.3, f"Registers, spills and instructions are guessed from the source: {why_uncompiled}.")
+    if issued.tensor_flops:
+        yield Doubt(0.4, "No measurement backs the model of the tensor cores yet.")
+    if matters(Limit.SPILLS):
+        yield Doubt(0.6, f"{name} keeps values in local memory, whose cost depends on what the caches hold.")
+    if matters(Limit.LAUNCH):
+        yield Doubt(0.25, "Short launches depend on how they are started. This is for a CUDA graph.")
+    if matters(Limit.WARPS, Limit.BARRIERS):
+        yield Doubt(0.25, f"{name} spends much of its time waiting, and latencies vary with the load.")
+    if matters(Limit.DRAM, Limit.L2):
+        yield Doubt(0.2, f"{name} depends on what the L2 holds, which few of the fitted timings test.")
+    if matters(Limit.CONSTANT) or issued.float64 or (issued.special and matters(Limit.ISSUE)):
+        yield Doubt(0.25, f"{name} leans on float64, special functions or constant memory, which no timing tests.")
+    if launch.branches_on_data:
+        yield Doubt(0.5, f"{name} branches on its data, and both arms are counted.")

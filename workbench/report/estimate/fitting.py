@@ -1,0 +1,57 @@
+"""Fits the model's constants to measured times. It uses only NumPy, since `make gpu` may have no SciPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.report.estimate.constants import Constants
+from workbench.report.estimate.model import launch_times, total
+from workbench.report.estimate.work import Work
+from workbench.targets import Gpu
+
+_ROUNDS = 12
+_STEP = 0.02
+_LARGEST_MOVE = 0.4  # of a constant's logarithm, in one round
+_TYPICAL_ERROR = 0.1  # larger ones count less than squares, so that a few strange kernels do not steer the fit
+_PULL = 0.3  # towards the start, which holds a constant that the timings say nothing of
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """One launch's measured time."""
+
+    work: Work
+    gpu: Gpu
+    us: float
+
+
+def log_errors(timings: Sequence[Timing], constants: Constants) -> NDArray[np.float64]:
+    """The logarithm of each estimate over its measurement."""
+    return np.log([total(launch_times(each.work, each.gpu, constants)) / each.us for each in timings])
+
+
+def fit(timings: Sequence[Timing], start: Constants, free: Sequence[str]) -> Constants:
+    """Moves the constants named `free`, by Gauss-Newton on their logarithms with weights that make the loss robust."""
+
+    def errors_at(logs: NDArray[np.float64]) -> NDArray[np.float64]:
+        return log_errors(timings, replace(start, **dict(zip(free, np.exp(logs).tolist(), strict=True))))
+
+    first = np.log([getattr(start, name) for name in free])
+    logs = first.copy()
+    identity = np.eye(len(logs))
+    for _ in range(_ROUNDS):
+        errors = errors_at(logs)
+        slopes = np.column_stack([(errors_at(logs + _STEP * unit) - errors) / _STEP for unit in identity])
+        weights = (1 + (errors / _TYPICAL_ERROR) ** 2) ** -0.25
+        system = np.vstack([slopes * weights[:, None], _PULL * identity])
+        wanted = np.concatenate([-errors * weights, _PULL * (first - logs)])
+        move = np.clip(np.linalg.lstsq(system, wanted)[0], -_LARGEST_MOVE, _LARGEST_MOVE)
+        logs += move
+        if np.abs(move).max() < _STEP / 4:
+            break
+    rounded = [float(f"{value:.3g}") for value in np.exp(logs)]
+    return replace(start, **dict(zip(free, rounded, strict=True)))
