@@ -101,7 +101,7 @@ def count_runs(root: Region, code: Sequence[Instruction], totals: Mapping[Kind, 
                 amounts[number[region], kinds[instruction.kind]] += (instruction.bytes or 4) / 4
     wanted = np.array(list(totals.values()))
     amounts[:, wanted == 0] = 0
-    known = amounts.any(axis=1)
+    known = amounts.sum(axis=1) > 0
     mix = amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1)
 
     runs = np.ones(len(everything))
@@ -112,10 +112,10 @@ def count_runs(root: Region, code: Sequence[Instruction], totals: Mapping[Kind, 
         shortfall = wanted / np.maximum(runs @ amounts, 1e-9)
         runs *= np.where(known, mix @ shortfall, 1)
         runs[0] = 1
-        for child, parent, is_loop in links:
+        for child, outer, is_loop in links:
             if known[child] and not is_loop:
-                runs[child] = min(runs[child], runs[parent])
+                runs[child] = min(runs[child], runs[outer])
             elif not known[child]:
-                runs[child] = runs[parent] * _FIRST_GUESS[is_loop]
+                runs[child] = runs[outer] * _FIRST_GUESS[is_loop]
     for region in everything:
         region.runs = float(runs[number[region]])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
@@ -21,6 +21,9 @@ class Stall(Enum):
     STAGING = auto()  # the same, where the value goes to shared memory, so that the whole block waits
 
 
+Cycles = defaultdict[Stall, float]
+
+
 class _Warp:
     def __init__(self, code: Sequence[Instruction], latencies: Mapping[Kind, float]) -> None:
         self.code = code
@@ -30,9 +33,9 @@ class _Warp:
         self.held_by = [Kind.OTHER] * _SCOREBOARDS
         self.copy_groups: deque[float] = deque(maxlen=16)
 
-    def run(self, region: Region, depth: int) -> Counter[Stall]:
+    def run(self, region: Region, depth: int) -> Cycles:
         """The cycles of one pass through a region."""
-        cycles: Counter[Stall] = Counter()
+        cycles: Cycles = defaultdict(float)
         for part in region.parts():
             if isinstance(part, range):
                 self._issue(part, cycles)
@@ -46,7 +49,8 @@ class _Warp:
             else:
                 first = later = self.run(part, depth + 1)
             total = {stall: first[stall] * min(times, 1) + later[stall] * max(times - 1, 0) for stall in Stall}
-            cycles.update(total)
+            for stall, time in total.items():
+                cycles[stall] += time
             self._skip_to(began + sum(total.values()), part)
         return cycles
 
@@ -57,7 +61,7 @@ class _Warp:
         self.free_at = [min(done, time + max(done - self.now, 0)) for done in self.free_at]
         self.now = time
 
-    def _issue(self, positions: range, cycles: Counter[Stall]) -> None:
+    def _issue(self, positions: range, cycles: Cycles) -> None:
         issue = 0
         for position in positions:
             instruction = self.code[position]
@@ -77,7 +81,7 @@ class _Warp:
             issue += gap
         cycles[Stall.ISSUE] += issue
 
-    def _await(self, instruction: Instruction, cycles: Counter[Stall]) -> None:
+    def _await(self, instruction: Instruction, cycles: Cycles) -> None:
         awaited = [board for board in range(_SCOREBOARDS) if instruction.awaits >> board & 1]
         last = max(awaited, key=self.free_at.__getitem__)
         if self.held_by[last] is not Kind.GLOBAL_LOAD:
@@ -88,12 +92,12 @@ class _Warp:
             stall = Stall.GLOBAL
         self._wait(self.free_at[last], stall, cycles)
 
-    def _wait(self, until: float, stall: Stall, cycles: Counter[Stall]) -> None:
+    def _wait(self, until: float, stall: Stall, cycles: Cycles) -> None:
         if until > self.now:
             cycles[stall] += until - self.now
             self.now = until
 
 
-def solo_cycles(root: Region, code: Sequence[Instruction], latencies: Mapping[Kind, float]) -> Counter[Stall]:
+def solo_cycles(root: Region, code: Sequence[Instruction], latencies: Mapping[Kind, float]) -> Cycles:
     """The stall counts and scoreboards that the compiler put in the instructions say all of it."""
     return _Warp(code, latencies).run(root, 0)
