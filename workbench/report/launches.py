@@ -263,7 +263,7 @@ class Report:
             else:
                 launches.append(CpuFunctionReport(launch, function, target))
         self.target = target
-        self.launches = tuple(launches)
+        self.launches: tuple[LaunchReport, ...] = tuple(launches)
 
     @property
     def findings(self) -> list[str]:
