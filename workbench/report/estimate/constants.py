@@ -38,9 +38,13 @@ class Constants:
 
     boost: float = 1.1
     issue: float = 1.05
-    l2_rate: float = 22.0
+    l2_rate: float = 0.9
+    spill_loads: float=0.3
+    fill: float=0.5
+    o1: float=4
+    o2: float=4
     latency: float = 1.6
-    staging_latency: float = 2.5
+    staging_latency: float = 1
     spill_misses: float = 0.7
     contention: float = 2.2
     hiding: float = 5.0

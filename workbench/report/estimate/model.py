@@ -21,7 +21,6 @@ from workbench.targets import Gpu
 
 _LINE_BYTES = 128  # a warp's word of local memory
 _SHARP = 8  # the order for limits that overlap almost wholly
-_DATA_CENTRE = (70, 80, 87, 90, 100, 101, 103, 110)  # architectures whose cards never pass their stated clock
 
 
 class Limit(StrEnum):
@@ -77,7 +76,7 @@ def launch_times(work: Work, gpu: Gpu, constants: Constants) -> Times:
     # The launch ends when the busiest SM does.
     most_blocks = ceil_div(work.blocks, gpu.sms)
     busy_share = work.blocks / (most_blocks * gpu.sms)
-    mhz = gpu.clock_mhz * constants.clock * (1 if gpu.capability in _DATA_CENTRE else constants.boost)
+    mhz = gpu.clock_mhz * constants.clock * (constants.boost if hardware.sm_of(gpu).passes_its_clock else 1)
     costs = _Costs(work, gpu, constants, mhz, busy_share)
     resident = min(work.blocks_per_sm, most_blocks)
     waves, left_over = divmod(most_blocks, resident)
@@ -122,21 +121,21 @@ class _Costs:
             {Limit.SHARED: traffic.staging_shared_cycles * kept, Limit.L1: traffic.staging_l1_cycles}, warps
         )
 
-        l2_rate = min(constants.l2_rate / busy_share, hardware.L2_BYTES_PER_CYCLE)
-        spilled_bytes = spilled * _LINE_BYTES * constants.spill_misses
+        l2_rate = min(sm.l2_rate * constants.l2_rate / busy_share, hardware.L2_BYTES_PER_CYCLE)
+        spilled_bytes = (issued.spill_loads * constants.spill_loads + issued.spill_stores * constants.spill_misses) * _LINE_BYTES
         l2 = _scaled({Limit.L2: traffic.l2_bytes, Limit.SPILLS: spilled_bytes}, warps / l2_rate)
         dram_rate = gpu.memory_gb_per_s * 1000 * hardware.DRAM_EFFICIENCY / mhz / (gpu.sms * busy_share)
         dram = {Limit.DRAM: traffic.dram_bytes * warps / dram_rate}
 
-        on_chip = _overlapped(constants.contention, issue, tensor, constant, _sum(accesses, staging))
-        self._throughput = _overlapped(_SHARP, on_chip, l2, dram)
+        on_chip = _overlapped(constants.contention, issue, tensor, constant, _sum(accesses, staging, {Limit.L1: traffic.l2_bytes / 64 * constants.fill * warps}))
+        self._throughput = _overlapped(constants.o1, on_chip, _overlapped(_SHARP, l2, dram))
 
         # A thread block's barriers keep its staging from overlapping the rest of its own work.
         l2_hits = 1 - min(traffic.dram_bytes / max(traffic.l2_bytes, 1), 1)
         far = l2_hits * hardware.L2_LATENCY + (1 - l2_hits) * hardware.DRAM_LATENCY
         trip = traffic.l1_hits * hardware.L1_LATENCY + (1 - traffic.l1_hits) * far * constants.latency
         one_warp = {Limit.WARPS: issued.solo_cycles + issued.load_trips * trip}
-        waits = issued.staging_trips * far * constants.staging_latency + work.barriers * hardware.BARRIER_LATENCY
+        waits = far * (issued.staging_trips * constants.latency ) + work.barriers * hardware.BARRIER_LATENCY
         self._latency = _sum(
             _overlapped(_SHARP, one_warp, issue, tensor, accesses),
             _overlapped(_SHARP, {Limit.BARRIERS: waits}, staging),

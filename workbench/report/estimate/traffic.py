@@ -120,7 +120,8 @@ def traffic_of(
         access = cost.access
         scope = access.instruction.buffer.scope
         fills_tile = access.staging and (scope == "global" or access.instruction.writes) and not access.asynchronous
-        cycles[scope, fills_tile] += cost.cycles
+        if not (access.asynchronous and scope == "global"):  # such a copy passes through the unit once
+            cycles[scope, fills_tile] += cost.cycles
         if access.instruction.writes:
             written_bytes += cost.sectors * SECTOR  # the L1 writes through
 
