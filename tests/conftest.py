@@ -1,6 +1,9 @@
+import inspect
 import uuid
 
 import pytest
+
+from support.cases import Cases, OneCase, shrunk_report
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +32,29 @@ def histories(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "kept" / uuid.uuid4().hex
     monkeypatch.setenv("WORKBENCH_HISTORIES", str(folder))
     return folder
+
+
+@pytest.fixture
+def cases():
+    """A random test takes its generators from this, so that the case that fails can be shrunk."""
+    return Cases()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    try:
+        return (yield)
+    except (Exception, pytest.fail.Exception) as error:
+        cases = pyfuncitem.funcargs.get("cases")
+        if isinstance(cases, Cases) and cases.seed is not None:
+            test = pyfuncitem.obj
+            arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+
+            def again(rng):
+                test(**arguments | {"cases": OneCase(cases.seed, rng)})
+
+            error.add_note(shrunk_report(again, cases.seed))
+        raise
 
 
 def pytest_configure(config):

@@ -1,36 +1,33 @@
 """Random primitives on random programs give what NumPy gives. `python -m support.fuzz` runs many more."""
 
-import numpy as np
 import pytest
 
 import workbench as wb
 from support.checks import TARGETS, assert_nvrtc_is_silent
-from support.fuzz import random_case, run_case
-from support.interpreter import interpret
+from support.fuzz import assert_means, random_case, run_case
 from support.random_loops import random_loops
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", range(36))
-def test_kernels(seed, target):
-    kernel, _, _ = run_case(seed, target)  # compares with NumPy
+def test_kernels(seed, target, cases):
+    kernel, _, _ = run_case(cases.one(seed), target)  # compares with NumPy
     assert kernel.module.launches
     if target == "cuda" and seed % 2:
         assert_nvrtc_is_silent(kernel)
 
 
 @pytest.mark.parametrize("seed", range(10, 34))
-def test_kernels_of_plain_loops(seed):
-    kernel, _, _ = run_case(seed, TARGETS[seed % 2], random_loops)  # compares with Python
+def test_kernels_of_plain_loops(seed, cases):
+    kernel, _, _ = run_case(cases.one(seed), TARGETS[seed % 2], random_loops)  # compares with Python
     assert kernel.module.launches
 
 
 @pytest.mark.parametrize("first", range(1000, 1140, 20))
-def test_meanings_traces_and_files(first, tmp_path):
-    for seed in range(first, first + 20):
-        sch, arrays, expected = random_case(seed, TARGETS[seed % 2])
-        for got, want in zip(interpret(sch.program, arrays), expected, strict=True):
-            np.testing.assert_array_equal(got, want, err_msg=f"seed {seed}\n{sch.trace}\n{sch}")
+def test_meanings_traces_and_files(first, tmp_path, cases):
+    for seed, rng in cases.each(range(first, first + 20)):
+        sch, arrays, expected = random_case(rng, TARGETS[seed % 2])
+        assert_means(sch, arrays, expected)
 
         as_cell = wb.Schedule(sch.original)
         exec(sch.trace.as_python(), {"sch": as_cell})

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -42,7 +43,7 @@ def _random_case(seed: int, target: wb.Target) -> tuple[wb.Kernel, wb.Schedule, 
     fuzz = import_module("support.fuzz")
     generator = fuzz.random_loops if seed % 4 == 3 else fuzz.random_program
     scheduler = fuzz.deep_schedule if seed % 5 == 4 else fuzz.random_schedule
-    sch, arrays, expected = fuzz.random_case(seed, target, generator, scheduler)
+    sch, arrays, expected = fuzz.random_case(Random(seed), target, generator, scheduler)
     kernel, sch, _ = fuzz.build_what_fits(sch, target)
     return kernel, sch, arrays, expected
 

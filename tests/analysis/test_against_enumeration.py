@@ -1,7 +1,6 @@
 """Regions, the prover, the solver and inverses, each against a list of all the points."""
 
 from collections import defaultdict
-from random import Random
 
 import pytest
 
@@ -19,9 +18,8 @@ from workbench.ir.simplify import simplify
 BUFFER = Buffer("X", (1000,), "float32")
 
 
-def cases(count):
-    for seed in range(count):
-        rng = Random(seed)
+def nests(cases, count):
+    for _, rng in cases.each(range(count)):
         yield rng, random_vars(rng)
 
 
@@ -38,8 +36,8 @@ def some_of(rng, variables):
     return frozenset(rng.sample(variables, rng.randint(0, 2)))
 
 
-def test_a_hull_holds_every_element_touched():
-    for rng, variables in cases(1000):
+def test_a_hull_holds_every_element_touched(cases):
+    for rng, variables in nests(cases, 1000):
         samples, fixed = random_samples(rng, variables), some_of(rng, variables)
         region = hull([(simplify(index, facts), facts) for index, facts in samples], fixed)
         assert region.base.vars <= fixed
@@ -48,8 +46,8 @@ def test_a_hull_holds_every_element_touched():
                 assert 0 <= index.evaluate(point) - region.base.evaluate(point) < region.extent, (samples, fixed)
 
 
-def test_a_footprint_gives_each_element_its_own_digits():
-    for rng, variables in cases(1000):
+def test_a_footprint_gives_each_element_its_own_digits(cases):
+    for rng, variables in nests(cases, 1000):
         samples, fixed = random_samples(rng, variables), some_of(rng, variables)
         base, levels = footprint([(simplify(index, facts), facts) for index, facts in samples], fixed)
         spelled = {}
@@ -68,9 +66,9 @@ def test_a_footprint_leaves_out_regular_gaps():
     assert (base, [(level.stride, level.count) for level in levels]) == (tile.index * 4, [(32, 2), (1, 4)])
 
 
-def test_what_the_prover_pins_is_equal():
+def test_what_the_prover_pins_is_equal(cases):
     proofs = 0
-    for rng, variables in cases(1500):
+    for rng, variables in nests(cases, 1500):
         indices = tuple(random_index(rng, variables, rng.randint(0, 2)) for _ in range(rng.randint(1, 2)))
         facts, equal = random_facts(rng, variables, indices[0]), some_of(rng, variables)
         proved = [var for var in variables if var in pinned(indices, facts, equal) - equal]
@@ -83,15 +81,15 @@ def test_what_the_prover_pins_is_equal():
     assert proofs > 500
 
 
-def test_the_solver_finds_the_first_point_or_shows_that_there_is_none():
-    for rng, variables in cases(400):
+def test_the_solver_finds_the_first_point_or_shows_that_there_is_none(cases):
+    for rng, variables in nests(cases, 400):
         bounds = tuple(random_bound(rng, random_index(rng, variables), variables) for _ in range(3))
         found, expected = solve(bounds, variables), points(variables, bounds)
         assert ([{var: found[var] for var in variables}] if found else []) == expected[:1], bounds
 
 
-def test_a_conflict_is_found_exactly_when_there_is_one():
-    for rng, variables in cases(500):
+def test_a_conflict_is_found_exactly_when_there_is_one(cases):
+    for rng, variables in nests(cases, 500):
         samples = random_samples(rng, variables)
         first, second = (
             Access(BUFFER, (i,), facts, tuple(variables), True, None) for i, facts in (samples[0], samples[-1])
@@ -108,9 +106,9 @@ def test_a_conflict_is_found_exactly_when_there_is_one():
             assert all(len(early | late) == 1 for early, late in counters.values()), samples
 
 
-def test_an_inverse_gives_back_the_axes():
+def test_an_inverse_gives_back_the_axes(cases):
     found = 0
-    for rng, variables in cases(600):
+    for rng, variables in nests(cases, 600):
         indices = [random_index(rng, variables, rng.randint(0, 1)) for _ in range(rng.randint(1, 3))]
         element = [Var("element", 1000) for _ in indices]
         every = points(variables)

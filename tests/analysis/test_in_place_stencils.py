@@ -1,7 +1,6 @@
 """On loops that update an array in place, a step is accepted exactly when it keeps every dependence."""
 
 from itertools import combinations
-from random import Random
 
 import workbench as wb
 from support.checks import assert_keeps_meaning, refusal, witness
@@ -69,10 +68,9 @@ def assert_accepted_unless(broken, sch, step, *arguments):
     return bool(broken)
 
 
-def test_reorder_is_accepted_exactly_when_no_dependence_is_reversed():
+def test_reorder_is_accepted_exactly_when_no_dependence_is_reversed(cases):
     refused = 0
-    for seed in range(300):
-        rng = Random(seed)
+    for _, rng in cases.each(range(300)):
         sch = random_stencil(rng)
         order = rng.sample(sch.get_loops("A"), len(sch.get_loops("A")))
         broken = {
@@ -84,10 +82,9 @@ def test_reorder_is_accepted_exactly_when_no_dependence_is_reversed():
     assert 50 < refused < 250
 
 
-def test_parallel_is_accepted_exactly_when_the_loop_carries_no_dependence():
+def test_parallel_is_accepted_exactly_when_the_loop_carries_no_dependence(cases):
     refused = 0
-    for seed in range(300):
-        rng = Random(seed)
+    for _, rng in cases.each(range(300)):
         sch = random_stencil(rng)
         *outer, loop = sch.get_loops("A")[: rng.randint(1, 4)]
         broken = {

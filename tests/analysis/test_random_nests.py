@@ -6,7 +6,6 @@ The oracle lists every run with its time, a tuple of positions and counters, and
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import combinations
-from random import Random
 
 import pytest
 
@@ -93,19 +92,18 @@ def steps(program, runs, rng):
             yield step, {run: change(run.time) if var in run.loops else run.time for run in runs}
 
 
-def random_nest(seed):
-    rng = Random(seed)
-    return wb.Schedule(wb.loops(define(random_source(rng, largest=4, scalars=False)))), rng
+def random_nest(rng):
+    return wb.Schedule(wb.loops(define(random_source(rng, largest=4, scalars=False))))
 
 
 def original_name(run):
     return run.name.replace("_peeled", "")
 
 
-def test_a_step_is_accepted_exactly_when_it_keeps_every_dependence():
+def test_a_step_is_accepted_exactly_when_it_keeps_every_dependence(cases):
     verdicts = Counter()
-    for seed in range(45):
-        sch, rng = random_nest(seed)
+    for seed, rng in cases.each(range(45)):
+        sch = random_nest(rng)
         for _ in range(2):
             runs, legal = list(runs_of(sch.program.body)), []
             pairs = list(dependences(runs))
@@ -131,9 +129,9 @@ SIGNS = {"<": {1}, "=": {0}, ">": {-1}, "<=": {0, 1}, ">=": {-1, 0}, "*": {-1, 0
 
 
 @pytest.mark.parametrize("first", [100, 120])
-def test_the_listed_dependences_are_those_that_enumeration_finds(first):
-    for seed in range(first, first + 20):
-        sch, rng = random_nest(seed)
+def test_the_listed_dependences_are_those_that_enumeration_finds(first, cases):
+    for seed, rng in cases.each(range(first, first + 20)):
+        sch = random_nest(rng)
         if seed % 2:
             sch.split(rng.choice(list(sch.program.path_to)).name, [None, 2])
         distances, examples = defaultdict(set), defaultdict(set)

@@ -2,13 +2,13 @@
 
 import platform
 import re
-from random import Random
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from support.checks import as_tuple, assert_kernel_is_right
+from support.draws import step
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
 from workbench.runtime import assembly
 
@@ -55,22 +55,22 @@ def random_value(rng, tensors, i, dtype, depth):
     return rng.choice(options + ([a / b, wb.sqrt(a)] if dtype in FLOATS else [a // 3, a % 7, a // 4]))
 
 
-def random_case(seed, stages):
-    rng = Random(seed)
+def random_case(rng, stages):
     tensors = {dtype: wb.placeholder((2 * LENGTH,), dtype) for dtype in TENSOR_DTYPES}
 
     def element(i):
         return random_value(rng, tensors, i, rng.choice(TENSOR_DTYPES), rng.choice([1, 1, 2]))
 
-    outputs = [wb.compute((LENGTH,), element) for _ in range(stages)]
+    drawn = [step(rng, wb.compute, (LENGTH,), element) for _ in range(stages)]
+    outputs = [tensor for tensor in drawn if tensor is not False]
     return wb.program(list(tensors.values()), outputs), [values_of(dtype, rng) for dtype in TENSOR_DTYPES]
 
 
 @pytest.mark.parametrize(("seed", "target"), [(0, "cpu"), (1, "cpu -mcpu=haswell"), (2, "cpu -mcpu=x86-64")])
-def test_random_expressions_give_what_numpy_does(seed, target):
+def test_random_expressions_give_what_numpy_does(seed, target, cases):
     if "mcpu" in target and platform.machine() != "x86_64":
         pytest.skip("needs x86")
-    program, arrays = random_case(seed, stages=16)
+    program, arrays = random_case(cases.one(seed), stages=16)
     kernel = wb.build(vectorized(program), target)
     assert all(launch.vector_bytes for launch in kernel.report().launches)
     for got, want, site in zip(as_tuple(kernel(*arrays)), wb.evaluate(program, *arrays), program.sites, strict=True):

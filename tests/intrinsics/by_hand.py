@@ -4,12 +4,11 @@ python -m intrinsics.by_hand 0 1000      # from tests/: the long run
 """
 
 import sys
-from collections import Counter
-from random import Random
 
 import numpy as np
 
 import workbench as wb
+from support.cases import long_run
 from support.checks import whole_numbers
 from support.random_schedules import GPU_MOVES, MOVES, Chooser, attempt
 
@@ -102,9 +101,8 @@ def assert_exact(sch, reference, target="cuda"):
     return kernel
 
 
-def run_case(seed):
+def run_case(rng):
     """How many random steps were accepted on top of a tensorized schedule, and built."""
-    rng = Random(seed)
     form = rng.choice(FORMS)
     program, reference = product(*(rng.randint(2, 70) for _ in "mnk"), form, rng.random() < 0.3, rng.random() < 0.5)
     line = 16 // np.dtype(form[0].removeprefix("b")).itemsize
@@ -137,12 +135,9 @@ def run_case(seed):
     return sch.step is not start
 
 
+def _labels(seed, rng):
+    return ["disturbed" if run_case(rng) else "plain"]
+
+
 if __name__ == "__main__":
-    tally = Counter()
-    for number in range(*map(int, sys.argv[1:])):
-        try:
-            tally["disturbed" if run_case(number) else "plain"] += 1
-        except Exception as error:
-            tally["failed"] += 1
-            print(number, repr(error)[:400], flush=True)
-    print(tally)
+    sys.exit(bool(long_run(_labels, range(*map(int, sys.argv[1:])))))

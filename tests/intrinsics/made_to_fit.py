@@ -4,14 +4,12 @@ python -m intrinsics.made_to_fit 0 1000      # from tests/: the long run
 """
 
 import sys
-import traceback
-from collections import Counter
 from dataclasses import replace
-from random import Random
 
 import numpy as np
 
 import workbench as wb
+from support.cases import long_run
 from support.fuzz import build_what_fits
 from support.random_loops import random_loops
 from support.random_programs import random_program
@@ -73,9 +71,9 @@ def swizzle(c, sch):
     sch.swizzle(c.block())
 
 
-def run_case(seed):
+def run_case(seed, rng):
     """The primitives of the schedule that was run."""
-    rng, target = Random(seed), ("cpu", "cuda")[seed % 2]
+    target = ("cpu", "cuda")[seed % 2]
     program, arrays, expected = (random_loops if seed % 3 == 0 else random_program)(rng)
     sch = random_schedule(program, rng, target) if rng.random() < 0.7 else wb.Schedule(program, seed=seed)
     chooser, others = Chooser(sch, rng, target), MOVES + GPU_MOVES * (target == "cuda")
@@ -88,12 +86,9 @@ def run_case(seed):
     return {step.method for step in sch.trace}
 
 
+def _labels(seed, rng):
+    return ["right", *run_case(seed, rng) & {"tensorize", "swizzle", "pad_einsum"}]
+
+
 if __name__ == "__main__":
-    tally = Counter()
-    for number in range(*map(int, sys.argv[1:])):
-        try:
-            tally.update(["right", *run_case(number) & {"tensorize", "swizzle", "pad_einsum"}])
-        except Exception:
-            tally["failed"] += 1
-            print(number, traceback.format_exc(), flush=True)
-    print(tally)
+    sys.exit(bool(long_run(_labels, range(*map(int, sys.argv[1:])))))

@@ -30,8 +30,8 @@ def test_ldmatrix_takes_the_form_that_the_mmas_fragments_need(flip_a, flip_b):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_random_steps_on_a_tensorized_schedule_are_refused_or_right(seed):
-    run_case(seed)
+def test_random_steps_on_a_tensorized_schedule_are_refused_or_right(seed, cases):
+    run_case(cases.one(seed))
 
 
 def test_tails_are_fetched_asynchronously_with_zero_fill():

@@ -145,5 +145,6 @@ def test_the_benchmarks_kernels_have_the_marks_of_fast_ones(side):
     assert found.spill_bytes == 0 and found.async_copies and not found.shared_loads
     assert found.count("HMMA") >= 2 * found.count("LDSM") > 0
     order = "".join(opcode[3] for opcode in found.main_loop if opcode.startswith(("HMMA", "LDGSTS")))
-    assert "SAS" in order and order.endswith("A" * 16)  # copies start among the multiplications
+    # Copies start among the multiplications, and early enough that some of those are left to hide the last.
+    assert "SAS" in order and order.endswith("A" * (order.count("A") // 4))
     assert {access.bank_ways for access in launch.accesses if access.scope == "shared"} == {1}

@@ -126,8 +126,8 @@ def test_one_schedule_cannot_hold_two_definitions_of_a_name():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_intrinsics_made_to_fit_random_schedules_are_right(seed):
-    run_case(seed)
+def test_intrinsics_made_to_fit_random_schedules_are_right(seed, cases):
+    run_case(seed, cases.one(seed))
 
 
 def test_wrong_code_in_a_users_intrinsic_is_caught_by_check():

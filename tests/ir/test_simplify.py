@@ -1,7 +1,5 @@
 """The simplifier and the intervals, against enumeration."""
 
-from random import Random
-
 import pytest
 
 from support.random_indices import points, random_bound, random_facts, random_index, random_vars
@@ -10,36 +8,35 @@ from workbench.ir.printer import format_index
 from workbench.ir.simplify import NEVER, holds, interval, simplify, simplify_bound, simplify_bounds
 
 
-def cases(count):
-    for seed in range(count):
-        rng = Random(seed)
+def indices(cases, count):
+    for _, rng in cases.each(range(count)):
         variables = random_vars(rng)
         index = random_index(rng, variables)
         yield rng, variables, index, random_facts(rng, variables, index)
 
 
-def test_an_interval_holds_every_value():
-    for _, variables, index, facts in cases(1500):
+def test_an_interval_holds_every_value(cases):
+    for _, variables, index, facts in indices(cases, 1500):
         low, high = interval(index, facts)
         assert all(low <= index.evaluate(point) <= high for point in points(variables, facts)), (index, facts)
 
 
-def test_simplifying_keeps_every_value():
-    for _, variables, index, facts in cases(1500):
+def test_simplifying_keeps_every_value(cases):
+    for _, variables, index, facts in indices(cases, 1500):
         simple = simplify(index, facts)
         assert all(simple.evaluate(at) == index.evaluate(at) for at in points(variables, facts)), (index, facts)
 
 
-def test_a_simplified_condition_holds_at_the_same_points():
-    for rng, variables, index, facts in cases(1500):
+def test_a_simplified_condition_holds_at_the_same_points(cases):
+    for rng, variables, index, facts in indices(cases, 1500):
         bound = random_bound(rng, index, variables)
         simple = simplify_bound(bound, facts)
         assert points(variables, (*facts, bound)) == points(variables, (*facts, *filter(None, [simple]))), bound
         assert points(variables, (*facts, bound)) == points(variables, simplify_bounds((*facts, bound))), bound
 
 
-def test_a_printed_index_is_python_for_the_same_value():
-    for _, variables, index, _ in cases(500):
+def test_a_printed_index_is_python_for_the_same_value(cases):
+    for _, variables, index, _ in indices(cases, 500):
         code = compile(format_index(index), "index", "eval")
         for point in points(variables)[::7]:
             assert eval(code, {var.name: value for var, value in point.items()}) == index.evaluate(point), index

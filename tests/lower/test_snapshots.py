@@ -96,9 +96,9 @@ def test_a_name_that_is_in_scope_twice_is_told_apart():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_last_text_of_a_random_schedule_has_the_barriers_of_its_source(seed):
+def test_the_last_text_of_a_random_schedule_has_the_barriers_of_its_source(seed, cases):
     target = ("cuda", "cpu")[seed % 2]
-    sch, _, _ = random_case(seed, target, random_loops if seed % 3 == 0 else random_program)
+    sch, _, _ = random_case(cases.one(seed), target, random_loops if seed % 3 == 0 else random_program)
     kernel, _, _ = build_what_fits(sch, target)
     *_, last = kernel.passes.values()
     assert last.count("barrier()") == kernel.source.count("__syncthreads")

@@ -1,7 +1,6 @@
 """Once their loops are unrolled, a table's entries fold into the code."""
 
 import re
-from random import Random
 
 import numpy as np
 import pytest
@@ -45,8 +44,9 @@ def test_a_sum_that_two_elements_need_is_computed_once():
 
 def test_a_second_pass_stores_each_element_once():
     transform = wb.ops.winograd_weight_transform(4, 8)
-    source = wb.build(wb.autoschedule(transform, "cuda"), "cuda").source
-    assert len(re.findall(r"transform_weight\[", source)) == 36
+    (launch,) = wb.build(wb.autoschedule(transform, "cuda"), "cuda").report().launches
+    (output,) = transform.outputs
+    assert sum(access.count for access in launch.accesses if access.buffer == output.name) == np.prod(output.shape)
 
 
 def test_a_zero_entry_drops_even_an_infinite_term():
@@ -66,8 +66,8 @@ def test_entries_fold_outside_sums_too():
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_any_table_in_any_loop_order_gives_the_product(seed):
-    rng, target, dtype = Random(seed), ("cpu", "cuda")[seed % 2], ("float32", "float64", "int32")[seed % 3]
+def test_any_table_in_any_loop_order_gives_the_product(seed, cases):
+    rng, target, dtype = cases.one(seed), ("cpu", "cuda")[seed % 2], ("float32", "float64", "int32")[seed % 3]
     shape = rng.randint(2, 7), rng.randint(2, 6)
     table = [[rng.choice([0, 0, 1, 1, -1, 2, -2, 3]) for _ in range(shape[1])] for _ in range(shape[0])]
     sch = transform(table, dtype, rows=9)

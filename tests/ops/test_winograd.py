@@ -1,7 +1,6 @@
 """Winograd convolution: exact matrices, agreement with direct convolution, and the cost of its transforms."""
 
 from fractions import Fraction
-from random import Random
 
 import numpy as np
 import pytest
@@ -111,8 +110,7 @@ def test_the_stages_have_their_usual_names_and_shapes():
     ]
 
 
-def random_layer(seed, largest_tile):
-    rng = Random(seed)
+def random_layer(rng, largest_tile):
     kernel = rng.choice([3, 3, 3, 4, 5, 7] if largest_tile > 5 else [3, 3, 4])
     options = {"kernel": kernel, "tile": rng.randint(2, largest_tile), "layout": rng.choice(["NHWC", "NCHW"])}
     options["padding"] = tuple(rng.randint(0, 3) for _ in range(4))
@@ -121,8 +119,8 @@ def random_layer(seed, largest_tile):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_any_layer_means_direct_convolution(seed):
-    shape, options = random_layer(seed, largest_tile=8)
+def test_any_layer_means_direct_convolution(seed, cases):
+    shape, options = random_layer(cases.one(seed), largest_tile=8)
     program = wb.ops.conv2d_winograd(*shape, dtype="float64", **options)
     arrays = random_arrays(program)
     assert relative_error(wb.evaluate(program, *arrays), direct(*arrays, options["padding"], options["layout"])) < 1e-9
@@ -130,8 +128,8 @@ def test_any_layer_means_direct_convolution(seed):
 
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 @pytest.mark.parametrize("seed", range(8))
-def test_autoscheduled_layers_agree_with_direct_convolution(seed, target):
-    shape, options = random_layer(f"{target}{seed}", largest_tile=5)
+def test_autoscheduled_layers_agree_with_direct_convolution(seed, target, cases):
+    shape, options = random_layer(cases.one(f"{target}{seed}"), largest_tile=5)
     program = wb.ops.conv2d_winograd(*shape, constant_weights=seed % 2, **options)
     arrays = random_arrays(program)
     got = wb.build(wb.autoschedule(program, target), target)(*arrays)

@@ -12,14 +12,16 @@ GENERATORS = [random_program, random_loops]
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
-def test_meanings(generator):
+def test_meanings(generator, cases):
     # Each is compared with NumPy or Python.
-    schedules = [interpret_case(seed, TARGETS[seed % 2], generator, deep_schedule) for seed in range(16)]
+    schedules = []
+    for seed, rng in cases.each(range(16)):
+        schedules.append(interpret_case(rng, TARGETS[seed % 2], generator, deep_schedule))
     assert sum(len(sch.step.from_start()) for sch in schedules) > 10 * len(schedules)
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
 @pytest.mark.parametrize("seed", range(16, 20))
-def test_kernels(seed, generator):
-    kernel, _, _ = run_case(seed, TARGETS[seed % 2], generator, deep_schedule)
+def test_kernels(seed, generator, cases):
+    kernel, _, _ = run_case(cases.one(seed), TARGETS[seed % 2], generator, deep_schedule)
     assert kernel.module.launches

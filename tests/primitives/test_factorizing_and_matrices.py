@@ -1,7 +1,5 @@
 """factorize and to_matmul rewrite a sum's structure and keep its values."""
 
-from random import Random
-
 import numpy as np
 import pytest
 
@@ -84,8 +82,8 @@ def test_fused_reduction_loops_are_refused():
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_sums_of_products_keep_their_values(seed):
-    rng = Random(seed)
+def test_random_sums_of_products_keep_their_values(seed, cases):
+    rng = cases.one(seed)
     sizes = {axis: rng.choice([1, 2, 3, 3, 4]) for axis in "abcijk"}
     operands = ["".join(rng.sample("abcijk", rng.randint(1, 4))) for _ in range(2 + seed % 2)]
     operands[0] += "a" * ("a" not in operands[0])

@@ -143,8 +143,8 @@ def test_no_remedy_is_named_where_none_works():
     assert not refusal(row_reduction(4, 6), "compute_inline", "S").hint
 
 
-def test_the_hints_of_random_refusals_work():
+def test_the_hints_of_random_refusals_work(cases):
     tally = Counter()
-    for seed in range(6):
-        follow_random_refusals(seed, tally)
+    for seed, rng in cases.each(range(6)):
+        tally += follow_random_refusals(seed, rng)
     assert tally.total() > 10

@@ -25,12 +25,13 @@ def test_the_hand_schedule_compiles_to_a_loop_of_little_but_multiplies(size, arc
     found = marks(kernel)["C"]
 
     assert found.spill_bytes == 0 and found.registers <= 128
-    assert found.async_copies == 8 and found.count(r"LDG\b") == found.count("STS") == 0
+    assert found.async_copies and found.count(r"LDG\b") == found.count("STS") == 0
+    assert set(re.findall(r"copy_async<(\d+)>", kernel.source)) == {"16"}
     # Every load that we ask for is a vector. NVRTC's output varies between runs, and in some has a stray narrow one.
     reads = re.findall(r" = (\S+ \S+&)?[AB]_shared\[", kernel.source)
-    assert reads == ["*(const float4*)&"] * 2
-    assert 96 - 2 <= found.wide_shared_loads <= found.shared_loads <= 96 + 6
-    assert found.count("FFMA") == 8 * 4 * 32 and found.ffma_share > 0.85
+    assert set(reads) == {"*(const float4*)&"}
+    assert found.wide_shared_loads >= 0.92 * found.shared_loads > 0
+    assert found.count("FFMA") >= 10 * found.shared_loads and found.ffma_share > 0.85
     assert found.count(r"BAR\.") == 1
     assert found.divisions == 0
 

@@ -1,6 +1,5 @@
 """The evaluator of plain loops gives what Python gives, whichever iterations it runs together."""
 
-from random import Random
 from unittest.mock import Mock
 
 import numpy as np
@@ -17,11 +16,11 @@ from workbench.reference import ordered
     [(128, 2**18, range(60)), (1, 2**18, range(30)), (1, 6, range(30, 40)), (128, 20, range(40, 50))],
     ids=["as set", "arrays", "strips", "batches"],
 )
-def test_random_loops(monkeypatch, fewest, most, seeds):
+def test_random_loops(monkeypatch, fewest, most, seeds, cases):
     monkeypatch.setattr(ordered, "_FEWEST_TOGETHER", fewest)
     monkeypatch.setattr(ordered, "_MOST_TOGETHER", most)
-    for seed in seeds:
-        program, arrays, expected = random_loops(Random(seed))
+    for seed, rng in cases.each(seeds):
+        program, arrays, expected = random_loops(rng)
         for got, want in zip(as_tuple(wb.evaluate(program, *arrays)), expected, strict=True):
             np.testing.assert_array_equal(got, want, err_msg=f"seed {seed}\n{program}")
 

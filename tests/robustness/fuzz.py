@@ -7,18 +7,16 @@ import json
 import re
 import sqlite3
 import sys
-import traceback
-from collections import Counter
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from random import Random
 from tempfile import TemporaryDirectory
 
 import workbench as wb
 from robustness import specimens
 from schedule.tvm.test_traces import JSON, PRINTED
 from search.lab import CPU, fake_cpu, tile_knobs, tune
+from support.cases import long_run
 from support.workloads import matmul
 from workbench.primitives import PRIMITIVES
 from workbench.schedule.autosave.file import HistoryFile
@@ -182,27 +180,26 @@ def records_file(rng, path):
 KINDS = {f.__name__: f for f in (trace, tvm_trace, tvm_json, target, schedule_file, history_file, records_file)}
 
 
-def is_accepted(kind, seed, folder):
+def is_accepted(kind, rng):
     try:
-        KINDS[kind](Random(seed), Path(folder) / f"{kind}_{seed}")
+        with TemporaryDirectory() as folder:
+            KINDS[kind](rng, Path(folder, kind))
     except wb.WorkbenchError as refusal:
         assert len(str(refusal).split()) > 3
         return False
     return True
 
 
+def _labels(kind, seed, rng):
+    return ["accepted" if is_accepted(kind, rng) else "refused"]
+
+
 def main(first, last, *kinds):
-    tally = Counter()
+    failures = 0
     for kind in kinds or KINDS:
-        with TemporaryDirectory() as folder:
-            for seed in range(int(first), int(last)):
-                try:
-                    tally[kind, "accepted" if is_accepted(kind, seed, folder) else "refused"] += 1
-                except Exception:
-                    print(f"FAILED {kind} {seed}\n{traceback.format_exc(-2)}", flush=True)
-                    tally[kind, "failed"] += 1
-    print(dict(tally))
-    return any(outcome == "failed" for _, outcome in tally)
+        print(kind, flush=True)
+        failures += long_run(partial(_labels, kind), range(int(first), int(last)))
+    return bool(failures)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,9 @@ SEEDS = {"target": 300, "tvm_json": 100, "tvm_trace": 100, "schedule_file": 100,
 
 
 @pytest.mark.parametrize("kind", fuzz.KINDS)
-def test_damaged_input_is_read_or_refused(kind, tmp_path):
-    assert {fuzz.is_accepted(kind, seed, tmp_path) for seed in range(SEEDS.get(kind, 40))} == {True, False}
+def test_damaged_input_is_read_or_refused(kind, cases):
+    seeds = range(SEEDS.get(kind, 40))
+    assert {fuzz.is_accepted(kind, rng) for _, rng in cases.each(seeds)} == {True, False}
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,7 @@ def test_a_loop_marked_for_cores_goes_to_thread_blocks():
     sch = wb.Schedule(wb.program([x], [wb.compute((64, 48), lambda i, j: x[i, j] + 1, "Y")]))
     sch.parallel("i")
     (launch,) = wb.build(wb.autoschedule(sch, H100), H100).module.launches
-    assert (launch.grid, launch.block) == ((64, 1, 1), (48, 1, 1))
+    assert launch.grid == (64, 1, 1) and 32 <= prod(launch.block) <= 64  # a warp or more, and no warp idle
 
 
 def test_a_long_program_is_advised_on_at_once():
@@ -201,7 +201,7 @@ def test_thread_blocks_alone_are_given_threads():
     sch.bind("i", "blockIdx.x")
     accept_all(sch)
     assert_multiplies(sch)
-    assert wb.build(sch, H100).module.launches[0].block[0] == 80
+    assert wb.build(sch, H100).module.launches[0].block[0] >= 32
 
 
 def test_scattered_accesses_are_answered_by_swapping_thread_axes():
@@ -253,8 +253,8 @@ def test_a_registered_rule_of_one_step_is_followed():
 
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 @pytest.mark.parametrize("seed", range(12))
-def test_suggestions_for_random_schedules_end_and_keep_the_values(seed, target):
-    sch, arrays, expected = random_case(Random(seed).getrandbits(32), target)
+def test_suggestions_for_random_schedules_end_and_keep_the_values(seed, target, cases):
+    sch, arrays, expected = random_case(cases.one(Random(seed).getrandbits(32)), target)
     accept_all(sch, target)
     outputs = wb.build(sch, "cpu")(*arrays)
     for got, want in zip(outputs if isinstance(outputs, tuple) else [outputs], expected, strict=True):

@@ -23,8 +23,8 @@ ABLE = replace(PLAIN, name="Able 2", kind="CPU", extensions=SUB_GROUPS | {"cl_kh
 
 
 @pytest.mark.parametrize("seed", range(100, 110))
-def test_random_schedules(seed, target):
-    kernel, _, _ = run_case(seed, target)  # compares with NumPy
+def test_random_schedules(seed, target, cases):
+    kernel, _, _ = run_case(cases.one(seed), target)  # compares with NumPy
     assert "__kernel" in kernel.source
 
 

@@ -6,28 +6,28 @@ python -m support.fuzz 0 500 --deep      # many steps of a few kinds
 python -m support.fuzz 0 5000 --check      # each right kernel must also pass `check()`
 python -m support.fuzz 0 5000 --ptx      # CUDA for three architectures, executed as PTX
 python -m support.fuzz 0 5000 --deep --interpret      # no kernels, so it tests the primitives alone, and sooner
+
+The first failure is shrunk. To shrink another, run its seed alone with the same flags.
 """
 
 import argparse
 import sys
-import traceback
-from collections import Counter
-from random import Random
 
 import numpy as np
 
 import workbench as wb
+from support.cases import long_run
 from support.checks import TARGETS, as_tuple
 from support.interpreter import interpret
 from support.ptx import ARCHS, run_ptx
 from support.random_loops import random_loops
 from support.random_programs import random_program
 from support.random_schedules import bind_the_rest, deep_schedule, random_schedule
+from support.regressions import as_test
 from workbench.lower.verifier import verify_lowering
 
 
-def random_case(seed, target, generator=random_program, scheduler=random_schedule):
-    rng = Random(seed)
+def random_case(rng, target, generator=random_program, scheduler=random_schedule):
     program, arrays, expected = generator(rng)
     return scheduler(program, rng, target), arrays, expected
 
@@ -45,10 +45,13 @@ def build_what_fits(sch, target):
             assert len(str(refusal).split()) >= 5
             sch.undo()
             dropped += 1
+        except Exception as error:
+            error.add_note(as_test(finished, "assert_kernel_is_right", str(target)))
+            raise
 
 
-def run_case(seed, target, generator=random_program, scheduler=random_schedule, check=False, ptx=False):
-    sch, arrays, expected = random_case(seed, target, generator, scheduler)
+def run_case(rng, target, generator=random_program, scheduler=random_schedule, check=False, ptx=False):
+    sch, arrays, expected = random_case(rng, target, generator, scheduler)
     kernel, sch, dropped = build_what_fits(sch, target)
     try:
         verify_lowering(kernel.program, kernel.target)
@@ -56,18 +59,28 @@ def run_case(seed, target, generator=random_program, scheduler=random_schedule, 
         for got, want in zip(outputs, expected, strict=True):
             np.testing.assert_array_equal(got, want, strict=True)
         if check:
-            verdict = kernel.check(seed=seed)
+            verdict = kernel.check(seed=rng.getrandbits(16))
             assert verdict.ok, f"A false alarm: {verdict}"
     except Exception as error:
-        error.add_note(f"seed {seed}\n{sch.original}\n{sch.trace}\n{sch}\n{kernel.source}")
+        error.add_note(f"{sch}\n{kernel.source}")
+        error.add_note(as_test(sch, "assert_kernel_is_right", str(target)))
         raise
     return kernel, sch, dropped
 
 
-def interpret_case(seed, target, generator=random_program, scheduler=random_schedule):
-    sch, arrays, expected = random_case(seed, target, generator, scheduler)
-    for got, want in zip(interpret(sch.program, arrays), expected, strict=True):
-        np.testing.assert_array_equal(got, want, err_msg=f"seed {seed}\n{sch.original}\n{sch.trace}\n{sch}")
+def assert_means(sch, arrays, expected):
+    try:
+        for got, want in zip(interpret(sch.program, arrays), expected, strict=True):
+            np.testing.assert_array_equal(got, want)
+    except Exception as error:
+        error.add_note(str(sch))
+        error.add_note(as_test(sch, "assert_keeps_meaning"))
+        raise
+
+
+def interpret_case(rng, target, generator=random_program, scheduler=random_schedule):
+    sch, arrays, expected = random_case(rng, target, generator, scheduler)
+    assert_means(sch, arrays, expected)
     return sch
 
 
@@ -83,18 +96,12 @@ def _features(case, interpreted, check, ptx):
 
 
 def main(first, last, target, generator, scheduler, interpreted, check, ptx):
-    tally = Counter()
-    for seed in range(first, last):
+    def labels(seed, rng):
         own_target = f"cuda -arch={ARCHS[seed % 3]}" if ptx else TARGETS[seed % 2]
-        case = seed, target or own_target, generator, scheduler
-        try:
-            tally.update(["right", *_features(case, interpreted, check, ptx)])
-        except Exception:
-            traceback.print_exc()
-            print(f"FAILED seed {seed}", file=sys.stderr)
-            tally["failed"] += 1
-    print(dict(tally.most_common()))
-    return tally["failed"]
+        case = rng, target or own_target, generator, scheduler
+        return ["right", *_features(case, interpreted, check, ptx)]
+
+    return long_run(labels, range(first, last))
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@ import contextlib
 import re
 import sys
 from collections import Counter
-from random import Random
 
 import workbench as wb
+from support import draws
+from support.cases import long_run
 from support.random_loops import random_loops
 from support.random_programs import random_program
 from support.random_schedules import GPU_MOVES, MOVES, Chooser
@@ -65,18 +66,17 @@ class Following:
         return step
 
 
-def follow_random_refusals(seed, tally):
-    rng = Random(seed)
+def follow_random_refusals(seed, rng):
+    """How many hints of each primitive were followed."""
+    tally = Counter()
     program, _, _ = (random_loops if seed % 2 else random_program)(rng)
     sch = Following(wb.Schedule(program), tally)
     chooser = Chooser(sch, rng, "cuda")
     for _ in range(30):
         with contextlib.suppress(wb.ScheduleError), sch.transaction():
-            rng.choice(MOVES + GPU_MOVES)(chooser, sch)
+            draws.step(rng, rng.choice(MOVES + GPU_MOVES), chooser, sch)
+    return tally
 
 
 if __name__ == "__main__":
-    counts = Counter()
-    for number in range(int(sys.argv[1]), int(sys.argv[2])):
-        follow_random_refusals(number, counts)
-    print(dict(counts.most_common()))
+    sys.exit(bool(long_run(follow_random_refusals, range(int(sys.argv[1]), int(sys.argv[2])))))

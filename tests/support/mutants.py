@@ -104,7 +104,7 @@ def sound_kernel(rng):
     if rng.random() < 0.5:
         return _operator_kernel(rng.randrange(len(OPERATORS)), target)
     generator = rng.choice([random_program, random_program, random_loops])
-    return build_what_fits(random_case(rng.getrandbits(32), target, generator)[0], target)[0]
+    return build_what_fits(random_case(Random(rng.getrandbits(32)), target, generator)[0], target)[0]
 
 
 def with_source(kernel, source):

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from random import Random
 
 import numpy as np
 
@@ -55,9 +54,8 @@ def random_values(rng, dtype):
     return np.array(rng.choices(choices, k=SIZE)).astype(numpy_dtype(dtype))
 
 
-def random_case(seed):
+def random_case(rng):
     """The source, the function, its arguments and Python's result. Functions that Python refuses are drawn again."""
-    rng = Random(seed)
     while True:
         source, dtypes = random_source(rng)
         function = define(source, np=np, math=_BoundedMath(), int=_bounded(int), round=_bounded(round))
@@ -87,13 +85,13 @@ class _BoundedMath:
         return _bounded(getattr(math, name)) if name in ("floor", "ceil") else getattr(math, name)
 
 
-def assert_computes_what_python_does(seed, target=None):
-    source, function, arrays, expected = random_case(seed)
+def assert_computes_what_python_does(rng, target=None):
+    source, function, arrays, expected = random_case(rng)
     try:
         program = wb.loops(function)
         got = wb.build(wb.autoschedule(program, target), target)(*arrays) if target else wb.evaluate(program, *arrays)
         np.testing.assert_array_equal(got[:3], expected[:3])
         np.testing.assert_allclose(got[3], expected[3], rtol=1e-14)
     except Exception as error:
-        error.add_note(f"seed {seed}\n{source}{arrays[:3]}")
+        error.add_note(f"{source}{arrays[:3]}")
         raise

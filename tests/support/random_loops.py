@@ -6,6 +6,7 @@ from itertools import count
 import numpy as np
 
 import workbench as wb
+from support.draws import step
 
 _files = count()
 
@@ -73,28 +74,36 @@ class Writer:
         name = "ijk"[len(counters)]
         return [f"for {name} in range({self.range(counters)}):", *self.suite([*counters, name], scalars)]
 
+    def statement(self, counters, scalars, may_branch):
+        """Adds to `scalars` any that it defines."""
+        lines = []
+        if self.scalars and self.rng.random() < 0.12:
+            scalars.append(f"t{len(scalars)}")
+            lines.append(f"{scalars[-1]} = {self.value(counters, scalars[:-1])}")
+        if self.rng.random() < (0.75, 0.25, 0)[len(counters) - 1]:
+            lines += self.loop(counters, scalars)
+        elif may_branch and self.chance(0.04, 0.2):
+            lines += [f"if {self.test(counters)}:", *self.suite(counters, scalars, 1)]
+            lines += ["else:", *self.suite(counters, scalars, 1)] if self.chance(0.5, 0.5) else []
+        else:
+            if scalars and self.rng.random() < 0.5:
+                lines.append(f"{scalars[-1]} += {self.value(counters, [])}")
+            sign = self.rng.choice(["=", "=", "=", "+=", "-="])
+            lines.append(f"{self.element(counters)} {sign} {self.value(counters, scalars)}")
+        return lines
+
     def suite(self, counters, scalars, statements=None):
         lines, scalars = [], list(scalars)
         for _ in range(statements or self.rng.choice([1, 1, 1, 2, 2, 3])):
-            if self.scalars and self.rng.random() < 0.12:
-                scalars.append(f"t{len(scalars)}")
-                lines.append(f"{scalars[-1]} = {self.value(counters, scalars[:-1])}")
-            if self.rng.random() < (0.75, 0.25, 0)[len(counters) - 1]:
-                lines += self.loop(counters, scalars)
-            elif not statements and self.chance(0.04, 0.2):
-                lines += [f"if {self.test(counters)}:", *self.suite(counters, scalars, 1)]
-                lines += ["else:", *self.suite(counters, scalars, 1)] if self.chance(0.5, 0.5) else []
-            else:
-                if scalars and self.rng.random() < 0.5:
-                    lines.append(f"{scalars[-1]} += {self.value(counters, [])}")
-                sign = self.rng.choice(["=", "=", "=", "+=", "-="])
-                lines.append(f"{self.element(counters)} {sign} {self.value(counters, scalars)}")
+            lines += step(self.rng, self.statement, counters, scalars, not statements) or []
         return [f"    {line}" for line in lines]
 
     def source(self):
         length = self.size if self.tidy else 2 * self.size + 1
         arguments = (f"{name}: wb.float32[{', '.join([str(length)] * rank)}]" for name, rank in self.ranks.items())
-        nests = [line for _ in range(self.rng.choice([1, 2, 2])) for line in self.loop([], [])]
+        nests = []
+        for _ in range(self.rng.choice([1, 2, 2])):
+            nests += step(self.rng, self.loop, [], []) or []
         return "\n    ".join([f"def f({', '.join(arguments)}):", *nests]) + "\n"
 
 

@@ -6,6 +6,7 @@ Inputs are small whole numbers, so results are exact in any order of summation.
 import numpy as np
 
 import workbench as wb
+from support import draws
 
 EXTENTS = [1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 13, 16]
 
@@ -14,6 +15,7 @@ class Builder:
     def __init__(self, rng, dtype):
         self.rng, self.dtype = rng, dtype
         self.inputs, self.arrays, self.stages = [], [], []
+        self.names = iter("PQRSTUVWXYZ")
         # A loop of one iteration is both spatial and a reduction's, which has traps of its own.
         self.extents = EXTENTS if rng.random() < 0.8 else [1, 1, 2, 4]
 
@@ -24,9 +26,13 @@ class Builder:
         return self.inputs[-1], values
 
     def stage(self, element, values):
-        name = "PQRSTUVWXYZ"[len(self.stages)]
-        self.stages.append((wb.compute(values.shape, element, name=name), values))
+        self.stages.append((wb.compute(values.shape, element, name=next(self.names)), values))
         return self.stages[-1]
+
+    def skip(self, tensor, values):
+        """In place of a stage that shrinking left out. The later ones keep their names, by which steps find them."""
+        next(self.names)
+        return tensor, values
 
 
 def put(index, axis, value):
@@ -188,7 +194,7 @@ def random_program(rng):
     x, v = b.input(tuple(rng.choice(b.extents) for _ in range(rng.choice([1, 2, 2, 2, 3]))))
     for _ in range(rng.randint(1, 4)):
         kind = outer if v.ndim == 0 else reduce if v.size > 400 or v.ndim > 3 else rng.choice(STAGES)
-        x, v = kind(b, x, v)
+        x, v = draws.step(rng, kind, b, x, v) or b.skip(x, v)
         if np.abs(v).max() > 10_000:
             break
     outputs = [*rng.sample(b.stages[:-1], len(b.stages) > 1 and rng.random() < 0.12), b.stages[-1]]

@@ -101,9 +101,9 @@ def test_a_large_tile_goes_to_the_workspace_and_not_on_the_stack():
 
 
 @pytest.mark.parametrize("target", BOTH)
-def test_random_schedules_are_right(target):
-    for seed in range(1, 5):
-        run_case(seed, target)
+def test_random_schedules_are_right(target, cases):
+    for _, rng in cases.each(range(1, 5)):
+        run_case(rng, target)
 
 
 @needs_hexagon

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from itertools import product
-from random import Random
 
 import pytest
 
@@ -124,8 +123,8 @@ def enumerated_steps(body, values):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_counts_agree_with_enumeration(seed):
-    random = Random(seed)
+def test_counts_agree_with_enumeration(seed, cases):
+    random = cases.one(seed)
     sch = wb.Schedule(random.choice([stencil, triangle]))
     for _ in range(6):
         loops = sch.get_loops("A")

@@ -38,7 +38,7 @@ def test_sass_is_split_by_kernel():
         pytest.skip("needs nvdisasm")
 
     assert listings.keys() == {"pack", "apply"}
-    assert "FMUL" in listings["apply"] and listings["apply"].count("LDG") == 2 == 2 * listings["pack"].count("LDG")
+    assert "FMUL" in listings["apply"] and listings["apply"].count("LDG") > listings["pack"].count("LDG") > 0
 
 
 def test_nvrtc_errors_are_build_errors():

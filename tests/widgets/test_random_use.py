@@ -1,10 +1,9 @@
 """Clicks at random, on random programs and schedules. Whatever is clicked, nothing may raise or be lost."""
 
-from random import Random
-
 import pytest
 
 import workbench as wb
+from support import draws
 from support.fuzz import random_case
 from widgets.driver import Driver
 
@@ -42,15 +41,16 @@ def any_value(field, rng):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_random_use_raises_nothing_and_reopens_the_same(seed, tmp_path):
-    target, rng = ("cuda", "cpu")[seed % 2], Random(seed)
-    schedule, _, _ = random_case(seed, target)
-    page = Driver(schedule, target, tmp_path / "h.json")
+def test_random_use_raises_nothing_and_reopens_the_same(seed, tmp_path_factory, cases):
+    path = tmp_path_factory.mktemp("clicks") / "h.json"  # a new one each time that shrinking runs this
+    target, rng = ("cuda", "cpu")[seed % 2], cases.one(seed)
+    schedule, _, _ = random_case(rng, target)
+    page = Driver(schedule, target, path)
     page.send("compare", step=0)
 
     for _ in range(15):
-        click_something(page, rng)
+        draws.step(rng, click_something, page, rng)
 
     assert not page.settled("toolbar")["problems"]
-    reopened = Driver(wb.Schedule(schedule.original), target, tmp_path / "h.json").history
+    reopened = Driver(wb.Schedule(schedule.original), target, path).history
     assert [str(step.program) for step in reopened] == [str(step.program) for step in page.history]

@@ -27,19 +27,19 @@ def function_of(*lines):
 
 
 @pytest.mark.parametrize("first", range(0, 120, 40))
-def test_random_functions(first):
-    for seed in range(first, first + 40):
-        assert_computes_what_python_does(seed)
+def test_random_functions(first, cases):
+    for _, rng in cases.each(range(first, first + 40)):
+        assert_computes_what_python_does(rng)
 
 
 @pytest.mark.parametrize("target", ["cuda", "cpu -mcpu=x86-64"])  # neither contracts to FMA here
-def test_random_functions_as_kernels(target):
+def test_random_functions_as_kernels(target, cases):
     if wb.Target(target).is_gpu and wb.runtime.runners.timing_device(wb.Target(target)):
         pytest.skip("a GPU contracts to FMA")
     if "x86" in target and platform.machine() != "x86_64":
         pytest.skip("needs x86")
-    for seed in range(2):
-        assert_computes_what_python_does(seed, target)
+    for _, rng in cases.each(range(2)):
+        assert_computes_what_python_does(rng, target)
 
 
 @pytest.mark.parametrize(

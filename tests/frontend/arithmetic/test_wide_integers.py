@@ -3,7 +3,6 @@
 import json
 import math
 from contextlib import suppress
-from random import Random
 
 import numpy as np
 import pytest
@@ -111,10 +110,9 @@ def random_integer(rng, depth):
     return f"({rng.choice(forms).format(random_integer(rng, depth - 1), random_integer(rng, depth - 1))})"
 
 
-def test_random_integers_are_exact_or_refused():
+def test_random_integers_are_exact_or_refused(cases):
     accepted = 0
-    for seed in range(60):
-        rng = Random(seed)
+    for _, rng in cases.each(range(60)):
         loop = f"for k in range({rng.choice(['1', '2', 'i'])}): t = {random_integer(rng, 2)}"
         function = function_of(["t = int(I[i])", loop, f"low[i] = {random_integer(rng, 2)} % 999983"])
         with suppress(wb.WorkbenchError):

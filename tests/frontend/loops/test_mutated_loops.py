@@ -6,7 +6,6 @@ import math
 import re
 import runpy
 import warnings
-from random import Random
 
 import numpy as np
 import pytest
@@ -60,9 +59,9 @@ def mutated(rng):
     return "\n".join(lines) + "\n"
 
 
-def try_mutation(seed):
+def try_mutation(rng):
     """Whether the mutant was accepted."""
-    source = mutated(Random(seed))
+    source = mutated(rng)
     with warnings.catch_warnings(action="ignore"):
         try:
             function = define(source, math=math, np=np, table=np.arange(3.0))
@@ -84,8 +83,8 @@ def try_mutation(seed):
     return True
 
 
-def test_mutated_functions_are_translated_or_pointed_at():
-    assert sum(map(try_mutation, range(250))) > 10
+def test_mutated_functions_are_translated_or_pointed_at(cases):
+    assert sum(try_mutation(rng) for _, rng in cases.each(range(250))) > 10
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import re
 from math import prod
-from random import Random
 
 import numpy as np
 import pytest
@@ -119,8 +118,8 @@ def test_one_long_sum_is_spread_over_thread_blocks():
 
 @each_target
 @pytest.mark.parametrize("seed", range(20))
-def test_random_programs(seed, target):
-    program, arrays, expected = random_program(Random(f"auto {seed}"))
+def test_random_programs(seed, target, cases):
+    program, arrays, expected = random_program(cases.one(f"auto {seed}"))
     outputs = wb.build(wb.autoschedule(program, target), target)(*arrays)
     for got, want in zip(outputs if isinstance(outputs, tuple) else [outputs], expected, strict=True):
         np.testing.assert_array_equal(got, want)

@@ -1,7 +1,5 @@
 """Whatever a search answers to the heuristic rules' choices, the schedule is right or is refused."""
 
-from random import Random
-
 import pytest
 
 import workbench as wb
@@ -36,10 +34,11 @@ def matmul_named(name, m, n, k, then_row_sums=False):
     ],
     ids=["matmul", "softmax", "batch_matmul", "conv2d"],
 )
-def test_other_choices_give_other_kernels_that_are_right(program, target):
-    random, sources = Random(0), set()
+def test_other_choices_give_other_kernels_that_are_right(program, target, cases):
+    sources = set()
     sch, asked = steered(program, target)
     assert asked and str(sch) == str(wb.autoschedule(program, target))
+    random = cases.one(0)
     for _ in range(3):
         wanted = {name: random.choice(choice.options) for name, choice in asked.items()}
         kernel = wb.build(steered(program, target, wanted)[0], target)

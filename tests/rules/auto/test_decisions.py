@@ -111,8 +111,8 @@ def test_suggestions_taken_part_of_the_way_are_finished_alike(target):
 
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 @pytest.mark.parametrize("seed", range(8))
-def test_a_random_schedule_keeps_its_marked_loops_and_its_values(seed, target):
-    sch, arrays, expected = random_case(seed, target)
+def test_a_random_schedule_keeps_its_marked_loops_and_its_values(seed, target, cases):
+    sch, arrays, expected = random_case(cases.one(seed), target)
     with warnings.catch_warnings(action="ignore"):
         finished = wb.autoschedule(sch, target)
     outputs = wb.build(finished, "cpu")(*arrays)

@@ -1,7 +1,5 @@
 """Plain loops reach fast schedules too: matmuls written with `+=`, and stencils in which no loop is parallel."""
 
-from random import Random
-
 import numpy as np
 import pytest
 
@@ -126,8 +124,8 @@ def test_a_long_narrow_stencil_is_not_skewed_into_far_more_iterations():
 
 @each_target
 @pytest.mark.parametrize("seed", range(6))
-def test_random_loops_keep_their_values(seed, target):
-    program, arrays, expected = random_loops(Random(f"auto {seed}"))
+def test_random_loops_keep_their_values(seed, target, cases):
+    program, arrays, expected = random_loops(cases.one(f"auto {seed}"))
     for got, want in zip(as_tuple(wb.build(wb.autoschedule(program, target), target)(*arrays)), expected, strict=True):
         np.testing.assert_array_equal(got, want)
 

@@ -402,6 +402,6 @@ def test_planted_faults_are_caught():
 
 
 @pytest.mark.parametrize("generator", [random_program, random_loops])
-def test_right_schedules_raise_no_false_alarm(generator):
-    for seed in range(4):
-        run_case(seed, ("cpu", "cuda")[seed % 2], generator, check=True)
+def test_right_schedules_raise_no_false_alarm(generator, cases):
+    for seed, rng in cases.each(range(4)):
+        run_case(rng, ("cpu", "cuda")[seed % 2], generator, check=True)

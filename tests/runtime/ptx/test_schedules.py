@@ -181,8 +181,9 @@ def test_a_candidate_of_each_sketch_of_the_metaschedule_rules(name, arch):
 
 @each_arch
 @pytest.mark.parametrize("number", range(24))
-def test_random_schedules(number, arch):
+def test_random_schedules(number, arch, cases):
     """`python -m support.fuzz 0 5000 --ptx` runs many more."""
     seed, target = 2000 + 24 * ARCHS.index(arch) + number, f"cuda -arch={arch}"
-    kernel, _, _ = run_case(seed, target, random_loops if seed % 4 == 3 else random_program, ptx=True)
+    generator = random_loops if seed % 4 == 3 else random_program
+    kernel, _, _ = run_case(cases.one(seed), target, generator, ptx=True)
     assert kernel.module.launches  # and its results were NumPy's

@@ -4,7 +4,6 @@ import errno
 import json
 import multiprocessing
 import os
-from random import Random
 
 import pytest
 
@@ -161,8 +160,9 @@ def test_a_result_in_an_idle_history_does_not_move_the_file(path):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_random_work_in_three_histories_is_all_kept(path, seed):
-    rng, files = Random(seed), [opened(path) for _ in range(3)]
+def test_random_work_in_three_histories_is_all_kept(tmp_path_factory, seed, cases):
+    path = tmp_path_factory.mktemp("shared") / "history.json"  # a new one each time that shrinking runs this
+    rng, files = cases.one(seed), [opened(path) for _ in range(3)]
     taken, named = set(), []
     for turn in range(50):
         file = rng.choice(files)

@@ -1,7 +1,5 @@
 """Programs and schedules for the pictures to show."""
 
-from random import Random
-
 import pytest
 
 import workbench as wb
@@ -89,9 +87,8 @@ def blur(n=16):
     return wb.Schedule(wb.program([A], [wb.compute((n,), lambda i: B[i] + B[i + 1] + B[i + 2], name="C")]))
 
 
-def random_sample(seed):
+def random_sample(seed, rng):
     """A random schedule of plain loops, or of tensor expressions, for a CPU or a GPU."""
-    rng = Random(seed)
     return random_schedule((random_loops if seed % 4 < 2 else random_program)(rng)[0], rng, ("cpu", "cuda")[seed % 2])
 
 

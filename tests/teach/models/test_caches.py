@@ -101,9 +101,9 @@ def test_a_long_program_is_cropped_and_says_so():
     assert (start.accesses, start.misses, start.window) == (8000, 1000, "Cropped to the first 8,000 accesses.")
 
 
-def test_random_schedules_write_every_line_of_their_results():
-    for seed in range(20):
-        sch = random_case(seed, ("cpu", "cuda")[seed % 2])[0]
+def test_random_schedules_write_every_line_of_their_results(cases):
+    for seed, rng in cases.each(range(20)):
+        sch = random_case(rng, ("cpu", "cuda")[seed % 2])[0]
         picture = cache_misses(sch, line=8)
         for buffer in sch.program.outputs:
             assert picture.cropped or picture[buffer.name].cold == -(buffer.nbytes // -8), seed

@@ -1,5 +1,3 @@
-from random import Random
-
 import numpy as np
 import pytest
 
@@ -15,10 +13,10 @@ def marked(array):
     return {(y + array.origin[0], x + array.origin[1]): mark for (y, x), mark in np.ndenumerate(array.cells) if mark}
 
 
-def test_an_iteration_of_a_random_schedule_touches_what_running_it_touches():
+def test_an_iteration_of_a_random_schedule_touches_what_running_it_touches(cases):
     compared = 0
-    for seed in range(60):
-        sch, rng = random_sample(seed), Random(seed)
+    for seed, rng in cases.each(range(60)):
+        sch = random_sample(seed, rng)
         runs = list(executed(sch.program.body)) if work(sch.program) < 4000 else []
         if not (counters := rng.choice(runs)[1] if runs else None):
             continue

@@ -1,5 +1,4 @@
 from collections import Counter
-from random import Random
 
 import pytest
 
@@ -45,9 +44,9 @@ def assert_whole_space_is_right(sch):
     assert picture.window == ""
 
 
-def test_order_and_arrows_of_random_stencils_are_those_of_running_them():
-    for seed in range(40):
-        assert_whole_space_is_right(random_stencil(Random(seed)))
+def test_order_and_arrows_of_random_stencils_are_those_of_running_them(cases):
+    for _, rng in cases.each(range(40)):
+        assert_whole_space_is_right(random_stencil(rng))
 
 
 @pytest.mark.parametrize("name", ["seidel", "jacobi", "solve"])
@@ -56,10 +55,10 @@ def test_order_and_arrows_of_plain_loops_are_those_of_running_them(name):
 
 
 @pytest.mark.parametrize("view", ["axes", "loops"])
-def test_windows_of_random_schedules_agree_with_running_them(view):
+def test_windows_of_random_schedules_agree_with_running_them(view, cases):
     compared = 0
-    for seed in range(50):
-        sch = random_sample(seed)
+    for seed, rng in cases.each(range(50)):
+        sch = random_sample(seed, rng)
         if work(sch.program) > 4000:
             continue
         picture = iteration_space(sch, view=view, size=4)
@@ -186,10 +185,9 @@ def test_a_refusal_is_drawn_whatever_axes_are_asked_for():
     assert len(arrows(picture, violated=True)) == 1
 
 
-def test_every_refusal_of_a_random_stencil_is_drawn():
+def test_every_refusal_of_a_random_stencil_is_drawn(cases):
     drawn = 0
-    for seed in range(40):
-        rng = Random(seed)
+    for _, rng in cases.each(range(40)):
         sch = random_stencil(rng)
         try:
             sch.parallel(rng.choice(sch.get_loops("A")))

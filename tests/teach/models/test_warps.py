@@ -89,10 +89,10 @@ def test_opencl_has_sub_groups_of_16():
     assert (launch.block, launch.shared_bytes) == ((16, 16, 1), 1024) and "occupancy" not in repr(launch)
 
 
-def test_every_access_of_random_kernels_has_a_request_whose_cost_its_addresses_explain():
+def test_every_access_of_random_kernels_has_a_request_whose_cost_its_addresses_explain(cases):
     seen = Counter()
-    for seed in range(16):
-        kernel = build_what_fits(random_case(seed, "cuda")[0], "cuda")[0]
+    for seed, rng in cases.each(range(16)):
+        kernel = build_what_fits(random_case(rng, "cuda")[0], "cuda")[0]
         rows = [access for launch in kernel.report().launches for access in launch.accesses]
         for access in rows:
             draw = banks if access.scope == "shared" else coalescing
