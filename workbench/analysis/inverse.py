@@ -31,7 +31,7 @@ def invert(indices: Sequence[Index], element: Sequence[Var], facts: Facts = ()) 
     axes = frozenset().union(*(index.vars for index in indices))
     if not axes <= known.keys():
         return None
-    inverse = {axis: simplify(known[axis]) for axis in axes}
+    inverse = {axis: simplify(known[axis]) for axis in sorted(axes, key=lambda axis: axis.order)}
     there = dict(zip(element, indices, strict=True))
     round_trips = (Bound.zero(simplify(value.substitute(there) - axis.index)) for axis, value in inverse.items())
     if counterexample(round_trips, facts) is not None:

@@ -312,7 +312,7 @@ def _step(dimension: int, uses: Sequence[_Use]) -> tuple[int, ...]:
     others = wanted[:dimension] + wanted[dimension + 1 :]
     alone = index.vars.difference(*(other.vars for other in others))
     if alone:
-        pivot = min(alone, key=lambda var: abs(index.coefficient(var)))
+        pivot = min(alone, key=lambda var: (abs(index.coefficient(var)), var.order))
         return tuple(own.coefficient(pivot) // index.coefficient(pivot) for own in actual.indices)
     for other, load in uses:
         gaps = [a - b for a, b in zip(other, wanted, strict=True)]

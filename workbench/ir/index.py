@@ -8,7 +8,13 @@ from itertools import count as counter
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-_serials = counter()  # atoms are numbered as they are made, and terms are sorted by that number
+_serials = counter()  # atoms are numbered as they are made
+
+Order = tuple[Any, ...]
+"""Sorts the terms of an index: variables as they were made, then digits by what they consist of.
+
+When a digit was made must not count, since it is interned, and may be left over from any earlier program.
+"""
 
 
 class Var:
@@ -19,7 +25,7 @@ class Var:
     another range.
     """
 
-    __slots__ = ("extent", "identity", "name", "parts", "serial", "start", "step")
+    __slots__ = ("extent", "identity", "name", "order", "parts", "serial", "start", "step")
     size = 1
     depth = 0
     magnitude = 0
@@ -33,6 +39,7 @@ class Var:
         self.start = start
         self.step = step
         self.serial = self.identity = next(_serials)
+        self.order: Order = (0, self.serial)
 
     def value(self, counter: Any) -> Any:
         """The user's own index at `counter`, which may be an integer, an array or an `Index`."""
@@ -66,12 +73,13 @@ class Var:
 class Digit:
     """`(of // step) % count`, rounding down; with no `count`, just the quotient. Interned, so equal means identical."""
 
-    __slots__ = ("__weakref__", "count", "depth", "magnitude", "of", "serial", "size", "step", "vars")
+    __slots__ = ("__weakref__", "count", "depth", "magnitude", "of", "order", "serial", "size", "step", "vars")
     _interned: ClassVar[WeakValueDictionary[tuple[Index, int, int | None], Digit]] = WeakValueDictionary()
     of: Index
     step: int
     count: int | None
     serial: int
+    order: Order
     size: int
     depth: int
     magnitude: int
@@ -83,6 +91,8 @@ class Digit:
             digit = super().__new__(cls)
             digit.of, digit.step, digit.count = of, step, count
             digit.serial = next(_serials)
+            terms = tuple((atom.order, coefficient) for atom, coefficient in of.terms)
+            digit.order = (1, terms, of.const, -step, count or 0)
             digit.vars = of.vars
             digit.size = of.size + 1
             digit.depth = of.depth + 1
@@ -122,7 +132,7 @@ class Index:
         for atom, coefficient in terms:
             merged[atom] = merged.get(atom, 0) + coefficient
         nonzero = [term for term in merged.items() if term[1]]
-        nonzero.sort(key=lambda term: term[0].serial)
+        nonzero.sort(key=lambda term: term[0].order)
         return Index(tuple(nonzero), const)
 
     @staticmethod

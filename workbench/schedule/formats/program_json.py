@@ -145,7 +145,8 @@ def _index(index: Index) -> Any:
     if not index.terms:
         return index.const
     terms: list[Any] = []
-    for atom, coefficient in index.terms:
+    # In the order in which the program's text made them, which stored digests depend on.
+    for atom, coefficient in sorted(index.terms, key=lambda term: term[0].serial):
         if isinstance(atom, Var):
             terms.append([coefficient, atom.name])
         else:
