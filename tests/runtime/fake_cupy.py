@@ -1,5 +1,6 @@
 """As much of CuPy as the runtime uses. Kernels are Python functions, and time passes only when one runs."""
 
+import ctypes
 from contextlib import nullcontext
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
@@ -36,12 +37,16 @@ class CudaError(RuntimeError):
 
 
 class FakeGpu:
-    """`kernels` maps a name to a function of flat float32 arrays and counters, which returns its microseconds."""
+    """`kernels` maps a name to a function of flat float32 arrays and counters, which returns its microseconds.
+
+    It finds the `__constant__` arrays of its own load of the module in `constants`, by name.
+    """
 
     def __init__(self, kernels):
         self.kernels, self.clock, self.captured = kernels, 0.0, None
         self.launched, self.graph_sizes, self.shared_limits = [], [], {}
         self.finished = 0  # the launches that the host has waited for
+        self.constants, self.fills, self.waits = {}, 0, []
         self.cupy = cupy = ModuleType("cupy")
         cupy.__spec__, cupy.ndarray = ModuleSpec("cupy", None), DeviceArray
         cupy.empty = lambda shape, dtype: DeviceArray(np.zeros(shape, dtype))
@@ -50,15 +55,16 @@ class FakeGpu:
         cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=lambda: None)
         stream = SimpleNamespace(synchronize=self.synchronize, begin_capture=self.begin, end_capture=self.end)
         stream.is_capturing = lambda: self.captured is not None
+        stream.ptr, stream.wait_event = 0, lambda event: self.waits.append(event.launched)
         cupy.cuda = SimpleNamespace(
             get_current_stream=lambda: stream,
             Device=type("Device", (nullcontext,), {"compute_capability": "90"}),
-            Module=lambda: SimpleNamespace(load=self.load, get_function=self.function),
+            Module=self.module,
             Stream=lambda non_blocking: nullcontext(stream),
             Event=self.event,
             get_elapsed_time=lambda start, end: (end.time - start.time) / 1000,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-            runtime=SimpleNamespace(CUDARuntimeError=CudaError),
+            runtime=SimpleNamespace(CUDARuntimeError=CudaError, memcpyDefault=4, memcpyAsync=self.copy),
             driver=SimpleNamespace(
                 CUDADriverError=CudaError,
                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES=8,
@@ -73,10 +79,27 @@ class FakeGpu:
     def load(self, cubin):
         assert cubin.startswith(b"\x7fELF")
 
-    def function(self, name):
+    def module(self):
+        constants = {}
+        return SimpleNamespace(
+            load=self.load,
+            get_function=lambda name: self.function(name, constants),
+            get_global_var=lambda name: constants.setdefault(name, np.zeros(2**14, "float32")).ctypes.data,
+        )
+
+    def copy(self, to, source, size, kind, stream):
+        def run():
+            self.fills += 1
+            self.clock += 2
+            ctypes.memmove(to, source, size)
+
+        run() if self.captured is None else self.captured.append(run)
+
+    def function(self, name, constants):
         def launch(grid, block, arguments, shared_mem):
             def run():
                 self.launched.append(name)
+                self.constants = constants
                 self.clock += self.kernels[name](*values)
 
             arrays = [argument for argument in arguments if not isinstance(argument, np.int64)]
@@ -89,9 +112,9 @@ class FakeGpu:
         launch.ptr = name
         return launch
 
-    def event(self):
+    def event(self, disable_timing=False):
         event = SimpleNamespace(synchronize=lambda: None)
-        event.record = lambda stream: setattr(event, "time", self.clock)
+        event.record = lambda stream: vars(event).update(time=self.clock, launched=len(self.launched))
         return event
 
     def begin(self):

@@ -119,6 +119,18 @@ def cache_read(c, sch):
     sch.compute_at(cache, c.loop(block))
 
 
+def cache_in_constant(c, sch):
+    """Only tables, constant inputs and what is made of them qualify, so every input of a block is tried."""
+    block = c.block()
+    inputs = list(range(len(sch.program.site_of[block.key].block.inputs)))
+    c.rng.shuffle(inputs)
+    for index in inputs:
+        with contextlib.suppress(wb.ScheduleError):
+            sch.cache_read(block, index, "constant", [block] if c.flag() else None)
+            return
+    c.pick([sch.set_scope, sch.cache_write])(block, 0, "constant")
+
+
 def cache_write(c, sch):
     block = c.block()
     direct = sch.get_consumers(block)[:1] if c.flag() else None
@@ -292,6 +304,8 @@ def random_schedule(program, rng, target):
     wanted = rng.randint(2, 10) if rng.random() < 0.85 else 20
     for _ in range(max(60, 5 * wanted)):
         wanted -= wanted > 0 and attempt(rng.choice(moves), chooser)
+    if rng.random() < 0.3:
+        attempt(cache_in_constant, chooser)
     return chooser.sch
 
 

@@ -170,6 +170,7 @@ export interface Graph {
   unit_loops: number;
   show_unit_loops: boolean;
   has_warp_scope: boolean;
+  has_constant_scope: boolean;
   nests: number;
   folded: boolean;
 }

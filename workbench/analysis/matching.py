@@ -325,8 +325,10 @@ def _step(dimension: int, uses: Sequence[_Use]) -> tuple[int, ...]:
 def _require_stored(own: Buffer, operand: Operand, window: Window) -> None:
     """What can be told before buffers are shrunk. Lowering checks the exact strides and alignment."""
     buffer = window.buffer
-    if buffer.scope == "warp" or operand.scope not in (None, buffer.scope):
+    if buffer.scope in ("warp", "constant") or operand.scope not in (None, buffer.scope):
         need = f"in {operand.scope} memory" if operand.scope else "to have an address"
+        if buffer.scope == "constant" and not operand.scope:
+            need = "behind an ordinary pointer"
         raise _Differs(
             _STORAGE,
             f"{buffer.name} is in {buffer.scope} memory, and the intrinsic needs its operand {own.name} {need}",

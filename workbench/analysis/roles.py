@@ -89,6 +89,6 @@ def _is_fetch(node: Node, loop: Loop, written: set[Buffer]) -> bool:
             return False
     for block in blocks:
         sources = set(block.inputs) - temporaries
-        if any(buffer.scope != "global" or buffer in written for buffer in sources):
+        if any(buffer.scope not in ("global", "constant") or buffer in written for buffer in sources):
             return False
     return True

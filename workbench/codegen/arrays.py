@@ -10,7 +10,8 @@ from workbench.codegen.module import Array
 from workbench.ir.buffer import Buffer
 from workbench.ir.program import Program
 from workbench.lower.function import Function
-from workbench.lower.host import Lowered, Steps, functions_in
+from workbench.lower.host import Lowered, functions_in
+from workbench.lower.statements import touched_buffers
 
 
 def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:
@@ -31,18 +32,20 @@ def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:
             arrays[flat] = Array(flat.name, flat.shape, flat.dtype, "temporary", axes=layout.axes, offset=offset)
     for function in functions_in(lowered.steps):
         # A writer that never runs is dropped, and may leave behind a copy of elements that nothing needs.
-        reads = sorted(function.reads, key=lambda flat: flat.name)
+        read = function.reads.difference(lowered.constants)
+        reads = [flat for flat in touched_buffers(function.root) if flat in read]
         for flat in function.writes + reads:
             arrays.setdefault(flat, Array(flat.name, flat.shape, flat.dtype, "scratch"))
     return arrays
 
 
-def setup_functions(steps: Steps, arrays: Mapping[Buffer, Array]) -> set[Function]:
+def setup_functions(lowered: Lowered, arrays: Mapping[Buffer, Array]) -> set[Function]:
     """Those whose results are the same on every call, and are needed only by later launches."""
+    steps = lowered.steps
     users: dict[Buffer, list[Function]] = {}
     for function in functions_in(steps):
         for flat in {*function.reads, *function.writes}:
-            users.setdefault(flat, []).append(function)
+            users.setdefault(lowered.constants.get(flat, flat), []).append(function)
     setup = {step for step in steps if isinstance(step, Function)}
     changing = [flat for flat, array in arrays.items() if array.role in ("input", "output") and not array.constant]
     for function in functions_in(steps):

@@ -45,7 +45,10 @@ BFLOAT16_AS_BITS = Half("bfloat16", "from_bfloat16", "to_bfloat16", "to_bfloat16
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """`float_suffix` tells `expf` from `exp`. `types` has its own spellings, and `preambles` what precedes a type."""
+    """`float_suffix` tells `expf` from `exp`. `types` has its own spellings, and `preambles` what precedes a type.
+
+    `constant_symbol` declares a constant buffer at file scope. Where there is none, such a buffer is a parameter.
+    """
 
     halves: Mapping[str, Half]
     inline: str
@@ -58,6 +61,7 @@ class Dialect:
     math_header: str
     wraps_signed: bool
     float_suffix: str = "f"
+    constant_symbol: str = ""
     types: Mapping[str, str] = field(default_factory=dict)
     preambles: Mapping[str, str] = field(default_factory=dict)
     vocabulary: Vocabulary = field(default_factory=Vocabulary)

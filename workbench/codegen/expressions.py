@@ -51,6 +51,7 @@ class Preamble:
     def __init__(self, dialect: Dialect, file_names: Identifiers) -> None:
         self.dialect = dialect
         self.file_names = file_names
+        self.symbols: dict[Buffer, str] = {}  # the constant buffers that are declared at file scope
         self._parts: dict[str, None] = {}
 
     def need(self, text: str) -> None:
@@ -122,7 +123,15 @@ class Expressions:
         self.names = Identifiers(self.dialect.vocabulary, preamble.file_names.taken)
 
     def name(self, thing: Var | Buffer) -> str:
+        if isinstance(thing, Buffer) and thing in self.preamble.symbols:
+            return self._symbol(thing)
         return self.names(thing, thing.name)
+
+    def _symbol(self, buffer: Buffer) -> str:
+        name = self.preamble.symbols[buffer]
+        qualifiers = f"{self.dialect.constant_symbol} {self.dialect.aligned}"
+        self.preamble.need(f"{qualifiers} {self.type(buffer.dtype)} {name}[{buffer.size}];")
+        return name
 
     def type(self, dtype: str) -> str:
         self.preamble.need(self.dialect.preamble(dtype))

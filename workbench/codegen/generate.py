@@ -12,14 +12,15 @@ from workbench.codegen.firmware import with_entry_points
 from workbench.codegen.freestanding import C99Printer
 from workbench.codegen.hexagon import HexagonPrinter
 from workbench.codegen.identifiers import Identifiers
-from workbench.codegen.module import Launch, Module, Origin, Repeat
+from workbench.codegen.module import Launch, Module, Origin, Repeat, Symbol
 from workbench.codegen.opencl import OpenClPrinter
 from workbench.codegen.printer import FunctionPrinter, Line
+from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Lookup, Table, walk
 from workbench.ir.program import Program
 from workbench.lower.function import Function, launch_shape
 from workbench.lower.host import HostLoop, Lowered, functions_in
-from workbench.lower.statements import stores
+from workbench.lower.statements import stores, touched_buffers
 from workbench.targets import Target
 
 _PRINTERS: dict[str, type[FunctionPrinter]] = {
@@ -37,12 +38,18 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     dialect = printer_type.dialect
     arrays = describe_arrays(program, lowered)
     positions = {flat: position for position, flat in enumerate(arrays)}
-    setup = setup_functions(lowered.steps, arrays)
-    # Parameters and locals may hide a function, which is never called from the source, but not a table.
+    for constant, array in lowered.constants.items():
+        positions[constant] = positions[array]
+    setup = setup_functions(lowered, arrays)
+    # Parameters and locals may hide a function, which is never called from the source, but not a table or a symbol.
     file_names = Identifiers(dialect.vocabulary)
     for table in _tables(lowered):
         file_names(table, f"{table.name}_table")
     preamble = Preamble(dialect, file_names)
+    if dialect.constant_symbol:
+        launch_names = {function.name for function in functions_in(lowered.steps)}
+        for constant in lowered.constants:
+            preamble.symbols[constant] = file_names(constant, _symbol_name(constant, launch_names), linked=True)
     function_names = Identifiers(dialect.vocabulary, file_names.taken)
     lines: list[Line] = []
 
@@ -51,7 +58,10 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
             return Repeat(step.var.extent, tuple(map(plan, step.body)))
         name = function_names(step, step.name, linked=True)
         writes = step.writes
-        parameters = sorted(step.reads.union(writes), key=lambda array: positions[array])
+        used = [buffer for buffer in touched_buffers(step.root) if buffer in positions]
+        used.sort(key=lambda array: positions[array])
+        parameters = [array for array in used if array not in preamble.symbols]
+        symbols = [Symbol(preamble.symbols[array], positions[array]) for array in used if array in preamble.symbols]
         printer = printer_type(step, target, preamble)
         if lines:
             lines.append(Line(""))
@@ -71,6 +81,7 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
             local_bytes=sum(buffer.nbytes for buffer in step.buffers("local")),
             work=step.work,
             setup=step in setup,
+            symbols=tuple(symbols),
         )
 
     steps = tuple(map(plan, lowered.steps))
@@ -80,6 +91,12 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     if target.kind in ("c", "hexagon"):
         return with_entry_points(module, program, dialect)
     return module
+
+
+def _symbol_name(constant: Buffer, launch_names: set[str]) -> str:
+    """The suffix keeps it apart from all that headers declare. The launch that computes it keeps its own name."""
+    name = constant.name if constant.name.endswith("_constant") else f"{constant.name}_constant"
+    return f"{name}_bank" if name in launch_names else name
 
 
 def _tables(lowered: Lowered) -> Iterator[Table]:

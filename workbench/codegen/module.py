@@ -31,12 +31,21 @@ class Array:
 
 
 @dataclass(frozen=True, slots=True)
+class Symbol:
+    """The `__constant__` array `name` of CUDA source. The runtime fills it from the array at the position `array`."""
+
+    name: str
+    array: int
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     """One call of the function `name`: a CUDA kernel, or on a CPU a plain C function.
 
     Its arguments are a pointer to each of `arrays` (positions in `Module.arrays`), then the counter of each
     enclosing `Repeat`, outermost first, as a `long long`. It writes only the arrays at `writes`. A `setup` launch
-    depends on constant inputs alone. `work` counts the statements that the whole launch executes.
+    depends on constant inputs alone. `work` counts the statements that the whole launch executes. It also reads
+    `symbols`, which must be up to date when it starts.
     """
 
     name: str
@@ -49,6 +58,7 @@ class Launch:
     local_bytes: int = 0
     work: int = 0
     setup: bool = False
+    symbols: tuple[Symbol, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +87,11 @@ class Module:
     def launches(self) -> list[Launch]:
         """Every launch, in order. One inside a host loop is listed once."""
         return list(launches_in(self.steps))
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """Those that any launch reads."""
+        return list(dict.fromkeys(symbol for launch in self.launches for symbol in launch.symbols))
 
 
 @dataclass(frozen=True, slots=True)

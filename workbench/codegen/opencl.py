@@ -103,6 +103,8 @@ class OpenClPrinter(FunctionPrinter):
         return "__kernel void"
 
     def _pointer(self, array: Buffer) -> str:
+        if array.scope == "constant":
+            return f"__constant {self._c.type(array.dtype)}*"
         return f"__global {super()._pointer(array)}"
 
     def _prologue(self) -> None:

@@ -8,7 +8,7 @@ from math import prod
 from workbench.ir.dtypes import itemsize
 from workbench.ir.index import Index, Var
 
-SCOPES = ("global", "shared", "local", "warp")
+SCOPES = ("global", "shared", "local", "warp", "constant")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +37,8 @@ class Alignment:
 class Buffer:
     """An array called `name`. Blocks index it by `shape`, whatever its `layout`, `alignments` or swizzle.
 
-    `dtype` is its element type, and `scope` is "global", "shared", "local" or "warp". A `constant` input is
-    the same on every call. A buffer is equal only to itself.
+    `dtype` is its element type, and `scope` is "global", "shared", "local", "warp" or "constant". A `constant`
+    input is the same on every call. A buffer is equal only to itself.
     """
 
     name: str

@@ -30,7 +30,10 @@ def lower(program: Program, target: Target, fold: bool = True) -> Lowered:
         lowered = _lower_nest(nest)
         steps += lowered.steps
         arrays.update(lowered.arrays)
-    return Lowered(steps, arrays)
+    constants = {}
+    for buffer, source in whole.constants.items():
+        constants[arrays.pop(buffer)] = arrays[source]
+    return Lowered(steps, arrays, constants)
 
 
 def states_after(

@@ -63,7 +63,7 @@ class Function:
     def replicated_over(self, buffer: Buffer) -> tuple[Var, ...]:
         """The hardware indices for each value of which the device has a separate copy of the buffer."""
         match buffer.scope:
-            case "global":
+            case "global" | "constant":
                 return ()
             case "local":
                 return self.blocks + self.threads

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
@@ -23,10 +23,14 @@ Steps = tuple[Function | HostLoop, ...]
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
-    """`arrays` gives the flat array of each of the program's buffers that passes between launches or to the caller."""
+    """`arrays` gives the flat array of each of the program's buffers that passes between launches or to the caller.
+
+    `constants` gives, for each flat buffer in constant memory, the flat array that it is filled from.
+    """
 
     steps: Steps
     arrays: Mapping[Buffer, Buffer]
+    constants: Mapping[Buffer, Buffer] = field(default_factory=dict)
 
 
 def functions_in(steps: Steps) -> Iterator[Function]:

@@ -69,7 +69,8 @@ def flat_arrays(buffers: Iterable[Buffer]) -> dict[Buffer, Buffer]:
         array = _flat_arrays.get(buffer)
         if array is None:
             _, size = whole_layout(buffer)
-            array = _flat_arrays.setdefault(buffer, Buffer(buffer.name, (size,), buffer.dtype))
+            scope = "constant" if buffer.scope == "constant" else "global"
+            array = _flat_arrays.setdefault(buffer, Buffer(buffer.name, (size,), buffer.dtype, scope))
         arrays[buffer] = array
     return arrays
 

@@ -18,6 +18,7 @@ from workbench.lower.passes.check_races import check_races
 from workbench.lower.passes.check_unrolling import check_unrolling, recheck_unrolling
 from workbench.lower.passes.check_warp_width import check_warp_width
 from workbench.lower.passes.compaction import compact_buffers
+from workbench.lower.passes.constants import check_constant_memory, stage_constants
 from workbench.lower.passes.cpu_memory import choose_cpu_memory
 from workbench.lower.passes.cpu_threads import serialize_threads
 from workbench.lower.passes.cpu_vectors import vectorize_for_cpu
@@ -62,6 +63,8 @@ class Pipeline:
 
 GPU = Pipeline(
     whole_program=(
+        stage_constants,
+        check_constant_memory,
         check_bindings,
         check_nest_lifetimes,
     ),
@@ -106,7 +109,7 @@ GPU = Pipeline(
 
 # Thread bindings are accepted here too, so that any schedule can be timed.
 CPU = Pipeline(
-    whole_program=(),
+    whole_program=(stage_constants,),
     each_nest=(
         choose_allocation_scopes,
         split_reduction_inits,

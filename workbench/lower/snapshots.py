@@ -43,7 +43,10 @@ class PassTexts(Mapping[str, str]):
         for state in self._states[name]:
             steps += state.steps
             body += state.program.body
-        return format_steps(steps) if steps else repr(replace(self._program, body=body))
+        if steps:
+            return format_steps(steps)
+        (staged,) = self._states[self._names[0]]  # which has the constant buffers among its inputs
+        return repr(replace(staged.program, body=body))
 
     def __repr__(self) -> str:
         return f"<The text after each of {len(self)} passes: {', '.join(self)}>"

@@ -23,6 +23,7 @@ class State:
         fold: Whether tables' entries are to be folded into the code.
         steps: The launches, and the host loops around them.
         arrays: The flat array of each buffer that passes between launches, or to or from the caller.
+        constants: The global buffer that each constant one is filled from. Only the whole program's state has them.
     """
 
     program: Program
@@ -30,6 +31,7 @@ class State:
     fold: bool = True
     steps: Steps = ()
     arrays: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    constants: Mapping[Buffer, Buffer] = field(default_factory=dict)
 
     @property
     def functions(self) -> list[Function]:

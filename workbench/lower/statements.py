@@ -192,6 +192,8 @@ Statement = Store | For | If | Let | Barrier | Commit | Wait
 Body = tuple[Statement, ...]
 S = TypeVar("S", bound=Store)
 
+ARRAY_SCOPES = ("global", "constant")
+"""The scopes of what outlives a launch, and is the same for all of its threads."""
 PRIVATE_SCOPES = ("local", "vtcm")
 """The scopes of which each thread has its own copy. "vtcm" is a Hexagon's on-chip memory."""
 

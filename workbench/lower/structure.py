@@ -13,6 +13,7 @@ from workbench.lower.declare import Problems
 from workbench.lower.function import Function
 from workbench.lower.state import State
 from workbench.lower.statements import (
+    ARRAY_SCOPES,
     Barrier,
     Body,
     For,
@@ -63,7 +64,7 @@ def launch_problems(function: Function, state: State, is_flat: bool) -> Problems
 
     if is_flat:
         # Flattening makes arrays of scratch memory too. The program's own buffers are then out of reach.
-        used = {buffer for buffer in touched_buffers(function.root) if buffer.scope == "global"}
+        used = {buffer for buffer in touched_buffers(function.root) if buffer.scope in ARRAY_SCOPES}
         arguments = used - set(state.program.buffers)
     else:
         arguments = set(state.arrays)

@@ -93,7 +93,8 @@ def cache_read(
 
     Inputs count in order of first use, and a name will do. Every reader of X switches to the copy, or only
     `consumer_blocks` if given; if plain loops overwrite X, only the block itself, and not for the element that it
-    updates. Follow with `compute_at` to make the copy a tile.
+    updates. Follow with `compute_at` to make the copy a tile. A "constant" copy stays whole and at the root: X must be
+    a constant input, or be computed from those alone.
     """
     buffer = read_buffer(block.block, read_buffer_index)
     default = [block] if is_overwritten(program, buffer) else program.readers(buffer)

@@ -31,6 +31,7 @@ from workbench.ir.nodes import (
     sites_of,
 )
 from workbench.ir.program import Program
+from workbench.primitives.constants import check_constant_buffers
 
 KEEP_REPEATS_APART = "Keep the loop that repeats it outside its reduction loops, and apart from them."
 KEEP_AXES_APART = "Keep spatial and reduction loops apart instead of fusing them."
@@ -50,10 +51,12 @@ class KindHints:
 def check_legal(before: Program, after: Program, hints: KindHints | None = None) -> None:
     """Refuse `after` unless the nests that differ from `before` are legal.
 
-    Each test reads one top-level nest alone, and nodes are frozen. So a nest that `before` has too passed already.
+    But for constant memory's, each test reads one top-level nest alone, and nodes are frozen. So a nest that `before`
+    has too passed already.
     """
     if len(after.sites) > MAX_BLOCKS:
         raise ScheduleError(f"A program may have {MAX_BLOCKS:,} blocks, and this step would pass that limit.")
+    check_constant_buffers(after)
     unchanged = set(before.body)
     for node in after.body:
         if node in unchanged:

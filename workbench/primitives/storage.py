@@ -74,7 +74,7 @@ def _stored_as(program: Program, block: Block, old: Buffer, new: Buffer) -> Prog
 
 @primitive
 def set_scope(program: Program, block: BlockArg, buffer_index: BufferIndexArg, storage_scope: ScopeArg) -> Outcome:
-    """Keep the buffer that a block writes in global, shared, local or warp memory."""
+    """Keep the buffer that a block writes in global, shared, local, warp or constant memory."""
     buffer = written_buffer(block.block, buffer_index)
     return Outcome(_stored_as(program, block.block, buffer, replace(buffer, scope=storage_scope)))
 

@@ -1,4 +1,4 @@
-"""The reads and writes that a launch makes in global and shared memory."""
+"""The reads and writes that a launch makes in global, shared and constant memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ class MemoryAccess:
 
     They move `count` elements in one launch, and `size` is the number that the buffer has (in shared memory, for one
     thread block). On a GPU, a warp's average request touches `sectors` of global memory where `ideal_sectors` could
-    hold its bytes, or takes `bank_ways` times as many passes over shared memory as it would with no conflict.
+    hold its bytes, or takes `bank_ways` times as many passes over shared memory as it would with no conflict. In
+    constant memory it asks for `addresses` distinct ones, which are served one at a time.
     """
 
     block: str
@@ -42,6 +43,7 @@ class MemoryAccess:
     sectors: float | None = None
     ideal_sectors: float | None = None
     bank_ways: float | None = None
+    addresses: float | None = None
 
     @property
     def uncoalesced(self) -> bool:
@@ -83,7 +85,7 @@ class _Costed:
 
 
 def memory_accesses(found: Iterable[Occurrence], threads: Threads | None) -> tuple[MemoryAccess, ...]:
-    """In the order of the source. With no `threads`, as on a CPU, they have no sectors or bank ways."""
+    """In the order of the source. With no `threads`, as on a CPU, they have no sectors, bank ways or addresses."""
     accesses = []
     for site, instructions in _by_site(found).items():
         count = round(sum(instruction.count for instruction in instructions))
@@ -102,6 +104,8 @@ def _with_costs(access: MemoryAccess, instructions: list[MemoryInstruction], thr
     cost, ideal = _totals(costed)
     if access.scope == "shared":
         return replace(access, bank_ways=round(cost / ideal, 2))
+    if access.scope == "constant":
+        return replace(access, addresses=round(cost / ideal, 2))
     made = sum(each.sample.requests for each in costed)
     return replace(access, sectors=round(cost / made, 2), ideal_sectors=round(ideal / made, 2))
 
@@ -144,6 +148,9 @@ def _costed(instruction: MemoryInstruction, threads: Threads) -> _Costed:
     if instruction.buffer.scope == "shared":
         sample = sample_requests(instruction, threads, unit=max(size, requests.BANK_BYTES))
         cost, ideal = requests.wavefronts(sample.addresses, size, instruction.writes, model)
+    elif instruction.buffer.scope == "constant":
+        sample = sample_requests(instruction, threads, unit=1)
+        cost, ideal = requests.broadcasts(sample.addresses)
     else:
         sample = sample_requests(instruction, threads, unit=model.sector_bytes)
         cost, ideal = requests.sectors(sample.addresses, size, model)

@@ -45,6 +45,11 @@ def findings(accesses: Sequence[MemoryAccess]) -> list[str]:
             found.append(f"{subject} uncoalesced: {_cost(access)}.")
         if access.bank_ways and access.bank_ways >= WASTEFUL:
             found.append(f"{subject} with {a_conflict(access.bank_ways)}.")
+        if access.addresses and access.addresses >= WASTEFUL:
+            found.append(
+                f"{subject} at {access.addresses:.3g} addresses in each warp, and the constant cache serves one at a "
+                "time. Shared or global memory suits an index that differs between threads."
+            )
         if access.scope == "global" and not access.writes:
             read[access.buffer, access.size] += access.count
     for (buffer, size), count in read.items():
@@ -60,6 +65,8 @@ def _action(access: MemoryAccess) -> str:
 def _cost(access: MemoryAccess) -> str:
     if access.bank_ways:
         return "no bank conflict" if access.bank_ways == 1 else f"{access.bank_ways:.3g}-way bank conflict"
+    if access.addresses:
+        return "1 address, broadcast" if access.addresses == 1 else f"{access.addresses:.3g} addresses, one at a time"
     if access.sectors is None:
         return ""
     noun = "sector" if access.sectors == 1 else "sectors"

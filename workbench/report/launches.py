@@ -59,7 +59,7 @@ class LaunchReport:
 
     @cached_property
     def accesses(self) -> tuple[MemoryAccess, ...]:
-        """Those to global and shared memory, in the order of the source."""
+        """Those to global, shared and constant memory, in the order of the source."""
         return memory_accesses(self._occurrences, _threads(self) if self._target.is_gpu else None)
 
     @cached_property

@@ -51,6 +51,12 @@ def sectors(addresses: Integers, size: int, model: MemoryModel = WARPS) -> tuple
     return touched, (wanted_bytes + model.sector_bytes - 1) // model.sector_bytes
 
 
+def broadcasts(addresses: Integers) -> tuple[Integers, Integers]:
+    """The distinct addresses of each request, which the constant cache serves one at a time, and the ideal of one."""
+    distinct = _distinct(addresses)
+    return distinct, np.minimum(distinct, 1)
+
+
 def wavefronts(addresses: Integers, size: int, writes: bool, model: MemoryModel = WARPS) -> tuple[Integers, Integers]:
     """The passes over shared memory that each request takes, and those that it would take with no bank conflict."""
     served = served_together(addresses, size, writes, model)

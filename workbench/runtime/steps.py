@@ -89,6 +89,10 @@ def total_bytes(module: Module) -> int:
     return sum(nbytes(array) for array in module.arrays)
 
 
+def _touched(launch: Launch) -> list[int]:
+    return [*launch.arrays, *(symbol.array for symbol in launch.symbols)]
+
+
 def runnable_once(module: Module, known: Collection[int]) -> set[Launch]:
     """The setup launches whose results are settled by the inputs at `known`."""
     ready = {launch for launch in module.launches if launch.setup}
@@ -99,7 +103,7 @@ def runnable_once(module: Module, known: Collection[int]) -> set[Launch]:
         for launch in module.launches:
             if launch not in ready:
                 unsettled.update(launch.writes)
-        blocked = {launch for launch in ready if unsettled.intersection(launch.arrays)}
+        blocked = {launch for launch in ready if unsettled.intersection(_touched(launch))}
         if not blocked:
             return ready
         ready -= blocked

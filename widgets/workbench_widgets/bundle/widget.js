@@ -1645,6 +1645,7 @@ function graphPane(widget) {
     widen
   ];
   const warpEntry = legendEntry("wb-warp", "→", "warp");
+  const constantEntry = legendEntry("wb-number", "→", "constant");
   const legend2 = [
     legendEntry("wb-reduce", "Σ", "reduction"),
     legendEntry("wb-changed-key", "", "changed"),
@@ -1652,6 +1653,7 @@ function graphPane(widget) {
     legendEntry("wb-keyword", "→", "shared"),
     legendEntry("wb-good", "→", "local"),
     warpEntry,
+    constantEntry,
     h("span", {}, "sizes as stored")
   ];
   widget.watch(["_graph"], () => {
@@ -1659,6 +1661,7 @@ function graphPane(widget) {
     unitsLabel.hidden = !graph.unit_loops;
     units.checked = graph.show_unit_loops;
     warpEntry.hidden = !graph.has_warp_scope;
+    constantEntry.hidden = !graph.has_constant_scope;
     foldAll.hidden = graph.nests < 2;
     foldAll.textContent = graph.folded ? "Unfold all" : "Fold all";
   });

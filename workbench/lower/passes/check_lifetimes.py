@@ -12,13 +12,14 @@ from workbench.lower.declare import checking_pass
 from workbench.lower.launches import allocated_outside, gpu_launches, shared_between_nests
 from workbench.lower.properties import explicit_inits
 from workbench.lower.state import State
+from workbench.lower.statements import ARRAY_SCOPES
 
 
 @checking_pass()
 def check_nest_lifetimes(state: State) -> None:
     """Refuses an on-chip buffer that passes between top-level nests."""
     for buffer, nests in shared_between_nests(state.program).items():
-        if buffer.scope != "global":
+        if buffer.scope not in ARRAY_SCOPES:
             _require_one_launch(state.program, buffer, nests, ())
 
 
@@ -27,7 +28,7 @@ def check_launch_lifetimes(state: State) -> None:
     """Refuses an on-chip buffer that passes between a nest's launches, or between iterations on the host."""
     host_loops = gpu_launches(state.program.body)
     for buffer, users in allocated_outside(state.program, host_loops).items():
-        if buffer.scope != "global":
+        if buffer.scope not in ARRAY_SCOPES:
             _require_one_launch(state.program, buffer, users, host_loops[users[0]])
 
 

@@ -30,7 +30,7 @@ def check_races(state: State) -> None:
         for buffer, uses in _uses(function).items():
             if buffer.scope == "global":
                 _require_no_block_race(function, [access for _, access in uses])
-            elif buffer not in exchanged:
+            elif buffer.scope != "constant" and buffer not in exchanged:
                 _require_private(function, buffer, uses, allocation_loops[buffer])
 
 

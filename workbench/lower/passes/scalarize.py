@@ -18,7 +18,7 @@ from workbench.lower.host import HostLoop
 from workbench.lower.launches import allocated_outside, flat_arrays, gpu_launches, integer_annotation
 from workbench.lower.properties import explicit_inits, guards_on_stores, launches
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, Statement, Store, scope, simplified
+from workbench.lower.statements import ARRAY_SCOPES, Body, For, Statement, Store, scope, simplified
 
 
 @program_pass(requires=[explicit_inits], provides=[launches, guards_on_stores])
@@ -41,7 +41,7 @@ def _gpu_steps(state: State) -> State:
     in_arrays = []
     on_chip: dict[Node, tuple[Buffer, ...]] = dict.fromkeys(nests, ())
     for buffer, users in allocated_outside(state.program, nests).items():
-        if buffer.scope == "global":
+        if buffer.scope in ARRAY_SCOPES:
             in_arrays.append(buffer)
         else:
             on_chip[users[0]] += (buffer,)  # `check_launch_lifetimes` has seen that there is no other

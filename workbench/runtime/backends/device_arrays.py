@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from threading import Lock
 from typing import Any
 
 from workbench.arrays import Values, check_argument, host_argument
-from workbench.codegen.module import Module
+from workbench.codegen.module import Module, launches_in
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.runtime.backends.gpu import LoadedModule, cuda_errors, upload
@@ -40,6 +41,8 @@ class DeviceCaller:
         self.steps = steps
         self.fixed = fixed
         self.resident: dict[int, tuple[LoadedModule, dict[int, Any]]] = {}
+        self._last_call: dict[int, Any] = {}  # for each device, an event that follows the last call to fill a symbol
+        self._filling = Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
         """What is on a device belongs to this process, and is loaded again where it is needed."""
@@ -75,7 +78,9 @@ class DeviceCaller:
         """Start the launches on the current device, which is `device`, and return the arrays that they will fill."""
         if device not in self.resident:
             uploaded = {position: upload(cupy, values) for position, values in self.fixed.items()}
-            self.resident[device] = LoadedModule(cupy, self.module), uploaded
+            loaded = LoadedModule(cupy, self.module)
+            loaded.settle(uploaded)
+            self.resident[device] = loaded, uploaded
         code, fixed = self.resident[device]
         outputs = positions(self.module, "output")
         known = fixed | given
@@ -84,8 +89,30 @@ class DeviceCaller:
                 known[position] = fixed[position].copy()
         known = with_copies(self.module, known, lambda array: array.copy())
         arrays = code.allocate(known, poison=False)
-        code.enqueue(self.steps, arrays)
+        if all(code.settled.issuperset(launch.symbols) for launch in launches_in(self.steps)):
+            code.enqueue(self.steps, arrays)
+        else:
+            self._enqueue_in_turn(cupy, device, code, arrays)
         return [typed(arrays[position], self.module.arrays[position]) for position in outputs]
+
+    def _enqueue_in_turn(self, cupy: Any, device: int, code: LoadedModule, arrays: list[Any]) -> None:
+        """Calls that fill constant memory share it, so each waits for the last, whatever its stream or thread."""
+        stream = cupy.cuda.get_current_stream()
+        if stream.is_capturing():
+            raise WorkbenchError(
+                "This kernel fills its constant memory on every call, so it cannot be captured in a CUDA graph: a "
+                "replay could overwrite what another call is reading. Fix its constant inputs with kernel.bind(...), "
+                "and call the bound kernel once before capturing it."
+            )
+        with self._filling:
+            if device in self._last_call:
+                stream.wait_event(self._last_call[device])
+            else:
+                self._last_call[device] = cupy.cuda.Event(disable_timing=True)
+            try:
+                code.enqueue(self.steps, arrays)
+            finally:
+                self._last_call[device].record(stream)
 
 
 def _finish_reading(stream: Any) -> None:

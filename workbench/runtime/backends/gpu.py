@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arrays import Values
-from workbench.codegen.module import Module
+from workbench.codegen.module import Module, Symbol
 from workbench.errors import WorkbenchError
 from workbench.runtime.backends.graph_timing import Replay, sample_graph
 from workbench.runtime.memory import POISON, Arrays, as_bytes, typed
@@ -105,7 +105,7 @@ def upload(cupy: Any, values: Values) -> Any:
 
 
 class LoadedModule:
-    """A module's kernels on the current device."""
+    """A module's kernels on the current device. Each load has constant memory of its own, whatever its source."""
 
     def __init__(self, cupy: Any, module: Module) -> None:
         capability = int(cupy.cuda.Device().compute_capability)
@@ -118,6 +118,8 @@ class LoadedModule:
         code = cupy.cuda.Module()
         code.load(compile_for(module, capability).binary)
         self.functions = {launch.name: code.get_function(launch.name) for launch in module.launches}
+        self.addresses = {symbol: code.get_global_var(symbol.name) for symbol in module.symbols}
+        self.settled: set[Symbol] = set()  # those that `enqueue` need not fill
         driver = cupy.cuda.driver
         for name, function in self.functions.items():
             size = max(launch.dynamic_shared_bytes for launch in module.launches if launch.name == name)
@@ -138,10 +140,30 @@ class LoadedModule:
         return arrays
 
     def enqueue(self, steps: Steps, arrays: Sequence[Any]) -> None:
-        """Launch on the current stream."""
+        """Launch on the current stream. A symbol that is not settled is filled there too, before it is read."""
+        filled = set(self.settled)
         for launch, counters in calls(steps):
+            for symbol in launch.symbols:
+                if symbol not in filled:
+                    self._fill(symbol, arrays[symbol.array])
+                    filled.add(symbol)
             arguments = launch_arguments(launch, arrays, counters)
             self.functions[launch.name](launch.grid, launch.block, arguments, launch.dynamic_shared_bytes)
+            filled -= {symbol for symbol in filled if symbol.array in launch.writes}
+
+    def settle(self, arrays: Mapping[int, Any]) -> None:
+        """Fill the symbols that come from `arrays`, which will not change. Any stream may read them afterwards."""
+        self.settled = {symbol for symbol in self.addresses if symbol.array in arrays}
+        for symbol in self.settled:
+            self._fill(symbol, arrays[symbol.array])
+        if self.settled:
+            self.cupy.cuda.get_current_stream().synchronize()
+
+    def _fill(self, symbol: Symbol, array: Any) -> None:
+        cuda = self.cupy.cuda
+        size = nbytes(self.module.arrays[symbol.array])
+        stream = cuda.get_current_stream()
+        cuda.runtime.memcpyAsync(self.addresses[symbol], array.data.ptr, size, cuda.runtime.memcpyDefault, stream.ptr)
 
 
 class GpuRunner:
@@ -186,6 +208,9 @@ def _sample(code: LoadedModule, steps: Steps, arrays: list[Any], stream: Any) ->
     note(f"timing the launch {names(steps)} on the GPU")
     cuda = code.cupy.cuda
     start, end = cuda.Event(), cuda.Event()
+    # Filling constant memory is setup, and is timed only where a launch writes the array in every call.
+    changing = {position for launch in code.module.launches if not launch.setup for position in launch.writes}
+    code.settle({position: array for position, array in enumerate(arrays) if position not in changing})
 
     def capture(count: int) -> Replay:
         stream.begin_capture()

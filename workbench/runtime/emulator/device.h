@@ -8,6 +8,7 @@ static emu_services* emu_host;
 #define __global__
 #define __device__
 #define __host__
+#define __constant__ static
 #define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))

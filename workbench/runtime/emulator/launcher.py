@@ -28,6 +28,7 @@ _FLAGS = (
     f"-I{_FOLDER}",
 )
 _POISON_LOCALS = "-ftrivial-auto-var-init=pattern"
+_EXPORTED = '__attribute__((visibility("default")))'
 _WORTH_OPTIMISING = 10**7  # statements
 _BASE_STACK_BYTES = 2**18
 
@@ -83,6 +84,8 @@ def build(module: Module) -> Path:
     entry = dispatcher(module, "emu", "emu_pointer{{{}}}")
     header = "opencl.h" if module.target.kind == "opencl" else "device.h"
     source = f'#include "{header}"\n#line 1 "kernel.cu"\n{module.source}\nextern "C" {entry}'
+    for symbol in module.symbols:
+        source += f'extern "C" {_EXPORTED} void* const emu_symbol_{symbol.name} = {symbol.name};\n'
     return compiler.library(source, [level, *_FLAGS, *optional], headers=_headers())
 
 
@@ -93,6 +96,7 @@ class Launcher:
         self.module = module
         self.entries = [ctypes.cast(entry, c_void_p) for entry in (library.emu_connect, library.emu_launch)]
         self.numbers = launch_numbers(module)
+        self.symbols = {symbol: c_void_p.in_dll(library, f"emu_symbol_{symbol.name}") for symbol in module.symbols}
         command = find_compiler("c++").command
         self.scheduler = _scheduler(Compiler(command, "c"))
 
@@ -100,6 +104,9 @@ class Launcher:
         self, launch: Launch, counters: tuple[int, ...], arrays: Sequence[Values], order: Order, blocks: Values | None
     ) -> None:
         """Run the thread blocks numbered `blocks`, or all."""
+        for symbol in launch.symbols:
+            values = arrays[symbol.array]
+            ctypes.memmove(self.symbols[symbol], values.ctypes.data, values.nbytes)
         dynamic = Array("dynamic shared memory", (launch.dynamic_shared_bytes,), "uint8", "scratch")
         shared = order.allocate(dynamic, None)
         addresses = pointers(arrays)

@@ -6,7 +6,7 @@
 #define __kernel extern "C"
 #define __global
 #define __local __shared__
-#define __constant static const
+#define __constant const
 #define restrict
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")

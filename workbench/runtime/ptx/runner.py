@@ -82,6 +82,10 @@ class PtxRunner:
         addresses = [code.layout.address(self.arrays[position]) for position in launch.arrays]
         for parameter, value in zip(code.function.parameters, [*addresses, *counters], strict=True):
             lasting[parameter] = np.frombuffer(value.to_bytes(padded(8), "little"), np.uint8)
+        sources = {symbol.name: self.arrays[symbol.array] for symbol in launch.symbols}
+        for variable in code.layout.slots["const"]:
+            if variable.name in sources:
+                lasting[variable] = lasting[sources[variable.name]].copy()
         inputs = [self.arrays[position] for position in positions(self.module, "input")]
 
         numbers = np.arange(prod(launch.grid)) if blocks is None else blocks

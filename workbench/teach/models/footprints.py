@@ -199,7 +199,7 @@ def _on_hardware(site: Site, indices: Mapping[str, Index]) -> tuple[dict[Var, In
     """The block's bound loops as the launch's `indices`, and the conditions under which a thread runs it."""
     followed = [loop for loop in site.loops if loop.kind in HARDWARE_TAGS and loop.var in site.block.used_loops]
     # Along an axis that a block ignores, all threads run it if each has its own copy, and otherwise the first.
-    copied = {"global": (), "shared": BLOCK_TAGS}.get(site.block.buffer.scope, HARDWARE_TAGS)
+    copied = {"global": (), "constant": (), "shared": BLOCK_TAGS}.get(site.block.buffer.scope, HARDWARE_TAGS)
     limits = {tag: 1 for tag in indices if tag not in copied}
     limits |= {loop.kind: loop.extent for loop in followed}
     guards = tuple(Bound(indices.get(tag, ZERO), None, limit) for tag, limit in limits.items())

@@ -41,6 +41,8 @@ class AddressTrace:
         for buffer in dict.fromkeys([*self.lowered.arrays.values(), *used]):
             self.starts[buffer] = end
             end += round_up(buffer.nbytes, self.alignment)
+        for constant, source in self.lowered.constants.items():  # a CPU reads the array itself
+            self.starts[constant] = self.starts[source]
 
     def __iter__(self) -> Iterator[Addresses]:
         """Byte addresses, a stretch at a time. An access under a condition that fails is there as `SKIPPED`."""

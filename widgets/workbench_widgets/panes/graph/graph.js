@@ -240,6 +240,7 @@ export function graphPane(widget) {
     widen,
   ];
   const warpEntry = legendEntry("wb-warp", "→", "warp");
+  const constantEntry = legendEntry("wb-number", "→", "constant");
   const legend = [
     legendEntry("wb-reduce", "Σ", "reduction"),
     legendEntry("wb-changed-key", "", "changed"),
@@ -247,6 +248,7 @@ export function graphPane(widget) {
     legendEntry("wb-keyword", "→", "shared"),
     legendEntry("wb-good", "→", "local"),
     warpEntry,
+    constantEntry,
     h("span", {}, "sizes as stored"),
   ];
 
@@ -255,6 +257,7 @@ export function graphPane(widget) {
     unitsLabel.hidden = !graph.unit_loops;
     units.checked = graph.show_unit_loops;
     warpEntry.hidden = !graph.has_warp_scope;
+    constantEntry.hidden = !graph.has_constant_scope;
     foldAll.hidden = graph.nests < 2;
     foldAll.textContent = graph.folded ? "Unfold all" : "Fold all";
   });

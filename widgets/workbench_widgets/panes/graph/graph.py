@@ -58,6 +58,7 @@ class GraphPane:
             "unit_loops": len(unit_loops(program)),
             "show_unit_loops": self._show_unit_loops,
             "has_warp_scope": any(buffer.scope == "warp" for buffer in program.buffers),
+            "has_constant_scope": any(buffer.scope == "constant" for buffer in program.buffers),
             "nests": len(program.body),
             "folded": bool(nest.hidden_in),
         }

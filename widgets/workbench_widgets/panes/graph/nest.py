@@ -26,7 +26,7 @@ from workbench_widgets.common.picks import key_of
 _LONGEST_NAME = 22
 _FONT = {"fontname": "monospace", "fontsize": "12"}
 _INSET = '<FONT POINT-SIZE="7"> </FONT>'  # a cell's padding would make the rows taller too
-_SCOPE_COLOURS = {"global": "muted", "shared": "grid", "warp": "virtual", "local": "thread"}
+_SCOPE_COLOURS = {"global": "muted", "shared": "grid", "warp": "virtual", "local": "thread", "constant": "reduce"}
 
 Shapes = Mapping[Buffer, tuple[int, ...]]
 
