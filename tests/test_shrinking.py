@@ -1,19 +1,24 @@
 """A random case that fails is shrunk, and recording its draws does not change it."""
 
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
 import pytest
 
+import workbench as wb
 from support import draws
 from support.cases import long_run
-from support.fuzz import random_case
+from support.fuzz import interpret_case, random_case
 from support.random_loops import random_loops
 from support.random_programs import random_program
 from support.random_schedules import deep_schedule, random_schedule
 from support.shrinking import shrink
+from workbench.ir.index import Bound
+from workbench.primitives import loops, orders
 
 TESTS = Path(__file__).parent
 
@@ -77,3 +82,34 @@ def test_pytest_reports_the_shrunk_case(tmp_path):
 
     assert "3 failed" in report and "drew 900" in report and report.count("Shrunk, it fails") == 1
     assert "Seed 7 failed. With Hypothesis installed" in report
+
+
+def drop_the_last_iteration_of_uneven_splits(monkeypatch):
+    monkeypatch.setattr(loops, "Bound", lambda index, low, high: Bound(index, low, high - 1))
+
+
+def accept_every_reversal(monkeypatch):
+    monkeypatch.setattr(orders, "reversal_conflict", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("plant", "generator"),
+    [(drop_the_last_iteration_of_uneven_splits, random_program), (accept_every_reversal, random_loops)],
+)
+def test_a_planted_fault_is_shrunk_to_a_small_regression_test(plant, generator, monkeypatch):
+    def case(rng):
+        interpret_case(rng, "cpu", generator)
+
+    with monkeypatch.context() as patch:
+        plant(patch)
+        errors = (shrink(case, seed) for seed in range(200))
+        pasted = next(filter(None, errors)).__notes__[-1]
+        exec(pasted, namespace := {})
+        with pytest.raises(AssertionError):
+            namespace["test_regression"]()
+
+    steps = re.findall(r"sch\.(?!get_)\w+\(", pasted)
+    program_lines = re.findall(r"(?m)^    # ", pasted)
+    assert 1 <= len(steps) <= 3 and len(program_lines) <= 10, pasted
+    with suppress(wb.ScheduleError):  # without the fault, the steps are right or refused
+        namespace["test_regression"]()

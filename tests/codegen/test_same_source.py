@@ -22,7 +22,7 @@ def winograd():
 
 def random_source(seed):
     target = TARGETS[seed % 2]
-    sch, _, _ = random_case(seed, target)
+    sch, _, _ = random_case(cases.one(seed), target)
     return build_what_fits(sch, target)[0].source
 
 

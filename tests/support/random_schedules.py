@@ -6,6 +6,7 @@ from functools import partial
 from math import prod
 
 import workbench as wb
+from support import draws
 
 THREADS = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
 TAGS = ["blockIdx.x", "blockIdx.y", "vthread.x", "vthread.y", *THREADS]
@@ -271,6 +272,10 @@ def runs(program):
 
 def attempt(move, chooser):
     """Whether the move was accepted. A refusal must explain itself, and anything else is a fault."""
+    return draws.step(chooser.rng, _attempt, move, chooser)
+
+
+def _attempt(move, chooser):
     try:
         with chooser.sch.transaction():
             move(chooser, chooser.sch)
@@ -279,6 +284,9 @@ def attempt(move, chooser):
     except wb.ScheduleError as refusal:
         assert len(f"{refusal.reason} {refusal.conflict or ''}".split()) >= 4  # hints cost more: see support.hints
         return False
+    except Exception as error:
+        error.add_note(f"In {move.__name__}, after\n{chooser.sch.original}\n{chooser.sch.trace}")
+        raise
     return True
 
 

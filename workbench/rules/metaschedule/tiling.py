@@ -86,8 +86,9 @@ class MultiLevelTiling(Rule):
             raise BadValueError(f"The req of {name} must be one of {', '.join(allowed)}, not {given['req']!r:.80}.")
         if given["req"] == "no":
             return _Reuse()
-        if given["scope"] not in (*SCOPES, "shared.dyn"):
-            raise BadValueError(f"The scope of {name} must be one of {', '.join(SCOPES)}, not {given['scope']!r:.80}.")
+        scopes = [scope for scope in SCOPES if scope != "constant"]  # a tile changes with each iteration
+        if given["scope"] not in (*scopes, "shared.dyn"):
+            raise BadValueError(f"The scope of {name} must be one of {', '.join(scopes)}, not {given['scope']!r:.80}.")
         levels = self._levels(f"The levels of {name}", given["levels"])
         return _Reuse(given["req"], levels, given["scope"])
 

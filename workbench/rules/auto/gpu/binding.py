@@ -9,7 +9,7 @@ from itertools import dropwhile
 from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import is_spatial
-from workbench.ir.nodes import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, Loop, Node, Site, loops_of
+from workbench.ir.nodes import BLOCK_TAGS, HARDWARE_TAGS, THREAD_TAGS, Loop, Node, Site, blocks_of, loops_of
 from workbench.ir.program import Program
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
@@ -78,7 +78,9 @@ def _unbound_nests(program: Program, context: Context) -> list[Loop]:
 
     nests: list[Loop] = []
     for node in program.body:
-        nests += _unbound_within(program, node)
+        # Lowering drops or binds what fills constant memory.
+        if any(block.buffer.scope != "constant" for block in blocks_of(node)):
+            nests += _unbound_within(program, node)
     return sorted(nests, key=awaits_a_place)
 
 

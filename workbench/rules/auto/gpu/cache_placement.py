@@ -25,7 +25,7 @@ def _reason(buffer: Buffer) -> str:
 
 def place_caches(program: Program, context: Context) -> Iterator[Proposal]:
     for buffer in reversed(program.buffers):
-        if buffer.scope == "global":
+        if buffer.scope in ("global", "constant"):
             continue
         writer = program.writers(buffer)[-1]
         reader = program.readers(buffer)[0]
@@ -48,7 +48,9 @@ def place_caches(program: Program, context: Context) -> Iterator[Proposal]:
 def keep_in_global(program: Program, context: Context) -> Iterator[Proposal]:
     """The last resort, for a buffer that could not be placed."""
     for buffer in program.buffers:
-        if buffer.scope == "global" or common_loops(*(site.loops for site in program.users(buffer))):
+        if buffer.scope in ("global", "constant"):
+            continue
+        if common_loops(*(site.loops for site in program.users(buffer))):
             continue
         writer = program.writers(buffer)[0].block.name
         yield Proposal(
