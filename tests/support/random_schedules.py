@@ -6,6 +6,7 @@ from functools import partial
 from math import prod
 
 import workbench as wb
+from support import draws
 
 THREADS = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
 TAGS = ["blockIdx.x", "blockIdx.y", "vthread.x", "vthread.y", *THREADS]
@@ -117,6 +118,18 @@ def cache_read(c, sch):
     block = c.block()
     cache = sch.cache_read(block, c.pick([0, 0, 1]), c.pick(SCOPES), [block] if c.flag() else None)
     sch.compute_at(cache, c.loop(block))
+
+
+def cache_in_constant(c, sch):
+    """Only tables, constant inputs and what is made of them qualify, so every input of a block is tried."""
+    block = c.block()
+    inputs = list(range(len(sch.program.site_of[block.key].block.inputs)))
+    c.rng.shuffle(inputs)
+    for index in inputs:
+        with contextlib.suppress(wb.ScheduleError):
+            sch.cache_read(block, index, "constant", [block] if c.flag() else None)
+            return
+    c.pick([sch.set_scope, sch.cache_write])(block, 0, "constant")
 
 
 def cache_write(c, sch):
@@ -259,6 +272,10 @@ def runs(program):
 
 def attempt(move, chooser):
     """Whether the move was accepted. A refusal must explain itself, and anything else is a fault."""
+    return draws.step(chooser.rng, _attempt, move, chooser)
+
+
+def _attempt(move, chooser):
     try:
         with chooser.sch.transaction():
             move(chooser, chooser.sch)
@@ -267,6 +284,9 @@ def attempt(move, chooser):
     except wb.ScheduleError as refusal:
         assert len(f"{refusal.reason} {refusal.conflict or ''}".split()) >= 4  # hints cost more: see support.hints
         return False
+    except Exception as error:
+        error.add_note(f"In {move.__name__}, after\n{chooser.sch.original}\n{chooser.sch.trace}")
+        raise
     return True
 
 
@@ -292,6 +312,8 @@ def random_schedule(program, rng, target):
     wanted = rng.randint(2, 10) if rng.random() < 0.85 else 20
     for _ in range(max(60, 5 * wanted)):
         wanted -= wanted > 0 and attempt(rng.choice(moves), chooser)
+    if rng.random() < 0.3:
+        attempt(cache_in_constant, chooser)
     return chooser.sch
 
 
