@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 import workbench as wb
 from benchmarks.hardware import tables
 from benchmarks.hardware.device import ROOT, Device, Row
+from benchmarks.hardware.refit import refit
 from benchmarks.hardware.stages import STAGES, Stage, allowance, run_stage
 from workbench.files import replace_file
 from workbench.runtime.backends.gpu import cupy_command
@@ -106,8 +107,9 @@ def main(arguments: list[str] | None = None) -> int:
         os.environ.setdefault("WORKBENCH_CACHE_DIR", cache)
         chosen = [stage for stage in STAGES if stage.name in (options.stages or names)]
         passed = run(chosen, device, options.seconds, output)
-    if output == tables.RESULTS:
-        tables.update_docs()
+        if output == tables.RESULTS:
+            tables.update_docs()
+            print(refit(json.loads(output.read_bytes())))
     return 0 if passed else 1
 
 

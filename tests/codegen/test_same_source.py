@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import workbench as wb
 from support.checks import TARGETS
@@ -22,7 +23,7 @@ def winograd():
 
 def random_source(seed):
     target = TARGETS[seed % 2]
-    sch, _, _ = random_case(cases.one(seed), target)
+    sch, _, _ = random_case(Random(seed), target)
     return build_what_fits(sch, target)[0].source
 
 

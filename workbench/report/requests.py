@@ -54,8 +54,8 @@ def sectors(addresses: Integers, size: int, model: MemoryModel = WARPS) -> tuple
 
 def broadcasts(addresses: Integers) -> tuple[Integers, Integers]:
     """The distinct addresses of each request, which the constant cache serves one at a time, and the ideal of one."""
-    distinct = _distinct(addresses)
-    return distinct, np.minimum(distinct, 1)
+    different = distinct(addresses)
+    return different, np.minimum(different, 1)
 
 
 def wavefronts(addresses: Integers, size: int, writes: bool, model: MemoryModel = WARPS) -> tuple[Integers, Integers]:

@@ -131,12 +131,17 @@ class Kernel:
         self._checks.require_pass(time.device, check, limit, is_local=executor is None)
         return time
 
-    def report(self, *, time_limit: float | None = None) -> Report:
-        """What each launch asks of the device, which need not be present. Only registers and spills take a compile."""
+    @property
+    def lowered(self) -> Lowered:
+        """The launches as statements, from which reports and estimates are worked out."""
         if self._lowered is None:
             raise WorkbenchError("A report is worked out from a schedule, and this kernel was not built from one.")
+        return self._lowered
+
+    def report(self, *, time_limit: float | None = None) -> Report:
+        """What each launch asks of the device, which need not be present. Only registers and spills take a compile."""
         limit = self._limit(time_limit)
-        return Report(self.module, self._lowered, lambda: in_worker(jobs.resources, self._code, time_limit=limit))
+        return Report(self.module, self.lowered, lambda: in_worker(jobs.resources, self._code, time_limit=limit))
 
     def estimate(self, *, quick: bool = False, time_limit: float | None = None) -> Estimate:
         """How long a CUDA kernel should take on its target's card, with a range and what limits each launch.
@@ -145,18 +150,16 @@ class Kernel:
         does not, and nor does one where NVRTC is missing or fails; their ranges are wider.
         """
         require_cuda(self.target)
-        if self._lowered is None:
-            raise WorkbenchError("An estimate is worked out from a schedule, and this kernel was not built from one.")
         if quick:
-            return estimate(self.module, self._lowered, None, "it is a quick estimate")
+            return estimate(self.module, self.lowered, None, "it is a quick estimate")
         limit = self._limit(time_limit)
         try:
             cubin = in_worker(compile_cuda, self._code, time_limit=limit)
         except AbandonedError:
             raise
         except WorkbenchError as error:
-            return estimate(self.module, self._lowered, None, " ".join(str(error).split())[:200].rstrip("."))
-        return estimate(self.module, self._lowered, cubin)
+            return estimate(self.module, self.lowered, None, " ".join(str(error).split())[:200].rstrip("."))
+        return estimate(self.module, self.lowered, cubin)
 
     def bind(self, /, **arrays: object) -> Kernel:
         """A kernel of the remaining inputs. `arrays` are copied, and the setup launches that they settle run now."""

@@ -3,8 +3,8 @@
 lowered statements, machine code  ->  `Work`  ->  `launch_times`  ->  `Estimate`
 """
 
-from workbench.report.estimate.kernels import constants_for, estimate, require_cuda, time_us
+from workbench.report.estimate.kernels import estimate, require_cuda, time_us
 from workbench.report.estimate.model import Limit
 from workbench.report.estimate.results import Estimate, LaunchEstimate
 
-__all__ = ["Estimate", "LaunchEstimate", "Limit", "constants_for", "estimate", "require_cuda", "time_us"]
+__all__ = ["Estimate", "LaunchEstimate", "Limit", "estimate", "require_cuda", "time_us"]

@@ -5,26 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from workbench.report.estimate.constants import refit_for
+from workbench.report.estimate.constants import ANY_CARD, Calibration
 from workbench.report.estimate.launches import LaunchWork
 from workbench.report.estimate.model import Limit
 from workbench.targets import Gpu
 from workbench.targets.cards import card_named
 
-USUAL_SPREAD = 0.2  # the range reaches e to this power each way, as a factor
 _FITTED_ARCHITECTURES = (75, 80, 86)
 _NOTABLE_SHARE = 0.2
 
 
 class Doubt(NamedTuple):
-    """Doubts are taken to be independent, so the squares of their spreads add. The spreads are judged, not fitted."""
+    """It widens the range by a factor of e to the `spread`, which is judged and not fitted. Squares of spreads add."""
 
     spread: float
     reason: str
 
 
-def about_card(gpu: Gpu) -> Iterator[Doubt]:
-    if refit_for(gpu):
+def about_card(gpu: Gpu, calibration: Calibration) -> Iterator[Doubt]:
+    if calibration.card != ANY_CARD:
         return
     listed = card_named(gpu.card)
     if listed is None or listed.capability != gpu.capability:

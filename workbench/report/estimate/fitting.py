@@ -8,30 +8,42 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.report.estimate.constants import Constants
+from workbench.report.estimate.constants import Calibration, Constants
+from workbench.report.estimate.launches import LaunchWork
 from workbench.report.estimate.model import launch_times, total
-from workbench.report.estimate.work import Work
 from workbench.targets import Gpu
 
 _ROUNDS = 12
 _STEP = 0.02
 _LARGEST_MOVE = 0.4  # of a constant's logarithm, in one round
 _TYPICAL_ERROR = 0.1  # larger ones count less than squares, so that a few strange kernels do not steer the fit
+_COVERED = 0.8
+_LEAST_SPREAD = 0.15  # kernels unlike the fitted ones stray further than those do
 _PULL = 0.3  # towards the start, which holds a constant that the timings say nothing of
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """One launch's measured time."""
+    """A call's measured time, and the launches that it makes."""
 
-    work: Work
+    launches: Sequence[LaunchWork]
     gpu: Gpu
     us: float
+
+    def estimate_us(self, constants: Constants) -> float:
+        return sum(each.repeats * total(launch_times(each.work, self.gpu, constants)) for each in self.launches)
 
 
 def log_errors(timings: Sequence[Timing], constants: Constants) -> NDArray[np.float64]:
     """The logarithm of each estimate over its measurement."""
-    return np.log([total(launch_times(each.work, each.gpu, constants)) / each.us for each in timings])
+    return np.log([each.estimate_us(constants) / each.us for each in timings])
+
+
+def calibrate(card: str, timings: Sequence[Timing], start: Constants, free: Sequence[str]) -> Calibration:
+    """The constants that `fit` finds, and how far from them the timings lie."""
+    constants = fit(timings, start, free)
+    spread = float(np.quantile(np.abs(log_errors(timings, constants)), _COVERED))
+    return Calibration(card, constants, round(max(spread, _LEAST_SPREAD), 3), len(timings))
 
 
 def fit(timings: Sequence[Timing], start: Constants, free: Sequence[str]) -> Constants:

@@ -9,7 +9,7 @@ from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
 from workbench.lower.host import Lowered
 from workbench.report.estimate import doubts
-from workbench.report.estimate.constants import FITTED, Constants, refit_for
+from workbench.report.estimate.constants import Calibration, calibration_for
 from workbench.report.estimate.launches import LaunchWork, works_of
 from workbench.report.estimate.model import launch_times, total
 from workbench.report.estimate.results import Estimate, LaunchEstimate
@@ -30,22 +30,16 @@ def require_cuda(target: Target) -> None:
         )
 
 
-def constants_for(gpu: Gpu) -> Constants:
-    """The card's own refit, if it has one."""
-    refit = refit_for(gpu)
-    return refit.constants if refit else FITTED
-
-
 def time_us(work: Work, gpu: Gpu) -> float:
     """For work that is known without any kernel, as a rule knows that of a tile."""
-    return total(launch_times(work, gpu, constants_for(gpu)))
+    return total(launch_times(work, gpu, calibration_for(gpu).constants))
 
 
 def estimate(module: Module, lowered: Lowered, cubin: Cubin | None, why_uncompiled: str | None = None) -> Estimate:
     gpu = module.target.gpu
     launches, notes, reasons = [], [], []
     for launch in works_of(module, lowered, cubin):
-        estimated, launch_reasons = estimate_launch(launch, gpu, constants_for(gpu), why_uncompiled)
+        estimated, launch_reasons = estimate_launch(launch, gpu, calibration_for(gpu), why_uncompiled)
         launches.append(estimated)
         notes += _notes(launch, gpu)
         reasons += launch_reasons
@@ -53,20 +47,19 @@ def estimate(module: Module, lowered: Lowered, cubin: Cubin | None, why_uncompil
 
 
 def estimate_launch(
-    launch: LaunchWork, gpu: Gpu, constants: Constants, why_uncompiled: str | None = None
+    launch: LaunchWork, gpu: Gpu, calibration: Calibration, why_uncompiled: str | None = None
 ) -> tuple[LaunchEstimate, list[str]]:
     """The estimate, and why its range is wider than usual."""
     work = launch.work
+    constants = calibration.constants
     times = launch_times(work, gpu, constants)
     us = total(times)
     ranked = sorted(times, key=times.__getitem__, reverse=True)
     shares = {limit: times[limit] / us for limit in ranked if times[limit] >= _LEAST_SHARE * us}
     limits = {str(limit): share / sum(shares.values()) for limit, share in shares.items()}
 
-    found = [*doubts.about_card(gpu), *doubts.about_launch(launch, shares, why_uncompiled)]
-    refit = refit_for(gpu)
-    usual = max(refit.spread, doubts.USUAL_SPREAD) if refit else doubts.USUAL_SPREAD
-    factor = exp(hypot(usual, *(doubt.spread for doubt in found)))
+    found = [*doubts.about_card(gpu, calibration), *doubts.about_launch(launch, shares, why_uncompiled)]
+    factor = exp(hypot(calibration.spread, *(doubt.spread for doubt in found)))
     reasons = [doubt.reason for doubt in found]
     merged = total(launch_times(work, gpu, replace(constants, merging=1)))
     unmerged = total(launch_times(work, gpu, replace(constants, merging=0)))

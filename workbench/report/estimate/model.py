@@ -17,9 +17,9 @@ from workbench.integers import ceil_div
 from workbench.report.estimate import hardware
 from workbench.report.estimate.constants import Constants
 from workbench.report.estimate.work import Work
+from workbench.report.requests import LINE_BYTES
 from workbench.targets import Gpu
 
-_LINE_BYTES = 128  # a warp's word of local memory
 _SHARP = 8  # the order for limits that overlap almost wholly
 
 
@@ -76,7 +76,9 @@ def launch_times(work: Work, gpu: Gpu, constants: Constants) -> Times:
     # The launch ends when the busiest SM does.
     most_blocks = ceil_div(work.blocks, gpu.sms)
     busy_share = work.blocks / (most_blocks * gpu.sms)
-    mhz = gpu.clock_mhz * constants.clock * (constants.boost if hardware.sm_of(gpu).passes_its_clock else 1)
+    mhz = gpu.clock_mhz * constants.clock
+    if hardware.sm_of(gpu).passes_its_clock:
+        mhz *= constants.boost
     costs = _Costs(work, gpu, constants, mhz, busy_share)
     resident = min(work.blocks_per_sm, most_blocks)
     waves, left_over = divmod(most_blocks, resident)
@@ -97,7 +99,10 @@ class _Costs:
 
     def __init__(self, work: Work, gpu: Gpu, constants: Constants, mhz: float, busy_share: float) -> None:
         self._constants = constants
-        sm, issued, traffic, warps = hardware.sm_of(gpu), work.instructions, work.traffic, work.warps
+        sm = hardware.sm_of(gpu)
+        issued = work.instructions
+        traffic = work.traffic
+        warps = work.warps
 
         arithmetic = max(issued.float32 * sm.float32_cycles, issued.float64 * sm.float64_cycles)
         slots = max(
@@ -111,31 +116,30 @@ class _Costs:
         constant = {Limit.CONSTANT: traffic.constant_cycles * warps}
 
         # Shared memory and the L1 are one unit.
-        spilled = issued.spill_loads + issued.spill_stores
-        spill_cycles = spilled * max(sm.pass_cycles, 1)
         written = traffic.shared_cycles + traffic.staging_shared_cycles
-        kept = 1 - constants.merging * traffic.merge_saving / max(written, 1)
-        accesses = {Limit.SHARED: traffic.shared_cycles * kept, Limit.L1: traffic.l1_cycles, Limit.SPILLS: spill_cycles}
+        unmerged = 1 - min(constants.merging, 1) * traffic.merge_saving / max(written, 1)
+        spills = (issued.spill_loads + issued.spill_stores) * sm.pass_cycles
+        accesses = {Limit.SHARED: traffic.shared_cycles * unmerged, Limit.L1: traffic.l1_cycles, Limit.SPILLS: spills}
+        staging = {Limit.SHARED: traffic.staging_shared_cycles * unmerged, Limit.L1: traffic.staging_l1_cycles}
         accesses = _scaled(accesses, warps)
-        staging = _scaled(
-            {Limit.SHARED: traffic.staging_shared_cycles * kept, Limit.L1: traffic.staging_l1_cycles}, warps
-        )
+        staging = _scaled(staging, warps)
 
         l2_rate = min(sm.l2_rate * constants.l2_rate / busy_share, hardware.L2_BYTES_PER_CYCLE)
-        spilled_bytes = (issued.spill_loads * constants.spill_loads + issued.spill_stores * constants.spill_misses) * _LINE_BYTES
-        l2 = _scaled({Limit.L2: traffic.l2_bytes, Limit.SPILLS: spilled_bytes}, warps / l2_rate)
+        spilled_lines = issued.spill_loads * constants.spill_load + issued.spill_stores * constants.spill_store
+        l2 = _scaled({Limit.L2: traffic.l2_bytes, Limit.SPILLS: spilled_lines * LINE_BYTES}, warps / l2_rate)
         dram_rate = gpu.memory_gb_per_s * 1000 * hardware.DRAM_EFFICIENCY / mhz / (gpu.sms * busy_share)
         dram = {Limit.DRAM: traffic.dram_bytes * warps / dram_rate}
 
-        on_chip = _overlapped(constants.contention, issue, tensor, constant, _sum(accesses, staging, {Limit.L1: traffic.l2_bytes / 64 * constants.fill * warps}))
-        self._throughput = _overlapped(constants.o1, on_chip, _overlapped(_SHARP, l2, dram))
+        off_chip = _overlapped(_SHARP, l2, dram)
+        self._throughput = _overlapped(constants.contention, issue, tensor, constant, _sum(accesses, staging), off_chip)
 
         # A thread block's barriers keep its staging from overlapping the rest of its own work.
         l2_hits = 1 - min(traffic.dram_bytes / max(traffic.l2_bytes, 1), 1)
         far = l2_hits * hardware.L2_LATENCY + (1 - l2_hits) * hardware.DRAM_LATENCY
-        trip = traffic.l1_hits * hardware.L1_LATENCY + (1 - traffic.l1_hits) * far * constants.latency
+        miss = far * constants.latency
+        trip = traffic.l1_hits * hardware.L1_LATENCY + (1 - traffic.l1_hits) * miss
         one_warp = {Limit.WARPS: issued.solo_cycles + issued.load_trips * trip}
-        waits = far * (issued.staging_trips * constants.latency ) + work.barriers * hardware.BARRIER_LATENCY
+        waits = issued.staging_trips * miss + work.barriers * hardware.BARRIER_LATENCY
         self._latency = _sum(
             _overlapped(_SHARP, one_warp, issue, tensor, accesses),
             _overlapped(_SHARP, {Limit.BARRIERS: waits}, staging),
