@@ -55,6 +55,7 @@ bench: $(STAMP).dev
 	$(BIN)/python -m benchmarks.tensor_cores
 	$(BIN)/python -m benchmarks.spatial_pack
 	$(BIN)/python -m benchmarks.tuning
+	$(if $(TIMINGS),$(BIN)/python -m benchmarks.estimate '$(TIMINGS)')
 	$(BIN)/python -m benchmarks.dot_product
 	$(BIN)/python -m benchmarks.pictures
 	$(BIN)/python -m benchmarks.widget

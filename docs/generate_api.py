@@ -87,7 +87,7 @@ def is_primitive(member: Entry) -> bool:
 def member_list(members: list[Entry]) -> list[str]:
     undescribed, items, links = [], [], []
     for member in members:
-        label = call(member, "" if member.name == "__call__" else f".{member.name}")
+        label = call(member, member.of.__name__.lower() if member.name == "__call__" else f".{member.name}")
         if is_primitive(member):
             links.append(f"[{member.name}](primitives.md#{member.name})")
         elif member.doc:

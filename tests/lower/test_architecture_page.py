@@ -68,8 +68,9 @@ def test_the_listings_are_those_of_the_kernel():
 def test_the_example_of_a_pass_fits_the_pipeline_and_does_its_job():
     names = examples_of(PAGE.read_text(encoding="utf-8"))
     kernel, added = names["kernel"], names["unroll_pairs"]
-    position = [step.name for step in GPU.each_nest].index("interleave") + 1
-    passes = (*GPU.each_nest[:position], added, *GPU.each_nest[position:])
+    others = [step for step in GPU.each_nest if step.name != added.name]  # a reader may have added it already
+    position = [step.name for step in others].index("interleave") + 1
+    passes = (*others[:position], added, *others[position:])
     pipeline = Pipeline(GPU.whole_program, passes)
 
     assert names["no_serial_pairs"] in properties_after(pipeline)[passes[-1]]

@@ -38,3 +38,10 @@ def test_a_users_block_is_not_taken_for_partial_results():
     sch = wb.Schedule(wb.program([a], [wb.compute((4,), lambda i: wb.sum(inner[i, j], j), name="x")]))
     sch.compute_at("x_rf", "i")
     assert launch_names(sch) == ["x_rf"]
+
+
+def test_a_peeled_update_keeps_the_name_of_the_whole():
+    sch = wb.Schedule(wb.ops.matmul(8, 8, 8))
+    sch.decompose_reduction("C", "k")
+    sch.peel("k", 1)
+    assert launch_names(sch) == ["C"]

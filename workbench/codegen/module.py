@@ -71,7 +71,9 @@ class Repeat:
 
 @dataclass(frozen=True, slots=True)
 class Module:
-    """`arrays` holds the program's inputs, then its outputs, then the rest.
+    """A kernel's source, its arrays and its launches.
+
+    `arrays` holds the program's inputs, then its outputs, then the rest.
 
     `origins` has an entry for each line of `source`: the names of the loops that the line is inside or opens, and
     of the block that it computes, if any.

@@ -41,6 +41,9 @@ class Block:
     A reduction runs its init, which writes the reducer's identity, where all `reduce_axes` are 0. One that
     `accumulates` has no init, and adds to what another block left. Lowering puts a block's `intrinsic` in place of its
     "tensorized" loops. A `partial` block runs only some of its points, such as those of a peeled loop.
+
+    `decomposed_from` and `factored_from` name the block that `decompose_reduction` or `rfactor` made this one of. They
+    mean nothing to its values, and only let a launch keep the name of the whole.
     """
 
     name: str
@@ -57,6 +60,8 @@ class Block:
     key: BlockKey = field(default_factory=BlockKey)
     intrinsic: Intrinsic | None = None
     partial: bool = False
+    decomposed_from: str | None = None
+    factored_from: str | None = None
 
     @property
     def axes(self) -> tuple[Var, ...]:

@@ -80,7 +80,7 @@ def decompose_reduction(program: Program, block: BlockArg, loop: LoopArg) -> Out
     init = init_nest(block, depth, names.fresh(f"{whole.name}_init"), loop_names(program))
     if len(program.allocation_path(whole.buffer)) > depth:  # the allocation scope must hold the init too
         program = program.with_allocation(whole.buffer, block.vars[depth - 1] if depth else None)
-    update = replace(whole, name=names.fresh(f"{whole.name}_update"), accumulates=True)
+    update = replace(whole, name=names.fresh(f"{whole.name}_update"), accumulates=True, decomposed_from=whole.name)
     program = program.with_blocks({whole.key: update})
     return Outcome(program.splice(loop, init, program.loop(loop)), blocks_of(init)[0].key)
 
@@ -194,6 +194,7 @@ def rfactor(program: Program, loop: LoopArg, factor_axis: IntArg = 0) -> Outcome
     if not block.reducer:
         return factor_update(program, site, loop, position)
     parts = _partial_block(site, loop, position, block_names(program).fresh(f"{block.name}_rf"))
+    parts = replace(parts, factored_from=block.name)
     kept = {axis: parts.bindings[axis] for axis in parts.spatial_axes}
     dropped: set[Var] = set()
     for axis in parts.reduce_axes:

@@ -107,7 +107,16 @@ def factor_update(program: Program, site: Site, var: Var, position: int) -> Outc
     buffer = Buffer(name, tuple(loop.extent for loop in kept), term.dtype)
     results = Load(buffer, tuple(axis.index for axis in spatial))
     reduce_axes = tuple(axis for axis in axes.values() if axis not in spatial)
-    partial = Block(name, spatial, results, term, reduce_axes, reducer if reduce_axes else None, bindings=bindings)
+    partial = Block(
+        name,
+        spatial,
+        results,
+        term,
+        reduce_axes,
+        reducer if reduce_axes else None,
+        bindings=bindings,
+        factored_from=block.name,
+    )
     target = Load(block.buffer, tuple(index.substitute(own) for index in write_of(site).simple_indices))
     in_range = [Bound(index, 0, size) for index, size in zip(target.indices, block.buffer.shape, strict=True)]
     on_kept_loops = [bound for bound in runs if bound.vars <= set(spatial)]

@@ -43,6 +43,7 @@ class Target:
         thread_warp_size: The threads of a warp or a sub-group.
         max_shared_memory_per_block: The most bytes of shared memory that a thread block may have.
         vtcm_capacity: The bytes of a Hexagon's on-chip memory.
+        card: The name of a GPU, such as "RTX 3090".
         sms: The card's streaming multiprocessors.
         clock_mhz: Its boost clock.
         memory_gb_per_s: The bandwidth of its memory.
