@@ -14,6 +14,7 @@ import numpy as np
 from workbench.toolchain.machine_code import Instruction, Kind
 
 _ROUNDS = 60
+_BARRIER_VOTES = 10_000  # the compiler drops arithmetic whose result is unused, but never a barrier
 _FIRST_GUESS = {True: 8.0, False: 0.7}  # for a loop, and for code that a branch may skip
 
 
@@ -102,7 +103,8 @@ def count_runs(root: Region, code: Sequence[Instruction], totals: Mapping[Kind, 
     wanted = np.array(list(totals.values()))
     amounts[:, wanted == 0] = 0
     known = amounts.sum(axis=1) > 0
-    mix = amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1)
+    votes = amounts * [_BARRIER_VOTES if kind is Kind.BARRIER else 1 for kind in kinds]
+    mix = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
 
     runs = np.ones(len(everything))
     for region, parent in nested:

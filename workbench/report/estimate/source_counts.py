@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, prod
 
+from workbench.analysis.arithmetic import operations
 from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.ir.expr import Binary, Cast, Expr, Load, Select, Unary, operands, vars_in
 from workbench.lower.function import Function
@@ -21,11 +22,10 @@ from workbench.report.iterations import Occurrence, share_taken
 _FUNCTIONS = {"/": (8, 1), "sqrt": (7, 1), "exp": (8, 1), "log": (18, 0), "tanh": (14, 2), "//": (20, 2), "%": (22, 2)}
 _START = 24  # instructions, for a thread's indices and addresses
 _LOOP = 4  # for a counter, a pointer, a comparison and a branch
-_PARTIAL_UNROLL = 4  # of a short innermost loop
-_SHORT_BODY = 16  # statements
+_MOST_PARTIAL_UNROLL = 16
+_UNROLLED_STATEMENTS = 64  # a short innermost loop is repeated until it has about so many
 _WORDS_IN_FLIGHT = 32
 _WORKING_REGISTERS = 24
-_MOST_REGISTERS = 255
 _DEPENDENT_CYCLES = 4  # from an operation to the next that uses its result
 
 
@@ -45,7 +45,7 @@ class Arithmetic:
     def add(self, expr: Expr, times: float, is_fused: bool = False) -> None:
         """A product that is added to something is `is_fused` into that addition."""
         if isinstance(expr, Select):
-            self.is_exact = False
+            self.is_exact = self.is_exact and not operations(expr)  # only one arm runs
             self.integer += times
         elif isinstance(expr, Cast):
             self.is_exact = False
@@ -113,7 +113,10 @@ def _warp_runs(occurrence: Occurrence, shape: Shape) -> float:
     if len(uniform) == len(occurrence.branches):
         return per_thread * share_taken(uniform)
     share = share_taken(occurrence.branches)
-    return per_thread * (max(share, share_taken(uniform) / shape.warps) if 0 < share < 0.5 else share)
+    if 0 < share < 0.5:
+        # A guard such as `threadIdx.x == 0` still takes one warp of the block.
+        share = max(share, share_taken(uniform) / shape.warps)
+    return per_thread * share
 
 
 def barriers_of(function: Function) -> int:
@@ -122,13 +125,19 @@ def barriers_of(function: Function) -> int:
 
 
 def registers_needed(function: Function) -> int:
-    """For the local buffers that are alive at one time, and a usual number more."""
+    """For the local buffers, a quarter more for values on their way in, and a usual number for indices."""
+    words = _local_words(function)
+    return words + words // 4 + _WORKING_REGISTERS
+
+
+def _local_words(function: Function) -> int:
+    """The most that are allocated at one time."""
     words = 0
     for statement, path in walk((function.root,)):
         if isinstance(statement, For):
             alive = [buffer for loop in (*path, statement) for buffer in loop.owns if buffer.scope == "local"]
             words = max(words, sum(buffer.nbytes for buffer in alive) // 4)
-    return words + words // 4 + _WORKING_REGISTERS
+    return words
 
 
 def guessed_instructions(
@@ -152,7 +161,7 @@ def guessed_instructions(
     waits = [statement for statement, _ in walk(function.root.body) if isinstance(statement, Wait)]
     loads = [cost for cost in costs if _reads(cost, "global") and not cost.access.asynchronous]
     # With one accumulator, each operation waits for the one before.
-    accumulators = max(registers_needed(function) - _WORKING_REGISTERS, 1)
+    accumulators = max(_local_words(function), 1)
     gap = max(_DEPENDENT_CYCLES / accumulators, 1.3)
     return Instructions(
         total=total,
@@ -178,13 +187,11 @@ def _passes(loops: Sequence[For], facts: LoopFacts) -> float:
     """How often a warp goes through the machine code of the innermost of these."""
     rolled = [loop for loop in loops if not facts.is_unrolled(loop) or facts.has_barrier(loop)]
     passes = prod(loop.var.extent for loop in rolled)
-    if (
-        rolled
-        and not facts.has_barrier(rolled[-1])
-        and facts.statements(rolled[-1]) <= _SHORT_BODY * rolled[-1].var.extent
-    ):
-        return passes / _PARTIAL_UNROLL
-    return passes
+    if not rolled or facts.has_barrier(rolled[-1]):
+        return passes
+    innermost = rolled[-1]
+    statements = facts.statements(innermost) / innermost.var.extent
+    return passes / min(max(_UNROLLED_STATEMENTS / statements, 1), _MOST_PARTIAL_UNROLL, innermost.var.extent)
 
 
 def _trips(loads: Sequence[Cost], facts: LoopFacts) -> float:
@@ -200,14 +207,20 @@ def _local_memory(
     function: Function, found: Sequence[Occurrence], facts: LoopFacts, registers: int, floats: float
 ) -> tuple[float, float]:
     """The words loaded and stored because registers run out, or because a loop's counter cannot index them."""
-    needed = (registers_needed(function) - _WORKING_REGISTERS) * 4 // 5 + _WORKING_REGISTERS
-    spilled = floats * max(needed - min(registers, _MOST_REGISTERS), 0) / needed
+    needed = _local_words(function) + _WORKING_REGISTERS
+    spilled = floats * max(needed - registers, 0) / needed
     loads = stores = spilled
     for occurrence in found:
         rolled = {loop.var for loop in occurrence.loops if not facts.is_unrolled(loop)}
         for load, _, writes in occurrence.store.touches:
-            if load.buffer.scope == "local" and not rolled.isdisjoint(load.indices[0].substitute(occurrence.lets).vars):
-                times = prod(loop.var.extent for loop in occurrence.loops) * share_taken(occurrence.branches)
-                stores += times if writes else 0
-                loads += 0 if writes else times
+            if load.buffer.scope != "local":
+                continue
+            offset = load.indices[0].substitute(occurrence.lets)
+            if rolled.isdisjoint(offset.vars):
+                continue
+            times = prod(loop.var.extent for loop in occurrence.loops) * share_taken(occurrence.branches)
+            if writes:
+                stores += times
+            else:
+                loads += times
     return loads, stores
