@@ -57,8 +57,8 @@ def test_a_laptop_tunes_for_the_executors_gpu_and_compiles_nothing_past_a_limit(
 
 
 @pytest.mark.skipif(installed_gpu() is not None, reason="needs a machine with no GPU")
-def test_with_no_gpu_and_no_executor_it_offers_the_cpu():
-    with pytest.raises(wb.WorkbenchError, match=r"no GPU.*target='cpu'.*executor="):
+def test_with_no_gpu_and_no_executor_it_offers_the_cpu_and_the_estimate():
+    with pytest.raises(wb.WorkbenchError, match=r"no GPU.*target='cpu'.*executor=.*by=.estimate"):
         tune(wb.ops.matmul(64, 64, 64), "cuda")
 
 

@@ -1,4 +1,4 @@
-"""Finding a good schedule: at once by the rules, or by measuring."""
+"""Finding a good schedule: at once by the rules, or by a search that measures or estimates."""
 
 from workbench.search.autoschedule import autoschedule
 from workbench.search.records import Records

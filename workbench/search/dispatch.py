@@ -43,6 +43,8 @@ class _Job:
 class Dispatch:
     """Everything but the waiting happens on the caller's thread, which takes in finished trials whenever it waits."""
 
+    _TO_ESTIMATE = False
+
     def __init__(self, space: Space, target: Target, device: str, executor: Executor | None, time_limit: float) -> None:
         self._space = space
         self._target = target
@@ -76,15 +78,18 @@ class Dispatch:
         for at, point in enumerate(points):
             self._wait(futures[at : at + 1], most_running=_MOST_AT_ONCE)
             try:
-                candidate = futures[at].result() if futures else make_candidate(self._space, point, self._target)
+                candidate = futures[at].result() if futures else self._make_here(point)
             except WorkbenchError as refusal:
                 self.last_refusal = str(refusal)
             else:
                 made.append(candidate)
         return made
 
+    def _make_here(self, point: Point) -> Candidate:
+        return make_candidate(self._space, point, self._target, self._TO_ESTIMATE)
+
     def _make_apart(self, point: Point) -> Candidate:
-        job = defined.copy(), self._space, point, self._target
+        job = defined.copy(), self._space, point, self._target, self._TO_ESTIMATE
         try:
             return in_builder(make_in_builder, *job, time_limit=self._time_limit)
         except RuntimeError as bug:  # one candidate that the compiler trips over should not end the run
@@ -92,8 +97,14 @@ class Dispatch:
 
     def start(self, work: Work, finished: Callable[[Outcome], object], attempt: int = 1) -> None:
         """Submit a trial. A later `wait` calls `finished` with its outcome."""
-        future = submit(self._executor, run_trial, work, self._device, self._time_limit, self._run_limit)
-        self._running[future] = _Job(work, finished, attempt)
+        self._running[self._submit(work)] = _Job(work, finished, attempt)
+
+    def _submit(self, work: Work) -> Future[Outcome]:
+        return submit(self._executor, run_trial, work, self._device, self._time_limit, self._run_limit)
+
+    def _finished(self) -> list[Future[Outcome]]:
+        """The trials that may be taken in now."""
+        return [future for future in self._running if future.done()]
 
     def wait(self, most_running: int = 0) -> None:
         """Take in finished trials until at most `most_running` are under way."""
@@ -106,11 +117,13 @@ class Dispatch:
             waiting = [future for future in futures if not future.done()]
             if not waiting and self.running <= most_running:
                 return
-            wait([*waiting, *self._running], POLL_SECONDS, FIRST_COMPLETED)
+            # A trial that is done but must wait for its turn would end every wait at once.
+            under_way = [future for future in self._running if not future.done()]
+            if not self._finished():
+                wait([*waiting, *under_way], POLL_SECONDS, FIRST_COMPLETED)
 
     def _take_in(self) -> None:
-        done = [future for future in self._running if future.done()]
-        for future in done:
+        for future in self._finished():
             job = self._running.pop(future)
             try:
                 outcome = result_of(future)
@@ -132,7 +145,7 @@ class Dispatch:
         for pool in (self._makers, self._local):
             pool.shutdown(cancel_futures=True)
         stop_builders()
-        while any(future.done() for future in self._running):
+        while self._finished():
             # Ctrl-C reaches a process pool's jobs too, and comes back as their result.
             with suppress(AbandonedError, ExecutorError, KeyboardInterrupt):
                 self._take_in()

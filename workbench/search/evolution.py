@@ -1,25 +1,24 @@
-"""Which candidates to measure next: children of the fastest so far, ranked by a gradient-boosted model."""
+"""Which candidates to try next: children of the fastest so far, ranked by a cost model."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from random import Random
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError
 from workbench.search.candidates import Candidate
+from workbench.search.cost_model import Observation, Score, by_prior, fit_correction, fit_speed
 from workbench.search.features import Features
 from workbench.search.spaces import Point, Space
-
-Score = Callable[[Sequence[Candidate]], NDArray[np.float64]]
 
 _PARENTS = 8
 _FRESH = 0.25  # the share of new points that have no parent
 _EXPLORED = 8  # one trial in so many is picked at random, so that the model sees what it underrates
+_EXPLORED_AT_FIRST = 4  # the same, while the prior alone ranks them
 _FEWEST_ROWS = 6  # timed trials, before a model is worth fitting
 _MOST_ROWS = 512
 _MOST_KEPT = 64  # candidates left in the pool for the next batch
@@ -27,46 +26,41 @@ _TRIES_PER_POINT = 60
 _BARREN_ROUNDS = 4  # of breeding with no new code, after which the space has run out
 
 
-def fit(rows: Sequence[tuple[Features, float | None]], seed: int) -> Score:
-    """The cost model: speed as a share of the best. A failure has none, and fast rows weigh most: only they can win."""
-    from sklearn.ensemble import GradientBoostingRegressor  # it uses no threads, which would fight the builders
-
-    speeds = np.array([1 / time if time else 0 for _, time in rows])
-    speeds /= speeds.max()
-    table = np.stack([features for features, _ in rows])
-    varying = np.ptp(table, axis=0) > 0
-    varying[0] = True  # the model needs at least one column
-    model = GradientBoostingRegressor(
-        n_estimators=50, learning_rate=0.15, max_depth=4, max_features=0.3, subsample=0.8, random_state=seed
-    )
-    model.fit(table[:, varying], speeds**2, sample_weight=0.2 + speeds)
-
-    def score(candidates: Sequence[Candidate]) -> NDArray[np.float64]:
-        features = np.stack([candidate.features for candidate in candidates])
-        return np.asarray(model.predict(features[:, varying]))
-
-    return score
-
-
 class Evolution:
-    """An evolutionary search of `space`. `make` turns points into candidates, and leaves out those that are refused."""
+    """An evolutionary search of `space`. `make` turns points into candidates, and leaves out those that are refused.
 
-    def __init__(self, space: Space, make: Callable[[list[Point]], list[Candidate]], random: Random) -> None:
+    With `has_prior`, the candidates' quick estimates rank them from the start. Unless it `explores`, it offers only
+    those that rank best.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        make: Callable[[list[Point]], list[Candidate]],
+        random: Random,
+        has_prior: bool = False,
+        explores: bool = True,
+    ) -> None:
+        self._has_prior = has_prior
+        self._explores = explores
         self._space = space
         self._make = make
         self._random = random
         self._start = space.seeds()[-1]
         self._points: set[int] = set()
         self._codes: set[str] = set()
-        self._rows: deque[tuple[Features, float | None]] = deque(maxlen=_MOST_ROWS)
+        self._rows: deque[Observation] = deque(maxlen=_MOST_ROWS)
         self._fastest: list[tuple[float, Point]] = []
         self._pool: list[Candidate] = []
 
-    def observe(self, point: Point, code: str, features: Features, time: float | None) -> None:
+    def observe(
+        self, point: Point, code: str, features: Features, time: float | None, prior_us: float | None = None
+    ) -> None:
         """Learn from a trial, of this run or an earlier one. One that failed has no time."""
         self._points.add(point.mark)
         self._codes.add(code)
-        self._rows.append((features, time))
+        if prior_us or not self._has_prior:
+            self._rows.append(Observation(features, time, prior_us))
         if time:
             self._fastest.append((time, point))
             self._fastest.sort(key=lambda pair: pair[0])
@@ -87,7 +81,9 @@ class Evolution:
         """Up to `count` new candidates. None at all means that the space has run out."""
         score = self._cost_model()
         parents = [point for _, point in self._fastest] or [self._start]
-        if score:
+        if score is by_prior:  # there are few parents yet, and a wide look costs no trial
+            self._breed(parents, 4 * count, fresh=1 - _FRESH, far=True)
+        elif score:
             self._breed(parents, 2 * count, fresh=_FRESH, far=False)
         if score and self._pool:  # a second generation, from the children that the model likes
             self._rank(score)
@@ -96,13 +92,15 @@ class Evolution:
         self._fill_pool(parents, count)
         if score and self._pool:
             self._rank(score)
-            self._explore(count)
+            if self._explores:
+                self._explore(count, _EXPLORED_AT_FIRST if score is by_prior else _EXPLORED)
         return self._take(count)
 
     def _cost_model(self) -> Score | None:
-        timed = sum(time is not None for _, time in self._rows)
+        timed = sum(row.us is not None for row in self._rows)
         if timed < _FEWEST_ROWS:
-            return None
+            return by_prior if self._has_prior else None
+        fit = fit_correction if self._has_prior else fit_speed
         return fit(self._rows, seed=self._random.getrandbits(31))
 
     def _fill_pool(self, parents: list[Point], count: int) -> None:
@@ -113,9 +111,9 @@ class Evolution:
             grew = self._breed(parents, 2 * missing + _PARENTS * barren, fresh=1 - _FRESH, far=True)
             barren = 0 if grew else barren + 1
 
-    def _explore(self, count: int) -> None:
+    def _explore(self, count: int, every: int) -> None:
         """Give some of the first `count` places to candidates picked at random from further down."""
-        for place in range(_EXPLORED - 1, min(count, len(self._pool)), _EXPLORED):
+        for place in range(every - 1, min(count, len(self._pool)), every):
             picked = self._random.randrange(place, len(self._pool))
             self._pool.insert(place, self._pool.pop(picked))
 

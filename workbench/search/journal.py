@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from workbench.report.estimate import Estimate
 from workbench.rules.knobs import plain
 from workbench.search.candidates import Candidate
 from workbench.search.evolution import Evolution
@@ -14,7 +15,7 @@ from workbench.search.features import Features
 from workbench.search.records import Records, Row, target_key
 from workbench.search.results import Trial, Tuning
 from workbench.search.spaces import Point, Space
-from workbench.search.trials import Outcome
+from workbench.search.trials import Outcome, estimated_us
 
 
 def _encoded(point: Point, features: Features) -> str:
@@ -46,7 +47,8 @@ class Recalled:
 class Journal:
     """Enters each trial in the records and the `tuning`, and tells the `evolution` and `announce` of it.
 
-    `standings` holds the time by which each trial that passed is ranked, unless a finalist has beaten it.
+    `standings` holds the time by which each trial that passed is ranked, unless a finalist has beaten it. A search
+    by estimate has no `records`, and a `Row` has no place for an estimate.
     """
 
     def __init__(
@@ -116,7 +118,7 @@ class Journal:
             search=_encoded(candidate.point, candidate.features),
         )
         row_id = self._records.add(row) if self._records else 0
-        trial = self._enter(row, row_id, candidate, resumed=False)
+        trial = self._enter(row, row_id, candidate, resumed=False, estimate=outcome.estimate)
         self._announce(trial)
 
     def conclude(self, winner: Mapping[Trial, float]) -> None:
@@ -125,7 +127,9 @@ class Journal:
         if self._records:
             self._records.rank({row_id: winner.get(trial) for trial, row_id in self._ids.items()})
 
-    def _enter(self, row: Row, row_id: int, candidate: Candidate, resumed: bool) -> Trial:
+    def _enter(
+        self, row: Row, row_id: int, candidate: Candidate, resumed: bool, estimate: Estimate | None = None
+    ) -> Trial:
         point = candidate.point
         time = float(row.median_us) if row.status == "ok" and row.median_us else None
         trial = Trial(
@@ -133,6 +137,7 @@ class Journal:
             status=row.status,
             median_us=time,
             spread=row.spread,
+            estimate=estimate,
             message=row.message,
             device=row.device,
             config={name: choice.value for name, choice in point.choices.items()},
@@ -144,5 +149,7 @@ class Journal:
         self._ids[trial] = row_id
         if time and row.standing_us:
             self.standings[trial] = float(row.standing_us)
-        self._evolution.observe(point, row.code, candidate.features, time)
+        elif estimate:
+            self.standings[trial] = estimated_us(estimate)
+        self._evolution.observe(point, row.code, candidate.features, trial.us, candidate.prior_us)
         return trial

@@ -5,44 +5,61 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from html import escape
+from typing import Any, Literal
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.report.display import format_time
+from workbench.report.display import format_time, html_row, html_table
+from workbench.report.estimate import Estimate
+from workbench.report.estimate.results import format_estimate
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.trace import restore
-from workbench.search.trials import Status
+from workbench.search.trials import Status, estimated_us
 from workbench.targets import Target
+
+By = Literal["measurement", "estimate"]
+
+
+def format_us(us: float, by: By) -> str:
+    """An estimate says that it is one."""
+    return f"{format_estimate(us)} estimated" if by == "estimate" else format_time(us)
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
 class Trial:
-    """One candidate that was compiled and run. It has a time only if its output was right."""
+    """One candidate that was compiled, and then run or estimated. A time is measured only if the output was right."""
 
     number: int
     """Its place in `Tuning.trials`."""
     status: Status
     """One of "ok", "wrong", "fault", "timeout" and "refused" (by the compiler or the device)."""
     median_us: float | None
-    """The median time in microseconds, without setup launches."""
+    """The median time in microseconds, without setup launches. None in a search by estimate."""
     spread: float | None
     """Half the interquartile range of the timed samples, in microseconds."""
     message: str
     """Why it has no time, or that the program is inaccurate. Otherwise empty."""
     device: str
-    """The model of the device that ran it."""
+    """The model of the device that ran it, or the card that it was estimated for."""
     config: dict[str, Any]
     """Its knobs, or the choices that the rules made, by name."""
     resumed: bool
     """Whether it was read from the records."""
     _steps: str
     _original: Callable[[], Program]
+    estimate: Estimate | None = None
+    """In a search by estimate, its `Estimate`. None if it failed, and in a measured search."""
 
     @property
     def ok(self) -> bool:
-        """Whether it ran and its output was right."""
+        """Whether it ran and its output was right. In a search by estimate, whether it has an estimate."""
         return self.status == "ok"
+
+    @property
+    def us(self) -> float | None:
+        """What the search ranks it by, in microseconds: `median_us`, or else the estimate. None if it failed."""
+        return estimated_us(self.estimate) if self.estimate else self.median_us
 
     @property
     def trace(self) -> Trace:
@@ -56,9 +73,13 @@ class Trial:
         restore(self.trace, sch)
         return sch
 
+    def _outcome(self) -> str:
+        if not self.us:
+            return f"{self.status}: {self.message:.100}"
+        return format_us(self.us, "estimate" if self.estimate else "measurement")
+
     def __repr__(self) -> str:
-        outcome = format_time(self.median_us) if self.median_us else f"{self.status}: {self.message:.100}"
-        return f"<trial {self.number}, {outcome}>"
+        return f"<trial {self.number}, {self._outcome()}>"
 
 
 @dataclass(repr=False, eq=False)
@@ -68,21 +89,28 @@ class Tuning:
     target: Target
     """The target, with the device's own values for the options that were left out."""
     device: str
-    """The device's model."""
+    """The device's model, or the card that the estimates are for."""
     trials: list[Trial] = field(default_factory=list)
-    """All trials, in the order they finished."""
+    """All trials, in the order they finished, or by estimate, in the order they were chosen."""
     finalists: dict[Trial, float] = field(default_factory=dict)
-    """The baseline and the fastest trials, with their times when measured again in turns. A stopped run has none."""
+    """The baseline and the fastest trials, timed again in turns. Empty if the run was stopped or is by estimate."""
     best_trial: Trial | None = None
     """The winner among the finalists, or else the fastest trial. None if no trial passed."""
     stopped: bool = False
     """Whether `stop` or an interrupt cut the run short."""
+    by: By = "measurement"
+    """What ranked the trials: "measurement" or "estimate"."""
     _best: Schedule | None = None
 
     @property
-    def baseline(self) -> Trial | None:
-        """Where the search began: `autoschedule`'s schedule, your own, or a template's default."""
-        return self.trials[0] if self.trials else None
+    def baseline(self) -> Trial | Estimate | None:
+        """Where the search began: `autoschedule`'s schedule, your own, or a template's default.
+
+        It is the first trial, or in a search by estimate, that trial's `Estimate`.
+        """
+        if not self.trials:
+            return None
+        return self.trials[0].estimate if self.by == "estimate" else self.trials[0]
 
     @property
     def best(self) -> Schedule:
@@ -94,17 +122,40 @@ class Tuning:
             self._best = self.best_trial.schedule
         return self._best
 
-    def __repr__(self) -> str:
+    def _title(self) -> str:
         statuses = Counter(trial.status for trial in self.trials)
         counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
         noun = "trial" if len(self.trials) == 1 else "trials"
+        where = f"{noun}, estimated for {self.device}" if self.by == "estimate" else f"{noun} on the {self.device}"
         stopped = " (stopped)" if self.stopped else ""
-        lines = [f"{len(self.trials)} {noun} on the {self.device}{stopped}: {counts or 'none'}"]
-        for name, trial in (("baseline", self.baseline), ("best", self.best_trial)):
-            if trial is None:
-                continue
-            time = self.finalists.get(trial, trial.median_us)
-            if time:
+        return f"{len(self.trials)} {where}{stopped}: {counts or 'none'}"
+
+    def _rows(self) -> list[tuple[str, str, str, str]]:
+        """The name, time, number and configuration of the baseline and of the best."""
+        rows = []
+        for name, trial in (("baseline", self.trials[0] if self.trials else None), ("best", self.best_trial)):
+            if trial and trial.us:
+                time = format_time(self.finalists[trial]) if trial in self.finalists else trial._outcome()
                 config = ", ".join(f"{key}={value!r}" for key, value in trial.config.items())
-                lines.append(f"  {name:<8} {format_time(time):>8}  trial {trial.number}  {config}".rstrip())
-        return "\n".join(lines)
+                rows.append((name, time, f"trial {trial.number}", config))
+        return rows
+
+    def _notes(self) -> list[str]:
+        best = self.best_trial.estimate if self.best_trial else None
+        if best is None:
+            return []
+        notes = [f"No kernel was run or checked. The best is {best.range_text}."]
+        if not best.compiled:
+            notes.append("NVRTC cannot compile for this card here, so registers and spills are guessed.")
+        return notes
+
+    def __repr__(self) -> str:
+        lines = [self._title()]
+        for name, time, number, config in self._rows():
+            lines.append(f"  {name:<8} {time:>8}  {number}  {config}".rstrip())
+        return "\n".join(lines + self._notes())
+
+    def _repr_html_(self) -> str:
+        table = html_table([html_row(row, 1) for row in self._rows()])
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
+        return f'<div class="workbench-tuning"><p>{escape(self._title())}</p>{table}{notes}</div>'

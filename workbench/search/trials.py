@@ -15,6 +15,8 @@ import numpy as np
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
+from workbench.lower.host import Lowered
+from workbench.report.estimate import Estimate
 from workbench.runtime import jobs
 from workbench.runtime.backends.gpu import compile_for, why_no_gpu
 from workbench.runtime.checking.cases import Case, random_case
@@ -32,22 +34,36 @@ _KEPT_CASES = 2
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """A kernel's code, and both its programs in the form `for_evaluating`. `digest` identifies the `reference`."""
+    """A kernel's code, and both its programs in the form `for_evaluating`. `digest` identifies the `reference`.
+
+    Only a search by estimate keeps the `lowered` statements.
+    """
 
     module: Module
     program: Program
     reference: Program
     digest: str
+    lowered: Lowered | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What a trial found. Only one that is "ok" has a time."""
+    """What a trial found. Only one that is "ok" has a time, or else an estimate."""
 
     status: Status
     median_us: float | None = None
     spread: float | None = None
     message: str = ""
+    estimate: Estimate | None = None
+
+
+def failure(status: Status, error: Exception) -> Outcome:
+    return Outcome(status, message=str(error)[:_LONGEST_MESSAGE])
+
+
+def estimated_us(estimate: Estimate) -> float:
+    """As in a measurement, the setup is the kernel if all the inputs are constant."""
+    return estimate.us or estimate.setup_us
 
 
 def why_untimed(target: Target | str) -> str | None:
@@ -59,7 +75,12 @@ def why_untimed(target: Target | str) -> str | None:
     return (
         f"Cannot tune for '{device}' on this machine: {reason}. An emulator's time says nothing about a device's. "
         "Tune for this processor with target='cpu', or pass executor= to measure on a machine that has the device."
+        + _offer_of_estimates(device)
     )
+
+
+def _offer_of_estimates(target: Target) -> str:
+    return ' With by="estimate" and no executor, the search needs no GPU.' if target.kind == "cuda" else ""
 
 
 def survey(target: Target | str, on_executor: bool = False) -> tuple[Target, str]:
@@ -70,6 +91,7 @@ def survey(target: Target | str, on_executor: bool = False) -> tuple[Target, str
         raise WorkbenchError(
             f"Cannot tune for '{device}' on the executor's worker at {platform.node()}: {reason}. "
             "Start its workers where the device is, or tune for their processor with target='cpu'."
+            + _offer_of_estimates(device)
         )
     if reason:
         raise WorkbenchError(why_untimed(device))
@@ -104,7 +126,7 @@ def run_trial(work: Work, model: str, time_limit: float, run_limit: float) -> Ou
     except AbandonedError:
         raise
     except (WorkbenchError, RuntimeError) as error:
-        return Outcome(_status_of(error), message=str(error)[:_LONGEST_MESSAGE])
+        return failure(_status_of(error), error)
 
 
 def _status_of(error: Exception) -> Status:

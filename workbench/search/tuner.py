@@ -1,4 +1,4 @@
-"""`tune`: a search from where the user stands, measured on the device."""
+"""`tune`: a search from where the user stands, measured on the device or estimated without one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from statistics import median
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
-from workbench.report.display import format_time
 from workbench.rules.knobs import Knobs
 from workbench.rules.metaschedule.generators import PostOrderApply, SpaceGenerator, as_generator, sketches_of
 from workbench.rules.metaschedule.loop_kinds import ROOT_LIMITS
@@ -26,10 +25,11 @@ from workbench.runtime.worker import AbandonedError, abandoned, seconds_allowed
 from workbench.schedule import Schedule
 from workbench.search.candidates import Candidate, work_of
 from workbench.search.dispatch import Dispatch
+from workbench.search.estimating import EstimatingDispatch
 from workbench.search.evolution import Evolution
 from workbench.search.journal import Journal
 from workbench.search.records import Records
-from workbench.search.results import Trial, Tuning
+from workbench.search.results import By, Trial, Tuning, format_us
 from workbench.search.spaces import KnobSpace, ProgramSpace, RulesSpace, SketchSpace, Space
 from workbench.search.trials import Outcome, survey
 from workbench.targets import Target
@@ -53,6 +53,7 @@ def tune(
     records: Records | str | os.PathLike[str] | bool | None = None,
     executor: Executor | None = None,
     *,
+    by: By = "measurement",
     generator: SpaceGenerator | Callable[..., object] | None = None,
     retune: bool | None = None,
     on_trial: Callable[[Trial], object] | None = None,
@@ -60,7 +61,7 @@ def tune(
     progress: bool = True,
     time_limit: float | None = None,
 ) -> Tuning:
-    """Measure up to `trials` schedules, and return them with the best.
+    """Measure or estimate up to `trials` schedules, and return them with the best.
 
     A program is searched from `autoschedule`'s schedule on, or else in the sketches of a `generator`. A Schedule keeps
     its steps: its draws are searched, and the rules finish it. With `retune`, which is the default if it has no
@@ -73,18 +74,21 @@ def tune(
     `seed` fixes the search's draws. `executor` is a Dask client or a `concurrent.futures` executor whose workers have
     the device; without one, a target that this machine cannot time is refused. `on_trial` is called with each trial
     once it is recorded, `progress` shows a bar, and `time_limit` is the seconds allowed for one step of a trial.
+
+    With `by="estimate"`, a CUDA target is searched with no GPU. Trials are compiled and ranked by `Kernel.estimate`,
+    and a seed fixes the whole search. No kernel is run or checked, and it takes neither `records` nor an `executor`.
     """
     _check_arguments(program, trials, seed, generator, retune, on_trial, stop)
-    Target(target)  # a bad one is refused here, before any file is made
+    _check_by(by, Target(target), records, executor)  # a bad target too is refused here, before any file is made
     limit = seconds_allowed(time_limit)
-    file = _opened(records)
+    file = None if by == "estimate" else _opened(records)
     token = abandoned.set(stop.is_set if stop else abandoned.get())
     try:
-        surveyed, device = on_executor(executor, survey, target, executor is not None)
-        tuning = Tuning(surveyed, device)
+        tuning = _begun(target, by, executor)
         space = _space_of(program, tuning.target, generator, retune)
-        with closing(_Progress(int(trials), progress, on_trial)) as announce:
-            dispatch = Dispatch(space, tuning.target, tuning.device, executor, limit)
+        with closing(_Progress(int(trials), progress, on_trial, by)) as announce:
+            kind = EstimatingDispatch if by == "estimate" else Dispatch
+            dispatch = kind(space, tuning.target, tuning.device, executor, limit)
             run = _Run(tuning, space, dispatch, file, announce, Random(int(seed)))
             run.go(int(trials), resume=bool(records))
             if not tuning.stopped:
@@ -96,6 +100,14 @@ def tune(
     if isinstance(program, Knobs) and program.key is not None and file:
         _file_winner(file, program.key, tuning)
     return tuning
+
+
+def _begun(target: Target | str, by: By, executor: Executor | None) -> Tuning:
+    """A run with no trials yet, on the device that will time them or for the target's card."""
+    if by == "estimate":
+        return Tuning(Target(target), Target(target).gpu.card, by=by)
+    surveyed, device = on_executor(executor, survey, target, executor is not None)
+    return Tuning(surveyed, device)
 
 
 def _file_winner(file: Records, key: object, tuning: Tuning) -> None:
@@ -129,6 +141,28 @@ def _check_arguments(
     bad_stop = stop is not None and not hasattr(stop, "is_set")
     if bad_callback or bad_stop:
         raise WorkbenchError("on_trial must be a function of a trial, and stop a threading.Event.")
+
+
+def _check_by(by: object, target: Target, records: object, executor: object) -> None:
+    if not isinstance(by, str) or by not in ("measurement", "estimate"):
+        raise WorkbenchError(f'by must be "measurement" or "estimate", not {by!r:.80}.')
+    if by == "measurement":
+        return
+    if target.kind != "cuda":
+        raise WorkbenchError(
+            f"Latency is estimated only for NVIDIA's GPUs, and the target is '{target}'. "
+            """Tune for 'cuda', or leave out by="estimate" to measure."""
+        )
+    if records is not None and records is not False:
+        raise WorkbenchError(
+            'Records hold only measurements, so by="estimate" neither reads nor writes them. Leave out records=, '
+            "and keep the winner with tuning.best.save(path)."
+        )
+    if executor is not None:
+        raise WorkbenchError(
+            'by="estimate" runs nothing on a device, so it takes no executor. Leave out one or the other. '
+            "To estimate for another card, name it in the target, as in 'cuda -card=A100'."
+        )
 
 
 def _opened(records: Records | str | os.PathLike[str] | bool | None) -> Records | None:
@@ -174,17 +208,19 @@ def _is_metaschedule_sketch(program: Program) -> bool:
 class _Progress:
     """Announces each trial, on a progress bar and to the user's `on_trial`."""
 
-    def __init__(self, total: int, shown: bool, on_trial: Callable[[Trial], object] | None) -> None:
+    def __init__(self, total: int, shown: bool, on_trial: Callable[[Trial], object] | None, by: By) -> None:
         from tqdm.auto import tqdm
 
-        self._bar = tqdm(total=total, desc="tuning", unit="trial", disable=not shown)
+        title = "tuning by estimate" if by == "estimate" else "tuning"
+        self._bar = tqdm(total=total, desc=title, unit="trial", disable=not shown)
+        self._by = by
         self._on_trial = on_trial
         self._best = inf
 
     def __call__(self, trial: Trial) -> None:
-        if trial.median_us and trial.median_us < self._best:
-            self._best = trial.median_us
-            self._bar.set_postfix_str(f"best {format_time(self._best)}", refresh=False)
+        if trial.us and trial.us < self._best:
+            self._best = trial.us
+            self._bar.set_postfix_str(f"best {format_us(self._best, self._by)}", refresh=False)
         self._bar.update()
         if self._on_trial:
             self._on_trial(trial)
@@ -211,7 +247,9 @@ class _Run:
     ) -> None:
         self._tuning = tuning
         self._dispatch = dispatch
-        self._evolution = Evolution(space, dispatch.make, random)
+        self._measures = tuning.by == "measurement"
+        has_prior = tuning.target.kind == "cuda"
+        self._evolution = Evolution(space, dispatch.make, random, has_prior, explores=self._measures)
         self._journal = Journal(tuning, space, self._evolution, records, announce)
 
     def go(self, trials: int, resume: bool) -> None:
@@ -224,7 +262,7 @@ class _Run:
                     seeds += self._resume(seeds[:1])
                 if len(tuning.trials) < trials:
                     self._search(trials, seeds)
-                if len(journal.standings) > 1:
+                if self._measures and len(journal.standings) > 1:
                     self._time_the_finalists()
             except (KeyboardInterrupt, AbandonedError):
                 tuning.stopped = True
@@ -254,7 +292,9 @@ class _Run:
         dispatch.wait()  # the baseline is the first trial
         self._start(seeds[1:])
         # A GPU goes on measuring while the next batch is made. A processor would be disturbed.
-        most_running = 0 if times_on_host(self._tuning.target) else size
+        # Estimates are waited for, so that no batch depends on how quick the last one was.
+        overlaps = self._measures and not times_on_host(self._tuning.target)
+        most_running = size if overlaps else 0
         while len(trials) + dispatch.running < total:
             wanted = total - len(trials) - dispatch.running
             dispatch.wait(most_running)
@@ -267,7 +307,10 @@ class _Run:
         dispatch.wait()
         if all(trial.status == "refused" for trial in trials):
             reason = trials[-1].message if trials else dispatch.last_refusal
-            raise WorkbenchError(f"No candidate can be built and run for '{self._tuning.target}'. The last: {reason}")
+            done = "run" if self._measures else "estimated"
+            raise WorkbenchError(
+                f"No candidate can be built and {done} for '{self._tuning.target}'. The last: {reason}"
+            )
 
     def _time_the_finalists(self) -> None:
         """The least of many noisy times is too low. A challenger must beat the baseline's new median and least."""
