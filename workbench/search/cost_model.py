@@ -74,6 +74,19 @@ def fit_correction(rows: Sequence[Observation], seed: int) -> Score:
     return score
 
 
+def in_turns(first: Score, second: Score) -> Score:
+    """The favourite of one, then that of the other, and so on."""
+
+    def score(candidates: Sequence[Candidate]) -> NDArray[np.float64]:
+        return -np.minimum(_places(first(candidates)), _places(second(candidates)) + 0.5)
+
+    return score
+
+
+def _places(scores: NDArray[np.float64]) -> NDArray[np.intp]:
+    return np.argsort(np.argsort(-scores, kind="stable"))
+
+
 def _exponent(priors: NDArray[np.float64], times: NDArray[np.float64]) -> float:
     """The least-squares slope, drawn towards 1."""
     x, y = priors - priors.mean(), times - times.mean()

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.search.candidates import Candidate
-from workbench.search.cost_model import Observation, Score, by_prior, fit_correction, fit_speed
+from workbench.search.cost_model import Observation, Score, by_prior, fit_correction, fit_speed, in_turns
 from workbench.search.features import Features
 from workbench.search.spaces import Point, Space
 
@@ -30,7 +30,7 @@ class Evolution:
     """An evolutionary search of `space`. `make` turns points into candidates, and leaves out those that are refused.
 
     With `has_prior`, the candidates' quick estimates rank them from the start. Unless it `explores`, it offers only
-    those that rank best.
+    those that the corrected estimates rank best.
     """
 
     def __init__(
@@ -100,8 +100,14 @@ class Evolution:
         timed = sum(row.us is not None for row in self._rows)
         if timed < _FEWEST_ROWS:
             return by_prior if self._has_prior else None
-        fit = fit_correction if self._has_prior else fit_speed
-        return fit(self._rows, seed=self._random.getrandbits(31))
+        seed = self._random.getrandbits(31)
+        if not self._has_prior:
+            return fit_speed(self._rows, seed)
+        corrected = fit_correction(self._rows, seed)
+        if not self._explores:
+            return corrected
+        # What a wrong prior hides from the one model, the other finds.
+        return in_turns(corrected, fit_speed(self._rows, seed))
 
     def _fill_pool(self, parents: list[Point], count: int) -> None:
         """With no model yet, or near the end of a space, the pool is short. It is filled with mostly fresh points."""
