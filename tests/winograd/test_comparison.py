@@ -3,6 +3,7 @@
 import pytest
 
 import workbench as wb
+from workbench.targets.devices import installed_gpu
 
 PAIRED = [0, 1, -1, 2, -2]
 
@@ -18,6 +19,21 @@ def test_the_comparison_trades_multiplications_for_error():
     assert "&lt;paired&gt;" in table._repr_html_()
     assert "on the CPU" in repr(table)
     assert [label.get_text() for label in table.plot().axes[0].get_yticklabels()] == [m.name for m in table.methods]
+
+
+@pytest.mark.skipif(installed_gpu() is not None, reason="needs a machine with no GPU")
+def test_with_no_gpu_a_cuda_target_gets_estimates_that_are_marked_as_such():
+    target = "cuda -card=A100"
+    table = wb.winograd.compare(1, 8, 8, 16, 8, tiles=[2], target=target)
+
+    layer = wb.ops.conv2d_winograd(1, 8, 8, 16, 8, tile=2, constant_weights=True)
+    assert table.methods[1].estimate == wb.build(wb.autoschedule(layer, target), target).estimate()
+    assert table.timed_on is None
+    assert [(m.median_us, m.stages_us, m.setup_us) for m in table.methods] == [(None, {}, 0)] * 2
+    for text in (repr(table), table._repr_html_()):
+        assert "estimated for A100" in text and text.count("≈") == text.count("µs") == 5
+    latency = table.plot().axes[2]
+    assert "estimated" in latency.get_xlabel() and [text.get_text()[0] for text in latency.texts] == ["≈", "≈"]
 
 
 def test_a_named_set_of_points_must_be_a_list():

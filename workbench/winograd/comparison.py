@@ -17,6 +17,7 @@ from workbench.ops.convolution import Padding
 from workbench.ops.winograd.matrices import Point, matrices
 from workbench.reference.evaluate import evaluate
 from workbench.runtime.build import build
+from workbench.runtime.runners import why_not_timed
 from workbench.runtime.vendor.baselines import vendor_time
 from workbench.search import autoschedule
 from workbench.targets import Target, devices
@@ -63,6 +64,10 @@ def _timed(method: Method, program: Program, target: Target) -> tuple[Method, st
     return timed, measured.device
 
 
+def _estimated(method: Method, program: Program, target: Target) -> Method:
+    return replace(method, estimate=build(autoschedule(program, target), target).estimate())
+
+
 def _variants(tiles: Sequence[int], points: Mapping[str, Sequence[Point]], kernel: int) -> list[_Variant]:
     """In order of their number of points."""
     lists = [tiles, *points.values()] if isinstance(points, Mapping) else None
@@ -95,8 +100,9 @@ def compare(
     """One layer by direct convolution, by each of `tiles` with its default points, and by each named set of `points`.
 
     A set's length gives its tile. Latencies are of `autoschedule`'s float32 kernels on `target`, which is the GPU if
-    there is one and else the CPU; cuDNN joins them where PyTorch is installed. `measure=False` leaves them out. The
-    other arguments are those of `wb.ops.conv2d_winograd`.
+    there is one and else the CPU; cuDNN joins them where PyTorch is installed. For a CUDA target that this machine
+    cannot time they are estimates, and are marked so. `measure=False` leaves them out. The other arguments
+    are those of `wb.ops.conv2d_winograd`.
     """
     if not target:
         target = "cuda" if devices.installed_gpu() else "cpu"
@@ -123,13 +129,16 @@ def compare(
     layer = f"{n}×{h}×{w}, {ci} to {co} channels, {layout}"
     if not measure:
         return Comparison(layer, tuple(methods), None)
+    weights = "weights transformed beforehand" if constant_weights else "raw weights"
+    if device.kind == "cuda" and why_not_timed(device):
+        estimated = [_estimated(method, program, device) for method, program in zip(methods, programs, strict=True)]
+        return Comparison(layer, tuple(estimated), None, f"{device.gpu.card}, {weights}")
     rows = []
     for method, program in zip(methods, programs, strict=True):
         timed, device_name = _timed(method, program, device)
         rows.append(timed)
     if vendor := vendor_time(direct, device):
         rows.append(Method(vendor.name, (), None, None, None, None, vendor.median_us))
-    weights = "weights transformed beforehand" if constant_weights else "raw weights"
     return Comparison(layer, tuple(rows), f"{device_name}, {weights}")
 
 

@@ -6,9 +6,11 @@ import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.report.display import format_time
+from workbench.report.estimate import Estimate
+from workbench.report.estimate.results import format_estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,11 +37,28 @@ class Method:
     error_fp16: float | None
     """The same in float16."""
     median_us: float | None = None
-    """The latency of a call, in microseconds."""
+    """The measured latency of a call, in microseconds."""
     stages_us: Mapping[str, float] = field(default_factory=dict)
     """The latency of each launch, by name."""
     setup_us: float = 0.0
     """The time of the launches that run once for constant weights."""
+    estimate: Estimate | None = None
+    """For a CUDA target that this machine cannot time, the estimate. The three fields above are then empty."""
+
+    @property
+    def _total_us(self) -> float | None:
+        return self.estimate.us if self.estimate else self.median_us
+
+    @property
+    def _launches_us(self) -> Mapping[str, float]:
+        if self.estimate:
+            return {launch.name: launch.us for launch in self.estimate.launches if not launch.setup}
+        return self.stages_us
+
+    def _latency(self, us: float | None) -> str:
+        if not us:
+            return ""
+        return format_estimate(us) if self.estimate else format_time(us)
 
 
 def _error(value: float | None) -> str:
@@ -52,10 +71,6 @@ def _saving(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}×"
 
 
-def _latency(us: float | None) -> str:
-    return format_time(us) if us else ""
-
-
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """Methods of convolution for one layer. It displays as a table."""
@@ -66,9 +81,17 @@ class Comparison:
     """The numbers, a row for each method."""
     timed_on: str | None
     """Where and how latency was measured, or None if it was not."""
+    estimated_for: str | None = None
+    """For which card and how latency was estimated instead, or None if it was not."""
+
+    @property
+    def _has_latency(self) -> bool:
+        return bool(self.timed_on or self.estimated_for)
 
     @property
     def _caption(self) -> str:
+        if self.estimated_for:
+            return f"{self.layer}. Latency estimated for {self.estimated_for}; not measured."
         where = f"on the {self.timed_on}" if self.timed_on else "not measured"
         return f"{self.layer}. Latency {where}."
 
@@ -77,18 +100,18 @@ class Comparison:
         """The launches of the methods that have several."""
         names: list[str] = []
         for method in self.methods:
-            if len(method.stages_us) > 1:
-                names += method.stages_us
+            if len(method._launches_us) > 1:
+                names += method._launches_us
         return list(dict.fromkeys(names))
 
     def _cells(self) -> list[list[str]]:
-        timing = [*self._stages, "total"] if self.timed_on else []
+        timing = [*self._stages, "total"] if self._has_latency else []
         rows = [["method", "points", "fewer multiplies", "in this layer", "fp32 error", "fp16 error", *timing]]
         for method in self.methods:
             savings = [_saving(method.saving), _saving(method.saving_here)]
             errors = [_error(method.error_fp32), _error(method.error_fp16)]
-            times = {**method.stages_us, "total": method.median_us}
-            latencies = [_latency(times.get(name)) for name in timing]
+            times = {**method._launches_us, "total": method._total_us}
+            latencies = [method._latency(times.get(name)) for name in timing]
             rows.append([method.name, ", ".join(method.points), *savings, *errors, *latencies])
         return rows
 
@@ -115,12 +138,12 @@ class Comparison:
         """A matplotlib figure of savings, errors and latency by stage, with a row for each method."""
         from matplotlib.figure import Figure
 
-        columns = 3 if self.timed_on else 2
+        columns = 3 if self._has_latency else 2
         figure = Figure(figsize=(4 * columns, 1.5 + 0.42 * len(self.methods)), layout="constrained")
         panels = figure.subplots(1, columns, sharey=True)
         self._plot_savings(panels[0])
         self._plot_errors(panels[1])
-        if self.timed_on:
+        if self._has_latency:
             self._plot_latency(panels[2])
         panels[0].set_yticks(range(len(self.methods)), [m.name for m in self.methods], parse_math=False)
         panels[0].invert_yaxis()
@@ -152,15 +175,17 @@ class Comparison:
 
     def _plot_latency(self, panel: Axes) -> None:
         ends = [0.0] * len(self.methods)
+        look: dict[str, Any] = {"hatch": "//", "edgecolor": "white"} if self.estimated_for else {}
         for number, stage in enumerate(self._stages):
-            times = [m.stages_us.get(stage, 0.0) for m in self.methods]
-            panel.barh(range(len(ends)), times, 0.6, left=ends, color=_COLOURS[number % len(_COLOURS)], label=stage)
+            times = [m._launches_us.get(stage, 0.0) for m in self.methods]
+            colour = _COLOURS[number % len(_COLOURS)]
+            panel.barh(range(len(ends)), times, 0.6, left=ends, color=colour, label=stage, **look)
             ends = [end + time for end, time in zip(ends, times, strict=True)]
         for n, (method, end) in enumerate(zip(self.methods, ends, strict=True)):
-            total = method.median_us or 0.0
+            total = method._total_us or 0.0
             if not end:
-                panel.barh(n, total, 0.6, color=_GREY)
+                panel.barh(n, total, 0.6, color=_GREY, **look)
             tip = (end or total, n)
-            panel.annotate(format_time(total), tip, xytext=(4, 0), textcoords="offset points", va="center")
-        panel.set_xlabel("latency, µs")
+            panel.annotate(method._latency(total), tip, xytext=(4, 0), textcoords="offset points", va="center")
+        panel.set_xlabel("estimated latency, µs" if self.estimated_for else "latency, µs")
         panel.margins(x=0.2)
