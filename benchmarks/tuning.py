@@ -1,4 +1,4 @@
-"""What `wb.tune` reaches, how its search compares with random sampling, and its memory over a long run.
+"""What `wb.tune` reaches, how its search compares with random sampling, what it gains with no GPU, and its memory.
 
 A ratio is the vendor's median over ours, measured after tuning has ended. `make gpu` tunes on a GPU.
 """
@@ -55,15 +55,24 @@ def search(trials: int = 40) -> None:
         print(f"  {method.__name__:<8} {', '.join(map(str, found))} µs; geometric mean {geometric_mean(found):.0f}")
 
 
+def estimate(trials: int = 32) -> None:
+    """Both sides of each gain are estimates. The seconds are real, and fewer once the compiled code is cached."""
+    programs = {"matmul 1024³": wb.ops.matmul(1024, 1024, 1024), "matmul 4096×64×4096": wb.ops.matmul(4096, 64, 4096)}
+    for name, program in programs.items():
+        start = time.perf_counter()
+        tuning = wb.tune(program, "cuda -card=A100", trials, by="estimate", progress=False)
+        print(f"{name}, searched in {time.perf_counter() - start:.0f} s: {tuning}", flush=True)
+
+
 def main(arguments: list[str] | None = None) -> None:
-    parts = {part.__name__: part for part in (cpu, search, memory)}
+    parts = {part.__name__: part for part in (cpu, search, estimate, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all but memory")
     parser.add_argument("--trials", type=int, help="in place of each part's own number")
     options = parser.parse_args(arguments)
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
-    for name in options.parts or ("cpu", "search"):
+    for name in options.parts or ("cpu", "search", "estimate"):
         parts[name](*[options.trials] if options.trials else [])
 
 
