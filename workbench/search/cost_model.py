@@ -78,7 +78,8 @@ def in_turns(first: Score, second: Score) -> Score:
     """The favourite of one, then that of the other, and so on."""
 
     def score(candidates: Sequence[Candidate]) -> NDArray[np.float64]:
-        return -np.minimum(_places(first(candidates)), _places(second(candidates)) + 0.5)
+        places = np.minimum(_places(first(candidates)), _places(second(candidates)) + 0.5)
+        return np.asarray(-places)
 
     return score
 
