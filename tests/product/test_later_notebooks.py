@@ -1,8 +1,29 @@
 """Every notebook from 12 on. They are in a file of their own so that another core can run them."""
 
-from support.notebooks import SEQUENCE, each_of, require_correct_kernels
+from support.notebooks import SEQUENCE, each_of, estimates_in, require_correct_kernels
 
 
-@each_of(SEQUENCE[12:])
+def test_the_winograd_notebooks_estimate_falls_with_the_matmuls_schedule(tmp_path):
+    shown = require_correct_kernels(SEQUENCE[12], tmp_path)
+
+    plain, _, transforms, _, last, *_ = estimates_in(shown)
+    assert plain > transforms > 2 * last
+    assert "on the CPU" not in shown and ("Latency estimated for" in shown or "Latency on the GPU" in shown)
+
+
+def test_the_tuning_notebooks_search_by_estimate_gains_much(tmp_path):
+    shown = require_correct_kernels(SEQUENCE[13], tmp_path)
+
+    baseline, best = estimates_in(shown[shown.index("trials, estimated for") :])
+    assert baseline > 2 * best
+
+
+def test_the_tensor_core_notebooks_estimate_falls_once_the_bank_conflicts_are_gone(tmp_path):
+    first, with_ldmatrix, swizzled, pipelined = estimates_in(require_correct_kernels(SEQUENCE[14], tmp_path))
+
+    assert with_ldmatrix > 1.3 * swizzled and first > 1.3 * pipelined
+
+
+@each_of(SEQUENCE[15:])
 def test_a_notebook_runs_and_its_checks_pass(path, tmp_path):
     require_correct_kernels(path, tmp_path)

@@ -6,7 +6,7 @@ from importlib import import_module
 import nbformat
 import pytest
 
-from support.notebooks import FOLDER, LESSONS, each_of, executed, source_of
+from support.notebooks import FOLDER, LESSONS, each_of, estimates_in, executed, source_of
 from workbench.teach import Exercise
 
 # The figures that the prose relies on.
@@ -67,6 +67,9 @@ def test_a_lesson_sets_its_exercises_unsolved_and_its_solutions_pass_them(path, 
     assert titles_after("Exercise", lesson) == titles_after("Not yet", lesson) == titles_of_exercises(path)
     assert not titles_after("Solved", lesson) and "WRONG" not in lesson
     assert [figure for figure in IN_THE_LESSON[path.stem[:2]] if figure not in lesson] == []
+    if path.stem.startswith("07"):
+        one_thread, one_block, uncoalesced, coalesced = estimates_in(lesson)
+        assert one_thread > 3 * one_block and one_block / uncoalesced > uncoalesced / coalesced > 1.5
 
     assert titles_after("Solved", solved) == titles_of_exercises(path) and not titles_after("Not yet", solved)
     assert [figure for figure in IN_THE_SOLUTIONS[path.stem[:2]] if figure not in solved] == []

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from benchmarks.schedules import gpu_matmul
-from support.notebooks import FOLDER, SEQUENCE, each_of, executed, require_correct_kernels, source_of
+from support.notebooks import FOLDER, SEQUENCE, each_of, estimates_in, executed, require_correct_kernels, source_of
 
 STORED = [*SEQUENCE, *sorted(FOLDER.glob("solutions/*.ipynb"))]
 
@@ -39,9 +39,16 @@ def test_a_notebook_leads_on_to_the_next(path):
     assert SEQUENCE[SEQUENCE.index(path) + 1].name in links(path)
 
 
-@each_of([SEQUENCE[1], SEQUENCE[11]])
-def test_a_notebook_runs_and_its_checks_pass(path, tmp_path):
-    require_correct_kernels(path, tmp_path)
+def test_the_tour_runs_and_estimates_its_kernels(tmp_path):
+    shown = require_correct_kernels(SEQUENCE[1], tmp_path)
+
+    assert len(estimates_in(shown)) == 2 and "on the CPU" not in shown
+
+
+def test_following_the_suggestions_brings_the_estimate_down(tmp_path):
+    first, *_, last = estimates_in(require_correct_kernels(SEQUENCE[11], tmp_path))
+
+    assert last < first
 
 
 def test_the_matmul_notebook_finds_what_its_text_says_and_ends_in_the_benchmarks_schedule(tmp_path):
@@ -55,7 +62,10 @@ def test_the_matmul_notebook_finds_what_its_text_says_and_ends_in_the_benchmarks
     assert steps_with("bank conflict") == [4, 5]
     assert steps_with("A is read 1,024 times") == [1, 2, 3]
     assert steps_with("A is read 16 times") == [4, 5, 6, 7]
-    assert steps_with("on the CPU") == steps_with("No GPU")
+    assert steps_with("on the CPU") == [] and steps_with("Measured") == steps_with("on the GPU")
+    assert steps_with("Limits: ") == [1, 2, 3, 4, 5, 6, 7] and 4 in steps_with("Limits: shared memory")
+    naive, coalesced, registers, shared, _, _, last = estimates_in("".join(steps))
+    assert naive > 2 * coalesced > 4 * shared and registers > shared > last and naive > 20 * last
     assert source == wb.build(gpu_matmul(1024, 1024, 1024)).source
 
 

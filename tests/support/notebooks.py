@@ -1,5 +1,6 @@
 """Finding the notebooks, and running one as a student would."""
 
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -58,5 +59,13 @@ def executed(path, folder, *extra_cells, seconds=60):
 
 
 def require_correct_kernels(path, folder):
+    """Returns all that the notebook showed."""
     shown = "\n".join(executed(path, folder))
     assert ("correct on the" in shown or "sampled on the" in shown) and "WRONG" not in shown
+    return shown
+
+
+def estimates_in(shown):
+    """The microseconds of each whole kernel's estimate, in order."""
+    found = re.findall(r"≈ ([\d.]+) (µs|ms|s),? estimated", shown)
+    return [float(number) * {"µs": 1, "ms": 1e3, "s": 1e6}[unit] for number, unit in found]
