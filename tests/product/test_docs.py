@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = [
     "constant_scope",
+    "estimate",
     "opencl",
     "rules",
     "spatial_pack",

@@ -16,7 +16,7 @@ from workbench.runtime.kernel import Kernel
 from workbench.search.features import Features, features
 from workbench.search.records import code_digest, program_digest
 from workbench.search.spaces import Point, Space
-from workbench.search.trials import Work, estimated_us
+from workbench.search.trials import Work
 from workbench.targets import Target
 
 # Candidates share few analyses, so those of earlier ones would only take up memory.
@@ -53,7 +53,7 @@ def make_candidate(space: Space, point: Point, target: Target, to_estimate: bool
     code = code_digest(kernel.module)
     work = work_of(kernel)
     if to_estimate:
-        work = replace(work, lowered=kernel._lowered)
+        work = replace(work, lowered=kernel.lowered)
     return Candidate(point, sch.trace.as_python(), code, features(kernel, point.choices), work, _prior_us(kernel))
 
 

@@ -15,7 +15,7 @@ from workbench.search.features import Features
 from workbench.search.records import Records, Row, target_key
 from workbench.search.results import Trial, Tuning
 from workbench.search.spaces import Point, Space
-from workbench.search.trials import Outcome, estimated_us
+from workbench.search.trials import Outcome
 
 
 def _encoded(point: Point, features: Features) -> str:
@@ -150,6 +150,6 @@ class Journal:
         if time and row.standing_us:
             self.standings[trial] = float(row.standing_us)
         elif estimate:
-            self.standings[trial] = estimated_us(estimate)
+            self.standings[trial] = estimate.us
         self._evolution.observe(point, row.code, candidate.features, trial.us, candidate.prior_us)
         return trial

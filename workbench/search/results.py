@@ -15,7 +15,7 @@ from workbench.report.estimate import Estimate
 from workbench.report.estimate.results import format_estimate
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.trace import restore
-from workbench.search.trials import Status, estimated_us
+from workbench.search.trials import Status
 from workbench.targets import Target
 
 By = Literal["measurement", "estimate"]
@@ -59,7 +59,7 @@ class Trial:
     @property
     def us(self) -> float | None:
         """What the search ranks it by, in microseconds: `median_us`, or else the estimate. None if it failed."""
-        return estimated_us(self.estimate) if self.estimate else self.median_us
+        return self.estimate.us if self.estimate else self.median_us
 
     @property
     def trace(self) -> Trace:

@@ -61,11 +61,6 @@ def failure(status: Status, error: Exception) -> Outcome:
     return Outcome(status, message=str(error)[:_LONGEST_MESSAGE])
 
 
-def estimated_us(estimate: Estimate) -> float:
-    """As in a measurement, the setup is the kernel if all the inputs are constant."""
-    return estimate.us or estimate.setup_us
-
-
 def why_untimed(target: Target | str) -> str | None:
     """Why this machine cannot tune for the target, and what to do about it. None if it can."""
     device = Target(target)

@@ -165,6 +165,13 @@ def test_launches_add_up_and_setup_stands_apart():
     assert all(launch.name in repr(found) for launch in found.launches)
 
 
+def test_a_kernel_of_constant_inputs_alone_is_timed_as_a_call():
+    x = wb.placeholder((4096,), name="X", constant=True)
+    program = wb.program([x], [wb.compute((4096,), lambda i: x[i] * 2, name="Y")])
+    found = estimate(wb.autoschedule(program, RTX_3090), quick=True)
+    assert found.us > 0 == found.setup_us
+
+
 def test_a_launch_in_a_host_loop_counts_each_time():
     def sweeps(count):
         @wb.loops

@@ -42,13 +42,15 @@ class LaunchWork:
 
 def works_of(module: Module, lowered: Lowered, cubin: Cubin | None) -> list[LaunchWork]:
     code = read_instructions(cubin) if cubin else {}
+    # With nothing but constant inputs, the setup is the kernel, as it is in a measurement.
+    has_call = not all(launch.setup for launch in module.launches)
     works = []
     for launch, function in zip(module.launches, functions_in(lowered.steps), strict=True):
         compiled = (code[launch.name], cubin.resources[launch.name].registers) if cubin else None
         found = occurrences(function.root.body, prod(launch.grid) * prod(launch.block))
         work = _work(launch, function, found, compiled, _working_set(module, launch.setup), module.target.gpu)
         repeats = prod(counter.extent for counter in function.counters)
-        works.append(LaunchWork(launch.name, launch.setup, repeats, work, any(map(_branches_on_data, found))))
+        works.append(LaunchWork(launch.name, launch.setup and has_call, repeats, work, any(map(_branches_on_data, found))))
     return works
 
 
