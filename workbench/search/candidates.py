@@ -60,7 +60,7 @@ def make_candidate(space: Space, point: Point, target: Target, to_estimate: bool
 def _prior_us(kernel: Kernel) -> float | None:
     """None for another target than CUDA, and for a kernel outside the model, which a device may yet run."""
     try:
-        return estimated_us(kernel.estimate(quick=True))
+        return kernel.estimate(quick=True).us
     except WorkbenchError:
         return None
 

@@ -50,7 +50,9 @@ def works_of(module: Module, lowered: Lowered, cubin: Cubin | None) -> list[Laun
         found = occurrences(function.root.body, prod(launch.grid) * prod(launch.block))
         work = _work(launch, function, found, compiled, _working_set(module, launch.setup), module.target.gpu)
         repeats = prod(counter.extent for counter in function.counters)
-        works.append(LaunchWork(launch.name, launch.setup and has_call, repeats, work, any(map(_branches_on_data, found))))
+        works.append(
+            LaunchWork(launch.name, launch.setup and has_call, repeats, work, any(map(_branches_on_data, found)))
+        )
     return works
 
 
