@@ -16,6 +16,9 @@ export type Markup = string;
 export interface Views {
   _toolbar: Toolbar;
   _results: Results;
+  _estimate: EstimateView;
+  /** By step number. */
+  _row_estimates: Record<string, RowEstimate | undefined>;
   _earlier: { histories: EarlierHistory[]; open: boolean };
   _tuning: OrEmpty<Tuning>;
   _graph: Graph;
@@ -45,7 +48,7 @@ export type Message =
   | { do: "auto"; on: boolean }
   | { do: "offer_earlier" | "tuner" | "pictures"; open: boolean }
   | { do: "restore"; file: string }
-  | { do: "tune"; mode?: string; trials?: string }
+  | { do: "tune"; mode?: string; by?: string; trials?: string }
   | { do: "trial"; run: number; number: number }
   | { do: "pick"; keys: Key[] }
   | { do: "move"; stamp: Stamp; key: Key; onto: Key }
@@ -61,6 +64,7 @@ export type Message =
   | { do: "bind" | "open_sketch"; stamp: Stamp }
   | { do: "sketch"; position: number }
   | { do: "knob"; name: string; position: number }
+  | { do: "rows"; steps: number[] }
   | { do: "jump"; step: number }
   | { do: "compare"; step: number | null }
   | { do: "open"; step: number; open: boolean }
@@ -74,12 +78,15 @@ export interface Toolbar {
   target: string;
   can_measure: boolean;
   untimed: string;
+  /** The target to offer, where this one is neither timed nor estimated. */
+  instead: "cuda" | "cpu" | null;
   dialect: string;
   can_undo: boolean;
   can_redo: boolean;
   /** Null until the build has been tried. */
   builds: boolean | null;
   tuning: boolean;
+  tuner_has_device: boolean;
   auto: boolean;
   file: string;
   file_path: string;
@@ -120,6 +127,36 @@ export interface Launch {
   setup: boolean;
 }
 
+/** While it is being worked out, there is neither a `current` one nor a `reason` for having none. */
+export interface EstimateView {
+  /** Whether the target has estimates at all. */
+  applies: boolean;
+  current: Estimate | null;
+  reason: string;
+}
+
+/** The shares add up to 1, and the largest is first. */
+export type Limits = [name: string, share: number][];
+
+export interface Estimate {
+  time: string;
+  card: string;
+  range: string;
+  compiled: boolean;
+  limits: Limits;
+  launches: (Launch & { limits: Limits })[];
+  /** The launches that run on one thread. */
+  one_thread: string[];
+  notes: string[];
+  doubts: string[];
+}
+
+export interface RowEstimate {
+  time: string;
+  detail: string;
+  one_thread: boolean;
+}
+
 /** `steps` and `names` are how many it would add. `saved_at` is in seconds since 1970. */
 export interface EarlierHistory {
   file: string;
@@ -133,6 +170,9 @@ export interface Tuning {
   modes: Choice[];
   mode: string;
   trials: number;
+  ways: Choice[];
+  by: "measurement" | "estimate" | null;
+  /** Why there is no way to tune. */
   untimed: string;
   problem: string;
   run: TuningRun | null;
@@ -147,6 +187,8 @@ export interface TuningRun {
   wanted: number;
   done: number;
   resumed: number;
+  /** If so, every time is an estimate, and `device` is the card that it is for. */
+  estimated: boolean;
   device: string;
   points: TrialTime[];
   failures: number[];
@@ -243,6 +285,7 @@ export interface Advice {
 export interface Suggestion {
   title: string;
   reason: string;
+  gain: string;
 }
 
 export interface DesignSpace {
@@ -312,6 +355,7 @@ export interface CurrentStep {
 export interface Diff {
   titles: string[];
   figures: DiffFigure[];
+  estimates: DiffFigure[];
   tabs: { title: string; rows: DiffRow[] }[] | null;
 }
 

@@ -80,7 +80,7 @@ class Runner:
         state = self._state
         action: Action = "check" if state.untimed else "measure"
         job = _Job(action, state.step, state.target, asked=False)
-        if not self.auto or state.tuning or not isinstance(state.built, Kernel) or self._has(Failure, job):
+        if not self.auto or state.tuner_has_device or not isinstance(state.built, Kernel) or self._has(Failure, job):
             return
         if self._has(Check, job) and not self._awaits_measurement(job):
             return
@@ -94,7 +94,7 @@ class Runner:
         """Check or measure the current step afresh."""
         state = self._state
         job = _Job(action, state.step, state.target, asked=True)
-        if job == self._running or state.tuning:
+        if job == self._running or state.tuner_has_device:
             return
         if action == "check":
             state.history.forget(job.step, job.target, Failure, Check)
@@ -123,7 +123,7 @@ class Runner:
 
     def _superseded(self, job: _Job) -> bool:
         """What was asked for gives way only to another request, or to the tuner."""
-        if self._state.tuning or self._state.closed:
+        if self._state.tuner_has_device or self._state.closed:
             return True
         waiting = self._waiting
         if waiting and waiting.asked and not _same_step(job, waiting):

@@ -9,6 +9,8 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from workbench import History, Kernel, Program, Schedule, ScheduleError, Target, WorkbenchError, build
+from workbench.report.estimate import Estimate
+from workbench.runtime import Check
 from workbench.runtime.executors import Executor
 from workbench.schedule.step import Step
 from workbench_widgets.background import Background, explained
@@ -25,12 +27,14 @@ class Offer:
     """Steps that have been tried on a copy and end in `after`: a suggestion, or the fix for a refusal.
 
     A `foreign` one, such as a sketch or a trial, was made from its own start and not from a step of the history.
+    `gain` is a suggestion's: the estimate before it, over the one after.
     """
 
     title: str
     after: Step
     reason: str = ""
     foreign: bool = False
+    gain: float | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -72,7 +76,8 @@ class WidgetState:
         self.changed = changed
         self.executor = executor
         self.untimed = ""  # why the target cannot be timed, if it cannot
-        self.tuning = False  # then the device is the tuner's
+        self.tuning = False
+        self.tuner_has_device = False  # a search by estimate leaves it free
         self.closed = False
         self.step = history.current  # follows it under the lock, so that a cell cannot move it during a redraw
         self.lock = threading.RLock()
@@ -81,6 +86,7 @@ class WidgetState:
         self.refusal: Refusal | None = None
         self.preview: Offer | None = None
         self.base: Step | None = None  # what the diff compares the current step with
+        self.estimates: dict[tuple[Step, Target], Estimate | str] = {}  # or why there is none; by card, too
         self._wanted: dict[str, str] = {}
         self._memos: dict[str, tuple[Hashable, Any]] = {}
         self._building = threading.Lock()
@@ -131,6 +137,24 @@ class WidgetState:
             return
         with self.history.schedule.transaction(offer.title):
             self.history.schedule.step = offer.after
+
+    def is_wrong(self, step: Step) -> bool:
+        check = self.history.result(step, self.target, Check)
+        return check is not None and not check.ok
+
+    def estimate(self, step: Step) -> Estimate | None:
+        """The step's estimate for the present target, if it has one yet. A wrong kernel's speed means nothing."""
+        found = self.estimates.get((step, self.target))
+        return found if isinstance(found, Estimate) and not self.is_wrong(step) else None
+
+    def all_estimates(self) -> dict[Step, Estimate]:
+        """Every step's that `estimate` would give."""
+        found = {}
+        for step, _ in self.estimates:
+            estimate = self.estimate(step)
+            if estimate:
+                found[step] = estimate
+        return found
 
     def kernel(self, step: Step, target: Target) -> Kernel | str:
         """The step's kernel, or why it has none. For background threads only."""

@@ -5,6 +5,7 @@ import { codePane } from "./panes/code/code.js";
 import { diffPane } from "./panes/diff/diff.js";
 import { earlierPane } from "./panes/earlier/earlier.js";
 import { editorPane } from "./panes/editor/editor.js";
+import { estimateBar } from "./panes/estimate/estimate.js";
 import { graphPane } from "./panes/graph/graph.js";
 import { historyPane } from "./panes/history/history.js";
 import { latencyPane } from "./panes/latency/latency.js";
@@ -56,7 +57,7 @@ function render({ model, el }) {
     if (!widget.get("_toolbar").stamp) {
       widget.send({ do: "show" });
     } else if (!root.hasChildNodes()) {
-      const bars = [toolbarPane(widget), earlierPane(widget)];
+      const bars = [toolbarPane(widget, estimateBar(widget)), earlierPane(widget)];
       const panes = GRID.map((pane) => pane(widget));
       root.append(...bars, h("div.wb-grid", {}, panes));
     }

@@ -25,6 +25,7 @@ from workbench_widgets.panes.code.code import CodePane
 from workbench_widgets.panes.diff.diff import DiffPane
 from workbench_widgets.panes.earlier.earlier import Autosave
 from workbench_widgets.panes.editor.editor import EditorPane
+from workbench_widgets.panes.estimate.estimate import EstimatePane
 from workbench_widgets.panes.graph.graph import GraphPane
 from workbench_widgets.panes.history.history import HistoryPane
 from workbench_widgets.panes.knobs.knobs import KnobPanel
@@ -78,8 +79,8 @@ class Workbench(anywidget.AnyWidget):
     With `path`, the history is kept in that file and reopened from it; a damaged file, or another program's,
     raises a `WorkbenchError` and is left alone. Without, it is kept in the user's data folder, for `restore`.
 
-    With `auto`, each step is checked and measured unasked. Checks, measurements and tuning run on `executor`, if there
-    is one, and `records` is as for `wb.tune`.
+    With `auto`, each step is checked and measured unasked. A CUDA kernel's latency is estimated either way. Checks,
+    measurements and tuning run on `executor`, if there is one, and `records` is as for `wb.tune`.
     """
 
     _esm = (_BUNDLE / "widget.js").read_text(encoding="utf-8")
@@ -87,6 +88,8 @@ class Workbench(anywidget.AnyWidget):
 
     _toolbar = _view()
     _results = _view()
+    _estimate = _view()
+    _row_estimates = _view()
     _earlier = _view()
     _tuning = _view()
     _graph = _view()
@@ -134,6 +137,7 @@ class Workbench(anywidget.AnyWidget):
         self._runner = Runner(state, bool(auto), self._stored_checks)
         self._snapshot = Snapshot(self._send_poster)
         self._toolbar_pane = Toolbar(state, self._runner, self._target_menu)
+        self._estimate_pane = EstimatePane(state)
         self._graph_pane = GraphPane(state)
         self._code_pane = CodePane(state)
         self._pictures_pane = PicturesPane(state)
@@ -228,6 +232,7 @@ class Workbench(anywidget.AnyWidget):
         handlers: list[_Handler | None] = [
             self._autosave,
             self._toolbar_pane,
+            self._estimate_pane,
             self._graph_pane,
             self._editor_pane,
             self._advice_pane,
@@ -263,13 +268,14 @@ class Workbench(anywidget.AnyWidget):
             with self.hold_sync():
                 self._update_views()
             if not state.preview:
-                poster = self._graph_pane.nest.poster(caption(self._results, state.target))
+                poster = self._graph_pane.nest.poster(caption(self._results, state.target, state.estimate(state.step)))
                 self._snapshot.update(poster)
 
     def _update_views(self) -> None:
+        state = self._state
         self._target_menu.follow()
         self._sketches_pane.follow()
-        self._stored_checks.follow(is_timing=self._state.tuning or not self._runner.idle)
+        self._stored_checks.follow(is_timing=state.tuning or not self._runner.idle)
 
         # First all that this thread works out, since the background's threads would slow it.
         editor = self._editor_pane.view()
@@ -283,10 +289,13 @@ class Workbench(anywidget.AnyWidget):
         # The last step's stay until this one's are ready.
         self._code = self._code_pane.code() or self._code
         self._report = self._code_pane.report() or self._report
+        self._estimate_pane.follow(is_timing=state.tuning or not (state.untimed or self._runner.idle))
         self._verdicts = self._editor_pane.verdicts(editor)
         self._advice = self._advice_pane.view()
         self._diff = self._diff_pane.view()
-        self._results = results_view(self._state, self._runner)
+        self._results = results_view(state, self._runner)
+        self._estimate = self._estimate_pane.view()
+        self._row_estimates = self._estimate_pane.rows()
         self._plots = self._latency_pane.view()
         self._sketches = self._sketches_pane.view()
         self._tuning = self._tuning_pane.view()

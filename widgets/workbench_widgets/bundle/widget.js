@@ -178,6 +178,63 @@ function fillTabs(list, titles, active, choose) {
   return tabs;
 }
 
+// workbench_widgets/common/estimates.js
+var LIMITS = {
+  "FMA issue": ["compute", "issuing the arithmetic itself"],
+  "tensor cores": ["compute", "the tensor cores' own work"],
+  "other instructions": ["overhead", "issuing indices, loads, stores and branches"],
+  "shared memory": ["on-chip", "accesses to shared memory, with their bank conflicts"],
+  "constant memory": ["on-chip", "reads of constant memory"],
+  L1: ["on-chip", "global accesses passing through the L1"],
+  spills: ["on-chip", "values that do not fit the registers"],
+  L2: ["off-chip", "bytes fetched from the L2"],
+  DRAM: ["off-chip", "bytes fetched from the card's memory"],
+  "too few warps": ["waiting", "idle SMs, or waits that no other warp can fill"],
+  barriers: ["waiting", "waiting at barriers for tiles to arrive"],
+  "last wave": ["waiting", "SMs that are idle while the last thread blocks run"],
+  "launch cost": ["overhead", "starting the launch"]
+};
+var LEAST_SHARE_NAMED = 0.05;
+function shareWords([name, share]) {
+  return `${name} ${Math.round(share * 100)}%`;
+}
+function mainLimits(limits) {
+  return limits.filter(([, share]) => share >= LEAST_SHARE_NAMED);
+}
+function meaningOf(name) {
+  return LIMITS[name]?.[1] ?? "";
+}
+function estimated(words, title) {
+  return h("span.wb-estimated", title ? { title } : {}, words);
+}
+function limitsBar(limits, isLabelled) {
+  const parts = limits.map((limit) => {
+    const [name, share] = limit;
+    const properties = {
+      style: `flex-grow: ${share * 100}`,
+      title: `${shareWords(limit)}: ${meaningOf(name)}`,
+      "data-kind": LIMITS[name]?.[0] ?? "overhead"
+    };
+    return h("span", properties, isLabelled && h("span", {}, shareWords(limit)));
+  });
+  const label = `Estimated limits: ${mainLimits(limits).map(shareWords).join(", ")}`;
+  return h("span.wb-limits", { role: "img", "aria-label": label }, parts);
+}
+function estimatedLaunches({ launches }) {
+  const rows = launches.map(({ name, time, share, setup, limits }) => {
+    const bar = limitsBar(limits, false);
+    bar.style.width = `${Math.max(share * 100, 1)}%`;
+    const causes = mainLimits(limits).map(shareWords);
+    return [
+      h("code", { title: name }, name),
+      h("span", {}, bar),
+      h("span", {}, estimated(time), setup && muted(" once")),
+      h("span.wb-what.wb-muted", { title: causes.join(", ") }, causes.slice(0, 2).join(", "))
+    ];
+  });
+  return h("div.wb-bars.wb-estimated-bars", {}, rows);
+}
+
 // workbench_widgets/panes/knobs/knobs.js
 var MOST_CHIPS = 9;
 function knobControl(widget, { name, options, chosen }) {
@@ -267,7 +324,7 @@ var WHAT_NEXT = "To try other factors, press Tune, or go to a step in the histor
 function suggestionElements(widget, { step, suggestions, preview }) {
   if (!suggestions) return working("looking for the next step");
   if (!suggestions.length) return placeholder("Nothing more to suggest.", WHAT_NEXT);
-  return suggestions.map(({ title, reason }, position) => {
+  return suggestions.map(({ title, reason, gain }, position) => {
     const previewed = title === preview;
     const toggle = () => widget.send({ do: "preview", title: previewed ? null : title });
     const accept = () => widget.send({ do: "accept", title, step });
@@ -276,10 +333,11 @@ function suggestionElements(widget, { step, suggestions, preview }) {
       button("wb-button", "Preview", toggle, { "aria-pressed": previewed, "data-key": `preview ${position}` }),
       button(acceptStyle, "Accept", accept, { "data-key": `accept ${position}` })
     ];
+    const expected = gain && [" ", estimated(gain, "Estimated for the chosen card. Nothing was timed.")];
     return h(
       "div.wb-suggestion",
       { role: "group", "aria-label": title, "aria-current": previewed },
-      h("div", {}, h("strong", {}, title), h("p.wb-muted", {}, prose(reason))),
+      h("div", {}, h("strong", {}, title), expected, h("p.wb-muted", {}, prose(reason))),
       h("span.wb-group", {}, buttons)
     );
   });
@@ -1049,13 +1107,14 @@ function codePane(widget) {
 // workbench_widgets/panes/diff/diff.js
 var BASE = 1;
 var CURRENT = 2;
-function figuresElement(figures, side) {
+var SIDES = [BASE, CURRENT];
+function figuresElement(figures, list, side) {
   const items = figures.map((figure) => {
     const [label, base, current] = figure;
     const tag = base === current ? "div" : "div.wb-differs";
     return h(tag, {}, h("dt", {}, label), h("dd", {}, figure[side]));
   });
-  return h("dl", {}, items);
+  return figures.length > 0 && h(list, {}, items);
 }
 function lineElement(row, side) {
   const [kind] = row;
@@ -1092,7 +1151,11 @@ function diffPane(widget) {
     const diff = widget.get("_diff");
     pane.hidden = !diff.titles;
     if (!diff.titles) return;
-    fill(figures, figuresElement(diff.figures, BASE), figuresElement(diff.figures, CURRENT));
+    fill(
+      figures,
+      SIDES.map((side) => figuresElement(diff.estimates, "dl.wb-estimates", side)),
+      SIDES.map((side) => figuresElement(diff.figures, "dl", side))
+    );
     const [base, current] = diff.titles;
     fill(captions, h("span", { title: base }, `− ${base}`), h("span", { title: current }, `+ ${current}`));
     setAria(texts, "busy", !diff.tabs);
@@ -1398,6 +1461,77 @@ function editorPane(widget) {
   return h("section.wb-pane.wb-editor", { "aria-label": "Edit" }, editing, previewing);
 }
 
+// workbench_widgets/panes/estimate/estimate.js
+function noteElement({ one_thread, notes }) {
+  if (one_thread.length) {
+    const subject = one_thread.length === 1 ? `${one_thread[0]} runs` : `${one_thread.length} launches run`;
+    const title = `${one_thread.join(", ")}: bind loops to blockIdx and threadIdx, or the rest of the GPU is idle.`;
+    return h("strong.wb-what.wb-one-thread", { title }, `⚠ ${subject} on one thread`);
+  }
+  const more = notes.length > 1 && muted(` (${counted(notes.length, "note")})`);
+  return notes.length > 0 && h("span.wb-what.wb-note", { title: notes.join("\n") }, notes[0], more);
+}
+function listElements(heading, items) {
+  const lines = items.map((item) => h("li", {}, item));
+  return items.length > 0 && [h("strong", {}, heading), h("ul", {}, lines)];
+}
+function detailElements(estimate) {
+  const { time, card, range: range2, limits, notes, doubts } = estimate;
+  const causes = mainLimits(limits).map((limit) => [shareWords(limit), muted(`: ${meaningOf(limit[0])}`)]);
+  return [
+    h(
+      "p",
+      {},
+      estimated(time),
+      `, estimated for ${card}; ${range2}. `,
+      muted("It is a model's figure. Nothing was timed.")
+    ),
+    estimatedLaunches(estimate),
+    listElements("What limits it", causes),
+    listElements("Notes", notes),
+    listElements("Why the range is wide", doubts),
+    h("p.wb-muted", {}, "For another card, choose it in the target menu.")
+  ];
+}
+function estimateBar(widget) {
+  const summary = h("div.wb-estimate-summary");
+  const details = h("div.wb-estimate-details", { role: "group", "aria-label": "Details of the estimate" });
+  let isOpen = false;
+  const toggle = button("wb-quiet", "Why? ▾", () => show(!isOpen), {
+    title: "Each launch, what limits it, and why the range is wide"
+  });
+  const bar = h("section.wb-estimate", { "aria-label": "Estimate" }, summary, toggle, details);
+  function show(open) {
+    const { current } = widget.get("_estimate");
+    isOpen = open;
+    toggle.hidden = !current;
+    details.hidden = !(open && current);
+    setAria(toggle, "expanded", open);
+    fill(details, open && current && detailElements(current));
+  }
+  function summaryElements() {
+    const { current, reason } = widget.get("_estimate");
+    if (reason) return h("span.wb-what.wb-muted", { title: reason }, "No estimate. ", prose(reason));
+    if (!current) return h("span.wb-busy", {}, "estimating");
+    const { cards, target } = widget.get("_toolbar");
+    const isDisplaced = widget.get("_results").latency && cards.some(([card]) => card === target);
+    const lead = isDisplaced ? [estimated(current.time), `, estimated for ${current.card}`] : "Estimated limits";
+    return [noteElement(current), h("span.wb-muted.wb-lead", {}, lead), limitsBar(current.limits, true)];
+  }
+  bar.onkeydown = (event) => {
+    if (event.key === "Escape") show(false);
+  };
+  widget.root.addEventListener("pointerdown", ({ target }) => {
+    if (isOpen && target instanceof Node && !bar.contains(target)) show(false);
+  });
+  widget.watch(["_estimate"], () => show(isOpen));
+  widget.watch(["_estimate", "_results", "_toolbar"], () => {
+    bar.hidden = !widget.get("_estimate").applies;
+    fill(summary, summaryElements());
+  });
+  return bar;
+}
+
 // workbench_widgets/panes/graph/viewport.js
 var SMALLEST_FIT = 0.75;
 var LARGEST_FIT = 1.3;
@@ -1677,6 +1811,7 @@ var ROW_HEIGHT = 23;
 var LANE_WIDTH = 13;
 var MOST_LANES = 14;
 var BEND = 9;
+var SETTLE_MILLISECONDS = 300;
 var SPARE_ROWS = 12;
 function laneCentre(lane) {
   return LANE_WIDTH * (1 + Math.min(lane, MOST_LANES));
@@ -1706,13 +1841,16 @@ function edgesElement(rows, first, last, branch) {
   const edges = [s("path.wb-edge", { d: aside }), s("path.wb-edge.wb-taken", { d: taken })];
   return s("svg", { "aria-hidden": true, width: 1, height: 1 }, edges);
 }
-function resultElement({ ok, doubt, latency, device }, isFastest) {
+function estimateElements({ time, detail, one_thread }) {
+  return [one_thread && h("span.wb-bad", {}, " one thread"), " ", estimated(time, detail)];
+}
+function resultElement({ ok, doubt, latency, device }, isFastest, estimate) {
   if (ok === false) return h("span.wb-bad", {}, "✗ wrong");
   if (latency && isFastest)
     return h("span.wb-time.wb-fastest", { title: `On the ${device}; the fastest so far` }, latency);
   if (latency) return h("span.wb-time", { title: `On the ${device}` }, latency);
-  if (doubt) return muted(doubt);
-  return ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
+  const verdict = doubt ? muted(doubt) : ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
+  return [verdict, estimate && estimateElements(estimate)];
 }
 function toggleElement(widget, { number, size, title, open, locked }) {
   const flip = () => widget.send({ do: "open", step: number, open: !open });
@@ -1726,10 +1864,11 @@ function toggleElement(widget, { number, size, title, open, locked }) {
 function stepElement(widget, row, { isCurrent, isFastest }) {
   const isHeading = Boolean(row.open);
   const isBase = !isHeading && row.number === widget.get("_node").base;
+  const estimate = isHeading ? void 0 : widget.get("_row_estimates")[row.number];
   const label = [
     row.name && h("span.wb-name", {}, row.name),
     h(row.size ? "span.wb-what" : "code.wb-what", {}, h("strong", {}, row.title), row.detail && ` ${row.detail}`),
-    h("span.wb-result", {}, isBase && h("span.wb-badge", {}, "base"), resultElement(row, isFastest)),
+    h("span.wb-result", {}, isBase && h("span.wb-badge", {}, "base"), resultElement(row, isFastest, estimate)),
     h("span.wb-number-of", {}, !isHeading && String(row.number))
   ];
   const choose = (event) => widget.send({ do: event.shiftKey ? "compare" : "jump", step: row.number });
@@ -1747,6 +1886,16 @@ function treeElement(widget) {
   let currentStep = -1;
   let currentRow = -1;
   let leastTime = Infinity;
+  let reported = "";
+  let reporting = 0;
+  function reportRowsInView() {
+    if (!widget.get("_estimate").applies) return;
+    const first = Math.floor(list.scrollTop / ROW_HEIGHT);
+    const inView = rows.slice(first, first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 1);
+    const steps = inView.filter((row) => !row.open && !row.latency).map((row) => row.number);
+    if (String(steps) !== reported) widget.send({ do: "rows", steps });
+    reported = String(steps);
+  }
   function rowElement2(position, branch) {
     const row = rows[position];
     const dot = !row.open && h("span.wb-dot");
@@ -1765,6 +1914,8 @@ function treeElement(widget) {
     const last = first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS;
     const shown = rows.slice(first, last).map((_, offset) => rowElement2(first + offset, branch));
     fill(sheet, edgesElement(rows, first, last, branch), shown);
+    clearTimeout(reporting);
+    reporting = setTimeout(reportRowsInView, SETTLE_MILLISECONDS);
   }
   function scrollTo(position) {
     const top = position * ROW_HEIGHT;
@@ -1782,7 +1933,7 @@ function treeElement(widget) {
     scrollTo(to);
     focus(sheet.querySelector(`[data-row="${to}"] .wb-step`));
   };
-  widget.watch(["_tree", "_node"], () => {
+  widget.watch(["_tree", "_node", "_row_estimates"], () => {
     const { number } = widget.get("_node");
     const moved = number !== currentStep;
     rows = widget.get("_tree").rows;
@@ -1796,6 +1947,7 @@ function treeElement(widget) {
   const observer = new ResizeObserver(() => scrollTo(currentRow));
   observer.observe(list);
   widget.onClose(() => observer.disconnect());
+  widget.onClose(() => clearTimeout(reporting));
   return list;
 }
 
@@ -1897,45 +2049,56 @@ function barsElement({ launches, baseline }) {
   const note = baseline && h("p.wb-muted", {}, `${baseline.name} takes ${baseline.median} for the whole.`);
   return h("div.wb-bars", {}, rows, note);
 }
+function estimatedBarsElement(estimate) {
+  const bars = estimatedLaunches(estimate);
+  bars.append(h("p.wb-muted", {}, `Estimated for ${estimate.card}. The parts of a bar are what limits that launch.`));
+  return bars;
+}
 function whyEmpty(widget, tab) {
   const toolbar = widget.get("_toolbar");
   const results = widget.get("_results");
   if (toolbar.builds === false) return "This is drawn once the schedule can run.";
-  if (tab === "roofline" && (toolbar.target === "cuda" || results.latency)) return "This kernel does no arithmetic.";
+  const { applies, reason } = widget.get("_estimate");
+  if (tab === "roofline" && (applies || results.latency)) return "This kernel does no arithmetic.";
+  if (applies) return reason || "Waiting for the estimate.";
   if (!toolbar.can_measure) return "An emulated run is a check, and never a timing.";
-  if (toolbar.tuning) return "The tuner has the device.";
+  if (toolbar.tuner_has_device) return "The tuner has the device.";
   return results.activity ? "Waiting for the measurement." : "Press Measure to time this step.";
 }
 function latencyPane(widget) {
   const tabList = tabListElement("Plots");
   const panel = h("div.wb-scroll", { role: "tabpanel" });
   const whyUntimed = h("span");
-  const useCpu = button("wb-button", "Switch to the CPU", () => widget.send({ do: "target", kind: "cpu" }));
-  const untimed = h("p.wb-notice", {}, whyUntimed, useCpu);
-  let chosen;
+  const switchTarget = button("wb-button", "", () => {
+    const { instead } = widget.get("_toolbar");
+    if (instead) widget.send({ do: "target", kind: instead });
+  });
+  const untimed = h("p.wb-notice", {}, whyUntimed, switchTarget);
+  let tab = "steps";
   let drawn = "";
   function draw() {
     const toolbar = widget.get("_toolbar");
     const plots = widget.get("_plots");
-    const usual = toolbar.target === "cuda" && !toolbar.can_measure ? "roofline" : "steps";
-    const tab = chosen ?? usual;
     fillTabs(tabList, Object.values(TITLES), TABS.indexOf(tab), (position) => {
-      chosen = TABS[position];
+      tab = TABS[position];
       draw();
     });
     untimed.hidden = toolbar.can_measure;
     whyUntimed.textContent = toolbar.untimed;
+    switchTarget.hidden = !toolbar.instead;
+    switchTarget.textContent = toolbar.instead === "cuda" ? "Switch to CUDA" : "Switch to the CPU";
     if (tab !== "launches") widget.want(tab, plots.stamp);
-    const shown = tab === "launches" ? widget.get("_results").latency ?? "" : plots[tab];
+    const launches = widget.get("_results").latency ?? widget.get("_estimate").current ?? "";
+    const shown = tab === "launches" ? launches : plots[tab];
     setAria(panel, "busy", shown === null);
     setAria(panel, "label", TITLES[tab]);
     if (shown === null || shown && shown === drawn) return;
     drawn = shown;
     if (!shown) fill(panel, placeholder("", whyEmpty(widget, tab)));
-    else if (typeof shown === "object") fill(panel, barsElement(shown));
+    else if (typeof shown === "object") fill(panel, "card" in shown ? estimatedBarsElement(shown) : barsElement(shown));
     else fill(panel, plotElement(shown, tab === "steps" ? "Plot of latency by step" : "Roofline plot"));
   }
-  widget.watch(["_toolbar", "_results", "_plots"], draw);
+  widget.watch(["_toolbar", "_results", "_estimate", "_plots"], draw);
   const head = h("div.wb-head", {}, h("span.wb-title", {}, "Latency"), tabList);
   return h("section.wb-pane.wb-latency", { "aria-label": "Latency" }, head, untimed, h("div.wb-fill", {}, panel));
 }
@@ -1976,9 +2139,21 @@ function checkReadout({ check, activity }, { builds }) {
   const headline = [h("strong", { className: style }, word), muted(` error ${check.error}`)];
   return readout(headline, check.where, meaning);
 }
-function latencyReadout({ latency, earlier, activity }) {
+function estimateReadout({ time, card, range: range2, compiled, doubts }, { earlier, activity }) {
+  const details = [compiled ? range2 : `not compiled; ${range2}`];
+  if (activity === "measuring") details.push("measuring…");
+  else if (earlier) details.unshift(`measured earlier: ${earlier}`);
+  const headline = [h("strong", {}, estimated(time)), h("em", {}, `, estimated for ${card}`)];
+  const meaning = ["A model's figure, and not a measurement.", ...doubts].join("\n");
+  return readout(headline, details.join("; "), meaning);
+}
+function latencyReadout(results, { applies, current, reason }) {
+  const { latency, earlier, activity } = results;
+  if (!latency && current) return estimateReadout(current, results);
   if (activity === "measuring") return h("span.wb-busy", {}, "measuring");
-  if (!latency) return !activity && earlier && readout(muted("not measured now"), `earlier: ${earlier}`, "");
+  if (!latency && activity) return null;
+  if (!latency && earlier) return readout(muted("not measured now"), `earlier: ${earlier}`, "");
+  if (!latency) return !applies && readout(muted("not measured"), reason, "");
   const { baseline } = latency;
   const spread = h("span.wb-muted.wb-fine-print", {}, ` ± ${latency.spread}`);
   const headline = [
@@ -1993,7 +2168,7 @@ function latencyReadout({ latency, earlier, activity }) {
 
 // workbench_widgets/panes/toolbar/toolbar.js
 function targetMenu(widget) {
-  const select = h("select", { "aria-label": "Target" });
+  const select = h("select", { "aria-label": "Target", title: "The target, and the card to estimate for" });
   select.onchange = () => widget.send({ do: "target", kind: select.value });
   let listed = "";
   widget.watch(["_toolbar"], () => {
@@ -2009,7 +2184,7 @@ function targetMenu(widget) {
   });
   return select;
 }
-function toolbarPane(widget) {
+function toolbarPane(widget, estimateBar2) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
   const undo = button("wb-button", "Undo", () => widget.send({ do: "undo" }), { title: "Ctrl+Z" });
   const redo = button("wb-button", "Redo", () => widget.send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
@@ -2035,16 +2210,16 @@ function toolbarPane(widget) {
     redo.disabled = !toolbar.can_redo;
     tune.disabled = toolbar.tuning;
     tuner.disabled = toolbar.tuning;
-    check.disabled = toolbar.builds === false || toolbar.tuning;
+    check.disabled = toolbar.builds === false || toolbar.tuner_has_device;
     measure.disabled = check.disabled || !toolbar.can_measure;
     measure.title = toolbar.can_measure ? "Time the kernel" : toolbar.untimed;
     auto.checked = toolbar.auto;
   });
   widget.watch(["_tuning"], () => setAria(tuner, "expanded", isTunerOpen()));
-  widget.watch(["_results", "_toolbar"], () => {
+  widget.watch(["_results", "_toolbar", "_estimate"], () => {
     const results = widget.get("_results");
     const toolbar = widget.get("_toolbar");
-    fill(readouts, checkReadout(results, toolbar), latencyReadout(results));
+    fill(readouts, checkReadout(results, toolbar), latencyReadout(results, widget.get("_estimate")));
     fill(notices, problems([...toolbar.problems, results.check?.detail, results.failure]));
   });
   const groups = [
@@ -2053,7 +2228,7 @@ function toolbarPane(widget) {
     h("div.wb-group", {}, check, measure, autoLabel),
     h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner))
   ];
-  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), notices);
+  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), estimateBar2, notices);
 }
 
 // workbench_widgets/panes/tuning/plot.js
@@ -2096,7 +2271,15 @@ function recordsAmong(points) {
   }
   return records;
 }
-function trialsPlot({ points, failures, wanted, done, best, device }) {
+function marker({ x, y, radius }, [number, time], isEstimated) {
+  const words = isEstimated ? `≈ ${formatTime(Number(time.toPrecision(2)))}, estimated` : formatTime(time);
+  const attributes = { "data-trial": number, title: `Trial ${number}: ${words}. Click to open it.` };
+  if (!isEstimated) return s("circle.wb-trial", { cx: x, cy: y, r: radius, ...attributes });
+  const reach = radius + 1;
+  const d = `M${x} ${y - reach}L${x + reach} ${y}L${x} ${y + reach}L${x - reach} ${y}Z`;
+  return s("path.wb-trial.wb-diamond", { d, ...attributes });
+}
+function trialsPlot({ points, failures, wanted, done, best, device, estimated: estimated2 }) {
   const { low, high } = timeRange(points.map(([, time]) => time));
   const [lastTimed] = points[points.length - 1];
   const count = Math.max(wanted, done, lastTimed + 1);
@@ -2113,13 +2296,8 @@ function trialsPlot({ points, failures, wanted, done, best, device }) {
   const usualRadius = count > 300 ? 2 : 3;
   const dots = points.map(([number, time]) => {
     const isBest = number === best?.number;
-    const dot = s("circle.wb-trial", {
-      cx: x(number),
-      cy: y(time),
-      r: isBest ? 4.5 : usualRadius,
-      "data-trial": number,
-      title: `Trial ${number}: ${formatTime(time)}. Click to open it.`
-    });
+    const place = { x: x(number), y: y(time), radius: isBest ? 4.5 : usualRadius };
+    const dot = marker(place, [number, time], estimated2);
     dot.classList.toggle("wb-best", isBest);
     dot.classList.toggle("wb-beyond", !isBest && time > high);
     return dot;
@@ -2128,22 +2306,24 @@ function trialsPlot({ points, failures, wanted, done, best, device }) {
     s("path.wb-gridline", { d: `M${LEFT} ${y(time)}H${RIGHT}` }),
     text(LEFT - 6, y(time), formatTime(time), "end")
   ]);
+  const name = device.slice(0, 64);
+  const caption = estimated2 ? `trial; ◇ estimated for ${name}, and not measured` : `trial, on the ${name}`;
   return drawing("Plot of the best time so far", { x: 0, y: 0, width: WIDTH3, height: HEIGHT2 }, [
     gridlines,
     s("path.wb-axis", { d: `M${LEFT} ${TOP}V${BOTTOM}H${RIGHT}` }),
     roundTicks(count - 1, 8).map((number) => text(x(number), BOTTOM + 11, number)),
-    text((LEFT + WIDTH3) / 2, HEIGHT2 - 7, `trial, on the ${device.slice(0, 64)}`),
-    s("path.wb-stairs", { d: stairs.join("") }),
+    text((LEFT + WIDTH3) / 2, HEIGHT2 - 7, caption),
+    s(estimated2 ? "path.wb-stairs.wb-dashed" : "path.wb-stairs", { d: stairs.join("") }),
     s("path.wb-failures", { d: crosses.join("") }),
     dots
   ]);
 }
 
 // workbench_widgets/panes/tuning/tuning.js
-function trialRow({ number, ok, result, detail }, isBest) {
-  const outcome = h("span", {}, result);
+function trialRow({ number, ok, result, detail }, run) {
+  const outcome = ok && run.estimated ? estimated(result) : h("span", {}, result);
   outcome.classList.toggle("wb-bad", !ok);
-  outcome.classList.toggle("wb-fastest", ok && isBest);
+  outcome.classList.toggle("wb-fastest", ok && number === run.best?.number);
   return h(
     "button.wb-trial-row",
     { type: "button", title: detail, "aria-label": `Open trial ${number}`, "data-trial": number, "data-key": number },
@@ -2152,24 +2332,29 @@ function trialRow({ number, ok, result, detail }, isBest) {
     h("span.wb-what.wb-muted", {}, detail)
   );
 }
-function progressWords({ subject, state, stopped, error, wanted, done, resumed, failures }) {
+function progressWords(run) {
+  const { subject, state, stopped, error, wanted, done, resumed, failures } = run;
   const verbs = { running: "Tuning", stopping: "Stopping", over: stopped ? "Stopped tuning" : "Tuned" };
   const counts = [done < wanted ? `${done} of ${counted(wanted, "trial")}` : counted(done, "trial")];
   if (resumed) counts.push(`${resumed} from the records`);
   if (failures.length) counts.push(`${failures.length} failed`);
-  const words = `${verbs[state]} ${subject}: ${counts.join(", ")}`;
+  const how = run.estimated ? ` by estimate for ${run.device}, with nothing timed` : "";
+  const words = `${verbs[state]} ${subject}${how}: ${counts.join(", ")}`;
   if (state !== "over" || stopped || error) return words;
   if (resumed >= wanted) return `${words}. Ask for more trials to go on.`;
   return done < wanted ? `${words}. It found no more to try.` : words;
 }
-function bestWords({ time, gain, again }) {
+function bestWords(run) {
+  if (!run.best) return null;
+  const { time, gain, again } = run.best;
+  if (run.estimated) return ["best ", h("strong", {}, estimated(time)), gain && muted(`; against trial 0, ${gain}`)];
   const lead = again ? "best, timed again: " : "best ";
   return [lead, h("strong", {}, time), gain && muted(`, ${gain} as fast as trial 0`)];
 }
 function plotContent(run) {
   if (run.points.length) return trialsPlot(run);
-  if (run.state !== "over") return working("waiting for the first timing");
-  return placeholder("", "No trial was both correct and timed.");
+  if (run.state !== "over") return working(`waiting for the first ${run.estimated ? "estimate" : "timing"}`);
+  return placeholder("", run.estimated ? "No trial could be estimated." : "No trial was both correct and timed.");
 }
 function openTrial(widget, number) {
   const { run } = widget.get("_tuning");
@@ -2177,6 +2362,7 @@ function openTrial(widget, number) {
 }
 function controlElements(widget) {
   const mode = h("select", { "aria-label": "What to tune" });
+  const by = h("select", { "aria-label": "How to rank the trials" });
   const trials = h("input", { type: "text", size: 4, inputMode: "numeric", "aria-label": "Trials" });
   const start = h("button.wb-button.wb-primary", { type: "submit" }, "Start");
   const stop = button("wb-button", "Stop", () => widget.send({ do: "stop" }));
@@ -2193,6 +2379,7 @@ function controlElements(widget) {
     {},
     h("span.wb-title", {}, "Tune"),
     mode,
+    by,
     h("label.wb-field", {}, trials, muted("trials")),
     start,
     stop,
@@ -2200,35 +2387,39 @@ function controlElements(widget) {
   );
   head.onsubmit = (event) => {
     event.preventDefault();
-    widget.send({ do: "tune", mode: mode.value, trials: trials.value });
+    widget.send({ do: "tune", mode: mode.value, by: by.options.length > 1 ? by.value : "", trials: trials.value });
   };
   function untimedNotice(reason) {
-    function tuneForTheCpu() {
-      widget.send({ do: "target", kind: "cpu" });
+    const kind = widget.get("_toolbar").instead ?? "cpu";
+    function tuneInstead() {
+      widget.send({ do: "target", kind });
       widget.send({ do: "tune", trials: trials.value });
     }
-    const offer = button("wb-button", "Tune for the CPU", tuneForTheCpu, { "data-key": "cpu" });
+    const label = kind === "cuda" ? "Tune for CUDA" : "Tune for the CPU";
+    const offer = button("wb-button", label, tuneInstead, { "data-key": "instead" });
     return h("p.wb-notice", {}, h("span", {}, `Cannot tune. ${reason}`), offer);
   }
   let drawnSettings = "";
   widget.watch(["_tuning"], () => {
     const tuning = widget.get("_tuning");
     if (!tuning.modes) return;
-    const settings = String([tuning.modes, tuning.mode, tuning.trials]);
+    const settings = String([tuning.modes, tuning.mode, tuning.ways, tuning.by, tuning.trials]);
     if (settings !== drawnSettings) {
       drawnSettings = settings;
       fillOptions(mode, tuning.modes, tuning.mode);
+      fillOptions(by, tuning.ways, tuning.by ?? "");
+      by.hidden = !tuning.ways.some(([way]) => way === "estimate");
       trials.value = String(tuning.trials);
     }
     const { run } = tuning;
     const isBusy = run !== null && run.state !== "over";
-    for (const control of [mode, trials, close]) control.disabled = isBusy;
+    for (const control of [mode, by, trials, close]) control.disabled = isBusy;
     start.hidden = isBusy;
     start.disabled = Boolean(tuning.untimed);
     stop.hidden = !isBusy;
     stop.disabled = run?.state === "stopping";
     openBest.hidden = !run?.best;
-    fill(winner, run?.best && bestWords(run.best));
+    fill(winner, run && bestWords(run));
     fill(notices, tuning.untimed && !isBusy && untimedNotice(tuning.untimed), problems([tuning.problem, run?.error]));
   });
   return [head, notices];
@@ -2260,7 +2451,7 @@ function runElements(widget) {
     const percent = run.state === "over" ? 0 : 100 * run.done / run.wanted;
     status.style.setProperty("--done", `${percent}%`);
     fill(plot, plotContent(run));
-    const rows = run.rows.map((row) => trialRow(row, row.number === run.best?.number));
+    const rows = run.rows.map((row) => trialRow(row, run));
     fill(list, rows);
   });
   return [status, body];
@@ -2327,7 +2518,7 @@ function render({ model, el }) {
     if (!widget.get("_toolbar").stamp) {
       widget.send({ do: "show" });
     } else if (!root.hasChildNodes()) {
-      const bars = [toolbarPane(widget), earlierPane(widget)];
+      const bars = [toolbarPane(widget, estimateBar(widget)), earlierPane(widget)];
       const panes = GRID.map((pane) => pane(widget));
       root.append(...bars, h("div.wb-grid", {}, panes));
     }

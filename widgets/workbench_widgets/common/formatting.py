@@ -18,6 +18,15 @@ def format_rate(gflops: float) -> str:
     return f"{gflops / 1000:.3g} TFLOP/s" if gflops >= 999.5 else f"{gflops:.3g} GFLOP/s"
 
 
+def format_estimated_gain(gain: float) -> str:
+    """`gain` is an estimate before over one after. It has two significant digits, as they do."""
+    factor = float(f"{max(gain, 1 / gain):.2g}")
+    if factor == 1:
+        return "no change expected"
+    size = f"{factor:,.0f}" if factor >= 10 else f"{factor:g}"
+    return f"≈ {size}× {'faster' if gain > 1 else 'slower'}"
+
+
 def format_shape(shape: Iterable[int]) -> str:
     return "×".join(map(str, shape))
 

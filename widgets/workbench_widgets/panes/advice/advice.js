@@ -11,6 +11,7 @@ import {
   tabListElement,
   working,
 } from "../../common/dom.js";
+import { estimated } from "../../common/estimates.js";
 import { knobPanel } from "../knobs/knobs.js";
 import { sketchesElement } from "../sketches/sketches.js";
 
@@ -31,7 +32,7 @@ const WHAT_NEXT = "To try other factors, press Tune, or go to a step in the hist
 function suggestionElements(widget, { step, suggestions, preview }) {
   if (!suggestions) return working("looking for the next step");
   if (!suggestions.length) return placeholder("Nothing more to suggest.", WHAT_NEXT);
-  return suggestions.map(({ title, reason }, position) => {
+  return suggestions.map(({ title, reason, gain }, position) => {
     const previewed = title === preview;
     const toggle = () => widget.send({ do: "preview", title: previewed ? null : title });
     const accept = () => widget.send({ do: "accept", title, step });
@@ -40,10 +41,11 @@ function suggestionElements(widget, { step, suggestions, preview }) {
       button("wb-button", "Preview", toggle, { "aria-pressed": previewed, "data-key": `preview ${position}` }),
       button(acceptStyle, "Accept", accept, { "data-key": `accept ${position}` }),
     ];
+    const expected = gain && [" ", estimated(gain, "Estimated for the chosen card. Nothing was timed.")];
     return h(
       "div.wb-suggestion",
       { role: "group", "aria-label": title, "aria-current": previewed },
-      h("div", {}, h("strong", {}, title), h("p.wb-muted", {}, prose(reason))),
+      h("div", {}, h("strong", {}, title), expected, h("p.wb-muted", {}, prose(reason))),
       h("span.wb-group", {}, buttons),
     );
   });

@@ -6,6 +6,7 @@ from workbench import Target, suggest
 from workbench.rules.auto.feasibility import with_all_bound
 from workbench.rules.auto.heuristic import Context
 from workbench.schedule.step import Step
+from workbench_widgets.common.formatting import format_estimated_gain
 from workbench_widgets.common.highlighting import highlighted
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
@@ -32,7 +33,7 @@ class AdvicePane:
         state = self._state
         preview = state.preview
         offers = self._suggestions()
-        suggestions = None if offers is None else [{"title": offer.title, "reason": offer.reason} for offer in offers]
+        suggestions = None if offers is None else [self._described(offer) for offer in offers]
         return {
             "step": state.history.number(state.step),
             "suggestions": suggestions,
@@ -40,6 +41,12 @@ class AdvicePane:
             "preview_code": _code(preview, state.step) if preview else [],
             "can_bind": not preview and self._binding() is not None,
         }
+
+    def _described(self, offer: Offer) -> View:
+        gain = format_estimated_gain(offer.gain) if offer.gain else ""
+        if gain and isinstance(self._state.built, str):
+            gain += ", against a plain binding"  # the step itself has no time
+        return {"title": offer.title, "reason": offer.reason, "gain": gain}
 
     def _offer_called(self, title: str | None) -> Offer | None:
         suggestions = self._suggestions() or []
@@ -68,7 +75,7 @@ def _suggested(state: WidgetState, step: Step, target: Target) -> list[Offer]:
             break
         schedule = state.at(step)
         suggestion.apply(schedule)
-        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason))
+        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason, gain=suggestion.gain))
     return offers
 
 

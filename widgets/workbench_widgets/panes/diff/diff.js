@@ -6,18 +6,21 @@ import { button, fill, fillTabs, h, setAria, tabListElement } from "../../common
 /** @typedef {typeof BASE | typeof CURRENT} Side Its column, in a row of figures or of lines. */
 const BASE = 1;
 const CURRENT = 2;
+/** @type {Side[]} */
+const SIDES = [BASE, CURRENT];
 
 /**
  * @param {DiffFigure[]} figures
+ * @param {"dl" | "dl.wb-estimates"} list
  * @param {Side} side
  */
-function figuresElement(figures, side) {
+function figuresElement(figures, list, side) {
   const items = figures.map((figure) => {
     const [label, base, current] = figure;
     const tag = base === current ? "div" : "div.wb-differs";
     return h(tag, {}, h("dt", {}, label), h("dd", {}, figure[side]));
   });
-  return h("dl", {}, items);
+  return figures.length > 0 && h(list, {}, items);
 }
 
 /**
@@ -72,7 +75,11 @@ export function diffPane(widget) {
     const diff = widget.get("_diff");
     pane.hidden = !diff.titles;
     if (!diff.titles) return;
-    fill(figures, figuresElement(diff.figures, BASE), figuresElement(diff.figures, CURRENT));
+    fill(
+      figures,
+      SIDES.map((side) => figuresElement(diff.estimates, "dl.wb-estimates", side)),
+      SIDES.map((side) => figuresElement(diff.figures, "dl", side)),
+    );
     const [base, current] = diff.titles;
     fill(captions, h("span", { title: base }, `− ${base}`), h("span", { title: current }, `+ ${current}`));
     setAria(texts, "busy", !diff.tabs);

@@ -10,10 +10,11 @@ from math import prod
 from workbench import Kernel, Target
 from workbench.report import GpuLaunchReport
 from workbench.report.display import format_time
+from workbench.report.estimate import Estimate
 from workbench.runtime import Check
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
-from workbench_widgets.common.formatting import format_bytes, format_rate
+from workbench_widgets.common.formatting import format_bytes, format_estimated_gain, format_rate
 from workbench_widgets.common.highlighting import dialect_of, highlighted
 from workbench_widgets.common.latencies import device_model
 from workbench_widgets.common.step_labels import group_title, step_label
@@ -40,6 +41,7 @@ class DiffPane:
             "titles": [self._title(step) for step in steps],
             "tabs": state.background.get("quick", "diff", (steps, target), lambda: _tabs(state, steps, target)),
             "figures": self._figures(steps, target),
+            "estimates": self._estimates(steps),
         }
 
     def _title(self, step: Step) -> str:
@@ -63,11 +65,42 @@ class DiffPane:
             base |= resources[0]
             current |= resources[1]
         old, new = [state.history.result(step, target, Latency) for step in steps]
-        if old and new and old is not new and device_model(old.device) == device_model(new.device):
+        if old and new and old is not new and _are_comparable(old, new):
             base["speed"] = "the base"
             ratio = old.median_us / new.median_us
             current["speed"] = f"{ratio:.3g}× faster" if ratio >= 1 else f"{1 / ratio:.3g}× slower"
-        return [[label, base.get(label, "–"), current.get(label, "–")] for label in base | current]
+        return _side_by_side(base, current)
+
+    def _estimates(self, steps: tuple[Step, Step]) -> list[list[str]]:
+        """Rows of their own, so that no ratio is of an estimate and a measurement. Two measurements replace them."""
+        state = self._state
+        old_time, new_time = [state.history.result(step, state.target, Latency) for step in steps]
+        if old_time and new_time and _are_comparable(old_time, new_time):
+            return []
+        old, new = [state.estimate(step) for step in steps]
+        base, current = _estimated(old), _estimated(new)
+        if old and new and old is not new:
+            base["estimated speed"] = "the base"
+            current["estimated speed"] = format_estimated_gain(old.us / new.us)
+        return _side_by_side(base, current)
+
+
+def _are_comparable(old: Latency, new: Latency) -> bool:
+    return device_model(old.device) == device_model(new.device)
+
+
+def _side_by_side(base: Figures, current: Figures) -> list[list[str]]:
+    return [[label, base.get(label, "–"), current.get(label, "–")] for label in base | current]
+
+
+def _estimated(estimate: Estimate | None) -> Figures:
+    if estimate is None:
+        return {}
+    largest = [f"{limit} {share:.0%}" for limit, share in estimate.limits.items()][:1]
+    found = {"estimate": estimate.headline, "range": estimate.range_text, "limited by": "".join(largest) or "–"}
+    if estimate.notes:
+        found["notes"] = " ".join(estimate.notes)
+    return found
 
 
 def _results(state: WidgetState, step: Step) -> Figures:

@@ -1,13 +1,15 @@
 import { button, closest, fill, focus, h, muted } from "../../common/dom.js";
+import { estimated } from "../../common/estimates.js";
 import { s } from "../../common/svg.js";
 
 /** @import { Connection } from "../../common/connection.js" */
-/** @import { TreeRow } from "../../protocol.js" */
+/** @import { RowEstimate, TreeRow } from "../../protocol.js" */
 
 const ROW_HEIGHT = 23;
 const LANE_WIDTH = 13;
 const MOST_LANES = 14;
 const BEND = 9;
+const SETTLE_MILLISECONDS = 300; // rows that are only scrolled past get no estimate
 const SPARE_ROWS = 12; // only the rows in view are in the page, so a long history costs no more than a short one
 
 /** @param {number} lane */
@@ -56,17 +58,23 @@ function edgesElement(rows, first, last, branch) {
   return s("svg", { "aria-hidden": true, width: 1, height: 1 }, edges);
 }
 
+/** @param {RowEstimate} estimate */
+function estimateElements({ time, detail, one_thread }) {
+  return [one_thread && h("span.wb-bad", {}, " one thread"), " ", estimated(time, detail)];
+}
+
 /**
  * @param {TreeRow} row
- * @param {boolean} isFastest
+ * @param {boolean} isFastest of those that were measured
+ * @param {RowEstimate | undefined} estimate
  */
-function resultElement({ ok, doubt, latency, device }, isFastest) {
+function resultElement({ ok, doubt, latency, device }, isFastest, estimate) {
   if (ok === false) return h("span.wb-bad", {}, "✗ wrong");
   if (latency && isFastest)
     return h("span.wb-time.wb-fastest", { title: `On the ${device}; the fastest so far` }, latency);
   if (latency) return h("span.wb-time", { title: `On the ${device}` }, latency);
-  if (doubt) return muted(doubt);
-  return ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
+  const verdict = doubt ? muted(doubt) : ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
+  return [verdict, estimate && estimateElements(estimate)];
 }
 
 /**
@@ -93,10 +101,11 @@ function toggleElement(widget, { number, size, title, open, locked }) {
 function stepElement(widget, row, { isCurrent, isFastest }) {
   const isHeading = Boolean(row.open);
   const isBase = !isHeading && row.number === widget.get("_node").base;
+  const estimate = isHeading ? undefined : widget.get("_row_estimates")[row.number];
   const label = [
     row.name && h("span.wb-name", {}, row.name),
     h(row.size ? "span.wb-what" : "code.wb-what", {}, h("strong", {}, row.title), row.detail && ` ${row.detail}`),
-    h("span.wb-result", {}, isBase && h("span.wb-badge", {}, "base"), resultElement(row, isFastest)),
+    h("span.wb-result", {}, isBase && h("span.wb-badge", {}, "base"), resultElement(row, isFastest, estimate)),
     h("span.wb-number-of", {}, !isHeading && String(row.number)),
   ];
   /** @param {MouseEvent} event */
@@ -121,6 +130,18 @@ export function treeElement(widget) {
   let currentStep = -1;
   let currentRow = -1;
   let leastTime = Infinity;
+  let reported = "";
+  let reporting = 0;
+
+  /** Python estimates the rows that are in view, and not all of a long history. */
+  function reportRowsInView() {
+    if (!widget.get("_estimate").applies) return;
+    const first = Math.floor(list.scrollTop / ROW_HEIGHT);
+    const inView = rows.slice(first, first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 1);
+    const steps = inView.filter((row) => !row.open && !row.latency).map((row) => row.number);
+    if (String(steps) !== reported) widget.send({ do: "rows", steps });
+    reported = String(steps);
+  }
 
   /**
    * @param {number} position
@@ -146,6 +167,8 @@ export function treeElement(widget) {
     const last = first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS;
     const shown = rows.slice(first, last).map((_, offset) => rowElement(first + offset, branch));
     fill(sheet, edgesElement(rows, first, last, branch), shown);
+    clearTimeout(reporting);
+    reporting = setTimeout(reportRowsInView, SETTLE_MILLISECONDS);
   }
 
   /** @param {number} position */
@@ -166,7 +189,7 @@ export function treeElement(widget) {
     scrollTo(to);
     focus(sheet.querySelector(`[data-row="${to}"] .wb-step`));
   };
-  widget.watch(["_tree", "_node"], () => {
+  widget.watch(["_tree", "_node", "_row_estimates"], () => {
     const { number } = widget.get("_node");
     const moved = number !== currentStep;
     rows = widget.get("_tree").rows;
@@ -181,5 +204,6 @@ export function treeElement(widget) {
   const observer = new ResizeObserver(() => scrollTo(currentRow));
   observer.observe(list);
   widget.onClose(() => observer.disconnect());
+  widget.onClose(() => clearTimeout(reporting));
   return list;
 }

@@ -1,7 +1,8 @@
 import { button, fill, fillTabs, h, muted, placeholder, setAria, tabListElement } from "../../common/dom.js";
+import { estimatedLaunches } from "../../common/estimates.js";
 
 /** @import { Connection } from "../../common/connection.js" */
-/** @import { Latency, Markup } from "../../protocol.js" */
+/** @import { Estimate, Latency, Markup } from "../../protocol.js" */
 
 /** @typedef {"steps" | "launches" | "roofline"} Tab */
 
@@ -31,6 +32,13 @@ function barsElement({ launches, baseline }) {
   return h("div.wb-bars", {}, rows, note);
 }
 
+/** @param {Estimate} estimate */
+function estimatedBarsElement(estimate) {
+  const bars = estimatedLaunches(estimate);
+  bars.append(h("p.wb-muted", {}, `Estimated for ${estimate.card}. The parts of a bar are what limits that launch.`));
+  return bars;
+}
+
 /**
  * @param {Connection} widget
  * @param {Tab} tab
@@ -39,9 +47,11 @@ function whyEmpty(widget, tab) {
   const toolbar = widget.get("_toolbar");
   const results = widget.get("_results");
   if (toolbar.builds === false) return "This is drawn once the schedule can run.";
-  if (tab === "roofline" && (toolbar.target === "cuda" || results.latency)) return "This kernel does no arithmetic.";
+  const { applies, reason } = widget.get("_estimate");
+  if (tab === "roofline" && (applies || results.latency)) return "This kernel does no arithmetic.";
+  if (applies) return reason || "Waiting for the estimate.";
   if (!toolbar.can_measure) return "An emulated run is a check, and never a timing.";
-  if (toolbar.tuning) return "The tuner has the device.";
+  if (toolbar.tuner_has_device) return "The tuner has the device.";
   return results.activity ? "Waiting for the measurement." : "Press Measure to time this step.";
 }
 
@@ -50,39 +60,42 @@ export function latencyPane(widget) {
   const tabList = tabListElement("Plots");
   const panel = h("div.wb-scroll", { role: "tabpanel" });
   const whyUntimed = h("span");
-  const useCpu = button("wb-button", "Switch to the CPU", () => widget.send({ do: "target", kind: "cpu" }));
-  const untimed = h("p.wb-notice", {}, whyUntimed, useCpu);
-  /** @type {Tab | undefined} */
-  let chosen;
-  /** @type {Latency | Markup} */
+  const switchTarget = button("wb-button", "", () => {
+    const { instead } = widget.get("_toolbar");
+    if (instead) widget.send({ do: "target", kind: instead });
+  });
+  const untimed = h("p.wb-notice", {}, whyUntimed, switchTarget);
+  /** @type {Tab} */
+  let tab = "steps";
+  /** @type {Latency | Estimate | Markup} */
   let drawn = "";
 
   function draw() {
     const toolbar = widget.get("_toolbar");
     const plots = widget.get("_plots");
-    // A card's roofline is the one plot that needs no timing.
-    const usual = toolbar.target === "cuda" && !toolbar.can_measure ? "roofline" : "steps";
-    const tab = chosen ?? usual;
     fillTabs(tabList, Object.values(TITLES), TABS.indexOf(tab), (position) => {
-      chosen = TABS[position];
+      tab = TABS[position];
       draw();
     });
     untimed.hidden = toolbar.can_measure;
     whyUntimed.textContent = toolbar.untimed;
+    switchTarget.hidden = !toolbar.instead;
+    switchTarget.textContent = toolbar.instead === "cuda" ? "Switch to CUDA" : "Switch to the CPU";
     if (tab !== "launches") widget.want(tab, plots.stamp);
 
-    const shown = tab === "launches" ? (widget.get("_results").latency ?? "") : plots[tab];
+    const launches = widget.get("_results").latency ?? widget.get("_estimate").current ?? "";
+    const shown = tab === "launches" ? launches : plots[tab];
     // The last plot stays, dimmed, until the next is ready.
     setAria(panel, "busy", shown === null);
     setAria(panel, "label", TITLES[tab]);
     if (shown === null || (shown && shown === drawn)) return;
     drawn = shown;
     if (!shown) fill(panel, placeholder("", whyEmpty(widget, tab)));
-    else if (typeof shown === "object") fill(panel, barsElement(shown));
+    else if (typeof shown === "object") fill(panel, "card" in shown ? estimatedBarsElement(shown) : barsElement(shown));
     else fill(panel, plotElement(shown, tab === "steps" ? "Plot of latency by step" : "Roofline plot"));
   }
 
-  widget.watch(["_toolbar", "_results", "_plots"], draw);
+  widget.watch(["_toolbar", "_results", "_estimate", "_plots"], draw);
   const head = h("div.wb-head", {}, h("span.wb-title", {}, "Latency"), tabList);
   return h("section.wb-pane.wb-latency", { "aria-label": "Latency" }, head, untimed, h("div.wb-fill", {}, panel));
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from workbench.runtime import Check, Measurement
+from workbench.schedule.step import Step
 from workbench_widgets.common.latencies import comparable_latencies, device_model
 from workbench_widgets.panes.latency import plots
 from workbench_widgets.runner import Runner
@@ -15,6 +16,7 @@ class LatencyPane:
     def __init__(self, state: WidgetState, runner: Runner) -> None:
         self._state = state
         self._runner = runner
+        self._drawn = "", ""  # the last plot by step, after its stamp
 
     def view(self) -> View:
         """Each plot is SVG, "" where there is nothing to plot, or None while it is being drawn."""
@@ -24,25 +26,31 @@ class LatencyPane:
         state = self._state
         history = state.history
         latencies = comparable_latencies(history, state.target)
-        if not latencies:
+        estimates = {step: estimate for step, estimate in state.all_estimates().items() if step not in latencies}
+        if not latencies and not estimates:
             return ""
         if not state.wants("steps"):
             return None
         branch = set(history.line())
-        points = []
-        for step in sorted(latencies, key=history.number):
-            latency = latencies[step]
-            point = plots.Point(
-                history.number(step),
-                latency.median_us,
-                latency.spread_us,
-                on_branch=step in branch,
-                current=step is state.step,
-            )
-            points.append(point)
-        any_latency = next(iter(latencies.values()))
-        arguments = tuple(points), device_model(any_latency.device), self._runner.baseline
-        return state.background.get("slow", "steps", arguments, partial(plots.by_step, *arguments))
+
+        def point(step: Step, us: float, below: float, above: float) -> plots.Point:
+            return plots.Point(history.number(step), us, below, above, step in branch, current=step is state.step)
+
+        measured, estimated = [], []
+        device = card = ""
+        for step, latency in latencies.items():
+            measured.append(point(step, latency.median_us, latency.spread_us, latency.spread_us))
+            device = device_model(latency.device)
+        for step, estimate in estimates.items():
+            estimated.append(point(step, estimate.us, estimate.us - estimate.low_us, estimate.high_us - estimate.us))
+            card = estimate.card
+        arguments = tuple(sorted(measured)), device, tuple(sorted(estimated)), card, self._runner.baseline
+        svg = state.background.get("slow", "steps", arguments, partial(plots.by_step, *arguments))
+        if svg is not None:
+            self._drawn = state.stamp, svg
+        # Other steps' estimates come one by one, and the plot must not blink at each.
+        stamp, drawn = self._drawn
+        return drawn if stamp == state.stamp else None
 
     def _roofline(self) -> str | None:
         state = self._state
@@ -56,7 +64,10 @@ class LatencyPane:
         measurement = state.history.result(state.step, state.target, Measurement) if passed else None
         baseline = self._runner.baseline
         tensor_cores = any(site.block.intrinsic and site.block.reducer for site in kernel.program.sites)
-        key = state.step, state.target, measurement, baseline
-        return state.background.get(
-            "slow", "roofline", key, lambda: plots.roofline(kernel.report(), measurement, baseline, tensor_cores)
-        )
+        estimate = None if measurement else state.estimate(state.step)
+
+        def draw() -> str:
+            return plots.roofline(kernel.report(), measurement, estimate, baseline, tensor_cores)
+
+        key = state.step, state.target, measurement, estimate, baseline
+        return state.background.get("slow", "roofline", key, draw)

@@ -1,7 +1,8 @@
 import { h, muted } from "../../common/dom.js";
+import { estimated } from "../../common/estimates.js";
 
 /** @import { Child } from "../../common/types.js" */
-/** @import { Results, Toolbar } from "../../protocol.js" */
+/** @import { Estimate, EstimateView, Results, Toolbar } from "../../protocol.js" */
 
 const FLOAT64_ERROR = "The error is relative to the same program in float64.";
 const VERDICTS = {
@@ -50,10 +51,31 @@ export function checkReadout({ check, activity }, { builds }) {
   return readout(headline, check.where, meaning);
 }
 
-/** @param {Results} results */
-export function latencyReadout({ latency, earlier, activity }) {
+/**
+ * @param {Estimate} estimate
+ * @param {Results} results
+ */
+function estimateReadout({ time, card, range, compiled, doubts }, { earlier, activity }) {
+  const details = [compiled ? range : `not compiled; ${range}`];
+  if (activity === "measuring") details.push("measuring…");
+  else if (earlier) details.unshift(`measured earlier: ${earlier}`);
+  const headline = [h("strong", {}, estimated(time)), h("em", {}, `, estimated for ${card}`)];
+  const meaning = ["A model's figure, and not a measurement.", ...doubts].join("\n");
+  return readout(headline, details.join("; "), meaning);
+}
+
+/**
+ * The measurement, or until there is one, the estimate.
+ * @param {Results} results
+ * @param {EstimateView} estimate
+ */
+export function latencyReadout(results, { applies, current, reason }) {
+  const { latency, earlier, activity } = results;
+  if (!latency && current) return estimateReadout(current, results);
   if (activity === "measuring") return h("span.wb-busy", {}, "measuring");
-  if (!latency) return !activity && earlier && readout(muted("not measured now"), `earlier: ${earlier}`, "");
+  if (!latency && activity) return null;
+  if (!latency && earlier) return readout(muted("not measured now"), `earlier: ${earlier}`, "");
+  if (!latency) return !applies && readout(muted("not measured"), reason, "");
   const { baseline } = latency;
   const spread = h("span.wb-muted.wb-fine-print", {}, ` ± ${latency.spread}`);
   const headline = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench import Target
 from workbench.report.display import format_time
+from workbench.report.estimate import Estimate
 from workbench.runtime import Check, Measurement
 from workbench.runtime.vendor.baselines import Baseline
 from workbench.schedule.history import Latency
@@ -73,7 +74,7 @@ def _launches(measurement: Measurement) -> list[View]:
     ]
 
 
-def caption(results: View, target: Target) -> str:
+def caption(results: View, target: Target, estimate: Estimate | None = None) -> str:
     """One line for the saved picture, from what `results_view` returned."""
     parts = [targets.label(target)]
     check = results["check"]
@@ -82,4 +83,6 @@ def caption(results: View, target: Target) -> str:
     latency = results["latency"]
     if latency:
         parts.append(f"{latency['median']} on the {latency['device']}")
+    elif estimate:
+        parts.append(estimate.headline)
     return ", ".join(parts)

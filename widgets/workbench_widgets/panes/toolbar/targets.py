@@ -62,7 +62,7 @@ class TargetMenu:
             return
         asked = self._targets[self._entry]
         found = state.background.get("executor", "survey", asked, lambda: _surveyed(executor, asked))
-        state.untimed = found if isinstance(found, str) else ""
+        state.untimed = f"{found}: {_in_place_of_timing(state.target)}" if isinstance(found, str) else ""
         if isinstance(found, Target):
             state.target = found
             if self._entry in self._labels:
@@ -76,6 +76,7 @@ class TargetMenu:
             "target": self._entry,
             "can_measure": not untimed,
             "untimed": untimed,
+            "instead": _instead(self._state.target) if untimed else None,
         }
 
 
@@ -88,7 +89,20 @@ def _why_untimed(target: Target) -> str:
     if not reason:
         return ""
     where = " here" if _lacks_device(target) else ""
-    return f"{reason[0].upper()}{reason[1:]}{where}: checked by emulation, and never timed."
+    return f"{reason[0].upper()}{reason[1:]}{where}: {_in_place_of_timing(target)}"
+
+
+def _in_place_of_timing(target: Target) -> str:
+    if target.kind == "cuda":
+        return "checked by emulation, and its time is estimated."
+    return "checked by emulation, and never timed. Only CUDA is estimated."
+
+
+def _instead(untimed: Target) -> str | None:
+    """The entry of the menu that gives a like schedule a time, if the target itself gives none."""
+    if untimed.kind == "cuda":
+        return None
+    return "cuda" if untimed.is_gpu else "cpu"
 
 
 def _lacks_device(untimed: Target) -> bool:
@@ -109,7 +123,7 @@ def _surveyed(executor: Executor, target: str | Target) -> Target | str | None:
     except ExecutorError:  # the next check or measurement says so, and can be tried again
         return None
     except WorkbenchError:
-        return "The executor lacks this device: checked by emulation, and never timed."
+        return "The executor lacks this device"
 
 
 def label(target: Target) -> str:

@@ -5,7 +5,7 @@ import { checkReadout, latencyReadout } from "./results.js";
 
 /** @param {Connection} widget */
 function targetMenu(widget) {
-  const select = h("select", { "aria-label": "Target" });
+  const select = h("select", { "aria-label": "Target", title: "The target, and the card to estimate for" });
   select.onchange = () => widget.send({ do: "target", kind: select.value });
   let listed = "";
   widget.watch(["_toolbar"], () => {
@@ -23,8 +23,11 @@ function targetMenu(widget) {
   return select;
 }
 
-/** @param {Connection} widget */
-export function toolbarPane(widget) {
+/**
+ * @param {Connection} widget
+ * @param {HTMLElement} estimateBar
+ */
+export function toolbarPane(widget, estimateBar) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
   const undo = button("wb-button", "Undo", () => widget.send({ do: "undo" }), { title: "Ctrl+Z" });
   const redo = button("wb-button", "Redo", () => widget.send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
@@ -51,16 +54,16 @@ export function toolbarPane(widget) {
     redo.disabled = !toolbar.can_redo;
     tune.disabled = toolbar.tuning;
     tuner.disabled = toolbar.tuning;
-    check.disabled = toolbar.builds === false || toolbar.tuning;
+    check.disabled = toolbar.builds === false || toolbar.tuner_has_device;
     measure.disabled = check.disabled || !toolbar.can_measure;
     measure.title = toolbar.can_measure ? "Time the kernel" : toolbar.untimed;
     auto.checked = toolbar.auto;
   });
   widget.watch(["_tuning"], () => setAria(tuner, "expanded", isTunerOpen()));
-  widget.watch(["_results", "_toolbar"], () => {
+  widget.watch(["_results", "_toolbar", "_estimate"], () => {
     const results = widget.get("_results");
     const toolbar = widget.get("_toolbar");
-    fill(readouts, checkReadout(results, toolbar), latencyReadout(results));
+    fill(readouts, checkReadout(results, toolbar), latencyReadout(results, widget.get("_estimate")));
     fill(notices, problems([...toolbar.problems, results.check?.detail, results.failure]));
   });
 
@@ -70,5 +73,5 @@ export function toolbarPane(widget) {
     h("div.wb-group", {}, check, measure, autoLabel),
     h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner)),
   ];
-  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), notices);
+  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), estimateBar, notices);
 }

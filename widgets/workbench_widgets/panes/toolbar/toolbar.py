@@ -35,6 +35,7 @@ class Toolbar:
             "can_redo": state.history.can_redo,
             "builds": None if built is None else isinstance(built, Kernel),
             "tuning": state.tuning,
+            "tuner_has_device": state.tuner_has_device,
             "auto": self._runner.auto,
             **saved_in,
             "problems": [*saving_problems, *state.background.take_errors()],

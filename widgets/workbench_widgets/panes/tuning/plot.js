@@ -65,10 +65,25 @@ function recordsAmong(points) {
 }
 
 /**
- * A dot for each trial, and a line for the best so far. A failed trial is a cross on the axis.
+ * A dot for a measurement, and a diamond for an estimate.
+ * @param {{ x: number, y: number, radius: number }} place
+ * @param {TrialTime} point
+ * @param {boolean} isEstimated
+ */
+function marker({ x, y, radius }, [number, time], isEstimated) {
+  const words = isEstimated ? `≈ ${formatTime(Number(time.toPrecision(2)))}, estimated` : formatTime(time);
+  const attributes = { "data-trial": number, title: `Trial ${number}: ${words}. Click to open it.` };
+  if (!isEstimated) return s("circle.wb-trial", { cx: x, cy: y, r: radius, ...attributes });
+  const reach = radius + 1;
+  const d = `M${x} ${y - reach}L${x + reach} ${y}L${x} ${y + reach}L${x - reach} ${y}Z`;
+  return s("path.wb-trial.wb-diamond", { d, ...attributes });
+}
+
+/**
+ * A marker for each trial, and a line for the best so far. A failed trial is a cross on the axis.
  * @param {TuningRun} run with at least one point
  */
-export function trialsPlot({ points, failures, wanted, done, best, device }) {
+export function trialsPlot({ points, failures, wanted, done, best, device, estimated }) {
   const { low, high } = timeRange(points.map(([, time]) => time));
   const [lastTimed] = points[points.length - 1];
   const count = Math.max(wanted, done, lastTimed + 1);
@@ -88,13 +103,8 @@ export function trialsPlot({ points, failures, wanted, done, best, device }) {
   const usualRadius = count > 300 ? 2 : 3;
   const dots = points.map(([number, time]) => {
     const isBest = number === best?.number;
-    const dot = s("circle.wb-trial", {
-      cx: x(number),
-      cy: y(time),
-      r: isBest ? 4.5 : usualRadius,
-      "data-trial": number,
-      title: `Trial ${number}: ${formatTime(time)}. Click to open it.`,
-    });
+    const place = { x: x(number), y: y(time), radius: isBest ? 4.5 : usualRadius };
+    const dot = marker(place, [number, time], estimated);
     dot.classList.toggle("wb-best", isBest);
     dot.classList.toggle("wb-beyond", !isBest && time > high);
     return dot;
@@ -103,12 +113,14 @@ export function trialsPlot({ points, failures, wanted, done, best, device }) {
     s("path.wb-gridline", { d: `M${LEFT} ${y(time)}H${RIGHT}` }),
     text(LEFT - 6, y(time), formatTime(time), "end"),
   ]);
+  const name = device.slice(0, 64);
+  const caption = estimated ? `trial; ◇ estimated for ${name}, and not measured` : `trial, on the ${name}`;
   return drawing("Plot of the best time so far", { x: 0, y: 0, width: WIDTH, height: HEIGHT }, [
     gridlines,
     s("path.wb-axis", { d: `M${LEFT} ${TOP}V${BOTTOM}H${RIGHT}` }),
     roundTicks(count - 1, 8).map((number) => text(x(number), BOTTOM + 11, number)),
-    text((LEFT + WIDTH) / 2, HEIGHT - 7, `trial, on the ${device.slice(0, 64)}`),
-    s("path.wb-stairs", { d: stairs.join("") }),
+    text((LEFT + WIDTH) / 2, HEIGHT - 7, caption),
+    s(estimated ? "path.wb-stairs.wb-dashed" : "path.wb-stairs", { d: stairs.join("") }),
     s("path.wb-failures", { d: crosses.join("") }),
     dots,
   ]);

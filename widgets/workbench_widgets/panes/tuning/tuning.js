@@ -10,6 +10,7 @@ import {
   problems,
   working,
 } from "../../common/dom.js";
+import { estimated } from "../../common/estimates.js";
 import { counted } from "../../common/numbers.js";
 import { trialsPlot } from "./plot.js";
 
@@ -18,12 +19,12 @@ import { trialsPlot } from "./plot.js";
 
 /**
  * @param {TrialRow} row
- * @param {boolean} isBest
+ * @param {TuningRun} run
  */
-function trialRow({ number, ok, result, detail }, isBest) {
-  const outcome = h("span", {}, result);
+function trialRow({ number, ok, result, detail }, run) {
+  const outcome = ok && run.estimated ? estimated(result) : h("span", {}, result);
   outcome.classList.toggle("wb-bad", !ok);
-  outcome.classList.toggle("wb-fastest", ok && isBest);
+  outcome.classList.toggle("wb-fastest", ok && number === run.best?.number);
   return h(
     "button.wb-trial-row",
     { type: "button", title: detail, "aria-label": `Open trial ${number}`, "data-trial": number, "data-key": number },
@@ -34,19 +35,24 @@ function trialRow({ number, ok, result, detail }, isBest) {
 }
 
 /** @param {TuningRun} run */
-function progressWords({ subject, state, stopped, error, wanted, done, resumed, failures }) {
+function progressWords(run) {
+  const { subject, state, stopped, error, wanted, done, resumed, failures } = run;
   const verbs = { running: "Tuning", stopping: "Stopping", over: stopped ? "Stopped tuning" : "Tuned" };
   const counts = [done < wanted ? `${done} of ${counted(wanted, "trial")}` : counted(done, "trial")];
   if (resumed) counts.push(`${resumed} from the records`);
   if (failures.length) counts.push(`${failures.length} failed`);
-  const words = `${verbs[state]} ${subject}: ${counts.join(", ")}`;
+  const how = run.estimated ? ` by estimate for ${run.device}, with nothing timed` : "";
+  const words = `${verbs[state]} ${subject}${how}: ${counts.join(", ")}`;
   if (state !== "over" || stopped || error) return words;
   if (resumed >= wanted) return `${words}. Ask for more trials to go on.`;
   return done < wanted ? `${words}. It found no more to try.` : words;
 }
 
-/** @param {NonNullable<TuningRun["best"]>} best */
-function bestWords({ time, gain, again }) {
+/** @param {TuningRun} run */
+function bestWords(run) {
+  if (!run.best) return null;
+  const { time, gain, again } = run.best;
+  if (run.estimated) return ["best ", h("strong", {}, estimated(time)), gain && muted(`; against trial 0, ${gain}`)];
   const lead = again ? "best, timed again: " : "best ";
   return [lead, h("strong", {}, time), gain && muted(`, ${gain} as fast as trial 0`)];
 }
@@ -54,8 +60,8 @@ function bestWords({ time, gain, again }) {
 /** @param {TuningRun} run */
 function plotContent(run) {
   if (run.points.length) return trialsPlot(run);
-  if (run.state !== "over") return working("waiting for the first timing");
-  return placeholder("", "No trial was both correct and timed.");
+  if (run.state !== "over") return working(`waiting for the first ${run.estimated ? "estimate" : "timing"}`);
+  return placeholder("", run.estimated ? "No trial could be estimated." : "No trial was both correct and timed.");
 }
 
 /**
@@ -73,6 +79,7 @@ function openTrial(widget, number) {
  */
 function controlElements(widget) {
   const mode = h("select", { "aria-label": "What to tune" });
+  const by = h("select", { "aria-label": "How to rank the trials" });
   const trials = h("input", { type: "text", size: 4, inputMode: "numeric", "aria-label": "Trials" });
   const start = h("button.wb-button.wb-primary", { type: "submit" }, "Start");
   const stop = button("wb-button", "Stop", () => widget.send({ do: "stop" }));
@@ -87,6 +94,7 @@ function controlElements(widget) {
     {},
     h("span.wb-title", {}, "Tune"),
     mode,
+    by,
     h("label.wb-field", {}, trials, muted("trials")),
     start,
     stop,
@@ -94,16 +102,18 @@ function controlElements(widget) {
   );
   head.onsubmit = (event) => {
     event.preventDefault();
-    widget.send({ do: "tune", mode: mode.value, trials: trials.value });
+    widget.send({ do: "tune", mode: mode.value, by: by.options.length > 1 ? by.value : "", trials: trials.value });
   };
 
   /** @param {string} reason */
   function untimedNotice(reason) {
-    function tuneForTheCpu() {
-      widget.send({ do: "target", kind: "cpu" });
+    const kind = widget.get("_toolbar").instead ?? "cpu";
+    function tuneInstead() {
+      widget.send({ do: "target", kind });
       widget.send({ do: "tune", trials: trials.value });
     }
-    const offer = button("wb-button", "Tune for the CPU", tuneForTheCpu, { "data-key": "cpu" });
+    const label = kind === "cuda" ? "Tune for CUDA" : "Tune for the CPU";
+    const offer = button("wb-button", label, tuneInstead, { "data-key": "instead" });
     return h("p.wb-notice", {}, h("span", {}, `Cannot tune. ${reason}`), offer);
   }
 
@@ -112,21 +122,23 @@ function controlElements(widget) {
     const tuning = widget.get("_tuning");
     if (!tuning.modes) return;
     // Or a redraw would undo what the user has chosen and not yet started.
-    const settings = String([tuning.modes, tuning.mode, tuning.trials]);
+    const settings = String([tuning.modes, tuning.mode, tuning.ways, tuning.by, tuning.trials]);
     if (settings !== drawnSettings) {
       drawnSettings = settings;
       fillOptions(mode, tuning.modes, tuning.mode);
+      fillOptions(by, tuning.ways, tuning.by ?? "");
+      by.hidden = !tuning.ways.some(([way]) => way === "estimate");
       trials.value = String(tuning.trials);
     }
     const { run } = tuning;
     const isBusy = run !== null && run.state !== "over";
-    for (const control of [mode, trials, close]) control.disabled = isBusy;
+    for (const control of [mode, by, trials, close]) control.disabled = isBusy;
     start.hidden = isBusy;
     start.disabled = Boolean(tuning.untimed);
     stop.hidden = !isBusy;
     stop.disabled = run?.state === "stopping";
     openBest.hidden = !run?.best;
-    fill(winner, run?.best && bestWords(run.best));
+    fill(winner, run && bestWords(run));
     fill(notices, tuning.untimed && !isBusy && untimedNotice(tuning.untimed), problems([tuning.problem, run?.error]));
   });
   return [head, notices];
@@ -167,7 +179,7 @@ function runElements(widget) {
     const percent = run.state === "over" ? 0 : (100 * run.done) / run.wanted;
     status.style.setProperty("--done", `${percent}%`);
     fill(plot, plotContent(run));
-    const rows = run.rows.map((row) => trialRow(row, row.number === run.best?.number));
+    const rows = run.rows.map((row) => trialRow(row, run));
     fill(list, rows);
   });
   return [status, body];

@@ -5,19 +5,23 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from workbench import Program, Schedule, Target, WorkbenchError, tune
 from workbench.ir.nodes import TAGS, Node, loops_of
 from workbench.report.display import format_time
+from workbench.report.estimate.results import format_estimate
 from workbench.rules.knobs import Knobs
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench.search import Trial, Tuning
 from workbench.search.records import Records
 from workbench_widgets.background import explained
-from workbench_widgets.common.formatting import format_configuration
+from workbench_widgets.common.formatting import format_configuration, format_estimated_gain
 from workbench_widgets.common.latencies import device_model
 from workbench_widgets.state import Message, Offer, View, WidgetState
+
+By = Literal["measurement", "estimate"]
 
 MOST_TRIALS = 100_000
 _FIRST_TRIALS = 64
@@ -37,6 +41,7 @@ class _Run:
     target: Target
     wanted: int
     of_knobs: bool
+    by: By
     stop: threading.Event = field(default_factory=threading.Event)
     trials: list[Trial] = field(default_factory=list)
     outcome: Tuning | None = None
@@ -55,6 +60,7 @@ class TuningPane:
         self._runs = 0
         self._open = False
         self._chosen_mode = ""
+        self._chosen_by = ""
         self._trials = _FIRST_TRIALS
         self._problem = ""
         self._redraw: threading.Timer | None = None
@@ -82,7 +88,9 @@ class TuningPane:
             "modes": [(mode, _MODES[mode]) for mode in self._modes()],
             "mode": self._mode(),
             "trials": self._trials,
-            "untimed": self._state.untimed,
+            "ways": [(by, f"by {by}") for by in self._ways()],
+            "by": self._by(),
+            "untimed": "" if self._by() else self._state.untimed,
             "problem": self._problem,
             "run": self._run_view(self._run) if self._run else None,
         }
@@ -109,18 +117,34 @@ class TuningPane:
         modes = self._modes()
         return self._chosen_mode if self._chosen_mode in modes else modes[0]
 
+    def _ways(self) -> list[By]:
+        """What trials can be ranked by, the surer first."""
+        ways: list[By] = [] if self._state.untimed else ["measurement"]
+        if self._state.target.kind == "cuda":
+            ways.append("estimate")
+        return ways
+
+    def _by(self) -> By | None:
+        ways = self._ways()
+        for by in ways:
+            if by == self._chosen_by:
+                return by
+        return ways[0] if ways else None
+
     def _ask(self, message: Message) -> None:
         self._chosen_mode = message.get("mode", self._chosen_mode)
+        self._chosen_by = message.get("by", self._chosen_by)
         self._problem = ""
         typed = str(message.get("trials", self._trials)).strip()
         if not (typed.isdecimal() and len(typed) < 10 and 0 < int(typed) <= MOST_TRIALS):
             self._problem = f"The number of trials is a whole number from 1 to {MOST_TRIALS:,}, not {typed!r:.40}."
             return
         self._trials = int(typed)
-        if not self._state.untimed:
-            self._start(self._mode())
+        by = self._by()
+        if by:
+            self._start(self._mode(), by)
 
-    def _start(self, mode: str) -> None:
+    def _start(self, mode: str, by: By) -> None:
         state = self._state
         here = f"step {state.history.number(state.step)}"
         what, subject = {
@@ -131,9 +155,10 @@ class TuningPane:
         }[mode]
         wanted = min(self._trials, _configurations(what)) if isinstance(what, Knobs) else self._trials
         retune = {"finish": False, "retune": True}.get(mode)
-        self._run = _Run(subject, state.target, wanted, of_knobs=mode == "knobs")
+        self._run = _Run(subject, state.target, wanted, of_knobs=mode == "knobs", by=by)
         self._runs += 1
         state.tuning = True
+        state.tuner_has_device = by == "measurement"
         threading.Thread(target=self._work, args=(self._run, what, retune), name="workbench tuner", daemon=True).start()
 
     def _work(self, run: _Run, what: Program | Schedule | Knobs, retune: bool | None) -> None:
@@ -141,6 +166,7 @@ class TuningPane:
             run.outcome = tune(
                 what,
                 run.target,
+                by=run.by,
                 trials=run.wanted,
                 seed=self._runs - 1,
                 records=self._records,
@@ -154,7 +180,7 @@ class TuningPane:
             run.error = explained(error)
         with self._state.lock:
             run.running = False
-            self._state.tuning = False
+            self._state.tuning = self._state.tuner_has_device = False
             self._state.changed()
 
     def _arrived(self, run: _Run, trial: Trial) -> None:
@@ -212,8 +238,8 @@ def _described(run: _Run, trials: list[Trial]) -> View:
     device = device_model(timed[-1].device) if timed else ""
     times = {}
     for trial in timed:
-        if trial.median_us and device_model(trial.device) == device:
-            times[trial.number] = trial.median_us
+        if trial.us and device_model(trial.device) == device:
+            times[trial.number] = trial.us
     ranked = [trial for trial in timed if trial.number in times]
     ranked.sort(key=lambda trial: times[trial.number])
     usual = trials[0].config if trials and not run.of_knobs else {}
@@ -226,7 +252,8 @@ def _described(run: _Run, trials: list[Trial]) -> View:
         "wanted": run.wanted,
         "done": len(trials),
         "resumed": sum(trial.resumed for trial in trials),
-        "device": device,
+        "estimated": run.by == "estimate",
+        "device": run.target.gpu.card if run.by == "estimate" else device,
         "points": sorted(times.items()),
         "failures": [trial.number for trial in failed],
         "best": _best(run, trials[0], ranked[0]) if ranked else None,
@@ -243,6 +270,9 @@ def _progress(run: _Run) -> str:
 def _best(run: _Run, first: Trial, fastest: Trial) -> View:
     """At the end the tuner times its finalists again, and those times decide."""
     best = (run.outcome and run.outcome.best_trial) or fastest
+    if best.estimate and run.by == "estimate":
+        gain = format_estimated_gain(first.us / best.estimate.us) if first.us and best is not first else ""
+        return {"number": best.number, "time": format_estimate(best.estimate.us), "gain": gain, "again": False}
     timed_again = run.outcome.finalists if run.outcome else {}
     best_time = timed_again.get(best, best.median_us) or 0.0
     first_time = timed_again.get(first, first.median_us) or 0.0
@@ -259,6 +289,12 @@ def _row(trial: Trial, usual: Mapping[str, object]) -> View:
     return {
         "number": trial.number,
         "ok": trial.ok,
-        "result": format_time(trial.median_us) if trial.median_us else trial.status,
+        "result": _result(trial),
         "detail": f"{detail:.300}",
     }
+
+
+def _result(trial: Trial) -> str:
+    if trial.median_us:
+        return format_time(trial.median_us)
+    return format_estimate(trial.estimate.us) if trial.ok and trial.estimate else trial.status
