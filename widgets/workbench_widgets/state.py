@@ -27,14 +27,14 @@ class Offer:
     """Steps that have been tried on a copy and end in `after`: a suggestion, or the fix for a refusal.
 
     A `foreign` one, such as a sketch or a trial, was made from its own start and not from a step of the history.
-    `gain` is a suggestion's: the estimate before it, over the one after.
+    `gain` is what the estimate expects of a suggestion, in words.
     """
 
     title: str
     after: Step
     reason: str = ""
     foreign: bool = False
-    gain: float | None = None
+    gain: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -6,7 +6,6 @@ from workbench import Target, suggest
 from workbench.rules.auto.feasibility import with_all_bound
 from workbench.rules.auto.heuristic import Context
 from workbench.schedule.step import Step
-from workbench_widgets.common.formatting import format_estimated_gain
 from workbench_widgets.common.highlighting import highlighted
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
@@ -43,7 +42,7 @@ class AdvicePane:
         }
 
     def _described(self, offer: Offer) -> View:
-        gain = format_estimated_gain(offer.gain) if offer.gain else ""
+        gain = offer.gain
         if gain and isinstance(self._state.built, str):
             gain += ", against a plain binding"  # the step itself has no time
         return {"title": offer.title, "reason": offer.reason, "gain": gain}
@@ -75,7 +74,7 @@ def _suggested(state: WidgetState, step: Step, target: Target) -> list[Offer]:
             break
         schedule = state.at(step)
         suggestion.apply(schedule)
-        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason, gain=suggestion.gain))
+        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason, gain=suggestion.gain_text))
     return offers
 
 

@@ -170,7 +170,7 @@ class TuningPane:
                 trials=run.wanted,
                 seed=self._runs - 1,
                 records=self._records,
-                executor=self._state.executor,
+                executor=self._state.executor if run.by == "measurement" else None,
                 retune=retune,
                 on_trial=lambda trial: self._arrived(run, trial),
                 stop=run.stop,
