@@ -5,13 +5,15 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from html import escape
+from itertools import islice
 from typing import Any
 
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.rules.auto.adapters import metaschedule_tiling, metaschedule_winograd, users_requests
 from workbench.rules.auto.catalog import CPU_OFFERS, CPU_RULES, GPU_OFFERS, GPU_REPORT_RULES, GPU_RULES
 from workbench.rules.auto.feasibility import new_build_error
+from workbench.rules.auto.gains import Gains
 from workbench.rules.auto.heuristic import Context, Heuristic, Proposal
 from workbench.rules.metaschedule.custom import SCHEDULE_RULE
 from workbench.rules.metaschedule.rule import attempt
@@ -20,6 +22,7 @@ from workbench.schedule.instruction import Variable
 from workbench.targets import Target
 
 _MOST_RECOMMENDED, _MOST_OFFERED = 5, 3
+_NOISE = 1.1  # the estimate cannot tell apart times that are within this factor
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +35,20 @@ class Suggestion:
     """The finding that calls for it."""
     trace: Trace
     """Its primitives. To change a factor, edit `trace.as_python()` and run that instead."""
+    gain: float | None = None
+    """The estimated time before it over that after it, both with all loops bound: 2.0 is twice as fast. It is None
+    where there is no estimate, as for a target other than CUDA or a schedule that cannot be built yet."""
+
+    @property
+    def gain_text(self) -> str:
+        """As in "≈ 2.1× faster". It is empty if there is no `gain`."""
+        if self.gain is None:
+            return ""
+        if self.gain > _NOISE:
+            return f"≈ {_two_digits(self.gain)}× faster"
+        if self.gain < 1 / _NOISE:
+            return f"≈ {_two_digits(1 / self.gain)}× slower by itself"
+        return "about as fast by itself"
 
     def apply(self, sch: Schedule) -> None:
         """Take all of its steps on `sch`. If the schedule has moved on and one is refused, none is taken."""
@@ -41,15 +58,37 @@ class Suggestion:
             self.trace.apply(sch)
 
     def __repr__(self) -> str:
-        return f"{self.title}. {self.reason}"
+        return f"{self.title}{self._gain_note}. {self.reason}"
+
+    def _repr_html_(self) -> str:
+        heading = f"<b>{escape(self.title)}</b><i>{escape(self._gain_note)}</i>"
+        return f'<p class="workbench-suggestion">{heading}<br>{escape(self.reason)}</p>'
+
+    @property
+    def _gain_note(self) -> str:
+        return f" (estimated: {self.gain_text})" if self.gain_text else ""
+
+
+def _two_digits(ratio: float) -> str:
+    return f"{ratio:.1f}" if ratio < 9.95 else f"{float(f'{ratio:.2g}'):,.0f}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Tried:
+    """A suggestion, the rule that made it, and the schedule that it leads to."""
+
+    suggestion: Suggestion
+    rule: Heuristic
+    after: Schedule
 
 
 def suggest(sch: Schedule, target: Target | str = "cuda") -> list[Suggestion]:
     """Up to eight next steps for `sch` on `target`, the best first. `sch` does not change.
 
-    Each has been tried on a copy, and none turns a schedule that could be built into one that cannot. Accepting the
-    first again and again ends in an empty list. A registered rule that a block asks for and that cannot be followed is
-    named in a warning.
+    For CUDA they are ranked by their estimated `gain`, but none comes before an earlier rule's step that it would rule
+    out. Each has been tried on a copy, and none turns a schedule that could be built into one that cannot. Accepting
+    the first again and again ends in an empty list. A registered rule that a block asks for and that cannot be followed
+    is named in a warning.
     """
     if not isinstance(sch, Schedule):
         raise WorkbenchError(f"wb.suggest needs a Schedule, as in wb.Schedule(program), not {type(sch).__name__}.")
@@ -58,10 +97,13 @@ def suggest(sch: Schedule, target: Target | str = "cuda") -> list[Suggestion]:
         rules, offers = (*GPU_RULES, *GPU_REPORT_RULES), GPU_OFFERS
     else:
         rules, offers = CPU_RULES, CPU_OFFERS
+    gains = Gains(sch.program, context) if Target(target).kind == "cuda" else None
     # Trying a proposal is costly, so only as many are tried as are shown.
-    recommended = chain(_from_users_rules(sch, context), _from_rules(sch, context, rules))
-    offered = _from_rules(sch, context, (*offers, metaschedule_winograd, metaschedule_tiling))
-    shown = [*islice(recommended, _MOST_RECOMMENDED), *islice(offered, _MOST_OFFERED)]
+    requested = _from_users_rules(sch, context, gains)[:_MOST_RECOMMENDED]
+    recommended = islice(_from_rules(sch, context, gains, rules), _MOST_RECOMMENDED - len(requested))
+    offering = (*offers, metaschedule_winograd, metaschedule_tiling)
+    offered = islice(_from_rules(sch, context, gains, offering), _MOST_OFFERED)
+    shown = [*requested, *_ranked(recommended, context), *_ranked(offered, context)]
     by_title = {suggestion.title: suggestion for suggestion in shown}
     return list(by_title.values())
 
@@ -85,15 +127,47 @@ def taken(sch: Schedule, proposal: Proposal) -> Schedule | None:
     return after if after and after.step is not sch.step else None
 
 
-def _from_rules(sch: Schedule, context: Context, rules: Iterable[Heuristic]) -> Iterator[Suggestion]:
+def _from_rules(sch: Schedule, context: Context, gains: Gains | None, rules: Iterable[Heuristic]) -> Iterator[_Tried]:
     for rule in rules:
         for proposal in rule(sch.program, context):
             after = taken(sch, proposal)
-            if after and new_build_error(sch.program, after.program, context) is None:
-                yield Suggestion(proposal.title, proposal.reason, _steps_since(sch, after))
+            if not after:
+                continue
+            suggestion = _suggestion(proposal.title, proposal.reason, sch, after, gains)
+            # What has a gain has been built already.
+            if suggestion.gain or new_build_error(sch.program, after.program, context) is None:
+                yield _Tried(suggestion, rule, after)
 
 
-def _from_users_rules(sch: Schedule, context: Context) -> list[Suggestion]:
+def _suggestion(title: str, reason: str, before: Schedule, after: Schedule, gains: Gains | None) -> Suggestion:
+    gain = gains.of(after.program) if gains else None
+    return Suggestion(title, reason, _steps_since(before, after), gain)
+
+
+def _ranked(in_rules_order: Iterable[_Tried], context: Context) -> list[Suggestion]:
+    ranked: list[_Tried] = []
+    for tried in in_rules_order:
+        position = len(ranked)
+        while position and _goes_before(tried, ranked[position - 1], context):
+            position -= 1
+        ranked.insert(position, tried)
+    return [tried.suggestion for tried in ranked]
+
+
+def _goes_before(later: _Tried, earlier: _Tried, context: Context) -> bool:
+    """Whether a later rule's step gains clearly more than an earlier rule's, and leaves that one open."""
+    if later.suggestion.gain is None or earlier.suggestion.gain is None:
+        return False
+    # A step that loses by itself prepares others, as split-K does tiling. Only a real gain may put it off.
+    if later.suggestion.gain <= _NOISE * max(earlier.suggestion.gain, 1):
+        return False
+    for proposal in earlier.rule(later.after.program, context):
+        if proposal.title == earlier.suggestion.title:
+            return taken(later.after, proposal) is not None
+    return False
+
+
+def _from_users_rules(sch: Schedule, context: Context, gains: Gains | None) -> list[Suggestion]:
     """A rule that cannot be followed is offered for removal, so that its refusal shows where warnings do not."""
     followed, given_up = [], []
     for request in users_requests(sch.program, context.target):
@@ -104,11 +178,11 @@ def _from_users_rules(sch: Schedule, context: Context) -> list[Suggestion]:
             after = sch.copy()
             after.unannotate(request.block, SCHEDULE_RULE)
             title = f"Schedule {request.block} without the rule {request.rule}"
-            given_up.append(Suggestion(title, str(refusal), _steps_since(sch, after)))
+            given_up.append(_suggestion(title, str(refusal), sch, after, gains))
         else:
             title = f"Schedule {request.block} by the rule {request.rule}"
             reason = f"{request.block} asks for that rule in its {SCHEDULE_RULE} annotation."
-            followed.append(Suggestion(title, reason, _steps_since(sch, after)))
+            followed.append(_suggestion(title, reason, sch, after, gains))
         if len(followed) == _MOST_RECOMMENDED:
             break
     return followed + given_up

@@ -1,4 +1,4 @@
-"""A good schedule at once: the best suggestion again and again, leaving out those that replace the user's steps."""
+"""A good schedule at once: the first rule's step again and again, leaving out those that replace the user's steps."""
 
 from __future__ import annotations
 

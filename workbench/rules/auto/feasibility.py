@@ -32,8 +32,8 @@ def can_be_finished(program: Program, context: Context) -> bool:
 def new_build_error(before: Program, after: Program, context: Context) -> WorkbenchError | None:
     """Why the nests that a step changed cannot be finished, if they could before. The others need no second look."""
     old, new = set(before.body), set(after.body)
-    error = _build_error(_subprogram(after, new - old), context)
-    if error is not None and can_be_finished(_subprogram(before, old - new), context):
+    error = _build_error(subprogram(after, new - old), context)
+    if error is not None and can_be_finished(subprogram(before, old - new), context):
         return error
     return None
 
@@ -48,7 +48,7 @@ def _build_error(program: Program, context: Context) -> WorkbenchError | None:
     return None
 
 
-def _with_tied_nests(program: Program, nests: Iterable[Node]) -> set[Node]:
+def with_tied_nests(program: Program, nests: Iterable[Node]) -> set[Node]:
     """Those nests, and the others that share their on-chip buffers or write the same buffers."""
     found = set()
     pending = list(nests)
@@ -66,9 +66,9 @@ def _with_tied_nests(program: Program, nests: Iterable[Node]) -> set[Node]:
     return found
 
 
-def _subprogram(program: Program, nests: Iterable[Node]) -> Program:
+def subprogram(program: Program, nests: Iterable[Node]) -> Program:
     """Those nests and the ones tied to them, as a program that lowers by itself as it would within the whole."""
-    inside = _with_tied_nests(program, nests)
+    inside = with_tied_nests(program, nests)
     body = tuple(nest for nest in program.body if nest in inside)
     blocks = [block for nest in body for block in blocks_of(nest)]
     written = dict.fromkeys(block.buffer for block in blocks)

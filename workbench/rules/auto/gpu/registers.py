@@ -9,6 +9,7 @@ from workbench.analysis.accesses import Access, reads_of
 from workbench.analysis.roles import is_spatial
 from workbench.ir.nodes import HARDWARE_TAGS, VIRTUAL_TAGS, Loop, Site, common_loops
 from workbench.ir.program import Program
+from workbench.rules.auto.gpu.unrolling import unroll_for_registers
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import (
     is_bound,
@@ -110,3 +111,4 @@ def _load_registers(sch: Schedule, name: str, loop_of_operand: dict[str, str]) -
         load = cache_operand(sch, name, operand, "local")
         sch.compute_at(load, loop)
         vectorize_own_innermost(sch, load)
+    unroll_for_registers(sch, name)

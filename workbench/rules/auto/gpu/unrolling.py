@@ -24,7 +24,8 @@ def unroll_register_loops(program: Program, context: Context) -> Iterator[Propos
     by_nest: dict[Loop, list[str]] = {}
     for site in program.sites:
         if is_bound(site) and site.block.buffer.scope != "shared":
-            for loop in _loops_to_unroll(program, site):
+            wanted = _register_loops(program, site) | _k_tile_loops(program, site) | table_loops(site)
+            for loop in _loops_to_unroll(site, wanted):
                 by_nest.setdefault(site.loops[0], []).append(loop.name)
     for nest, found in by_nest.items():
         loops = list(dict.fromkeys(found))
@@ -36,9 +37,14 @@ def unroll_register_loops(program: Program, context: Context) -> Iterator[Propos
         )
 
 
-def _loops_to_unroll(program: Program, site: Site) -> Iterator[Loop]:
+def unroll_for_registers(sch: Schedule, name: str) -> None:
+    """Unroll the loops by which a block indexes local buffers, so that those can be registers."""
+    site = sch.step.block_named(name)
+    _unroll(sch, [loop.name for loop in _loops_to_unroll(site, _register_loops(sch.program, site))])
+
+
+def _loops_to_unroll(site: Site, wanted: set[Var]) -> Iterator[Loop]:
     """From the innermost outwards, while the code stays small enough."""
-    wanted = _register_loops(program, site) | _k_tile_loops(program, site) | table_loops(site)
     in_launch = list(dropwhile(lambda loop: loop.kind not in HARDWARE_TAGS, site.loops))
     copies = iterations(loop for loop in site.loops if loop.kind in VIRTUAL_TAGS)
     for loop in reversed(in_launch):
