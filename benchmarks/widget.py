@@ -113,6 +113,12 @@ def measure(page: Page) -> None:
         show(f"{name}: click a loop to its form", picks)
         show(f"{name}: Apply to the new graph", edits, f"goal {goal} ms")
 
+    if _DEVICE != "cuda":  # with a GPU, the measurement may come first
+        _, edits = splits(scheduled(page, "matmul(1536, 1536, 1536)"), ".wb-readout .wb-estimated")
+        show("tiled matmul: Apply to its first estimate", edits)
+        _, edits = splits(scheduled(page, "matmul(2048, 2048, 2048)"), ".wb-readout [data-compiled=true]")
+        show("tiled matmul: Apply to its compiled estimate", edits)
+
     widget = scheduled(page, "matmul(1024, 1024, 1024)")
     widget.get_by_role("tab", name="Pictures").click()
     _, edits = splits(widget, ".wb-canvas svg")

@@ -6,7 +6,12 @@ from re import sub
 from xml.etree import ElementTree
 
 import workbench as wb
+from workbench.runtime import Check, LaunchTime, Measurement
 from workbench_widgets import Workbench
+
+# What the made-up GPU answers.
+PASSED = Check(True, 1e-7, 1e-5, "GPU (Test)")
+TIMED = Measurement(54.0, 1.0, 39600.0, "GPU (Test)", (LaunchTime("C", 54.0),), 0.0, ())
 
 
 def until(condition):

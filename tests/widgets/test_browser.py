@@ -129,21 +129,65 @@ def test_from_a_naive_matmul_to_a_checked_shared_memory_kernel_by_clicks(page):
 
 
 @pytest.mark.skipif(devices.installed_gpu() is not None, reason="needs a machine with no GPU")
-def test_with_no_gpu_it_says_so_and_the_cpu_is_one_click_away(page):
+def test_with_no_gpu_every_pane_shows_an_estimate_for_the_chosen_card(page):
     widget = run(page, "Workbench(wb.ops.matmul(64, 64, 64))")
-    results, latency = widget.get_by_role("status"), pane(widget, "Latency")
-    press(widget, "Bind it for me")
-    expect(results).to_contain_text("emulator")
+    results, bar, latency = widget.get_by_role("status"), pane(widget, "Estimate"), pane(widget, "Latency")
+    expect(bar).to_contain_text("No estimate. C is not on the GPU yet")
+    expect(pane(widget, "Suggestions").locator(".wb-estimated").first).to_be_visible()
+    graph_before = pane(widget, "Loop nest").evaluate("pane => pane.offsetTop")
+
+    pick(widget, "i")
+    apply(widget, "add_unit_loop")
+    apply(widget, "bind")
+
+    expect(bar).to_contain_text("C runs on one thread")
+    expect(results).to_contain_text(re.compile(r"emulator.*≈ [\d.]+ [µm]s, estimated for H100likely"))
+    assert pane(widget, "Loop nest").evaluate("pane => pane.offsetTop") == graph_before
     expect(widget.get_by_text("No GPU here")).to_have_count(1)
     expect(widget.get_by_role("button", name="Measure")).to_be_disabled()
+    expect(current(widget).locator(".wb-estimated")).to_have_css("font-style", "italic")
+    expect(latency.get_by_role("img", name="latency by step")).to_be_visible()
+    open_tab(latency, "By launch")
+    expect(latency.get_by_role("img", name="Estimated limits")).to_have_count(1)
+
+    widget.get_by_label("Target").select_option("RTX 3090")
+    expect(results).to_contain_text("estimated for RTX 3090")
+    expect(latency).to_contain_text("Estimated for RTX 3090")
+    press(bar, "Why? ▾")
+    expect(bar).to_contain_text("Why the range is wide")
+    page.keyboard.press("Escape")
+    expect(bar).not_to_contain_text("Why the range is wide")
+
+
+def test_the_rows_that_are_scrolled_to_get_their_estimates(page):
+    source = """bench = Workbench(wb.autoschedule(wb.ops.matmul(8, 8, 8), "cuda"), auto=False)
+fork = bench.history.current
+for note in range(30):
+    bench.history.jump(fork)
+    bench.schedule.annotate("C", "note", note)
+bench"""
+    history = pane(run(page, source), "History")
+    expect(current(history)).to_contain_text("≈")
+
+    history.get_by_role("group", name="Steps").evaluate("list => list.scrollTo(0, 0)")
+
+    expect(history.get_by_role("button", name="annotate C note 0 ")).to_contain_text("≈")
+
+
+def test_a_cpus_latency_is_measured_and_looks_like_no_estimate(page):
+    widget = run(page, "Workbench(wb.ops.matmul(64, 64, 64), 'hexagon', auto=False)")
+    results, latency = widget.get_by_role("status"), pane(widget, "Latency")
+    expect(results).to_contain_text("Only CUDA kernels are estimated")
 
     press(widget, "Switch to the CPU")
+    press(widget, "Measure")
 
     expect(results).to_contain_text(re.compile(r"CPU.*[µm]s ± .*FLOP/s.*NumPy"))
     expect(current(widget)).to_contain_text(re.compile(r"CPU [\d.]+ [µm]s"))
     expect(latency.get_by_role("img", name="latency by step")).to_be_visible()
     open_tab(latency, "By launch")
     expect(latency.locator(".wb-bar")).to_have_count(1)
+    expect(widget).not_to_contain_text("≈")
 
 
 def test_accepting_the_winograd_suggestions_gives_a_correct_kernel(page):

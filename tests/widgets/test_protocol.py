@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not TSC.exists(), reason="needs TypeScript, whic
 def views_of(page):
     page.settled("toolbar")
     names = ["toolbar", "results", "earlier", "tuning", "graph", "code", "report", "pictures", "editor", "verdicts"]
-    names += ["advice", "sketches", "knobs", "tree", "node", "plots", "diff", "poster"]
+    names += ["advice", "sketches", "knobs", "tree", "node", "plots", "diff", "poster", "estimate", "row_estimates"]
     return {f"_{name}": page.pane(name) for name in names}
 
 
@@ -70,6 +70,10 @@ def tuning():
     page.send("want", tab="steps")
     yield views_of(page)
     page.send("tune")
+    until(lambda: page.pane("tuning")["run"]["state"] == "over")
+    yield views_of(page)
+    page = Driver(wb.ops.matmul(16, 16, 16))
+    page.send("tune", by="estimate", trials="2")
     until(lambda: page.pane("tuning")["run"]["state"] == "over")
     yield views_of(page)
 

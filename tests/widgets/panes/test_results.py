@@ -6,24 +6,11 @@ import time
 import pytest
 
 import workbench as wb
-from widgets.driver import Driver, until
-from workbench.runtime import Check, Kernel, KernelFault, LaunchTime, Measurement
-from workbench.runtime.vendor.baselines import Baseline
+from widgets.driver import PASSED, TIMED, Driver, until
+from workbench.runtime import Check, Kernel, KernelFault
 from workbench.runtime.worker import in_worker
-from workbench.targets import devices
 from workbench_widgets import runner
 from workbench_widgets.panes.toolbar.results import caption
-
-PASSED = Check(True, 1e-7, 1e-5, "GPU (Test)")
-TIMED = Measurement(54.0, 1.0, 39600.0, "GPU (Test)", (LaunchTime("C", 54.0),), 0.0, ())
-
-
-@pytest.fixture
-def made_up_gpu(monkeypatch):
-    monkeypatch.setattr(devices, "installed_gpu", lambda: devices.InstalledGpu("NVIDIA Test", 90))
-    monkeypatch.setattr(Kernel, "check", lambda *_, **__: PASSED)
-    monkeypatch.setattr(Kernel, "measure", lambda *_, **__: TIMED)
-    monkeypatch.setattr(runner, "vendor_time", lambda *_: Baseline("cuBLAS", 56.16))
 
 
 def latencies(page):
@@ -169,11 +156,12 @@ def test_a_plot_follows_the_theme_and_styles_nothing_else(bound, made_up_gpu, ta
     assert label in svg and "var(--wb-grid)" in svg and "<style" not in svg
 
 
-def test_with_no_gpu_the_roofline_is_a_bound(bound, no_gpu):
-    page = Driver(bound)
+def test_with_neither_a_time_nor_an_estimate_the_roofline_is_a_bound(bound, no_gpu, monkeypatch):
+    monkeypatch.setattr(Kernel, "check", lambda *_, **__: Check(False, 0.5, 1e-5, "emulator"))
+    page = Driver(bound, auto=True)
     page.send("want", tab="roofline")
 
-    assert "TFLOP/s at most" in page.settled("plots")["roofline"] and page.pane("plots")["steps"] == ""
+    assert "TFLOP/s at most" in page.settled("plots")["roofline"]
 
 
 @pytest.mark.parametrize(

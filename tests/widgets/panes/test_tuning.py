@@ -137,10 +137,39 @@ def test_a_bad_number_of_trials_is_refused(typed):
     assert "whole number from 1" in page.pane("tuning")["problem"] and not page.pane("tuning")["run"]
 
 
-def test_with_no_gpu_it_says_so_and_a_gpu_schedule_starts_afresh_on_the_cpu(bound, no_gpu):
+def test_with_no_gpu_it_tunes_by_estimate_and_a_trial_opens_with_no_latency(no_gpu, tmp_path):
+    card = wb.Target("cuda", card="RTX 3090")
+    page = Driver(wb.ops.matmul(64, 64, 64), card, tmp_path / "h.json", records=tmp_path / "records.sqlite")
+
+    page.send("tune", trials="3")
+    run = finished(page)
+
+    assert not run["error"] and page.pane("tuning")["ways"] == [("estimate", "by estimate")]
+    assert (run["estimated"], run["device"], len(run["points"])) == (True, "RTX 3090", 3)
+    assert all(time.startswith("≈") for time in [run["best"]["time"], *(row["result"] for row in run["rows"])])
+    page.send("trial", run=run["id"], number=run["best"]["number"])
+    assert page.settled("estimate")["current"]["time"] == run["best"]["time"]
+    assert not page.history.latencies() and "latency" not in page.pane("tree")["rows"][-1]
+
+
+def test_with_a_gpu_it_measures_unless_asked_to_estimate_which_leaves_the_gpu_free(bound, made_up_gpu, made_up_tuner):
     page = Driver(bound)
+    page.send("tuner", open=True)
+    assert page.pane("tuning")["by"] == "measurement"
+
+    page.send("tune", by="estimate")
+    page.send("measure")
+
+    assert page.results()["latency"] and page.pane("toolbar")["tuning"]
+    page.send("stop")
+    assert finished(page)["estimated"] and made_up_tuner[1][0][1]["by"] == "estimate"
+
+
+def test_a_target_with_no_time_says_so_and_a_gpu_schedule_starts_afresh_on_the_cpu(bound):
+    page = Driver(bound, "hexagon")
     page.send("tune")
-    assert page.pane("tuning")["untimed"].startswith("No GPU here") and not page.pane("tuning")["run"]
+    assert "never timed" in page.pane("tuning")["untimed"] and not page.pane("tuning")["run"]
+    assert page.pane("toolbar")["instead"] == "cpu"
 
     page.send("target", kind="cpu")
 

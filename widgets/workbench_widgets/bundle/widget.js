@@ -333,7 +333,7 @@ function suggestionElements(widget, { step, suggestions, preview }) {
       button("wb-button", "Preview", toggle, { "aria-pressed": previewed, "data-key": `preview ${position}` }),
       button(acceptStyle, "Accept", accept, { "data-key": `accept ${position}` })
     ];
-    const expected = gain && [" ", estimated(gain, "Estimated for the chosen card. Nothing was timed.")];
+    const expected = gain && [" ", estimated(gain, "A quick estimate for the chosen card, and not a measurement")];
     return h(
       "div.wb-suggestion",
       { role: "group", "aria-label": title, "aria-current": previewed },
@@ -1479,13 +1479,7 @@ function detailElements(estimate) {
   const { time, card, range: range2, limits, notes, doubts } = estimate;
   const causes = mainLimits(limits).map((limit) => [shareWords(limit), muted(`: ${meaningOf(limit[0])}`)]);
   return [
-    h(
-      "p",
-      {},
-      estimated(time),
-      `, estimated for ${card}; ${range2}. `,
-      muted("It is a model's figure. Nothing was timed.")
-    ),
+    h("p", {}, estimated(time), `, estimated for ${card}; ${range2}. `, muted("It is not a measurement.")),
     estimatedLaunches(estimate),
     listElements("What limits it", causes),
     listElements("Notes", notes),
@@ -2058,8 +2052,9 @@ function whyEmpty(widget, tab) {
   const toolbar = widget.get("_toolbar");
   const results = widget.get("_results");
   if (toolbar.builds === false) return "This is drawn once the schedule can run.";
-  const { applies, reason } = widget.get("_estimate");
+  const { applies, current, reason } = widget.get("_estimate");
   if (tab === "roofline" && (applies || results.latency)) return "This kernel does no arithmetic.";
+  if (current) return "Every launch depends only on constants, so a call takes no time.";
   if (applies) return reason || "Waiting for the estimate.";
   if (!toolbar.can_measure) return "An emulated run is a check, and never a timing.";
   if (toolbar.tuner_has_device) return "The tuner has the device.";
@@ -2143,7 +2138,10 @@ function estimateReadout({ time, card, range: range2, compiled, doubts }, { earl
   const details = [compiled ? range2 : `not compiled; ${range2}`];
   if (activity === "measuring") details.push("measuring…");
   else if (earlier) details.unshift(`measured earlier: ${earlier}`);
-  const headline = [h("strong", {}, estimated(time)), h("em", {}, `, estimated for ${card}`)];
+  const headline = [
+    h("strong", { "data-compiled": compiled }, estimated(time)),
+    h("em", {}, `, estimated for ${card}`)
+  ];
   const meaning = ["A model's figure, and not a measurement.", ...doubts].join("\n");
   return readout(headline, details.join("; "), meaning);
 }

@@ -41,7 +41,7 @@ function suggestionElements(widget, { step, suggestions, preview }) {
       button("wb-button", "Preview", toggle, { "aria-pressed": previewed, "data-key": `preview ${position}` }),
       button(acceptStyle, "Accept", accept, { "data-key": `accept ${position}` }),
     ];
-    const expected = gain && [" ", estimated(gain, "Estimated for the chosen card. Nothing was timed.")];
+    const expected = gain && [" ", estimated(gain, "A quick estimate for the chosen card, and not a measurement")];
     return h(
       "div.wb-suggestion",
       { role: "group", "aria-label": title, "aria-current": previewed },

@@ -21,6 +21,7 @@ from workbench_widgets.common.step_labels import group_title, step_label
 from workbench_widgets.state import View, WidgetState
 
 _CONTEXT = 3
+_LEAST_SHARE_NAMED = 0.1
 
 
 Figures = dict[str, str]  # by label
@@ -79,7 +80,7 @@ class DiffPane:
             return []
         old, new = [state.estimate(step) for step in steps]
         base, current = _estimated(old), _estimated(new)
-        if old and new and old is not new:
+        if old and new and old is not new and old.us and new.us:
             base["estimated speed"] = "the base"
             current["estimated speed"] = format_estimated_gain(old.us / new.us)
         return _side_by_side(base, current)
@@ -96,8 +97,10 @@ def _side_by_side(base: Figures, current: Figures) -> list[list[str]]:
 def _estimated(estimate: Estimate | None) -> Figures:
     if estimate is None:
         return {}
-    largest = [f"{limit} {share:.0%}" for limit, share in estimate.limits.items()][:1]
-    found = {"estimate": estimate.headline, "range": estimate.range_text, "limited by": "".join(largest) or "–"}
+    found = {"estimate": estimate.headline, "range": estimate.range_text}
+    shares = [f"{limit} {share:.0%}" for limit, share in estimate.limits.items() if share >= _LEAST_SHARE_NAMED]
+    if shares:
+        found["limited by"] = ", ".join(shares)
     if estimate.notes:
         found["notes"] = " ".join(estimate.notes)
     return found

@@ -34,13 +34,7 @@ function detailElements(estimate) {
   const { time, card, range, limits, notes, doubts } = estimate;
   const causes = mainLimits(limits).map((limit) => [shareWords(limit), muted(`: ${meaningOf(limit[0])}`)]);
   return [
-    h(
-      "p",
-      {},
-      estimated(time),
-      `, estimated for ${card}; ${range}. `,
-      muted("It is a model's figure. Nothing was timed."),
-    ),
+    h("p", {}, estimated(time), `, estimated for ${card}; ${range}. `, muted("It is not a measurement.")),
     estimatedLaunches(estimate),
     listElements("What limits it", causes),
     listElements("Notes", notes),

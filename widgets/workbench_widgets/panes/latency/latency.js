@@ -47,8 +47,9 @@ function whyEmpty(widget, tab) {
   const toolbar = widget.get("_toolbar");
   const results = widget.get("_results");
   if (toolbar.builds === false) return "This is drawn once the schedule can run.";
-  const { applies, reason } = widget.get("_estimate");
+  const { applies, current, reason } = widget.get("_estimate");
   if (tab === "roofline" && (applies || results.latency)) return "This kernel does no arithmetic.";
+  if (current) return "Every launch depends only on constants, so a call takes no time.";
   if (applies) return reason || "Waiting for the estimate.";
   if (!toolbar.can_measure) return "An emulated run is a check, and never a timing.";
   if (toolbar.tuner_has_device) return "The tuner has the device.";

@@ -26,7 +26,10 @@ class LatencyPane:
         state = self._state
         history = state.history
         latencies = comparable_latencies(history, state.target)
-        estimates = {step: estimate for step, estimate in state.all_estimates().items() if step not in latencies}
+        estimates = {}
+        for step, estimate in state.all_estimates().items():
+            if step not in latencies and estimate.us:  # a call takes no time if all its launches are setup
+                estimates[step] = estimate
         if not latencies and not estimates:
             return ""
         if not state.wants("steps"):

@@ -59,7 +59,10 @@ function estimateReadout({ time, card, range, compiled, doubts }, { earlier, act
   const details = [compiled ? range : `not compiled; ${range}`];
   if (activity === "measuring") details.push("measuring…");
   else if (earlier) details.unshift(`measured earlier: ${earlier}`);
-  const headline = [h("strong", {}, estimated(time)), h("em", {}, `, estimated for ${card}`)];
+  const headline = [
+    h("strong", { "data-compiled": compiled }, estimated(time)),
+    h("em", {}, `, estimated for ${card}`),
+  ];
   const meaning = ["A model's figure, and not a measurement.", ...doubts].join("\n");
   return readout(headline, details.join("; "), meaning);
 }

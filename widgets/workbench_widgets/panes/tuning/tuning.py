@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from workbench import Program, Schedule, Target, WorkbenchError, tune
 from workbench.ir.nodes import TAGS, Node, loops_of
@@ -16,12 +15,11 @@ from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench.search import Trial, Tuning
 from workbench.search.records import Records
+from workbench.search.results import By
 from workbench_widgets.background import explained
 from workbench_widgets.common.formatting import format_configuration, format_estimated_gain
 from workbench_widgets.common.latencies import device_model
 from workbench_widgets.state import Message, Offer, View, WidgetState
-
-By = Literal["measurement", "estimate"]
 
 MOST_TRIALS = 100_000
 _FIRST_TRIALS = 64
@@ -162,6 +160,7 @@ class TuningPane:
         threading.Thread(target=self._work, args=(self._run, what, retune), name="workbench tuner", daemon=True).start()
 
     def _work(self, run: _Run, what: Program | Schedule | Knobs, retune: bool | None) -> None:
+        measures = run.by == "measurement"
         try:
             run.outcome = tune(
                 what,
@@ -169,8 +168,8 @@ class TuningPane:
                 by=run.by,
                 trials=run.wanted,
                 seed=self._runs - 1,
-                records=self._records,
-                executor=self._state.executor if run.by == "measurement" else None,
+                records=self._records if measures else None,
+                executor=self._state.executor if measures else None,
                 retune=retune,
                 on_trial=lambda trial: self._arrived(run, trial),
                 stop=run.stop,
@@ -270,9 +269,9 @@ def _progress(run: _Run) -> str:
 def _best(run: _Run, first: Trial, fastest: Trial) -> View:
     """At the end the tuner times its finalists again, and those times decide."""
     best = (run.outcome and run.outcome.best_trial) or fastest
-    if best.estimate and run.by == "estimate":
-        gain = format_estimated_gain(first.us / best.estimate.us) if first.us and best is not first else ""
-        return {"number": best.number, "time": format_estimate(best.estimate.us), "gain": gain, "again": False}
+    if run.by == "estimate" and best.us:
+        gain = format_estimated_gain(first.us / best.us) if first.us and best is not first else ""
+        return {"number": best.number, "time": format_estimate(best.us), "gain": gain, "again": False}
     timed_again = run.outcome.finalists if run.outcome else {}
     best_time = timed_again.get(best, best.median_us) or 0.0
     first_time = timed_again.get(first, first.median_us) or 0.0
@@ -295,6 +294,6 @@ def _row(trial: Trial, usual: Mapping[str, object]) -> View:
 
 
 def _result(trial: Trial) -> str:
-    if trial.median_us:
-        return format_time(trial.median_us)
-    return format_estimate(trial.estimate.us) if trial.ok and trial.estimate else trial.status
+    if not trial.us:
+        return trial.status
+    return format_estimate(trial.us) if trial.estimate else format_time(trial.us)
