@@ -1,6 +1,7 @@
 """Estimates in every pane. Each is compared with `Kernel.estimate`, so none of the model's figures is fixed here."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,6 +11,7 @@ from workbench.report.estimate.results import format_estimate
 from workbench.runtime import Check, Kernel, worker
 from workbench_widgets.common.formatting import format_estimated_gain
 from workbench_widgets.panes.estimate import estimator
+from workbench_widgets.panes.toolbar import targets
 from workbench_widgets.panes.toolbar.results import caption
 
 
@@ -191,6 +193,21 @@ def test_with_a_gpu_it_shows_until_the_measurement_comes(bound, made_up_gpu, mon
 
     assert page.results()["latency"]["median"] == "54 µs" == page.pane("tree")["rows"][-1]["latency"]
     assert "≈" not in caption(page.results(), page.bench.target, estimate_of(page))
+
+
+def test_with_an_executor_it_is_for_that_machines_card_and_waits_for_no_check(bound, no_gpu, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(targets, "survey", lambda _: (wb.Target("cuda", card="A100"), "GPU (A100)"))
+    monkeypatch.setattr(Kernel, "check", lambda *_, **__: release.wait(60) and PASSED)
+    monkeypatch.setattr(Kernel, "measure", lambda *_, **__: TIMED)
+
+    with ThreadPoolExecutor(1) as executor:
+        page = Driver(bound, auto=True, executor=executor)
+        page.ready("estimate", lambda view: view["current"] and view["current"]["card"] == "A100")
+        assert page.pane("results")["latency"] is None
+        release.set()
+
+        assert page.results()["latency"]["median"] == "54 µs"
 
 
 def test_no_ratio_is_of_an_estimate_and_a_measurement(bound, made_up_gpu):

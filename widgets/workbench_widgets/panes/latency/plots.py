@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import io
 import threading
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -92,7 +94,8 @@ def by_step(
         times += [point.us - point.below_us, point.us + point.above_us]
     with _axes() as axes:
         _draw_series(axes, measured, _MEASURED, format_time)
-        _draw_series(axes, estimated, _ESTIMATED, format_estimate)
+        for run in _runs_between(estimated, measured):
+            _draw_series(axes, run, _ESTIMATED, format_estimate)
         if baseline:
             times.append(baseline.median_us)
             _mark_level(axes, baseline.median_us, f"{baseline.name} {format_time(baseline.median_us)}")
@@ -114,6 +117,12 @@ def by_step(
             keys.append(Line2D([], [], label=f"estimated for {card:.24}, with range", **_ESTIMATED))
         _legend_above(axes, keys)
         return _svg(axes)
+
+
+def _runs_between(estimated: Sequence[Point], measured: Sequence[Point]) -> list[list[Point]]:
+    """The estimates, cut at each measured step of the branch: a line past that step would give it a second time."""
+    cuts = [point.number for point in measured if point.on_branch]
+    return [list(run) for _, run in groupby(estimated, key=lambda point: bisect(cuts, point.number))]
 
 
 def _legend_above(axes: Axes, keys: Sequence[Line2D]) -> None:
