@@ -13,7 +13,7 @@ from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 from workbench.report.display import format_bytes
 from workbench.rules.auto.choices import powers_of_two
-from workbench.rules.auto.gpu.matmul_tiles import VECTOR, best_k_tile
+from workbench.rules.auto.gpu.matmul_tiles import VECTOR
 from workbench.rules.auto.gpu.reductions import distribute_rows, reads_elementwise
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import tileable_matmuls
@@ -22,6 +22,7 @@ from workbench.rules.common.queries import is_untouched
 from workbench.rules.common.schedule_helpers import fused, names, own_loops_of, reorder_levels, split_off
 from workbench.rules.metaschedule.tensor_cores import instruction_for
 from workbench.schedule import Schedule
+from workbench.targets import Gpu
 
 _WARPS = 4
 _MOST_ACCUMULATORS, _MOST_ROWS = 32, 8  # of one thread
@@ -115,8 +116,16 @@ def _fuse(sch: Schedule, fusion: _Fusion, context: Context) -> None:
     *m_loops, n_loop, k_loop = names(own_loops_of(sch, name))
     virtual, threads, vector = split_off(sch, n_loop, [gpu.warp, lanes])
     bytes_per_k = _WARPS * rows_per_warp * itemsize(matmul.left.dtype) + n * itemsize(matmul.right.dtype)
-    tile_k = best_k_tile(k, bytes_per_k, gpu)
+    tile_k = _k_tile(k, bytes_per_k, gpu)
     k_loops = split_off(sch, k_loop, [tile_k // VECTOR, VECTOR])
     reorder_levels(sch, [virtual, threads], k_loops, m_loops, [vector])
     sch.bind(virtual, "vthread.x")
     sch.bind(threads, "threadIdx.x")
+
+
+def _k_tile(k: int, bytes_per_k: int, gpu: Gpu) -> int:
+    """The longest k-tile that leaves shared memory for two thread blocks of two stages each."""
+    tile_k = 32 if k >= 4 * 32 else 16  # a pipeline needs a few k-tiles to fill
+    while tile_k > VECTOR and (tile_k >= 2 * k or 4 * tile_k * bytes_per_k > gpu.shared_per_sm):
+        tile_k //= 2
+    return tile_k

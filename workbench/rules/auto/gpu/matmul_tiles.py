@@ -1,24 +1,36 @@
-"""Chooses a GPU tile for a matmul, from its shape and the device's figures."""
+"""Chooses a GPU tile and a k-tile for a matmul: those with the least estimated time on the target's card."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
+from math import inf
 
 from workbench.integers import ceil_div
+from workbench.ir.dtypes import FLOATS, itemsize
+from workbench.report.estimate import hardware, time_us
+from workbench.report.estimate.work import Instructions
+from workbench.report.requests import BANK_BYTES
 from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.gpu.matmul_work import NEAR_TIE, BlockTile, Multiplying, Problem, access_cycles, tiled_work
+from workbench.rules.auto.gpu.pipelining import usual_stages
+from workbench.rules.auto.gpu.registers import MOST_ACCUMULATORS
 from workbench.rules.auto.heuristic import Context
 from workbench.targets import Gpu
+from workbench.targets.devices import VECTOR_BYTES
 
-VECTOR = 4  # the floats in one load, and so a thread's N
-REGISTERS = 128  # enough for any thread tile that `best_tile` gives
-SCHEDULERS = 4  # of warps, in a multiprocessor
+VECTOR = 4  # the floats in one load
+USUAL_ACCUMULATORS = 8 * VECTOR  # every GPU has the registers for these, whatever their type
+REGISTER_CAPS = (128, 168, 255)  # for four, three and two warps on each scheduler
 
-_BLOCK_SIDES = (64, 32, 16, 8, 4)
-_THREAD_ROWS = (8, 4, 2, 1)
+_BLOCK_SIDES = (256, 128, 64, 32, 16, 8, 4)
+_THREAD_TILES = ((16, 8), (8, 8), (8, 4), (4, 4), (2, 4), (1, 4))
+_K_TILES = (32, 16, 8)  # fewer floats would not fill a sector
 _FEWEST_THREADS_A_SIDE = 4  # with fewer, an operand is not worth sharing
-_MOST_THREADS, _MOST_TUNED_THREADS = 128, 512
+_MOST_THREADS, _MOST_TUNED_THREADS = 256, 512
+_WORKING_REGISTERS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +59,7 @@ class Tile:
         """Those of one thread."""
         return self.thread_m * self.thread_n
 
-    @property
-    def is_large(self) -> bool:
-        return self.accumulators >= max(_THREAD_ROWS) * VECTOR
-
-    def blocks_per_sm(self, gpu: Gpu, registers: int = REGISTERS) -> int:
+    def blocks_per_sm(self, gpu: Gpu, registers: int) -> int:
         """How many fit on a multiprocessor, with `registers` for each thread."""
         return min(gpu.blocks_per_sm, gpu.registers_per_sm // (registers * self.threads))
 
@@ -62,45 +70,131 @@ class Tile:
         return along_m, along_n
 
 
-def _cost(tile: Tile, batch: int, m: int, n: int, gpu: Gpu) -> float:
-    """The issue slots that the busiest multiprocessor spends on one step of K: for ranking, not a time."""
-    blocks = batch * ceil_div(m, tile.block_m) * ceil_div(n, tile.block_n)
-    most_per_sm = ceil_div(blocks, gpu.sms)
-    # The blocks of a tail wave have a multiprocessor to themselves, and finish sooner than in a full one.
-    waves = max((most_per_sm + blocks / gpu.sms) / 2, 1)
-    warps = ceil_div(tile.threads, gpu.warp)
-    loads = (tile.thread_m + tile.thread_n) / VECTOR
-    # A 16-byte shared load keeps the memory pipe busy for as long as eight multiplies take to issue, and
-    # the two never overlap perfectly.
-    slots = max(tile.accumulators, 8 * loads) + 3 * loads
-    resident_warps = warps * min(most_per_sm, tile.blocks_per_sm(gpu))
-    # With few warps, schedulers stand idle and nothing covers a warp's stalls.
-    busy = min(resident_warps / SCHEDULERS, 1) * resident_warps / (resident_warps + 1)
-    computing = warps * slots / busy
-    # Small tiles fetch the most, and a multiprocessor gets about five words from the cache in each cycle.
-    fetching = (tile.block_m + tile.block_n) * SCHEDULERS / 5
-    return waves * (max(computing, fetching) + fetching / 4)
+# Timed on an H200, these reach 1.04 and 0.85 of cuBLAS's speed.
+_MEASURED = (Tile(64, 64, 8, 4), Tile(128, 128, 16, 8))
+_WORTH_OF_A_TIMING = 1.1  # another tile must be estimated faster than those by the estimate's usual error
 
 
-def _penalty(tile: Tile) -> float:
-    """What the count of slots leaves out: short rows make short bursts from memory, and small blocks more barriers."""
-    for_short_rows = 1 if tile.block_n == max(_BLOCK_SIDES) else 1.25
-    for_few_threads = 1 if tile.threads == _MOST_THREADS else 1.15
-    return for_short_rows * for_few_threads
+def _block_tile(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> BlockTile:
+    """With the stages that the pipelining rule will give it."""
+    k_tiles = ceil_div(problem.k, tile_k)
+    stages = 1
+    if gpu.has_async_copy and k_tiles > 1:
+        bytes_per_k = tile.block_m * problem.left.element_bytes + tile.block_n * problem.right.element_bytes
+        stages = usual_stages(tile_k * bytes_per_k, k_tiles, gpu)
+    return BlockTile(tile.block_m, tile.block_n, tile_k, stages, tile.threads)
+
+
+def _registers_needed(problem: Problem, tile: Tile, block: BlockTile) -> int:
+    """With so many, ptxas spills nothing."""
+    registers = _WORKING_REGISTERS + tile.accumulators * ceil_div(itemsize(problem.dtype), BANK_BYTES)
+    for (operand, side), per_thread in zip(block.sides(problem), (tile.thread_m, tile.thread_n), strict=True):
+        # One load brings several steps of a K-major operand.
+        registers += per_thread * (VECTOR if operand.is_k_major else 1) * ceil_div(operand.element_bytes, BANK_BYTES)
+        copies = block.copies(operand, side)
+        if operand.is_gathered or block.has_tail(problem):
+            registers += copies
+        if not operand.is_asynchronous(block.stages):
+            registers += copies * ceil_div(block.copy_bytes(operand, side), BANK_BYTES)
+    return registers
+
+
+def _register_cap(problem: Problem, tile: Tile, registers_needed: int) -> int:
+    # Left to itself, ptxas spills a large tile to fit one more block. A small one needs no cap, and doubles none.
+    if tile.accumulators < USUAL_ACCUMULATORS or itemsize(problem.dtype) > BANK_BYTES:
+        return 0
+    return next((cap for cap in REGISTER_CAPS if cap >= registers_needed), REGISTER_CAPS[-1])
+
+
+def register_cap(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> int:
+    """The registers that a thread may use, or 0 to leave that to the compiler."""
+    return _register_cap(problem, tile, _registers_needed(problem, tile, _block_tile(problem, tile, tile_k, gpu)))
+
+
+def _multiplying(problem: Problem, tile: Tile, block: BlockTile, registers: int, gpu: Gpu) -> Multiplying:
+    loads = cycles = 0.0
+    shared_bytes = block.stage_bytes(problem)
+    # Neighbouring lanes want the same values of the left operand, and so share a pass over the banks.
+    sharing = ((problem.left, tile.block_m, tile.thread_m, 2), (problem.right, tile.block_n, tile.thread_n, 1))
+    for operand, side, per_thread, lanes_alike in sharing:
+        lanes = VECTOR if operand.is_k_major else min(per_thread, VECTOR)
+        load_bytes = min(lanes * operand.element_bytes, VECTOR_BYTES)
+        count = problem.k * per_thread * operand.element_bytes / load_bytes
+        loads += count
+        cycles += count * access_cycles(max(load_bytes / BANK_BYTES / lanes_alike, 1), gpu)
+        if operand.is_k_major:
+            shared_bytes += side * VECTOR_BYTES  # its rows are padded
+
+    sm = hardware.sm_of(gpu)
+    products = problem.k * tile.accumulators
+    if problem.dtype == "float64":
+        unit, unit_cycles = "float64", sm.float64_cycles
+    elif problem.dtype in FLOATS:
+        unit, unit_cycles = "float32", sm.float32_cycles
+    else:
+        unit, unit_cycles = "integer", sm.integer_cycles
+    # A warp alone has one scheduler's share of the unit.
+    solo_cycles = products * unit_cycles * hardware.SCHEDULERS + 2 * loads
+    instructions = Instructions(total=products + loads, solo_cycles=solo_cycles, **{unit: products})
+    return Multiplying(instructions, cycles, registers, shared_bytes * block.stages)
+
+
+def tile_us(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> float:
+    """The estimate for the kernel that the rules make with this tile. It is infinite if that would spill or not fit."""
+    block = _block_tile(problem, tile, tile_k, gpu)
+    needed = _registers_needed(problem, tile, block)
+    if needed > gpu.registers_per_thread:
+        return inf
+    registers = _register_cap(problem, tile, needed) or needed
+    work = tiled_work(problem, block, _multiplying(problem, tile, block, registers, gpu), gpu)
+    return time_us(work, gpu) if work else inf
+
+
+def _tiles(problem: Problem, most_accumulators: int, gpu: Gpu) -> Iterator[Tile]:
+    # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do. The smallest
+    # tiles that fill a warp are 8×16 and 4×32.
+    rows, columns = max(problem.m, 4), max(problem.n, 16 if problem.m > 4 else 32)
+    for block_m, block_n, (thread_m, thread_n) in product(_BLOCK_SIDES, _BLOCK_SIDES, _THREAD_TILES):
+        tile = Tile(block_m, block_n, thread_m, thread_n)
+        is_snug = block_m < 2 * rows and block_n < 2 * columns
+        shares_operands = min(tile.threads_m, tile.threads_n) >= _FEWEST_THREADS_A_SIDE
+        # Large thread tiles have been timed only in blocks of as many threads as each has accumulators.
+        has_enough_threads = max(gpu.warp, tile.accumulators) <= tile.threads <= _MOST_THREADS
+        if is_snug and shares_operands and has_enough_threads and tile.accumulators <= most_accumulators:
+            yield tile
+
+
+@lru_cache(4096)
+def best_k_tile(problem: Problem, tile: Tile, gpu: Gpu) -> tuple[int, float]:
+    """The k-tile for a tile, and their estimate."""
+    longest = 32 if problem.k >= 4 * 32 else 16  # a pipeline needs a few k-tiles to fill
+    lengths = [length for length in _K_TILES if length <= longest and length < 2 * problem.k] or [VECTOR]
+    best, best_us = lengths[-1], inf
+    for length in lengths:
+        us = tile_us(problem, tile, length, gpu)
+        if us * NEAR_TIE < best_us:
+            best, best_us = length, us
+        elif best_us < inf:
+            break  # a shorter one is better only for leaving room, which this one has not shown to matter
+    return best, best_us
+
+
+def best_tile(problem: Problem, context: Context) -> tuple[Tile, float]:
+    """The tile, and its estimate."""
+    dtypes = {problem.left.dtype, problem.right.dtype, problem.dtype}
+    # Other makers' GPUs come here as a plain CUDA one, and their registers are not known.
+    can_be_large = dtypes == {"float32"} and "cuda" in context.target.keys
+    return _best_tile(problem, MOST_ACCUMULATORS if can_be_large else USUAL_ACCUMULATORS, context.gpu)
 
 
 @lru_cache(256)
-def best_tile(batch: int, m: int, n: int, gpu: Gpu) -> Tile:
-    """The tile of least cost."""
-    fitting = []
-    for block_m, block_n, thread_m in product(_BLOCK_SIDES, _BLOCK_SIDES, _THREAD_ROWS):
-        tile = Tile(block_m, block_n, thread_m)
-        shares_operands = min(tile.threads_m, tile.threads_n) >= _FEWEST_THREADS_A_SIDE
-        if shares_operands and gpu.warp <= tile.threads <= max(_MOST_THREADS, gpu.warp):
-            fitting.append(tile)
-    # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do.
-    snug = [tile for tile in fitting if tile.block_m < 2 * max(m, 4) and tile.block_n < 2 * max(n, 16)]
-    return min(snug or fitting, key=lambda tile: _cost(tile, batch, m, n, gpu) * _penalty(tile))
+def _best_tile(problem: Problem, most_accumulators: int, gpu: Gpu) -> tuple[Tile, float]:
+    times = {}
+    for tile in _tiles(problem, most_accumulators, gpu):
+        _, times[tile] = best_k_tile(problem, tile, gpu)
+    # If none fits the target's limits, the last and smallest is the likeliest to, with steps left out.
+    best = min(reversed(times), key=lambda tile: times[tile] / (_WORTH_OF_A_TIMING if tile in _MEASURED else 1))
+    return best, times[best]
 
 
 def tuned_tile(name: str, tile: Tile, m: int, n: int, context: Context) -> Tile:
@@ -108,7 +202,7 @@ def tuned_tile(name: str, tile: Tile, m: int, n: int, context: Context) -> Tile:
     gpu = context.gpu
     odd_divisors = [count for count in (3, 5, 6, 7, 12, 14) if m % count == 0]
     thread_m = context.choose(f"{name}.thread_rows", tile.thread_m, [*powers_of_two(1, min(m, 16)), *odd_divisors])
-    widest = min(n, 16, REGISTERS // thread_m)
+    widest = min(n, 16, MOST_ACCUMULATORS // thread_m)
     thread_n = context.choose(f"{name}.thread_columns", tile.thread_n, powers_of_two(1, widest))
 
     most_threads = min(gpu.threads_per_block, _MOST_TUNED_THREADS)
@@ -123,11 +217,3 @@ def tuned_tile(name: str, tile: Tile, m: int, n: int, context: Context) -> Tile:
     options = powers_of_two(fewest_along_n, min(2 * n // thread_n, most_along_n))
     threads_n = context.choose(f"{name}.threads_across", threads_n, options)
     return Tile(threads_m * thread_m, threads_n * thread_n, thread_m, thread_n)
-
-
-def best_k_tile(k: int, bytes_per_k: int, gpu: Gpu) -> int:
-    """The longest k-tile that leaves shared memory for two thread blocks of two stages each."""
-    tile_k = 32 if k >= 4 * 32 else 16  # a pipeline needs a few k-tiles to fill
-    while tile_k > VECTOR and (tile_k >= 2 * k or 4 * tile_k * bytes_per_k > gpu.shared_per_sm):
-        tile_k //= 2
-    return tile_k

@@ -28,7 +28,7 @@ def pipeline_fetches(program: Program, context: Context) -> Iterator[Proposal]:
         if not tiles or not is_bound(program.readers(tiles[0])[0]):
             continue
         stage_bytes = sum(tile_bytes(program, tile, len(path) - 1) for tile in tiles)
-        usual = _usual_stages(stage_bytes, loop.extent, context.gpu)
+        usual = usual_stages(stage_bytes, loop.extent, context.gpu)
         stages = context.choose(f"{main_block_name(loop)}.stages", usual, PIPELINE_STAGES)
         if stages > 1:
             tile_names = " and ".join(tile.name for tile in tiles)
@@ -46,7 +46,8 @@ def _shared_tiles(loop: Loop) -> list[Buffer]:
     return [buffer for buffer in fetched if buffer in loop.owns and buffer.scope == "shared"]
 
 
-def _usual_stages(stage_bytes: int, k_tiles: int, gpu: Gpu) -> int:
+def usual_stages(stage_bytes: int, k_tiles: int, gpu: Gpu) -> int:
+    """The estimate sees whether there is a pipeline, and not how deep it needs to be."""
     # A large tile gives a copy time enough to land in one iteration; more stages would only cost occupancy.
     if 12 * stage_bytes > gpu.shared_per_sm * 0.7 or k_tiles == 2:
         return 2

@@ -10,8 +10,9 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.nodes import Site
 from workbench.ir.program import Program
+from workbench.rules.auto.gpu.matmul_work import problem_of
 from workbench.rules.auto.gpu.shared_memory import distribute_fetch, fetch_lanes
-from workbench.rules.auto.gpu.tensor_core_tiles import WarpTiling, choose_tiling
+from workbench.rules.auto.gpu.tensor_core_tiles import WarpTiling, choose_tiling, suits_tensor_cores
 from workbench.rules.auto.gpu.transposes import tile_transpose
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
@@ -27,7 +28,6 @@ from workbench.rules.common.schedule_helpers import (
     split_off,
 )
 from workbench.rules.metaschedule.tensor_cores import (
-    SIDE,
     Instruction,
     contraction_named,
     instruction_for,
@@ -45,11 +45,12 @@ def tile_for_tensor_cores(program: Program, context: Context) -> Iterator[Propos
     for site, matmul in tileable_matmuls(program, context):
         name = site.block.name
         instruction = instruction_for(site.block, context.target)
-        _, m, n, k = matmul.sizes
-        # With less than half of one call to do, most of the work would be padding.
-        if not instruction or 2 * min(m, n) < SIDE or 2 * k < instruction.k:
+        if not instruction:
             continue
-        tiling = choose_tiling(name, matmul.sizes, itemsize(matmul.left.dtype), instruction, context)
+        problem = problem_of(program, site, matmul)
+        if not suits_tensor_cores(problem, instruction):
+            continue
+        tiling = choose_tiling(name, problem, instruction, context)
         multiplications = instruction.m * instruction.n * instruction.k
         yield Proposal(
             f"Put {name} on the tensor cores: {tiling.block_m}×{tiling.block_n} for a thread block, "
