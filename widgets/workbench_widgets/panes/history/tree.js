@@ -58,6 +58,17 @@ function edgesElement(rows, first, last, branch) {
   return s("svg", { "aria-hidden": true, width: 1, height: 1 }, edges);
 }
 
+/**
+ * Before an estimate, a bare "sampled" or "inaccurate" would seem to be said of the time.
+ * @param {TreeRow["ok"]} ok
+ * @param {TreeRow["doubt"]} doubt
+ */
+function verdictElement(ok, doubt) {
+  if (doubt === "inaccurate") return muted("inaccurate output");
+  if (doubt) return h("span.wb-muted", { title: "Checked on a sample of its thread blocks, which were right" }, "◐");
+  return ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
+}
+
 /** @param {RowEstimate} estimate */
 function estimateElements({ time, detail, one_thread }) {
   return [one_thread && h("span.wb-bad", {}, " one thread"), " ", estimated(time, detail)];
@@ -73,8 +84,7 @@ function resultElement({ ok, doubt, latency, device }, isFastest, estimate) {
   if (latency && isFastest)
     return h("span.wb-time.wb-fastest", { title: `On the ${device}; the fastest so far` }, latency);
   if (latency) return h("span.wb-time", { title: `On the ${device}` }, latency);
-  const verdict = doubt ? muted(doubt) : ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
-  return [verdict, estimate && estimateElements(estimate)];
+  return [verdictElement(ok, doubt), estimate && estimateElements(estimate)];
 }
 
 /**
