@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import workbench as wb
+from support.ptx import has_nvrtc
 from widgets.driver import PASSED, TIMED, Driver, until
 from workbench.report.estimate.results import format_estimate
 from workbench.runtime import Check, Kernel, worker
@@ -13,6 +14,8 @@ from workbench_widgets.common.formatting import format_estimated_gain
 from workbench_widgets.panes.estimate import estimator
 from workbench_widgets.panes.toolbar import targets
 from workbench_widgets.panes.toolbar.results import caption
+
+needs_nvrtc = pytest.mark.skipif(not has_nvrtc(), reason="needs NVRTC")
 
 
 def estimate_of(page, number=None):
@@ -46,7 +49,7 @@ def test_each_step_gets_an_estimate_unasked_or_says_why_not(no_gpu):
     assert f"{shown['time']}, estimated for {shown['card']}" == expected.headline
     assert (shown["range"], dict(shown["limits"])) == (expected.range_text, expected.limits)
     assert (shown["notes"], shown["doubts"]) == (list(expected.notes), list(expected.doubts))
-    assert shown["compiled"] and not shown["one_thread"] and page.results()["latency"] is None
+    assert shown["compiled"] == has_nvrtc() and not shown["one_thread"] and page.results()["latency"] is None
     assert {number: row["time"] for number, row in page.pane("row_estimates").items()} == {"1": shown["time"]}
 
 
@@ -81,6 +84,7 @@ def test_a_program_of_constants_alone_has_only_setup_to_show(no_gpu):
     assert launch["setup"] == estimate_of(page).launches[0].setup and not page.pane("toolbar")["problems"]
 
 
+@needs_nvrtc
 def test_a_quick_estimate_comes_first_and_a_late_one_stays_with_its_step_and_card(bound, no_gpu, held_compiler):
     page = Driver(bound)
     assert not page.ready("estimate", lambda view: view["current"])["current"]["compiled"]
@@ -108,6 +112,7 @@ def test_two_cards_of_one_architecture_do_not_share_an_estimate(bound, no_gpu):
         assert (shown["card"], shown["range"]) == (card, estimate_of(page).range_text)
 
 
+@needs_nvrtc
 def test_the_compiled_estimate_does_not_wait_for_a_check(bound, no_gpu):
     held = worker._runner._take()  # as a long run of the emulator would
     try:
