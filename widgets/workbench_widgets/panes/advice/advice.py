@@ -32,7 +32,7 @@ class AdvicePane:
         state = self._state
         preview = state.preview
         offers = self._suggestions()
-        suggestions = None if offers is None else [{"title": offer.title, "reason": offer.reason} for offer in offers]
+        suggestions = None if offers is None else [self._described(offer) for offer in offers]
         return {
             "step": state.history.number(state.step),
             "suggestions": suggestions,
@@ -40,6 +40,12 @@ class AdvicePane:
             "preview_code": _code(preview, state.step) if preview else [],
             "can_bind": not preview and self._binding() is not None,
         }
+
+    def _described(self, offer: Offer) -> View:
+        gain = offer.gain
+        if gain and isinstance(self._state.built, str):
+            gain += ", against a plain binding"  # the step itself has no time
+        return {"title": offer.title, "reason": offer.reason, "gain": gain}
 
     def _offer_called(self, title: str | None) -> Offer | None:
         suggestions = self._suggestions() or []
@@ -68,7 +74,7 @@ def _suggested(state: WidgetState, step: Step, target: Target) -> list[Offer]:
             break
         schedule = state.at(step)
         suggestion.apply(schedule)
-        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason))
+        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason, gain=suggestion.gain_text))
     return offers
 
 
