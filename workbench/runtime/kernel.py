@@ -25,7 +25,7 @@ from workbench.runtime.memory import Arrays
 from workbench.runtime.opencl_checks import DeviceChecks
 from workbench.runtime.results import Check, Measurement
 from workbench.runtime.steps import Steps, nbytes, only, positions, runnable_once
-from workbench.runtime.worker import AbandonedError, in_worker, seconds_allowed
+from workbench.runtime.worker import AbandonedError, TimeLimitError, in_builder, in_worker, seconds_allowed
 from workbench.targets import Target
 from workbench.toolchain.nvrtc import compile_cuda
 
@@ -154,9 +154,12 @@ class Kernel:
             return estimate(self.module, self.lowered, None, "it is a quick estimate")
         limit = self._limit(time_limit)
         try:
-            cubin = in_worker(compile_cuda, self._code, time_limit=limit)
+            # Not in the worker that runs kernels, where it would wait for a long check to end.
+            cubin = in_builder(compile_cuda, self._code, time_limit=limit)
         except AbandonedError:
             raise
+        except TimeLimitError:
+            return estimate(self.module, self.lowered, None, f"compiling took more than {limit:g} s")
         except WorkbenchError as error:
             return estimate(self.module, self.lowered, None, " ".join(str(error).split())[:200].rstrip("."))
         return estimate(self.module, self.lowered, cubin)

@@ -218,7 +218,7 @@ def test_without_nvrtc_it_still_answers_and_says_why_it_is_less_sure(monkeypatch
         raise wb.WorkbenchError("macOS has no NVRTC.")
 
     compiled = estimate(naive(256))
-    monkeypatch.setattr(kernel_module, "in_worker", missing)
+    monkeypatch.setattr(kernel_module, "in_builder", missing)
     guessed = estimate(naive(256))
 
     assert compiled.compiled and not guessed.compiled

@@ -127,7 +127,7 @@ def test_without_nvrtc_the_estimate_stays_uncompiled_and_says_why(bound, no_gpu,
     def no_nvrtc(*_, **__):
         raise wb.WorkbenchError("NVRTC is not installed.")
 
-    monkeypatch.setattr(worker, "in_builder", no_nvrtc)
+    monkeypatch.setattr("workbench.runtime.kernel.in_builder", no_nvrtc)
     shown = Driver(bound).settled("estimate")["current"]
 
     assert not shown["compiled"] and any("NVRTC is not installed" in doubt for doubt in shown["doubts"])

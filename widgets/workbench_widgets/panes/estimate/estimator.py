@@ -7,12 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from workbench import History, Kernel, Target, WorkbenchError, build
-from workbench.lower import lower
-from workbench.report.estimate import Estimate, estimate
+from workbench import History, Kernel, Target, build
+from workbench.report.estimate import Estimate
 from workbench.runtime import worker
 from workbench.schedule.step import Step
-from workbench.toolchain.nvrtc import compile_cuda
 from workbench_widgets.background import Lane, explained
 from workbench_widgets.state import WidgetState
 
@@ -102,17 +100,7 @@ class Estimator:
 
 
 def _compiled_estimate(kernel: Kernel) -> Estimate:
-    """`Kernel.estimate` compiles in the worker that runs kernels, where it would wait for a long check to end."""
-    lowered = lower(kernel.program, kernel.target)
-    try:
-        cubin = worker.in_builder(compile_cuda, kernel.module, time_limit=_COMPILE_SECONDS)
-    except worker.AbandonedError:
-        raise
-    except worker.TimeLimitError:
-        return estimate(kernel.module, lowered, None, f"compiling took more than {_COMPILE_SECONDS:g} s")
-    except WorkbenchError as error:
-        return estimate(kernel.module, lowered, None, " ".join(str(error).split())[:200].rstrip("."))
-    return estimate(kernel.module, lowered, cubin)
+    return kernel.estimate(time_limit=_COMPILE_SECONDS)
 
 
 def _nearest_on_branch(history: History, current: Step) -> list[Step]:
