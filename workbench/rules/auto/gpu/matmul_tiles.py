@@ -30,7 +30,7 @@ _THREAD_TILES = ((16, 8), (8, 8), (8, 4), (4, 4), (2, 4), (1, 4))
 _K_TILES = (32, 16, 8)  # fewer floats would not fill a sector
 _FEWEST_THREADS_A_SIDE = 4  # with fewer, an operand is not worth sharing
 _MOST_THREADS, _MOST_TUNED_THREADS = 256, 512
-_WORKING_REGISTERS = 32
+_WORKING_REGISTERS, _FOR_GATHERING = 32, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,14 +86,18 @@ def _block_tile(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> BlockTil
 
 
 def _registers_needed(problem: Problem, tile: Tile, block: BlockTile) -> int:
-    """With so many, ptxas spills nothing."""
+    """With so many, ptxas seldom spills."""
     registers = _WORKING_REGISTERS + tile.accumulators * ceil_div(itemsize(problem.dtype), BANK_BYTES)
     for (operand, side), per_thread in zip(block.sides(problem), (tile.thread_m, tile.thread_n), strict=True):
         # One load brings several steps of a K-major operand.
         registers += per_thread * (VECTOR if operand.is_k_major else 1) * ceil_div(operand.element_bytes, BANK_BYTES)
         copies = block.copies(operand, side)
-        if operand.is_gathered or block.has_tail(problem):
-            registers += copies
+        # The compiler keeps each copy's address and guard, unless all follow from the first one's.
+        is_narrow = block.copy_bytes(operand, side) < VECTOR_BYTES
+        if operand.is_gathered:
+            registers += _FOR_GATHERING + (3 * copies if is_narrow else 2 * copies)
+        elif block.has_tail(problem):
+            registers += 2 * copies if is_narrow else copies
         if not operand.is_asynchronous(block.stages):
             registers += copies * ceil_div(block.copy_bytes(operand, side), BANK_BYTES)
     return registers
@@ -181,10 +185,17 @@ def best_k_tile(problem: Problem, tile: Tile, gpu: Gpu) -> tuple[int, float]:
 
 def best_tile(problem: Problem, context: Context) -> tuple[Tile, float]:
     """The tile, and its estimate."""
+    return _best_tile(problem, _most_accumulators(problem, context), context.gpu)
+
+
+def _most_accumulators(problem: Problem, context: Context) -> int:
     dtypes = {problem.left.dtype, problem.right.dtype, problem.dtype}
     # Other makers' GPUs come here as a plain CUDA one, and their registers are not known.
-    can_be_large = dtypes == {"float32"} and "cuda" in context.target.keys
-    return _best_tile(problem, MOST_ACCUMULATORS if can_be_large else USUAL_ACCUMULATORS, context.gpu)
+    if dtypes != {"float32"} or "cuda" not in context.target.keys:
+        return USUAL_ACCUMULATORS
+    # The largest thread tile leaves no registers for the addresses of many narrow copies.
+    has_narrow_copies = min(problem.left.lanes, problem.right.lanes) < VECTOR
+    return MOST_ACCUMULATORS // 2 if has_narrow_copies else MOST_ACCUMULATORS
 
 
 @lru_cache(256)
