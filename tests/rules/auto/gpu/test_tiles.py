@@ -50,6 +50,7 @@ def steered(program, target, **values):
         ("H100", wb.ops.matmul(4096, 4096, 4096, "float16")),
         ("A100", wb.ops.conv2d(32, 28, 28, 128, 128)),
         ("A100", wb.ops.matmul(1512, 4536, 889)),
+        ("A100", wb.ops.batch_matmul(36, 512, 4, 512)),
         ("A100", wb.ops.matmul(4, 16384, 1024)),
         ("RTX 3090", transposed_matmul(2048, 2048, 2048)),
         ("RTX 3090", wb.ops.batch_matmul(64, 256, 256, 64)),

@@ -13,7 +13,7 @@ from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.report.estimate import hardware, time_us
 from workbench.report.estimate.work import Instructions
 from workbench.report.requests import BANK_BYTES
-from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.choices import ceil_power_of_two, powers_of_two
 from workbench.rules.auto.gpu.matmul_work import NEAR_TIE, BlockTile, Multiplying, Problem, access_cycles, tiled_work
 from workbench.rules.auto.gpu.pipelining import usual_stages
 from workbench.rules.auto.gpu.registers import MOST_ACCUMULATORS
@@ -155,11 +155,13 @@ def tile_us(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> float:
 
 
 def _tiles(problem: Problem, most_accumulators: int, gpu: Gpu) -> Iterator[Tile]:
-    # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do. The smallest
-    # tiles that fill a warp are 8×16 and 4×32.
-    rows, columns = max(problem.m, 4), max(problem.n, 16 if problem.m > 4 else 32)
+    fewest_threads_n = gpu.warp // _FEWEST_THREADS_A_SIDE if problem.m <= 4 else _FEWEST_THREADS_A_SIDE
+    rows, columns = max(problem.m, _FEWEST_THREADS_A_SIDE), max(problem.n, fewest_threads_n)
+    # With few columns, each thread takes less than a vector of them, so that all threads have some.
+    widest = ceil_power_of_two(columns) // fewest_threads_n
     for block_m, block_n, (thread_m, thread_n) in product(_BLOCK_SIDES, _BLOCK_SIDES, _THREAD_TILES):
-        tile = Tile(block_m, block_n, thread_m, thread_n)
+        tile = Tile(block_m, block_n, thread_m, min(thread_n, widest))
+        # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do.
         is_snug = block_m < 2 * rows and block_n < 2 * columns
         shares_operands = min(tile.threads_m, tile.threads_n) >= _FEWEST_THREADS_A_SIDE
         # Large thread tiles have been timed only in blocks of as many threads as each has accumulators.
