@@ -13,7 +13,7 @@ from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.report.estimate import hardware, time_us
 from workbench.report.estimate.work import Instructions
 from workbench.report.requests import BANK_BYTES
-from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.choices import ceil_power_of_two, powers_of_two
 from workbench.rules.auto.gpu.matmul_work import NEAR_TIE, BlockTile, Multiplying, Problem, access_cycles, tiled_work
 from workbench.rules.auto.gpu.pipelining import usual_stages
 from workbench.rules.auto.gpu.registers import MOST_ACCUMULATORS
@@ -30,7 +30,7 @@ _THREAD_TILES = ((16, 8), (8, 8), (8, 4), (4, 4), (2, 4), (1, 4))
 _K_TILES = (32, 16, 8)  # fewer floats would not fill a sector
 _FEWEST_THREADS_A_SIDE = 4  # with fewer, an operand is not worth sharing
 _MOST_THREADS, _MOST_TUNED_THREADS = 256, 512
-_WORKING_REGISTERS = 32
+_WORKING_REGISTERS, _FOR_GATHERING = 32, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,14 +86,18 @@ def _block_tile(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> BlockTil
 
 
 def _registers_needed(problem: Problem, tile: Tile, block: BlockTile) -> int:
-    """With so many, ptxas spills nothing."""
+    """With so many, ptxas seldom spills."""
     registers = _WORKING_REGISTERS + tile.accumulators * ceil_div(itemsize(problem.dtype), BANK_BYTES)
     for (operand, side), per_thread in zip(block.sides(problem), (tile.thread_m, tile.thread_n), strict=True):
         # One load brings several steps of a K-major operand.
         registers += per_thread * (VECTOR if operand.is_k_major else 1) * ceil_div(operand.element_bytes, BANK_BYTES)
         copies = block.copies(operand, side)
-        if operand.is_gathered or block.has_tail(problem):
-            registers += copies
+        # The compiler keeps each copy's address and guard, unless all follow from the first one's.
+        is_narrow = block.copy_bytes(operand, side) < VECTOR_BYTES
+        if operand.is_gathered:
+            registers += _FOR_GATHERING + (3 * copies if is_narrow else 2 * copies)
+        elif block.has_tail(problem):
+            registers += 2 * copies if is_narrow else copies
         if not operand.is_asynchronous(block.stages):
             registers += copies * ceil_div(block.copy_bytes(operand, side), BANK_BYTES)
     return registers
@@ -151,11 +155,13 @@ def tile_us(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> float:
 
 
 def _tiles(problem: Problem, most_accumulators: int, gpu: Gpu) -> Iterator[Tile]:
-    # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do. The smallest
-    # tiles that fill a warp are 8×16 and 4×32.
-    rows, columns = max(problem.m, 4), max(problem.n, 16 if problem.m > 4 else 32)
+    fewest_threads_n = gpu.warp // _FEWEST_THREADS_A_SIDE if problem.m <= 4 else _FEWEST_THREADS_A_SIDE
+    rows, columns = max(problem.m, _FEWEST_THREADS_A_SIDE), max(problem.n, fewest_threads_n)
+    # With few columns, each thread takes less than a vector of them, so that all threads have some.
+    widest = ceil_power_of_two(columns) // fewest_threads_n
     for block_m, block_n, (thread_m, thread_n) in product(_BLOCK_SIDES, _BLOCK_SIDES, _THREAD_TILES):
-        tile = Tile(block_m, block_n, thread_m, thread_n)
+        tile = Tile(block_m, block_n, thread_m, min(thread_n, widest))
+        # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do.
         is_snug = block_m < 2 * rows and block_n < 2 * columns
         shares_operands = min(tile.threads_m, tile.threads_n) >= _FEWEST_THREADS_A_SIDE
         # Large thread tiles have been timed only in blocks of as many threads as each has accumulators.
@@ -181,10 +187,17 @@ def best_k_tile(problem: Problem, tile: Tile, gpu: Gpu) -> tuple[int, float]:
 
 def best_tile(problem: Problem, context: Context) -> tuple[Tile, float]:
     """The tile, and its estimate."""
+    return _best_tile(problem, _most_accumulators(problem, context), context.gpu)
+
+
+def _most_accumulators(problem: Problem, context: Context) -> int:
     dtypes = {problem.left.dtype, problem.right.dtype, problem.dtype}
     # Other makers' GPUs come here as a plain CUDA one, and their registers are not known.
-    can_be_large = dtypes == {"float32"} and "cuda" in context.target.keys
-    return _best_tile(problem, MOST_ACCUMULATORS if can_be_large else USUAL_ACCUMULATORS, context.gpu)
+    if dtypes != {"float32"} or "cuda" not in context.target.keys:
+        return USUAL_ACCUMULATORS
+    # The largest thread tile leaves no registers for the addresses of many narrow copies.
+    has_narrow_copies = min(problem.left.lanes, problem.right.lanes) < VECTOR
+    return MOST_ACCUMULATORS // 2 if has_narrow_copies else MOST_ACCUMULATORS
 
 
 @lru_cache(256)
