@@ -124,12 +124,12 @@ FAULTS = {
     "neither allocated around it nor an argument": (
         "pipeline",
         "pipeline_fetches",
-        changing(For, lambda loop, _: replace(loop, owns=())),
+        changing(For, lambda loop, _: replace(loop, allocates=())),
     ),
     "is allocated again inside its own scope": (
         "tiles",
         "hoist_guards",
-        changing(For, lambda loop, _: replace(loop, body=(For(Var("again", 1), loop.body, owns=loop.owns),))),
+        changing(For, lambda loop, _: replace(loop, body=(For(Var("again", 1), loop.body, allocates=loop.allocates),))),
     ),
     "has the unknown kind 'unroled'": (
         "tiles",
@@ -191,7 +191,9 @@ def test_a_planted_fault_is_caught(problem):
 def test_a_buffer_allocated_too_far_in_is_caught():
     def in_innermost_loops(_, after):
         (shared,) = (buffer for buffer in after.program.buffers if buffer.name == "A_shared")
-        body = map_loops(after.program.body, lambda loop: replace(loop, owns=(shared,) if loop.name == "k1" else ()))
+        body = map_loops(
+            after.program.body, lambda loop: replace(loop, allocates=(shared,) if loop.name == "k1" else ())
+        )
         return replace(after, program=replace(after.program, body=body))
 
     problem = problem_with("tiles", "choose_allocation_scopes", in_innermost_loops)

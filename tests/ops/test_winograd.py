@@ -196,9 +196,8 @@ def test_the_input_transform_is_cheap_and_nothing_spills(layout, points, most):
 def test_heuristic_and_metaschedule_rules_are_both_suggested():
     suggestions = wb.suggest(wb.Schedule(wb.ops.conv2d_winograd(1, 8, 8, 8, 8, tile=2)), H100)
     titles = [suggestion.title for suggestion in suggestions]
-    assert titles[:3] == [
-        f"Transform the tiles of {name} in registers" for name in ("data_pack", "kernel_pack", "inverse")
-    ]
+    transforms = {f"Transform the tiles of {name} in registers" for name in ("data_pack", "kernel_pack", "inverse")}
+    assert set(titles[:3]) == transforms  # in the order of their gains
     for name in ("data_pack", "inverse"):
         assert any(title.startswith(f"Schedule {name} by") and "Winograd" in title for title in titles)
 

@@ -100,3 +100,15 @@ def test_the_gain_is_shown_as_an_estimate(gain, text):
     assert f"estimated: {text}" in repr(suggestion)
     html = suggestion._repr_html_()
     assert f"estimated: {text}" in html and "&lt;C&gt;" in html and "A &lt; B" in html
+
+
+def test_a_gain_is_over_the_kernel_as_it_runs_now_even_on_one_thread():
+    sch = wb.Schedule(wb.ops.matmul(256, 256, 256))
+    sch.bind(sch.add_unit_loop("i"), "blockIdx.x")
+    before = wb.build(sch, H100).estimate(quick=True).us
+
+    best = wb.suggest(sch, H100)[0]
+    best.apply(sch)
+
+    assert best.gain == pytest.approx(before / wb.build(sch, H100).estimate(quick=True).us)
+    assert best.gain > 1000

@@ -59,7 +59,7 @@ def interpret(program, arrays):
             reduces = any(node.var in s.block.feeding(s.block.reduce_axes) for s in node.sites)
             ordered = node.kind in ("serial", "unrolled") or reduces
             for counter in range(node.extent) if ordered else reversed(range(node.extent)):
-                for buffer in node.owns:
+                for buffer in node.allocates:
                     memory[buffer].fill(np.nan)
                 run(node.body, {**loops, node.var: counter})
 

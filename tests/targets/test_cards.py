@@ -59,7 +59,8 @@ def test_a_card_can_be_given_by_its_figures(name):
 def test_the_rules_fill_the_card_that_is_named():
     def blocks(card):
         target = wb.Target("cuda", card=card)
-        return max(launch.grid[0] for launch in wb.build(wb.autoschedule(product, target), target).module.launches)
+        matmul, *_ = wb.build(wb.autoschedule(product, target), target).module.launches  # split-K adds another
+        return matmul.grid[0]
 
     product = wb.ops.matmul(256, 256, 2048)
     assert 24 <= blocks("RTX 4060") < 142 <= blocks("L40S") + 14

@@ -14,9 +14,9 @@ Axes = tuple[Var, ...]
 
 @dataclass(frozen=True, slots=True)
 class Contraction:
-    """`out[batch, rows, columns] += left[batch, rows, depth] * right[batch, depth, columns]`, without unit axes.
+    """`out[batch, rows, columns] += left[batch, rows, k_axes] * right[batch, k_axes, columns]`, without unit axes.
 
-    `rows`, `columns` and `depth` are the axes that make up a matmul's M, N and K.
+    `rows`, `columns` and `k_axes` are the axes that make up a matmul's M, N and K.
     `columns` is the group in which the output's last axis lies, unless that is a batch axis.
     """
 
@@ -25,12 +25,12 @@ class Contraction:
     batch: Axes
     rows: Axes
     columns: Axes
-    depth: Axes
+    k_axes: Axes
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         """The batch size, M, N and K."""
-        return _size(self.batch), _size(self.rows), _size(self.columns), _size(self.depth)
+        return _size(self.batch), _size(self.rows), _size(self.columns), _size(self.k_axes)
 
     @property
     def is_plain(self) -> bool:
@@ -38,7 +38,7 @@ class Contraction:
         indices = _simple(self.left).indices + _simple(self.right).indices
         return (
             self.left.buffer is not self.right.buffer
-            and len(self.rows) == len(self.columns) == len(self.depth) == 1
+            and len(self.rows) == len(self.columns) == len(self.k_axes) == 1
             and all(index.as_var or not index.terms for index in indices)
         )
 
@@ -85,5 +85,5 @@ def contraction_of(block: Block) -> Contraction | None:
         batch=tuple(axis for axis in spatial if axis in on_left and axis in on_right),
         rows=tuple(axis for axis in spatial if axis not in on_right),
         columns=tuple(axis for axis in spatial if axis in on_right and axis not in on_left),
-        depth=tuple(axis for axis in block.reduce_axes if axis.extent > 1),
+        k_axes=tuple(axis for axis in block.reduce_axes if axis.extent > 1),
     )

@@ -258,7 +258,7 @@ def repeated_update(site: Site) -> Conflict | None:
     """An update that runs twice inside the reduction's loops, so that one init before them would count it twice."""
     depth = first_reduction_loop(site)
     for level, loop in enumerate(site.loops, 1):
-        if site.block.buffer in loop.owns:  # a repeat in another iteration of this loop goes to a fresh copy
+        if site.block.buffer in loop.allocates:  # a repeat in another iteration of this loop goes to a fresh copy
             depth = max(depth, level)
             break
     return repeated_instance(site, depth)

@@ -38,7 +38,7 @@ def private_buffers(node: Node) -> set[Buffer]:
     """The buffers whose allocation scope is the loop `node`, or a loop inside it."""
     buffers: set[Buffer] = set()
     for loop in loops_of((node,)):
-        buffers.update(loop.owns)
+        buffers.update(loop.allocates)
     return buffers
 
 
@@ -82,7 +82,7 @@ def _is_fetch(node: Node, loop: Loop, written: set[Buffer]) -> bool:
     temporaries = private_buffers(node)
     if any(buffer.scope in ON_CHIP_SHARED for buffer in temporaries):
         return False
-    if not all(buffer in loop.owns and buffer.scope in ON_CHIP_SHARED for buffer in filled - temporaries):
+    if not all(buffer in loop.allocates and buffer.scope in ON_CHIP_SHARED for buffer in filled - temporaries):
         return False
     for other in loop.body:
         if other is not node and any(block.buffer in filled for block in blocks_of(other)):

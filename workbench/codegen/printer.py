@@ -139,7 +139,7 @@ class FunctionPrinter(ABC):
                 with self._c.names.scope():
                     self._for(statement)
                 self._loops = outer
-            case For() if not alone and any(buffer.scope == "local" for buffer in statement.owns):
+            case For() if not alone and any(buffer.scope == "local" for buffer in statement.allocates):
                 with self._braces(""):
                     self._scope(statement)
             case For():
@@ -161,7 +161,7 @@ class FunctionPrinter(ABC):
                 self._special(statement)
 
     def _scope(self, loop: For, alone: bool = True) -> None:
-        for buffer in loop.owns:
+        for buffer in loop.allocates:
             if buffer.scope != "local":  # the prologue has declared it
                 continue
             prefix = f"{self.dialect.aligned} " if self._is_aligned(buffer) else ""

@@ -131,14 +131,14 @@ class Loop:
     """Runs `body` for `var` in `range(var.extent)`. `var` identifies the loop across rewrites.
 
     `kind` is "serial", "parallel", "vectorized", "unrolled", "tensorized" or a thread tag. The loop is the allocation
-    scope of the buffers that it `owns`: each iteration has a fresh, uninitialised copy of them. With `stages` above 1,
-    its shared fetches run that many iterations ahead, less one.
+    scope of the buffers that it `allocates`: each iteration has a fresh, uninitialised copy of them. With `stages`
+    above 1, its shared fetches run that many iterations ahead, less one.
     """
 
     var: Var
     body: tuple[Node, ...]
     kind: str = "serial"
-    owns: tuple[Buffer, ...] = ()
+    allocates: tuple[Buffer, ...] = ()
     stages: int = 1
     annotations: Annotations = field(default_factory=dict)
 

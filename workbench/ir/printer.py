@@ -299,7 +299,7 @@ def _lines(
         else:
             iterations = _range_of(node)
             yield _loop_header(node, iterations)
-            inner = _lines(node.owns, node.body, loop_names | {node.name}, known + iterations.absorbed)
+            inner = _lines(node.allocates, node.body, loop_names | {node.name}, known + iterations.absorbed)
             yield from (f"    {line}" for line in inner)
 
 

@@ -105,7 +105,7 @@ class Program:
         users = self.users(buffer)
         loops = users[0].loops if users else ()  # the scope is around every user, so any one will do
         for depth, loop in enumerate(loops):
-            if buffer in loop.owns:
+            if buffer in loop.allocates:
                 return loops[: depth + 1]
         return ()
 
@@ -141,13 +141,13 @@ class Program:
         """The program in which the allocation scope of `buffer` is the loop `owner`, or with None the root."""
         program = self
         for var, path in self.path_to.items():
-            if (buffer in path[-1].owns) == (var is owner):
+            if (buffer in path[-1].allocates) == (var is owner):
                 continue
             loop = program.loop(var)
-            owns = tuple(other for other in loop.owns if other is not buffer)
+            allocates = tuple(other for other in loop.allocates if other is not buffer)
             if var is owner:
-                owns += (buffer,)
-            program = program.splice(var, replace(loop, owns=owns))
+                allocates += (buffer,)
+            program = program.splice(var, replace(loop, allocates=allocates))
         return program
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Block, Node
-from workbench.lower.statements import Barrier, For, Store, owned, stores, walk
+from workbench.lower.statements import Barrier, For, Store, allocated_in, stores, walk
 from workbench.targets.devices import VECTOR_BYTES
 
 
@@ -76,7 +76,7 @@ class Function:
     def reads(self) -> set[Buffer]:
         """The arrays that it reads."""
         read = {load.buffer for store in stores(self.root) for load in store.elements[1:]}
-        return read - set(owned(self.root))
+        return read - set(allocated_in(self.root))
 
     @property
     def writes(self) -> list[Buffer]:
@@ -104,7 +104,7 @@ class Function:
 
     def buffers(self, scope: str) -> list[Buffer]:
         """The buffers that it allocates in that memory."""
-        return [buffer for buffer in owned(self.root) if buffer.scope == scope]
+        return [buffer for buffer in allocated_in(self.root) if buffer.scope == scope]
 
     @property
     def shared_offsets(self) -> tuple[dict[Buffer, int], int]:

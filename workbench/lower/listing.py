@@ -132,7 +132,7 @@ def _loop_lines(loop: For, outer: _Scope) -> Iterator[str]:
     names = _Scope(outer)
     is_scope = loop.var.extent == 1 and loop.kind == "serial"
     header = "" if is_scope else f"for {names.bind(loop.var)} in {_iterator(loop)}:"
-    lines = [_declaration(buffer, names.allocate(buffer)) for buffer in loop.owns]
+    lines = [_declaration(buffer, names.allocate(buffer)) for buffer in loop.allocates]
     lines += _body_lines(loop.body, names)
     if is_scope:
         yield from lines

@@ -24,9 +24,9 @@ from workbench.lower.statements import (
     Store,
     TileCall,
     Wait,
+    allocated_in,
     indices_of,
     loops,
-    owned,
     placed_stores,
     stores,
     touched_buffers,
@@ -130,7 +130,7 @@ def no_bound_loops(function: Function) -> Problems:
 @launch_property
 def distributed(function: Function) -> Problems:
     """Threads that share a store's target differ in what they do there, or only one of them runs it."""
-    allocated = owned(function.root)
+    allocated = allocated_in(function.root)
     for buffer in function.private_to:
         if buffer not in allocated:
             yield f"`private_to` lists {buffer.name}, which the launch does not allocate"
@@ -151,7 +151,7 @@ def virtual_loops_marked(function: Function) -> Problems:
 @launch_property
 def compact(function: Function) -> Problems:
     """Each allocated buffer has a layout that gives one offset."""
-    for buffer in owned(function.root):
+    for buffer in allocated_in(function.root):
         if buffer.layout is None or len(buffer.layout.position) != 1:
             yield f"{buffer.name} has not been compacted"
 
@@ -190,7 +190,7 @@ def flat(function: Function) -> Problems:
     """Each buffer has one dimension and no layout, and scratch memory has become arrays."""
     yield from _buffers_in(function, "scratch")
     yield from _buffers_in(function, "vtcm")
-    for buffer in (*owned(function.root), *touched_buffers(function.root)):
+    for buffer in (*allocated_in(function.root), *touched_buffers(function.root)):
         if len(buffer.shape) != 1 or buffer.layout:
             yield f"{buffer.name} is not flat"
 
@@ -241,7 +241,7 @@ def waits_match_copies(function: Function) -> Problems:
 @launch_property
 def swizzled(function: Function) -> Problems:
     """No buffer is still to be swizzled."""
-    for buffer in owned(function.root):
+    for buffer in allocated_in(function.root):
         if isinstance(buffer, PitchedBuffer):
             yield f"{buffer.name} has not been swizzled"
 

@@ -142,7 +142,7 @@ class Call(IntrinsicStore):
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """A loop, and the allocation scope of the buffers that it `owns`. One of extent 1 is nothing but a scope.
+    """A loop, and the allocation scope of the buffers that it `allocates`. One of extent 1 is nothing but a scope.
 
     Besides a program's kinds, "virtual" marks independent iterations that are to be interleaved, and "simd" a loop
     that was vectorized and has no vector form. `origin` is the program's loop that it came from.
@@ -151,7 +151,7 @@ class For:
     var: Var
     body: Body
     kind: str = "serial"
-    owns: tuple[Buffer, ...] = ()
+    allocates: tuple[Buffer, ...] = ()
     stages: int = 1
     origin: Var | None = None
 
@@ -198,13 +198,13 @@ PRIVATE_SCOPES = ("local", "vtcm")
 """The scopes of which each thread has its own copy. "vtcm" is a Hexagon's on-chip memory."""
 
 
-def scope(body: Iterable[Statement], owns: tuple[Buffer, ...] = ()) -> For:
-    return For(Var("scope", 1), tuple(body), owns=owns)
+def scope(body: Iterable[Statement], allocates: tuple[Buffer, ...] = ()) -> For:
+    return For(Var("scope", 1), tuple(body), allocates=allocates)
 
 
-def scoped(body: Body, owns: tuple[Buffer, ...]) -> Body:
+def scoped(body: Body, allocates: tuple[Buffer, ...]) -> Body:
     """`body`, inside a scope if there is anything to allocate."""
-    return (scope(body, owns),) if owns else body
+    return (scope(body, allocates),) if allocates else body
 
 
 def loop_over(var: Var, body: Body, kind: str = "serial", origin: Var | None = None) -> Body:
@@ -240,9 +240,9 @@ def loop_paths(*body: Statement) -> list[tuple[For, ...]]:
     return [(*path, statement) for statement, path in walk(body) if isinstance(statement, For)]
 
 
-def owned(*body: Statement) -> list[Buffer]:
+def allocated_in(*body: Statement) -> list[Buffer]:
     """The buffers that are allocated inside, in order."""
-    return list(dict.fromkeys(buffer for loop in loops(*body) for buffer in loop.owns))
+    return list(dict.fromkeys(buffer for loop in loops(*body) for buffer in loop.allocates))
 
 
 def touched_buffers(*body: Statement) -> list[Buffer]:
@@ -301,7 +301,7 @@ def replace_buffers(root: For, successors: Mapping[Buffer, Buffer]) -> For:
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For):
-            return replace(statement, owns=tuple(successors.get(buffer, buffer) for buffer in statement.owns))
+            return replace(statement, allocates=tuple(successors.get(buffer, buffer) for buffer in statement.allocates))
         if isinstance(statement, Store):
             return map_loads(statement, redirect)
         return statement
@@ -339,7 +339,7 @@ def varying_with(loop: For) -> tuple[set[Store], set[Buffer]]:
     inside = stores(loop)
     using_counter = {store for store in inside if loop.var in store.vars}
     uses = [(store, store.target.buffer, store.buffers) for store in inside]
-    return spread_variation(using_counter, uses, set(owned(loop)))
+    return spread_variation(using_counter, uses, set(allocated_in(loop)))
 
 
 def indices_of(statement: Statement) -> list[Index]:

@@ -37,7 +37,7 @@ def program_problems(program: Program) -> Problems:
         for var in site.block.used_loops.difference(site.vars):
             yield f"{site.block.name} uses {var.name} outside its loop"
     for loop in loops_of(program.body):
-        for buffer in loop.owns:
+        for buffer in loop.allocates:
             if program.is_argument(buffer):
                 yield f"the loop {loop.name} allocates {buffer.name}, which is an argument"
             users = program.users(buffer) if buffer in program.buffers else []
@@ -102,10 +102,10 @@ def _binding(var: Var, around: _Surroundings, per_thread: bool) -> _Surroundings
 def _loop_problems(loop: For, around: _Surroundings) -> Problems:
     if loop.kind not in _LOOP_KINDS:
         yield f"the loop {loop.var.name} has the unknown kind {loop.kind!r}"
-    for buffer in around.buffers.intersection(loop.owns):
+    for buffer in around.buffers.intersection(loop.allocates):
         yield f"{buffer.name} is allocated again inside its own scope"
     inside = _binding(loop.var, around, per_thread=loop.kind in THREAD_TAGS)
-    yield from _body_problems(loop.body, replace(inside, buffers=inside.buffers.union(loop.owns)))
+    yield from _body_problems(loop.body, replace(inside, buffers=inside.buffers.union(loop.allocates)))
 
 
 def _store_problems(store: Store, around: _Surroundings) -> Problems:

@@ -85,7 +85,7 @@ def split(
             where=[loop.name],
         )
     body = map_blocks(old.body, lambda block: block.substitute({loop: position}, guards))
-    nest = Loop(pieces[-1], body, owns=old.owns)
+    nest = Loop(pieces[-1], body, allocates=old.allocates)
     for piece in reversed(pieces[:-1]):
         nest = Loop(piece, (nest,))
     return Outcome(program.splice(loop, replace(nest, annotations=old.annotations)), pieces)
@@ -123,7 +123,7 @@ def _perfect_nest(
     # value that the old order passed on, and leaves the dependences for the caller to find.
     outside = around[top - 1] if top else None
     for loop in path[top:-1]:
-        for buffer in loop.owns:
+        for buffer in loop.allocates:
             is_private = len(private_path(program, buffer)) >= len(path)
             program = program.with_allocation(buffer, around[-1] if is_private else outside)
     return program, program.path_to[around[-1]], top
@@ -163,7 +163,7 @@ def fuse(program: Program, *loops: LoopArg, preserve_unit_iters: FlagArg = True)
     annotations: dict[str, Any] = {}
     for loop in chain:
         annotations.update(loop.annotations)
-    joined = Loop(fused, body, owns=chain[-1].owns, annotations=annotations)
+    joined = Loop(fused, body, allocates=chain[-1].allocates, annotations=annotations)
     return Outcome(program.splice(loops[0], joined), fused)
 
 
@@ -202,8 +202,8 @@ def reorder(program: Program, *loops: LoopArg) -> Outcome:
         raise out_of_order(given, call, f"The order {', '.join(after)} would reverse", conflict, loops, hint)
     body: tuple[Node, ...] = path[-1].body
     for var in reversed(order):
-        owns = path[-1].owns if var is order[-1] else ()  # the allocation scope stays innermost
-        body = (replace(program.loop(var), body=body, owns=owns),)
+        allocates = path[-1].allocates if var is order[-1] else ()  # the allocation scope stays innermost
+        body = (replace(program.loop(var), body=body, allocates=allocates),)
     return Outcome(program.splice(path[top].var, *body))
 
 

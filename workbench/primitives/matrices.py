@@ -91,7 +91,7 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
         )
     require_renestable(program, block, "made a matmul")
     batch = ("b",) if found.batch else ()
-    by_role = {"b": found.batch, "i": found.rows, "j": found.columns, "k": found.depth}
+    by_role = {"b": found.batch, "i": found.rows, "j": found.columns, "k": found.k_axes}
     groups = {role: by_role[role] for role in (*batch, "i", "j", "k")}
     merged = _merged(groups)
     values = dict.fromkeys(old.axes, ZERO)

@@ -151,7 +151,7 @@ def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
         )
     in_head, in_tail = _buffers_in(head), _buffers_in(tail)
     around = program.path_to[loop][:-1]
-    for buffer in old.owns:
+    for buffer in old.allocates:
         if buffer in in_head and buffer in in_tail:  # its values must now last from one loop to the other
             program = program.with_allocation(buffer, around[-1].var if around else None)
     # Every head now runs before every tail, so only a tail followed by a later head changes order.
@@ -162,9 +162,9 @@ def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
             hint="A statement that needs an earlier iteration of one below it must stay in the same loop.",
             where=[loop.name],
         )
-    owns = program.loop(loop).owns
-    first = replace(old, body=head, owns=tuple(buffer for buffer in owns if buffer in in_head))
-    rest = replace(old, body=tail, owns=tuple(buffer for buffer in owns if buffer in in_tail))
+    allocates = program.loop(loop).allocates
+    first = replace(old, body=head, allocates=tuple(buffer for buffer in allocates if buffer in in_head))
+    rest = replace(old, body=tail, allocates=tuple(buffer for buffer in allocates if buffer in in_tail))
     second = loop.renamed(loop_names(program).fresh(loop.name))
     return Outcome(program.splice(loop, first, _recounted(rest, second, second.index)), second)
 
@@ -234,7 +234,9 @@ def _joined(program: Program, first: Loop, second: Loop, delay: int) -> tuple[Ou
     head = _widened(first, var, constant(-low)).body
     tail = _widened(second, var, constant(shift - low)).body
     annotations = {**second.annotations, **first.annotations}
-    joined = replace(first, var=var, body=head + tail, owns=first.owns + second.owns, annotations=annotations)
+    joined = replace(
+        first, var=var, body=head + tail, allocates=first.allocates + second.allocates, annotations=annotations
+    )
     merged = program.splice(second.var).splice(first.var, joined)
     # Every head ran before every tail, so only a head and the tail of an earlier iteration change order.
     return Outcome(merged, var), swap_conflict(merged.path_to[var], head, tail, falls=var)
@@ -304,7 +306,7 @@ def _duplicate(program: Program, loop: Loop, staying: set[BlockKey]) -> Loop:
     buffers, copies = {}, {}
     for inner in loops_of((loop,)):
         copies[inner.var] = inner.var.renamed(counter_names.fresh(f"{inner.name}_peeled"))
-        for buffer in inner.owns:
+        for buffer in inner.allocates:
             buffers[buffer] = replace(buffer, name=names.fresh(f"{buffer.name}_peeled"))
 
     def copied_block(block: Block) -> Block:
@@ -317,7 +319,7 @@ def _duplicate(program: Program, loop: Loop, staying: set[BlockKey]) -> Loop:
         return block.substitute({var: copy.index for var, copy in copies.items()})
 
     def copied_loop(inner: Loop) -> Loop:
-        return replace(inner, var=copies[inner.var], owns=tuple(buffers[buffer] for buffer in inner.owns))
+        return replace(inner, var=copies[inner.var], allocates=tuple(buffers[buffer] for buffer in inner.allocates))
 
     (twin,) = map_loops(map_blocks((loop,), copied_block), copied_loop)
     assert isinstance(twin, Loop)

@@ -167,7 +167,7 @@ def _fission_depth(program: Program, site: Site, reducing: set[Var]) -> int:
             )
         top = max(top, len(shared))
     # Outer loops that hold nothing else are copied too, up to the buffer's allocation scope.
-    while top and len(site.loops[top - 1].body) == 1 and buffer not in site.loops[top - 1].owns:
+    while top and len(site.loops[top - 1].body) == 1 and buffer not in site.loops[top - 1].allocates:
         top -= 1
     return max(top, len(program.allocation_path(buffer)))
 

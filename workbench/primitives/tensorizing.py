@@ -54,7 +54,7 @@ def tensorize(program: Program, block_or_loop: BlockOrLoopArg, tensor_intrin: Te
             )
         if node.kind not in ("serial", "unrolled", "vectorized", "tensorized"):
             raise ScheduleError(f"{node.name} cannot be tensorized, because it is {node.kind}.", where=[node.name])
-        return Loop(node.var, (marked(node.body[0]),), "tensorized", node.owns, annotations=node.annotations)
+        return Loop(node.var, (marked(node.body[0]),), "tensorized", node.allocates, annotations=node.annotations)
 
     # This only marks the loops. The match is proved by the check that follows every step.
     return Outcome(program.splice(top.var, marked(top)))

@@ -76,7 +76,7 @@ def _outermost_untouched(program: Program, site: Site, var: Var) -> int:
         )
     while top:
         outer = site.loops[top - 1]
-        if len(outer.body) > 1 or block.buffer in outer.owns or meeting(top - 1):
+        if len(outer.body) > 1 or block.buffer in outer.allocates or meeting(top - 1):
             break
         top -= 1
     return top

@@ -23,7 +23,7 @@ def _encoded(point: Point, features: Features) -> str:
     parts = {
         "steps": point.steps,
         "values": point.values,
-        "classic": point.classic,
+        "classic": point.from_sketch,
         "choices": {name: [choice.value, choice.options] for name, choice in point.choices.items()},
         "features": features.astype(float).round(3).tolist(),
     }

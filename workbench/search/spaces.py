@@ -44,7 +44,7 @@ class Point:
     """The values wanted for choices or knobs, by name."""
     seed: int | None = None
     """With one, the draws in `steps` are made afresh."""
-    classic: bool = False
+    from_sketch: bool = False
     """Whether the steps are a MetaSchedule sketch's, which postprocessors finish."""
     choices: Mapping[str, Choice] = field(default_factory=dict, compare=False)
     """Once the point has been turned into a schedule, all the choices that were open on the way."""
@@ -52,7 +52,7 @@ class Point:
     @property
     def mark(self) -> int:
         """Tells points apart in a few bytes. The values go in as text, since -1 and -2 have one hash."""
-        return hash((self.steps, repr(self.values), self.seed, self.classic))
+        return hash((self.steps, repr(self.values), self.seed, self.from_sketch))
 
     def wanting(self, values: Mapping[str, Any]) -> Point:
         """The point with these values too, in place of any of the same names."""
@@ -193,18 +193,18 @@ class SketchSpace:
         self.portable = not any(_holds_users_code(part) for part in (*self._postprocessors, *self._mutators))
 
     def seeds(self) -> list[Point]:
-        return [Point(steps, classic=True) for steps in self._sketches[:_MOST_SKETCH_SEEDS]]
+        return [Point(steps, from_sketch=True) for steps in self._sketches[:_MOST_SKETCH_SEEDS]]
 
     def sample(self, start: Point, random: Random, far: bool) -> Point:
         at = random.randrange(len(self._sketches))
         seed = random.getrandbits(32) if self._has_draws[at] else None
-        return Point(self._sketches[at], seed=seed, classic=True)
+        return Point(self._sketches[at], seed=seed, from_sketch=True)
 
     def mutate(self, point: Point, random: Random) -> Point:
         trace = mutated(self._mutators, self._program, Trace.from_python(point.steps), random)
         if trace is None:
             return self.sample(point, random, far=True)
-        return Point(trace.as_python(), classic=True)
+        return Point(trace.as_python(), from_sketch=True)
 
     def realise(self, point: Point) -> tuple[Schedule, Point]:
         sketch = _replayed(self._program, point.steps)
@@ -212,7 +212,7 @@ class SketchSpace:
             sch = postprocess(sketch, self._target, self._postprocessors)
         else:
             sch = quick_candidate(sketch, self._target, point.seed, self._postprocessors)
-        return sch, Point(before_postprocessing(sch.trace).as_python(), classic=True)
+        return sch, Point(before_postprocessing(sch.trace).as_python(), from_sketch=True)
 
     def original(self, point: Point) -> Program:
         return self._program
@@ -236,12 +236,12 @@ class ProgramSpace(RulesSpace):
         return super().sample(start, random, far)
 
     def mutate(self, point: Point, random: Random) -> Point:
-        if point.classic and self._sketches:
+        if point.from_sketch and self._sketches:
             return self._sketches.mutate(point, random)
         return super().mutate(point, random)
 
     def realise(self, point: Point) -> tuple[Schedule, Point]:
-        if point.classic and self._sketches:
+        if point.from_sketch and self._sketches:
             return self._sketches.realise(point)
         return super().realise(point)
 

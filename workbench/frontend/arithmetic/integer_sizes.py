@@ -141,7 +141,7 @@ class IntegerSizes:
         return sizes
 
     def _loop(self, loop: Loop, start: Sizes, depth: int) -> Sizes:
-        private = {buffer: 0 for buffer in loop.owns if buffer in start}  # each iteration has its own
+        private = {buffer: 0 for buffer in loop.allocates if buffer in start}  # each iteration has its own
 
         def iterate(sizes: Sizes) -> Sizes:
             after = self._run(loop.body, {**sizes, **private}, depth)

@@ -114,9 +114,9 @@ class WideIntegers:
         nodes: list[Node] = []
         for node in body:
             if isinstance(node, Loop):
-                added = [self.estimates[b] for b in node.owns if b in self.estimates]
-                added += [self._next_estimates[b] for b in node.owns if b in self._next_estimates]
-                nodes.append(replace(node, body=self._rebuilt(node.body, names), owns=(*node.owns, *added)))
+                added = [self.estimates[b] for b in node.allocates if b in self.estimates]
+                added += [self._next_estimates[b] for b in node.allocates if b in self._next_estimates]
+                nodes.append(replace(node, body=self._rebuilt(node.body, names), allocates=(*node.allocates, *added)))
                 continue
             for block in self._blocks[node]:
                 if block.buffer is not node.buffer:

@@ -41,13 +41,13 @@ def look_outside(node: ast.Name, names: Mapping[str, Any]) -> Any:
 class _Level:
     """A loop that is being translated. `name` is the user's; the counter's own is unique in the program.
 
-    `owns` gathers the variables that are allocated in it, of which each iteration has its own.
+    `allocates` gathers the variables that are allocated in it, of which each iteration has its own.
     """
 
     node: ast.For
     name: str
     var: Var
-    owns: list[Buffer]
+    allocates: list[Buffer]
 
 
 class Translation:
@@ -201,9 +201,9 @@ class Translation:
         self._carries_more |= not same(self._plan.carried[node], at_top)
         if not same(before, self._state) and may_be_empty(start, stop, step, domain):
             self._state = joined(before, self._state)
-        owns = self._levels.pop().owns
+        allocates = self._levels.pop().allocates
         if body:
-            yield Loop(var, body, owns=tuple(owns))
+            yield Loop(var, body, allocates=tuple(allocates))
 
     def _assign(self, statement: ast.stmt, target: ast.expr, value: object, domain: Facts) -> Iterator[Block]:
         if isinstance(target, ast.Tuple) and isinstance(value, tuple) and len(value) == len(target.elts):
@@ -275,7 +275,7 @@ class Translation:
             name = self._buffer_names.fresh(checked_name(name))
         buffer = Buffer(name, checked_shape([var.extent for var in counters], name), dtype)
         if depth and used:
-            self._levels[depth - 1].owns.append(buffer)
+            self._levels[depth - 1].allocates.append(buffer)
         return Load(buffer, tuple(var.index for var in counters))
 
     def _block(self, statement: ast.stmt, target: Load, value: Value, domain: Facts) -> Block:

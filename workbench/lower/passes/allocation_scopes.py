@@ -41,7 +41,7 @@ def choose_allocation_scopes(state: State) -> State:
             allocated.setdefault(path[-1].var, []).append(buffer)
 
     def with_buffers(loop: Loop) -> Loop:
-        return replace(loop, owns=tuple(allocated.get(loop.var, ())))
+        return replace(loop, allocates=tuple(allocated.get(loop.var, ())))
 
     body = map_loops(program.body, with_buffers)
     return replace(state, program=replace(program, body=body))

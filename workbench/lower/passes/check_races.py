@@ -48,9 +48,9 @@ def _uses(function: Function) -> dict[Buffer, list[Use]]:
 
 def _allocation_loops(root: For) -> dict[Buffer, tuple[Var, ...]]:
     """For each buffer, the loops of which every iteration has a fresh copy."""
-    around: dict[Buffer, tuple[Var, ...]] = dict.fromkeys(root.owns, ())
+    around: dict[Buffer, tuple[Var, ...]] = dict.fromkeys(root.allocates, ())
     for path in loop_paths(*root.body):
-        for buffer in path[-1].owns:
+        for buffer in path[-1].allocates:
             around[buffer] = tuple(loop.var for loop in path)
     return around
 

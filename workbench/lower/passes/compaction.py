@@ -66,7 +66,7 @@ def compact_buffers(function: Function, state: State) -> Function:
     shrunk: dict[Buffer, Buffer] = {}
     moved: dict[Use, Load] = {}
     for path in loop_paths(function.root):
-        for buffer in path[-1].owns:
+        for buffer in path[-1].allocates:
             if buffer in uses:
                 slicing = _slicing(function, buffer, path, is_operand=buffer in operands)
                 shrunk[buffer], new_loads = _shrink(buffer, list(uses[buffer]), slicing)
@@ -77,7 +77,9 @@ def compact_buffers(function: Function, state: State) -> Function:
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For):
-            return replace(statement, owns=tuple(shrunk[buffer] for buffer in statement.owns if buffer in shrunk))
+            return replace(
+                statement, allocates=tuple(shrunk[buffer] for buffer in statement.allocates if buffer in shrunk)
+            )
         if isinstance(statement, Store):
             value = rewrite_guarded_loads(statement.value, relocated, statement.when)
             return replace(statement, target=relocated(statement.target, statement.when), value=value)

@@ -21,7 +21,16 @@ from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import compact, flat, guards_on_stores, interleaved
 from workbench.lower.state import State
-from workbench.lower.statements import For, Statement, Store, loops, map_loads, owned, rebuild_root, touched_buffers
+from workbench.lower.statements import (
+    For,
+    Statement,
+    Store,
+    allocated_in,
+    loops,
+    map_loads,
+    rebuild_root,
+    touched_buffers,
+)
 from workbench.targets.cpus import CACHE_LINE
 
 
@@ -70,8 +79,8 @@ def flatten_buffers(function: Function, state: State) -> Function:
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For):
-            kept = [buffer for buffer in statement.owns if buffer in places and buffer not in in_arrays]
-            return replace(statement, owns=tuple(places[buffer].flat for buffer in kept))
+            kept = [buffer for buffer in statement.allocates if buffer in places and buffer not in in_arrays]
+            return replace(statement, allocates=tuple(places[buffer].flat for buffer in kept))
         if isinstance(statement, Store):
             return map_loads(statement, partial(flattened, facts=statement.when))
         return statement
@@ -87,10 +96,10 @@ def _scratch_slices(function: Function) -> dict[Buffer, _Slice]:
 
 def _off_the_stack(root: For, worker: Var, stack_bytes: int) -> dict[Buffer, _Slice]:
     """The buffers that become arrays: the largest, and those in VTCM. Inside a parallel loop, each core has a slice."""
-    parallel = owned(*[loop for loop in loops(root) if loop.kind == "parallel"])
+    parallel = allocated_in(*[loop for loop in loops(root) if loop.kind == "parallel"])
     slices = {}
     used = 0
-    for buffer in sorted(owned(root), key=flat_size):
+    for buffer in sorted(allocated_in(root), key=flat_size):
         if buffer.scope != "vtcm":
             used += flat_size(buffer) * itemsize(buffer.dtype)
         if buffer.scope == "vtcm" or used > stack_bytes:

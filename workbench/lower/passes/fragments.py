@@ -24,7 +24,7 @@ from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import no_fragments, no_tensorized_loops, sized
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, Statement, Store, loop_over, owned, simplified, stores
+from workbench.lower.statements import Body, For, Statement, Store, allocated_in, loop_over, simplified, stores
 from workbench.targets.devices import WARP
 
 _OWN_KINDS = ("serial", "unrolled", "vectorized")
@@ -57,8 +57,8 @@ class _Distributor:
     def inside(self, loop: For, in_lanes: bool) -> For:
         """`in_lanes` says that the schedule has bound this loop, or one around it, to threadIdx.x."""
         body = tuple(self._statement(child, in_lanes) for child in loop.body)
-        owns = tuple(self.parts.get(buffer, buffer) for buffer in loop.owns)
-        return replace(loop, body=body, owns=owns)
+        allocates = tuple(self.parts.get(buffer, buffer) for buffer in loop.allocates)
+        return replace(loop, body=body, allocates=allocates)
 
     def _statement(self, statement: Statement, in_lanes: bool) -> Statement:
         chain, inner = _own_loops(statement)
@@ -117,7 +117,7 @@ def _own_loops(statement: Statement) -> tuple[list[For], Statement]:
     """The unbound loops that each hold one statement and nothing else, and the statement inside them all."""
     chain = []
     while isinstance(statement, For) and statement.kind in _OWN_KINDS:
-        if len(statement.body) != 1 or statement.owns:
+        if len(statement.body) != 1 or statement.allocates:
             break
         chain.append(statement)
         statement = statement.body[0]
@@ -135,7 +135,7 @@ def _not_in_step(store: Store, buffer: Buffer) -> BuildError:
 def _with_elementwise_stages(root: For, given: Mapping[Buffer, Fragment]) -> dict[Buffer, Fragment]:
     """A local buffer that is computed from a fragment, element for element, stays in the same lanes."""
     fragments = dict(given)
-    local = {buffer for buffer in owned(root) if buffer.scope == "local"}
+    local = {buffer for buffer in allocated_in(root) if buffer.scope == "local"}
     for store in stores(root):
         if store.target.buffer not in local:
             continue

@@ -28,7 +28,7 @@ def choose_gpu_memory(function: Function, state: State) -> Function:
     scopes = {}
     for path in loop_paths(function.root):
         loop = path[-1]
-        buffers = [buffer for buffer in loop.owns if buffer.scope == "global"]
+        buffers = [buffer for buffer in loop.allocates if buffer.scope == "global"]
         if not buffers:
             continue
         is_in_one_thread = thread_axes <= {outer.kind for outer in path}

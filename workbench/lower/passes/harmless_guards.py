@@ -22,7 +22,7 @@ from workbench.lower.declare import Problems, launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_on_stores, memory_chosen, no_bound_loops
 from workbench.lower.state import State
-from workbench.lower.statements import PRIVATE_SCOPES, Store, TileCall, map_stores, owned, stores
+from workbench.lower.statements import PRIVATE_SCOPES, Store, TileCall, allocated_in, map_stores, stores
 
 
 def _only_drops_private_guards(before: Function, after: Function, state: State) -> Problems:
@@ -37,7 +37,7 @@ def _only_drops_private_guards(before: Function, after: Function, state: State) 
 def drop_harmless_guards(function: Function, state: State) -> Function:
     """Drops the guards that protect only unread elements of a private buffer."""
     root = function.root
-    allocated = set(owned(root))
+    allocated = set(allocated_in(root))
     partly_written: set[Buffer] = set()
 
     def visit(store: Store) -> Store:

@@ -58,7 +58,7 @@ def split_interior(function: Function, state: State) -> Function:
     pending = _interiors(root.body, frozenset(function.threads))
     if not pending:
         return function
-    return function.with_root(scope(_versions(root.body, root.owns, pending, _MAX_NESTED_VERSIONS)))
+    return function.with_root(scope(_versions(root.body, root.allocates, pending, _MAX_NESTED_VERSIONS)))
 
 
 def _is_nest(statement: Statement) -> bool:
@@ -93,12 +93,12 @@ def _holds_throughout(guard: Bound, nest: set[Var]) -> Bound | None:
     return simplify_bound(Bound(reach.base, guard.low, high))
 
 
-def _versions(body: Body, owns: tuple[Buffer, ...], pending: _Pending, budget: int) -> Body:
+def _versions(body: Body, allocates: tuple[Buffer, ...], pending: _Pending, budget: int) -> Body:
     """`body` and its buffers, branched here or further in. `budget` is how many more branches may nest."""
     ready = _testable_before(body, pending)
     # A test may differ between threads, so nothing that all must reach can stand under it.
     if not ready or not budget or synchronizes(*body):
-        return scoped(_versions_inside(body, pending, budget), owns)
+        return scoped(_versions_inside(body, pending, budget), allocates)
 
     def unguarded(store: Store) -> Store:
         return replace(store, when=tuple(guard for guard in store.when if guard not in ready))
@@ -106,8 +106,8 @@ def _versions(body: Body, owns: tuple[Buffer, ...], pending: _Pending, budget: i
     later = {guard: interior for guard, interior in pending.items() if guard not in ready}
     test = conjunction(simplify_bounds(ready.values()))
     # Each version declares its own buffers, so that the guarded one cannot force the other's out of registers.
-    whole = _versions(map_stores(body, unguarded), owns, later, budget - 1)
-    tail = _versions(body, owns, later, budget - 1)
+    whole = _versions(map_stores(body, unguarded), allocates, later, budget - 1)
+    tail = _versions(body, allocates, later, budget - 1)
     return (If(test, whole, tail),)
 
 
@@ -117,8 +117,8 @@ def _versions_inside(body: Body, pending: _Pending, budget: int) -> Body:
         if len(body) > 1:
             result += _versions((statement,), (), pending, budget)
         elif isinstance(statement, For):
-            inner = _versions(statement.body, statement.owns, pending, budget)
-            result.append(replace(statement, body=inner, owns=()))
+            inner = _versions(statement.body, statement.allocates, pending, budget)
+            result.append(replace(statement, body=inner, allocates=()))
         else:
             result.append(statement)
     return tuple(result)

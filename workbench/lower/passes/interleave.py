@@ -32,7 +32,7 @@ def interleave(function: Function, state: State) -> Function:
                 result.append(_wrapped(statement, used, unroll))
             elif isinstance(statement, For) and statement.kind in ("virtual", "vectorized"):
                 inner = convert(statement.body, (*moving, statement))
-                result += scoped(inner, statement.owns)
+                result += scoped(inner, statement.allocates)
             elif isinstance(statement, For):
                 unplaced = tuple(loop for loop in moving if loop.var is not statement.var)
                 result.append(replace(statement, body=convert(statement.body, unplaced)))

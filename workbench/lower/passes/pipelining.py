@@ -57,11 +57,11 @@ def _pipelined(loop: For) -> Statement:
 
     # The fetched buffers now carry values between iterations, so they are allocated outside the loop.
     filled = {store.target.buffer for store in stores(*early)}
-    staged = tuple(buffer for buffer in loop.owns if buffer in filled)
-    unstaged = tuple(buffer for buffer in loop.owns if buffer not in filled)
+    staged = tuple(buffer for buffer in loop.allocates if buffer in filled)
+    unstaged = tuple(buffer for buffer in loop.allocates if buffer not in filled)
 
     stage = Var("stage", lead)
     prologue = For(stage, fetch(stage.index), "unrolled", origin=loop.origin)
     body = (Wait(lead - 1), Barrier(), *fetch(loop.var.index + lead), *rest)
-    steady = replace(loop, body=body, stages=1, owns=unstaged)
+    steady = replace(loop, body=body, stages=1, allocates=unstaged)
     return scope((prologue, steady), staged)

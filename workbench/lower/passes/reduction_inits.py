@@ -84,6 +84,6 @@ def _place(program: Program, site: Site) -> tuple[int, bool]:
     depth = innermost if guarded else min(depth, innermost)
     # A reduction loop that guards cut down to one iteration can be the buffer's allocation scope.
     for inside, loop in enumerate(site.loops, start=1):
-        if site.block.buffer in loop.owns:
+        if site.block.buffer in loop.allocates:
             depth = max(depth, inside)
     return depth, guarded

@@ -78,9 +78,9 @@ def _statements(
             kind = "unrolled"
         if node.extent > 1 or kind in HARDWARE_TAGS:
             stages = node.stages if early else 1
-            statements.append(For(node.var, inner, kind, node.owns, stages, origin=node.var))
-        elif node.owns:
-            statements.append(For(node.var, inner, owns=node.owns))
+            statements.append(For(node.var, inner, kind, node.allocates, stages, origin=node.var))
+        elif node.allocates:
+            statements.append(For(node.var, inner, allocates=node.allocates))
         else:
             statements += inner
     return tuple(statements)

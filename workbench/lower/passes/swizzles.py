@@ -25,7 +25,7 @@ from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import addressed, aligned_copies, flat, swizzled
 from workbench.lower.state import State
-from workbench.lower.statements import Call, Copy, For, Statement, Store, map_loads, owned, rebuild_root, stores
+from workbench.lower.statements import Call, Copy, For, Statement, Store, allocated_in, map_loads, rebuild_root, stores
 
 _BANK, _ALL_BANKS = 4, 128  # in bytes
 
@@ -49,7 +49,7 @@ class _Rotation:
 def swizzle(function: Function, state: State) -> Function:
     """Rotates the rows of swizzled buffers, in pieces as wide as their widest access."""
     root = function.root
-    pitched = [buffer for buffer in owned(root) if isinstance(buffer, PitchedBuffer)]
+    pitched = [buffer for buffer in allocated_in(root) if isinstance(buffer, PitchedBuffer)]
     if not pitched:
         return function
 
@@ -74,7 +74,7 @@ def swizzle(function: Function, state: State) -> Function:
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For):
-            return replace(statement, owns=tuple(plain.get(buffer, buffer) for buffer in statement.owns))
+            return replace(statement, allocates=tuple(plain.get(buffer, buffer) for buffer in statement.allocates))
         return map_loads(statement, rotated) if isinstance(statement, Store) else statement
 
     return function.with_root(rebuild_root(root, rule))

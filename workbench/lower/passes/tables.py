@@ -56,7 +56,7 @@ def fold_tables(function: Function, state: State) -> Function:
                 if isinstance(statement, Store):
                     gatherer.add(statement, known)
                 elif isinstance(statement, For) and _can_write_out(statement, indexing):
-                    inherited.extend(statement.owns)
+                    inherited.extend(statement.allocates)
                     for iteration in range(statement.var.extent):
                         visit(statement.body, {**known, statement.var: constant(iteration)})
                 elif isinstance(statement, For):
@@ -64,8 +64,8 @@ def fold_tables(function: Function, state: State) -> Function:
 
         visit(loop.body, values)
         gatherer.flush()
-        owns = (*loop.owns, *dict.fromkeys(inherited), *gatherer.temporaries.values())
-        return replace(loop, body=tuple(gatherer.body), owns=owns)
+        allocates = (*loop.allocates, *dict.fromkeys(inherited), *gatherer.temporaries.values())
+        return replace(loop, body=tuple(gatherer.body), allocates=allocates)
 
     return function.with_root(convert(function.root, {}))
 
@@ -86,6 +86,6 @@ def _can_write_out(loop: For, indexing: Container[Var]) -> bool:
     """One copy of its buffers will serve all iterations. Loops inside it are copied, so they may allocate none."""
     if loop.kind != "unrolled" or loop.var not in indexing or loop.stages > 1:
         return False
-    if any(buffer.scope not in PRIVATE_SCOPES for buffer in loop.owns):
+    if any(buffer.scope not in PRIVATE_SCOPES for buffer in loop.allocates):
         return False
-    return not any(inner.owns or inner.stages > 1 for inner in loops(*loop.body))
+    return not any(inner.allocates or inner.stages > 1 for inner in loops(*loop.body))

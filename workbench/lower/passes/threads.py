@@ -31,8 +31,8 @@ from workbench.lower.statements import (
     For,
     Statement,
     Store,
+    allocated_in,
     loops,
-    owned,
     scoped,
     simplified,
     stores,
@@ -74,7 +74,7 @@ def distribute_threads(function: Function, state: State) -> Function:
             if isinstance(statement, Store):
                 result += _placed(statement, around, function)
             elif isinstance(statement, For) and statement.kind in HARDWARE_TAGS:
-                result += scoped(unbound(statement, around), statement.owns)
+                result += scoped(unbound(statement, around), statement.allocates)
             elif isinstance(statement, For):
                 result.append(replace(statement, body=convert(statement.body, around)))
         return tuple(result)
@@ -88,7 +88,7 @@ def distribute_threads(function: Function, state: State) -> Function:
             private_to[buffer] = private_to.get(buffer, frozenset()) | {index}
         private = differing
         if loop.var.extent == 1:
-            private = set(owned(loop))
+            private = set(allocated_in(loop))
             if all(inner.kind != loop.kind for inner in loops(*loop.body)):
                 followers = set(stores(loop))  # nothing uses a unit loop's counter, yet only its one thread is meant
         return convert(loop.body, (*around, _BoundLoop(loop.var, index, followers, private)))

@@ -27,7 +27,7 @@ def _marked(statement: Statement) -> Statement:
         return replace(statement, kind="virtual")
     # Moving a long loop inwards would multiply the buffers inside it, and gain nothing.
     if statement.kind == "vectorized" and statement.var.extent > _LONGEST_MOVED:
-        is_innermost = not statement.owns and all(isinstance(inner, Store) for inner in statement.body)
+        is_innermost = not statement.allocates and all(isinstance(inner, Store) for inner in statement.body)
         if not is_innermost:
             return replace(statement, kind="serial")
     return statement

@@ -101,18 +101,18 @@ def _cleared(part: Buffer, block: Block) -> Body:
 
 def _with_parts(loop: For, dealt: Mapping[Buffer, _Dealt]) -> For:
     """The loop, whose body is already converted, allocating parts in place of warp-scope buffers."""
-    owns = []
+    allocates = []
     clearing: Body = ()
-    for buffer in loop.owns:
+    for buffer in loop.allocates:
         if buffer in dealt:
-            owns.append(dealt[buffer].part)
+            allocates.append(dealt[buffer].part)
             clearing += dealt[buffer].clearing
         else:
-            owns.append(buffer)
+            allocates.append(buffer)
     kind = loop.kind
     if kind == "vectorized" and not isinstance(loop.body[0], Store):  # its store has become shuffles
         kind = "unrolled"
-    return replace(loop, body=clearing + loop.body, owns=tuple(owns), kind=kind)
+    return replace(loop, body=clearing + loop.body, allocates=tuple(allocates), kind=kind)
 
 
 def _with_shuffles(store: Store, dealt: Mapping[Buffer, _Dealt]) -> Statement:

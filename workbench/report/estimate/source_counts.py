@@ -135,7 +135,7 @@ def _local_words(function: Function) -> int:
     words = 0
     for statement, path in walk((function.root,)):
         if isinstance(statement, For):
-            alive = [buffer for loop in (*path, statement) for buffer in loop.owns if buffer.scope == "local"]
+            alive = [buffer for loop in (*path, statement) for buffer in loop.allocates if buffer.scope == "local"]
             words = max(words, sum(buffer.nbytes for buffer in alive) // 4)
     return words
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BuildError, WorkbenchError
 from workbench.ir.nodes import Node, blocks_of
 from workbench.ir.program import Program
 from workbench.rules.auto.feasibility import subprogram, with_all_bound, with_tied_nests
@@ -46,8 +46,11 @@ class Gains:
         return us
 
     def _estimated(self, program: Program, nests: frozenset[Node]) -> float:
-        bound = with_all_bound(Schedule(subprogram(program, nests)), self._context)
-        kernel = build(bound, self._context.target)
+        part = subprogram(program, nests)
+        try:
+            kernel = build(part, self._context.target)
+        except BuildError:
+            kernel = build(with_all_bound(Schedule(part), self._context), self._context.target)
         # Cut off from the constants that they come from, setup launches would pass for part of a call.
         if all(is_constant(program, block.buffer) for nest in nests for block in blocks_of(nest)):
             return 0

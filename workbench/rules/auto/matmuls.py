@@ -120,7 +120,7 @@ def make_plain_matmul(sch: Schedule, name: str, repack_constants: bool = True) -
 
     site, matmul = _matmul_named(sch, name)
     loops = loop_of_each_axis(site)
-    m, n, k = loops[matmul.rows[0]], loops[matmul.columns[0]], loops[matmul.depth[0]]
+    m, n, k = loops[matmul.rows[0]], loops[matmul.columns[0]], loops[matmul.k_axes[0]]
     batch = [loop.name for loop in site.loops if loop.name not in (m, n, k)]
     return MatmulLoops(matmul, batch, m, n, k)
 

@@ -65,7 +65,7 @@ def contraction_named(sch: Schedule, name: str) -> Contraction:
 def padded_loops(sch: Schedule, name: str, multiples: Sequence[int]) -> list[LoopHandle]:
     """Pad a plain matmul's M, N and K to `multiples`, and give its batch loops and then those three."""
     found = contraction_named(sch, name)
-    mnk = [found.rows[0], found.columns[0], found.depth[0]]
+    mnk = [found.rows[0], found.columns[0], found.k_axes[0]]
     axes = list(sch.step.block_named(name).block.bindings)
     padding = [multiples[mnk.index(axis)] if axis in mnk else 1 for axis in axes]
     if any(axis.extent % multiple for axis, multiple in zip(axes, padding, strict=True)):
@@ -160,7 +160,7 @@ class MultiLevelTilingTensorCore(Rule):
             return [sch.copy()]
         instruction = instruction_for(site.block, self.target, self.intrinsic)
         found = contraction_of(site.block)
-        if not (instruction and found and found.rows and found.columns and found.depth):
+        if not (instruction and found and found.rows and found.columns and found.k_axes):
             return [sch.copy()]
         stage_counts = self.stages if self.target.gpu.has_async_copy else (1,)
         sketches = []

@@ -113,7 +113,7 @@ def _node(node: Node) -> dict[str, Any]:
             **_if_set(counting=_counting(node.var)),
             "kind": node.kind,
             "stages": node.stages,
-            "owns": [buffer.name for buffer in node.owns],
+            "owns": [buffer.name for buffer in node.allocates],
             "annotations": node.annotations,
             "body": list(map(_node, node.body)),
         }
@@ -213,7 +213,7 @@ def _check_arguments(program: Program) -> None:
 def _check_allocation_scopes(program: Program) -> None:
     """Each iteration gets a fresh copy of a buffer that its loop allocates, so nothing outside may use that."""
     for loop in loops_of(program.body):
-        for buffer in loop.owns:
+        for buffer in loop.allocates:
             problem = f"the loop {loop.name} cannot be the allocation scope of {buffer.name}"
             _require(buffer in program.buffers and not program.is_argument(buffer), problem)
             _require(program.allocation_path(buffer)[-1:] == (loop,), problem)

@@ -112,7 +112,7 @@ def _loop_keys(program: Program, text: str) -> Keys:
     def visit(node: Node, around: list[str]) -> None:
         inside = [*around, key_of(node)]
         if isinstance(node, Loop):
-            keys.extend([inside] * (1 + len(node.owns)))
+            keys.extend([inside] * (1 + len(node.allocates)))
             for child in node.body:
                 visit(child, inside)
             return

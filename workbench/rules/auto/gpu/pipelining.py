@@ -22,7 +22,7 @@ def pipeline_fetches(program: Program, context: Context) -> Iterator[Proposal]:
         return
     for path in program.path_to.values():
         loop = path[-1]
-        if not loop.owns or loop.kind != "serial" or loop.stages > 1 or loop.extent < 2 or is_spatial(loop):
+        if not loop.allocates or loop.kind != "serial" or loop.stages > 1 or loop.extent < 2 or is_spatial(loop):
             continue
         tiles = _shared_tiles(loop)
         if not tiles or not is_bound(program.readers(tiles[0])[0]):
@@ -43,7 +43,7 @@ def pipeline_fetches(program: Program, context: Context) -> Iterator[Proposal]:
 def _shared_tiles(loop: Loop) -> list[Buffer]:
     """The shared buffers that each iteration of the loop allocates and fetches."""
     fetched = [block.buffer for fetch in fetches(loop) for block in blocks_of(fetch)]
-    return [buffer for buffer in fetched if buffer in loop.owns and buffer.scope == "shared"]
+    return [buffer for buffer in fetched if buffer in loop.allocates and buffer.scope == "shared"]
 
 
 def usual_stages(stage_bytes: int, k_tiles: int, gpu: Gpu) -> int:

@@ -123,7 +123,7 @@ def fetch_each_k_tile(sch: Schedule, fetches: list[str], reader: str, context: C
     site = sch.step.block_named(reader)
     k_loop, *inner = [loop for loop in site.loops if not is_spatial(loop) and loop.extent > 1]
     at = k_loop.name
-    if not inner and not k_loop.owns:
+    if not inner and not k_loop.allocates:
         tiles = [sch.step.block_named(fetch).block.buffer for fetch in fetches]
         bytes_per_k = sum(tile_bytes(sch.program, tile, site.loops.index(k_loop)) for tile in tiles)
         longest = max(min(_USUAL_K_TILE, gpu.static_shared // (2 * bytes_per_k), k_loop.extent), 1)
