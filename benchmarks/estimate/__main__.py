@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,7 +22,7 @@ from benchmarks.estimate import hopper
 from benchmarks.estimate.published import MATMUL, STENCIL, Configuration, Family, Table, read_tables
 from benchmarks.hardware.refit import timing_of
 from workbench.report.estimate.constants import ANY_CARD, Calibration, Constants, store_calibrations
-from workbench.report.estimate.fitting import Timing, calibrate
+from workbench.report.estimate.fitting import Timing, calibrate, spread_of
 from workbench.report.estimate.kernels import estimate_launch
 
 FITTED = ("boost", "issue", "l2_rate", "latency", "spill_load", "spill_store", "contention", "hiding")
@@ -53,11 +53,12 @@ def _sample(table: Table, to_fit: int, to_test: int, pool: ProcessPoolExecutor) 
     to_test = min(to_test, len(configurations) // 2)
     if to_test < _TOP:
         raise wb.WorkbenchError(f"{to_test} {table.family.name} timings are too few to test on for the {table.card}.")
-    chosen = configurations[: to_test + to_fit]
+    to_fit = min(to_fit, len(configurations) - to_test)
+    chosen = configurations[: to_fit + to_test]
     jobs = [pool.submit(_prepared, table.family, table.card, each, table.times[each]) for each in chosen]
     pairs = [job.result() for job in jobs]
-    tested = [pair for pair in pairs[:to_test] if pair]
-    fitted = [pair for pair in pairs[to_test:] if pair]
+    tested = [pair for pair in pairs[to_fit:] if pair]
+    fitted = [pair for pair in pairs[:to_fit] if pair]
     return Sample(table, [pair[0] for pair in fitted], [pair[0] for pair in tested], [pair[1] for pair in tested])
 
 
@@ -66,9 +67,10 @@ def _for_any_card(samples: Iterable[Sample]) -> Calibration:
 
 
 def _for_card(card: str, samples: Sequence[Sample], general: Calibration) -> Calibration:
-    """Only its clock is its own."""
-    timings = [timing for sample in samples if sample.table.card == card for timing in sample.to_fit]
-    return calibrate(card, timings, general.constants, ["clock"])
+    """Only its clock is its own. Its range is as wide as the harder family needs."""
+    families = [sample.to_fit for sample in samples if sample.table.card == card]
+    own = calibrate(card, [timing for timings in families for timing in timings], general.constants, ["clock"])
+    return replace(own, spread=max(spread_of(timings, own.constants) for timings in families))
 
 
 def _row(sample: Sample, calibration: Calibration, compiled: bool = True) -> str:
@@ -138,7 +140,7 @@ def _print_cost() -> None:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.estimate", description=__doc__)
     parser.add_argument("folder", type=Path, help="of Kernel Tuner's cache files")
-    parser.add_argument("--matmuls", type=int, nargs=2, default=(200, 300), metavar=("FIT", "TEST"), help="for a card")
+    parser.add_argument("--matmuls", type=int, nargs=2, default=(500, 300), metavar=("FIT", "TEST"), help="for a card")
     parser.add_argument("--stencils", type=int, nargs=2, default=(20, 50), metavar=("FIT", "TEST"), help="for a card")
     parser.add_argument("--write", action="store_true", help="store the fitted constants in the workbench")
     options = parser.parse_args(arguments)

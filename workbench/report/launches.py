@@ -28,7 +28,10 @@ from workbench.toolchain.nvrtc import Resources
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Roofline:
-    """A rate that the launch cannot pass on `card` from cold caches. It is a bound, and predicts no latency."""
+    """The `gflops` that the launch cannot pass on `card` from cold caches, and what they are `limited_by`.
+
+    It is a bound, and predicts no latency.
+    """
 
     gflops: float
     limited_by: str
@@ -40,7 +43,16 @@ class Roofline:
 
 
 class LaunchReport:
-    """What applies on every device. A launch inside host loops runs `repeats` times; the figures are for one."""
+    """What applies on every device. A launch inside host loops runs `repeats` times; the figures are for one.
+
+    Attributes:
+        name: The name of its function.
+        setup: Whether it depends only on constant inputs.
+        grid: The thread blocks along x, y and z.
+        block: The threads of each along x, y and z.
+        shared_bytes: A thread block's shared memory.
+        local_bytes: A thread's own arrays.
+    """
 
     def __init__(self, launch: Launch, function: Function, target: Target) -> None:
         self._function = function
@@ -208,9 +220,8 @@ class GpuLaunchReport(LaunchReport):
         calls = [store for store in stores(self._function.root) if isinstance(store, Call) and _operations(store)]
         products = [call for call in calls if call.form.lanes > 1]
         if products:
-            # The data sheet's rate is for 16-bit factors; it is twice that for bytes, and half for tf32.
             narrowest = min(itemsize(role.dtype) for call in products for role in call.roles)
-            rates = {"tensor cores": gpu.tensor_tflops * 1000 * 2 / narrowest}
+            rates = {"tensor cores": gpu.tensor_tflops * 1000 * gpu.tensor_speed(narrowest)}
         else:
             rates = {"arithmetic": gpu.fp32_tflops * 1000}
         rates["memory bandwidth"] = self.best_intensity * gpu.memory_gb_per_s

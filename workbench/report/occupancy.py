@@ -13,7 +13,10 @@ _PARTITIONS = 4  # a warp's registers all come from one quarter of the SM
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Occupancy:
-    """`fraction` is of the warps that an SM can hold. `limited_by` names each resource that allows no further block."""
+    """An SM holds `blocks_per_sm` thread blocks, or `warps_per_sm` warps, which is a `fraction` of the most it can.
+
+    `limited_by` names each resource that allows no further block.
+    """
 
     blocks_per_sm: int
     warps_per_sm: int

@@ -95,12 +95,12 @@ def likest_card(name: str | None, capability: int) -> Card:
     listed = card_named(name or "")
     if listed and listed.capability == capability:
         return listed
-    if _is_geforce(name or ""):
+    if is_geforce(name or ""):
         for card in CARDS:
-            if card.capability == capability and _is_geforce(card.name):
+            if card.capability == capability and is_geforce(card.name):
                 return card
     return typical_card(capability)
 
 
-def _is_geforce(name: str) -> bool:
+def is_geforce(name: str) -> bool:
     return bool(re.match(r"RTX \d0[5-9]0\b", name))

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from workbench.targets import driver
-from workbench.targets.cards import likest_card
+from workbench.targets.cards import is_geforce, likest_card
 
 KB = 1024
 WARP = 32  # threads, on every CUDA GPU
@@ -61,6 +61,12 @@ class Gpu:
     @property
     def has_async_copy(self) -> bool:
         return self.capability >= 80
+
+    def tensor_speed(self, factor_bytes: int) -> float:
+        """The tensor cores' rate for factors of that size, over `tensor_tflops`."""
+        if factor_bytes == 1 and is_geforce(self.card):
+            return 4  # only their sums in float32 run at half the rate
+        return 2 / factor_bytes
 
     @property
     def local_per_thread(self) -> int:

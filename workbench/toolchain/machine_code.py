@@ -14,6 +14,8 @@ from typing import NamedTuple
 from workbench.targets.target import capability_of
 from workbench.toolchain.nvrtc import Cubin
 
+OLDEST_READ = 70  # earlier architectures have words of another size
+
 
 class Kind(Enum):
     """The unit that an instruction occupies, or what it does to the flow of control."""

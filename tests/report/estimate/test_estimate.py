@@ -9,6 +9,7 @@ from benchmarks.estimate import families
 from benchmarks.schedules import gpu_matmul
 from support.fuzz import build_what_fits, random_case
 from support.tools import needs_nvrtc
+from workbench.report.estimate import estimate as estimate_with
 from workbench.report.estimate.launches import works_of
 from workbench.runtime import compile_cuda
 from workbench.runtime import kernel as kernel_module
@@ -140,6 +141,56 @@ def test_special_functions_cost_more_than_a_product():
     assert chain(wb.tanh).us > 1.5 * chain(lambda x: x * 3).us
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+def test_a_loop_that_works_only_in_registers_is_counted(dtype):
+    def iterated(count):
+        x, k = wb.placeholder((65536,), dtype, name="X"), wb.reduce_axis(count, name="k")
+
+        def term(i):
+            return wb.log(x[i] + k) if dtype == "float32" else (x[i] + k) * (x[i] - k) * x[i]
+
+        y = wb.compute((65536,), lambda i: wb.sum(term(i), k), name="Y")
+        sch = wb.Schedule(wb.program([x], [y]))
+        outer, inner = sch.split("i", [None, 128])
+        sch.bind(outer, "blockIdx.x")
+        sch.bind(inner, "threadIdx.x")
+        return estimate(sch)
+
+    short, long = iterated(1000), iterated(100_000)
+    assert long.us > 65536 * 100_000 / (RTX_3090.gpu.fp32_tflops * 1e6)
+    assert 50 < long.us / short.us < 200
+
+
+def test_integer_products_run_no_faster_than_their_unit():
+    gpu = RTX_3090.gpu
+    found = estimate(wb.autoschedule(wb.ops.matmul(2048, 2048, 2048, dtype="int32"), RTX_3090))
+    assert found.us > 0.9 * 2048**3 / (64 * gpu.sms * gpu.clock_mhz)
+
+
+def test_only_the_part_of_an_array_that_is_read_must_fit_the_l2():
+    def head_of(size):
+        x = wb.placeholder((size,), name="X")
+        program = wb.program([x], [wb.compute((2**18,), lambda i: x[i] * 2, name="Y")])
+        return estimate(wb.autoschedule(program, RTX_3090), quick=True).us
+
+    assert head_of(2**28) == pytest.approx(head_of(2**18))
+
+
+def test_starting_a_million_small_thread_blocks_takes_time():
+    h100 = wb.Target("cuda", card="H100")
+    small, usual = (estimate(elementwise(2**25, threads), h100, quick=True) for threads in (32, 256))
+    assert small.us > 2 * usual.us
+    assert small.launches[0].limited_by == "launch cost"
+
+
+def test_machine_code_that_cannot_be_read_is_a_doubt():
+    kernel = wb.build(naive(128), RTX_3090)
+    old = wb.build(naive(128), "cuda -arch=sm_61")
+    found = estimate_with(old.module, old.lowered, compile_cuda(kernel.module))
+    assert not found.compiled
+    assert "before sm_70" in repr(found)
+
+
 def test_a_filter_in_constant_memory_takes_no_loads():
     found = estimate(families.convolution(32, 4, 1, 1, 0, 512))
     assert found.launches[0].limited_by == "shared memory"
@@ -226,6 +277,23 @@ def test_without_nvrtc_it_still_answers_and_says_why_it_is_less_sure(monkeypatch
     assert guessed.low_us < compiled.us < guessed.high_us
 
 
+def test_a_users_intrinsic_is_a_doubt():
+    x = wb.placeholder((4,), name="X")
+    meaning = wb.program([x], [wb.compute((4,), lambda i: x[i] * 2, name="Y")])
+    wb.intrinsics.define(
+        "twice_for_estimate", meaning, "for (int i = 0; i < 4; ++i) Y[i] = X[i] * 2;", targets=["cuda"]
+    )
+    data = wb.placeholder((4096,), name="A")
+    sch = wb.Schedule(wb.program([data], [wb.compute((4096,), lambda i: data[i] * 2, name="B")]))
+    blocks, threads, lanes = sch.split("i", [None, 128, 4])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(threads, "threadIdx.x")
+    sch.tensorize(lanes, "twice_for_estimate")
+    found = estimate(sch)
+    assert "intrinsic of your own" in repr(found)
+    assert width(found) > 10
+
+
 def test_a_branch_on_data_is_a_doubt():
     a, b = wb.placeholder((4096,), name="A"), wb.placeholder((4096,), name="B")
     program = wb.program([a, b], [wb.compute((4096,), lambda i: wb.if_then_else(a[i] > 0, b[i], 0.0), name="C")])
@@ -241,6 +309,11 @@ def test_other_targets_are_refused_with_the_reason(target):
 def test_a_thread_block_that_fits_no_sm_has_no_latency():
     with pytest.raises(wb.BuildError, match=r"not one of its thread blocks fits .* warp slots"):
         estimate(elementwise(4096, threads=1024), wb.Target(RTX_3090, threads_per_sm=512), quick=True)
+
+
+def test_the_rules_pass_over_tiles_that_fit_no_sm():
+    cramped = wb.Target(RTX_3090, threads_per_sm=128)
+    assert wb.autoschedule(wb.ops.matmul(64, 64, 4096), cramped).trace.instructions
 
 
 def test_it_never_looks_like_a_measurement_and_names_change_nothing():

@@ -32,7 +32,7 @@ class Constants:
         contention: How units that are all busy slow each other. Their times combine as a norm of this order.
         hiding: How sharply more warps hide latency, as such an order.
         merging: The share that counts of what merged accesses to shared memory should save. NVRTC merges them, and
-            the published kernels' compiler seldom did. So it is not fitted to those, and stands halfway.
+            the published kernels' compiler seldom did. It is a compromise, and not fitted to those.
         launch_us: The cost of a launch in a CUDA graph. The published kernels are too long to show it.
         clock: A correction to one card's clock, in its own refit.
     """
@@ -45,7 +45,7 @@ class Constants:
     spill_store: float = 1.0
     contention: float = 3.0
     hiding: float = 4.0
-    merging: float = 0.5
+    merging: float = 0.33
     launch_us: float = 1.2
     clock: float = 1.0
 

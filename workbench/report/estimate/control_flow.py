@@ -14,7 +14,8 @@ import numpy as np
 from workbench.toolchain.machine_code import Instruction, Kind
 
 _ROUNDS = 60
-_BARRIER_VOTES = 10_000  # the compiler drops arithmetic whose result is unused, but never a barrier
+# The compiler never drops a barrier. It drops only unused arithmetic, and may or may not hoist an access.
+_VOTES = {Kind.BARRIER: 1e6, Kind.TENSOR: 1e3, Kind.FLOAT: 1e3, Kind.DOUBLE: 1e3}
 _FIRST_GUESS = {True: 8.0, False: 0.7}  # for a loop, and for code that a branch may skip
 
 
@@ -50,6 +51,9 @@ class Region:
         for child in self.children:
             yield child, self
             yield from child.descendants()
+
+    def with_descendants(self) -> list[Region]:
+        return [self, *(region for region, _ in self.descendants())]
 
     def insert(self, region: Region) -> None:
         """Larger regions come first. One that straddles the edge of another is left out."""
@@ -91,7 +95,7 @@ def count_runs(root: Region, code: Sequence[Instruction], totals: Mapping[Kind, 
     nested = list(root.descendants())
     if not nested:
         return
-    everything = [root, *(region for region, _ in nested)]
+    everything = root.with_descendants()
     number = {region: n for n, region in enumerate(everything)}
     kinds = {kind: n for n, kind in enumerate(totals)}
     amounts = np.zeros((len(everything), len(kinds)))
@@ -103,7 +107,7 @@ def count_runs(root: Region, code: Sequence[Instruction], totals: Mapping[Kind, 
     wanted = np.array(list(totals.values()))
     amounts[:, wanted == 0] = 0
     known = amounts.sum(axis=1) > 0
-    votes = amounts * [_BARRIER_VOTES if kind is Kind.BARRIER else 1 for kind in kinds]
+    votes = amounts * [_VOTES.get(kind, 1) for kind in kinds]
     mix = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
 
     runs = np.ones(len(everything))

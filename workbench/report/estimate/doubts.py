@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from math import isclose
 from typing import NamedTuple
 
 from workbench.report.estimate.constants import ANY_CARD, Calibration
 from workbench.report.estimate.launches import LaunchWork
 from workbench.report.estimate.model import Limit
 from workbench.targets import Gpu
-from workbench.targets.cards import card_named
+from workbench.targets.cards import Card, card_named
 
 _FITTED_ARCHITECTURES = (75, 80, 86)
 _NOTABLE_SHARE = 0.2
@@ -23,15 +24,23 @@ class Doubt(NamedTuple):
 
 
 def about_card(gpu: Gpu, calibration: Calibration) -> Iterator[Doubt]:
+    listed = card_named(gpu.card)
+    if listed and _differs(gpu, listed):
+        yield Doubt(0.15, f"The target's figures are not those of a standard {gpu.card}.")
     if calibration.card != ANY_CARD:
         return
-    listed = card_named(gpu.card)
-    if listed is None or listed.capability != gpu.capability:
+    if listed is None:
         yield Doubt(0.3, f"The {gpu.card} is not a known card, so it is taken to have the SMs of a like one.")
     if gpu.capability in _FITTED_ARCHITECTURES:
         yield Doubt(0.12, f"No timing from the {gpu.card} backs the model, and its real clock may differ.")
     else:
         yield Doubt(0.2, f"No timing from an {gpu.name} card backs the model.")
+
+
+def _differs(gpu: Gpu, card: Card) -> bool:
+    """A maker's own version of a card may be clocked a little higher."""
+    pairs = (gpu.sms, card.sms), (gpu.clock_mhz, card.clock_mhz), (gpu.memory_gb_per_s, card.memory_gb_per_s)
+    return not all(isclose(given, standard, rel_tol=0.25) for given, standard in pairs)
 
 
 def about_launch(launch: LaunchWork, limits: Mapping[Limit, float], why_uncompiled: str | None) -> Iterator[Doubt]:
@@ -53,7 +62,11 @@ def about_launch(launch: LaunchWork, limits: Mapping[Limit, float], why_uncompil
         yield Doubt(0.25, f"{name} spends much of its time waiting, and latencies vary with the load.")
     if matters(Limit.DRAM, Limit.L2):
         yield Doubt(0.2, f"{name} depends on what the L2 holds, which few of the fitted timings test.")
-    if matters(Limit.CONSTANT) or issued.float64 or (issued.special and matters(Limit.ISSUE)):
-        yield Doubt(0.25, f"{name} leans on float64, special functions or constant memory, which no timing tests.")
+    if matters(Limit.CONSTANT, Limit.ISSUE) or issued.float64:
+        yield Doubt(0.25, f"{name} leans on integers, float64, special functions or constants, which no timing tests.")
+    if launch.is_rough:
+        yield Doubt(0.5, f"A loop of {name} could be counted only roughly in the machine code.")
+    if launch.calls_unknown_code:
+        yield Doubt(1.5, f"{name} calls an intrinsic of your own, whose code the model cannot count.")
     if launch.branches_on_data:
         yield Doubt(0.5, f"{name} branches on its data, and both arms are counted.")

@@ -17,6 +17,9 @@ _ROUNDS = 12
 _STEP = 0.02
 _LARGEST_MOVE = 0.4  # of a constant's logarithm, in one round
 _TYPICAL_ERROR = 0.1  # larger ones count less than squares, so that a few strange kernels do not steer the fit
+# Nothing issues faster than the hardware, and limits that overlap take no longer than their sum.
+_LEAST = {"issue": 1.0, "contention": 1.2, "hiding": 1.2}
+_TINY = 1e-3
 _COVERED = 0.8
 _LEAST_SPREAD = 0.15  # kernels unlike the fitted ones stray further than those do
 _PULL = 0.3  # towards the start, which holds a constant that the timings say nothing of
@@ -42,8 +45,12 @@ def log_errors(timings: Sequence[Timing], constants: Constants) -> NDArray[np.fl
 def calibrate(card: str, timings: Sequence[Timing], start: Constants, free: Sequence[str]) -> Calibration:
     """The constants that `fit` finds, and how far from them the timings lie."""
     constants = fit(timings, start, free)
+    return Calibration(card, constants, spread_of(timings, constants), len(timings))
+
+
+def spread_of(timings: Sequence[Timing], constants: Constants) -> float:
     spread = float(np.quantile(np.abs(log_errors(timings, constants)), _COVERED))
-    return Calibration(card, constants, round(max(spread, _LEAST_SPREAD), 3), len(timings))
+    return round(max(spread, _LEAST_SPREAD), 3)
 
 
 def fit(timings: Sequence[Timing], start: Constants, free: Sequence[str]) -> Constants:
@@ -54,6 +61,7 @@ def fit(timings: Sequence[Timing], start: Constants, free: Sequence[str]) -> Con
 
     first = np.log([getattr(start, name) for name in free])
     logs = first.copy()
+    floor = np.log([_LEAST.get(name, _TINY) for name in free])
     identity = np.eye(len(logs))
     for _ in range(_ROUNDS):
         errors = errors_at(logs)
@@ -61,8 +69,10 @@ def fit(timings: Sequence[Timing], start: Constants, free: Sequence[str]) -> Con
         weights = (1 + (errors / _TYPICAL_ERROR) ** 2) ** -0.25
         system = np.vstack([slopes * weights[:, None], _PULL * identity])
         wanted = np.concatenate([-errors * weights, _PULL * (first - logs)])
+        # A constant that is pressed against its floor stays there, and the others make up for it.
+        system[:, (logs <= floor) & (system.T @ wanted < 0)] = 0
         move = np.clip(np.linalg.lstsq(system, wanted)[0], -_LARGEST_MOVE, _LARGEST_MOVE)
-        logs += move
+        logs = np.maximum(logs + move, floor)
         if np.abs(move).max() < _STEP / 4:
             break
     rounded = [float(f"{value:.3g}") for value in np.exp(logs)]

@@ -90,6 +90,10 @@ def _pattern(offset: Index, item: int, lanes: int, extents: Extents) -> _Pattern
 
 def footprint(streams: Sequence[Stream], depth: int, outer: Extents) -> float:
     """The bytes of the sectors that are touched as the `outer` variables and the loops from `depth` inwards run."""
+    return sum(footprint_by_buffer(streams, depth, outer).values())
+
+
+def footprint_by_buffer(streams: Sequence[Stream], depth: int, outer: Extents) -> dict[Buffer, float]:
     alike: defaultdict[tuple[Buffer, Index, int, tuple[Var, ...]], dict[int, float]] = defaultdict(dict)
     for stream in streams:
         instruction = stream.instruction
@@ -108,7 +112,7 @@ def footprint(streams: Sequence[Stream], depth: int, outer: Extents) -> float:
             earlier = starts[max(position - _NEIGHBOURS, 0) : position]
             known = max((pattern.overlap((start - other) * item) for other in earlier), default=0)
             by_buffer[buffer] += pattern.bytes * shares[start] * (1 - known)
-    return sum(min(touched, buffer.nbytes + SECTOR) for buffer, touched in by_buffer.items())
+    return {buffer: min(touched, buffer.nbytes + SECTOR) for buffer, touched in by_buffer.items()}
 
 
 def missed_bytes(streams: Sequence[Stream], outer: Extents, capacity: float, depth: int = 0) -> float:

@@ -15,6 +15,7 @@ SCHEDULERS = 4  # each issues one instruction of one warp in a cycle
 REQUEST_CYCLES = 2  # the load-store unit takes the addresses of 16 threads in a cycle
 SHARED_LATENCY, L1_LATENCY, L2_LATENCY, DRAM_LATENCY = 28, 36, 250, 550  # cycles
 BARRIER_LATENCY = 30
+BLOCKS_PER_CYCLE = 1  # the most that the whole card starts. No timing here tests it
 L2_BYTES_PER_CYCLE = 64  # the most that one SM can take
 DRAM_EFFICIENCY = 0.88  # of the data sheet's rate, as a copy reaches on an H100
 _DATA_CENTRE = (70, 80, 90, 100, 103)
@@ -38,6 +39,7 @@ class Sm:
     pass_cycles: float
     l1_bytes: int
     l2_rate: float
+    usable_l2_bytes: float
     passes_its_clock: bool
 
 
@@ -58,5 +60,7 @@ def sm_of(gpu: Gpu) -> Sm:
         pass_cycles=2 if capability == 75 else 1,
         l1_bytes=gpu.shared_per_sm + 28 * KB,
         l2_rate=28 if is_large else 16,
+        # The largest caches are two halves that each keep a copy.
+        usable_l2_bytes=gpu.l2_bytes * (0.5 if is_large else 0.8),
         passes_its_clock=not is_large and capability not in _EMBEDDED,
     )

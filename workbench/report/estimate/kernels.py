@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import exp, hypot
+from math import exp, hypot, inf
 
 from workbench.codegen.module import Module
 from workbench.errors import WorkbenchError
@@ -16,6 +16,7 @@ from workbench.report.estimate.results import Estimate, LaunchEstimate
 from workbench.report.estimate.work import Work
 from workbench.targets import Gpu, Target
 from workbench.targets.devices import WARP
+from workbench.toolchain.machine_code import OLDEST_READ
 from workbench.toolchain.nvrtc import Cubin
 
 _LEAST_SHARE = 0.001
@@ -31,12 +32,16 @@ def require_cuda(target: Target) -> None:
 
 
 def time_us(work: Work, gpu: Gpu) -> float:
-    """For work that is known without any kernel, as a rule knows that of a tile."""
+    """For work that is known without any kernel, as a rule knows that of a tile. Infinite if it fits no SM."""
+    if not work.blocks_per_sm:
+        return inf
     return total(launch_times(work, gpu, calibration_for(gpu).constants))
 
 
 def estimate(module: Module, lowered: Lowered, cubin: Cubin | None, why_uncompiled: str | None = None) -> Estimate:
     gpu = module.target.gpu
+    if cubin and gpu.capability < OLDEST_READ:
+        cubin, why_uncompiled = None, f"the machine code of cards before sm_{OLDEST_READ} is not read"
     launches, notes, reasons = [], [], []
     for launch in works_of(module, lowered, cubin):
         estimated, launch_reasons = estimate_launch(launch, gpu, calibration_for(gpu), why_uncompiled)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from workbench.report.estimate import hardware
-from workbench.report.estimate.control_flow import count_runs, regions
+from workbench.report.estimate.control_flow import Region, count_runs, regions
 from workbench.report.estimate.source_counts import Arithmetic
 from workbench.report.estimate.timeline import Stall, solo_cycles
 from workbench.report.estimate.traffic import Cost
@@ -30,24 +31,32 @@ _ACCESS_KINDS = {
 }
 
 
-def counted_instructions(
+_ARITHMETIC = (Kind.FLOAT, Kind.HALF, Kind.DOUBLE, Kind.INTEGER, Kind.MULTIPLY, Kind.SPECIAL)
+
+
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """A warp's instructions, and its words from and to global memory. `is_rough` if some loop was hard to count."""
+
+    instructions: Instructions
+    loaded_words: float
+    stored_words: float
+    is_rough: bool
+
+
+def count_instructions(
     code: Sequence[Instruction], arithmetic: Arithmetic, costs: Sequence[Cost], barriers: float
-) -> Instructions:
+) -> Counted:
     root = regions(code)
     count_runs(root, code, _known_totals(arithmetic, costs, barriers))
-    issued: defaultdict[Kind, float] = defaultdict(float)
-    words: defaultdict[Kind, float] = defaultdict(float)
-    for region in (root, *(region for region, _ in root.descendants())):
-        for position in region.own():
-            instruction = code[position]
-            issued[instruction.kind] += region.runs
-            words[instruction.kind] += region.runs * max(instruction.bytes / 4, 1)
-
+    is_rough = _stretch_loops(root, code, arithmetic.operations)
+    issued, words = _tally(root, code)
     cycles = solo_cycles(root, code, _LATENCIES)
-    return Instructions(
+    instructions = Instructions(
         total=sum(issued.values()),
         float32=issued[Kind.FLOAT] + issued[Kind.HALF],
         integer=issued[Kind.INTEGER],
+        multiplies=issued[Kind.MULTIPLY],
         special=issued[Kind.SPECIAL],
         float64=issued[Kind.DOUBLE],
         tensor_flops=arithmetic.tensor_flops,
@@ -57,6 +66,49 @@ def counted_instructions(
         load_trips=cycles[Stall.GLOBAL] / _GLOBAL_LATENCY,
         staging_trips=cycles[Stall.STAGING] / _GLOBAL_LATENCY,
     )
+    return Counted(instructions, words[Kind.GLOBAL_LOAD], words[Kind.GLOBAL_STORE], is_rough)
+
+
+def _tally(top: Region, code: Sequence[Instruction]) -> tuple[defaultdict[Kind, float], defaultdict[Kind, float]]:
+    """The instructions of each kind that run in a region, and the words that they move."""
+    issued: defaultdict[Kind, float] = defaultdict(float)
+    words: defaultdict[Kind, float] = defaultdict(float)
+    for region in top.with_descendants():
+        for position in region.own():
+            instruction = code[position]
+            issued[instruction.kind] += region.runs
+            words[instruction.kind] += region.runs * (instruction.bytes or 4) / 4
+    return issued, words
+
+
+def _stretch_loops(root: Region, code: Sequence[Instruction], operations: float) -> bool:
+    """A loop that works only in registers has nothing exact to be counted by. It shows as too little arithmetic.
+
+    Then the outermost loops with no barrier run as much more often as closes the gap, and this returns True.
+    """
+
+    def arithmetic_in(region: Region) -> float:
+        issued, _ = _tally(region, code)
+        return sum(issued[kind] for kind in _ARITHMETIC)
+
+    def free_loops(region: Region) -> Iterator[Region]:
+        for child in region.children:
+            if child.is_loop and all(each.kind is not Kind.BARRIER for each in code[child.start : child.stop]):
+                yield child
+            else:
+                yield from free_loops(child)
+
+    counted = arithmetic_in(root)
+    if counted >= operations / 2:
+        return False
+    loops = list(free_loops(root))
+    in_loops = sum(map(arithmetic_in, loops))
+    if not in_loops:
+        return False  # the compiler has done away with it
+    for loop in loops:
+        for region in loop.with_descendants():
+            region.runs *= 1 + (operations - counted) / in_loops
+    return True
 
 
 def _known_totals(arithmetic: Arithmetic, costs: Sequence[Cost], barriers: float) -> dict[Kind, float]:
@@ -76,5 +128,5 @@ def _known_totals(arithmetic: Arithmetic, costs: Sequence[Cost], barriers: float
         elif instruction.threads and instruction.buffer.scope == "shared":
             totals[Kind.MATRIX_LOAD] += cost.requests
         elif instruction.buffer.scope != "constant":
-            totals[_ACCESS_KINDS[instruction.buffer.scope, instruction.writes]] += cost.requests * instruction.bytes / 4
+            totals[_ACCESS_KINDS[instruction.buffer.scope, instruction.writes]] += cost.words
     return totals

@@ -109,6 +109,7 @@ class _Costs:
             issued.total / hardware.SCHEDULERS,
             arithmetic,
             issued.integer * sm.integer_cycles,
+            issued.multiplies * sm.integer_cycles,
             issued.special * sm.special_cycles,
         )
         issue = _scaled({Limit.FMA: arithmetic, Limit.ISSUE: slots - arithmetic}, constants.issue * warps)
@@ -130,8 +131,12 @@ class _Costs:
         dram_rate = gpu.memory_gb_per_s * 1000 * hardware.DRAM_EFFICIENCY / mhz / (gpu.sms * busy_share)
         dram = {Limit.DRAM: traffic.dram_bytes * warps / dram_rate}
 
-        off_chip = _overlapped(_SHARP, l2, dram)
-        self._throughput = _overlapped(constants.contention, issue, tensor, constant, _sum(accesses, staging), off_chip)
+        starting = {Limit.LAUNCH: gpu.sms * busy_share / hardware.BLOCKS_PER_CYCLE}
+        off_chip = _overlapped(_SHARP, l2, dram, starting)
+        # What passes to and from the L2 takes the same banks as accesses do.
+        fills = {Limit.L2: traffic.l2_bytes / hardware.L2_BYTES_PER_CYCLE * warps}
+        load_store = _sum(accesses, staging, fills)
+        self._throughput = _overlapped(constants.contention, issue, tensor, constant, load_store, off_chip)
 
         # A thread block's barriers keep its staging from overlapping the rest of its own work.
         l2_hits = 1 - min(traffic.dram_bytes / max(traffic.l2_bytes, 1), 1)

@@ -17,6 +17,7 @@ from workbench.report.estimate.accesses import LoopFacts
 from workbench.report.estimate.traffic import Cost, Shape
 from workbench.report.estimate.work import Instructions
 from workbench.report.iterations import Occurrence, share_taken
+from workbench.targets import Gpu
 
 # The arithmetic and the special-function instructions of each, in CUDA's accurate versions.
 _FUNCTIONS = {"/": (8, 1), "sqrt": (7, 1), "exp": (8, 1), "log": (18, 0), "tanh": (14, 2), "//": (20, 2), "%": (22, 2)}
@@ -41,6 +42,10 @@ class Arithmetic:
     tensor_flops: float = 0
     shuffles: float = 0
     is_exact: bool = True
+
+    @property
+    def operations(self) -> float:
+        return self.float32 + self.float64 + self.integer + self.special
 
     def add(self, expr: Expr, times: float, is_fused: bool = False) -> None:
         """A product that is added to something is `is_fused` into that addition."""
@@ -72,7 +77,7 @@ class Arithmetic:
             self.float32 += count * times
             self.is_exact = self.is_exact and expr.dtype == "float32"
 
-    def add_call(self, call: Call, times: float) -> None:
+    def add_call(self, call: Call, times: float, gpu: Gpu) -> None:
         form = call.form
         if isinstance(form.value, Load):
             return
@@ -86,16 +91,16 @@ class Arithmetic:
         products = 3 if factor_bytes == 4 and not form.rounding else 1
         self.is_exact = self.is_exact and products == 1
         self.tensor_calls += products * times
-        self.tensor_flops += points * factor_bytes * products * times
+        self.tensor_flops += 2 * points * products * times / gpu.tensor_speed(factor_bytes)
 
 
-def arithmetic_of(found: Sequence[Occurrence], shape: Shape) -> Arithmetic:
+def arithmetic_of(found: Sequence[Occurrence], shape: Shape, gpu: Gpu) -> Arithmetic:
     counts = Arithmetic()
     for occurrence in found:
         store = occurrence.store
         times = _warp_runs(occurrence, shape)
         if isinstance(store, Call):
-            counts.add_call(store, times)
+            counts.add_call(store, times, gpu)
         elif isinstance(store, Shuffle):
             steps = (store.width - 1).bit_length()
             counts.shuffles += steps * times

@@ -22,8 +22,8 @@ from workbench.report.warps import Threads, sample_requests
 from workbench.targets import Gpu
 from workbench.targets.devices import WARP
 
-_USABLE_L2 = 0.5  # of its size. The largest are two halves that each keep a copy
 _LEAST_LANES_IN_A_PASS = 8
+_CLEARLY_MORE = 2  # guards that only some lanes pass account for less
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +49,24 @@ class Shape:
 
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """An access's requests, cycles, bank conflicts and sectors, for an average warp."""
+    """An access's requests, cycles and sectors, for an average warp."""
 
     access: Access
     requests: float
     cycles: float
-    conflicts: float = 0
     sectors: float = 0
+
+    @property
+    def words(self) -> float:
+        return self.requests * self.access.instruction.bytes / 4
+
+    def is_global(self, writes: bool) -> bool:
+        """Whether it is a plain store to global memory, or else a plain load."""
+        instruction = self.access.instruction
+        return instruction.buffer.scope == "global" and instruction.writes == writes and not self.access.asynchronous
+
+    def times(self, factor: float) -> Cost:
+        return Cost(self.access, self.requests * factor, self.cycles * factor, self.sectors * factor)
 
 
 def cost_of(access: Access, shape: Shape, gpu: Gpu) -> Cost:
@@ -70,10 +81,10 @@ def cost_of(access: Access, shape: Shape, gpu: Gpu) -> Cost:
         return Cost(access, made, sample.total(requests.distinct(sample.addresses)) * per_warp - made)
 
     # The L1 has the same banks as shared memory.
-    passes, ideal = requests.wavefronts(sample.addresses, size, instruction.writes)
+    passes, _ = requests.wavefronts(sample.addresses, size, instruction.writes)
     cycles = np.maximum(passes * hardware.sm_of(gpu).pass_cycles, hardware.REQUEST_CYCLES * (passes > 0))
     if scope == "shared":
-        return Cost(access, made, sample.total(cycles) * per_warp, sample.total(passes - ideal) * per_warp)
+        return Cost(access, made, sample.total(cycles) * per_warp)
     # It also looks up one line in a cycle, for each group of lanes that could share a pass.
     lanes = max(WARP * requests.BANK_BYTES // max(size, requests.BANK_BYTES), _LEAST_LANES_IN_A_PASS)
     lines = requests.distinct(sample.addresses.reshape(-1, lanes) // requests.LINE_BYTES)
@@ -97,6 +108,14 @@ class Costs:
             else:
                 self.charged += merged
 
+    def unhoisted(self, writes: bool, words: float) -> None:
+        """Raises the global loads or stores to the `words` that the machine code moves, if that is clearly more."""
+        assumed = sum(cost.words for cost in self.charged if cost.is_global(writes))
+        if words > _CLEARLY_MORE * assumed > 0:
+            factor = words / assumed
+            self.charged = [cost.times(factor) if cost.is_global(writes) else cost for cost in self.charged]
+            self.compiled = [cost.times(factor) if cost.is_global(writes) else cost for cost in self.compiled]
+
 
 def _cycles(costs: Sequence[Cost]) -> float:
     return sum(cost.cycles for cost in costs)
@@ -108,7 +127,7 @@ class Residence:
 
     blocks_per_sm: int
     shared_bytes: int
-    working_set: int
+    working_set: float
 
 
 def traffic_of(
@@ -125,7 +144,7 @@ def traffic_of(
         if access.instruction.writes:
             written_bytes += cost.sectors * SECTOR  # the L1 writes through
 
-    streams = _global_streams(found)
+    streams = global_streams(found)
     reads = [stream for stream in streams if not stream.instruction.writes]
     resident = min(residence.blocks_per_sm, ceil_div(shape.blocks, gpu.sms))
     l1_bytes = (hardware.sm_of(gpu).l1_bytes - residence.blocks_per_sm * residence.shared_bytes) / resident
@@ -137,7 +156,7 @@ def traffic_of(
     # The thread blocks that run at one time keep in step too, and so share what they read through the L2.
     wave = min(shape.blocks, resident * gpu.sms)
     whole_wave = whole_block | first_indices(shape.block_indices, wave)
-    cold_bytes = missed_bytes(streams, whole_wave, gpu.l2_bytes * _USABLE_L2) / (wave * shape.warps)
+    cold_bytes = missed_bytes(streams, whole_wave, hardware.sm_of(gpu).usable_l2_bytes) / (wave * shape.warps)
     return Traffic(
         shared_cycles=cycles["shared", False],
         l1_cycles=cycles["global", False],
@@ -153,10 +172,10 @@ def traffic_of(
 
 def cold_share(working_set: float, gpu: Gpu) -> float:
     """The share of a call's data that the last call did not leave in the L2. Measurements repeat a call too."""
-    return min(max(working_set / gpu.l2_bytes - _USABLE_L2, 0), 1)
+    return min(max((working_set - hardware.sm_of(gpu).usable_l2_bytes) / gpu.l2_bytes, 0), 1)
 
 
-def _global_streams(found: Sequence[Occurrence]) -> list[Stream]:
+def global_streams(found: Sequence[Occurrence]) -> list[Stream]:
     streams = []
     for occurrence in found:
         loops = tuple(loop.var for loop in occurrence.loops)

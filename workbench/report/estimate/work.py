@@ -14,7 +14,8 @@ class Instructions:
 
     Attributes:
         total: All that it issues, loads and stores too.
-        float32, integer, special, float64: Those for each unit. A pair of float16 counts as a float32.
+        float32, integer, multiplies, special, float64: Those for each unit.
+            A pair of float16 counts as a float32, and `multiplies` are of integers.
         tensor_flops: Its tensor-core work, as the operations of float16 that would take as long.
         spill_loads, spill_stores: The words that a thread moves from and to local memory.
         solo_cycles: Its time to issue them all, with waits for everything but global memory and barriers.
@@ -25,6 +26,7 @@ class Instructions:
     total: float
     float32: float = 0
     integer: float = 0
+    multiplies: float = 0
     special: float = 0
     float64: float = 0
     tensor_flops: float = 0
