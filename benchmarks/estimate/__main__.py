@@ -67,10 +67,11 @@ def _for_any_card(samples: Iterable[Sample]) -> Calibration:
 
 
 def _for_card(card: str, samples: Sequence[Sample], general: Calibration) -> Calibration:
-    """Only its clock is its own. Its range is as wide as the harder family needs."""
+    """Only its clock is its own. Each family has the same say in its range, however few its timings."""
     families = [sample.to_fit for sample in samples if sample.table.card == card]
     own = calibrate(card, [timing for timings in families for timing in timings], general.constants, ["clock"])
-    return replace(own, spread=max(spread_of(timings, own.constants) for timings in families))
+    spreads = [spread_of(timings, own.constants) for timings in families]
+    return replace(own, spread=round(sum(spreads) / len(spreads), 3))
 
 
 def _row(sample: Sample, calibration: Calibration, compiled: bool = True) -> str:
@@ -141,7 +142,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.estimate", description=__doc__)
     parser.add_argument("folder", type=Path, help="of Kernel Tuner's cache files")
     parser.add_argument("--matmuls", type=int, nargs=2, default=(500, 300), metavar=("FIT", "TEST"), help="for a card")
-    parser.add_argument("--stencils", type=int, nargs=2, default=(20, 50), metavar=("FIT", "TEST"), help="for a card")
+    parser.add_argument("--stencils", type=int, nargs=2, default=(20, 100), metavar=("FIT", "TEST"), help="for a card")
     parser.add_argument("--write", action="store_true", help="store the fitted constants in the workbench")
     options = parser.parse_args(arguments)
     if min(*options.matmuls, *options.stencils) < _TOP:
