@@ -280,9 +280,7 @@ def test_without_nvrtc_it_still_answers_and_says_why_it_is_less_sure(monkeypatch
 def test_a_users_intrinsic_is_a_doubt():
     x = wb.placeholder((4,), name="X")
     meaning = wb.program([x], [wb.compute((4,), lambda i: x[i] * 2, name="Y")])
-    wb.intrinsics.define(
-        "twice_for_estimate", meaning, "for (int i = 0; i < 4; ++i) Y[i] = X[i] * 2;", target="cuda"
-    )
+    wb.intrinsics.define("twice_for_estimate", meaning, "for (int i = 0; i < 4; ++i) Y[i] = X[i] * 2;", target="cuda")
     data = wb.placeholder((4096,), name="A")
     sch = wb.Schedule(wb.program([data], [wb.compute((4096,), lambda i: data[i] * 2, name="B")]))
     blocks, threads, lanes = sch.split("i", [None, 128, 4])
