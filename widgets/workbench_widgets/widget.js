@@ -1,22 +1,9 @@
 import { Connection } from "./common/connection.js";
 import { h } from "./common/dom.js";
-import { advicePane } from "./panes/advice/advice.js";
-import { codePane } from "./panes/code/code.js";
-import { diffPane } from "./panes/diff/diff.js";
-import { earlierPane } from "./panes/earlier/earlier.js";
-import { editorPane } from "./panes/editor/editor.js";
-import { estimateBar } from "./panes/estimate/estimate.js";
-import { graphPane } from "./panes/graph/graph.js";
-import { historyPane } from "./panes/history/history.js";
-import { latencyPane } from "./panes/latency/latency.js";
-import { toolbarPane } from "./panes/toolbar/toolbar.js";
-import { tuningPane } from "./panes/tuning/tuning.js";
+import { page } from "./page.js";
 import { keepPosterCurrent } from "./snapshot.js";
 
 /** @import { Model } from "./common/types.js" */
-
-// A pane is a function that returns its element, and redraws it when the views that it watches change.
-const GRID = [tuningPane, graphPane, codePane, editorPane, advicePane, historyPane, latencyPane, diffPane];
 
 /**
  * @param {Connection} widget
@@ -57,9 +44,7 @@ function render({ model, el }) {
     if (!widget.get("_toolbar").stamp) {
       widget.send({ do: "show" });
     } else if (!root.hasChildNodes()) {
-      const bars = [toolbarPane(widget, estimateBar(widget)), earlierPane(widget)];
-      const panes = GRID.map((pane) => pane(widget));
-      root.append(...bars, h("div.wb-grid", {}, panes));
+      root.append(...page(widget));
     }
   });
   el.append(root);

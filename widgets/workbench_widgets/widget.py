@@ -32,6 +32,7 @@ from workbench_widgets.panes.knobs.knobs import KnobPanel
 from workbench_widgets.panes.latency.latency import LatencyPane
 from workbench_widgets.panes.pictures.pictures import PicturesPane
 from workbench_widgets.panes.sketches.sketches import SketchesPane, checked_sketches
+from workbench_widgets.panes.sweep.sweep import SweepPane
 from workbench_widgets.panes.toolbar.results import caption, results_view
 from workbench_widgets.panes.toolbar.targets import TargetMenu
 from workbench_widgets.panes.toolbar.toolbar import Toolbar
@@ -92,9 +93,11 @@ class Workbench(anywidget.AnyWidget):
     _row_estimates = _view()
     _earlier = _view()
     _tuning = _view()
+    _sweep = _view()
     _graph = _view()
     _code = _view()
     _report = _view()
+    _listing = _view()
     _pictures = _view()
     _editor = _view()
     _verdicts = _view()
@@ -148,6 +151,7 @@ class Workbench(anywidget.AnyWidget):
         self._history_pane = HistoryPane(state)
         self._latency_pane = LatencyPane(state, self._runner)
         self._diff_pane = DiffPane(state)
+        self._sweep_pane = SweepPane(state, knobs)
         self._tuning_pane = TuningPane(state, knobs, tuning_records)
         self._handling = False
         self._seen = False  # until it is shown, it does no work but saving
@@ -194,6 +198,7 @@ class Workbench(anywidget.AnyWidget):
             self._state.closed = True
             self._state.background.cancel()
             self._tuning_pane.stop()
+            self._sweep_pane.stop()
         super().close()
 
     def _ipython_display_(self) -> None:
@@ -234,6 +239,7 @@ class Workbench(anywidget.AnyWidget):
             self._toolbar_pane,
             self._estimate_pane,
             self._graph_pane,
+            self._code_pane,
             self._editor_pane,
             self._advice_pane,
             self._history_pane,
@@ -241,11 +247,12 @@ class Workbench(anywidget.AnyWidget):
             self._sketches_pane,
             self._knob_panel,
             self._tuning_pane,
+            self._sweep_pane,
         ]
         with self._change():
             self._seen = True
             match message:
-                case {"do": "want", "tab": "report" | "steps" | "roofline" | "sketches" as tab}:
+                case {"do": "want", "tab": str(tab)}:
                     self._state.want(tab)
             for handler in handlers:
                 if handler:
@@ -289,6 +296,7 @@ class Workbench(anywidget.AnyWidget):
         # The last step's stay until this one's are ready.
         self._code = self._code_pane.code() or self._code
         self._report = self._code_pane.report() or self._report
+        self._listing = self._code_pane.listing() or self._listing
         self._estimate_pane.follow(is_timing=state.tuning or not (state.untimed or self._runner.idle))
         self._verdicts = self._editor_pane.verdicts(editor)
         self._advice = self._advice_pane.view()
@@ -299,6 +307,7 @@ class Workbench(anywidget.AnyWidget):
         self._plots = self._latency_pane.view()
         self._sketches = self._sketches_pane.view()
         self._tuning = self._tuning_pane.view()
+        self._sweep = self._sweep_pane.view()
         self._knobs = self._knob_panel.view() if self._knob_panel else {}
         self._earlier = self._autosave.offer()
         # Last, since it lists the errors of the background jobs that the others have asked for.

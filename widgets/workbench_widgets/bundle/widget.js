@@ -2105,6 +2105,18 @@ function latencyPane(widget) {
   return h("section.wb-pane.wb-latency", { "aria-label": "Latency" }, head, untimed, h("div.wb-fill", {}, panel));
 }
 
+// workbench_widgets/panes/sweep/sweep.js
+function sweepButton(widget) {
+  return button("wb-button", "Sweep", () => widget.send({ do: "sweeper", open: !widget.get("_sweep").stamp }));
+}
+function sweepPane(widget) {
+  const pane = h("section.wb-pane.wb-sweep", { "aria-label": "Sweep" });
+  widget.watch(["_sweep"], () => {
+    pane.hidden = !widget.get("_sweep").stamp;
+  });
+  return pane;
+}
+
 // workbench_widgets/panes/toolbar/results.js
 var FLOAT64_ERROR = "The error is relative to the same program in float64.";
 var VERDICTS = {
@@ -2189,7 +2201,7 @@ function targetMenu(widget) {
   });
   return select;
 }
-function toolbarPane(widget, estimateBar2) {
+function toolbarPane(widget, estimateBar2, sweep) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
   const undo = button("wb-button", "Undo", () => widget.send({ do: "undo" }), { title: "Ctrl+Z" });
   const redo = button("wb-button", "Redo", () => widget.send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
@@ -2231,7 +2243,7 @@ function toolbarPane(widget, estimateBar2) {
     h("div.wb-group", {}, targetMenu(widget)),
     h("div.wb-group", {}, undo, redo),
     h("div.wb-group", {}, check, measure, autoLabel),
-    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner))
+    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep)
   ];
   return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), estimateBar2, notices);
 }
@@ -2469,6 +2481,14 @@ function tuningPane(widget) {
   return pane;
 }
 
+// workbench_widgets/page.js
+var GRID = [tuningPane, sweepPane, graphPane, codePane, editorPane, advicePane, historyPane, latencyPane, diffPane];
+function page(widget) {
+  const bars = [toolbarPane(widget, estimateBar(widget), sweepButton(widget)), earlierPane(widget)];
+  const panes = GRID.map((pane) => pane(widget));
+  return [...bars, h("div.wb-grid", {}, panes)];
+}
+
 // workbench_widgets/snapshot.js
 function replacePicture(outputs, { data, metadata }) {
   for (let index = 0; index < outputs.length; index++) {
@@ -2493,7 +2513,6 @@ function keepPosterCurrent({ model }) {
 }
 
 // workbench_widgets/widget.js
-var GRID = [tuningPane, graphPane, codePane, editorPane, advicePane, historyPane, latencyPane, diffPane];
 function onKey(widget, event) {
   const { target, key } = event;
   const isTyping = target instanceof HTMLInputElement && target.type === "text";
@@ -2523,9 +2542,7 @@ function render({ model, el }) {
     if (!widget.get("_toolbar").stamp) {
       widget.send({ do: "show" });
     } else if (!root.hasChildNodes()) {
-      const bars = [toolbarPane(widget, estimateBar(widget)), earlierPane(widget)];
-      const panes = GRID.map((pane) => pane(widget));
-      root.append(...bars, h("div.wb-grid", {}, panes));
+      root.append(...page(widget));
     }
   });
   el.append(root);

@@ -12,7 +12,7 @@ from workbench.schedule.instruction import Variable
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import dialect_of, highlighted
 from workbench_widgets.common.picks import block_key, key_of, loop_key
-from workbench_widgets.state import View, WidgetState
+from workbench_widgets.state import Message, View, WidgetState
 
 Keys = Sequence[Sequence[str]]  # for each line, outermost first
 
@@ -28,6 +28,12 @@ class CodePane:
         shown = state.shown, state.target
         tabs = state.background.get("quick", "code", shown, lambda: _tabs(state, *shown))
         return {"stamp": state.stamp, "tabs": tabs} if tabs else None
+
+    def handle(self, message: Message) -> None:
+        pass
+
+    def listing(self) -> View | None:
+        return None
 
     def report(self) -> View | None:
         """It takes a compile, so it waits to be asked for."""

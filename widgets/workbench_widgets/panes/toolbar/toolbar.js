@@ -26,8 +26,9 @@ function targetMenu(widget) {
 /**
  * @param {Connection} widget
  * @param {HTMLElement} estimateBar
+ * @param {HTMLElement} sweep
  */
-export function toolbarPane(widget, estimateBar) {
+export function toolbarPane(widget, estimateBar, sweep) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
   const undo = button("wb-button", "Undo", () => widget.send({ do: "undo" }), { title: "Ctrl+Z" });
   const redo = button("wb-button", "Redo", () => widget.send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
@@ -71,7 +72,7 @@ export function toolbarPane(widget, estimateBar) {
     h("div.wb-group", {}, targetMenu(widget)),
     h("div.wb-group", {}, undo, redo),
     h("div.wb-group", {}, check, measure, autoLabel),
-    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner)),
+    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep),
   ];
   return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), estimateBar, notices);
 }
