@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import traitlets
 
 import workbench as wb
 from widgets.driver import Driver, until
@@ -17,9 +18,8 @@ pytestmark = pytest.mark.skipif(not TSC.exists(), reason="needs TypeScript, whic
 
 def views_of(page):
     page.settled("toolbar")
-    names = ["toolbar", "results", "earlier", "tuning", "graph", "code", "report", "pictures", "editor", "verdicts"]
-    names += ["advice", "sketches", "knobs", "tree", "node", "plots", "diff", "poster", "estimate", "row_estimates"]
-    return {f"_{name}": page.pane(name) for name in names}
+    traits = page.bench.traits(sync=True)
+    return {name: page.pane(name[1:]) for name, trait in traits.items() if isinstance(trait, traitlets.Dict)}
 
 
 def type_errors(states, folder):
@@ -82,7 +82,7 @@ def test_the_views_have_the_types_that_the_page_expects(tmp_path):
     states = [*editing(), *tuning()]
 
     never_filled = {name for name in states[0] if not any(state[name] for state in states)}
-    assert never_filled == {"_poster"}  # it takes a notebook
+    assert never_filled == {"_poster", "_sweep", "_listing"}  # it takes a notebook
     assert type_errors(states, tmp_path) == ""
 
 
