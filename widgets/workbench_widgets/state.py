@@ -77,6 +77,7 @@ class WidgetState:
         self.executor = executor
         self.untimed = ""  # why the target cannot be timed, if it cannot
         self.tuning = False
+        self.sweeping = False
         self.tuner_has_device = False  # a search by estimate leaves it free
         self.closed = False
         self.step = history.current  # follows it under the lock, so that a cell cannot move it during a redraw
