@@ -1,5 +1,6 @@
 import { Connection } from "./common/connection.js";
 import { h } from "./common/dom.js";
+import { followTheme } from "./dark_mode.js";
 import { page } from "./page.js";
 import { keepPosterCurrent } from "./snapshot.js";
 
@@ -48,6 +49,7 @@ function render({ model, el }) {
     }
   });
   el.append(root);
+  widget.onClose(followTheme(root, el));
   return () => widget.close();
 }
 
