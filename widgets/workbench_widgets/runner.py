@@ -53,6 +53,7 @@ class Runner:
         self._baselines: dict[tuple[Program, Target, bool], Baseline | None] = {}
         self._running: _Job | None = None
         self._waiting: _Job | None = None
+        self._stopped: _Job | None = None
 
     @property
     def idle(self) -> bool:
@@ -103,6 +104,14 @@ class Runner:
             state.history.forget(job.step, job.target, Failure, Measurement)
         self._queue(job)
 
+    def stop(self) -> None:
+        """End what runs and what waits. None of it starts again unasked."""
+        with self._state.lock:
+            for job in filter(None, (self._running, self._waiting)):
+                self._state.history.record(job.step, job.target, Failure("It was stopped."))
+            self._stopped = self._running
+            self._waiting = None
+
     def _is_current(self, job: _Job) -> bool:
         return job.step == self._state.step and job.target == self._state.target
 
@@ -123,7 +132,7 @@ class Runner:
 
     def _superseded(self, job: _Job) -> bool:
         """What was asked for gives way only to another request, or to the tuner."""
-        if self._state.tuner_has_device or self._state.closed:
+        if self._state.tuner_has_device or self._state.closed or job is self._stopped:
             return True
         waiting = self._waiting
         if waiting and waiting.asked and not _same_step(job, waiting):

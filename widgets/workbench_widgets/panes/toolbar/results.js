@@ -1,6 +1,7 @@
-import { h, muted } from "../../common/dom.js";
+import { fill, h, muted } from "../../common/dom.js";
 import { estimated } from "../../common/estimates.js";
 
+/** @import { Connection } from "../../common/connection.js" */
 /** @import { Child } from "../../common/types.js" */
 /** @import { Estimate, EstimateView, Results, Toolbar } from "../../protocol.js" */
 
@@ -89,4 +90,17 @@ export function latencyReadout(results, { applies, current, reason }) {
   ];
   const ratio = baseline ? ` The ratio is of speeds: ${baseline.name} takes ${baseline.median}.` : "";
   return readout(headline, latency.device, `The median. Half the interquartile range is ${latency.spread}.${ratio}`);
+}
+
+/**
+ * What is running, and the current step's check and latency.
+ * @param {Connection} widget
+ */
+export function resultsElement(widget) {
+  const element = h("div.wb-results", { role: "status" });
+  widget.watch(["_results", "_toolbar", "_estimate"], () => {
+    const results = widget.get("_results");
+    fill(element, checkReadout(results, widget.get("_toolbar")), latencyReadout(results, widget.get("_estimate")));
+  });
+  return element;
 }
