@@ -1,4 +1,3 @@
-import { h } from "./common/dom.js";
 import { advicePane } from "./panes/advice/advice.js";
 import { codePane } from "./panes/code/code.js";
 import { diffPane } from "./panes/diff/diff.js";
@@ -9,17 +8,27 @@ import { graphPane } from "./panes/graph/graph.js";
 import { historyPane } from "./panes/history/history.js";
 import { latencyPane } from "./panes/latency/latency.js";
 import { sweepButton, sweepPane } from "./panes/sweep/sweep.js";
-import { toolbarPane } from "./panes/toolbar/toolbar.js";
+import { noticesElement, toolbarPane } from "./panes/toolbar/toolbar.js";
 import { tuningPane } from "./panes/tuning/tuning.js";
+import { Grid } from "./screen/grid.js";
+import { Stage } from "./screen/stage.js";
 
 /** @import { Connection } from "./common/connection.js" */
 
-// A pane is a function that returns its element, and redraws it when the views that it watches change.
-const GRID = [tuningPane, sweepPane, graphPane, codePane, editorPane, advicePane, historyPane, latencyPane, diffPane];
-
-/** @param {Connection} widget */
+/**
+ * A pane is a function that returns its element, and redraws it when the views that it watches change.
+ * @param {Connection} widget
+ */
 export function page(widget) {
-  const bars = [toolbarPane(widget, estimateBar(widget), sweepButton(widget)), earlierPane(widget)];
-  const panes = GRID.map((pane) => pane(widget));
-  return [...bars, h("div.wb-grid", {}, panes)];
+  const panes = {
+    graph: graphPane(widget),
+    editor: editorPane(widget),
+    advice: advicePane(widget),
+    history: historyPane(widget, earlierPane(widget)),
+    latency: latencyPane(widget),
+  };
+  const staged = { Code: codePane(widget), Tune: tuningPane(widget), Sweep: sweepPane(widget), Diff: diffPane(widget) };
+  const stage = new Stage(widget, staged, noticesElement(widget));
+  const toolbar = toolbarPane(widget, { estimate: estimateBar(widget), sweep: sweepButton(widget), stage });
+  return [toolbar, new Grid(widget, panes, stage).element];
 }

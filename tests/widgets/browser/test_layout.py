@@ -25,6 +25,7 @@ def test_with_no_gpu_every_pane_shows_an_estimate_for_the_chosen_card(page):
     expect(widget.get_by_text("No GPU here")).to_have_count(1)
     expect(widget.get_by_role("button", name="Measure")).to_be_disabled()
     expect(current(widget).locator(".wb-estimated")).to_have_css("font-style", "italic")
+    open_tab(widget, "Latency")
     expect(latency.get_by_role("img", name="latency by step")).to_be_visible()
     open_tab(latency, "By launch")
     expect(latency.get_by_role("img", name="Estimated limits")).to_have_count(1)
@@ -63,6 +64,7 @@ def test_a_cpus_latency_is_measured_and_looks_like_no_estimate(page):
 
     expect(results).to_contain_text(re.compile(r"CPU.*[µm]s ± .*FLOP/s.*NumPy"))
     expect(current(widget)).to_contain_text(re.compile(r"CPU [\d.]+ [µm]s"))
+    open_tab(widget, "Latency")
     expect(latency.get_by_role("img", name="latency by step")).to_be_visible()
     open_tab(latency, "By launch")
     expect(latency.locator(".wb-bar")).to_have_count(1)

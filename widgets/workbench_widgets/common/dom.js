@@ -195,7 +195,7 @@ export function fillTabs(list, titles, active, choose) {
       "data-key": title,
       tabIndex: position === Math.max(active, 0) ? 0 : -1,
       onkeydown(event) {
-        const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+        const move = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
         if (!move) return;
         event.preventDefault();
         const next = (position + move + titles.length) % titles.length;

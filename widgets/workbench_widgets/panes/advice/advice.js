@@ -102,7 +102,6 @@ export function advicePane(widget) {
     drawn = tab.view;
     wantsFocus = hasFocus(list) || (wantsFocus && document.activeElement === document.body);
     setAria(list, "busy", tab.isBusy);
-    list.classList.toggle("wb-grows", chosen === KNOBS);
     fill(list, tab.content());
     if (wantsFocus && !hasFocus(list)) focus(list.querySelector(".wb-primary"));
   }

@@ -96,10 +96,6 @@ export function diffPane(widget) {
     fill(texts, sidesElements(rows));
   }
 
-  widget.watch(["_diff"], () => {
-    const wasHidden = pane.hidden;
-    draw();
-    if (wasHidden && !pane.hidden && widget.root.matches(":focus-within")) pane.scrollIntoView({ block: "nearest" });
-  });
+  widget.watch(["_diff"], draw);
   return pane;
 }

@@ -45,12 +45,12 @@ export function earlierPane(widget) {
     restore.title = "Add those steps to this history, and go to where they were left";
     fill(
       bar,
-      h("strong", {}, "Earlier work on this program:"),
+      h("strong", {}, "Earlier work:"),
       options.length > 1 ? choice : h("span.wb-what", { title: newest }, newest),
       restore,
       iconButton("×", "Not now", () => widget.send({ do: "offer_earlier", open: false })),
     );
-    // The button that opens it again is at the other end of the widget.
+    // The button that opens it again has gone.
     if (wasClosed) restore.focus();
     wasClosed = false;
   });

@@ -1,6 +1,7 @@
 import { button, closest, fill, focus, h, hasFocus, iconButton, reveal, setAria } from "../../common/dom.js";
+import { onDrag } from "../../common/drag.js";
 import { s } from "../../common/svg.js";
-import { LOOP_ROW, onDrag, viewport } from "./viewport.js";
+import { LOOP_ROW, viewport } from "./viewport.js";
 
 /** @import { Connection } from "../../common/connection.js" */
 /** @import { Graph, Key } from "../../protocol.js" */
@@ -190,7 +191,7 @@ function canvasElement(widget) {
 }
 
 /**
- * What covers the pane's head during a preview.
+ * What covers the legend during a preview.
  * @param {Connection} widget
  */
 function bannerElement(widget) {
@@ -226,18 +227,12 @@ export function graphPane(widget) {
   units.onchange = () => widget.send({ do: "unit_loops", show: units.checked });
   const unitsLabel = h("label.wb-flag.wb-muted", {}, units, "unit loops");
   const foldAll = button("wb-quiet", "", () => widget.send({ do: "fold_all", folded: !widget.get("_graph").folded }));
-  const widen = iconButton("↔", "Use the full width", () => {
-    const isWide = widget.root.classList.toggle("wb-wide");
-    setAria(widen, "pressed", isWide);
-  });
-  widen.classList.add("wb-widen");
   const tools = [
     unitsLabel,
     foldAll,
     iconButton("−", "Zoom out", zoom.zoomOut),
     iconButton("+", "Zoom in", zoom.zoomIn),
     button("wb-quiet", "Fit", zoom.fit),
-    widen,
   ];
   const warpEntry = legendEntry("wb-warp", "→", "warp");
   const constantEntry = legendEntry("wb-number", "→", "constant");
@@ -265,8 +260,7 @@ export function graphPane(widget) {
     "section.wb-pane.wb-graph",
     { "aria-label": "Loop nest" },
     h("div.wb-head", {}, h("span.wb-title", {}, "Loop nest"), h("span.wb-tools", {}, tools)),
-    bannerElement(widget),
     canvas,
-    h("div.wb-legend", {}, legend),
+    h("div.wb-graph-foot", {}, h("div.wb-legend", {}, legend), bannerElement(widget)),
   );
 }

@@ -74,8 +74,11 @@ function changeElements(widget) {
   return { change, drawer };
 }
 
-/** @param {Connection} widget */
-export function historyPane(widget) {
+/**
+ * @param {Connection} widget
+ * @param {HTMLElement} offer of earlier work
+ */
+export function historyPane(widget, offer) {
   const { change, drawer } = changeElements(widget);
 
   const compare = button("wb-quiet", "Compare", () => {
@@ -102,5 +105,5 @@ export function historyPane(widget) {
   const tools = h("span.wb-tools", {}, nameField(widget), change, compare, earlier);
   const head = h("div.wb-head", {}, h("span.wb-title", {}, "History"), savedIn, tools);
   const body = h("div.wb-fill", {}, treeElement(widget));
-  return h("section.wb-pane.wb-history", { "aria-label": "History" }, head, body, drawer);
+  return h("section.wb-pane.wb-history", { "aria-label": "History" }, head, body, drawer, offer);
 }

@@ -1,4 +1,4 @@
-import { button, fill, fillTabs, h, muted, placeholder, setAria, tabListElement } from "../../common/dom.js";
+import { fill, fillTabs, h, muted, placeholder, setAria, tabListElement } from "../../common/dom.js";
 import { estimatedLaunches } from "../../common/estimates.js";
 
 /** @import { Connection } from "../../common/connection.js" */
@@ -60,16 +60,12 @@ function whyEmpty(widget, tab) {
 export function latencyPane(widget) {
   const tabList = tabListElement("Plots");
   const panel = h("div.wb-scroll", { role: "tabpanel" });
-  const whyUntimed = h("span");
-  const switchTarget = button("wb-button", "", () => {
-    const { instead } = widget.get("_toolbar");
-    if (instead) widget.send({ do: "target", kind: instead });
-  });
-  const untimed = h("p.wb-notice", {}, whyUntimed, switchTarget);
+  const untimed = h("p.wb-notice");
   /** @type {Tab} */
   let tab = "steps";
   /** @type {Latency | Estimate | Markup} */
   let drawn = "";
+  let isInView = false; // a plot costs Python more than a click does
 
   function draw() {
     const toolbar = widget.get("_toolbar");
@@ -78,10 +74,10 @@ export function latencyPane(widget) {
       tab = TABS[position];
       draw();
     });
-    untimed.hidden = toolbar.can_measure;
-    whyUntimed.textContent = toolbar.untimed;
-    switchTarget.hidden = !toolbar.instead;
-    switchTarget.textContent = toolbar.instead === "cuda" ? "Switch to CUDA" : "Switch to the CPU";
+    // Where there is no estimate either, the line under the toolbar says it.
+    untimed.hidden = toolbar.can_measure || !widget.get("_estimate").applies;
+    untimed.textContent = untimed.hidden ? "" : toolbar.untimed;
+    if (!isInView) return;
     if (tab !== "launches") widget.want(tab, plots.stamp);
 
     const launches = widget.get("_results").latency ?? widget.get("_estimate").current ?? "";
@@ -97,6 +93,12 @@ export function latencyPane(widget) {
   }
 
   widget.watch(["_toolbar", "_results", "_estimate", "_plots"], draw);
+  const observer = new ResizeObserver(([{ contentRect }]) => {
+    isInView = contentRect.width > 0;
+    draw();
+  });
+  observer.observe(panel);
+  widget.onClose(() => observer.disconnect());
   const head = h("div.wb-head", {}, h("span.wb-title", {}, "Latency"), tabList);
   return h("section.wb-pane.wb-latency", { "aria-label": "Latency" }, head, untimed, h("div.wb-fill", {}, panel));
 }

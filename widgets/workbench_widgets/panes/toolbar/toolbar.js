@@ -2,6 +2,7 @@ import { button, fill, fillOptions, h, problems, setAria } from "../../common/do
 import { checkReadout, latencyReadout } from "./results.js";
 
 /** @import { Connection } from "../../common/connection.js" */
+/** @import { Stage } from "../../screen/stage.js" */
 
 /** @param {Connection} widget */
 function targetMenu(widget) {
@@ -24,11 +25,40 @@ function targetMenu(widget) {
 }
 
 /**
+ * What stands in the estimate's place for a target that is neither estimated nor timed.
  * @param {Connection} widget
- * @param {HTMLElement} estimateBar
- * @param {HTMLElement} sweep
  */
-export function toolbarPane(widget, estimateBar, sweep) {
+function untimedElement(widget) {
+  const line = h("div.wb-untimed");
+  widget.watch(["_toolbar", "_estimate"], () => {
+    const { can_measure, untimed, instead } = widget.get("_toolbar");
+    line.hidden = can_measure || widget.get("_estimate").applies;
+    if (line.hidden) return fill(line);
+    const label = instead === "cuda" ? "Switch to CUDA" : "Switch to the CPU";
+    const offer = instead && button("wb-quiet", label, () => widget.send({ do: "target", kind: instead }));
+    fill(line, h("span.wb-what", { title: untimed }, untimed), offer);
+  });
+  return line;
+}
+
+/**
+ * What has gone wrong with a check, a measurement or a save.
+ * @param {Connection} widget
+ */
+export function noticesElement(widget) {
+  const notices = h("div.wb-notices");
+  widget.watch(["_results", "_toolbar"], () => {
+    const { check, failure } = widget.get("_results");
+    fill(notices, problems([...widget.get("_toolbar").problems, check?.detail, failure]));
+  });
+  return notices;
+}
+
+/**
+ * @param {Connection} widget
+ * @param {{ estimate: HTMLElement, sweep: HTMLElement, stage: Stage }} parts
+ */
+export function toolbarPane(widget, { estimate, sweep, stage }) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
   const undo = button("wb-button", "Undo", () => widget.send({ do: "undo" }), { title: "Ctrl+Z" });
   const redo = button("wb-button", "Redo", () => widget.send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
@@ -47,7 +77,21 @@ export function toolbarPane(widget, estimateBar, sweep) {
   auto.onchange = () => widget.send({ do: "auto", on: auto.checked });
   const autoLabel = h("label.wb-flag", { title: "Check and measure after each edit" }, auto, "auto");
   const readouts = h("div.wb-results", { role: "status" });
-  const notices = h("div");
+
+  // A tool that is open behind another comes forward, where its button would otherwise close it.
+  for (const [opener, title] of /** @type {const} */ ([
+    [tuner, "Tune"],
+    [sweep, "Sweep"],
+  ])) {
+    /** @param {Event} click */
+    function bringForward(click) {
+      if (!stage.isBehind(title)) return;
+      click.stopImmediatePropagation();
+      stage.show(title);
+    }
+    opener.addEventListener("click", bringForward, { capture: true });
+  }
+  tune.addEventListener("click", () => stage.isBehind("Tune") && stage.show("Tune"));
 
   widget.watch(["_toolbar"], () => {
     const toolbar = widget.get("_toolbar");
@@ -65,7 +109,6 @@ export function toolbarPane(widget, estimateBar, sweep) {
     const results = widget.get("_results");
     const toolbar = widget.get("_toolbar");
     fill(readouts, checkReadout(results, toolbar), latencyReadout(results, widget.get("_estimate")));
-    fill(notices, problems([...toolbar.problems, results.check?.detail, results.failure]));
   });
 
   const groups = [
@@ -74,5 +117,6 @@ export function toolbarPane(widget, estimateBar, sweep) {
     h("div.wb-group", {}, check, measure, autoLabel),
     h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep),
   ];
-  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), estimateBar, notices);
+  const secondLine = h("div.wb-second-line", {}, estimate, untimedElement(widget));
+  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), secondLine);
 }

@@ -1,0 +1,80 @@
+/** Where the panes go. An arrangement is a tree: each split divides its box between two parts. */
+
+/** @typedef {"graph" | "editor" | "advice" | "stage" | "history" | "latency"} Place */
+/** @typedef {Place | Split} Part */
+
+/**
+ * @typedef {object} Split
+ * @property {"x" | "y"} axis
+ * @property {number} share the first part's, until the user drags the divider
+ * @property {Part} first
+ * @property {Part} second
+ */
+
+/**
+ * @typedef {object} Arrangement
+ * @property {string} name
+ * @property {number} from the least width of the widget, in pixels
+ * @property {Split} root
+ * @property {Part} tools what the stage covers while it shows something other than the code
+ */
+
+/**
+ * @param {number} share
+ * @param {Part} first
+ * @param {Part} second
+ * @returns {Split}
+ */
+function beside(share, first, second) {
+  return { axis: "x", share, first, second };
+}
+
+/**
+ * @param {number} share
+ * @param {Part} first
+ * @param {Part} second
+ * @returns {Split}
+ */
+function above(share, first, second) {
+  return { axis: "y", share, first, second };
+}
+
+/** @returns {Arrangement} */
+function threeColumns() {
+  const steps = beside(0.56, "editor", "advice");
+  const outcome = beside(0.56, "stage", above(0.52, "history", "latency"));
+  return { name: "wide", from: 1320, root: beside(0.31, "graph", above(0.35, steps, outcome)), tools: "stage" };
+}
+
+/** @returns {Arrangement} */
+function twoColumns() {
+  const tools = above(0.69, "stage", "advice");
+  const root = beside(0.49, above(0.59, "graph", "editor"), above(0.73, tools, "history"));
+  return { name: "columns", from: 720, root, tools };
+}
+
+/** @returns {Arrangement} */
+function oneColumn() {
+  const tools = above(0.3, "advice", "stage");
+  const root = above(0.47, above(0.57, "graph", "editor"), above(0.72, tools, "history"));
+  return { name: "stack", from: 0, root, tools: "stage" };
+}
+
+/** The widest comes first. */
+export const ARRANGEMENTS = [threeColumns(), twoColumns(), oneColumn()];
+
+/**
+ * @param {Part} part
+ * @returns {Place[]}
+ */
+export function placesIn(part) {
+  return typeof part === "string" ? [part] : [...placesIn(part.first), ...placesIn(part.second)];
+}
+
+/**
+ * @param {Part} part
+ * @returns {Split[]}
+ */
+export function splitsIn(part) {
+  return typeof part === "string" ? [] : [part, ...splitsIn(part.first), ...splitsIn(part.second)];
+}
