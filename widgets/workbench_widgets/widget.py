@@ -282,7 +282,8 @@ class Workbench(anywidget.AnyWidget):
         state = self._state
         self._target_menu.follow()
         self._sketches_pane.follow()
-        self._stored_checks.follow(is_timing=state.tuning or not self._runner.idle)
+        is_searching = state.tuning or state.sweeping
+        self._stored_checks.follow(is_timing=is_searching or not self._runner.idle)
 
         # First all that this thread works out, since the background's threads would slow it.
         editor = self._editor_pane.view()
@@ -297,7 +298,7 @@ class Workbench(anywidget.AnyWidget):
         self._code = self._code_pane.code() or self._code
         self._report = self._code_pane.report() or self._report
         self._listing = self._code_pane.listing() or self._listing
-        self._estimate_pane.follow(is_timing=state.tuning or not (state.untimed or self._runner.idle))
+        self._estimate_pane.follow(is_timing=is_searching or not (state.untimed or self._runner.idle))
         self._verdicts = self._editor_pane.verdicts(editor)
         self._advice = self._advice_pane.view()
         self._diff = self._diff_pane.view()
