@@ -90,8 +90,14 @@ class Driver:
         return {row.get("data-key"): text_of(row) for row in self.svg.iterfind(".//*[@data-key]")}
 
     def tab(self, title):
-        code = self.ready("code", lambda code: code.get("stamp") == self.pane("toolbar")["stamp"])
-        return next(tab for tab in code["tabs"] if tab["title"] == title)
+        """A tab of the code pane. Python fills only those that the page asks for."""
+        self.send("want", tab=title.lower() if title in ("Loops", "Python", "Passes", "PTX", "SASS") else "source")
+
+        def found(view):
+            is_current = view.get("stamp") == self.pane("toolbar")["stamp"]
+            return [tab for tab in view["tabs"] if tab["title"] == title] if is_current else []
+
+        return found(self.ready("listing" if title in ("PTX", "SASS") else "code", found))[0]
 
     def code(self, title):
         return plain("\n".join(self.tab(title)["lines"]))

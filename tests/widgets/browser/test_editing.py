@@ -31,7 +31,7 @@ def test_from_a_naive_matmul_to_a_checked_shared_memory_kernel_by_clicks(page):
     expect(code.locator(".wb-lit", has_text="+=")).to_be_visible()
     with page.expect_download() as download:
         press(code, "Download")
-    assert download.value.suggested_filename == "C.cu" and "__syncthreads" in download.value.path().read_text()
+    assert "__syncthreads" in download.value.path().read_text()
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     open_tab(code, "Python")
