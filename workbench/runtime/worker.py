@@ -19,11 +19,12 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from workbench.errors import WorkbenchError
+from workbench.runtime.turns import Holders, Wait
 from workbench.targets.cpus import host_cores
 from workbench.targets.devices import DEVICE_SETTINGS
 from workbench.toolchain.activity import keep_notes_in, last_note, note
@@ -168,6 +169,7 @@ class _Pool:
         self._free: queue.LifoQueue[_Worker | None] = queue.LifoQueue()
         for _ in range(size):
             self._free.put(None)
+        self._holders = Holders()
 
     def run(self, function: Callable[..., T], arguments: tuple[object, ...], time_limit: float) -> T:
         if os.name != "posix":
@@ -179,7 +181,8 @@ class _Pool:
                 worker.stop()
                 worker = None
             worker = worker or _Worker()
-            result, error = worker.ask((function, arguments), time_limit)
+            with self._holders.holding():
+                result, error = worker.ask((function, arguments), time_limit)
             reusable = not isinstance(error, GpuFault)
         finally:  # after a KeyboardInterrupt too: the job must not go on, nor its reply answer the next one
             try:
@@ -193,10 +196,12 @@ class _Pool:
 
     def _take(self) -> _Worker | None:
         """Wait for a free place in the pool. It holds None if its worker has yet to be started."""
-        while True:
-            require_wanted()
-            with suppress(queue.Empty):
-                return self._free.get(timeout=POLL_SECONDS)
+        with closing(Wait()) as wait:
+            while True:
+                require_wanted()
+                with suppress(queue.Empty):
+                    return self._free.get(timeout=POLL_SECONDS)
+                wait.behind(self._holders.in_the_way())
 
     def stop_idle(self) -> None:
         idle = []

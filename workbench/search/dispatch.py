@@ -11,7 +11,9 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.intrinsics.registry import defined
-from workbench.runtime.executors import Executor, ExecutorError, result_of, submit
+from workbench.runtime.dask_cluster import Census
+from workbench.runtime.executors import Executor, ExecutorError, result_of, submit, withdraw
+from workbench.runtime.turns import Wait, own_ticket, ticket
 from workbench.runtime.worker import (
     BUILDERS,
     POLL_SECONDS,
@@ -56,11 +58,19 @@ class Dispatch:
         self._local = self._thread_pool(_MOST_AT_ONCE)
         self._executor = self._local if executor is None else executor
         self._running: dict[Future[Outcome], _Job] = {}
+        self._census = Census(executor)
+        self._waiting = Wait()
         self.last_refusal = ""
 
     def _thread_pool(self, size: int) -> ThreadPoolExecutor:
         """Threads that abandon their jobs once this is closed."""
-        return ThreadPoolExecutor(size, "workbench-tuner", initializer=abandoned.set, initargs=(self._closed.is_set,))
+        callers = own_ticket()
+
+        def begin() -> None:
+            abandoned.set(self._closed.is_set)
+            ticket.set(callers)
+
+        return ThreadPoolExecutor(size, "workbench-tuner", initializer=begin)
 
     @property
     def running(self) -> int:
@@ -114,6 +124,7 @@ class Dispatch:
         while True:
             self._take_in()
             require_wanted()
+            self._waiting.behind(self._census.obstacle())
             waiting = [future for future in futures if not future.done()]
             if not waiting and self.running <= most_running:
                 return
@@ -140,8 +151,9 @@ class Dispatch:
     def close(self) -> None:
         """Give up what is under way, and take in what finished meanwhile."""
         self._closed.set()
+        self._waiting.close()
         for future in self._running:
-            future.cancel()
+            withdraw(future)
         for pool in (self._makers, self._local):
             pool.shutdown(cancel_futures=True)
         stop_builders()
