@@ -10,6 +10,8 @@ import { latencyPane } from "./panes/latency/latency.js";
 import { sweepButton, sweepPane } from "./panes/sweep/sweep.js";
 import { noticesElement, toolbarPane } from "./panes/toolbar/toolbar.js";
 import { tuningPane } from "./panes/tuning/tuning.js";
+import { keepFocus } from "./screen/focus.js";
+import { IS_FRAMED } from "./screen/full_window.js";
 import { Grid } from "./screen/grid.js";
 import { Stage } from "./screen/stage.js";
 
@@ -30,5 +32,8 @@ export function page(widget) {
   const staged = { Code: codePane(widget), Tune: tuningPane(widget), Sweep: sweepPane(widget), Diff: diffPane(widget) };
   const stage = new Stage(widget, staged, noticesElement(widget));
   const toolbar = toolbarPane(widget, { estimate: estimateBar(widget), sweep: sweepButton(widget), stage });
+  for (const pane of [...Object.values(panes), ...Object.values(staged)]) pane.tabIndex = -1;
+  keepFocus(widget);
+  widget.root.classList.toggle("wb-framed", IS_FRAMED);
   return [toolbar, new Grid(widget, panes, stage).element];
 }

@@ -35,14 +35,31 @@ export function nodesOf(child) {
  * @param {Child[]} children
  */
 export function fill(element, ...children) {
-  const key = hasFocus(element) && document.activeElement?.getAttribute("data-key");
+  const key = hasFocus(element) && focused(element)?.getAttribute("data-key");
   element.replaceChildren(...nodesOf(children));
   if (key) focus(element.querySelector(`[data-key="${CSS.escape(key)}"]`));
 }
 
+/**
+ * The document, or the shadow root in which marimo puts a widget.
+ * @param {Element} element
+ */
+export function treeOf(element) {
+  const tree = element.getRootNode();
+  return tree instanceof ShadowRoot ? tree : document;
+}
+
+/**
+ * What has the keyboard's focus, in the same tree as `near`.
+ * @param {Element} near
+ */
+export function focused(near) {
+  return treeOf(near).activeElement;
+}
+
 /** @param {Element} element */
 export function hasFocus(element) {
-  return element.contains(document.activeElement);
+  return element.contains(focused(element));
 }
 
 /**
@@ -102,6 +119,15 @@ export function reveal(pane, element, margin) {
  */
 export function button(classes, label, onclick, properties = {}) {
   return h(`button.${classes}`, { type: "button", onclick, ...properties }, label);
+}
+
+/**
+ * Mark a control as one that needs no Python, and so stays enabled when the kernel has gone.
+ * @param {HTMLElement} control
+ */
+export function local(control) {
+  control.dataset.local = "true";
+  return control;
 }
 
 /**

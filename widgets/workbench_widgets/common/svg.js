@@ -45,3 +45,11 @@ export function drawing(label, { x, y, width, height }, children, most = 1) {
 export function text(x, y, words, anchor = "middle", style = "") {
   return s(`text.${style}`, { x, y, "text-anchor": anchor }, String(words));
 }
+
+/**
+ * A line drawing in the text's colour, since fonts differ too much in their symbols.
+ * @param {string} path in a square of 16
+ */
+export function icon(path) {
+  return s("svg.wb-line-icon", { viewBox: "0 0 16 16", "aria-hidden": true }, s("path", { d: path }));
+}

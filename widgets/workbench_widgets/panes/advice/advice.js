@@ -3,6 +3,7 @@ import {
   fill,
   fillTabs,
   focus,
+  focused,
   h,
   hasFocus,
   placeholder,
@@ -35,7 +36,8 @@ function suggestionElements(widget, { step, suggestions, preview }) {
   return suggestions.map(({ title, reason, gain }, position) => {
     const previewed = title === preview;
     const toggle = () => widget.send({ do: "preview", title: previewed ? null : title });
-    const accept = () => widget.send({ do: "accept", title, step });
+    /** @param {MouseEvent} click the second of a double click would take the next suggestion too */
+    const accept = (click) => click.detail < 2 && widget.send({ do: "accept", title, step });
     const acceptStyle = position === 0 ? "wb-button.wb-primary" : "wb-button";
     const buttons = [
       button("wb-button", "Preview", toggle, { "aria-pressed": previewed, "data-key": `preview ${position}` }),
@@ -81,6 +83,8 @@ function tabsOf(widget) {
 export function advicePane(widget) {
   const list = h("div.wb-scroll");
   const tabList = tabListElement("Sources of steps");
+  const head = h("div.wb-head", {}, tabList);
+  const pane = h("section.wb-pane.wb-advice", { "aria-label": "Suggestions" }, head, h("div.wb-fill", {}, list));
   let chosen = widget.get("_sketches").given ? DESIGN_SPACE : tabsOf(widget)[0].title;
   /** @type {object | undefined} */
   let drawn;
@@ -100,13 +104,12 @@ export function advicePane(widget) {
     const tab = tabs[active];
     if (tab.view === drawn) return;
     drawn = tab.view;
-    wantsFocus = hasFocus(list) || (wantsFocus && document.activeElement === document.body);
+    wantsFocus = hasFocus(list) || (wantsFocus && focused(pane) === pane);
     setAria(list, "busy", tab.isBusy);
     fill(list, tab.content());
     if (wantsFocus && !hasFocus(list)) focus(list.querySelector(".wb-primary"));
   }
 
   widget.watch(["_advice", "_sketches", "_knobs"], draw);
-  const head = h("div.wb-head", {}, tabList);
-  return h("section.wb-pane.wb-advice", { "aria-label": "Suggestions" }, head, h("div.wb-fill", {}, list));
+  return pane;
 }

@@ -53,6 +53,7 @@ export function estimateBar(widget) {
   let isOpen = false;
   const toggle = button("wb-quiet", "Why? ▾", () => show(!isOpen), {
     title: "Each launch, what limits it, and why the range is wide",
+    "data-local": true,
   });
   const bar = h("section.wb-estimate", { "aria-label": "Estimate" }, summary, toggle, details);
 
@@ -78,7 +79,9 @@ export function estimateBar(widget) {
   }
 
   bar.onkeydown = (event) => {
-    if (event.key === "Escape") show(false);
+    if (event.key !== "Escape" || !isOpen) return;
+    event.preventDefault();
+    show(false);
   };
   widget.root.addEventListener("pointerdown", ({ target }) => {
     if (isOpen && target instanceof Node && !bar.contains(target)) show(false);

@@ -1,4 +1,16 @@
-import { button, closest, fill, focus, h, hasFocus, iconButton, reveal, setAria } from "../../common/dom.js";
+import {
+  button,
+  closest,
+  fill,
+  focus,
+  h,
+  hasFocus,
+  iconButton,
+  local,
+  reveal,
+  setAria,
+  treeOf,
+} from "../../common/dom.js";
 import { onDrag } from "../../common/drag.js";
 import { s } from "../../common/svg.js";
 import { LOOP_ROW, viewport } from "./viewport.js";
@@ -66,7 +78,7 @@ function dragLoop(canvas, row, press, drop) {
     row.style.translate = `${x}px ${y}px`;
     row.parentNode?.append(row); // SVG paints the last on top
     onto?.classList.remove("wb-landing");
-    const under = document.elementFromPoint(event.clientX, event.clientY);
+    const under = treeOf(canvas).elementFromPoint(event.clientX, event.clientY);
     onto = canvas.contains(under) ? closest(under, LOOP_ROW) : null;
     onto?.classList.add("wb-landing");
   }
@@ -230,9 +242,9 @@ export function graphPane(widget) {
   const tools = [
     unitsLabel,
     foldAll,
-    iconButton("−", "Zoom out", zoom.zoomOut),
-    iconButton("+", "Zoom in", zoom.zoomIn),
-    button("wb-quiet", "Fit", zoom.fit),
+    local(iconButton("−", "Zoom out", zoom.zoomOut)),
+    local(iconButton("+", "Zoom in", zoom.zoomIn)),
+    local(button("wb-quiet", "Fit", zoom.fit)),
   ];
   const warpEntry = legendEntry("wb-warp", "→", "warp");
   const constantEntry = legendEntry("wb-number", "→", "constant");

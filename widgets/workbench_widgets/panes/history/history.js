@@ -1,4 +1,4 @@
-import { button, fill, focus, h, setAria } from "../../common/dom.js";
+import { button, fill, focus, h, hasFocus, setAria } from "../../common/dom.js";
 import { counted } from "../../common/numbers.js";
 import { formElement, refusalElement } from "../../forms/fields.js";
 import { treeElement } from "./tree.js";
@@ -17,7 +17,7 @@ function nameField(widget) {
   input.onchange = () => widget.send({ do: "rename", step: Number(input.dataset.step), name: input.value });
   widget.watch(["_node"], () => {
     const { number, name } = widget.get("_node");
-    const isBeingTyped = document.activeElement === input && input.dataset.step === String(number);
+    const isBeingTyped = hasFocus(input) && input.dataset.step === String(number);
     if (!isBeingTyped) input.value = name;
     input.dataset.step = String(number);
   });

@@ -53,5 +53,5 @@ export function playerElement(steps, show) {
     go(slider.valueAsNumber);
   };
   go(steps);
-  return h("div.wb-player", {}, play, slider, words);
+  return h("div.wb-player", { "data-local": true }, play, slider, words);
 }

@@ -1,8 +1,13 @@
 import { button, fill, fillOptions, h, problems, setAria } from "../../common/dom.js";
-import { checkReadout, latencyReadout } from "./results.js";
+import { icon } from "../../common/svg.js";
+import { fullWindowButton } from "../../screen/full_window.js";
+import { resultsElement } from "./results.js";
 
 /** @import { Connection } from "../../common/connection.js" */
 /** @import { Stage } from "../../screen/stage.js" */
+
+const BACK = "M5.5 2.5 2 6l3.5 3.5M2 6h8a3.75 3.75 0 0 1 0 7.5H7";
+const FORTH = "M10.5 2.5 14 6l-3.5 3.5M14 6H6a3.75 3.75 0 0 0 0 7.5h3";
 
 /** @param {Connection} widget */
 function targetMenu(widget) {
@@ -60,8 +65,14 @@ export function noticesElement(widget) {
  */
 export function toolbarPane(widget, { estimate, sweep, stage }) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
-  const undo = button("wb-button", "Undo", () => widget.send({ do: "undo" }), { title: "Ctrl+Z" });
-  const redo = button("wb-button", "Redo", () => widget.send({ do: "redo" }), { title: "Ctrl+Shift+Z" });
+  const undo = button("wb-button.wb-square", icon(BACK), () => widget.send({ do: "undo" }), {
+    title: "Undo (Ctrl+Z)",
+    "aria-label": "Undo",
+  });
+  const redo = button("wb-button.wb-square", icon(FORTH), () => widget.send({ do: "redo" }), {
+    title: "Redo (Ctrl+Shift+Z)",
+    "aria-label": "Redo",
+  });
   const check = button("wb-button", "Check", () => widget.send({ do: "check" }), {
     title: "Compare with the unscheduled program on random data",
   });
@@ -76,7 +87,6 @@ export function toolbarPane(widget, { estimate, sweep, stage }) {
   const auto = h("input", { type: "checkbox" });
   auto.onchange = () => widget.send({ do: "auto", on: auto.checked });
   const autoLabel = h("label.wb-flag", { title: "Check and measure after each edit" }, auto, "auto");
-  const readouts = h("div.wb-results", { role: "status" });
 
   // A tool that is open behind another comes forward, where its button would otherwise close it.
   for (const [opener, title] of /** @type {const} */ ([
@@ -98,25 +108,19 @@ export function toolbarPane(widget, { estimate, sweep, stage }) {
     undo.disabled = !toolbar.can_undo;
     redo.disabled = !toolbar.can_redo;
     tune.disabled = toolbar.tuning;
-    tuner.disabled = toolbar.tuning;
     check.disabled = toolbar.builds === false || toolbar.tuner_has_device;
     measure.disabled = check.disabled || !toolbar.can_measure;
     measure.title = toolbar.can_measure ? "Time the kernel" : toolbar.untimed;
     auto.checked = toolbar.auto;
   });
   widget.watch(["_tuning"], () => setAria(tuner, "expanded", isTunerOpen()));
-  widget.watch(["_results", "_toolbar", "_estimate"], () => {
-    const results = widget.get("_results");
-    const toolbar = widget.get("_toolbar");
-    fill(readouts, checkReadout(results, toolbar), latencyReadout(results, widget.get("_estimate")));
-  });
 
   const groups = [
     h("div.wb-group", {}, targetMenu(widget)),
-    h("div.wb-group", {}, undo, redo),
+    h("div.wb-joined", {}, undo, redo),
     h("div.wb-group", {}, check, measure, autoLabel),
     h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep),
   ];
   const secondLine = h("div.wb-second-line", {}, estimate, untimedElement(widget));
-  return h("header", {}, h("div.wb-toolbar", {}, groups, readouts), secondLine);
+  return h("header", {}, h("div.wb-toolbar", {}, groups, resultsElement(widget), fullWindowButton(widget)), secondLine);
 }
