@@ -28,6 +28,7 @@ SUBJECTS = {
     ),
     "Ready-made programs": ("programs.md#ready-made-programs", "wb.ops."),
     "Schedules": ("schedules.md", "wb.Schedule wb.Trace wb.load"),
+    "Moves": ("moves.md", "wb.moves."),
     "Targets": ("targets.md", "wb.Target"),
     "Kernels": ("kernels.md", "wb.build wb.Kernel workbench.runtime."),
     "Intrinsics": ("tensorization.md", "wb.intrinsics."),

@@ -33,7 +33,7 @@ from workbench.schedule import Schedule, Trace, load
 from workbench.targets import Target
 
 if TYPE_CHECKING:
-    from workbench import rules, spatial_pack, teach, winograd
+    from workbench import moves, rules, spatial_pack, teach, winograd
     from workbench.rules import design_space
     from workbench.rules.knobs import Knobs
     from workbench.rules.suggestions import suggest
@@ -47,6 +47,7 @@ _LAZY = {
     "Records": "workbench.search:Records",
     "autoschedule": "workbench.search:autoschedule",
     "design_space": "workbench.rules:design_space",
+    "moves": "workbench.moves",
     "rules": "workbench.rules",
     "spatial_pack": "workbench.spatial_pack",
     "suggest": "workbench.rules.suggestions:suggest",
@@ -93,6 +94,7 @@ __all__ = [
     "maximum",
     "min",
     "minimum",
+    "moves",
     "ops",
     "placeholder",
     "program",

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from workbench import History, Kernel, Program, Schedule, ScheduleError, Target, WorkbenchError, build
 from workbench.report.estimate import Estimate
+from workbench.rules.auto.users_functions import UsersRule
 from workbench.runtime import Check
 from workbench.runtime.executors import Executor
 from workbench.schedule.step import Step
@@ -73,8 +74,10 @@ class WidgetState:
     ) -> None:
         self.history = history
         self.target = target
+        self.asked_target: str | Target = target  # as it was chosen: an executor fills in the options left out
         self.changed = changed
         self.executor = executor
+        self.rules: Sequence[UsersRule] = ()  # the user's own, for the suggestions
         self.untimed = ""  # why the target cannot be timed, if it cannot
         self.tuning = False
         self.sweeping = False
@@ -83,6 +86,7 @@ class WidgetState:
         self.step = history.current  # follows it under the lock, so that a cell cannot move it during a redraw
         self.lock = threading.RLock()
         self.background = Background(changed, self.lock)
+        self.configuration: dict[str, Any] = {}  # of the knobs, as their controls stand
         self.picked: list[str] = []
         self.refusal: Refusal | None = None
         self.preview: Offer | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from itertools import islice
@@ -15,13 +15,14 @@ from workbench.rules.auto.catalog import CPU_OFFERS, CPU_RULES, GPU_OFFERS, GPU_
 from workbench.rules.auto.feasibility import new_build_error
 from workbench.rules.auto.gains import Gains
 from workbench.rules.auto.heuristic import Context, Heuristic, Proposal
+from workbench.rules.auto.users_functions import UsersRule, checked_rules, ways_of
 from workbench.rules.metaschedule.custom import SCHEDULE_RULE
 from workbench.rules.metaschedule.rule import attempt
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.instruction import Variable
 from workbench.targets import Target
 
-_MOST_RECOMMENDED, _MOST_OFFERED = 5, 3
+_MOST_OWN, _MOST_RECOMMENDED, _MOST_OFFERED = 8, 5, 3
 _NOISE = 1.1  # the estimate cannot tell apart times that are within this factor
 
 
@@ -82,28 +83,33 @@ class _Tried:
     after: Schedule
 
 
-def suggest(sch: Schedule, target: Target | str = "cuda") -> list[Suggestion]:
+def suggest(sch: Schedule, target: Target | str = "cuda", *, rules: Sequence[UsersRule] = ()) -> list[Suggestion]:
     """Up to eight next steps for `sch` on `target`, the best first. `sch` does not change.
 
     For CUDA they are ranked by their estimated `gain`, but none comes before an earlier rule's step that it would rule
     out. Each has been tried on a copy, and none turns a schedule that could be built into one that cannot. Accepting
     the first again and again ends in an empty list. A registered rule that a block asks for and that cannot be followed
     is named in a warning.
+
+    `rules` are your own functions of `(sch)` or `(sch, block)`, or `wb.rules.Rule`s. Up to eight of their steps come
+    before the others. One that is refused or changes nothing is left out, and any other failure is a warning.
     """
     if not isinstance(sch, Schedule):
         raise WorkbenchError(f"wb.suggest needs a Schedule, as in wb.Schedule(program), not {type(sch).__name__}.")
+    own_rules = checked_rules(rules)
     context = Context(target_for_rules(target))
     if context.target.is_gpu:
-        rules, offers = (*GPU_RULES, *GPU_REPORT_RULES), GPU_OFFERS
+        built_in, offers = (*GPU_RULES, *GPU_REPORT_RULES), GPU_OFFERS
     else:
-        rules, offers = CPU_RULES, CPU_OFFERS
+        built_in, offers = CPU_RULES, CPU_OFFERS
     gains = Gains(sch.program, context) if Target(target).kind == "cuda" else None
     # Trying a proposal is costly, so only as many are tried as are shown.
     requested = _from_users_rules(sch, context, gains)[:_MOST_RECOMMENDED]
-    recommended = islice(_from_rules(sch, context, gains, rules), _MOST_RECOMMENDED - len(requested))
+    recommended = islice(_from_rules(sch, context, gains, built_in), _MOST_RECOMMENDED - len(requested))
     offering = (*offers, metaschedule_winograd, metaschedule_tiling)
     offered = islice(_from_rules(sch, context, gains, offering), _MOST_OFFERED)
-    shown = [*requested, *_ranked(recommended, context), *_ranked(offered, context)]
+    own = _from_functions(sch, own_rules, Target(target), context, gains)
+    shown = [*own, *requested, *_ranked(recommended, context), *_ranked(offered, context)]
     by_title = {suggestion.title: suggestion for suggestion in shown}
     return list(by_title.values())
 
@@ -186,6 +192,15 @@ def _from_users_rules(sch: Schedule, context: Context, gains: Gains | None) -> l
         if len(followed) == _MOST_RECOMMENDED:
             break
     return followed + given_up
+
+
+def _from_functions(
+    sch: Schedule, rules: Sequence[UsersRule], target: Target, context: Context, gains: Gains | None
+) -> list[Suggestion]:
+    found = []
+    for way in islice(ways_of(rules, sch, target, context), _MOST_OWN):
+        found.append(_suggestion(way.title, way.reason, sch, way.after, gains))
+    return sorted(found, key=lambda suggestion: -(suggestion.gain or 0))
 
 
 def _steps_since(before: Schedule, after: Schedule) -> Trace:

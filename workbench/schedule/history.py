@@ -14,7 +14,7 @@ from workbench.schedule.formats.program_json import encode_program
 from workbench.schedule.notes import Latency, Name, checked_step_name
 from workbench.schedule.replay import replayed, transplanted
 from workbench.schedule.schedule import Schedule, schedule_at
-from workbench.schedule.step import Step
+from workbench.schedule.step import Move, Step
 from workbench.targets import Target
 
 __all__ = ["Group", "History", "Latency", "Position"]
@@ -32,6 +32,12 @@ class Group:
     title: str
     steps: tuple[Step, ...]
 
+    @property
+    def move(self) -> Move | None:
+        """The compound move that took just these steps, if one did."""
+        move = self.steps[-1].move
+        return move if move and move.size == len(self.steps) else None
+
 
 @dataclass(frozen=True, slots=True)
 class Position:
@@ -39,6 +45,14 @@ class Position:
 
     current: Step
     followed: tuple[Step, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Leap:
+    """A move to another branch, which `undo` takes back as a whole. Leaps are not saved."""
+
+    origin: Step
+    end: Step
 
 
 class History:
@@ -66,12 +80,13 @@ class History:
         self._names: dict[Step, Name] = {}
         self._results: dict[tuple[Step, Target, type], object] = {}
         self._latencies: dict[tuple[Step, Target], dict[str, Latency]] = {}  # by device
+        self._leaps: list[_Leap] = []
+        self._undone_leaps: list[_Leap] = []
         self._observers: list[Callable[[], None]] = []
         given = schedule.step.from_start()
         for step in given:
             self.add(step)
-        if len(given) > _FEW_STEPS:
-            self.join(given[1:], "The given schedule")
+        self._group_given(given[1:])
         self._follow(title="")
         schedule.observe_titled(self._follow)
 
@@ -143,14 +158,24 @@ class History:
 
     @property
     def can_undo(self) -> bool:
-        return self.current.parent is not None
+        return self.current.parent is not None or self._leap_here() is not None
 
     @property
     def can_redo(self) -> bool:
-        return self.current in self._last_taken
+        return self.current in self._last_taken or bool(self._undone_leaps)
 
     def undo(self) -> None:
-        """Take back the last primitive, or all those that came with it. At a start, raises a `ScheduleError`."""
+        """Take back the last primitive, or all those that came with it. At a start, raises a `ScheduleError`.
+
+        After a leap to another branch, as by a knob or to a trial, it goes back to where that began.
+        """
+        position = self._leap_here()
+        if position is not None:
+            leap = self._leaps[position]
+            del self._leaps[position:]
+            self._undone_leaps.append(leap)
+            self.jump(leap.origin)
+            return
         earlier = self.before(self.current)
         if earlier is None:
             raise ScheduleError("There is nothing to undo: no primitive has been applied.")
@@ -160,15 +185,27 @@ class History:
         """Go forward, along the branch that was visited last. At its end, raises a `ScheduleError`."""
         if not self.can_redo:
             raise ScheduleError("There is nothing to redo: no step has been taken from this one.")
+        if self._undone_leaps:
+            leap = self._undone_leaps.pop()
+            self._leaps.append(leap)
+            self.jump(leap.end)
+            return
         following = self._last_taken[self.current]
         group = self.group(following)
         if group and group.steps[0] is following:
             following = group.steps[-1]
         self.jump(following)
 
+    def _leap_here(self) -> int | None:
+        """The position of the last leap that ended in the current step."""
+        for position in reversed(range(len(self._leaps))):
+            if self._leaps[position].end is self.current:
+                return position
+        return None
+
     def jump(self, step: Step | int | str) -> None:
         """Go to a step, given as itself, its number or its name. An unknown one raises a `ScheduleError`."""
-        self.schedule.step = self._found(step)
+        self.schedule.step = self.find(step)
 
     def prefer(self, steps: Iterable[Step]) -> None:
         """Make `redo` go to each of `steps` from its parent. Of two siblings, the later counts."""
@@ -196,7 +233,7 @@ class History:
     def rename(self, step: Step | int | str, name: str) -> None:
         """Give a step, found as by `jump`, a name of up to 80 characters. An empty name removes the old one."""
         text = checked_step_name(name)
-        step = self._found(step)
+        step = self.find(step)
         self.set_naming(step, self.naming(step).changed_to(text))
         self._announce()
 
@@ -206,7 +243,7 @@ class History:
         `step` is found as by `jump`, and `arguments` are keywords of its primitive. If a step is refused, the
         `ScheduleError` names it and nothing changes.
         """
-        step = self._found(step)
+        step = self.find(step)
         if not step.parent:
             raise ScheduleError(f"Step {self.number(step)} is the unscheduled program, and has no arguments to change.")
         line = self.line(step)
@@ -233,13 +270,14 @@ class History:
             self.add(start)
             fork = start
             taken = steps
-        if not taken:
-            self.jump(fork)
-            return
         for step in taken:
             self.add(step)
-        self.join(taken, title)
-        self.jump(taken[-1])
+        if taken:
+            self.join(taken, title)
+        end = taken[-1] if taken else fork
+        if end is not self.current:
+            self._leaps.append(_Leap(self.current, end))
+        self.jump(end)
 
     def children_with_code(self, parents: Iterable[Step], code: list[str]) -> list[Step]:
         """The steps that were taken from any of `parents` by exactly these lines."""
@@ -329,7 +367,8 @@ class History:
         self._observers.append(observer)
         return lambda: self._observers.remove(observer)
 
-    def _found(self, step: Step | int | str) -> Step:
+    def find(self, step: Step | int | str) -> Step:
+        """A step, given as itself, its number or its name. An unknown one raises a `ScheduleError`."""
         if isinstance(step, Step) and step in self._numbers:
             return step
         if isinstance(step, int) and -len(self) <= step < len(self):
@@ -339,6 +378,16 @@ class History:
                 return named
         what = "That step" if isinstance(step, Step) else f"The step {step!r:.80}"
         raise ScheduleError(f"{what} is not in this history.")
+
+    def _group_given(self, steps: list[Step]) -> None:
+        """Each move is a group, and so is each long run of other steps."""
+        for position, step in enumerate(steps, 1):
+            if step.move:
+                self.join(steps[position - step.move.size : position], step.move.title)
+        for group, members in groupby(steps, self.group):
+            run = list(members)
+            if group is None and len(run) >= _FEW_STEPS:
+                self.join(run, "The given schedule")
 
     def _follow(self, title: str) -> None:
         """Take in the steps that the schedule has just taken, as a group if they are several or have a `title`."""
@@ -352,6 +401,8 @@ class History:
             self.join(taken, title)
         if not new or new[0].parent is not self._current:  # going straight on leaves the way here as it was
             self.prefer(last.lineage())
+        if self._undone_leaps and self._undone_leaps[-1].origin is not last:
+            self._undone_leaps = []
         self._current = last
         self.moves += 1
         self._announce()

@@ -18,8 +18,8 @@ from workbench.schedule.step import Step
 class ReplayError(ScheduleError):
     """The changed step was accepted, and the later `step` was not. The replay had got as far as `reached`."""
 
-    def __init__(self, refusal: ScheduleError, step: Step, reached: Step) -> None:
-        reason = f"The later step `{step.instructions[-1]!s:.160}` does not replay. {refusal.reason}"
+    def __init__(self, refusal: ScheduleError, step: Step, reached: Step, title: str = "") -> None:
+        reason = f"The later step `{title or step.instructions[-1]!s:.160}` does not replay. {refusal.reason}"
         super().__init__(reason, hint=lambda: refusal.hint, conflict=refusal.conflict, where=refusal.where)
         self.step = step
         self.reached = reached
@@ -63,11 +63,13 @@ def replayed(schedule: Schedule, steps: Sequence[Step], changes: Mapping[str, An
     scratch.step = first.parent
     _repeat(first, scratch, draws, changes)
     yield scratch.step
-    for step in steps[1:]:
+    for position, step in enumerate(steps[1:], 1):
         try:
             _repeat(step, scratch, draws, {})
         except ScheduleError as refusal:
             raise ReplayError(refusal, step, scratch.step) from None
+        if step.move and step.move.size <= position:  # a move with a changed step is no longer what its numbers say
+            scratch.step = replace(scratch.step, move=step.move)
         yield scratch.step
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from workbench.errors import ScheduleError, did_you_mean
 from workbench.ir.index import Var
@@ -12,13 +13,23 @@ from workbench.ir.program import Program
 from workbench.schedule.instruction import Instruction
 
 
+@dataclass(frozen=True, slots=True)
+class Move:
+    """A call of the function `name` in `wb.moves`, which took `size` steps. Its `arguments` are plain JSON."""
+
+    name: str
+    title: str
+    arguments: Mapping[str, Any]
+    size: int
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
     """A program, and the primitive that made it from `parent`'s. The first step of a schedule has neither.
 
     `instructions` are the look-ups that the primitive needed, then the primitive. `variables` names the loops that
     the trace so far can refer to; `length` counts its instructions and `draws` its sampled values. `original` is the
-    first step's program.
+    first step's program. The last step of a compound move holds that `move`.
     """
 
     program: Program
@@ -27,6 +38,7 @@ class Step:
     variables: Mapping[Var, str] = field(default_factory=dict)
     length: int = 0
     draws: int = 0
+    move: Move | None = None
     original: Program = field(init=False)
 
     def __post_init__(self) -> None:

@@ -78,3 +78,27 @@ def test_a_configuration_of_another_program_is_checked_against_that_one_and_is_k
     assert shown(reopened) == {"tile": 8, "size": 16} and str(reopened.schedule) == str(page.schedule)
     reopened.history.jump(2)
     assert reopened.schedule.original.inputs[0].shape == (32, 32)
+
+
+def test_undo_after_turning_a_knob_goes_back_to_the_last_configuration():
+    def template(size, tile):
+        schedule = wb.Schedule(wb.ops.matmul(size, size, size))
+        schedule.split("k", [None, tile])
+        return schedule
+
+    page = Driver(wb.Knobs(template, {"size": [16, 32], "tile": [4, 8]}))
+    page.schedule.unroll("k1")
+    visited = [page.history.current]
+    for name, position in [("size", 1), ("tile", 1), ("tile", 0)]:
+        page.send("knob", name=name, position=position)
+        visited.append(page.history.current)
+
+    for step in reversed(visited[:-1]):
+        page.send("undo")
+        assert page.history.current is step
+    assert [knob["chosen"] for knob in page.pane("knobs")["knobs"]] == [0, 0]
+    for step in visited[1:]:
+        assert page.pane("toolbar")["can_redo"]
+        page.send("redo")
+        assert page.history.current is step
+    assert not page.pane("toolbar")["can_redo"]

@@ -81,7 +81,10 @@ def _counterparts(history: History, entries: list[Entry]) -> list[Step]:
             # The last child takes over its parent's variables, so that a long chain is not copied at every step.
             is_last_child = last_child[entry.parent] == number
             known = variables.pop(parent) if is_last_child else dict(variables[parent])
-            steps.append(_replayed(history, parent, entry.text, known, number))
+            step = _replayed(history, parent, entry.text, known, number)
+            if entry.group and entry.group.move and entry.group.numbers[-1] == number:
+                step = replace(step, move=entry.group.move)
+            steps.append(step)
             variables[steps[-1]] = known
     return steps
 

@@ -16,7 +16,7 @@ def snapshot(history: History, position: Position, path: Path) -> StoredHistory:
     for step in entries:
         group = history.group(step)
         if group and group.steps[-1] is step:
-            stored_group = StoredGroup(group.title, tuple(map(history.number, group.steps)))
+            stored_group = StoredGroup(group.title, tuple(map(history.number, group.steps)), group.move)
             for member in group.steps:
                 entries[member].group = stored_group
 

@@ -17,7 +17,7 @@ from workbench.schedule.formats.documents import typed
 from workbench.schedule.formats.program_json import decode_program, encode_program
 from workbench.schedule.formats.python_text import check_size
 from workbench.schedule.notes import Latency, Name, StoredCheck, checked_step_name
-from workbench.schedule.step import Step
+from workbench.schedule.step import Move, Step
 from workbench.targets import Target
 
 # A history is written again after every click, so what cannot change is encoded once.
@@ -31,6 +31,7 @@ class StoredGroup:
 
     title: str
     numbers: tuple[int, ...]
+    move: Move | None = None
 
 
 @dataclass(slots=True)
@@ -103,6 +104,8 @@ def _encoded_entry(entry: Entry, number: int, target_text: Callable[[Target], st
         item = {"parent": entry.parent, "code": entry.text.split("\n")}
     if entry.group and entry.group.numbers[-1] == number:
         item["group"] = {"title": entry.group.title, "size": len(entry.group.numbers)}
+        if entry.group.move:
+            item["group"]["move"] = {"name": entry.group.move.name, "arguments": entry.group.move.arguments}
     if entry.name.text:
         item["name"] = entry.name.text
     if entry.name.former:
@@ -182,7 +185,12 @@ def _group_the_last(entries: list[Entry], record: dict[str, Any]) -> None:
         number = parent
     if size < 1 or len(numbers) != size:
         raise ValueError(f"the group that ends in step {len(entries) - 1} cannot have {size} steps")
-    group = StoredGroup(typed(record["title"], str), tuple(reversed(numbers)))
+    title = typed(record["title"], str)
+    move = None
+    if "move" in record:
+        call = typed(record["move"], dict)
+        move = Move(typed(call["name"], str), title, typed(call["arguments"], dict), size)
+    group = StoredGroup(title, tuple(reversed(numbers)), move)
     for number in numbers:
         entries[number].group = group
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from workbench import History, Target, WorkbenchError
+from workbench import History, Target, WorkbenchError, moves
 from workbench.report.display import format_time
 from workbench.runtime import Check
 from workbench.schedule.history import Group, Latency
@@ -14,6 +14,8 @@ from workbench.schedule.replay import ReplayError
 from workbench.schedule.step import Step
 from workbench_widgets.common.latencies import comparable_latencies
 from workbench_widgets.common.step_labels import StepLabel, group_title, step_label
+from workbench_widgets.forms.fields import Form
+from workbench_widgets.forms.moves import changed_numbers, form_of_move
 from workbench_widgets.forms.revising import changed_arguments, form_of
 from workbench_widgets.state import Message, Offer, Refusal, View, WidgetState, as_refusal
 
@@ -67,19 +69,46 @@ class HistoryPane:
             "stamp": state.stamp,
             "number": history.number(step),
             "name": history.name(step),
-            "form": state.memo("revision", step, lambda: form_of(step)),
+            "form": self._form(),
             "later": len(branch) - branch.index(step) - 1,
             "base": history.number(state.base) if state.base else None,
         }
+
+    def _shown_move(self) -> Group | None:
+        """The move whose closed row the current step is. Once the row is open, the step is one of its primitives."""
+        step = self._state.step
+        group = self._history.group(step)
+        if group and group.move and group.steps[-1] is step and not self._opened.get(group, False):
+            return group
+        return None
+
+    def _form(self) -> Form | None:
+        step = self._state.step
+        group = self._shown_move()
+
+        def form() -> Form | None:
+            if group is None:
+                return form_of(step)
+            before = group.steps[0].parent
+            assert group.move and before
+            return form_of_move(group.move, before.program)
+
+        return self._state.memo("revision", (step, group), form)
 
     def _revise(self, values: Mapping[str, Any]) -> None:
         state = self._state
         step = state.step
         assert step.parent
         try:
-            changes = changed_arguments(state.at(step.parent), step, values)
-            if changes:
-                self._history.revise(step, **changes)
+            if self._shown_move():
+                form = self._form()
+                numbers = changed_numbers(form, values) if form else {}
+                if numbers:
+                    moves.revise(self._history, step, **numbers)
+            else:
+                changes = changed_arguments(state.at(step.parent), step, values)
+                if changes:
+                    self._history.revise(step, **changes)
         except ReplayError as error:
             partway = Offer(f"Replay the steps before step {self._history.number(error.step)}", error.reached)
             state.refusal = Refusal("revise", error, lambda: [partway])

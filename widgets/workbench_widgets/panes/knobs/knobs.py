@@ -23,7 +23,7 @@ class KnobPanel:
         self._state = state
         self._knobs = knobs
         self._options = {name: _in_order([*values, knobs.default[name]]) for name, values in knobs.values.items()}
-        self._configuration = knobs.default
+        self._state.configuration = knobs.default
         self._step: Step | None = None  # where the controls were last set
         self._refusal = ""
 
@@ -32,7 +32,7 @@ class KnobPanel:
             case {"do": "knob", "name": str(name), "position": int(position)}:
                 options = self._options.get(name, [])
                 if 0 <= position < len(options):
-                    self._take(self._configuration | {name: options[position]})
+                    self._take(self._state.configuration | {name: options[position]})
             case {"do": "default_knobs"}:
                 self._take(self._knobs.default)
 
@@ -42,22 +42,26 @@ class KnobPanel:
         if step is not self._step:
             self._step = step
             self._refusal = ""
-            self._configuration = configuration or self._configuration
+            self._state.configuration = configuration or self._state.configuration
         return {
             "knobs": [self._control(name) for name in self._options],
             "size": f"{self._knobs.size:,}",
-            "is_default": self._configuration == self._knobs.default,
+            "is_default": self._state.configuration == self._knobs.default,
             "edited": group is not None and group.steps[-1] is not step,
             "refusal": self._refusal,
         }
 
     def _control(self, name: str) -> View:
         options = self._options[name]
-        return {"name": name, "options": list(map(str, options)), "chosen": options.index(self._configuration[name])}
+        return {
+            "name": name,
+            "options": list(map(str, options)),
+            "chosen": options.index(self._state.configuration[name]),
+        }
 
     def _take(self, configuration: Configuration) -> None:
         """A refused configuration stays on the controls: two knobs may have to change before it is legal again."""
-        self._configuration = configuration
+        self._state.configuration = configuration
         self._refusal = ""
         try:
             schedule = self._knobs(**configuration)

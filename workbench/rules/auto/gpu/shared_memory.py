@@ -134,7 +134,7 @@ def fetch_each_k_tile(sch: Schedule, fetches: list[str], reader: str, context: C
         sch.compute_at(fetch, at)
         _make_cooperative(sch, fetch, gpu)
         with if_legal(sch):  # the user may have padded them already
-            _pad_rows(sch, fetch, reader, gpu)
+            pad_rows(sch, fetch, reader, gpu)
 
 
 def fetch_cooperatively(program: Program, context: Context) -> Iterator[Proposal]:
@@ -188,7 +188,7 @@ def fetch_lanes(program: Program, site: Site, row_length: int, gpu: Gpu) -> int:
     return lanes
 
 
-def _pad_rows(sch: Schedule, fetch: str, reader: str, gpu: Gpu) -> None:
+def pad_rows(sch: Schedule, fetch: str, reader: str, gpu: Gpu) -> None:
     """Where threads read different rows at the same column, make each row an odd number of vectors long."""
     site = sch.step.block_named(reader)
     tile = sch.step.block_named(fetch).block.buffer
