@@ -71,6 +71,15 @@ class ScheduleError(WorkbenchError):
 class BuildError(WorkbenchError):
     """The schedule is sound, but the target cannot run it."""
 
+    def __init__(
+        self, reason: str, *, cause: str = "", amount: int = 0, loops: Iterable[str] = (), buffers: Iterable[str] = ()
+    ) -> None:
+        super().__init__(reason)
+        self.cause = cause  # the kind of fault, such as "threads", or "" for a rare one
+        self.amount = amount  # where a limit was passed, how much was asked for
+        self.loops = tuple(loops)  # the names of those at fault, where they are known
+        self.buffers = tuple(buffers)
+
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them."""

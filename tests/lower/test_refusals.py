@@ -102,3 +102,29 @@ def test_unrolling_is_limited_as_a_whole(target):
     sch.unroll("j")
     sch.unroll("k")
     assert "past the limit of 100,000" in refused(sch, target)
+
+
+def test_the_advice_for_too_many_threads_can_be_followed():
+    sch = row_reduction(2048, 2)
+    sch.bind("i", "threadIdx.x")
+    assert "Undo that bind, split the loop, and bind a shorter part." in refused(sch)
+
+    sch.undo()
+    sch.bind(sch.split("i", [None, 256])[1], "threadIdx.x")
+    wb.build(sch, "cuda")
+
+
+def test_a_cache_is_to_be_placed_rather_than_bound():
+    sch = bound(wb.ops.matmul(8, 8, 8))
+    sch.cache_write("C", 0, "local")
+    assert "with reverse_compute_at" in refused(sch) and "Split" not in refused(sch)
+
+
+def test_a_loop_that_carries_a_dependence_is_not_offered_for_binding():
+    @wb.loops
+    def running_sums(A: wb.float32[8, 8]):
+        for i in range(1, 8):
+            for j in range(8):
+                A[i, j] = A[i, j] + A[i - 1, j]
+
+    assert "such as j" in refused(wb.Schedule(running_sums))

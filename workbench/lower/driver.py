@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from workbench.errors import BuildError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Lookup, walk
 from workbench.ir.memo import memoized
@@ -13,6 +14,7 @@ from workbench.ir.program import Program
 from workbench.lower.declare import Pass
 from workbench.lower.host import Lowered, Steps
 from workbench.lower.launches import buffers_of, flat_arrays, shared_between_nests
+from workbench.lower.passes.check_launch_shape import check_launch_shape
 from workbench.lower.pipeline import Pipeline, pipeline_for
 from workbench.lower.state import State
 from workbench.targets import Target
@@ -34,6 +36,23 @@ def lower(program: Program, target: Target, fold: bool = True) -> Lowered:
     for buffer, source in whole.constants.items():
         constants[arrays.pop(buffer)] = arrays[source]
     return Lowered(steps, arrays, constants)
+
+
+def refusals_by_nest(program: Program, target: Target) -> Iterator[tuple[BuildError, tuple[Node, ...]]]:
+    """What `lower` would refuse, each with the top-level nests concerned. One fault does not hide another nest's.
+
+    A launch that is merely unbound is let through. Tables stay tables, as without `fold`.
+    """
+    whole = State(program, target, fold=False)
+    for step in pipeline_for(target).whole_program:
+        try:
+            whole = step.run(whole)
+        except BuildError as error:  # only checks refuse, and they change nothing
+            if error.cause != "unbound":
+                yield error, program.body
+    for nest in _nests(whole):
+        for refusal in _refusals(nest):
+            yield refusal, (nest.node,)
 
 
 def states_after(
@@ -79,6 +98,24 @@ def _lower_nest(nest: _Nest) -> Lowered:
     """A step of a schedule seldom changes more than one nest, hence the cache."""
     state = _run(pipeline_for(nest.target).each_nest, nest.first_state())
     return Lowered(state.steps, state.arrays)
+
+
+@memoized(64)
+def _refusals(nest: _Nest) -> tuple[BuildError, ...]:
+    try:
+        _lower_nest(nest)
+    except BuildError as error:
+        refusals = [error.with_traceback(None)]
+    else:
+        return ()
+    # A launch of too many threads can still be lowered, and may need too much memory as well.
+    if refusals[0].cause in ("threads", "grid"):
+        others = [step for step in pipeline_for(nest.target).each_nest if step is not check_launch_shape]
+        try:
+            _run(others, nest.first_state())
+        except BuildError as error:
+            refusals.append(error.with_traceback(None))
+    return tuple(refusals)
 
 
 def _run(passes: Sequence[Pass], state: State) -> State:

@@ -43,6 +43,23 @@ def gpu_launches(body: tuple[Node, ...], host_loops: tuple[Loop, ...] = ()) -> d
     return launches
 
 
+def unbound_launches(program: Program) -> list[Node]:
+    """The launches that have loops, and bind none of them."""
+    unbound = []
+    for node in gpu_launches(program.body):
+        loops = list(loops_of((node,)))
+        if any(loop.extent > 1 for loop in loops) and not any(loop.kind in HARDWARE_TAGS for loop in loops):
+            unbound.append(node)
+    return unbound
+
+
+def stranded_buffers(program: Program) -> list[Buffer]:
+    """The on-chip buffers that several launches use, as a cache is until it has been placed."""
+    outside = allocated_outside(program, gpu_launches(program.body))
+    on_chip = [buffer for buffer in outside if buffer.scope not in ("global", "constant")]
+    return [buffer for buffer in on_chip if len(outside[buffer]) > 1]
+
+
 def allocated_outside(program: Program, launches: Mapping[Node, tuple[Loop, ...]]) -> dict[Buffer, list[Node]]:
     """The buffers whose allocation scope is not a loop of one launch, each with the launches that use it."""
     launch_of: dict[BlockKey, Node] = {}

@@ -37,11 +37,15 @@ def _require_one_launch(program: Program, buffer: Buffer, users: list[Node], hos
     if len(users) > 1:
         raise BuildError(
             f"{lead} it passes between the launches {main_block_name(users[0])} and {main_block_name(users[1])}. "
-            "Place its producer and its consumer in one loop nest with compute_at or reverse_compute_at."
+            "Place its producer and its consumer in one loop nest with compute_at or reverse_compute_at.",
+            cause="lifetime",
+            buffers=[buffer.name],
         )
     conflict = overlap(program, buffer, host_loops, len(program.allocation_path(buffer)))
     if conflict:
         raise BuildError(
             f"{lead} it passes between iterations of a loop outside the blockIdx loops. {conflict} "
-            "Move the blockIdx loops outermost."
+            "Move the blockIdx loops outermost.",
+            cause="lifetime",
+            buffers=[buffer.name],
         )

@@ -17,16 +17,20 @@ def check_memory(state: State) -> None:
     for function in state.functions:
         _, shared_bytes = function.shared_offsets
         if shared_bytes > gpu.shared_per_block:
-            raise _too_much(function, "shared", f"{shared_bytes:,} bytes of shared memory", gpu.shared_per_block, gpu)
+            raise _too_much(function, "shared", shared_bytes, gpu.shared_per_block, gpu)
         local_bytes = sum(buffer.nbytes for buffer in function.buffers("local"))
         if local_bytes > gpu.local_per_thread:
-            needed = f"{local_bytes:,} bytes of local memory in each thread"
-            raise _too_much(function, "local", needed, gpu.local_per_thread, gpu)
+            raise _too_much(function, "local", local_bytes, gpu.local_per_thread, gpu)
 
 
-def _too_much(function: Function, memory: str, needed: str, limit: int, gpu: Gpu) -> BuildError:
-    parts = ", ".join(f"{buffer.name} {buffer.nbytes:,}" for buffer in function.buffers(memory))
+def _too_much(function: Function, memory: str, nbytes: int, limit: int, gpu: Gpu) -> BuildError:
+    buffers = function.buffers(memory)
+    parts = ", ".join(f"{buffer.name} {buffer.nbytes:,}" for buffer in buffers)
+    needed = f"{nbytes:,} bytes of {memory} memory" + (" in each thread" if memory == "local" else "")
     return BuildError(
         f"The launch {function.name} needs {needed} ({parts}), and {gpu.name} allows {limit:,}. "
-        "Use smaller tiles, or compute them at an inner loop."
+        "Compute them at an inner loop, or go back and make smaller tiles.",
+        cause=f"{memory} memory",
+        amount=nbytes,
+        buffers=[buffer.name for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes)],
     )

@@ -64,7 +64,9 @@ def _require_no_block_race(function: Function, accesses: list[Access]) -> None:
             raise BuildError(
                 f"Different thread blocks of the launch {function.name} would race on {first.buffer.name}, and nothing "
                 f"can order them. {conflict} Give {first.block.name} and {second.block.name} launches of their own, "
-                "or place one inside the other's blockIdx loops."
+                "or place one inside the other's blockIdx loops.",
+                cause="race",
+                buffers=[first.buffer.name],
             )
 
 
@@ -91,5 +93,7 @@ def _not_private(buffer: Buffer, conflict: Conflict, name: str) -> BuildError:
     owner, wider = narrow.get(buffer.scope, ("thread block", "global"))
     return BuildError(
         f"In the launch {name}, each {owner} has its own {buffer.name}, yet one would read what another wrote. "
-        f"{conflict} Give it the scope '{wider}', or compute it inside its consumer's bound loops."
+        f"{conflict} Give it the scope '{wider}', or compute it inside its consumer's bound loops.",
+        cause="race",
+        buffers=[buffer.name],
     )

@@ -6,6 +6,7 @@ from math import prod
 
 from workbench.errors import BuildError
 from workbench.ir.limits import MAX_UNROLLED_STATEMENTS
+from workbench.ir.nodes import loops_of
 from workbench.lower.declare import checking_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import interleaved, virtual_loops_marked
@@ -34,5 +35,8 @@ def _require_few_statements(function: Function) -> None:
     if unrolled > MAX_UNROLLED_STATEMENTS:
         raise BuildError(
             f"{function.name} would have {unrolled:,} statements after unrolling, past the limit of "
-            f"{MAX_UNROLLED_STATEMENTS:,}. Unroll fewer loops."
+            f"{MAX_UNROLLED_STATEMENTS:,}. Split an unrolled loop, and unroll only its inner part.",
+            cause="unrolling",
+            amount=unrolled,
+            loops=[loop.name for loop in loops_of((function.nest,)) if loop.kind == "unrolled"],
         )

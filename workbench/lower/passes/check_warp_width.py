@@ -20,5 +20,7 @@ def check_warp_width(state: State) -> None:
             raise BuildError(
                 f"{buffers[0].name} has warp scope, so threadIdx.x must have exactly the extent of a warp, which on "
                 f"{gpu.name} is {' or '.join(map(str, gpu.lane_widths))}. In the launch {function.name} it has "
-                f"{width}. Bind a loop of that extent, or use the scope 'shared'."
+                f"{width}. Bind a loop of that extent, or use the scope 'shared'.",
+                cause="warp width",
+                buffers=[buffer.name for buffer in buffers],
             )

@@ -126,7 +126,10 @@ def check_constant_memory(state: State) -> None:
         parts = ", ".join(f"{buffer.name} {size:,}" for buffer, size in sizes.items())
         raise BuildError(
             f"The kernel needs {total:,} bytes of constant memory ({parts}), and all of its launches together may "
-            f"have {CONSTANT_BYTES:,} (64 KB). Read the largest from global memory, or a tile at a time from 'shared'."
+            f"have {CONSTANT_BYTES:,} (64 KB). Read the largest from global memory, or a tile at a time from 'shared'.",
+            cause="constant memory",
+            amount=total,
+            buffers=[buffer.name for buffer in sorted(sizes, key=lambda buffer: -sizes[buffer])],
         )
     if state.target.kind != "opencl":
         return
@@ -135,5 +138,7 @@ def check_constant_memory(state: State) -> None:
         if len(read) > _OPENCL_CONSTANT_ARGUMENTS:
             raise BuildError(
                 f"One loop nest reads {len(read)} constant buffers ({', '.join(read)}), and OpenCL promises a kernel "
-                f"only {_OPENCL_CONSTANT_ARGUMENTS}. Read some of them from global memory."
+                f"only {_OPENCL_CONSTANT_ARGUMENTS}. Read some of them from global memory.",
+                cause="constant memory",
+                buffers=read,
             )

@@ -87,7 +87,9 @@ def _deal(buffer: Buffer, root: For, lane: Var) -> _Dealt:
                 f"{buffer.name} has warp scope, so a lane may store only its own elements, and {store.block.name} "
                 f"stores at offset {format_index(store.target.indices[0])} in lane {lane.name}. Split its innermost "
                 f"loop by {lane.extent} and bind the inner part to threadIdx.x; if it has rows, pad them to a "
-                f"multiple of {lane.extent} with storage_align."
+                f"multiple of {lane.extent} with storage_align.",
+                cause="warp layout",
+                buffers=[buffer.name],
             )
     return dealt
 
@@ -149,7 +151,9 @@ def _lane_read(load: Load, slot: Index, layout: _Dealt, facts: Facts, block: Blo
         raise BuildError(
             f"{load.buffer.name} has warp scope, so all lanes must read the same slot of it at once, and "
             f"{block.name} reads offset {format_index(load.indices[0])}, whose slot depends on the lane "
-            f"{lane.name}. Use the scope 'shared'."
+            f"{lane.name}. Use the scope 'shared'.",
+            cause="warp layout",
+            buffers=[load.buffer.name],
         )
     # Without the guards, the slot and the source may be out of range, so both wrap round.
     offered = Load(layout.part, (simplify(slot.digit(1, layout.part.size)),))

@@ -1,10 +1,9 @@
-"""Suggestions for the current step, and the offer to bind a schedule that cannot run yet."""
+"""Suggestions for the current step, and the offer to bind and place what a schedule needs to run."""
 
 from __future__ import annotations
 
 from workbench import Target, suggest
-from workbench.rules.auto.feasibility import with_all_bound
-from workbench.rules.auto.heuristic import Context
+from workbench.rules.auto.finishing import finished
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import highlighted
 from workbench_widgets.state import Message, Offer, View, WidgetState
@@ -79,8 +78,8 @@ def _suggested(state: WidgetState, step: Step, target: Target) -> list[Offer]:
 
 
 def _bound(state: WidgetState, step: Step, target: Target) -> Offer | None:
-    schedule = with_all_bound(state.at(step), Context(target))
-    return None if schedule.step is step else Offer("Bind to thread blocks and threads", schedule.step)
+    remedy = finished(state.at(step), target)
+    return Offer(remedy.title, remedy.after.step) if remedy and remedy.deeds else None
 
 
 def _code(offer: Offer, start: Step) -> list[str]:
