@@ -123,9 +123,8 @@ def cache_read(c, sch):
 def cache_in_constant(c, sch):
     """Only tables, constant inputs and what is made of them qualify, so every input of a block is tried."""
     block = c.block()
-    inputs = list(range(len(sch.program.site_of[block.key].block.inputs)))
-    c.rng.shuffle(inputs)
-    for index in inputs:
+    count = len(sch.program.site_of[block.key].block.inputs)
+    for index in c.rng.sample(range(count), count):
         with contextlib.suppress(wb.ScheduleError):
             sch.cache_read(block, index, "constant", [block] if c.flag() else None)
             return

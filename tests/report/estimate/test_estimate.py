@@ -10,6 +10,7 @@ from benchmarks.schedules import gpu_matmul
 from support.fuzz import build_what_fits, random_case
 from support.tools import needs_nvrtc
 from workbench.report.estimate import estimate as estimate_with
+from workbench.report.estimate.constants import ANY_CARD, stored_calibrations
 from workbench.report.estimate.launches import works_of
 from workbench.runtime import compile_cuda
 from workbench.runtime import kernel as kernel_module
@@ -147,7 +148,8 @@ def test_a_loop_that_works_only_in_registers_is_counted(dtype):
         x, k = wb.placeholder((65536,), dtype, name="X"), wb.reduce_axis(count, name="k")
 
         def term(i):
-            return wb.log(x[i] + k) if dtype == "float32" else (x[i] + k) * (x[i] - k) * x[i]
+            # The compiler sums an integer polynomial in closed form.
+            return wb.log(x[i] + k) if dtype == "float32" else wb.maximum((x[i] + k) * (x[i] - k), x[i]) * x[i]
 
         y = wb.compute((65536,), lambda i: wb.sum(term(i), k), name="Y")
         sch = wb.Schedule(wb.program([x], [y]))
@@ -174,6 +176,17 @@ def test_only_the_part_of_an_array_that_is_read_must_fit_the_l2():
         return estimate(wb.autoschedule(program, RTX_3090), quick=True).us
 
     assert head_of(2**28) == pytest.approx(head_of(2**18))
+
+
+def test_a_fetch_that_starts_in_one_step_of_a_k_tile_still_brings_all_its_bytes():
+    h100 = wb.Target("cuda", card="H100")
+    kernel = wb.build(wb.autoschedule(wb.ops.matmul(4096, 4096, 4096, "float16"), h100), h100)
+    (launch,) = works_of(kernel.module, kernel.lowered, None)
+    work = launch.work
+
+    # No tile with that many outputs reads less than a square one.
+    side = (4096**2 / work.blocks) ** 0.5
+    assert work.traffic.l2_bytes * work.warps >= 2 * side * 4096 * 2
 
 
 def test_starting_a_million_small_thread_blocks_takes_time():
@@ -258,7 +271,9 @@ def test_what_no_measurement_backs_gets_a_wider_range_and_the_reason():
 
     assert known.low_us < known.us < known.high_us < 1.5 * known.us
     for reason, found in wider.items():
-        assert width(found) > 1.05 * width(known)
+        # A card with timings has their spread, and one without has all cards' spread, widened by its doubt.
+        least = width(known) if found.card == known.card else math.exp(2 * stored_calibrations()[ANY_CARD].spread)
+        assert width(found) > 1.05 * least
         assert reason in repr(found)
         assert reason not in repr(known)
     assert wider["tensor cores"].launches[0].limited_by == "tensor cores"

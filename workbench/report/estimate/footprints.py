@@ -10,6 +10,7 @@ from math import gcd, prod
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
+from workbench.ir.expr import vars_in
 from workbench.ir.index import Atom, Index, Var
 from workbench.report.instructions import MemoryInstruction
 from workbench.report.iterations import share_taken
@@ -101,7 +102,7 @@ def footprint_by_buffer(streams: Sequence[Stream], depth: int, outer: Extents) -
         running = tuple(var for var in stream.loops[depth:] if var in base.vars)
         shares = alike[instruction.buffer, base, instruction.lanes, running]
         start = instruction.offset.const
-        shares[start] = min(shares.get(start, 0) + share_taken(instruction.branches), 1)
+        shares[start] = min(shares.get(start, 0) + _share_touched(stream, depth, outer), 1)
 
     by_buffer: defaultdict[Buffer, float] = defaultdict(float)
     for (buffer, base, lanes, running), shares in alike.items():
@@ -113,6 +114,14 @@ def footprint_by_buffer(streams: Sequence[Stream], depth: int, outer: Extents) -
             known = max((pattern.overlap((start - other) * item) for other in earlier), default=0)
             by_buffer[buffer] += pattern.bytes * shares[start] * (1 - known)
     return {buffer: min(touched, buffer.nbytes + SECTOR) for buffer, touched in by_buffer.items()}
+
+
+def _share_touched(stream: Stream, depth: int, outer: Extents) -> float:
+    """A guard that only picks among iterations with the same addresses, as `if k == 0` may, spares no bytes."""
+    instruction = stream.instruction
+    whole = {var for var, extent in outer.items() if extent == var.extent}.union(stream.loops[depth:])
+    repeating = whole - instruction.offset.vars
+    return share_taken(tuple(branch for branch in instruction.branches if not vars_in(branch[0]) <= repeating))
 
 
 def missed_bytes(streams: Sequence[Stream], outer: Extents, capacity: float, depth: int = 0) -> float:

@@ -91,7 +91,7 @@ def launch_times(work: Work, gpu: Gpu, constants: Constants) -> Times:
         even = _scaled(even, cycles / total(even))
     idle = Limit.LAST_WAVE if work.blocks > gpu.sms else Limit.WARPS
     times = _scaled(_sum(even, {idle: max(cycles - total(even), 0)}), 1 / mhz)
-    return times | {Limit.LAUNCH: constants.launch_us}
+    return _sum(times, {Limit.LAUNCH: constants.launch_us})
 
 
 class _Costs:

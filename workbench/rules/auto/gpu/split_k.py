@@ -27,6 +27,7 @@ from workbench.schedule import Schedule
 from workbench.targets import Gpu
 
 _FULL_TILE = 64
+_MOST_TILES_PER_SM = 16  # of that size, which is four thread blocks of the largest
 _SHORTEST_SLICE = 128
 _GAIN_WORTH_A_LAUNCH = 1.2  # it also takes memory, and the epilogue moves out of the matmul
 _LOADS_IN_FLIGHT = 16
@@ -41,7 +42,7 @@ def split_k(program: Program, context: Context) -> Iterator[Proposal]:
         # The slices of partial results have been chosen already, under the name of the block that they came from.
         if tiles > sms or not is_untouched(site) or combining_block(program, site.block):
             continue
-        most = min(k // _SHORTEST_SLICE, 4 * sms // tiles)
+        most = min(k // _SHORTEST_SLICE, _MOST_TILES_PER_SM * sms // tiles)
         if most < 2:
             continue
         usual = _best_slices(_slice_counts(k, most), _timer(program, site, matmul, context))
