@@ -1,19 +1,8 @@
-import {
-  button,
-  closest,
-  fill,
-  focus,
-  h,
-  hasFocus,
-  iconButton,
-  local,
-  reveal,
-  setAria,
-  treeOf,
-} from "../../common/dom.js";
+import { button, closest, fill, focus, h, hasFocus, iconButton, local, setAria, treeOf } from "../../common/dom.js";
 import { onDrag } from "../../common/drag.js";
+import { clamp } from "../../common/numbers.js";
 import { s } from "../../common/svg.js";
-import { LOOP_ROW, viewport } from "./viewport.js";
+import { LOOP_ROW, Viewport } from "./viewport.js";
 
 /** @import { Connection } from "../../common/connection.js" */
 /** @import { Graph, Key } from "../../protocol.js" */
@@ -39,18 +28,14 @@ function keyOf(row) {
  * @param {SVGGElement} row
  */
 function changeMark(row) {
-  const corners = [...(row.querySelector("polygon")?.points ?? [])];
-  const left = Math.min(...corners.map(({ x }) => x));
-  const top = Math.min(...corners.map(({ y }) => y));
-  const bottom = Math.max(...corners.map(({ y }) => y));
-  return s("rect", { x: left, y: top, width: 3.5, height: bottom - top });
+  const [x, y, height] = ["x", "y", "height"].map((name) => row.firstElementChild?.getAttribute(name) ?? 0);
+  return s("rect.wb-change-mark", { x, y, width: 3.5, height });
 }
 
 /** @param {Graph} graph */
 function svgElement({ svg, changed }) {
   const holder = h("div", { innerHTML: svg });
   for (const row of rowsOf(holder)) {
-    row.tabIndex = -1;
     if (!changed.includes(keyOf(row))) continue;
     row.classList.add("wb-changed");
     row.append(changeMark(row));
@@ -67,16 +52,21 @@ function svgElement({ svg, changed }) {
  */
 function dragLoop(canvas, row, press, drop) {
   const next = row.nextSibling;
+  const startX = press.clientX + canvas.scrollLeft;
+  const startY = press.clientY + canvas.scrollTop;
   /** @type {Element | null} */
   let onto = null;
   /** @param {PointerEvent} event */
   function follow(event) {
+    // Past the canvas's edge it scrolls, so that a loop can go to one that is out of view.
+    const { top, bottom } = canvas.getBoundingClientRect();
+    canvas.scrollTop += (event.clientY - clamp(event.clientY, top, bottom)) / 2;
     const scale = row.getScreenCTM()?.a ?? 1;
-    const x = (event.clientX - press.clientX) / scale;
-    const y = (event.clientY - press.clientY) / scale;
+    const x = (event.clientX + canvas.scrollLeft - startX) / scale;
+    const y = (clamp(event.clientY, top, bottom) + canvas.scrollTop - startY) / scale;
     row.classList.add("wb-dragged");
     row.style.translate = `${x}px ${y}px`;
-    row.parentNode?.append(row); // SVG paints the last on top
+    if (row.nextSibling) row.parentNode?.append(row); // SVG paints the last on top
     onto?.classList.remove("wb-landing");
     const under = treeOf(canvas).elementFromPoint(event.clientX, event.clientY);
     onto = canvas.contains(under) ? closest(under, LOOP_ROW) : null;
@@ -97,7 +87,7 @@ function dragLoop(canvas, row, press, drop) {
  */
 function canvasElement(widget) {
   const canvas = h("div.wb-canvas", { role: "group", "aria-label": "Loops and blocks" });
-  const zoom = viewport(widget, canvas);
+  const zoom = new Viewport(widget, canvas);
   const isPreview = () => Boolean(widget.get("_advice").preview);
   /** @type {Key[]} */
   let picked = []; // ahead of Python's, so that a click shows at once
@@ -160,7 +150,7 @@ function canvasElement(widget) {
 
   canvas.onkeydown = (event) => {
     const by = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
-    const changeZoom = { "+": zoom.zoomIn, "=": zoom.zoomIn, "-": zoom.zoomOut, 0: zoom.fit }[event.key];
+    const changeZoom = { "+": zoom.zoomIn, "=": zoom.zoomIn, "-": zoom.zoomOut, 0: zoom.fit, 1: zoom.reset }[event.key];
     if (by) step(event, by);
     else if (event.key === "Enter" || event.key === " ") activate(event);
     else if (changeZoom && !event.ctrlKey && !event.metaKey) changeZoom();
@@ -192,12 +182,19 @@ function canvasElement(widget) {
     picked = widget.get("_editor").picked;
     const stop = markPicked();
     if (hadFocus && !hasFocus(canvas)) focus(stop);
-    const subject = picked.length ? stop : isNew && canvas.querySelector(".wb-changed");
-    if (subject) reveal(canvas, subject, 80);
+    const pickedRows = picked.length && !isPreview() ? [stop] : [];
+    const changedRows = isNew ? rowsOf(canvas, ".wb-changed") : [];
+    zoom.reveal([...pickedRows, ...changedRows]);
   });
   widget.watch(["_graph", "_verdicts"], () => {
-    const refused = widget.get("_verdicts").refusal?.keys ?? [];
-    for (const row of rowsOf(canvas)) row.classList.toggle("wb-refused", refused.includes(keyOf(row)));
+    const { refusal, marked = [] } = widget.get("_verdicts");
+    const { hidden_in } = widget.get("_graph");
+    const refused = refusal?.keys ?? [];
+    const overLimit = marked.map((key) => hidden_in[key] ?? key);
+    for (const row of rowsOf(canvas)) {
+      row.classList.toggle("wb-refused", refused.includes(keyOf(row)));
+      row.classList.toggle("wb-marked", overLimit.includes(keyOf(row)));
+    }
   });
   return { canvas, zoom };
 }
@@ -239,16 +236,19 @@ export function graphPane(widget) {
   units.onchange = () => widget.send({ do: "unit_loops", show: units.checked });
   const unitsLabel = h("label.wb-flag.wb-muted", {}, units, "unit loops");
   const foldAll = button("wb-quiet", "", () => widget.send({ do: "fold_all", folded: !widget.get("_graph").folded }));
-  const tools = [
-    unitsLabel,
-    foldAll,
-    local(iconButton("−", "Zoom out", zoom.zoomOut)),
-    local(iconButton("+", "Zoom in", zoom.zoomIn)),
-    local(button("wb-quiet", "Fit", zoom.fit)),
-  ];
+  const scale = button("wb-quiet.wb-scale", "", zoom.reset, { title: "Back to the size for reading" });
+  const fit = button("wb-quiet", "Fit", zoom.fit, { title: "Show the whole graph" });
+  zoom.onScale = () => {
+    scale.textContent = `${Math.round(100 * zoom.scale)}%`;
+    setAria(fit, "pressed", zoom.zoom === "whole");
+  };
+  const zoomTools = [iconButton("−", "Zoom out", zoom.zoomOut), scale, iconButton("+", "Zoom in", zoom.zoomIn), fit];
+  const tools = [unitsLabel, foldAll, zoomTools.map(local)];
+  const markedEntry = legendEntry("wb-marked-key", "", "cannot run");
   const warpEntry = legendEntry("wb-warp", "→", "warp");
   const constantEntry = legendEntry("wb-number", "→", "constant");
   const legend = [
+    markedEntry,
     legendEntry("wb-reduce", "Σ", "reduction"),
     legendEntry("wb-changed-key", "", "changed"),
     legendEntry("wb-muted", "→", "global"),
@@ -267,6 +267,9 @@ export function graphPane(widget) {
     constantEntry.hidden = !graph.has_constant_scope;
     foldAll.hidden = graph.nests < 2;
     foldAll.textContent = graph.folded ? "Unfold all" : "Fold all";
+  });
+  widget.watch(["_verdicts"], () => {
+    markedEntry.hidden = !widget.get("_verdicts").marked?.length;
   });
   return h(
     "section.wb-pane.wb-graph",

@@ -6,8 +6,8 @@ from workbench.ir.index import Var
 from workbench.ir.nodes import Loop, loops_of
 from workbench.ir.program import Program
 from workbench.lower import stored_shapes
-from workbench_widgets.common import drawing
 from workbench_widgets.common.picks import key_of
+from workbench_widgets.panes.graph import markup
 from workbench_widgets.panes.graph.nest import NestGraph, unit_loops
 from workbench_widgets.state import Message, View, WidgetState
 
@@ -46,15 +46,18 @@ class GraphPane:
         if not self._show_unit_loops:
             units = frozenset(loop for loop in unit_loops(program) if key_of(loop) not in wanted)
         shapes = state.memo("shapes", program, lambda: stored_shapes(program))
-        return state.memo("nest", (program, units, folded), lambda: NestGraph(program, shapes, units, folded))
+        original = state.shown.original
+        key = (program, units, folded)
+        return state.memo("nest", key, lambda: NestGraph(program, original, shapes, units, folded))
 
     def view(self) -> View:
         nest = self.nest
         program = self._state.shown.program
         changed = {nest.hidden_in.get(key, key) for key in self._changed()}
         return {
-            "svg": self._state.memo("svg", nest, lambda: drawing.svg(nest.dot, nest.buttons)),
+            "svg": self._state.memo("svg", nest, lambda: markup.svg(nest.diagram)),
             "changed": sorted(changed),
+            "hidden_in": nest.hidden_in,
             "unit_loops": len(unit_loops(program)),
             "show_unit_loops": self._show_unit_loops,
             "has_warp_scope": any(buffer.scope == "warp" for buffer in program.buffers),

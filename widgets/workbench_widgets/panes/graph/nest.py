@@ -1,4 +1,4 @@
-"""A program's loop nest as DOT.
+"""A program's loop nest as a diagram.
 
 A run of perfectly nested loops is a card with a row for each. The card ends in the run's block, or else heads a
 frame around what the run contains. So nesting is containment, and every arrow is a buffer. A folded nest is one
@@ -8,6 +8,7 @@ small card, which takes the arrows of all its blocks.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from math import prod
 
 import graphviz
@@ -19,13 +20,13 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.nodes import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, Site, loops_of
 from workbench.ir.printer import format_statement
 from workbench.ir.program import Program
-from workbench_widgets.common.drawing import PALETTE, Button, escape
 from workbench_widgets.common.formatting import counted, format_bytes, format_shape
+from workbench_widgets.common.labels import block_label, loop_labels, wrapped
 from workbench_widgets.common.picks import key_of
+from workbench_widgets.panes.graph.diagram import Arrow, Button, Card, Diagram, Frame, Line, Row, Span, columns
+from workbench_widgets.panes.graph.poster import captioned, poster_graph
 
-_LONGEST_NAME = 22
-_FONT = {"fontname": "monospace", "fontsize": "12"}
-_INSET = '<FONT POINT-SIZE="7"> </FONT>'  # a cell's padding would make the rows taller too
+_SMALL = 11
 _SCOPE_COLOURS = {"global": "muted", "shared": "grid", "warp": "virtual", "local": "thread", "constant": "reduce"}
 
 Shapes = Mapping[Buffer, tuple[int, ...]]
@@ -68,26 +69,26 @@ def _description(loop: Loop, spatial: bool) -> str:
     facts = [f"{role} loop {loop.name} of {loop.extent}"]
     if loop.var.start != 0 or loop.var.value(1) != 1:
         facts.append(f"from {loop.var.start} to {loop.var.value(loop.extent - 1)}")
+    if loop.var.parts:
+        facts.append("fused from " + " × ".join(f"{name} ({extent})" for name, extent in loop.var.parts))
     facts += _notes(loop)
     facts += [f"{key}={value!r}" for key, value in loop.annotations.items()]
     return ", ".join(facts)
 
 
-def _loop_row(loop: Loop, spatial: bool, name_width: int, extent_width: int) -> str:
-    mark = "  " if spatial else "Σ "
+def _loop_lines(loop: Loop, label: str, spatial: bool, name_width: int, extent_width: int) -> tuple[Line, ...]:
+    first, *others = wrapped(label)
     name_colour = "ink" if spatial else "reduce"
     notes = _notes(loop)
     if loop.annotations:
         notes.append("@")
-    parts = [
-        _INSET,
-        _text(mark, "reduce"),
-        _text(_short(loop.name).ljust(name_width), name_colour),
-        _text(f" {_extent(loop):>{extent_width}} ", "muted"),
-    ]
-    if notes:
-        parts.append(_text(" ".join(notes) + " ", _kind_colour(loop)))
-    return "".join(parts)
+    line = (
+        Span("  " if spatial else "Σ ", "reduce"),
+        Span(first + " " * (name_width - columns(first)), name_colour),
+        Span(f" {_extent(loop):>{extent_width}}", "muted"),
+        Span("".join(f" {note}" for note in notes), _kind_colour(loop)),
+    )
+    return (line, *((Span(f"  {other}", name_colour),) for other in others))
 
 
 def _kind_colour(loop: Loop) -> str:
@@ -96,15 +97,6 @@ def _kind_colour(loop: Loop) -> str:
     if loop.kind == "tensorized":
         return "reduce"
     return "thread" if loop.kind in THREAD_TAGS else "virtual"
-
-
-def _short(name: str) -> str:
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
-
-
-def _text(text: str, colour: str) -> str:
-    return f'<FONT COLOR="{PALETTE[colour]}">{escape(text)}</FONT>' if text else ""
 
 
 def _padded(buffer: Buffer, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -125,12 +117,6 @@ def _padded(buffer: Buffer, shape: tuple[int, ...]) -> tuple[int, ...]:
         padding = (alignment.offset - row) % alignment.factor
         shape = (*shape[:end], row + padding)
     return shape
-
-
-def _table(rows: list[str]) -> str:
-    frame = f'BORDER="1" COLOR="{PALETTE["line"]}" CELLBORDER="0" CELLSPACING="0" CELLPADDING="1"'
-    body = "".join(f"<TR>{row}</TR>" for row in rows)
-    return f"<<TABLE {frame}>{body}</TABLE>>"
 
 
 def _summary(nest: Loop) -> str:
@@ -161,153 +147,152 @@ def _perfect_run(node: Node) -> tuple[list[Loop], tuple[Node, ...]]:
 
 
 class NestGraph:
-    """`dot` is the graph, and `buttons` says what each of its cells stands for. No user's name is a DOT name.
+    """`diagram` is the graph of `program`, which is a schedule of `original`.
 
     `units` are the unit loops to leave out, and `folded` names the loops to fold. `hidden_in` gives the key of the
     card that stands for each loop and block in those.
     """
 
-    def __init__(self, program: Program, shapes: Shapes, units: Collection[Loop], folded: Collection[str]) -> None:
+    def __init__(
+        self, program: Program, original: Program, shapes: Shapes, units: Collection[Loop], folded: Collection[str]
+    ) -> None:
         self._program = program
+        self._original = original
+        self._labels = loop_labels(program, original)
         self._shapes = shapes
         self._units = units
         self._folded = folded
-        self.buttons: dict[str, Button] = {}
         self.hidden_in: dict[str, str] = {}
-        self._last_writer: dict[Buffer, str] = {}
-        self._arrows: set[tuple[Buffer, str]] = set()
-        self._graph = graphviz.Digraph(
-            graph_attr={"bgcolor": "transparent", "nodesep": "0.14", "ranksep": "0.12", "pad": "0.03", **_FONT},
-            node_attr={"shape": "plain", "fontcolor": PALETTE["ink"], **_FONT},
-            edge_attr={**_FONT, "fontsize": "11", "arrowsize": "0.6", "color": PALETTE["muted"]},
-        )
+        self.diagram = Diagram(Frame(None), [])
+        self._last_writer: dict[Buffer, Card] = {}
+        self._read: set[tuple[Buffer, Card]] = set()
+        self._readers: dict[tuple[Buffer, Card], list[Card]] = {}  # by the buffer and its writer
+        self._frames_around: dict[Card, tuple[Frame, ...]] = {}
         for node in program.body:
-            self._add_nest(node, self._graph, titled=len(program.body) > 1)
-
-    @property
-    def dot(self) -> str:
-        return str(self._graph.source)
+            self._add_nest(node, (self.diagram.root,), titled=len(program.body) > 1)
+        for (buffer, writer), readers in self._readers.items():
+            self._add_arrows(buffer, writer, readers)
 
     def poster(self, caption: str) -> str:
         """DOT for a picture that stands alone."""
-        graph = self._graph.copy()
-        graph.attr(label=f"<{_text(caption, 'ink')}>", bgcolor="white", pad="0.15", size="12,12", dpi="80")
-        return str(graph.source)
+        return captioned(self._poster_graph, caption)
 
-    def _add_nest(self, node: Node, around: graphviz.Digraph, titled: bool = False) -> None:
+    @cached_property
+    def _poster_graph(self) -> graphviz.Digraph:
+        return poster_graph(self.diagram)
+
+    def _add_nest(self, node: Node, around: tuple[Frame, ...], titled: bool = False) -> None:
         """A frame can always be folded, and a card if it is `titled`, as one of several at the top."""
-        name = f"nest{len(self.buttons)}"
         if isinstance(node, Loop) and node.name in self._folded:
-            self._add_folded(node, name, around)
+            self._add_folded(node, around)
             return
         run, body = _perfect_run(node)
         block = body[0] if len(body) == 1 and isinstance(body[0], Block) else None
-        can_fold = bool(run) and (titled or not block)
-        rows = self._loop_rows(run, can_fold)
+        handle = None
+        if run and (titled or not block):
+            top = run[0]
+            handle = Button("fold", top.name, f"fold:{top.name}", f"Fold {main_block_name(top)} at {top.name}")
+        rows = self._loop_rows(run)
         if block:
-            rows.append(self._block_row(block, can_fold))
-            around.node(name, _table(rows))
-            self._add_buffers(block, name, around)
+            self._add_card(Card((*rows, self._block_row(block)), handle=handle), [block], around)
             return
-        frame = graphviz.Digraph(f"cluster_{name}")
-        frame.attr(label=_table(rows), labeljust="l", style="rounded,filled", margin="7")
-        frame.attr(color=PALETTE["line"], fillcolor=PALETTE["frame"])
+        frame = Frame(Card(tuple(rows), handle=handle))
+        around[-1].contents.append(frame)
         for child in body:
-            self._add_nest(child, frame)
-        around.subgraph(frame)
+            self._add_nest(child, (*around, frame))
 
-    def _add_folded(self, nest: Loop, name: str, around: graphviz.Digraph) -> None:
+    def _add_folded(self, nest: Loop, around: tuple[Frame, ...]) -> None:
         blocks = [site.block for site in nest.sites]
         main = main_block_name(nest)
         block_names = ", ".join(block.name for block in blocks)
         button = Button("open", nest.name, f"open:{nest.name}", f"Unfold {main} at {nest.name}: {block_names}")
-        label = _text(" ▸ ", "muted") + f"<B>{escape(_short(main))}</B>" + _text(f"  {_summary(nest)} ", "muted")
-        cell = self._cell(label, button, "block", 'CELLPADDING="4"')
-        around.node(name, _table([cell]))
-        for loop in loops_of((nest,)):
-            self.hidden_in[key_of(loop)] = button.key
-        for block in blocks:
-            self.hidden_in[key_of(block)] = button.key
-            self._add_buffers(block, name, around)
+        first, *others = self._name_lines(main)
+        line = (Span("▸ ", "muted"), *first, Span(f"  {_summary(nest)}", "muted"))
+        self._add_card(Card((Row((line, *others), button, "block"),)), blocks, around)
+        nodes: list[Node] = [*loops_of((nest,)), *blocks]
+        for node in nodes:
+            self.hidden_in[key_of(node)] = button.key
 
-    def _loop_rows(self, run: list[Loop], can_fold: bool) -> list[str]:
-        """A row for each loop, and one for all the unit loops. The handle that folds them is a column beside them."""
+    def _loop_rows(self, run: list[Loop]) -> list[Row]:
+        """A row for each loop, and one for all the unit loops."""
         shown = [loop for loop in run if loop not in self._units]
         hidden = [loop.name for loop in run if loop in self._units]
-        handle = ""
-        if can_fold:  # first, since the keyboard visits the buttons in the order of their making
-            height = len(shown) + 1 if hidden else len(shown)
-            top = run[0]
-            button = Button("fold", top.name, f"fold:{top.name}", f"Fold {main_block_name(top)} at {top.name}")
-            handle = self._cell(_text(" ▾ ", "muted"), button, "card", f'VALIGN="TOP" ROWSPAN="{height}"')
-
         rows = []
-        name_width = max((len(_short(loop.name)) for loop in shown), default=0)
+        name_width = max((columns(wrapped(self._labels[loop.name])[0]) for loop in shown), default=0)
         extent_width = max((len(_extent(loop)) for loop in shown), default=0)
         for loop in shown:
             spatial = is_spatial(loop)
             button = Button("loop", loop.name, key_of(loop), _description(loop, spatial))
-            content = _loop_row(loop, spatial, name_width, extent_width)
-            rows.append(self._cell(content, button, "card", 'ALIGN="LEFT"'))
+            lines = _loop_lines(loop, self._labels[loop.name], spatial, name_width, extent_width)
+            rows.append(Row(lines, button, centred=False))
         if hidden:
-            label = _text(f" +{counted(len(hidden), 'unit loop')} ", "muted")
+            count = Span(f"+{counted(len(hidden), 'unit loop')}", "muted", size=10)
             button = Button("unfold", "", "unfold", f"Show the unit loops {', '.join(hidden)}")
-            rows.append(self._cell(f'<FONT POINT-SIZE="10">{label}</FONT>', button, "card"))
-        if handle:
-            rows[0] += handle
+            rows.append(Row(((count,),), button))
         return rows
 
-    def _block_row(self, block: Block, can_fold: bool) -> str:
+    def _block_row(self, block: Block) -> Row:
         statement = format_statement(block, scheduled=False)
         button = Button("block", block.name, key_of(block), f"Block {block.name}: {statement}")
-        label = f"<B> {escape(_short(block.name))} </B>"
+        lines = self._name_lines(block.name)
         if block.intrinsic:
-            label += _text(f"by {_short(block.intrinsic.name)} ", "reduce")
-        span = 'COLSPAN="2"' if can_fold else ""
-        return self._cell(label, button, "block", span)
+            lines += [(Span(part, "reduce"),) for part in wrapped(f"by {block.intrinsic.name}")]
+        return Row(tuple(lines), button, "block")
 
-    def _cell(self, content: str, button: Button, background: str, attributes: str = "") -> str:
-        href = f"#{len(self.buttons)}"
-        self.buttons[href] = button
-        return f'<TD HREF="{href}" BGCOLOR="{PALETTE[background]}" {attributes}>{content}</TD>'
+    def _name_lines(self, name: str) -> list[Line]:
+        tensor, stages = block_label(name, self._original)
+        lines: list[Line] = [(Span(part, bold=True),) for part in wrapped(tensor)]
+        if stages:
+            lines += [(Span(part, size=_SMALL),) for part in wrapped(stages)]
+        return lines
 
-    def _add_buffers(self, block: Block, card: str, around: graphviz.Digraph) -> None:
+    def _add_card(self, card: Card, blocks: list[Block], around: tuple[Frame, ...]) -> None:
+        around[-1].contents.append(card)
+        self._frames_around[card] = around
+        for block in blocks:
+            self._add_buffers(block, card, around[-1])
+
+    def _add_buffers(self, block: Block, card: Card, frame: Frame) -> None:
         """Arguments are drawn beside the block that uses them, so that no arrow has to cross the whole nest."""
         program = self._program
         read = list(block.inputs)
         if block.accumulates:
             read.append(block.buffer)
         for buffer in read:
-            if (buffer, card) in self._arrows or self._last_writer.get(buffer) == card:
+            writer = self._last_writer.get(buffer)
+            if (buffer, card) in self._read or writer is card:
                 continue
-            self._arrows.add((buffer, card))
-            if buffer in self._last_writer:
-                self._add_arrow(buffer, self._last_writer[buffer], card)
+            self._read.add((buffer, card))
+            if writer:
+                self._readers.setdefault((buffer, writer), []).append(card)
             elif buffer in program.inputs:
-                box = f"{card}_in{len(self._arrows)}"
-                self._add_argument(buffer, box, around)
-                self._graph.edge(box, card)
+                self.diagram.arrows.append(Arrow(self._add_argument(buffer, frame), card))
         self._last_writer[block.buffer] = card
         if block.buffer in program.outputs and program.writers(block.buffer)[-1].block is block:
-            box = f"{card}_out{program.outputs.index(block.buffer)}"
-            self._add_argument(block.buffer, box, around)
-            self._graph.edge(card, box)
+            self.diagram.arrows.append(Arrow(card, self._add_argument(block.buffer, frame)))
 
-    def _add_arrow(self, buffer: Buffer, writer: str, reader: str) -> None:
+    def _add_arrows(self, buffer: Buffer, writer: Card, readers: list[Card]) -> None:
+        """They share one label, in the innermost frame that is around them all."""
         colour = _SCOPE_COLOURS.get(buffer.scope, "muted")
         shape, size = self._shape_and_size(buffer)
         if buffer.swizzled:
             shape += " swizzled"
-        first_line = _text(f" {buffer.scope} {size} ", colour)
-        second_line = _text(f" {shape}", colour)
-        self._graph.edge(writer, reader, label=f"<{first_line}<BR/>{second_line}>", color=PALETTE[colour])
+        line = (Span(f"{buffer.scope} {size}", colour, size=_SMALL), Span(f" {shape}", "muted", size=_SMALL))
+        label = Card((Row((line,)),), "label")
+        shared = self._frames_around[writer]
+        for reader in readers:
+            shared = tuple(frame for frame in shared if frame in self._frames_around[reader])
+        shared[-1].contents.append(label)
+        self.diagram.arrows.append(Arrow(writer, label, colour))
+        self.diagram.arrows.extend(Arrow(label, reader, colour) for reader in readers)
 
-    def _add_argument(self, buffer: Buffer, name: str, around: graphviz.Digraph) -> None:
+    def _add_argument(self, buffer: Buffer, frame: Frame) -> Card:
         shape, size = self._shape_and_size(buffer)
-        details = _text(f" {shape}, {size}", "muted")
-        label = f"<<B>{escape(_short(buffer.name))}</B>{details}>"
-        box = {"shape": "box", "style": "rounded", "margin": "0.07,0.03", "height": "0", "fontsize": "11"}
-        around.node(name, label, color=PALETTE["line"], **box)
+        lines: list[Line] = [(Span(part, bold=True, size=_SMALL),) for part in wrapped(buffer.name)]
+        lines[-1] += (Span(f" {shape}, {size}", "muted", size=_SMALL),)
+        card = Card((Row(tuple(lines)),), "argument")
+        frame.contents.append(card)
+        return card
 
     def _shape_and_size(self, buffer: Buffer) -> tuple[str, str]:
         shape = _padded(buffer, self._shapes.get(buffer, buffer.shape))

@@ -10,9 +10,11 @@ export type GraphMessage =
   | { do: "fold_all"; folded: boolean };
 
 export interface Graph {
-  /** Each button in it has `data-key`, `data-kind` and `data-name`, as common/drawing.py's `Button` explains. */
+  /** Each button in it has `data-key`, `data-kind` and `data-name`, as diagram.py's `Button` explains. */
   svg: Markup;
   changed: Key[];
+  /** By the key of each loop and block that is folded away, that of the card which stands for it. */
+  hidden_in: Record<Key, Key>;
   unit_loops: number;
   show_unit_loops: boolean;
   has_warp_scope: boolean;

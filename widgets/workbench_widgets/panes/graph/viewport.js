@@ -4,83 +4,158 @@ import { clamp } from "../../common/numbers.js";
 
 /** @import { Connection } from "../../common/connection.js" */
 
-// Pixels for each of Graphviz's points. A graph that would be illegible when fitted scrolls instead.
-const SMALLEST_FIT = 0.75;
-const LARGEST_FIT = 1.3;
+/** @typedef {"readable" | "whole" | number} Zoom A number is pixels for each of the graph's points. */
+
+// A graph that would be illegible as a whole scrolls instead, until Fit is pressed.
+const SMALLEST_READABLE = 0.8;
 const LARGEST_SCROLLING = 0.95;
-const PADDING = 20;
+const LARGEST_WHOLE = 1.3;
+const ZOOM_STEP = 1.25;
+const PADDING = 18;
 const SCROLLBAR = 12;
+const MARGIN = 24; // around what is brought into view
 
 export const LOOP_ROW = '[data-kind="loop"]';
 
 /**
- * @param {HTMLElement} canvas
- * @param {{ width: number, height: number }} graph
+ * How far to scroll so that `low` to `high` lies between `start` and `end`.
+ * @param {number} low
+ * @param {number} high
+ * @param {number} start
+ * @param {number} end
  */
-function fittedScale(canvas, { width, height }) {
-  const byWidth = (canvas.offsetWidth - PADDING) / width;
-  const byHeight = (canvas.offsetHeight - PADDING) / height;
-  const whole = Math.min(byWidth, byHeight, LARGEST_FIT);
-  return whole >= SMALLEST_FIT ? whole : clamp(byWidth, SMALLEST_FIT, LARGEST_SCROLLING);
+function shift(low, high, start, end) {
+  const margin = clamp((end - start - (high - low)) / 2, 0, MARGIN);
+  if (low < start) return low - start - margin;
+  return high > end ? Math.min(high - end + margin, low - start) : 0;
 }
 
-/**
- * Fit, zoom and pan the SVG inside `canvas`.
- * @param {Connection} widget
- * @param {HTMLElement} canvas
- */
-export function viewport(widget, canvas) {
-  let zoom = 1;
+/** Fits, zooms and pans the SVG inside a canvas. */
+export class Viewport {
+  /** Called when the scale may have changed. */
+  onScale = () => {};
+  /** @type {Zoom} */
+  zoom = "readable";
+  scale = 1;
+  #canvas;
+  #room = { width: 0, height: 0 };
+  /** @type {Element[]} what is kept in view when the pane is resized, until the user moves away */
+  #subjects = [];
+
+  /**
+   * @param {Connection} widget
+   * @param {HTMLElement} canvas
+   */
+  constructor(widget, canvas) {
+    this.#canvas = canvas;
+    canvas.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
+    canvas.addEventListener("pointerdown", (press) => this.#pan(press));
+    // Of the border box, which a scrollbar that comes or goes leaves alone.
+    const observer = new ResizeObserver(() => {
+      if (!canvas.offsetWidth) return;
+      const isFirst = !this.#room.width;
+      this.#room = { width: canvas.offsetWidth - PADDING, height: canvas.offsetHeight - PADDING };
+      this.resize();
+      if (isFirst) canvas.scrollLeft = (canvas.scrollWidth - canvas.clientWidth) / 2;
+      this.reveal(this.#subjects.filter((row) => row.isConnected));
+    });
+    observer.observe(canvas, { box: "border-box" });
+    widget.onClose(() => observer.disconnect());
+  }
 
   /** Size the graph for the canvas and the zoom. */
-  function resize() {
-    const svg = canvas.querySelector("svg");
-    if (!svg || !canvas.offsetWidth) return;
+  resize() {
+    const svg = this.#canvas.querySelector("svg");
+    if (!svg || !this.#room.width) return;
     const size = svg.viewBox.baseVal;
-    const scale = zoom * fittedScale(canvas, size);
-    svg.style.width = `${size.width * scale}px`;
-    svg.style.height = `${size.height * scale}px`;
+    this.scale = this.#scaleFor(size);
+    svg.style.width = `${size.width * this.scale}px`;
+    svg.style.height = `${size.height * this.scale}px`;
+    this.onScale();
   }
 
   /**
-   * @param {number} wanted
+   * Scroll as little as shows the first of `rows`, and as many of the others as fit with it.
+   * @param {Element[]} rows
+   */
+  reveal(rows) {
+    this.#subjects = rows;
+    if (!rows.length) return;
+    const canvas = this.#canvas;
+    const { x, y } = canvas.getBoundingClientRect();
+    const { clientWidth, clientHeight } = canvas;
+    let { left, top, right, bottom } = rows[0].getBoundingClientRect();
+    for (const row of rows) {
+      const box = row.getBoundingClientRect();
+      if (Math.max(right, box.right) - Math.min(left, box.left) > clientWidth) continue;
+      if (Math.max(bottom, box.bottom) - Math.min(top, box.top) > clientHeight) continue;
+      left = Math.min(left, box.left);
+      top = Math.min(top, box.top);
+      right = Math.max(right, box.right);
+      bottom = Math.max(bottom, box.bottom);
+    }
+    canvas.scrollBy(shift(left, right, x, x + clientWidth), shift(top, bottom, y, y + clientHeight));
+  }
+
+  zoomIn = () => this.#zoomBy(ZOOM_STEP);
+  zoomOut = () => this.#zoomBy(1 / ZOOM_STEP);
+  fit = () => this.#zoomTo("whole");
+  reset = () => {
+    this.#zoomTo("readable");
+    this.reveal(this.#subjects);
+  };
+
+  /** @param {{ width: number, height: number }} graph */
+  #scaleFor({ width, height }) {
+    if (typeof this.zoom === "number") return this.zoom;
+    const whole = Math.min(this.#room.width / width, this.#room.height / height, LARGEST_WHOLE);
+    if (this.zoom === "whole" || whole >= SMALLEST_READABLE) return whole;
+    return clamp((this.#room.width - SCROLLBAR) / width, SMALLEST_READABLE, LARGEST_SCROLLING);
+  }
+
+  /**
+   * @param {number} factor
+   * @param {{ x: number, y: number }} [about]
+   */
+  #zoomBy(factor, about) {
+    this.#zoomTo(clamp(this.scale * factor, Math.min(this.scale, 0.2), 4), about);
+  }
+
+  /**
+   * @param {Zoom} zoom
    * @param {{ x: number, y: number }} [about] the point that stays where it is, or else the middle
    */
-  function zoomTo(wanted, about) {
-    const svg = canvas.querySelector("svg");
+  #zoomTo(zoom, about) {
+    const svg = this.#canvas.querySelector("svg");
     if (!svg) return;
     const before = svg.getBoundingClientRect();
-    zoom = clamp(wanted, 0.2, 4);
-    resize();
+    this.zoom = zoom;
+    this.resize();
     const after = svg.getBoundingClientRect();
-    const frame = canvas.getBoundingClientRect();
+    const frame = this.#canvas.getBoundingClientRect();
     const { x, y } = about ?? { x: frame.x + frame.width / 2, y: frame.y + frame.height / 2 };
     const movedX = after.x + ((x - before.x) * after.width) / before.width;
     const movedY = after.y + ((y - before.y) * after.height) / before.height;
-    canvas.scrollBy(movedX - x, movedY - y);
+    this.#canvas.scrollBy(movedX - x, movedY - y);
   }
 
   /** @param {WheelEvent} event */
-  function onWheel(event) {
+  #onWheel(event) {
+    this.#subjects = [];
     if (!event.ctrlKey && !event.metaKey) return; // the plain wheel scrolls
     event.preventDefault();
-    const factor = Math.exp(-clamp(event.deltaY, -40, 40) / 250);
-    zoomTo(zoom * factor, { x: event.clientX, y: event.clientY });
+    this.#zoomBy(Math.exp(-clamp(event.deltaY, -40, 40) / 250), { x: event.clientX, y: event.clientY });
   }
-  canvas.addEventListener("wheel", onWheel, { passive: false });
 
-  canvas.addEventListener("pointerdown", (press) => {
+  /** @param {PointerEvent} press */
+  #pan(press) {
+    const canvas = this.#canvas;
+    this.#subjects = [];
     if (press.button || press.pointerType === "touch" || closest(press.target, LOOP_ROW)) return;
     const atEdge = press.offsetX > canvas.clientWidth - SCROLLBAR || press.offsetY > canvas.clientHeight - SCROLLBAR;
     if (press.target === canvas && atEdge) return;
     const left = canvas.scrollLeft + press.clientX;
     const top = canvas.scrollTop + press.clientY;
     onDrag(canvas, press, (event) => canvas.scrollTo(left - event.clientX, top - event.clientY));
-  });
-
-  // Fitting can add a scrollbar, which an observer may not do within its own frame.
-  const observer = new ResizeObserver(() => requestAnimationFrame(resize));
-  observer.observe(canvas);
-  widget.onClose(() => observer.disconnect());
-  return { resize, zoomIn: () => zoomTo(zoom * 1.25), zoomOut: () => zoomTo(zoom * 0.8), fit: () => zoomTo(1) };
+  }
 }

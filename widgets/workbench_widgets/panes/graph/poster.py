@@ -1,0 +1,44 @@
+"""A diagram as DOT with its text, for the picture in a saved notebook."""
+
+from __future__ import annotations
+
+import graphviz
+
+from workbench_widgets.common.drawing import PALETTE, escape
+from workbench_widgets.panes.graph.diagram import Card, Diagram, Row, Span
+from workbench_widgets.panes.graph.placement import Dot
+
+
+def poster_graph(diagram: Diagram) -> graphviz.Digraph:
+    graph = Dot(diagram, _look).graph
+    graph.node_attr.update(fixedsize="false", fontname="monospace")
+    graph.attr(fontname="monospace", fontsize="12", bgcolor="white", pad="0.15", size="12,12", dpi="80")
+    return graph
+
+
+def captioned(graph: graphviz.Digraph, caption: str) -> str:
+    """DOT for a picture that stands alone."""
+    picture = graph.copy()
+    picture.attr(label=f"<{_font(Span(caption or ' '))}>")
+    return str(picture.source)
+
+
+def _look(card: Card) -> dict[str, str]:
+    border = 0 if card.kind == "label" else 1
+    style = ' STYLE="ROUNDED"' if card.kind == "argument" else ""
+    frame = f'BORDER="{border}" COLOR="{PALETTE["line"]}" CELLBORDER="0" CELLSPACING="0" CELLPADDING="2"{style}'
+    rows = "".join(f"<TR>{_cell(row, card)}</TR>" for row in card.rows)
+    return {"shape": "plain", "label": f"<<TABLE {frame}>{rows}</TABLE>>"}
+
+
+def _cell(row: Row, card: Card) -> str:
+    background = f' BGCOLOR="{PALETTE[row.fill]}"' if card.kind == "nest" else ""
+    text = "<BR/>".join("".join(map(_font, line)) for line in row.lines)
+    return f'<TD ALIGN="{"CENTER" if row.centred else "LEFT"}"{background}>{text}</TD>'
+
+
+def _font(span: Span) -> str:
+    if not span.text:
+        return ""
+    text = f"<B>{escape(span.text)}</B>" if span.bold else escape(span.text)
+    return f'<FONT COLOR="{PALETTE[span.colour]}" POINT-SIZE="{span.size}">{text}</FONT>'
