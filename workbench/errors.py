@@ -77,8 +77,8 @@ class BuildError(WorkbenchError):
         super().__init__(reason)
         self.cause = cause  # the kind of fault, such as "threads", or "" for a rare one
         self.amount = amount  # where a limit was passed, how much was asked for
-        self.loops = tuple(loops)  # the names of those at fault, where they are known
-        self.buffers = tuple(buffers)
+        self.loop_names = tuple(loops)  # of those at fault, where they are known
+        self.buffer_names = tuple(buffers)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

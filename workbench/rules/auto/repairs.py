@@ -81,7 +81,7 @@ def _is_progress(before: Diagnosis, after: Diagnosis) -> bool:
     first = before.obstacles[0].error
     remaining = [obstacle.error for obstacle in after.obstacles if obstacle.is_like(before.obstacles[0])]
     for error in remaining:
-        is_the_same_culprit = bool(first.buffers) and error.buffers[:1] == first.buffers[:1]
+        is_the_same_culprit = bool(first.buffer_names) and error.buffer_names[:1] == first.buffer_names[:1]
         if error.amount >= first.amount or is_the_same_culprit:
             return False
     return not after.obstacles_since(before)
@@ -90,7 +90,7 @@ def _is_progress(before: Diagnosis, after: Diagnosis) -> bool:
 def _families(sch: Schedule, obstacle: Obstacle, target: Target) -> Iterator[Iterator[Proposal]]:
     program = sch.program
     error = obstacle.error
-    loops = [loop for loop in loops_of(program.body) if loop.name in error.loops]
+    loops = [loop for loop in loops_of(program.body) if loop.name in error.loop_names]
     if error.cause in ("threads", "grid"):
         yield _shorter_bindings(sch, loops, target)
         yield _to_thread_blocks(sch, loops)
@@ -99,7 +99,7 @@ def _families(sch: Schedule, obstacle: Obstacle, target: Target) -> Iterator[Ite
     if error.cause == "shared memory":
         yield _fewer_stages(program, obstacle)
     known = buffers_by_name(program)
-    for buffer in [known[name] for name in error.buffers if name in known][:1]:
+    for buffer in [known[name] for name in error.buffer_names if name in known][:1]:
         if program.writers(buffer):
             yield placements(program, buffer, Context(target))
             yield wider_scopes(program, buffer)
