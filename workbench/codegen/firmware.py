@@ -124,7 +124,12 @@ def _between(before: str, module: Module, after: str) -> Module:
     """The module with lines around its source that come from no loop."""
     leading = (Origin(),) * before.count("\n")
     trailing = (Origin(),) * after.count("\n")
-    return replace(module, source=before + module.source + after, origins=leading + module.origins + trailing)
+    return replace(
+        module,
+        source=before + module.source + after,
+        origins=leading + module.origins + trailing,
+        helper_lines=len(leading) + module.helper_lines,
+    )
 
 
 def _calls(steps: Sequence[Launch | Repeat], pointers: Mapping[int, str], counters: tuple[str, ...]) -> Iterator[str]:

@@ -85,9 +85,10 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
         )
 
     steps = tuple(map(plan, lowered.steps))
-    lines = [*map(Line, preamble.lines()), *lines]
+    helpers = preamble.lines()
+    lines = [*map(Line, helpers), *lines]
     source = "".join(f"{line.text}\n" for line in lines)
-    module = Module(target, source, tuple(arrays.values()), steps, _origins(program, lines))
+    module = Module(target, source, tuple(arrays.values()), steps, _origins(program, lines), len(helpers))
     if target.kind in ("c", "hexagon"):
         return with_entry_points(module, program, dialect)
     return module

@@ -76,7 +76,7 @@ class Module:
     `arrays` holds the program's inputs, then its outputs, then the rest.
 
     `origins` has an entry for each line of `source`: the names of the loops that the line is inside or opens, and
-    of the block that it computes, if any.
+    of the block that it computes, if any. The first `helper_lines` lines come before any launch's function.
     """
 
     target: Target
@@ -84,6 +84,7 @@ class Module:
     arrays: tuple[Array, ...]
     steps: tuple[Launch | Repeat, ...]
     origins: tuple[Origin, ...] = ()
+    helper_lines: int = 0
 
     @property
     def launches(self) -> list[Launch]:

@@ -5,16 +5,46 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from workbench.errors import did_you_mean
 from workbench.ir.nodes import Node
 from workbench.ir.program import Program
+from workbench.lower.declare import Pass
 from workbench.lower.driver import states_after
 from workbench.lower.host import Steps
 from workbench.lower.listing import format_steps
 from workbench.lower.pipeline import pipeline_for
 from workbench.lower.state import State
 from workbench.targets import Target
+
+
+class Snapshot(NamedTuple):
+    """A pass, and the text of the program after it."""
+
+    step: Pass
+    text: str
+
+
+def snapshots(program: Program, target: Target) -> Iterator[Snapshot]:
+    """Lowers the program again, a pass at a time. A pass that refuses it raises, after the earlier ones are given."""
+    staged: Program | None = None  # the first pass's, which has the constant buffers among its inputs
+    text = ""
+    for step, before, after in states_after(program, target, pipeline_for(target)):
+        if staged is None:
+            staged = after[0].program
+        if not text or before != after:
+            text = _text(staged, after)
+        yield Snapshot(step, text)
+
+
+def _text(staged: Program, states: list[State]) -> str:
+    steps: Steps = ()
+    body: tuple[Node, ...] = ()
+    for state in states:
+        steps += state.steps
+        body += state.program.body
+    return format_steps(steps) if steps else repr(replace(staged, body=body))
 
 
 class PassTexts(Mapping[str, str]):
@@ -38,20 +68,11 @@ class PassTexts(Mapping[str, str]):
         if name not in self._names:
             advice = did_you_mean(str(name), self._names)
             raise KeyError(f"Lowering for {self._target.kind} has no pass {name!r}. {advice}")
-        steps: Steps = ()
-        body: tuple[Node, ...] = ()
-        for state in self._states[name]:
-            steps += state.steps
-            body += state.program.body
-        if steps:
-            return format_steps(steps)
-        (staged,) = self._states[self._names[0]]  # which has the constant buffers among its inputs
-        return repr(replace(staged.program, body=body))
+        return self._texts[name]
 
     def __repr__(self) -> str:
         return f"<The text after each of {len(self)} passes: {', '.join(self)}>"
 
     @cached_property
-    def _states(self) -> dict[str, list[State]]:
-        lowering = states_after(self._program, self._target, pipeline_for(self._target))
-        return {step.name: after for step, _, after in lowering}
+    def _texts(self) -> dict[str, str]:
+        return {step.name: text for step, text in snapshots(self._program, self._target)}

@@ -6,6 +6,7 @@ from workbench.frontend.expressions import functions
 from workbench.frontend.expressions.functions import Reduction
 from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, program, reduce_axis
 from workbench.frontend.expressions.values import Value
+from workbench.ir.definitions import ready_made
 from workbench.ir.dtypes import FLOATS, tensor_dtype
 from workbench.ir.program import Program
 
@@ -25,6 +26,7 @@ def as_result(total: Tensor, out_dtype: object) -> Tensor:
     return compute(total.shape, lambda *index: total[index].astype(out_dtype), name=f"{total.name}_cast")
 
 
+@ready_made
 def matmul(
     m: int, n: int, k: int, dtype: str = "float32", out_dtype: str | None = None, *, weight_dtype: str | None = None
 ) -> Program:
@@ -45,6 +47,7 @@ def matmul(
     return program([left, right], [as_result(total, out_dtype)])
 
 
+@ready_made
 def batch_matmul(
     batch: int,
     m: int,

@@ -12,6 +12,7 @@ from workbench.frontend.expressions import functions
 from workbench.frontend.expressions.functions import ReduceAxis, Reduction
 from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
 from workbench.frontend.expressions.values import Value
+from workbench.ir.definitions import ready_made
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type, as_result
 
@@ -152,6 +153,7 @@ def _summand(
     return term, rh, rw
 
 
+@ready_made
 def conv2d(
     n: int,
     h: int,
@@ -193,6 +195,7 @@ def conv2d(
     return program([data, weight], [as_result(total, out_dtype)])
 
 
+@ready_made
 def depthwise_conv2d(
     n: int,
     h: int,

@@ -5,11 +5,13 @@ from __future__ import annotations
 from workbench.errors import WorkbenchError
 from workbench.frontend.expressions import functions
 from workbench.frontend.expressions.tensors import compute, placeholder, program, reduce_axis
+from workbench.ir.definitions import ready_made
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type
 
 
+@ready_made
 def softmax(m: int, n: int, dtype: str = "float32") -> Program:
     """The softmax of each row of `X[m, n]`, in the stages row_max, shifted_exp, row_total and softmax.
 

@@ -18,6 +18,7 @@ from workbench.lower.host import Lowered
 from workbench.lower.snapshots import PassTexts
 from workbench.report import Report
 from workbench.report.estimate import Estimate, estimate, require_cuda
+from workbench.report.listings import Listing, listing
 from workbench.runtime import jobs
 from workbench.runtime.backends.device_arrays import DeviceCaller, host_copy, on_device
 from workbench.runtime.executors import Executor, device_lock, on_executor
@@ -27,6 +28,7 @@ from workbench.runtime.results import Check, Measurement
 from workbench.runtime.steps import Steps, nbytes, only, positions, runnable_once
 from workbench.runtime.worker import AbandonedError, TimeLimitError, in_builder, in_worker, seconds_allowed
 from workbench.targets import Target
+from workbench.toolchain.line_info import Code, ptx_with_lines, sass_with_lines
 from workbench.toolchain.nvrtc import compile_cuda
 
 T = TypeVar("T")
@@ -141,7 +143,7 @@ class Kernel:
     def report(self, *, time_limit: float | None = None) -> Report:
         """What each launch asks of the device, which need not be present. Only registers and spills take a compile."""
         limit = self._limit(time_limit)
-        return Report(self.module, self.lowered, lambda: in_worker(jobs.resources, self._code, time_limit=limit))
+        return Report(self.module, self.lowered, lambda: in_builder(jobs.resources, self._code, time_limit=limit))
 
     def estimate(self, *, quick: bool = False, time_limit: float | None = None) -> Estimate:
         """How long a CUDA kernel should take on its target's card, with a range and what limits each launch.
@@ -163,6 +165,17 @@ class Kernel:
         except WorkbenchError as error:
             return estimate(self.module, self.lowered, None, " ".join(str(error).split())[:200].rstrip("."))
         return estimate(self.module, self.lowered, cubin)
+
+    def ptx(self, *, time_limit: float | None = None) -> Listing:
+        """A CUDA kernel's PTX, with each instruction's line of `source` and each launch's main loop.
+
+        It needs no GPU. Raises `WorkbenchError` for another target, or if NVRTC is missing.
+        """
+        return self._listing("PTX", ptx_with_lines, time_limit)
+
+    def sass(self, *, time_limit: float | None = None) -> Listing:
+        """As `ptx`, for the machine code of the target's architecture. It also needs NVIDIA's disassembler."""
+        return self._listing("SASS", sass_with_lines, time_limit)
 
     def bind(self, /, **arrays: object) -> Kernel:
         """A kernel of the remaining inputs. `arrays` are copied, and the setup launches that they settle run now."""
@@ -197,6 +210,12 @@ class Kernel:
         limit = self._limit(time_limit)
         job = self._checks.job(partial(self.check, time_limit=limit), limit)
         return in_worker(job, self._code, steps, given, wanted, time_limit=limit)
+
+    def _listing(self, language: str, read: Callable[[Module], Code], time_limit: float | None) -> Listing:
+        if self.target.kind != "cuda":
+            raise WorkbenchError(f"Only a CUDA kernel has {language}, and this one is for '{self.target}'.")
+        code = in_builder(read, self._code, time_limit=self._limit(time_limit))
+        return listing(code, self.module, self._lowered)
 
     def _free(self) -> dict[int, Buffer]:
         return {at: buffer for at, buffer in enumerate(self.reference.inputs) if at not in self._fixed}

@@ -54,11 +54,12 @@ class Cubin:
     log: str = field(repr=False)
 
 
-def compile_cuda(module: Module, arch: str | None = None) -> Cubin:
+def compile_cuda(module: Module, arch: str | None = None, *, line_info: bool = False) -> Cubin:
     """Compile `kernel.module` with NVRTC, or fetch the result from the cache. No GPU is needed.
 
-    `arch` is an architecture such as "sm_80", by default the target's. Raises `WorkbenchError` for a module that is
-    not CUDA, and `BuildError` if no installed NVRTC has the architecture or the source does not compile.
+    `arch` is an architecture such as "sm_80", by default the target's. With `line_info`, the PTX and the cubin say
+    which source line each instruction is from. Raises `WorkbenchError` for a module that is not CUDA, and `BuildError`
+    if no installed NVRTC has the architecture or the source does not compile.
     """
     if module.target.arch is None:
         raise WorkbenchError(f"Only a CUDA kernel compiles to a cubin, and this one is for '{module.target}'.")
@@ -67,6 +68,8 @@ def compile_cuda(module: Module, arch: str | None = None) -> Cubin:
     options = [f"-arch={arch}", "-std=c++17", "--ptxas-options=-v"]
     if nvrtc.version >= (12, 9):  # a hit in the driver's own cache would leave the log empty
         options.append("--no-cache")
+    if line_info:
+        options.append("-lineinfo")
     if "#include" in module.source:
         options += [f"-I{folder}" for folder in nvrtc.headers]
     entry = cached((str(nvrtc), *options, module.source), partial(_compile, nvrtc, module.source, options))

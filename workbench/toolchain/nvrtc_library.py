@@ -23,6 +23,7 @@ _WHEELS = {
     12: ("cuda_nvrtc/lib/libnvrtc.so.12", "cuda_runtime/include"),
 }
 _OLDEST_FOR_CUDA_13 = 75
+SOURCE_NAME = "kernel.cu"  # in errors and in line information
 
 
 class NoCompilerError(BuildError):
@@ -69,7 +70,7 @@ class Nvrtc:
             getattr(library, f"nvrtcGet{what}")(program, data)
             return data.raw if what == "CUBIN" else data.value
 
-        library.nvrtcCreateProgram(byref(program), source.encode(), b"kernel.cu", 0, None, None)
+        library.nvrtcCreateProgram(byref(program), source.encode(), SOURCE_NAME.encode(), 0, None, None)
         try:
             encoded = [option.encode() for option in options]
             arguments = (c_char_p * len(options))(*encoded)

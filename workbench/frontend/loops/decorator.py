@@ -22,6 +22,7 @@ from workbench.frontend.loops.source import Source
 from workbench.frontend.loops.translation import Translation, look_outside
 from workbench.frontend.loops.variables import Plan
 from workbench.ir.buffer import Buffer
+from workbench.ir.definitions import LoopsFunction, definitions
 from workbench.ir.program import Program
 
 
@@ -53,6 +54,7 @@ def loops(function: Callable[..., object]) -> Program:
     # This cannot wait, since the constants outside may change. A function that fails here is in no older file.
     with suppress(WorkbenchError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
         earlier_forms[program] = earlier_form(source, arguments, scalars)
+    definitions[program] = LoopsFunction(source.definition, source.outside_values())
     return program
 
 

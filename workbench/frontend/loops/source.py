@@ -40,6 +40,13 @@ class Source:
                 enclosing[name] = cell.cell_contents
         self.names: Mapping[str, Any] = ChainMap(enclosing, function.__globals__, vars(builtins))
 
+    def outside_values(self) -> dict[str, Any]:
+        """What the names that its body takes from outside stand for now."""
+        own = self.function.__code__.co_varnames
+        nodes = [node for statement in self.definition.body for node in ast.walk(statement)]
+        used = [node.id for node in nodes if isinstance(node, ast.Name) and node.id not in own]
+        return {name: self.names[name] for name in used if name in self.names}
+
     def error(self, node: ast.stmt | ast.expr | ast.arg, reason: str) -> WorkbenchError:
         """An error that gives `reason`, and shows the line of `node` with the node underlined."""
         position = node.lineno - 1 - self._header_lines

@@ -11,6 +11,7 @@ from workbench.frontend.expressions.functions import Reduction
 from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
 from workbench.frontend.expressions.values import Value
 from workbench.integers import ceil_div, round_up
+from workbench.ir.definitions import ready_made
 from workbench.ir.dtypes import tensor_dtype
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type, as_result
@@ -23,6 +24,7 @@ PATCH = "patch"
 ENDINGS = ("unpack", "relayout")  # the stages that may follow conv
 
 
+@ready_made
 def conv2d_spatial_pack(
     n: int,
     h: int,

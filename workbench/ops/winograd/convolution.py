@@ -14,6 +14,7 @@ from workbench.frontend.expressions.functions import Reduction
 from workbench.frontend.expressions.tensors import Tensor, compute, constant, placeholder, program, reduce_axis
 from workbench.frontend.expressions.values import Value
 from workbench.integers import ceil_div, round_up
+from workbench.ir.definitions import ready_made
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type
@@ -177,6 +178,7 @@ def _untiled(inverse: Tensor, order: _Layout, tile: int, rows: int, columns: int
     return order.compute("conv2d_winograd", element)
 
 
+@ready_made
 def conv2d_winograd(
     n: int,
     h: int,
@@ -234,6 +236,7 @@ def conv2d_winograd(
     return program([data, weight], [_untiled(inverse, order, tile, rows, columns)])
 
 
+@ready_made
 def winograd_weight_transform(
     ci: int,
     co: int,

@@ -1,0 +1,146 @@
+"""Writes a program as the Python that defined it, or as near to that as gives the very same program."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import json
+import linecache
+import math
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import copy
+from fractions import Fraction
+from itertools import count
+from types import ModuleType
+
+import numpy as np
+
+from workbench.ir.buffer import Buffer
+from workbench.ir.definitions import LoopsFunction, OperatorCall, definitions
+from workbench.ir.memo import memoized
+from workbench.ir.names import python_identifier
+from workbench.ir.program import Program
+from workbench.schedule.formats.expression_python import call_lines, quoted, tensor_expressions
+from workbench.schedule.formats.program_json import encode_program
+
+IMPORT = "import workbench as wb"
+_MODULES = {"workbench": "wb", "math": "math", "numpy": "np"}  # with their usual names
+_trials = count()
+
+
+@memoized(8)
+def program_python(program: Program) -> tuple[str, ...] | None:
+    """Lines that need nothing else, and leave an equal program in `program`. None if there are none to be had."""
+    writers: list[Callable[[], list[str]]] = [lambda: [IMPORT, "", *tensor_expressions(program)]]
+    match definitions.get(program):
+        case OperatorCall() as call:
+            writers.insert(0, lambda: _operator_call(call))
+        case LoopsFunction() as function:
+            writers = [lambda: _loops_function(function, program)]
+    for write in writers:
+        with suppress(Exception):  # whatever went wrong, that text will not do
+            lines = write()
+            if _encoded(_defined_by(lines)) == _encoded(program):
+                return tuple(lines)
+    return None
+
+
+def _encoded(program: Program) -> str:
+    return json.dumps(encode_program(program), sort_keys=True)
+
+
+def _defined_by(lines: list[str]) -> Program:
+    """The lines are this module's own: literals, and calls of the front end. A user's function is parsed, not run."""
+    text = "".join(f"{line}\n" for line in lines)
+    path = f"<program {next(_trials)}>"
+    linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path  # where `wb.loops` will look
+    namespace: dict[str, Program] = {}
+    try:
+        exec(compile(text, path, "exec", dont_inherit=True), namespace)
+    finally:
+        linecache.cache.pop(path, None)
+    return namespace["program"]
+
+
+def _operator_call(call: OperatorCall) -> list[str]:
+    literals = _Literals()
+    arguments = [literals.text(value) for value in call.arguments]
+    arguments += [f"{name}={literals.text(value)}" for name, value in call.keywords.items()]
+    return [*literals.imports(), "", *call_lines("program", f"wb.ops.{call.name}", arguments)]
+
+
+def _loops_function(function: LoopsFunction, program: Program) -> list[str]:
+    """The arguments' types are written out, since the names that they were given by may be gone."""
+    literals = _Literals()
+    constants = []
+    for name, value in function.outside.items():
+        if isinstance(value, ModuleType):
+            literals.need(value.__name__, name)
+        elif value is not getattr(builtins, name, literals):
+            constants.append(f"{name} = {literals.text(value)}")
+
+    tree = copy(function.tree)
+    tree.decorator_list = [ast.parse("wb.loops", mode="eval").body]
+    tree.args = ast.arguments([], [_argument(buffer) for buffer in program.inputs], None, [], [], None, [])
+    tree.returns = None
+    head = [*literals.imports(), "", *constants, ""] if constants else [*literals.imports(), ""]
+    return [*head, "", *ast.unparse(tree).split("\n"), "", "", f"program = {tree.name}"]
+
+
+def _argument(buffer: Buffer) -> ast.arg:
+    annotation = f"wb.{buffer.dtype}{list(buffer.shape) or ''}"
+    return ast.arg(python_identifier(buffer.name), ast.parse(annotation, mode="eval").body)
+
+
+class _Literals:
+    """Writes plain values, and gathers the imports that they need. Any other value raises `ValueError`."""
+
+    def __init__(self) -> None:
+        self._imports: set[str] = set()
+
+    def imports(self) -> list[str]:
+        return [*sorted(self._imports - {IMPORT}), IMPORT]
+
+    def need(self, module: str, name: str) -> None:
+        if module not in _MODULES:
+            raise ValueError(f"A script cannot count on finding {module}.")
+        self._imports.add(f"import {module}" if name == module else f"import {module} as {name}")
+
+    def text(self, value: object) -> str:
+        match value:
+            case np.ndarray():
+                return f'{self._member(np.array)}({self.text(value.tolist())}, "{value.dtype}")'
+            case np.number() | np.bool_():
+                return f"{self._member(type(value))}({self.text(value.item())})"
+            case np.dtype():
+                return quoted(value.name)
+            case float() if not math.isfinite(value):
+                return f'float("{value}")'
+            case str():
+                return quoted(value)
+            case _ if value is None or type(value) in (bool, int, float):
+                return repr(value)
+            case Fraction():
+                self._imports.add("from fractions import Fraction")
+                return f"Fraction({value.numerator}, {value.denominator})"
+            case list():
+                return f"[{', '.join(map(self.text, value))}]"
+            case tuple([only]):
+                return f"({self.text(only)},)"
+            case tuple():
+                return f"({', '.join(map(self.text, value))})"
+            case Mapping():
+                entries = [f"{self.text(key)}: {self.text(item)}" for key, item in value.items()]
+                return f"{{{', '.join(entries)}}}"
+        return self._member(value)
+
+    def _member(self, value: object) -> str:
+        """A function or a type such as `math.exp` or `wb.float16`."""
+        for module, usual_name in _MODULES.items():
+            for name, member in vars(sys.modules[module]).items():
+                if member is value and not name.startswith("_"):
+                    self.need(module, usual_name)
+                    return f"{usual_name}.{name}"
+        raise ValueError("It is not a plain value.")
