@@ -58,11 +58,11 @@ def test_a_warp_buffer_is_shown_as_one(bound):
 @pytest.mark.parametrize(
     ("entry", "title", "file"),
     [
-        ("opencl", "OpenCL", "C.cl"),
-        ("hexagon", "C", "C.c"),
-        ("c", "C", "C.c"),
-        ("avx512", "C", "C.c"),
-        ("vnni", "C", "C.c"),
+        ("opencl", "OpenCL", "matmul.cl"),
+        ("hexagon", "C", "matmul.c"),
+        ("c", "C", "matmul.c"),
+        ("avx512", "C", "matmul.c"),
+        ("vnni", "C", "matmul.c"),
     ],
 )
 def test_each_target_of_the_menu_has_its_code_and_is_timed_only_on_its_own_hardware(bound, entry, title, file):

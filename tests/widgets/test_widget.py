@@ -20,7 +20,7 @@ def test_a_schedule_is_copied_and_the_copy_is_live(bound):
     page.schedule.split("k", [None, 4])
 
     assert page.rows["loop:k1"] == "Σ k1 4"
-    assert page.code("Python") == page.schedule.trace.as_python()
+    assert page.code("Python").endswith(f"sch = wb.Schedule(program)\n{page.schedule.trace.as_python()}")
     assert [loop.name for loop in bound.get_loops("C")] == ["i", "j", "k"]
 
 

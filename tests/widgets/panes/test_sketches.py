@@ -26,7 +26,7 @@ def test_each_sketch_is_previewed_in_turn_and_says_what_sets_it_apart():
 
     for position, sketch in enumerate(wb.design_space(page.schedule.original, "cpu")):
         page.send("sketch", position=position)
-        assert page.code("Python") == sketch.trace.as_python()
+        assert page.code("Python").partition("sch = wb.Schedule(program)\n")[2] == sketch.trace.as_python()
         summaries.add(page.pane("sketches")["summary"])
 
     assert len(summaries) == 3 and "It tiles `C` as SSRSRS." in summaries
