@@ -8,7 +8,7 @@ from widgets.browser.user import MATMUL, apply, current, open_tab, pane, pick, p
 def test_from_a_naive_matmul_to_a_checked_shared_memory_kernel_by_clicks(page):
     widget = run(page, "Workbench(wb.ops.matmul(64, 64, 64))")
     code, results = pane(widget, "Code"), widget.get_by_role("status")
-    expect(code).to_contain_text("cannot run yet")
+    expect(code).to_contain_text("cannot run")
 
     pick(widget, "k")
     apply(widget, "split", "16")
