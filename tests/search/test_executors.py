@@ -1,16 +1,20 @@
+import logging
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import copy_context
+from multiprocessing import get_context
 
 import pytest
 
 import workbench as wb
 from search.lab import CPU, FakeDevice, tile_knobs, tiled, tune
-from workbench.runtime.executors import device_lock
+from workbench.runtime import turns, worker
+from workbench.runtime.executors import device_lock, on_executor
 from workbench.search.trials import survey
 
 
@@ -101,6 +105,73 @@ def test_an_executor_that_was_shut_down_is_named():
 
     with pytest.raises(wb.WorkbenchError, match="executor takes no work"):
         wb.build(tiled(2, 8), CPU).measure(executor=executor)
+
+
+def hang_in_the_worker(begun):
+    worker.in_worker(exec, f"open({str(begun)!r}, 'w'); import time; time.sleep(600)", time_limit=600)
+
+
+@pytest.mark.parametrize("kind", ["threads", "processes", "dask"])
+def test_a_job_that_is_abandoned_ends_on_the_executor(kind, tmp_path):
+    if kind == "dask":
+        executor = lone_client(n_workers=1)
+    else:
+        executor = ThreadPoolExecutor(1) if kind == "threads" else ProcessPoolExecutor(1, get_context("spawn"))
+    with executor:
+        before = worker.abandoned.set((tmp_path / "begun").exists)
+        with pytest.raises(worker.AbandonedError):
+            on_executor(executor, hang_in_the_worker, tmp_path / "begun")
+        worker.abandoned.reset(before)
+
+        assert executor.submit(abs, -1).result(timeout=120) == 1  # on its only thread
+
+
+def lone_client(n_workers):
+    options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    return pytest.importorskip("distributed").Client(n_workers=n_workers, threads_per_worker=1, **options)
+
+
+def test_a_run_that_loses_its_workers_says_so_and_goes_on_when_one_joins(monkeypatch):
+    said = []
+
+    def warning(text, *values):
+        said.append(text % values)
+        client.cluster.scale(1)
+
+    def lose_the_worker(trial):
+        if trial.number == 0:
+            client.cluster.scale(0)
+            while client.nthreads():
+                time.sleep(0.01)
+
+    monkeypatch.setattr(logging.getLogger("workbench"), "warning", warning)
+    with lone_client(n_workers=1) as client:
+        tuning = tune(tile_knobs(), CPU, 2, records=False, executor=client, on_trial=lose_the_worker)
+
+    assert [trial.ok for trial in tuning.trials] == [True, True]
+    assert len(said) == 1 and said[0].startswith("The executor has no worker")
+
+
+@pytest.mark.parametrize("obstacle", [turns.Outside.NO_WORKER, turns.Outside.QUEUE])
+def test_a_job_that_no_worker_takes_says_why(obstacle):
+    mine, told, release = turns.Ticket("check", changed=lambda: told.append(mine.obstacle)), [], threading.Event()
+
+    def ask(executor):
+        turns.ticket.set(mine)
+        worker.abandoned.set(lambda: bool(told))
+        with pytest.raises(worker.AbandonedError):
+            on_executor(executor, abs, 1)
+
+    if obstacle is turns.Outside.NO_WORKER:
+        with lone_client(n_workers=1) as client:
+            copy_context().run(ask, client.get_executor(resources={"H100": 1}))
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(release.wait, 120)
+            copy_context().run(ask, pool)
+            release.set()
+
+    assert told == [obstacle, None]
 
 
 def test_a_timing_waits_until_it_has_the_device_to_itself():

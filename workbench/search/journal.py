@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from workbench.search.candidates import Candidate
 from workbench.search.evolution import Evolution
 from workbench.search.features import Features
 from workbench.search.records import Records, Row, target_key
-from workbench.search.results import Trial, Tuning
+from workbench.search.results import Lesson, Trial, Tuning
 from workbench.search.spaces import Point, Space
 from workbench.search.trials import Outcome
 
@@ -74,7 +74,8 @@ class Journal:
         """
         assert self._records
         rows = self._records.rows(self._space.digest, self._tuning.target, self._tuning.device)
-        rows = {row_id: row for row_id, row in rows.items() if row.status != "refused"}
+        held = {trial._lesson.row.code for trial in self._tuning.trials if trial._lesson}
+        rows = {row_id: row for row_id, row in rows.items() if row.status != "refused" and row.code not in held}
         with self._records.decoding():
             points = {row_id: _decoded(row.search) for row_id, row in rows.items()}
             times = {row_id: float(row.median_us) for row_id, row in rows.items() if row.median_us}
@@ -100,6 +101,23 @@ class Journal:
         for recalled in trials:
             with self._records.decoding():
                 trial = self._enter(recalled.row, recalled.row_id, recalled.candidate, resumed=True)
+            self._announce(trial)
+
+    def take_over(self, trials: Sequence[Trial]) -> None:
+        """Enter an earlier run's trials as they are. Any that the records lack are added to them."""
+        if not trials:
+            return
+        tuning = self._tuning
+        rows = self._records.rows(self._space.digest, tuning.target, tuning.device) if self._records else {}
+        ids = {(row.code, row.median_us): row_id for row_id, row in rows.items()}
+        for trial in trials:
+            assert trial._lesson
+            row, point, features, _ = trial._lesson
+            row_id = ids.get((row.code, row.median_us), 0)
+            if self._records and not row_id:
+                row_id = self._records.add(replace(row, standing_us=trial._standing, search=_encoded(point, features)))
+            self._admit(trial, row_id)
+        for trial in trials:  # only now, so that an interrupt here loses none
             self._announce(trial)
 
     def add(self, candidate: Candidate, outcome: Outcome) -> None:
@@ -132,6 +150,7 @@ class Journal:
     ) -> Trial:
         point = candidate.point
         time = float(row.median_us) if row.status == "ok" and row.median_us else None
+        standing = float(row.standing_us) if time and row.standing_us else None
         trial = Trial(
             number=len(self._tuning.trials),
             status=row.status,
@@ -144,12 +163,18 @@ class Journal:
             resumed=resumed,
             _steps=candidate.trace,
             _original=partial(self._space.original, Point(values=point.values)),
+            _lesson=Lesson(replace(row, search=""), point, candidate.features, candidate.prior_us),
+            _retimed_us=standing if standing != time else None,
+            _beaten=bool(time) and not standing,
         )
+        self._admit(trial, row_id)
+        return trial
+
+    def _admit(self, trial: Trial, row_id: int) -> None:
+        assert trial._lesson
+        row, point, features, prior_us = trial._lesson
         self._tuning.trials.append(trial)
         self._ids[trial] = row_id
-        if time and row.standing_us:
-            self.standings[trial] = float(row.standing_us)
-        elif estimate:
-            self.standings[trial] = estimate.us
-        self._evolution.observe(point, row.code, candidate.features, trial.us, candidate.prior_us)
-        return trial
+        if trial._standing:
+            self.standings[trial] = trial._standing
+        self._evolution.observe(point, row.code, features, trial.us, prior_us)

@@ -227,6 +227,15 @@ class Records:
         found = self._read(query, space, target_key(target), device)
         return {row_id: Row(*columns) for row_id, *columns in found}
 
+    def count(self, space: str, target: Target, device: str | None) -> int:
+        """How many trials of one space a run could take up: those of `device`, or with None, of any one device."""
+        query = (
+            "SELECT device, count(DISTINCT code) FROM trials "
+            "WHERE space = ? AND target = ? AND status != 'refused' GROUP BY device"
+        )
+        counts: dict[str, int] = dict(self._read(query, space, target_key(target)))
+        return counts.get(device, 0) if device else max(counts.values(), default=0)
+
     def rank(self, standings: Mapping[int, float | None]) -> None:
         """Set the `standing_us` of trials, by id."""
         with self._writing() as connection:

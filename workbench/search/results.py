@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.ir.program import Program
@@ -15,15 +15,29 @@ from workbench.report.estimate import Estimate
 from workbench.report.estimate.results import format_estimate
 from workbench.schedule import Schedule, Trace
 from workbench.schedule.trace import restore
+from workbench.search.features import Features
+from workbench.search.records import Row
+from workbench.search.spaces import Point
 from workbench.search.trials import Status
 from workbench.targets import Target
 
 By = Literal["measurement", "estimate"]
 
+_MOST_NAMED = 10
+
 
 def format_us(us: float, by: By) -> str:
     """An estimate says that it is one."""
     return f"{format_estimate(us)} estimated" if by == "estimate" else format_time(us)
+
+
+class Lesson(NamedTuple):
+    """What a search learnt from a trial, so that another can go on from it. The `row` lacks its `search` column."""
+
+    row: Row
+    point: Point
+    features: Features
+    prior_us: float | None
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -45,11 +59,14 @@ class Trial:
     config: dict[str, Any]
     """Its knobs, or the choices that the rules made, by name."""
     resumed: bool
-    """Whether it was read from the records."""
+    """Whether it was read from the records, or taken from the run that was resumed."""
     _steps: str
     _original: Callable[[], Program]
     estimate: Estimate | None = None
     """In a search by estimate, its `Estimate`. None if it failed, and in a measured search."""
+    _lesson: Lesson | None = None
+    _retimed_us: float | None = None  # as a finalist of an earlier run
+    _beaten: bool = False  # by the winner of an earlier run
 
     @property
     def ok(self) -> bool:
@@ -73,6 +90,11 @@ class Trial:
         restore(self.trace, sch)
         return sch
 
+    @property
+    def _standing(self) -> float | None:
+        """The time with which it can still win."""
+        return None if self._beaten else self._retimed_us or self.us
+
     def _outcome(self) -> str:
         if not self.us:
             return f"{self.status}: {self.message:.100}"
@@ -80,6 +102,17 @@ class Trial:
 
     def __repr__(self) -> str:
         return f"<trial {self.number}, {self._outcome()}>"
+
+
+class Place(NamedTuple):
+    """A trial in a run's ranking."""
+
+    trial: Trial
+    us: float
+    """The time that counts: its median as a finalist, or else its only time or its estimate."""
+    timed_again: bool
+    overruled: bool
+    """Whether that time is less than the winner's, and yet did not win when the finalists were timed again."""
 
 
 @dataclass(repr=False, eq=False)
@@ -122,6 +155,24 @@ class Tuning:
             self._best = self.best_trial.schedule
         return self._best
 
+    @property
+    def ranking(self) -> list[Place]:
+        """The trials that passed: the winner, the other finalists, and then the rest, each group the fastest first.
+
+        Each has `.trial`, `.us` (its time as a finalist, if `.timed_again`) and `.overruled` (less than the winner's).
+        """
+        places = []
+        for trial in self.trials:
+            again = self.finalists.get(trial, trial._retimed_us)
+            time = again or trial.us
+            if time:
+                places.append(Place(trial, time, timed_again=bool(again), overruled=False))
+        if not places:
+            return []
+        winner = min(places, key=lambda place: (place.trial is not self.best_trial, place.trial._beaten, place.us))
+        places.sort(key=lambda place: (place is not winner, not place.timed_again, place.us))
+        return [place._replace(overruled=place.us < winner.us) for place in places]
+
     def _title(self) -> str:
         statuses = Counter(trial.status for trial in self.trials)
         counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
@@ -132,10 +183,11 @@ class Tuning:
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
         """The name, time, number and configuration of the baseline and of the best."""
+        places = {place.trial: place for place in self.ranking}
         rows = []
         for name, trial in (("baseline", self.trials[0] if self.trials else None), ("best", self.best_trial)):
-            if trial and trial.us:
-                time = format_time(self.finalists[trial]) if trial in self.finalists else trial._outcome()
+            if trial in places:
+                time = format_us(places[trial].us, self.by)
                 config = ", ".join(f"{key}={value!r}" for key, value in trial.config.items())
                 rows.append((name, time, f"trial {trial.number}", config))
         return rows
@@ -143,10 +195,26 @@ class Tuning:
     def _notes(self) -> list[str]:
         best = self.best_trial.estimate if self.best_trial else None
         if best is None:
-            return []
+            return self._how_it_was_decided()
         notes = [f"No kernel was run or checked. The best is {best.range_text}."]
         if not best.compiled:
             notes.append("NVRTC cannot compile for this card here, so registers and spills are guessed.")
+        return notes
+
+    def _how_it_was_decided(self) -> list[str]:
+        ranking = self.ranking
+        if len(ranking) < 2:
+            return []
+        winner, *others = ranking
+        if not winner.timed_again:
+            return [f"Trial {winner.trial.number} was timed once, so luck may have put it first."]
+        notes = [f"Trial {winner.trial.number} won when the finalists were timed again, and that is its time here."]
+        lower = [place.trial for place in others if place.overruled or (place.trial.us or 0) < winner.us]
+        if lower:
+            listed = ", ".join(str(trial.number) for trial in lower[:_MOST_NAMED])
+            more = f" and {len(lower) - _MOST_NAMED} more" if len(lower) > _MOST_NAMED else ""
+            whose = "time of trial" if len(lower) == 1 else "times of trials"
+            notes.append(f"That overrules the lower {whose} {listed}{more}.")
         return notes
 
     def __repr__(self) -> str:
@@ -159,3 +227,14 @@ class Tuning:
         table = html_table([html_row(row, 1) for row in self._rows()])
         notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
         return f'<div class="workbench-tuning"><p>{escape(self._title())}</p>{table}{notes}</div>'
+
+
+def carried_over(tuning: Tuning) -> list[Trial]:
+    """The trials as a run that resumes this one takes them up: each remembers how it fared among the finalists."""
+    is_decided = tuning.best_trial in tuning.finalists
+    carried = []
+    for trial in tuning.trials:
+        beaten = trial is not tuning.best_trial if is_decided else trial._beaten
+        retimed = tuning.finalists.get(trial, trial._retimed_us)
+        carried.append(replace(trial, resumed=True, _retimed_us=retimed, _beaten=beaten))
+    return carried

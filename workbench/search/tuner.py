@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from math import inf
 from numbers import Integral
@@ -21,15 +22,15 @@ from workbench.rules.metaschedule.loop_kinds import ROOT_LIMITS
 from workbench.rules.metaschedule.tiling import COOPERATIVE_FETCH
 from workbench.runtime.build import build
 from workbench.runtime.executors import Executor, on_executor, times_on_host
-from workbench.runtime.worker import AbandonedError, abandoned, seconds_allowed
+from workbench.runtime.worker import AbandonedError, abandoned, require_wanted, seconds_allowed
 from workbench.schedule import Schedule
 from workbench.search.candidates import Candidate, work_of
 from workbench.search.dispatch import Dispatch
 from workbench.search.estimating import EstimatingDispatch
 from workbench.search.evolution import Evolution
 from workbench.search.journal import Journal
-from workbench.search.records import Records
-from workbench.search.results import By, Trial, Tuning, format_us
+from workbench.search.records import Records, target_key
+from workbench.search.results import By, Trial, Tuning, carried_over, format_us
 from workbench.search.spaces import KnobSpace, ProgramSpace, RulesSpace, SketchSpace, Space
 from workbench.search.trials import Outcome, survey
 from workbench.targets import Target
@@ -56,6 +57,7 @@ def tune(
     by: By = "measurement",
     generator: SpaceGenerator | Callable[..., object] | None = None,
     retune: bool | None = None,
+    resume: Tuning | None = None,
     on_trial: Callable[[Trial], object] | None = None,
     stop: threading.Event | None = None,
     progress: bool = True,
@@ -69,7 +71,8 @@ def tune(
     configurations.
 
     Trials go to the user's own records, unless `records` is False. Given a path, or True, the run also resumes from
-    there, and `trials` is the total. Setting `stop`, or an interrupt, returns what has finished.
+    there, and `trials` is the total. Setting `stop`, or an interrupt, returns what has finished. With
+    `resume`, an earlier result of the same search, the run goes on from its trials, and needs no records for that.
 
     `seed` fixes the search's draws. `executor` is a Dask client or a `concurrent.futures` executor whose workers have
     the device; without one, a target that this machine cannot time is refused. `on_trial` is called with each trial
@@ -80,21 +83,26 @@ def tune(
     """
     _check_arguments(program, trials, seed, generator, retune, on_trial, stop)
     _check_by(by, Target(target), records, executor)  # a bad target too is refused here, before any file is made
+    earlier = _trials_to_resume(resume)
     limit = seconds_allowed(time_limit)
     file = None if by == "estimate" else _opened(records)
     token = abandoned.set(stop.is_set if stop else abandoned.get())
     try:
         tuning = _begun(target, by, executor)
         space = _space_of(program, tuning.target, generator, retune)
+        if resume and earlier:
+            _check_same_search(resume, tuning, space)
         with closing(_Progress(int(trials), progress, on_trial, by)) as announce:
             kind = EstimatingDispatch if by == "estimate" else Dispatch
             dispatch = kind(space, tuning.target, tuning.device, executor, limit)
             run = _Run(tuning, space, dispatch, file, announce, Random(int(seed)))
-            run.go(int(trials), resume=bool(records))
+            run.go(int(trials), earlier, recalls=bool(records))
             if not tuning.stopped:
-                announce.complete()
+                announce.complete(tuning)
     except AbandonedError:  # before the executor had answered
-        return Tuning(Target(target), "unknown device", stopped=True)
+        if resume:
+            return replace(resume, stopped=True)
+        return Tuning(Target(target), "unknown device", stopped=True, by=by)
     finally:
         abandoned.reset(token)
     if isinstance(program, Knobs) and program.key is not None and file:
@@ -165,6 +173,37 @@ def _check_by(by: object, target: Target, records: object, executor: object) -> 
         )
 
 
+def _trials_to_resume(resume: Tuning | None) -> list[Trial]:
+    if resume is None:
+        return []
+    if not isinstance(resume, Tuning) or not all(trial._lesson for trial in resume.trials):
+        raise WorkbenchError(
+            f"resume= takes what an earlier wb.tune returned, not {resume!r:.80}. To resume from a file, pass records=."
+        )
+    return carried_over(resume)
+
+
+def _check_same_search(earlier: Tuning, tuning: Tuning, space: Space) -> None:
+    """Or times that cannot be compared would be ranked together."""
+    lesson = earlier.trials[0]._lesson
+    if earlier.by != tuning.by:
+        difference = f"by {earlier.by}, and this one is by {tuning.by}"
+    elif target_key(earlier.target) != target_key(tuning.target):
+        difference = f"for '{earlier.target}', and this one is for '{tuning.target}'"
+    elif earlier.device != tuning.device:
+        difference = f"for the {earlier.device}, and this one is for the {tuning.device}"
+    elif lesson and lesson.row.space != space.digest:
+        difference = "of another program, schedule, generator or template"
+    else:
+        return
+    raise WorkbenchError(f"Cannot resume that search: it was {difference}. Leave out resume= to start a new one.")
+
+
+def recorded_trials(start: Start, target: Target, retune: bool | None, records: Records, device: str | None) -> int:
+    """How many trials a measured search would find to resume from: those of `device`, or with None, of any."""
+    return records.count(_space_of(start, target, None, retune).digest, target, device)
+
+
 def _opened(records: Records | str | os.PathLike[str] | bool | None) -> Records | None:
     """The file to write to. The default one, which the user did not ask for, may fail with only a warning."""
     if records is False:
@@ -192,12 +231,12 @@ def _space_of(what: Start, target: Target, generator: object, retune: bool | Non
     sch = Schedule(what) if isinstance(what, Program) else what
     if not sch.step.length:
         return ProgramSpace(sch.program, target)
-    if _is_metaschedule_sketch(sch.program):
+    if is_metaschedule_sketch(sch.program):
         return SketchSpace([sch], PostOrderApply().initialize(target), target)
     return RulesSpace(sch, target, retune)
 
 
-def _is_metaschedule_sketch(program: Program) -> bool:
+def is_metaschedule_sketch(program: Program) -> bool:
     """Whether it has annotations that only the postprocessors act on."""
     keys = set(program.annotations)
     for site in program.sites:
@@ -218,16 +257,20 @@ class _Progress:
         self._best = inf
 
     def __call__(self, trial: Trial) -> None:
-        if trial.us and trial.us < self._best:
-            self._best = trial.us
-            self._bar.set_postfix_str(f"best {format_us(self._best, self._by)}", refresh=False)
+        time = trial._standing
+        if time and time < self._best:
+            self._best = time
+            self._bar.set_postfix_str(f"best so far {format_us(self._best, self._by)}", refresh=False)
         self._bar.update()
         if self._on_trial:
             self._on_trial(trial)
 
-    def complete(self) -> None:
-        """A small space ends before the total."""
+    def complete(self, tuning: Tuning) -> None:
+        """A small space ends before the total, and the finalists may have overruled the least time."""
         self._bar.total = self._bar.n
+        for winner in tuning.ranking[:1]:
+            words = f"best {format_us(winner.us, self._by)}, trial {winner.trial.number}"
+            self._bar.set_postfix_str(words, refresh=False)
 
     def close(self) -> None:
         self._bar.close()
@@ -252,14 +295,15 @@ class _Run:
         self._evolution = Evolution(space, dispatch.make, random, has_prior, explores=self._measures)
         self._journal = Journal(tuning, space, self._evolution, records, announce)
 
-    def go(self, trials: int, resume: bool) -> None:
+    def go(self, trials: int, earlier: list[Trial], recalls: bool) -> None:
         tuning = self._tuning
         journal = self._journal
         with closing(self._dispatch):
             try:
+                journal.take_over(earlier)
                 seeds = self._evolution.seeds()
-                if resume:
-                    seeds += self._resume(seeds[:1])
+                if recalls:
+                    seeds += self._resume([] if earlier else seeds[:1])
                 if len(tuning.trials) < trials:
                     self._search(trials, seeds)
                 if self._measures and len(journal.standings) > 1:
@@ -341,7 +385,10 @@ class _Run:
     def _timed_again(self, trials: list[Trial]) -> dict[Trial, list[float]]:
         """New times for each, taken in turns so that a drift in the device's speed touches all alike."""
         times: dict[Trial, list[float]] = {trial: [] for trial in trials}
-        works = {trial: work_of(build(trial.schedule, self._tuning.target)) for trial in trials}
+        works = {}
+        for trial in trials:
+            require_wanted()
+            works[trial] = work_of(build(trial.schedule, self._tuning.target))
 
         def note(trial: Trial, outcome: Outcome) -> None:
             if outcome.median_us:
