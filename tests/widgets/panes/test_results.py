@@ -126,14 +126,12 @@ def test_a_fault_is_shown_and_check_can_be_tried_again(bound, made_up_gpu, monke
 def test_a_slow_check_is_cut_short_unless_it_is_asked_for(bound, no_gpu, monkeypatch):
     real_check = Kernel.check
 
-    def check(kernel, time_limit, executor):
-        return in_worker(time.sleep, 600, time_limit=time_limit) if time_limit else real_check(kernel)
-
-    monkeypatch.setattr(Kernel, "check", check)
+    monkeypatch.setattr(Kernel, "check", lambda *_, **__: in_worker(time.sleep, 600, time_limit=600))
     monkeypatch.setattr(runner, "_UNASKED_TIME_LIMIT", 0.05)
     page = Driver(bound, auto=True)
     assert "Press Check" in page.results()["failure"]
 
+    monkeypatch.setattr(Kernel, "check", real_check)
     page.send("check")
     assert page.results()["check"]["ok"]
 
@@ -180,3 +178,23 @@ def test_the_verdict_is_shown_with_its_error(bound, made_up_gpu, monkeypatch, ch
     assert (shown["check"]["verdict"], shown["check"]["error"]) == (verdict, error)
     assert verdict in caption(shown, wb.Target("cuda")).lower()
     assert bool(shown["latency"]) is check.ok
+
+
+def test_the_saved_picture_holds_what_is_known_of_a_reopened_step(bound, made_up_gpu, tmp_path):
+    assert Driver(bound, path=tmp_path / "h.json", auto=True).results()["latency"]
+
+    page = Driver(wb.ops.matmul(32, 32, 32), path=tmp_path / "h.json")
+    page.results()
+
+    picture = page.bench._snapshot._dot
+    assert "correct, measured earlier: 54 µs on the GPU (Test), ≈" in picture and "estimated for" in picture
+
+
+def test_a_latency_stays_known_while_its_step_is_checked_again(bound, made_up_gpu, monkeypatch):
+    page = Driver(bound, auto=True)
+    assert page.results()["latency"]
+    monkeypatch.setattr(Kernel, "check", lambda *_, **__: in_worker(time.sleep, 600, time_limit=600))
+
+    page.send("check")
+
+    assert "measured earlier: 54 µs on the GPU (Test)" in caption(page.pane("results"), page.bench.target)

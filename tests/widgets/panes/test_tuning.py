@@ -22,6 +22,10 @@ def finished(page):
     return page.ready("tuning", lambda tuning: tuning["run"]["state"] == "over")["run"]
 
 
+def counting(run):
+    return [time for number, time in run["points"] if number not in run["overruled"]]
+
+
 def trial(number, time, device="CPU (One)"):
     status, steps = "ok" if time else "wrong", f'sch.split("k", [None, {number + 2}])'
     return search.Trial(
@@ -56,9 +60,10 @@ def test_a_hand_schedules_factors_are_retuned_and_a_trial_opens_as_a_branch_with
 
     assert not run["error"] and run["subject"] == "the factors of step 3" and len(run["points"]) == 3
     assert page.history.current is mine
+    page.send("trial", run=run["id"], number=run["best"]["number"])
+    assert page.history.result(page.history.current, page.bench.target, Latency).median_us == min(counting(run))
     page.send("trial", run=run["id"], number=2)
     assert page.history.current is not mine and page.history[1] in page.history.current.lineage()
-    assert page.pane("tree")["rows"][-1]["us"] == dict(run["points"])[2]
     assert wb.build(page.schedule, "cpu").check().ok
 
     page.history.jump(mine)
@@ -102,7 +107,7 @@ def test_trials_show_while_it_runs_and_stop_keeps_them(made_up_tuner):
 
 
 def test_the_best_is_the_tuners_choice_at_the_time_that_decided_it(monkeypatch):
-    first, lucky, steady = trials = [trial(0, 80.0), trial(1, 10.0), trial(2, 30.0)]
+    first, lucky, steady, _, _ = trials = [trial(*each) for each in enumerate([80.0, 10.0, 30.0, 20.0, 50.0])]
 
     def tune(_, target, *, on_trial, **__):
         list(map(on_trial, trials))
@@ -112,7 +117,20 @@ def test_the_best_is_the_tuners_choice_at_the_time_that_decided_it(monkeypatch):
     page = Driver(PROGRAM, "cpu")
     page.send("tune")
 
-    assert finished(page)["best"] == {"number": 2, "time": "25 µs", "gain": "3×", "again": True}
+    run = finished(page)
+    assert run["best"] == {"number": 2, "time": "25 µs", "gain": "3×", "again": True}
+    assert [(row["number"], row["result"], row["first"], row["overruled"]) for row in run["rows"]] == [
+        (2, "25 µs", "30 µs", False),
+        (1, "40 µs", "10 µs", False),
+        (0, "75 µs", "80 µs", False),
+        (3, "20 µs", "", True),
+        (4, "50 µs", "", False),
+    ]
+    assert run["overruled"] == [3] and dict(run["points"])[1] == 40.0 and dict(run["first_times"])[1] == 10.0
+
+    for number in (1, 2, 3):
+        page.send("trial", run=run["id"], number=number)
+    assert [row.get("us") for row in page.pane("tree")["rows"]] == [None, 40.0, 25.0, None]
 
 
 @pytest.mark.parametrize(("mode", "steps", "retune"), [("finish", 1, False), ("retune", 1, True), ("program", 0, None)])

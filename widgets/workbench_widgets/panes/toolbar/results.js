@@ -1,11 +1,13 @@
 import { fill, h, muted } from "../../common/dom.js";
 import { estimated } from "../../common/estimates.js";
+import { jobElement } from "./jobs.js";
 
 /** @import { Connection } from "../../common/connection.js" */
 /** @import { Child } from "../../common/types.js" */
 /** @import { Estimate, EstimateView, Results, Toolbar } from "../../protocol.js" */
 
 const FLOAT64_ERROR = "The error is relative to the same program in float64.";
+const SWEEPING = { doing: "sweeping", seconds: null, detail: "", can_stop: true };
 const VERDICTS = {
   correct: {
     style: "wb-good",
@@ -44,11 +46,11 @@ function readout(headline, detail, meaning) {
  * @param {Results} results
  * @param {Toolbar} toolbar
  */
-export function checkReadout({ check, activity }, { builds }) {
-  if (activity === "checking") return h("span.wb-busy", {}, "checking");
+function checkReadout({ check, stopped }, { builds }) {
+  if (stopped === "check") return readout("check stopped", "Press Check to run it", "");
   if (!check) return builds === false && muted("cannot run yet");
   const { style, word, meaning } = VERDICTS[check.verdict];
-  const headline = [h("strong", { className: style }, word), muted(` error ${check.error}`)];
+  const headline = [h("strong", { className: style }, word), h("span.wb-muted.wb-error", {}, ` error ${check.error}`)];
   return readout(headline, check.where, meaning);
 }
 
@@ -56,10 +58,10 @@ export function checkReadout({ check, activity }, { builds }) {
  * @param {Estimate} estimate
  * @param {Results} results
  */
-function estimateReadout({ time, card, range, compiled, doubts }, { earlier, activity }) {
+function estimateReadout({ time, card, range, compiled, doubts }, { earlier, stopped }) {
   const details = [compiled ? range : `not compiled; ${range}`];
-  if (activity === "measuring") details.push("measuring…");
-  else if (earlier) details.unshift(`measured earlier: ${earlier}`);
+  if (earlier) details.unshift(`measured earlier: ${earlier}`);
+  if (stopped === "measure") details.unshift("measurement stopped");
   const headline = [
     h("strong", { "data-compiled": compiled }, estimated(time)),
     h("em", {}, `, estimated for ${card}`),
@@ -73,10 +75,12 @@ function estimateReadout({ time, card, range, compiled, doubts }, { earlier, act
  * @param {Results} results
  * @param {EstimateView} estimate
  */
-export function latencyReadout(results, { applies, current, reason }) {
-  const { latency, earlier, activity } = results;
+function latencyReadout(results, { applies, current, reason }) {
+  const { latency, earlier, activity, stopped } = results;
   if (!latency && current) return estimateReadout(current, results);
-  if (activity === "measuring") return h("span.wb-busy", {}, "measuring");
+  if (!latency && stopped === "measure") {
+    return readout("measurement stopped", earlier ? `earlier: ${earlier}` : "Press Measure to run it", "");
+  }
   if (!latency && activity) return null;
   if (!latency && earlier) return readout(muted("not measured now"), `earlier: ${earlier}`, "");
   if (!latency) return !applies && readout(muted("not measured"), reason, "");
@@ -89,7 +93,8 @@ export function latencyReadout(results, { applies, current, reason }) {
     baseline && h("span.wb-figure", {}, h("strong", {}, baseline.ratio), ` ${baseline.name}`),
   ];
   const ratio = baseline ? ` The ratio is of speeds: ${baseline.name} takes ${baseline.median}.` : "";
-  return readout(headline, latency.device, `The median. Half the interquartile range is ${latency.spread}.${ratio}`);
+  const detail = stopped === "compare" ? `library timing stopped; ${latency.device}` : latency.device;
+  return readout(headline, detail, `The median. Half the interquartile range is ${latency.spread}.${ratio}`);
 }
 
 /**
@@ -97,10 +102,16 @@ export function latencyReadout(results, { applies, current, reason }) {
  * @param {Connection} widget
  */
 export function resultsElement(widget) {
-  const element = h("div.wb-results", { role: "status" });
+  const jobs = [
+    jobElement(widget, "_tuning", ({ job }) => job, "stop", "Stop the search. Its trials are kept."),
+    jobElement(widget, "_toolbar", ({ sweeping }) => sweeping && SWEEPING, "stop_sweep", "Stop the sweep"),
+    jobElement(widget, "_results", ({ job }) => job, "stop_jobs", "Stop this job, and any that wait for it"),
+  ];
+  // The jobs stay outside it, or a screen reader would read out every tick of their clocks.
+  const readouts = h("div.wb-readouts", { role: "status" });
   widget.watch(["_results", "_toolbar", "_estimate"], () => {
     const results = widget.get("_results");
-    fill(element, checkReadout(results, widget.get("_toolbar")), latencyReadout(results, widget.get("_estimate")));
+    fill(readouts, checkReadout(results, widget.get("_toolbar")), latencyReadout(results, widget.get("_estimate")));
   });
-  return element;
+  return h("div.wb-results", {}, jobs, readouts);
 }

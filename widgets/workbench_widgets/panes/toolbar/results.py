@@ -10,12 +10,15 @@ from workbench.runtime.vendor.baselines import Baseline
 from workbench.schedule.history import Latency
 from workbench_widgets.common.formatting import format_rate
 from workbench_widgets.panes.toolbar import targets
-from workbench_widgets.runner import Failure, Runner
+from workbench_widgets.panes.toolbar.jobs import job_view
+from workbench_widgets.runner import Action, Failure, Runner
 from workbench_widgets.state import View, WidgetState
+
+_ACTIVITIES: dict[Action | None, str] = {"check": "checking", "measure": "measuring"}
 
 
 def results_view(state: WidgetState, runner: Runner) -> View:
-    """All that is known about this step on this target, and nothing about any other."""
+    """What is running, and all that is known about this step on this target."""
     history = state.history
     here = state.step, state.target
     check = history.result(*here, Check)
@@ -23,11 +26,14 @@ def results_view(state: WidgetState, runner: Runner) -> View:
     measurement = history.result(*here, Measurement)
     earlier = history.result(*here, Latency)
     passed = check is not None and check.ok
+    latency = _latency(measurement, state.target, runner.baseline) if measurement and passed else None
     return {
-        "activity": runner.activity(),
+        "activity": _ACTIVITIES.get(runner.activity(), ""),
+        "job": job_view(state, runner),
+        "stopped": runner.stopped(),
         "check": None if check is None else _verdict(check),
-        "latency": _latency(measurement, state.target, runner.baseline) if measurement and passed else None,
-        "earlier": f"{format_time(earlier.median_us)} on the {earlier.device}" if earlier and not measurement else "",
+        "latency": latency,
+        "earlier": f"{format_time(earlier.median_us)} on the {earlier.device}" if earlier and not latency else "",
         "failure": failure.message if failure else "",
     }
 
@@ -82,7 +88,9 @@ def caption(results: View, target: Target, estimate: Estimate | None = None) -> 
         parts.append(check["verdict"] if check["ok"] else "WRONG")
     latency = results["latency"]
     if latency:
-        parts.append(f"{latency['median']} on the {latency['device']}")
-    elif estimate:
+        return ", ".join([*parts, f"{latency['median']} on the {latency['device']}"])
+    if results["earlier"]:
+        parts.append(f"measured earlier: {results['earlier']}")
+    if estimate:
         parts.append(estimate.headline)
     return ", ".join(parts)

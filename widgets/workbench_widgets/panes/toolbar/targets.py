@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import NamedTuple
+
 from workbench import Target, WorkbenchError
+from workbench.runtime import turns, worker
 from workbench.runtime.executors import Executor, ExecutorError, on_executor
 from workbench.runtime.runners import why_not_timed
 from workbench.search.trials import survey
@@ -21,6 +25,18 @@ _MENU = {
 }
 _CARDS = {card.name: f"cuda -card={card.name}" for card in sorted(CARDS, key=lambda card: card.capability)}
 _FEATURES = {"avx512": "AVX-512", "vnni": "AVX-512 VNNI"}
+_ENDLESS_WAITS = {
+    turns.Outside.NO_WORKER: "one joins",
+    turns.Outside.NO_SCHEDULER: "it does",
+}
+
+
+class _Survey(NamedTuple):
+    """The executor's answer: the target as its machine has it, or that it lacks the device, or why it gave none."""
+
+    target: Target | None = None
+    lacks_device: bool = False
+    error: str = ""
 
 
 class TargetMenu:
@@ -30,6 +46,9 @@ class TargetMenu:
         self._state = state
         self._targets: dict[str, str | Target] = {**_MENU, **_CARDS}  # by entry, as they were asked for
         self._labels = {entry: label(Target(text)) for entry, text in _MENU.items()}
+        self._ticket = turns.Ticket("question to the executor", state, state.changed)
+        self._survey_error = ""
+        self._tries = 0
         self.choose(target)
 
     def choose(self, asked: str | Target) -> None:
@@ -51,7 +70,19 @@ class TargetMenu:
     def _select(self, entry: str, target: Target) -> None:
         self._entry = entry
         self._state.target = target
+        self._state.asked_target = self._targets[entry]
         self._state.preview = None
+
+    def try_again(self) -> None:
+        """Ask the executor once more, if it gave no answer."""
+        self._tries += bool(self._survey_error)
+
+    def problem(self) -> str:
+        """Why the executor has not said what device it has."""
+        obstacle = self._ticket.obstacle
+        if isinstance(obstacle, turns.Outside) and obstacle in _ENDLESS_WAITS:
+            return f"{obstacle.value}. Checks, measurements and tuning wait until {_ENDLESS_WAITS[obstacle]}."
+        return self._survey_error
 
     def follow(self) -> None:
         """Find out whether the target can be timed. Until an executor answers, it is taken to have the device."""
@@ -60,13 +91,33 @@ class TargetMenu:
         if executor is None:
             state.untimed = state.memo("untimed", state.target, lambda: _why_untimed(state.target))
             return
-        asked = self._targets[self._entry]
-        found = state.background.get("executor", "survey", asked, lambda: _surveyed(executor, asked))
-        state.untimed = f"{found}: {_in_place_of_timing(state.target)}" if isinstance(found, str) else ""
-        if isinstance(found, Target):
-            state.target = found
+        question = state.asked_target, self._tries
+        found = state.background.get("executor", "survey", question, partial(self._survey, executor, question))
+        found = found or _Survey()
+        self._survey_error = found.error
+        lacks = f"The executor lacks this device: {_in_place_of_timing(state.target)}"
+        state.untimed = lacks if found.lacks_device else ""
+        if found.target:
+            state.target = found.target
             if self._entry in self._labels:
-                self._labels[self._entry] = label(found)
+                self._labels[self._entry] = label(found.target)
+
+    def _survey(self, executor: Executor, question: tuple[str | Target, int]) -> _Survey:
+        target, _ = question
+        # With no worker it would hold its thread for ever, also once the widget is closed.
+        abandoned_before = worker.abandoned.set(lambda: not self._state.background.wants("survey", question))
+        ticket_before = turns.ticket.set(self._ticket)
+        try:
+            return _Survey(target=on_executor(executor, survey, target)[0])
+        except worker.AbandonedError:
+            return _Survey()
+        except ExecutorError as error:
+            return _Survey(error=str(error))
+        except WorkbenchError:
+            return _Survey(lacks_device=True)
+        finally:
+            turns.ticket.reset(ticket_before)
+            worker.abandoned.reset(abandoned_before)
 
     def view(self) -> View:
         untimed = self._state.untimed
@@ -114,16 +165,6 @@ def _lacks_device(untimed: Target) -> bool:
 
 def _entry_of(target: Target) -> str:
     return target.rule_kind if target.kind == "cpu" and target.rule_kind in _FEATURES else target.kind
-
-
-def _surveyed(executor: Executor, target: str | Target) -> Target | str | None:
-    """The target as the executor's machine has it, or why that cannot time it."""
-    try:
-        return on_executor(executor, survey, target)[0]
-    except ExecutorError:  # the next check or measurement says so, and can be tried again
-        return None
-    except WorkbenchError:
-        return "The executor lacks this device"
 
 
 def label(target: Target) -> str:

@@ -6,7 +6,9 @@ export interface ToolbarViews {
 }
 
 export type ToolbarMessage =
-  { do: "undo" | "redo" | "check" | "measure" } | { do: "target"; kind: string } | { do: "auto"; on: boolean };
+  | { do: "undo" | "redo" | "check" | "measure" | "stop_jobs" | "stop_sweep" }
+  | { do: "target"; kind: string }
+  | { do: "auto"; on: boolean };
 
 export interface Toolbar {
   stamp: Stamp;
@@ -23,6 +25,8 @@ export interface Toolbar {
   /** Null until the build has been tried. */
   builds: boolean | null;
   tuning: boolean;
+  sweeping: boolean;
+  /** A search or a sweep is timing kernels. */
   tuner_has_device: boolean;
   auto: boolean;
   file: string;
@@ -31,11 +35,25 @@ export interface Toolbar {
 }
 
 export interface Results {
+  /** What the current step is waiting for. */
   activity: "checking" | "measuring" | "";
+  /** The check or measurement that is under way, of whichever step. */
+  job: Job | null;
+  /** The current step's job that was stopped. "compare" times a vendor's library. */
+  stopped: "check" | "measure" | "compare" | null;
   check: Check | null;
   latency: Latency | null;
   earlier: string;
   failure: string;
+}
+
+export interface Job {
+  doing: string;
+  /** How long it had run when this was sent. */
+  seconds: number | null;
+  /** What it waits for, how far it has got, or what comes next. */
+  detail: string;
+  can_stop: boolean;
 }
 
 export interface Check {

@@ -3,13 +3,12 @@ import { drawing, s, text } from "../../common/svg.js";
 
 /** @import { TrialTime, TuningRun } from "../../protocol.js" */
 
-const WIDTH = 560;
-const HEIGHT = 176;
-// The edges of the area inside the axes.
-const LEFT = 58;
-const RIGHT = WIDTH - 14;
-const TOP = 12;
-const BOTTOM = HEIGHT - 34;
+// The margins around the axes.
+const LEFT = 54;
+const TOP = 8;
+const RIGHT_MARGIN = 12;
+const BOTTOM_MARGIN = 32;
+const LABEL_HEIGHT = 14;
 
 /** @param {number} microseconds */
 function formatTime(microseconds) {
@@ -32,6 +31,19 @@ function timeTicks(low, high) {
   const decades = range(14).map((power) => 10 ** (power - 3));
   const times = decades.flatMap((decade) => factors.map((factor) => factor * decade));
   return times.filter((time) => low <= time && time <= high);
+}
+
+/**
+ * Those of the rising `ticks` whose labels keep clear of each other.
+ * @param {number[]} ticks
+ * @param {(time: number) => number} y
+ */
+function spaced(ticks, y) {
+  const kept = ticks.slice(0, 1);
+  for (const tick of ticks) {
+    if (y(kept[kept.length - 1]) - y(tick) >= LABEL_HEIGHT) kept.push(tick);
+  }
+  return kept;
 }
 
 /**
@@ -69,10 +81,11 @@ function recordsAmong(points) {
  * @param {{ x: number, y: number, radius: number }} place
  * @param {TrialTime} point
  * @param {boolean} isEstimated
+ * @param {string} remark
  */
-function marker({ x, y, radius }, [number, time], isEstimated) {
+function marker({ x, y, radius }, [number, time], isEstimated, remark) {
   const words = isEstimated ? `≈ ${formatTime(Number(time.toPrecision(2)))}, estimated` : formatTime(time);
-  const attributes = { "data-trial": number, title: `Trial ${number}: ${words}. Click to open it.` };
+  const attributes = { "data-trial": number, title: `Trial ${number}: ${words}${remark}. Click to open it.` };
   if (!isEstimated) return s("circle.wb-trial", { cx: x, cy: y, r: radius, ...attributes });
   const reach = radius + 1;
   const d = `M${x} ${y - reach}L${x + reach} ${y}L${x} ${y + reach}L${x - reach} ${y}Z`;
@@ -80,48 +93,72 @@ function marker({ x, y, radius }, [number, time], isEstimated) {
 }
 
 /**
- * A marker for each trial, and a line for the best so far. A failed trial is a cross on the axis.
+ * A marker for each trial, and a line for the best so far. A failed trial is a cross on the axis. A time that the
+ * finalists' second timing overruled is a struck ring, which for a finalist is joined to the time that counts.
  * @param {TuningRun} run with at least one point
+ * @param {{ width: number, height: number }} size
  */
-export function trialsPlot({ points, failures, wanted, done, best, device, estimated }) {
-  const { low, high } = timeRange(points.map(([, time]) => time));
+export function trialsPlot(run, { width, height }) {
+  const { points, first_times, failures, wanted, done, best, device, estimated } = run;
+  const right = width - RIGHT_MARGIN;
+  const bottom = Math.max(height - BOTTOM_MARGIN, 2 * TOP);
+  const overruled = new Set(run.overruled);
+  const counting = new Map(points);
+  const { low, high } = timeRange([...points, ...first_times].map(([, time]) => time));
   const [lastTimed] = points[points.length - 1];
   const count = Math.max(wanted, done, lastTimed + 1);
   /** @param {number} number */
-  const x = (number) => LEFT + ((number + 0.5) / count) * (RIGHT - LEFT);
+  const x = (number) => LEFT + ((number + 0.5) / count) * (right - LEFT);
   /** @param {number} time */
   function y(time) {
     const depth = Math.log(high / Math.min(time, high)) / Math.log(high / low);
-    return TOP + depth * (BOTTOM - TOP);
+    return TOP + depth * (bottom - TOP);
+  }
+  const radius = count > 300 ? 2 : 3;
+
+  /**
+   * @param {TrialTime} point
+   * @param {string} remark
+   */
+  function struckRing([number, time], remark) {
+    const ring = marker({ x: x(number), y: y(time), radius }, [number, time], false, remark);
+    ring.classList.add("wb-overruled");
+    return [ring, s("path.wb-strike", { d: `M${x(number) - radius - 2} ${y(time)}h${2 * radius + 4}` })];
   }
 
-  const stairs = recordsAmong(points).map(([number, time], position) =>
+  const stairs = recordsAmong(points.filter(([number]) => !overruled.has(number))).map(([number, time], position) =>
     position === 0 ? `M${x(number)} ${y(time)}` : `H${x(number)}V${y(time)}`,
   );
   stairs.push(`H${x(Math.max(done - 1, lastTimed))}`);
-  const crosses = failures.map((number) => `M${x(number) - 2.5} ${BOTTOM - 2.5}l5 5m0 -5l-5 5`);
-  const usualRadius = count > 300 ? 2 : 3;
+  const crosses = failures.map((number) => `M${x(number) - 2.5} ${bottom - 2.5}l5 5m0 -5l-5 5`);
+  const firstTimings = first_times.map(([number, time]) => [
+    s("path.wb-strike", { d: `M${x(number)} ${y(time)}V${y(counting.get(number) ?? time)}` }),
+    struckRing([number, time], " at first, overruled when it was timed again"),
+  ]);
   const dots = points.map(([number, time]) => {
+    if (overruled.has(number)) return struckRing([number, time], ", overruled when the finalists were timed again");
     const isBest = number === best?.number;
-    const place = { x: x(number), y: y(time), radius: isBest ? 4.5 : usualRadius };
-    const dot = marker(place, [number, time], estimated);
+    const place = { x: x(number), y: y(time), radius: isBest ? 4.5 : radius };
+    const dot = marker(place, [number, time], estimated, isBest ? ", the best" : "");
     dot.classList.toggle("wb-best", isBest);
     dot.classList.toggle("wb-beyond", !isBest && time > high);
     return dot;
   });
-  const gridlines = timeTicks(low, high).map((time) => [
-    s("path.wb-gridline", { d: `M${LEFT} ${y(time)}H${RIGHT}` }),
+  const gridlines = spaced(timeTicks(low, high), y).map((time) => [
+    s("path.wb-gridline", { d: `M${LEFT} ${y(time)}H${right}` }),
     text(LEFT - 6, y(time), formatTime(time), "end"),
   ]);
-  const name = device.slice(0, 64);
-  const caption = estimated ? `trial; ◇ estimated for ${name}, and not measured` : `trial, on the ${name}`;
-  return drawing("Plot of the best time so far", { x: 0, y: 0, width: WIDTH, height: HEIGHT }, [
+  const name = device.length > 48 ? `${device.slice(0, 47)}…` : device;
+  const legend = first_times.length ? "; ⊖ overruled" : "";
+  const caption = estimated ? `trial; ◇ estimated for ${name}, and not measured` : `trial, on the ${name}${legend}`;
+  return drawing("Plot of the best time so far", { x: 0, y: 0, width, height }, [
     gridlines,
-    s("path.wb-axis", { d: `M${LEFT} ${TOP}V${BOTTOM}H${RIGHT}` }),
-    roundTicks(count - 1, 8).map((number) => text(x(number), BOTTOM + 11, number)),
-    text((LEFT + WIDTH) / 2, HEIGHT - 7, caption),
+    s("path.wb-axis", { d: `M${LEFT} ${TOP}V${bottom}H${right}` }),
+    roundTicks(count - 1, 8).map((number) => text(x(number), bottom + 11, number)),
+    text(width / 2, bottom + 25, caption),
     s(estimated ? "path.wb-stairs.wb-dashed" : "path.wb-stairs", { d: stairs.join("") }),
     s("path.wb-failures", { d: crosses.join("") }),
+    firstTimings,
     dots,
   ]);
 }

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from functools import partial
 
 from workbench import Program, Schedule, Target, WorkbenchError, tune
 from workbench.ir.nodes import TAGS, Node, loops_of
-from workbench.report.display import format_time
-from workbench.report.estimate.results import format_estimate
 from workbench.rules.knobs import Knobs
+from workbench.runtime import turns
+from workbench.runtime.runners import timing_device
 from workbench.schedule.history import Latency
 from workbench.schedule.step import Step
 from workbench.search import Trial, Tuning
 from workbench.search.records import Records
-from workbench.search.results import By
+from workbench.search.results import By, Place, carried_over
+from workbench.search.tuner import recorded_trials
 from workbench_widgets.background import explained
-from workbench_widgets.common.formatting import format_configuration, format_estimated_gain
-from workbench_widgets.common.latencies import device_model
+from workbench_widgets.common.formatting import format_configuration
+from workbench_widgets.panes.tuning.runs import Run, Scope, job_view, run_view
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
 MOST_TRIALS = 100_000
 _FIRST_TRIALS = 64
-_LISTED = 100
 _REDRAW_SECONDS = 0.3  # trials may come faster than the page can use them
 _MODES = {
     "knobs": "Search the knobs",
@@ -31,33 +30,22 @@ _MODES = {
     "retune": "Re-tune this schedule's factors",
     "program": "Start from the unscheduled program",
 }
-
-
-@dataclass(eq=False)
-class _Run:
-    subject: str
-    target: Target
-    wanted: int
-    of_knobs: bool
-    by: By
-    stop: threading.Event = field(default_factory=threading.Event)
-    trials: list[Trial] = field(default_factory=list)
-    outcome: Tuning | None = None
-    running: bool = True
-    error: str = ""
+_LAST = "last"  # a mode for the last search, where none of the others is that search at the current step
+_RETUNE = {"finish": False, "retune": True}
 
 
 class TuningPane:
-    """One run at a time. Its trials stay on show until the next one starts."""
+    """One run at a time. Its trials stay on show until the next one starts, which may go on from them."""
 
     def __init__(self, state: WidgetState, knobs: Knobs | None, records: Records | bool | None) -> None:
         self._state = state
         self._knobs = knobs
         self._records = records
-        self._run: _Run | None = None
+        self._run: Run | None = None
         self._runs = 0
         self._open = False
         self._chosen_mode = ""
+        self._has_chosen_since_run = False
         self._chosen_by = ""
         self._trials = _FIRST_TRIALS
         self._problem = ""
@@ -67,8 +55,11 @@ class TuningPane:
         match message:
             case {"do": "tuner", "open": bool(opened)}:
                 self._open = opened
+            case {"do": "tuning_options"}:
+                self._choose(message)
             case {"do": "tune"} if not self._state.tuning:
                 self._open = True
+                self._choose(message)
                 self._ask(message)
             case {"do": "stop"}:
                 self.stop()
@@ -76,30 +67,80 @@ class TuningPane:
                 self._open_trial(self._run, number)
 
     def stop(self) -> None:
-        if self._run:
+        """End the search, with its compiles and its trials, wherever they run. It returns at once."""
+        if self._run and self._run.running:
             self._run.stop.set()
 
     def view(self) -> View:
-        if not (self._open or self._state.tuning):
-            return {}
+        state = self._state
+        run = self._run
+        if run and run.asked_target == state.asked_target:  # an executor may have answered since it began
+            run.target = state.target
+        job = {"job": job_view(run)} if run and run.running else {}
+        if not self._open:
+            return job
         return {
-            "modes": [(mode, _MODES[mode]) for mode in self._modes()],
+            **job,
+            "modes": [(mode, self._label(mode)) for mode in self._scopes()],
             "mode": self._mode(),
             "trials": self._trials,
             "ways": [(by, f"by {by}") for by in self._ways()],
             "by": self._by(),
-            "untimed": "" if self._by() else self._state.untimed,
+            "resume": None if job else self._resume_view(),
+            "untimed": "" if self._by() else state.untimed,
             "problem": self._problem,
-            "run": self._run_view(self._run) if self._run else None,
+            "run": self._run_view(run) if run else None,
         }
 
-    def _run_view(self, run: _Run) -> View:
-        trials = list(run.trials)  # the tuner's thread goes on adding to them
-        key = run, len(trials), run.running, run.stop.is_set()
-        return self._state.memo("run", key, lambda: {"id": self._runs, **_described(run, trials)})
+    def _run_view(self, run: Run) -> View:
+        key = run, len(run.trials), run.running, run.stop.is_set(), run.ticket.obstacle
+        return self._state.memo("run", key, lambda: {"id": self._runs, **run_view(run)})
+
+    def _resume_view(self) -> View | None:
+        """What a start with the present choices would go on from, if more than `above` trials are asked for."""
+        last = self._resumable()
+        in_hand = len(last.trials) if last else 0
+        recorded = self._recorded()
+        if recorded:  # these are always taken up
+            return {"trials": max(recorded, in_hand), "above": 0, "from_records": True}
+        return {"trials": in_hand, "above": _resumes_above(last), "from_records": False} if last else None
+
+    def _resumable(self) -> Run | None:
+        """The last run, if the present choices name the same search and it has something to go on from."""
+        run = self._run
+        if run is None or all(trial.status == "refused" for trial in run.trials):
+            return None
+        chosen = self._scopes()[self._mode()], self._state.asked_target, self._by()
+        return run if chosen == (run.scope, run.asked_target, run.by) else None
+
+    def _recorded(self) -> int:
+        """How many trials of the chosen search the user's records hold."""
+        state = self._state
+        records = self._records
+        if not isinstance(records, Records) or self._by() != "measurement" or not records.path.exists():
+            return 0
+        scope = self._scopes()[self._mode()]
+        target = state.target
+
+        def count() -> int:
+            device = timing_device(target) if state.executor is None else None
+            return recorded_trials(self._start_of(scope), target, _RETUNE.get(scope.mode), records, device)
+
+        return state.background.get("stored", "recorded trials", (scope, target, self._runs), count) or 0
+
+    def _scopes(self) -> dict[str, Scope]:
+        """What each mode would search, the likeliest first."""
+        state = self._state
+        starts = {"knobs": None, "finish": state.step, "retune": state.step, "program": state.original}
+        scopes = {mode: Scope(mode, starts[mode]) for mode in self._modes()}
+        if self._run and self._run.scope not in scopes.values():
+            scopes[_LAST] = self._run.scope
+        return scopes
+
+    def _label(self, mode: str) -> str:
+        return f"Last search: {self._run.subject}" if mode == _LAST and self._run else _MODES[mode]
 
     def _modes(self) -> list[str]:
-        """The likeliest first."""
         step = self._state.step
         modes = ["knobs"] if self._knobs else []
         if not step.parent:
@@ -112,8 +153,13 @@ class TuningPane:
         return [*modes, *from_here, "program"]
 
     def _mode(self) -> str:
-        modes = self._modes()
-        return self._chosen_mode if self._chosen_mode in modes else modes[0]
+        scopes = self._scopes()
+        run = self._run
+        # Looking at the trials of a search that is unfinished does not mean leaving it.
+        is_left = run is None or self._has_chosen_since_run or self._state.step not in run.steps
+        if run and (run.running or (run.was_cut_short and not is_left)):
+            return next(mode for mode, scope in scopes.items() if scope == run.scope)
+        return self._chosen_mode if self._chosen_mode in scopes else next(iter(scopes))
 
     def _ways(self) -> list[By]:
         """What trials can be ranked by, the surer first."""
@@ -129,77 +175,110 @@ class TuningPane:
                 return by
         return ways[0] if ways else None
 
-    def _ask(self, message: Message) -> None:
-        self._chosen_mode = message.get("mode", self._chosen_mode)
+    def _choose(self, message: Message) -> None:
+        if "mode" in message:
+            self._chosen_mode = message["mode"]
+            self._has_chosen_since_run = True
         self._chosen_by = message.get("by", self._chosen_by)
+
+    def _ask(self, message: Message) -> None:
         self._problem = ""
         typed = str(message.get("trials", self._trials)).strip()
         if not (typed.isdecimal() and len(typed) < 10 and 0 < int(typed) <= MOST_TRIALS):
             self._problem = f"The number of trials is a whole number from 1 to {MOST_TRIALS:,}, not {typed!r:.40}."
             return
         self._trials = int(typed)
+        last = self._resumable()
+        resumes = last and not message.get("anew") and self._trials > _resumes_above(last)
         by = self._by()
         if by:
-            self._start(self._mode(), by)
+            self._start(self._scopes()[self._mode()], by, last if resumes else None)
 
-    def _start(self, mode: str, by: By) -> None:
+    def _start_of(self, scope: Scope) -> Program | Schedule | Knobs:
+        if isinstance(scope.start, Step):
+            return self._state.at(scope.start)
+        start = self._knobs if scope.start is None else scope.start
+        assert start is not None
+        return start
+
+    def _subject_of(self, scope: Scope) -> str:
+        if not isinstance(scope.start, Step):
+            return "the knobs" if scope.mode == "knobs" else "the whole program"
+        part = "rest" if scope.mode == "finish" else "factors"
+        return f"the {part} of step {self._state.history.number(scope.start)}"
+
+    def _start(self, scope: Scope, by: By, resumed: Run | None) -> None:
         state = self._state
-        here = f"step {state.history.number(state.step)}"
-        what, subject = {
-            "knobs": (self._knobs, "the knobs"),
-            "finish": (state.at(state.step), f"the rest of {here}"),
-            "retune": (state.at(state.step), f"the factors of {here}"),
-            "program": (state.original, "the whole program"),
-        }[mode]
-        wanted = min(self._trials, _configurations(what)) if isinstance(what, Knobs) else self._trials
-        retune = {"finish": False, "retune": True}.get(mode)
-        self._run = _Run(subject, state.target, wanted, of_knobs=mode == "knobs", by=by)
+        what = self._start_of(scope)
+        earlier = resumed.so_far() if resumed else None
+        self._run = Run(
+            scope,
+            self._subject_of(scope),
+            state.asked_target,
+            state.target,
+            by,
+            wanted=min(self._trials, _configurations(what)) if isinstance(what, Knobs) else self._trials,
+            ticket=turns.Ticket("search", state, state.changed),
+            steps={state.step, *resumed.steps} if resumed else {state.step},
+            trials=carried_over(earlier) if earlier else [],
+        )
         self._runs += 1
+        self._has_chosen_since_run = False
+        if self._chosen_mode == _LAST:
+            self._chosen_mode = scope.mode
         state.tuning = True
-        state.tuner_has_device = by == "measurement"
-        threading.Thread(target=self._work, args=(self._run, what, retune), name="workbench tuner", daemon=True).start()
+        state.tuner_has_device = state.tuner_has_device or by == "measurement"
+        work = partial(self._work, self._run, what, earlier)
+        threading.Thread(target=work, name="workbench tuner", daemon=True).start()
 
-    def _work(self, run: _Run, what: Program | Schedule | Knobs, retune: bool | None) -> None:
+    def _work(self, run: Run, what: Program | Schedule | Knobs, earlier: Tuning | None) -> None:
+        state = self._state
         measures = run.by == "measurement"
+        executor = state.executor if measures else None
+        turns.ticket.set(run.ticket)
         try:
             run.outcome = tune(
                 what,
-                run.target,
+                run.target if executor is None else run.asked_target,
                 by=run.by,
                 trials=run.wanted,
                 seed=self._runs - 1,
                 records=self._records if measures else None,
-                executor=self._state.executor if measures else None,
-                retune=retune,
-                on_trial=lambda trial: self._arrived(run, trial),
+                executor=executor,
+                retune=_RETUNE.get(run.scope.mode),
+                resume=earlier,
+                on_trial=partial(self._arrived, run),
                 stop=run.stop,
                 progress=False,
             )
         except Exception as error:  # nobody is there to catch it
             run.error = explained(error)
-        with self._state.lock:
+        with state.lock:
             run.running = False
-            self._state.tuning = self._state.tuner_has_device = False
-            self._state.changed()
+            state.tuning = state.tuner_has_device = False
+            state.changed()
 
-    def _arrived(self, run: _Run, trial: Trial) -> None:
+    def _arrived(self, run: Run, trial: Trial) -> None:
         def redraw() -> None:
             self._redraw = None
             self._state.changed()
 
+        if trial.number < len(run.trials):  # one that was resumed, and has stayed on show
+            return
         run.trials.append(trial)
         if not self._redraw:
             timer = self._redraw = threading.Timer(_REDRAW_SECONDS, redraw)
             timer.daemon = True
             timer.start()
 
-    def _open_trial(self, run: _Run, number: int) -> None:
+    def _open_trial(self, run: Run, number: int) -> None:
         state = self._state
         self._problem = ""
-        trial = next((trial for trial in run.trials if trial.number == number), None)
+        tuning = run.so_far()
+        trial = next((trial for trial in tuning.trials if trial.number == number), None)
         if trial is None:
             return
-        if run.of_knobs:
+        if run.scope.mode == "knobs":
             title = f"Trial {number}: {format_configuration(trial.config)}"
         else:
             title = f"Trial {number} of {run.subject}"
@@ -208,9 +287,26 @@ class TuningPane:
         except WorkbenchError as error:
             self._problem = f"Trial {number} has no schedule to open. {error}"
             return
-        if trial.median_us and not state.history.result(state.step, run.target, Latency):
-            latency = Latency(trial.median_us, trial.spread or 0.0, 0.0, trial.device)
-            state.history.record(state.step, run.target, latency)
+        run.steps.add(state.step)
+        for place in tuning.ranking:
+            if place.trial is trial and trial.median_us:
+                self._file_latency(place, run.target)
+
+    def _file_latency(self, place: Place, target: Target) -> None:
+        """The history gets the time that counts. An overruled one would stand there as better than the winner's."""
+        history = self._state.history
+        step = self._state.step
+        trial = place.trial
+        known = history.result(step, target, Latency)
+        if known and known.median_us != trial.median_us:  # it was not filed from this trial
+            return
+        if not place.overruled:
+            history.record(step, target, Latency(place.us, trial.spread or 0.0, 0.0, trial.device))
+
+
+def _resumes_above(run: Run) -> int:
+    """A run that has finished can only go on to more trials."""
+    return 0 if run.was_cut_short else len(run.trials)
 
 
 def _configurations(knobs: Knobs) -> int:
@@ -228,72 +324,3 @@ def _looks_finished(step: Step) -> bool:
 
 def _is_all_serial(nest: Node) -> bool:
     return all(loop.kind == "serial" for loop in loops_of((nest,)))
-
-
-def _described(run: _Run, trials: list[Trial]) -> View:
-    timed = [trial for trial in trials if trial.ok]
-    failed = [trial for trial in trials if not trial.ok]
-    # Times from two devices do not belong on one axis.
-    device = device_model(timed[-1].device) if timed else ""
-    times = {}
-    for trial in timed:
-        if trial.us and device_model(trial.device) == device:
-            times[trial.number] = trial.us
-    ranked = [trial for trial in timed if trial.number in times]
-    ranked.sort(key=lambda trial: times[trial.number])
-    usual = trials[0].config if trials and not run.of_knobs else {}
-    listed = ranked[:_LISTED] + failed[-_LISTED:]
-    return {
-        "subject": run.subject,
-        "state": _progress(run),
-        "stopped": run.stop.is_set(),
-        "error": run.error,
-        "wanted": run.wanted,
-        "done": len(trials),
-        "resumed": sum(trial.resumed for trial in trials),
-        "estimated": run.by == "estimate",
-        "device": run.target.gpu.card if run.by == "estimate" else device,
-        "points": sorted(times.items()),
-        "failures": [trial.number for trial in failed],
-        "best": _best(run, trials[0], ranked[0]) if ranked else None,
-        "rows": [_row(trial, usual) for trial in listed],
-    }
-
-
-def _progress(run: _Run) -> str:
-    if not run.running:
-        return "over"
-    return "stopping" if run.stop.is_set() else "running"
-
-
-def _best(run: _Run, first: Trial, fastest: Trial) -> View:
-    """At the end the tuner times its finalists again, and those times decide."""
-    best = (run.outcome and run.outcome.best_trial) or fastest
-    if run.by == "estimate" and best.us:
-        gain = format_estimated_gain(first.us / best.us) if first.us and best is not first else ""
-        return {"number": best.number, "time": format_estimate(best.us), "gain": gain, "again": False}
-    timed_again = run.outcome.finalists if run.outcome else {}
-    best_time = timed_again.get(best, best.median_us) or 0.0
-    first_time = timed_again.get(first, first.median_us) or 0.0
-    gain = ""
-    if first_time and best is not first and device_model(first.device) == device_model(best.device):
-        gain = f"{first_time / best_time:.3g}×"
-    return {"number": best.number, "time": format_time(best_time), "gain": gain, "again": best in timed_again}
-
-
-def _row(trial: Trial, usual: Mapping[str, object]) -> View:
-    """Of the rules' many choices, it lists those that are not the `usual` ones."""
-    unusual = {name: value for name, value in trial.config.items() if name not in usual or usual[name] != value}
-    detail = trial.message or format_configuration(unusual or trial.config)
-    return {
-        "number": trial.number,
-        "ok": trial.ok,
-        "result": _result(trial),
-        "detail": f"{detail:.300}",
-    }
-
-
-def _result(trial: Trial) -> str:
-    if not trial.us:
-        return trial.status
-    return format_estimate(trial.us) if trial.estimate else format_time(trial.us)
