@@ -1,4 +1,4 @@
-"""A real JupyterLab on loopback, and notebooks opened in it by a browser. The widget's tests use it too."""
+"""A real Jupyter server on loopback, and notebooks opened in it by a browser. The widget's tests use it too."""
 
 import json
 import os
@@ -22,6 +22,7 @@ _SERVER_OPTIONS = (
     "--ip=127.0.0.1",
     "--ServerApp.port_retries=0",
     "--LabApp.expose_app_in_browser=True",
+    "--JupyterNotebookApp.expose_app_in_browser=True",
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
@@ -45,70 +46,100 @@ class Lab:
     origin: str
     token: str
 
-    def open(self, page: Page, name: str, cells: Iterable[str] = ("", "")) -> None:
-        """Write a notebook, open it, and wait for its kernel."""
+    def open(self, page: Page, name: str, cells: Iterable[str] = ("", ""), kernel: str = "python3") -> None:
+        """Write a notebook, open it in JupyterLab, and wait for its kernel."""
+        self._write(name, cells, kernel)
+        page.goto(f"{self.origin}/lab/tree/{name}?token={self.token}&reset")
+        wait_for_kernel(page)
+        command(page, "application:toggle-left-area")
+
+    def open_in_notebook_7(self, page: Page, name: str, cells: Iterable[str] = ("", "")) -> None:
+        """The same in Jupyter Notebook, which this server serves too if it is installed."""
+        self._write(name, cells, "python3")
+        page.goto(f"{self.origin}/notebooks/{name}?token={self.token}")
+        wait_for_kernel(page)
+
+    def add_kernel(self, name: str, python: str) -> None:
+        """Let notebooks run in another environment."""
+        folder = self.folder / ".jupyter_data_dir/kernels" / name
+        folder.mkdir(parents=True)
+        arguments = [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        (folder / "kernel.json").write_text(json.dumps({"argv": arguments, "display_name": name, "language": "python"}))
+
+    def _write(self, name: str, cells: Iterable[str], kernel: str) -> None:
         blank: dict[str, object] = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
         notebook = {
             "nbformat": 4,
             "nbformat_minor": 4,
-            "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+            "metadata": {"kernelspec": {"name": kernel, "display_name": kernel}},
             "cells": [blank | {"source": cell} for cell in cells],
         }
         (self.folder / name).write_text(json.dumps(notebook))
-        page.goto(f"{self.origin}/lab/tree/{name}?token={self.token}&reset")
-        page.wait_for_function(_KERNEL_IS_IDLE, timeout=120_000)
-        command(page, "application:toggle-left-area")
 
 
 def command(page: Page, name: str, **arguments: object) -> None:
     page.evaluate("async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, arguments])
 
 
-def run_cell(page: Page, source: str, index: int = 0) -> Locator:
-    """Type `source` into a cell, after the usual imports, and run it. Returns its output."""
+def wait_for_kernel(page: Page) -> None:
+    page.wait_for_function(_KERNEL_IS_IDLE, timeout=120_000)
+
+
+def run_cell(page: Page, source: str, index: int = 0, wait: bool = True) -> Locator:
+    """Type `source` into a cell, after the usual imports, and run it, by default to its end. Returns its output."""
     typing = """([source, index]) => {
         const notebook = jupyterapp.shell.currentWidget.content;
         notebook.widgets[index].model.sharedModel.setSource(source);
         notebook.activeCellIndex = index;
     }"""
     page.evaluate(typing, [_IMPORTS + source, index])
-    command(page, "notebook:run-cell")
+    if wait:
+        command(page, "notebook:run-cell")
+    else:
+        page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
     return page.locator(f".jp-Cell[data-windowed-list-index='{index}'] .jp-OutputArea")
 
 
 def restart_kernel(page: Page) -> None:
     page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
-    page.wait_for_function(_KERNEL_IS_IDLE, timeout=120_000)
+    wait_for_kernel(page)
 
 
 @contextmanager
 def serve(folder: Path) -> Iterator[Lab]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     token = secrets.token_hex(16)
-    environment = os.environ | {"JUPYTER_TOKEN": token}
-    for name in _PRIVATE_FOLDERS:
-        environment[name] = str(folder / f".{name.lower()}")
     settings = folder / ".jupyter_config_dir/lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')  # its pop-up covers buttons
+    with server(folder, ["jupyterlab", *_SERVER_OPTIONS], {"JUPYTER_TOKEN": token}) as origin:
+        yield Lab(folder, origin, token)
+
+
+@contextmanager
+def server(folder: Path, module_and_options: list[str], variables: dict[str, str]) -> Iterator[str]:
+    """Run a Python module that takes `--port`, in `folder`. Yields its origin, once it listens."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    environment = os.environ | variables
+    for name in _PRIVATE_FOLDERS:
+        environment[name] = str(folder / f".{name.lower()}")
     log = folder / ".log"
     with log.open("wb") as output:
-        arguments = [sys.executable, "-m", "jupyterlab", f"--port={port}", *_SERVER_OPTIONS]
-        server = subprocess.Popen(arguments, cwd=folder, env=environment, stdout=output, stderr=output)
+        arguments = [sys.executable, "-m", *module_and_options, f"--port={port}"]
+        process = subprocess.Popen(arguments, cwd=folder, env=environment, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 90
         while not _listening(port):
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
-        yield Lab(folder, f"http://127.0.0.1:{port}", token)
+        yield f"http://127.0.0.1:{port}"
     finally:
-        server.terminate()
+        process.terminate()
         try:
-            server.wait(20)
+            process.wait(20)
         except subprocess.TimeoutExpired:
-            server.kill()
+            process.kill()
 
 
 def _listening(port: int) -> bool:

@@ -175,3 +175,14 @@ def test_the_extension_displays_a_schedule_as_a_widget_and_a_picture():
     assert "application/vnd.jupyter.widget-view+json" in widget.data
     assert picture.data["image/png"].startswith("iVBOR")
     assert list(plain.data) == ["text/plain"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [(["unroll"], "not 'unroll'"), ([lambda: None], r"must take \(sch\) or \(sch, block\)"), (dict, "is a class")],
+)
+def test_what_is_no_rule_is_refused_before_a_history_is_written(rules, words, tmp_path):
+    with pytest.raises(wb.WorkbenchError, match=words):
+        Workbench(wb.ops.matmul(8, 8, 8), path=tmp_path / "history.json", rules=rules)
+
+    assert not list(tmp_path.iterdir())

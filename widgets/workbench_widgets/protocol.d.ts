@@ -66,11 +66,13 @@ export interface Views
     ToolbarViews,
     TuningViews {
   _poster: OrEmpty<Poster>;
+  _pulse: OrEmpty<Pulse>;
 }
 
 /** What the page sends. A pane's `handle` matches on these. */
 export type Message =
-  | { do: "show" }
+  | { do: "show" | "poll" }
+  | { do: "hide"; since: number }
   | AdviceMessage
   | CodeMessage
   | EarlierMessage
@@ -85,6 +87,29 @@ export type Message =
   | SweepMessage
   | ToolbarMessage
   | TuningMessage;
+
+/** What a view adds to each message. */
+export interface Envelope {
+  id: string;
+  /** The serial number of the update up to which it has missed nothing. */
+  has: number;
+}
+
+/** Comes with every update, and in answer to every message. */
+export interface Pulse {
+  serial: number;
+  /** A page that had all up to this serial number has all now. */
+  follows: number;
+  /** The message's id, or "" for an update that nobody asked for. */
+  answers: string;
+  /** Work is going on, and more updates will come of it. */
+  pending: boolean;
+  stage: "unseen" | "shown" | "replaced" | "closed";
+  /** The variable that held this widget and now holds another, if there is one. */
+  lost_name: string;
+  /** The class of the saved picture. */
+  picture: string;
+}
 
 /** A tab that Python fills only while the page asks for it. */
 export type CostlyTab = Extract<Message, { do: "want" }>["tab"];

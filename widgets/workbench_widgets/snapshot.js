@@ -1,3 +1,6 @@
+import { h } from "./common/dom.js";
+
+/** @import { Connection } from "./common/connection.js" */
 /** @import { CellOutputs, Model } from "./common/types.js" */
 /** @import { Poster } from "./protocol.js" */
 
@@ -30,4 +33,17 @@ export function keepPosterCurrent({ model }) {
   }
   model.on("change:_poster", write);
   write();
+}
+
+/**
+ * A style that hides the saved picture. As part of a view, it is in the page exactly when the view is.
+ * @param {Connection} widget
+ */
+export function pictureHider(widget) {
+  const style = h("style");
+  widget.watch(["_pulse"], () => {
+    const { picture } = widget.get("_pulse");
+    if (picture && !style.textContent) style.textContent = `.${CSS.escape(picture)} { display: none }`;
+  });
+  return style;
 }

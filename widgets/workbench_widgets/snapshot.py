@@ -1,8 +1,8 @@
 """A picture after the widget, which is what a saved notebook shows when there is no kernel.
 
-JupyterLab ignores a fallback in a widget's own output, so it is a second output. The styles hide it while the
-widget lives. A page that has been reloaded no longer knows the output's display id, so the picture is also sent to
-snapshot.js, which finds the output by its metadata.
+JupyterLab ignores a fallback in a widget's own output, so it is a second output. Its HTML has a class of its own,
+by which a view of the widget hides it. A page that has been reloaded no longer knows the output's display id, so the
+picture is also sent to snapshot.js, which finds the output by its metadata.
 """
 
 from __future__ import annotations
@@ -18,19 +18,27 @@ from IPython.display import display
 from workbench_widgets.common.drawing import png
 
 _SETTLE_SECONDS = 1.0  # a burst of edits costs one picture
+_CAPTION = "A picture of the workbench. If the widget does not appear, run the cell to use it."
 
 
 class Snapshot:
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self._send = send
-        self._metadata = {"workbench_picture": uuid.uuid4().hex}
+        self.name = f"wb-picture-{uuid.uuid4().hex}"
+        self._metadata = {"workbench_picture": self.name}
+        self._latest: dict[str, str] = {}
         self._refreshing = threading.Lock()  # or a slow picture could land after a newer one
         self._dot = ""
         self._outputs: list[Any] = []
         self._timer: threading.Timer | None = None
 
+    @property
+    def pending(self) -> bool:
+        return self._timer is not None and self._timer.is_alive()
+
     def display(self) -> None:
-        output = display(self._bundle(), metadata=self._metadata, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+        self._latest = self._bundle()
+        output = display(self._latest, metadata=self._metadata, raw=True, display_id=True)  # type: ignore[no-untyped-call]
         if output:
             self._outputs.append(output)
 
@@ -46,12 +54,22 @@ class Snapshot:
         self._timer.daemon = True
         self._timer.start()
 
+    def publish(self) -> None:
+        """Put the latest picture in its outputs."""
+        for output in self._outputs:
+            output.update(self._latest, metadata=self._metadata, raw=True)
+
     def _refresh(self) -> None:
         with self._refreshing:
-            bundle = self._bundle()
-            for output in self._outputs:
-                output.update(bundle, metadata=self._metadata, raw=True)
-            self._send({"data": bundle, "metadata": self._metadata})
+            self._latest = self._bundle()
+            self.publish()
+            self._send({"data": self._latest, "metadata": self._metadata})
 
     def _bundle(self) -> dict[str, str]:
-        return {"image/png": b64encode(png(self._dot)).decode(), "text/plain": "<the workbench's loop nest>"}
+        encoded = b64encode(png(self._dot)).decode()
+        image = f'<img alt="The loop nest" src="data:image/png;base64,{encoded}">'
+        return {
+            "text/html": f'<div class="{self.name}"><p>{_CAPTION}</p>{image}</div>',
+            "image/png": encoded,  # for exports that have no HTML
+            "text/plain": "<the workbench's loop nest>",
+        }

@@ -1,56 +1,62 @@
 import { Connection } from "./common/connection.js";
 import { h } from "./common/dom.js";
+import { Exchange } from "./common/exchange.js";
 import { followTheme } from "./dark_mode.js";
+import { takeKeys } from "./keyboard.js";
+import { livenessBanner } from "./liveness.js";
 import { page } from "./page.js";
-import { keepPosterCurrent } from "./snapshot.js";
+import { keepPosterCurrent, pictureHider } from "./snapshot.js";
 
 /** @import { Model } from "./common/types.js" */
 
+// A cell that is moved loses its view and soon gets another. A notebook that is closed loses its kernel connection too.
+const RETURN_MS = 1500;
+
 /**
- * @param {Connection} widget
- * @param {KeyboardEvent} event
+ * Draw a view in `el`. Returns the way to end it.
+ * @param {Model} model
+ * @param {HTMLElement} el
  */
-function onKey(widget, event) {
-  const { target, key } = event;
-  const isTyping = target instanceof HTMLInputElement && target.type === "text";
-  if (isTyping && key === "Enter" && !event.isComposing) {
-    // JupyterLab cancels what Enter would do in a field.
-    if (target.form) target.form.requestSubmit();
-    else target.dispatchEvent(new Event("change"));
-    event.preventDefault();
-  }
-  if (!isTyping && (event.ctrlKey || event.metaKey) && key.toLowerCase() === "z") {
-    widget.send({ do: event.shiftKey ? "redo" : "undo" });
-    event.preventDefault();
-  }
-}
-
-/** @param {{ model: Model, el: HTMLElement }} context */
-function render({ model, el }) {
-  const root = h("div.wb", {
-    role: "group",
-    "aria-label": "Loop workbench",
-    // Without this, JupyterLab takes the arrows and letters for its own commands.
-    "data-lm-suppress-shortcuts": "true",
-  });
-  const widget = new Connection(model, root);
-  root.onkeydown = (event) => onKey(widget, event);
-  root.addEventListener("mousedown", (event) => {
-    // JupyterLab would take a shift-click for selecting a range of cells.
-    if (event.shiftKey) event.stopPropagation();
-  });
-
-  widget.watch(["_toolbar"], () => {
-    // A widget inside a box is not told that it is displayed, and until it is all its views are empty.
-    if (!widget.get("_toolbar").stamp) {
-      widget.send({ do: "show" });
-    } else if (!root.hasChildNodes()) {
-      root.append(...page(widget));
-    }
-  });
-  el.append(root);
+function drawView(model, el) {
+  // It takes the focus when nothing inside does, so that the shortcuts work after any click.
+  const root = h("div.wb", { role: "group", "aria-label": "Loop workbench", tabIndex: -1 });
+  const exchange = new Exchange(model, el);
+  const widget = new Connection(model, root, exchange);
+  takeKeys(widget);
+  root.append(livenessBanner(widget, exchange));
+  el.append(root, pictureHider(widget));
   widget.onClose(followTheme(root, el));
+  widget.onClose(() => exchange.close());
+
+  let hasPage = false;
+  widget.watch(["_toolbar"], () => {
+    if (hasPage || !widget.get("_toolbar").stamp) return;
+    hasPage = true;
+    root.append(...page(widget));
+  });
   return () => widget.close();
 }
 
-export default { initialize: keepPosterCurrent, render };
+/** anywidget calls this once for each widget. */
+export default function workbench() {
+  let views = 0;
+
+  /** @param {{ model: Model, el: HTMLElement }} context */
+  function render({ model, el }) {
+    const close = drawView(model, el);
+    views++;
+    return () => {
+      close();
+      views--;
+      const since = model.get("_pulse").serial ?? 0;
+      setTimeout(() => {
+        try {
+          if (!views) model.send({ do: "hide", since });
+        } catch {
+          // The channel has closed, so there is nobody to tell.
+        }
+      }, RETURN_MS);
+    };
+  }
+  return { initialize: keepPosterCurrent, render };
+}

@@ -13,6 +13,7 @@ import traitlets
 from IPython.display import display
 
 from workbench import History, Program, Schedule, Target, WorkbenchError
+from workbench.rules.auto.users_functions import UsersRule, checked_rules
 from workbench.rules.knobs import Knobs
 from workbench.runtime.executors import Executor
 from workbench.schedule.autosave.file import HistoryFile
@@ -20,6 +21,8 @@ from workbench.search.records import Records
 from workbench.teach import Exercise
 from workbench_widgets.background import favour_clicks
 from workbench_widgets.common.formatting import format_configuration
+from workbench_widgets.delivery import Delivery
+from workbench_widgets.lifetime import Lifetime
 from workbench_widgets.panes.advice.advice import AdvicePane
 from workbench_widgets.panes.code.code import CodePane
 from workbench_widgets.panes.diff.diff import DiffPane
@@ -82,6 +85,8 @@ class Workbench(anywidget.AnyWidget):
 
     With `auto`, each step is checked and measured unasked. A CUDA kernel's latency is estimated either way. Checks,
     measurements and tuning run on `executor`, if there is one, and `records` is as for `wb.tune`.
+
+    `rules` are functions of your own, as for `wb.suggest`. What they make of each step is among its suggestions.
     """
 
     _esm = (_BUNDLE / "widget.js").read_text(encoding="utf-8")
@@ -109,6 +114,7 @@ class Workbench(anywidget.AnyWidget):
     _plots = _view()
     _diff = _view()
     _poster = _view()
+    _pulse = _view()
 
     def __init__(
         self,
@@ -119,12 +125,14 @@ class Workbench(anywidget.AnyWidget):
         auto: bool = True,
         executor: Executor | None = None,
         records: Records | str | os.PathLike[str] | bool | None = None,
+        rules: Sequence[UsersRule] | UsersRule | None = None,
     ) -> None:
         if executor is not None and not hasattr(executor, "submit"):
             raise WorkbenchError(
                 f"An executor is a Dask client or a concurrent.futures executor, not {executor!r:.80}."
             )
         first_target = Target(target)
+        users_rules = checked_rules(rules)
         tuning_records = records if records is None or records is False else Records(records)
         knobs = program if isinstance(program, Knobs) else None
         sketches = checked_sketches(program) if isinstance(program, list | tuple) else []
@@ -133,6 +141,7 @@ class Workbench(anywidget.AnyWidget):
         super().__init__()
 
         state = WidgetState(file.history, first_target, self._redraw, executor)
+        state.rules = users_rules
         self._state = state
         self._autosave = Autosave(state, file)
         self._target_menu = TargetMenu(state, target)
@@ -154,9 +163,12 @@ class Workbench(anywidget.AnyWidget):
         self._sweep_pane = SweepPane(state, knobs)
         self._tuning_pane = TuningPane(state, knobs, tuning_records)
         self._handling = False
-        self._seen = False  # until it is shown, it does no work but saving
+        self._displayed_at = 0  # the last update before a cell last showed it
+        self._lifetime = Lifetime(self, self._stage_changed)
+        self._delivery = Delivery(self, self._status)
         state.history.observe(self._moved)
         self.on_msg(self._receive)
+        self._lifetime.begin()
 
     @property
     def schedule(self) -> Schedule:
@@ -194,11 +206,10 @@ class Workbench(anywidget.AnyWidget):
 
     def close(self) -> None:
         """Remove the widget, and stop its checks and tuning. `schedule` and `history` stay, and are still saved."""
-        if hasattr(self, "_tuning_pane"):  # a widget whose arguments were refused is closed too
+        if hasattr(self, "_delivery"):  # a widget whose arguments were refused is closed too
             self._state.closed = True
-            self._state.background.cancel()
-            self._tuning_pane.stop()
-            self._sweep_pane.stop()
+            self._lifetime.close()
+            self._stop_work()
         super().close()
 
     def _ipython_display_(self) -> None:
@@ -206,12 +217,30 @@ class Workbench(anywidget.AnyWidget):
             print(self)
             return
         with self._change():
-            self._seen = True
+            self._lifetime.display()
+            self._displayed_at = self._delivery.serial
         bundle = self._repr_mimebundle_()
         if bundle:
             data, metadata = bundle
             display(data, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
             self._snapshot.display()
+
+    def _stage_changed(self) -> None:
+        with self._change():
+            if self._lifetime.stage != "shown":
+                self._stop_work()
+
+    def _stop_work(self) -> None:
+        self._state.background.cancel()
+        self._runner.stop()
+        self._tuning_pane.stop()
+        self._sweep_pane.stop()
+
+    def _status(self) -> View:
+        state = self._state
+        is_working = state.tuning or state.sweeping or not (state.background.idle and self._runner.idle)
+        pending = self._lifetime.stage == "shown" and (is_working or self._snapshot.pending)
+        return {"pending": pending, "picture": self._snapshot.name, **self._lifetime.view()}
 
     @contextmanager
     def _change(self) -> Iterator[None]:
@@ -233,6 +262,19 @@ class Workbench(anywidget.AnyWidget):
             self._state.preview = None
 
     def _receive(self, _: object, message: Message, __: object) -> None:
+        with self._state.lock, self._delivery.answering(message) as missed:
+            if "_poster" in missed:
+                self._snapshot.publish()
+            match message:
+                case {"do": "poll"}:
+                    pass  # the answer is all that it wants
+                case {"do": "hide", "since": int(since)}:
+                    if since > self._displayed_at:  # or else a cell has shown it again while this message waited
+                        self._lifetime.hide()
+                case _ if self._lifetime.stage != "replaced":
+                    self._handle(message)
+
+    def _handle(self, message: Message) -> None:
         """Every pane sees every message, and acts on those that it knows."""
         handlers: list[_Handler | None] = [
             self._autosave,
@@ -250,7 +292,7 @@ class Workbench(anywidget.AnyWidget):
             self._sweep_pane,
         ]
         with self._change():
-            self._seen = True
+            self._lifetime.show()
             match message:
                 case {"do": "want", "tab": str(tab)}:
                     self._state.want(tab)
@@ -269,14 +311,16 @@ class Workbench(anywidget.AnyWidget):
         state = self._state
         with state.lock:
             self._autosave.save()
-            if state.closed or not self._seen:
+            if self._lifetime.stage != "shown":  # then it does no work but saving
+                self._delivery.flush()
                 return
             favour_clicks()
-            with self.hold_sync():
+            with self._delivery.update():
                 self._update_views()
             if not state.preview:
                 poster = self._graph_pane.nest.poster(caption(self._results, state.target, state.estimate(state.step)))
                 self._snapshot.update(poster)
+                self._delivery.flush()  # the picture may now be pending
 
     def _update_views(self) -> None:
         state = self._state
@@ -315,5 +359,5 @@ class Workbench(anywidget.AnyWidget):
         self._toolbar = self._toolbar_pane.view(self._autosave.place(), self._autosave.problems)
 
     def _send_poster(self, poster: View) -> None:
-        with self._state.lock:
+        with self._state.lock, self._delivery.update():
             self._poster = poster

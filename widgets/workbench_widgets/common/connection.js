@@ -1,4 +1,7 @@
+import { atRest } from "./at_rest.js";
+
 /** @import { CostlyTab, Key, Message, Stamp, Views } from "../protocol.js" */
+/** @import { Exchange } from "./exchange.js" */
 /** @import { Model } from "./types.js" */
 
 /** @typedef {{ key?: Key, from?: "code" }} Pointed What the pointer is on, and in which pane. */
@@ -6,6 +9,7 @@
 /** What the panes of one view of the widget share: the way to Python, and to each other. */
 export class Connection {
   #model;
+  #exchange;
   /** @type {Map<CostlyTab, Stamp>} */
   #wanted = new Map();
   /** @type {((pointed: Pointed) => void)[]} */
@@ -16,19 +20,22 @@ export class Connection {
   /**
    * @param {Model} model
    * @param {HTMLElement} root
+   * @param {Exchange} exchange
    */
-  constructor(model, root) {
+  constructor(model, root, exchange) {
+    this.#exchange = exchange;
     this.#model = model;
     this.root = root;
   }
 
   /**
-   * A view as it is now. It is the same object until Python sends another.
+   * A view as it is now. It is the same object until Python sends another, or the widget goes stale.
    * @template {keyof Views} Trait
    * @param {Trait} trait
    */
   get(trait) {
-    return this.#model.get(trait);
+    const view = this.#model.get(trait);
+    return this.#exchange.isStale ? atRest(trait, view) : view;
   }
 
   /**
@@ -46,16 +53,19 @@ export class Connection {
       drawn = views;
       draw();
     };
+    // marimo sets the traits of a message one by one, and fires after each.
+    const redrawSoon = () => queueMicrotask(redraw);
     for (const trait of traits) {
-      this.#model.on(`change:${trait}`, redraw);
-      this.onClose(() => this.#model.off(`change:${trait}`, redraw));
+      this.#model.on(`change:${trait}`, redrawSoon);
+      this.onClose(() => this.#model.off(`change:${trait}`, redrawSoon));
     }
+    this.#exchange.onContact(redrawSoon);
     redraw();
   }
 
   /** @param {Message} message */
   send(message) {
-    this.#model.send(message);
+    this.#exchange.send(message);
   }
 
   /**

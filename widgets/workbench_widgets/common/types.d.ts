@@ -1,16 +1,45 @@
 /** The types of the page's own building blocks. */
 
-import type { Message, Poster, Views } from "../protocol.js";
+import type { Envelope, Message, Poster, Views } from "../protocol.js";
 
 /** The part of anywidget's model that is used here. */
 export interface Model {
   get<Trait extends keyof Views>(trait: Trait): Views[Trait];
-  send(message: Message): void;
+  send(message: Message & Partial<Envelope>, callbacks?: KernelCallbacks): void;
   on(event: `change:${keyof Views}`, listener: () => void): void;
   off(event: `change:${keyof Views}`, listener: () => void): void;
-  /** Only JupyterLab and Jupyter Notebook give their widgets the document. */
-  widget_manager?: { context?: { model?: { cells?: Iterable<{ outputs?: CellOutputs }> } } };
+  /** JupyterLab and Jupyter Notebook give their widgets the kernel and the document. Colab and marimo give neither. */
+  widget_manager?: {
+    kernel?: Kernel | null;
+    context?: { model?: { cells?: Iterable<{ outputs?: CellOutputs }> } };
+  };
 }
+
+/** The part of a kernel connection of @jupyterlab/services that is used here. */
+export interface Kernel {
+  status: string;
+  connectionStatus: "connected" | "connecting" | "disconnected";
+  isDisposed: boolean;
+  statusChanged: Signal;
+  connectionStatusChanged: Signal;
+  disposed: Signal;
+}
+
+export interface Signal {
+  connect(listener: () => void): void;
+  disconnect(listener: () => void): void;
+}
+
+/** Tells when the kernel takes up a message ("busy"), and when it is done with it ("idle"). */
+export interface KernelCallbacks {
+  iopub: { status(message: { content: { execution_state: string } }): void };
+}
+
+/**
+ * How a view stands with Python. Clicks wait while the kernel is "busy" with a cell, while it is "silent" for a reason
+ * that the front end does not tell, and while the page is "reconnecting". In the last three they would be lost.
+ */
+export type Contact = "live" | "busy" | "silent" | "reconnecting" | "disconnected" | "gone" | "replaced";
 
 export interface CellOutputs {
   length: number;
