@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 from workbench.ir.nodes import Loop, loops_of
 from workbench.ir.program import Program
@@ -21,26 +22,34 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _CACHE_INITIALS = 2  # a copy's axis is its source's with an initial, and there are copies of copies
 
 
-def loop_labels(program: Program, original: Program) -> dict[str, str]:
-    """By name, a label for each loop of `program`, which is a schedule of `original`.
+@lru_cache(maxsize=4)
+def loop_labels(program: Program, original: Program) -> Mapping[str, str]:
+    """By name, a label for each loop of `program`, which is a schedule of `original`. No two are the same.
 
-    A long generated name becomes the original loops that it is made of: `h_w1_co1_h_w2_co2` is `h·w·co`. Loops with
-    one label that lie inside each other are numbered from the outermost, as a split's are. Other names stay.
+    A long generated name becomes the original loops that it is made of: `h_w1_co1_h_w2_co2` is `h·w·co`. Loops that
+    are made of the same ones are numbered in the program's order, as a split's are. Other names stay.
     """
     axes = {loop.name for loop in loops_of(original.body)}
     axes.update(axis.name for site in original.sites for axis in site.block.axes)
-    plain = {path[-1].name: _made_of(path[-1], axes) for path in program.path_to.values()}
+    alike = defaultdict(list)
+    for loop in loops_of(program.body):
+        alike[_made_of(loop, axes)].append(loop.name)
 
-    labels = dict(plain)
-    for path in program.path_to.values():
-        alike = defaultdict(list)
-        for loop in path:
-            alike[plain[loop.name]].append(loop.name)
-        for label, names in alike.items():
-            if len(names) > 1:
-                for position, name in enumerate(names):
-                    labels[name] = label + str(position).translate(_SUBSCRIPTS)
+    labels = {}
+    for label, names in alike.items():
+        labels.update(dict.fromkeys(names, label))
+        if len(names) > 1:
+            for position, name in enumerate(name for name in names if name != label):
+                labels[name] = label + str(position).translate(_SUBSCRIPTS)
     return labels
+
+
+def relabelled(text: str, program: Program, original: Program) -> str:
+    """`text` with labels for the names of `program`'s loops. What is `quoted` is code, and keeps its names."""
+    if "_" not in text:
+        return text
+    labels = loop_labels(program, original)
+    return re.sub(r"`[^`]*`|\w+", lambda word: labels.get(word[0], word[0]), text)
 
 
 def block_label(name: str, original: Program) -> tuple[str, str]:
@@ -55,8 +64,7 @@ def block_label(name: str, original: Program) -> tuple[str, str]:
     if name in tensors or not stems:
         return name, ""
     stem = max(stems, key=len)
-    stages = name.removeprefix(f"{stem}_").split("_")
-    return stem, " ".join(dict.fromkeys(stages))
+    return stem, name.removeprefix(f"{stem}_").replace("_", " ")
 
 
 def wrapped(text: str) -> list[str]:

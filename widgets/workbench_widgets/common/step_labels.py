@@ -9,6 +9,7 @@ from workbench.schedule.history import Group
 from workbench.schedule.instruction import Variable
 from workbench.schedule.step import Step
 from workbench_widgets.common.formatting import format_shape
+from workbench_widgets.common.labels import relabelled
 
 
 class StepLabel(NamedTuple):
@@ -20,10 +21,11 @@ class StepLabel(NamedTuple):
 
 
 def step_label(history: History, step: Step) -> StepLabel:
-    if step.instructions:
+    if step.parent:
         call = step.instructions[-1]
         arguments = [*call.arguments, *call.keywords.values()]
-        label = StepLabel(call.method, " ".join(map(_brief, arguments)), str(call))
+        detail = relabelled(" ".join(map(_brief, arguments)), step.parent.program, step.original)
+        label = StepLabel(call.method, detail, str(call))
     else:
         label = StepLabel("start", "", "The unscheduled program")
     if not step.parent and step.program is not history[0].program:

@@ -48,8 +48,8 @@ function threeColumns() {
 
 /** @returns {Arrangement} */
 function twoColumns() {
-  const tools = above(0.69, "stage", "advice");
-  const root = beside(0.49, above(0.59, "graph", "editor"), above(0.73, tools, "history"));
+  const tools = above(0.67, "stage", "advice");
+  const root = beside(0.49, above(0.59, "graph", "editor"), above(0.75, tools, "history"));
   return { name: "columns", from: 720, root, tools };
 }
 

@@ -43,12 +43,13 @@ function suggestionElements(widget, { step, suggestions, preview }) {
       button("wb-button", "Preview", toggle, { "aria-pressed": previewed, "data-key": `preview ${position}` }),
       button(acceptStyle, "Accept", accept, { "data-key": `accept ${position}` }),
     ];
-    const expected = gain && [" ", estimated(gain, "A quick estimate for the chosen card, and not a measurement")];
+    const expected = gain && [estimated(gain, "A quick estimate for the chosen card, and not a measurement"), " "];
     return h(
       "div.wb-suggestion",
       { role: "group", "aria-label": title, "aria-current": previewed },
-      h("div", {}, h("strong", {}, title), expected, h("p.wb-muted", {}, prose(reason))),
+      h("strong", {}, title),
       h("span.wb-group", {}, buttons),
+      h("p.wb-muted", {}, expected, prose(reason)),
     );
   });
 }

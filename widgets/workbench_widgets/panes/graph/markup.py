@@ -34,8 +34,8 @@ def svg(diagram: Diagram) -> str:
             outline = _rectangle(box, 'rx="7"')
             parts.append(f'<g class="node">{outline}{_text(card.rows[0], box)}</g>')
         elif card.kind == "nest":
-            parts += _buttons(card, box)
             parts.append(_rectangle(Box(box.x - 0.5, box.y - 0.5, box.width + 1, box.height + 1), 'class="node"'))
+            parts += _buttons(card, box)
     view = f"-2 -2 {placement.width + 4:.0f} {placement.height + 4:.0f}"
     return f'<svg viewBox="{view}">{"".join(parts)}</svg>'
 

@@ -207,8 +207,8 @@ class NestGraph:
         block_names = ", ".join(block.name for block in blocks)
         button = Button("open", nest.name, f"open:{nest.name}", f"Unfold {main} at {nest.name}: {block_names}")
         first, *others = self._name_lines(main)
-        line = (Span("▸ ", "muted"), *first, Span(f"  {_summary(nest)}", "muted"))
-        self._add_card(Card((Row((line, *others), button, "block"),)), blocks, around)
+        lines = ((Span("▸ ", "muted"), *first), *others, (Span(_summary(nest), "muted", size=_SMALL),))
+        self._add_card(Card((Row(lines, button, "block"),)), blocks, around)
         nodes: list[Node] = [*loops_of((nest,)), *blocks]
         for node in nodes:
             self.hidden_in[key_of(node)] = button.key

@@ -7,7 +7,7 @@ import { clamp } from "../../common/numbers.js";
 /** @typedef {"readable" | "whole" | number} Zoom A number is pixels for each of the graph's points. */
 
 // A graph that would be illegible as a whole scrolls instead, until Fit is pressed.
-const SMALLEST_READABLE = 0.8;
+const SMALLEST_READABLE = 0.75;
 const LARGEST_SCROLLING = 0.95;
 const LARGEST_WHOLE = 1.3;
 const ZOOM_STEP = 1.25;
@@ -41,6 +41,7 @@ export class Viewport {
   #room = { width: 0, height: 0 };
   /** @type {Element[]} what is kept in view when the pane is resized, until the user moves away */
   #subjects = [];
+  #frame = 0;
 
   /**
    * @param {Connection} widget
@@ -57,7 +58,7 @@ export class Viewport {
       this.#room = { width: canvas.offsetWidth - PADDING, height: canvas.offsetHeight - PADDING };
       this.resize();
       if (isFirst) canvas.scrollLeft = (canvas.scrollWidth - canvas.clientWidth) / 2;
-      this.reveal(this.#subjects.filter((row) => row.isConnected));
+      this.#showSubjects();
     });
     observer.observe(canvas, { box: "border-box" });
     widget.onClose(() => observer.disconnect());
@@ -75,11 +76,18 @@ export class Viewport {
   }
 
   /**
-   * Scroll as little as shows the first of `rows`, and as many of the others as fit with it.
+   * Scroll as little as shows the first of `rows`, and as many of the others as fit with it. That waits for the frame,
+   * by when all panes have been redrawn, so that the page is laid out once.
    * @param {Element[]} rows
    */
   reveal(rows) {
     this.#subjects = rows;
+    cancelAnimationFrame(this.#frame);
+    this.#frame = requestAnimationFrame(() => this.#showSubjects());
+  }
+
+  #showSubjects() {
+    const rows = this.#subjects.filter((row) => row.isConnected);
     if (!rows.length) return;
     const canvas = this.#canvas;
     const { x, y } = canvas.getBoundingClientRect();
@@ -102,7 +110,7 @@ export class Viewport {
   fit = () => this.#zoomTo("whole");
   reset = () => {
     this.#zoomTo("readable");
-    this.reveal(this.#subjects);
+    this.#showSubjects();
   };
 
   /** @param {{ width: number, height: number }} graph */

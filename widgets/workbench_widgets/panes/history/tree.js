@@ -6,11 +6,12 @@ import { s } from "../../common/svg.js";
 /** @import { RowEstimate, TreeRow } from "../../protocol.js" */
 
 const ROW_HEIGHT = 23;
+const PADDING = 8; // above and below the rows, together
 const LANE_WIDTH = 13;
 const MOST_LANES = 14;
 const BEND = 9;
 const SETTLE_MILLISECONDS = 300; // rows that are only scrolled past get no estimate
-const SPARE_ROWS = 12; // only the rows in view are in the page, so a long history costs no more than a short one
+const SPARE_ROWS = 6; // only the rows in view are in the page, so a long history costs no more than a short one
 
 /** @param {number} lane */
 function laneCentre(lane) {
@@ -142,12 +143,16 @@ export function treeElement(widget) {
   let leastTime = Infinity;
   let reported = "";
   let reporting = 0;
+  // Kept here, since asking the list for them would lay out the page in the middle of a redraw.
+  let scrolled = 0;
+  let height = 0;
+  let scrolling = 0;
 
   /** Python estimates the rows that are in view, and not all of a long history. */
   function reportRowsInView() {
     if (!widget.get("_estimate").applies) return;
-    const first = Math.floor(list.scrollTop / ROW_HEIGHT);
-    const inView = rows.slice(first, first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 1);
+    const first = Math.floor(scrolled / ROW_HEIGHT);
+    const inView = rows.slice(first, first + Math.ceil(height / ROW_HEIGHT) + 1);
     const steps = inView.filter((row) => !row.open && !row.latency).map((row) => row.number);
     if (String(steps) !== reported) widget.send({ do: "rows", steps });
     reported = String(steps);
@@ -166,6 +171,7 @@ export function treeElement(widget) {
     const element = h("div.wb-node", { "data-row": position, style }, dot, toggle, step);
     // A heading is on the branch if its first step is.
     const isOnBranch = branch.has(row.open ? position + 1 : position);
+    element.classList.toggle("wb-current", position === currentRow);
     element.classList.toggle("wb-aside", !isOnBranch);
     element.classList.toggle("wb-member", Boolean(row.member));
     return element;
@@ -173,8 +179,8 @@ export function treeElement(widget) {
 
   function draw() {
     const branch = branchOf(rows, currentRow);
-    const first = Math.max(Math.floor(list.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
-    const last = first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS;
+    const first = Math.max(Math.floor(scrolled / ROW_HEIGHT) - SPARE_ROWS, 0);
+    const last = first + Math.ceil(height / ROW_HEIGHT) + 2 * SPARE_ROWS;
     const shown = rows.slice(first, last).map((_, offset) => rowElement(first + offset, branch));
     fill(sheet, edgesElement(rows, first, last, branch), shown);
     clearTimeout(reporting);
@@ -184,13 +190,24 @@ export function treeElement(widget) {
   /** @param {number} position */
   function scrollTo(position) {
     const top = position * ROW_HEIGHT;
-    if (top < list.scrollTop || top + ROW_HEIGHT + 8 > list.scrollTop + list.clientHeight) {
-      list.scrollTop = top - list.clientHeight + 2 * ROW_HEIGHT;
+    if (top < scrolled || top + ROW_HEIGHT + PADDING > scrolled + height) {
+      const end = rows.length * ROW_HEIGHT + PADDING - height;
+      const below = Math.min(2 * ROW_HEIGHT, height); // the next row too, if there is room
+      scrolled = Math.max(Math.min(top + below - height, end), 0);
+      cancelAnimationFrame(scrolling);
+      scrolling = requestAnimationFrame(() => {
+        scrolling = 0;
+        list.scrollTop = scrolled;
+      });
     }
     draw();
   }
 
-  list.onscroll = draw;
+  list.onscroll = () => {
+    if (scrolling || Math.abs(list.scrollTop - scrolled) < 1) return;
+    scrolled = list.scrollTop;
+    draw();
+  };
   list.onkeydown = (event) => {
     const at = Number(closest(event.target, ".wb-node")?.dataset.row);
     const to = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: rows.length - 1 }[event.key];
@@ -211,7 +228,11 @@ export function treeElement(widget) {
     if (moved) scrollTo(currentRow);
     else draw();
   });
-  const observer = new ResizeObserver(() => scrollTo(currentRow));
+  const observer = new ResizeObserver(() => {
+    height = list.clientHeight;
+    scrolled = list.scrollTop;
+    scrollTo(currentRow);
+  });
   observer.observe(list);
   widget.onClose(() => observer.disconnect());
   widget.onClose(() => clearTimeout(reporting));
