@@ -15,7 +15,7 @@ from typing import Any
 
 from IPython.display import display
 
-from workbench_widgets.common.drawing import png
+from workbench_widgets.panes.graph.poster import Poster
 
 _SETTLE_SECONDS = 1.0  # a burst of edits costs one picture
 _CAPTION = "A picture of the workbench. If the widget does not appear, run the cell to use it."
@@ -28,7 +28,7 @@ class Snapshot:
         self._metadata = {"workbench_picture": self.name}
         self._latest: dict[str, str] = {}
         self._refreshing = threading.Lock()  # or a slow picture could land after a newer one
-        self._dot = ""
+        self._poster: Poster | None = None
         self._outputs: list[Any] = []
         self._timer: threading.Timer | None = None
 
@@ -42,10 +42,10 @@ class Snapshot:
         if output:
             self._outputs.append(output)
 
-    def update(self, dot: str) -> None:
-        if dot == self._dot:
+    def update(self, poster: Poster) -> None:
+        if poster == self._poster:
             return
-        self._dot = dot
+        self._poster = poster
         if not self._outputs:
             return
         if self._timer:
@@ -66,7 +66,8 @@ class Snapshot:
             self._send({"data": self._latest, "metadata": self._metadata})
 
     def _bundle(self) -> dict[str, str]:
-        encoded = b64encode(png(self._dot)).decode()
+        assert self._poster  # the widget is drawn before it is displayed
+        encoded = b64encode(self._poster.png()).decode()
         image = f'<img alt="The loop nest" src="data:image/png;base64,{encoded}">'
         return {
             "text/html": f'<div class="{self.name}"><p>{_CAPTION}</p>{image}</div>',

@@ -30,6 +30,7 @@ from workbench_widgets.panes.earlier.earlier import Autosave
 from workbench_widgets.panes.editor.editor import EditorPane
 from workbench_widgets.panes.estimate.estimate import EstimatePane
 from workbench_widgets.panes.graph.graph import GraphPane
+from workbench_widgets.panes.graph.poster import Poster
 from workbench_widgets.panes.history.history import HistoryPane
 from workbench_widgets.panes.knobs.knobs import KnobPanel
 from workbench_widgets.panes.latency.latency import LatencyPane
@@ -318,8 +319,8 @@ class Workbench(anywidget.AnyWidget):
             with self._delivery.update():
                 self._update_views()
             if not state.preview:
-                poster = self._graph_pane.nest.poster(caption(self._results, state.target, state.estimate(state.step)))
-                self._snapshot.update(poster)
+                words = caption(self._results, state.target, state.estimate(state.step))
+                self._snapshot.update(Poster(self._graph_pane.nest.diagram, words))
                 self._delivery.flush()  # the picture may now be pending
 
     def _update_views(self) -> None:

@@ -2,6 +2,7 @@ import pytest
 
 import workbench as wb
 from widgets.driver import Driver, text_of, tiled_matmul
+from widgets.panes import geometry
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +118,49 @@ def test_a_folded_launch_of_one_thread_block_shows_its_threads():
     page.send("fold_all", folded=True)
 
     assert page.rows["open:i"].endswith("1 × 64 threads")
+
+
+SCHEDULED = {
+    "matmul": tiled_matmul,
+    "tensor cores": lambda: wb.autoschedule(wb.ops.matmul(256, 256, 256, dtype="float16"), "cuda"),
+    "convolution": lambda: wb.autoschedule(wb.ops.conv2d(1, 28, 28, 32, 32), "cuda"),
+    "Winograd": lambda: wb.autoschedule(wb.ops.conv2d_winograd(1, 28, 28, 32, 32), "cuda"),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULED)
+def test_no_arrow_crosses_a_header_a_card_or_a_label(name):
+    page = Driver(SCHEDULED[name]())
+    drawings = [page.svg]
+    page.send("fold_all", folded=False)
+    page.send("unit_loops", show=True)
+    drawings.append(page.svg)
+
+    for svg in drawings:
+        assert len(list(geometry.arrows(svg))) > 6 and svg.find("rect[@class='cluster']") is not None
+        assert geometry.crossed(svg) == set()
+        assert geometry.overlapping(svg) == []
+
+
+def test_the_graph_and_the_history_show_a_label_and_keep_the_name():
+    page = Driver()
+    (i0, i1), (j0, j1) = page.schedule.split("i", [None, 8]), page.schedule.split("j", [None, 8])
+    page.schedule.reorder(i0, j0, i1, j1)
+    page.schedule.fuse(i0, j0, i1, j1)
+
+    page.pick("loop:i0_j0_i1_j1")
+    assert page.apply("bind") is None
+
+    assert page.rows["loop:i0_j0_i1_j1"].startswith("i·j 4096")
+    hover = page.svg.find("g[@data-key='loop:i0_j0_i1_j1']/title").text
+    assert "loop i0_j0_i1_j1 of 4096, fused from i0 (8) × j0 (8) × i1 (8) × j1 (8)" in hover
+    row = page.pane("tree")["rows"][-1]
+    assert row["detail"].startswith("i·j ") and "sch.bind(i0_j0_i1_j1" in row["code"]
+
+
+def test_a_long_name_is_wrapped_and_never_cut():
+    name = "the_weighted_sum_of_all_the_neighbours_of_a_pixel"
+    A = wb.placeholder((8,), "float32", name="A")
+    page = Driver(wb.program([A], [wb.compute((8,), lambda i: A[i], name=name)]))
+
+    assert page.rows[f"block:{name}"].split() == ["the_weighted_sum_of_all_", "the_neighbours_of_a_", "pixel"]

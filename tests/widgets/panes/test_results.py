@@ -186,7 +186,7 @@ def test_the_saved_picture_holds_what_is_known_of_a_reopened_step(bound, made_up
     page = Driver(wb.ops.matmul(32, 32, 32), path=tmp_path / "h.json")
     page.results()
 
-    picture = page.bench._snapshot._dot
+    picture = page.bench._snapshot._poster.caption
     assert "correct, measured earlier: 54 µs on the GPU (Test), ≈" in picture and "estimated for" in picture
 
 

@@ -11,6 +11,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import lru_cache
+from itertools import groupby
 
 from workbench.ir.nodes import Loop, loops_of
 from workbench.ir.program import Program
@@ -45,10 +46,14 @@ def loop_labels(program: Program, original: Program) -> Mapping[str, str]:
 
 
 def relabelled(text: str, program: Program, original: Program) -> str:
-    """`text` with labels for the names of `program`'s loops. What is `quoted` is code, and keeps its names."""
+    """`text` with labels for the names of `program`'s loops and blocks. What is `quoted` is code, and stays."""
     if "_" not in text:
         return text
-    labels = loop_labels(program, original)
+    labels = dict(loop_labels(program, original))
+    for site in program.sites:
+        tensor, stages = block_label(site.block.name, original)
+        if stages:
+            labels[site.block.name] = f"{tensor} ({stages})"
     return re.sub(r"`[^`]*`|\w+", lambda word: labels.get(word[0], word[0]), text)
 
 
@@ -64,7 +69,8 @@ def block_label(name: str, original: Program) -> tuple[str, str]:
     if name in tensors or not stems:
         return name, ""
     stem = max(stems, key=len)
-    return stem, name.removeprefix(f"{stem}_").replace("_", " ")
+    stages = name.removeprefix(f"{stem}_").split("_")
+    return stem, " ".join(stage for stage, _ in groupby(stages))
 
 
 def wrapped(text: str) -> list[str]:

@@ -119,7 +119,7 @@ class Arrow:
     colour: str = "muted"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Diagram:
     root: Frame
     arrows: list[Arrow]

@@ -8,10 +8,7 @@ small card, which takes the arrows of all its blocks.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from math import prod
-
-import graphviz
 
 from workbench.analysis.nests import main_block_name
 from workbench.analysis.roles import is_spatial
@@ -24,7 +21,6 @@ from workbench_widgets.common.formatting import counted, format_bytes, format_sh
 from workbench_widgets.common.labels import block_label, loop_labels, wrapped
 from workbench_widgets.common.picks import key_of
 from workbench_widgets.panes.graph.diagram import Arrow, Button, Card, Diagram, Frame, Line, Row, Span, columns
-from workbench_widgets.panes.graph.poster import captioned, poster_graph
 
 _SMALL = 11
 _SCOPE_COLOURS = {"global": "muted", "shared": "grid", "warp": "virtual", "local": "thread", "constant": "reduce"}
@@ -172,14 +168,6 @@ class NestGraph:
             self._add_nest(node, (self.diagram.root,), titled=len(program.body) > 1)
         for (buffer, writer), readers in self._readers.items():
             self._add_arrows(buffer, writer, readers)
-
-    def poster(self, caption: str) -> str:
-        """DOT for a picture that stands alone."""
-        return captioned(self._poster_graph, caption)
-
-    @cached_property
-    def _poster_graph(self) -> graphviz.Digraph:
-        return poster_graph(self.diagram)
 
     def _add_nest(self, node: Node, around: tuple[Frame, ...], titled: bool = False) -> None:
         """A frame can always be folded, and a card if it is `titled`, as one of several at the top."""

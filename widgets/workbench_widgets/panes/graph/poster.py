@@ -1,26 +1,27 @@
-"""A diagram as DOT with its text, for the picture in a saved notebook."""
+"""A diagram with a caption, as the picture in a saved notebook."""
 
 from __future__ import annotations
 
-import graphviz
+from dataclasses import dataclass
 
-from workbench_widgets.common.drawing import PALETTE, escape
+from workbench_widgets.common.drawing import PALETTE, escape, png
 from workbench_widgets.panes.graph.diagram import Card, Diagram, Row, Span
 from workbench_widgets.panes.graph.placement import Dot
 
 
-def poster_graph(diagram: Diagram) -> graphviz.Digraph:
-    graph = Dot(diagram, _look).graph
-    graph.node_attr.update(fixedsize="false", fontname="monospace")
-    graph.attr(fontname="monospace", fontsize="12", bgcolor="white", pad="0.15", size="12,12", dpi="80")
-    return graph
+@dataclass(frozen=True, slots=True)
+class Poster:
+    """Every redraw makes one, so it does no work until its picture is asked for."""
 
+    diagram: Diagram
+    caption: str
 
-def captioned(graph: graphviz.Digraph, caption: str) -> str:
-    """DOT for a picture that stands alone."""
-    picture = graph.copy()
-    picture.attr(label=f"<{_font(Span(caption or ' '))}>")
-    return str(picture.source)
+    def png(self) -> bytes:
+        graph = Dot(self.diagram, _look).graph
+        graph.node_attr.update(fixedsize="false", fontname="monospace")
+        graph.attr(fontname="monospace", fontsize="12", bgcolor="white", pad="0.15", size="12,12", dpi="80")
+        graph.attr(label=f"<{_font(Span(self.caption or ' '))}>")
+        return png(graph.source)
 
 
 def _look(card: Card) -> dict[str, str]:
