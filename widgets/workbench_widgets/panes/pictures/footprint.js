@@ -49,17 +49,26 @@ function arrayElement({ name, scope, shape, count, dimensions, origin, cells }, 
   const box = { x: -margin, y: -16, width: margin + Math.max(width, 24) + 2, height: height + 18 };
   const picture = drawing(`Footprint in ${name}`, box, [cellElements(cells, size), indices]);
   picture.style.width = picture.style.maxWidth;
+  picture.style.maxWidth = "100%";
   const title = [h("strong", {}, name), muted(` ${scope === "global" ? "" : scope}`)];
   const amount = h("div.wb-muted", {}, `${count.toLocaleString("en")} of ${shape.join("×") || 1}`);
   return h("figure", {}, picture, h("figcaption", { style: `margin-left: ${margin}px` }, title, amount));
 }
 
 /**
- * The pixels that an array's longer side may take. Flat arrays stand above each other, and others side by side.
+ * Flat arrays stand above each other, and others side by side.
+ * @param {ArrayFootprint[]} arrays
+ */
+function areFlat(arrays) {
+  return arrays.every(({ cells }) => cells.length <= 4);
+}
+
+/**
+ * The pixels that an array's longer side may take.
  * @param {ArrayFootprint[]} arrays
  */
 function roomFor(arrays) {
-  if (arrays.every(({ cells }) => cells.length <= 4)) return 480;
+  if (areFlat(arrays)) return 480;
   return arrays.length > 2 ? 140 : 220;
 }
 
@@ -70,5 +79,5 @@ export function footprintElements({ arrays }) {
   const figures = arrays.map((array) => arrayElement(array, size));
   const used = new Set(arrays.flatMap(({ cells }) => cells.flat()));
   const entries = TOUCHES.map(({ style, meaning }, touch) => meaning && used.has(touch) && swatch(style, meaning));
-  return [h("div.wb-arrays", {}, figures), legend(entries)];
+  return [h(areFlat(arrays) ? "div.wb-arrays.wb-flat" : "div.wb-arrays", {}, figures), legend(entries)];
 }
