@@ -16,7 +16,6 @@ from workbench.toolchain.line_info import Code, Line
 
 _LABEL = re.compile(r"\s*([$.\w]+):")
 _BRANCH_TARGET = re.compile(r"([$.\w]+)\)?\s*;")
-_BRANCHES = ("bra", "BRA")
 _MEMORY_OPERATIONS = ("ld", "st", "LDG", "STG", "LDS", "STS", "LDL", "STL", "LDC", "LDGSTS")
 _MEMORY_MODIFIERS = ("global", "shared", "local", "const", "param", "v2", "v4", "64", "128")
 # ptxas gives a few instructions the line of a neighbour, so a loop with fewer than this is not the busiest blocks'.
@@ -103,7 +102,7 @@ def _loops(lines: Sequence[Line]) -> Iterator[range]:
     for position, line in enumerate(lines):
         if label := _LABEL.match(line.text):
             labels[label[1]] = position
-        elif line.opcode.partition(".")[0] in _BRANCHES:
+        elif line.is_branch:
             target = _BRANCH_TARGET.search(line.text)
             if target and target[1] in labels:
                 stops[labels[target[1]]] = position + 1

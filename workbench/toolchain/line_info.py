@@ -1,14 +1,16 @@
 """A module's PTX and SASS, with the source line that each instruction was compiled from.
 
-The text is that of the build that runs, which has no line information. The lines are read from a second build that
-has, and carried over. An inlined function's instructions belong to the line that calls it.
+The text is that of the build that runs, which has no line information. NVRTC's `-lineinfo` can change the code, so
+the lines are read from a second build that has it, and carried over. An inlined function's instructions belong to
+the line that calls it.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from workbench.codegen.module import Module
@@ -22,6 +24,8 @@ _PTX_LOCATION = re.compile(r"\s*\.loc\s+(\d+ \d+ \d+)(?:.*inlined_at (\d+ \d+ \d
 _PTX_OPCODE = re.compile(r"[\s{]*(?:@!?\S+\s+)?([a-z][\w.]*(?:::[\w.]+)*)(?=[\s;]|$)")
 _SASS_LOCATION = re.compile(r'\s*//## File .*"([^"]*)", line (\d+)')
 _SASS_OPCODE = re.compile(r"\s*/\*[0-9a-f]+\*/[\s{]+(?:@\S+\s+)?([A-Z][\w.]*)")
+# What two builds may give the same instruction differently: its address, its registers, and the spaces around them.
+_ALLOCATED = re.compile(r"/\*[0-9a-f]+\*/|\bU?[RP]\d+\b|\.reuse|%[a-z]+\d+|\s+")
 
 
 class Line(NamedTuple):
@@ -36,6 +40,11 @@ class Line(NamedTuple):
     text: str
     opcode: str = ""
     source_line: int | None = None
+
+    @property
+    def is_branch(self) -> bool:
+        """Whether it jumps to a label."""
+        return self.opcode.partition(".")[0] in ("bra", "BRA")
 
 
 class Code(NamedTuple):
@@ -70,18 +79,55 @@ def sass_with_lines(module: Module) -> Code:
 
 
 def carry_over(lines: Sequence[Line], located: Sequence[Line]) -> list[Line]:
-    """`lines`, with the source lines of the same instructions in `located`. One that only `lines` has gets none."""
-    positions = [position for position, line in enumerate(lines) if line.opcode]
-    instructions = [line for line in located if line.opcode]
-    own = [lines[position].opcode for position in positions]
-    theirs = [line.opcode for line in instructions]
-    matches = [(0, 0, len(own))] if own == theirs else SequenceMatcher(None, own, theirs).get_matching_blocks()
+    """`lines`, with the source lines of the same instructions in `located`. One with no counterpart gets none.
+
+    Line information can change the order of instructions between two branches, their registers, and a few loads.
+    So they are paired by their text less the registers, and those left over by their opcode alone.
+    """
+    own_runs = _between_branches(lines)
+    their_runs = _between_branches(located)
+    if len(own_runs) != len(their_runs):
+        own_runs = [list(chain(*own_runs))]
+        their_runs = [list(chain(*their_runs))]
     result = list(lines)
-    for own_start, their_start, size in matches:
-        for offset in range(size):
-            position = positions[own_start + offset]
-            result[position] = lines[position]._replace(source_line=instructions[their_start + offset].source_line)
+    for own, theirs in zip(own_runs, their_runs, strict=True):
+        for key in (_without_registers, attrgetter("opcode")):
+            own_groups = _grouped(lines, own, key)
+            their_groups = _grouped(located, theirs, key)
+            for alike, positions in list(own_groups.items()):
+                sources = [located[position].source_line for position in their_groups.get(alike, ())]
+                if len(set(sources)) == 1:
+                    sources = sources[:1] * len(positions)
+                if len(sources) != len(positions):
+                    continue
+                for position, source_line in zip(positions, sources, strict=True):
+                    result[position] = lines[position]._replace(source_line=source_line)
+                del own_groups[alike], their_groups[alike]
+            own = sorted(chain(*own_groups.values()))
+            theirs = sorted(chain(*their_groups.values()))
     return result
+
+
+def _between_branches(lines: Sequence[Line]) -> list[list[int]]:
+    """The positions of the instructions, in runs that each end at a branch."""
+    runs: list[list[int]] = [[]]
+    for position, line in enumerate(lines):
+        if line.opcode:
+            runs[-1].append(position)
+        if line.is_branch:
+            runs.append([])
+    return runs
+
+
+def _grouped(lines: Sequence[Line], positions: list[int], key: Callable[[Line], str]) -> dict[str, list[int]]:
+    groups: dict[str, list[int]] = {}
+    for position in positions:
+        groups.setdefault(key(lines[position]), []).append(position)
+    return groups
+
+
+def _without_registers(line: Line) -> str:
+    return _ALLOCATED.sub("", line.text)
 
 
 def _read_ptx(ptx: str) -> Iterator[Line]:
