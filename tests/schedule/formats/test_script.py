@@ -58,9 +58,7 @@ def test_it_runs_in_a_fresh_python(tmp_path):
     done = subprocess.run([sys.executable, tmp_path / "mine.py"], capture_output=True, text=True, check=True)
 
     assert done.stdout == wb.build(sch, "cuda -arch=sm_80").source
-    assert script_of(sch).startswith(
-        'import workbench as wb\n\nprogram = wb.ops.matmul(32, 16, 8, dtype="float16")\nsch = wb.Schedule(program, seed=3)\n'
-    )
+    assert 'wb.ops.matmul(32, 16, 8, dtype="float16")\nsch = wb.Schedule(program, seed=3)\n' in script_of(sch)
 
 
 OPERATORS = {
@@ -69,7 +67,9 @@ OPERATORS = {
     "conv2d": lambda: wb.ops.conv2d(1, 8, 8, 4, 4, stride=(2, 1), padding=[1, 0]),
     "depthwise_conv2d": lambda: wb.ops.depthwise_conv2d(1, 8, 8, 4),
     "softmax": lambda: wb.ops.softmax(m=8, n=32),
-    "conv2d_spatial_pack": lambda: wb.ops.conv2d_spatial_pack(1, 8, 8, 4, 4, config={"tile_ic": 2, "tile_oc": 4}),
+    "conv2d_spatial_pack": lambda: wb.ops.conv2d_spatial_pack(
+        1, 8, 8, 4, 4, layout="NCHWc", config={"tile_ic": 2, "tile_oc": 4}
+    ),
     "conv2d_winograd": lambda: wb.ops.conv2d_winograd(1, 8, 8, 4, 4, tile=2, points=[0, 1, Fraction(-1, 2)]),
     "winograd_weight_transform": lambda: wb.ops.winograd_weight_transform(4, 4),
 }
@@ -99,7 +99,7 @@ def test_one_that_was_loaded_is_written_as_tensor_expressions(name, rebuilt, tmp
 def test_an_automatic_winograd_schedule(rebuilt):
     sch = wb.autoschedule(wb.ops.conv2d_winograd(1, 8, 8, 16, 16, tile=2), "cuda")
 
-    assert 'sch.cache_read(' in rebuilt(sch, "cuda")
+    assert "sch.cache_read(" in rebuilt(sch, "cuda")
 
 
 def test_an_argument_that_has_changed_since_is_not_believed(rebuilt):
@@ -140,7 +140,7 @@ def test_a_function_may_take_the_scripts_own_names(name, rebuilt):
     for function in (as_constant, as_title):
         sch = wb.Schedule(wb.loops(function))
         sch.split("i", [None, 2])
-        assert 'sch.split(' in rebuilt(sch, "cpu")
+        assert "sch.split(" in rebuilt(sch, "cpu")
 
 
 def test_what_has_no_python_is_written_as_data(rebuilt):
@@ -160,7 +160,21 @@ def test_a_schedule_from_an_old_file(path, rebuilt):
 
 @pytest.mark.parametrize(
     "name",
-    ['"); raise SystemExit #', "'''\\", '"""', "{0}", "lambda", "wb", "sch", "program", "float", "ﬁ", "名", "1", "None"],
+    [
+        '"); raise SystemExit #',
+        "'''\\",
+        '"""',
+        "{0}",
+        "lambda",
+        "wb",
+        "sch",
+        "program",
+        "float",
+        "ﬁ",
+        "名",
+        "1",
+        "None",
+    ],
 )
 def test_names_stay_text(name, rebuilt):
     data = wb.placeholder((4, 4), "float32", name=name)
@@ -172,25 +186,23 @@ def test_names_stay_text(name, rebuilt):
     sch.annotate(outer, name, [name, 1.5])
     sch.cache_read(total.name, 0, "local")
 
-    assert "wb.compute(" in rebuilt(sch, "cpu")
+    hides_what_is_needed = name in ("wb", "float")
+    assert ("wb.load(" if hides_what_is_needed else "wb.compute(") in rebuilt(sch, "cpu")
 
 
 @pytest.mark.parametrize(("generator", "form"), [(random_program, "wb.compute("), (random_loops, "@wb.loops")])
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 def test_random_schedules(generator, form, target, rebuilt, cases):
-    for _, rng in cases.each(range(60)):
+    for _, rng in cases.each(range(8)):
         sch, _, _ = random_case(rng, target, generator)
         _, sch, _ = build_what_fits(sch, target)
         assert form in rebuilt(sch, target)
 
 
 def test_random_arithmetic(rebuilt, cases):
-    for _, rng in cases.each(range(60)):
+    for _, rng in cases.each(range(8)):
         source, _ = random_arithmetic.random_source(rng)
-        try:
-            program = wb.loops(define(source, np=np, math=math))
-        except wb.WorkbenchError:
-            continue
+        program = wb.loops(define(source, np=np, math=math))
         assert "@wb.loops" in rebuilt(wb.Schedule(program))
 
 

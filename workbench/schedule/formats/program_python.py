@@ -56,12 +56,15 @@ def _defined_by(lines: list[str]) -> Program:
     text = "".join(f"{line}\n" for line in lines)
     path = f"<program {next(_trials)}>"
     linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path  # where `wb.loops` will look
-    namespace: dict[str, Program] = {}
+    namespace: dict[str, object] = {}
     try:
         exec(compile(text, path, "exec", dont_inherit=True), namespace)
     finally:
         linecache.cache.pop(path, None)
-    return namespace["program"]
+    program = namespace["program"]
+    if namespace["wb"] is not sys.modules["workbench"] or not isinstance(program, Program):
+        raise ValueError("One of the user's names hides one of the script's.")
+    return program
 
 
 def _operator_call(call: OperatorCall) -> list[str]:

@@ -1,4 +1,4 @@
-import { button, fill, fillTabs, h, prose, setAria, tabListElement, working } from "../../common/dom.js";
+import { button, fill, fillTabs, h, placeholder, prose, setAria, tabListElement, working } from "../../common/dom.js";
 import { picturesElement } from "../pictures/pictures.js";
 import { exportButtons } from "./exporting.js";
 import { TabFeed } from "./feed.js";
@@ -32,7 +32,7 @@ function otherContent(widget, tab) {
   const canBind = tab.unbuilt && widget.get("_advice").can_bind;
   return h(
     "div.wb-no-code",
-    { role: "alert" },
+    { role: "note", "data-refused": tab.unbuilt === "refused" },
     h("div", {}, h("strong", {}, tab.heading), canBind && button("wb-button.wb-primary", "Bind it for me", bind)),
     h("p", {}, prose(tab.message ?? "")),
   );
@@ -45,7 +45,8 @@ export function codePane(widget) {
   const tools = exportButtons();
   const listing = new ListingView(widget, open);
   const other = h("div.wb-scroll", { tabIndex: 0 });
-  const panel = h("div.wb-code-panel", { role: "tabpanel" }, listing.element, other);
+  const unreachable = placeholder("This tab needs the kernel", "Run the cell again to see it.");
+  const panel = h("div.wb-code-panel", { role: "tabpanel" }, listing.element, other, unreachable);
   const pictures = picturesElement(widget);
   /** @type {CodeTabName} */
   let chosen = widget.get("_pictures").open ? "pictures" : "source";

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 
 from workbench.runtime import worker
-from workbench_widgets.background import Lane
 from workbench_widgets.panes.code.machine_code import machine_tab
 from workbench_widgets.panes.code.passes import passes_tab
 from workbench_widgets.panes.code.texts import loops_tab, python_tab, report_tab, source_tab
@@ -15,7 +14,6 @@ from workbench_widgets.state import Message, View, WidgetState
 
 _TEXT_TABS = ("source", "loops", "python", "passes")
 _MACHINE_TABS = ("ptx", "sass")
-_SLOW_TABS: Lane = "pictures"  # that tab is closed while these are open, and nothing in its lane waits for a check
 _GRACE_SECONDS = 1.5  # stopping a compile costs a new process, so one that may be about to end is given time to
 
 
@@ -29,6 +27,7 @@ class CodePane:
         self._state = state
         self._open = "source"
         self._pass: str | None = None
+        self._visit = object()  # a new one each time that another step or target is shown
 
     def handle(self, message: Message) -> None:
         match message:
@@ -38,22 +37,24 @@ class CodePane:
                 self._pass = name
 
     def code(self) -> View | None:
+        self._follow()
         tabs = {name: self._text_tab(name) for name in _TEXT_TABS if self._is_wanted(name)}
         if self._open in tabs and not tabs[self._open]:
             return None
         return {"stamp": self._state.stamp, "open": self._open, "tabs": [tab for tab in tabs.values() if tab]}
 
     def listing(self) -> View | None:
+        self._follow()
         tabs = [self._machine_tab(name) for name in _MACHINE_TABS if self._is_wanted(name)]
         ready = [tab for tab in tabs if tab]
         return {"stamp": self._state.stamp, "tabs": ready} if ready else None
 
     def report(self) -> View | None:
         state = self._state
+        self._follow()
         if not self._is_wanted("report"):
             return None
-        shown = state.shown, state.target
-        tab = self._slowly("report", shown, partial(report_tab, state, *shown))
+        tab = self._compiled("report", partial(report_tab, state, state.shown, state.target))
         return {"stamp": state.stamp, **tab} if tab else None
 
     def _is_wanted(self, tab: str) -> bool:
@@ -69,22 +70,27 @@ class CodePane:
                 return state.background.get("quick", name, step, partial(loops_tab, step))
             case "python":
                 return state.background.get("quick", name, step, partial(python_tab, state, step))
-        return self._slowly(name, (step, target, self._pass), partial(passes_tab, step, target, self._pass))
+        chosen = step, target, self._pass
+        return state.background.get("pictures", name, chosen, partial(passes_tab, *chosen))  # that tab is closed
 
     def _machine_tab(self, name: str) -> View | None:
         state = self._state
         if state.target.kind != "cuda":
             return None
-        shown = state.shown, state.target
-        return self._slowly(name, shown, partial(machine_tab, state, *shown, name))
+        return self._compiled(name, partial(machine_tab, state, state.shown, state.target, name))
 
-    def _slowly(self, name: str, key: Hashable, compute: Callable[[], View]) -> View | None:
-        """A compile for a step that the user has left is stopped."""
-        background = self._state.background
+    def _compiled(self, name: str, compute: Callable[[], View]) -> View | None:
+        """A compile for a step that the user has left is stopped, so coming back to the step is another job."""
+        state = self._state
+        visit = self._visit
 
-        def while_wanted() -> View | None:
+        def while_shown() -> View | None:
             deadline = time.monotonic() + _GRACE_SECONDS
-            token = worker.abandoned.set(lambda: time.monotonic() > deadline and not background.wants(name, key))
+
+            def is_abandoned() -> bool:
+                return state.closed or (self._visit is not visit and time.monotonic() > deadline)
+
+            token = worker.abandoned.set(is_abandoned)
             try:
                 return compute()
             except worker.AbandonedError:
@@ -92,4 +98,8 @@ class CodePane:
             finally:
                 worker.abandoned.reset(token)
 
-        return background.get(_SLOW_TABS, name, key, while_wanted)
+        return state.background.get("compiler", name, visit, while_shown)
+
+    def _follow(self) -> None:
+        state = self._state
+        self._visit = state.memo("code visit", (state.shown, state.target), object)

@@ -117,6 +117,7 @@ export class ListingView {
     const goToMainLoop = () => this.#list.reveal(this.#lines.find(isInMainLoop), true);
     fill(this.#bars, launchBar(launches, launch, choose, goToMainLoop));
     this.#list.show({ lines: this.#lines, paint: paintAssembly }, isAnother || isAnotherLaunch);
+    goToMainLoop();
   }
 
   /**
@@ -186,7 +187,10 @@ export class ListingView {
     this.#foot.hidden = !machine && !(isLinked && cuda);
     if (this.#foot.hidden) return;
     if (!cuda) {
-      fill(this.#foot, muted("Point at an instruction for its line of CUDA, and click to follow it."));
+      fill(
+        this.#foot,
+        muted(`For ${machine?.arch}. Point at an instruction for its line of CUDA, and click to follow it.`),
+      );
       return;
     }
     const others = LINKED_TABS.filter(([name]) => name !== tab?.name);

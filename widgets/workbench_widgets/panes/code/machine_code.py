@@ -15,7 +15,7 @@ def machine_tab(state: WidgetState, step: Step, target: Target, name: str) -> Vi
     title = name.upper()
     kernel = state.kernel(step, target)
     if isinstance(kernel, str):
-        return unbuilt(name, title, kernel)
+        return unbuilt(name, title, step, target, kernel)
     try:
         listing = kernel.ptx() if name == "ptx" else kernel.sass()
     except AbandonedError:
@@ -29,6 +29,7 @@ def machine_tab(state: WidgetState, step: Step, target: Target, name: str) -> Vi
         "text": listing.text,
         "file": f"{file_stem(step)}.{name}",
         "machine": {
+            "arch": target.arch,
             "launches": [_launch(launch) for launch in listing.launches],
             "busiest": max(module.launches, key=lambda launch: (not launch.setup, launch.work)).name,
             "source": marked_up([line.strip() for line in lines_of(module.source)], "cuda"),

@@ -62,6 +62,6 @@ export function passBars(widget, { passes, shown, marks, refusal }) {
     size,
     toRefusal && button("wb-quiet.wb-refusal-link", "✕ refused later", () => choose(last.name), { title: refusal }),
   );
-  const reason = h("p.wb-problem", { role: "alert" }, h("strong", {}, "Lowering stops here. "), prose(refusal));
+  const reason = h("p.wb-problem", { role: "note" }, h("strong", {}, "Lowering stops here. "), prose(refusal));
   return [controls, h("p.wb-pass-summary", {}, prose(summary)), effect === "refused" && reason];
 }

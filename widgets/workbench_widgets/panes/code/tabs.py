@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from workbench import Target
 from workbench.codegen.module import Module
 from workbench.ir.definitions import program_name
+from workbench.runtime.obstacles import diagnose
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import highlighted
 from workbench_widgets.common.picks import block_key, loop_key
@@ -21,8 +23,17 @@ def file_stem(step: Step) -> str:
     return "_".join(words)[:_LONGEST_STEM] or "kernel"
 
 
-def unbuilt(name: str, title: str, reason: str) -> View:
-    return {"name": name, "title": title, "heading": "This schedule cannot run", "message": reason, "unbuilt": True}
+def unbuilt(name: str, title: str, step: Step, target: Target, reason: str) -> View:
+    """Every schedule for a GPU starts out unfinished, so that is told apart from a fault."""
+    diagnosis = diagnose(step.program, target)
+    is_unfinished = diagnosis.is_unfinished and not diagnosis.obstacles
+    return {
+        "name": name,
+        "title": title,
+        "heading": "This schedule cannot run yet" if is_unfinished else "This schedule cannot run",
+        "message": str(diagnosis.obstacles[0].error) if diagnosis.obstacles else reason,
+        "unbuilt": "unfinished" if is_unfinished else "refused",
+    }
 
 
 def marked_up(lines: Iterable[str], language: str) -> list[str]:

@@ -23,7 +23,7 @@ def source_tab(state: WidgetState, step: Step, target: Target) -> View:
     dialect = dialect_of(target)
     kernel = state.kernel(step, target)
     if isinstance(kernel, str):
-        return unbuilt("source", dialect.title, kernel)
+        return unbuilt("source", dialect.title, step, target, kernel)
     module = kernel.module
     file = f"{file_stem(step)}.{dialect.suffix}"
     tab = _tab("source", dialect.title, module.source, dialect.language, source_keys(module), file)
@@ -54,7 +54,7 @@ def python_tab(state: WidgetState, step: Step) -> View:
 def report_tab(state: WidgetState, step: Step, target: Target) -> View:
     kernel = state.kernel(step, target)
     if isinstance(kernel, str):
-        return unbuilt("report", "Report", kernel)
+        return unbuilt("report", "Report", step, target, kernel)
     found = kernel.report()
     return {
         "name": "report",

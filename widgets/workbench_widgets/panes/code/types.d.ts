@@ -30,7 +30,8 @@ export interface CodeTab {
   file?: string;
   heading?: string;
   message?: string;
-  unbuilt?: boolean;
+  /** An unfinished schedule only lacks bindings, or places for its caches. */
+  unbuilt?: "unfinished" | "refused";
 }
 
 /** The lines from `start` up to `stop`, counted from 0. */
@@ -54,6 +55,7 @@ export interface Lowering {
 }
 
 export interface MachineCode {
+  arch: string;
   launches: MachineLaunch[];
   busiest: string;
   /** The CUDA, with the loops and the block of each line. */
