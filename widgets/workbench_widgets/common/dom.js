@@ -82,7 +82,7 @@ export function closest(target, selector) {
 
 /**
  * @param {Element} element
- * @param {"busy" | "expanded" | "label" | "pressed" | "valuetext"} name
+ * @param {"busy" | "expanded" | "label" | "pressed" | "selected" | "valuetext"} name
  * @param {boolean | string} value
  */
 export function setAria(element, name, value) {
@@ -213,23 +213,25 @@ export function tabListElement(label) {
  * @param {(position: number) => void} choose
  */
 export function fillTabs(list, titles, active, choose) {
-  /** @type {HTMLButtonElement[]} */
-  const tabs = titles.map((title, position) =>
-    button("wb-tab", title, () => choose(position), {
-      role: "tab",
-      "aria-selected": position === active,
-      "data-key": title,
-      tabIndex: position === Math.max(active, 0) ? 0 : -1,
-      onkeydown(event) {
-        const move = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
-        if (!move) return;
-        event.preventDefault();
-        const next = (position + move + titles.length) % titles.length;
-        tabs[next].focus();
-        choose(next);
-      },
-    }),
-  );
-  fill(list, tabs);
+  // Most redraws leave the titles alone, and to replace a tab that has the focus costs a layout of the page.
+  const drawn = [...list.querySelectorAll("button")];
+  const isSame = drawn.length === titles.length && drawn.every((tab, position) => tab.dataset.key === titles[position]);
+  const tabs = isSame
+    ? drawn
+    : titles.map((title) => h("button.wb-tab", { type: "button", role: "tab", "data-key": title }, title));
+  for (const [position, tab] of tabs.entries()) {
+    setAria(tab, "selected", position === active);
+    tab.tabIndex = position === Math.max(active, 0) ? 0 : -1;
+    tab.onclick = () => choose(position);
+    tab.onkeydown = (event) => {
+      const move = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
+      if (!move) return;
+      event.preventDefault();
+      const next = (position + move + titles.length) % titles.length;
+      tabs[next].focus();
+      choose(next);
+    };
+  }
+  if (!isSame) fill(list, tabs);
   return tabs;
 }
