@@ -28,6 +28,9 @@ function* outwardsFrom(element) {
 
 /** @param {Element} host */
 function isOnDark(host) {
+  // VS Code puts every widget on white, whatever its theme.
+  const { vscodeThemeKind } = document.body.dataset;
+  if (vscodeThemeKind) return !vscodeThemeKind.endsWith("light");
   for (const element of outwardsFrom(host)) {
     const background = lightness(getComputedStyle(element).backgroundColor);
     if (background !== null) return background < 0.5;

@@ -18,8 +18,7 @@ const RETURN_MS = 1500;
  * @param {HTMLElement} el
  */
 function drawView(model, el) {
-  // It takes the focus when nothing inside does, so that the shortcuts work after any click.
-  const root = h("div.wb", { role: "group", "aria-label": "Loop workbench", tabIndex: -1 });
+  const root = h("div.wb", { role: "group", "aria-label": "Loop workbench" });
   const exchange = new Exchange(model, el);
   const widget = new Connection(model, root, exchange);
   takeKeys(widget);

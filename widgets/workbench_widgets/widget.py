@@ -212,6 +212,7 @@ class Workbench(anywidget.AnyWidget):
             self._lifetime.close()
             self._stop_work()
         super().close()
+        vars(self).pop("_ipython_display_", None)  # ipywidgets 7 blanks it, and IPython would then ask for a view
 
     def _ipython_display_(self) -> None:
         if self._state.closed:

@@ -37,7 +37,7 @@ def start_tuning(widget):
     tuner = pane(widget, "Tuning")
     tuner.get_by_label("Trials", exact=True).fill("100000")
     press(tuner, "Start")
-    expect(tuner.get_by_role("button", name="Stop")).to_be_visible()
+    expect(widget.get_by_role("button", name="Stop").first).to_be_visible()
 
 
 def session(page, call):
@@ -98,9 +98,10 @@ def test_running_the_cell_again_starts_afresh_and_offers_what_was_clicked(page):
 
 def test_a_tuner_outlasts_a_reload_but_not_its_cell_or_its_output(page):
     start_tuning(run(page, MATMUL))
+    command(page, "docmanager:save")
     page.reload()
     wait_for_kernel(page)
-    expect(page.get_by_role("region", name="Tuning").get_by_role("button", name="Stop")).to_be_enabled()
+    expect(page.locator(".wb").get_by_role("button", name="Stop").first).to_be_enabled()
     expect(run_cell(page, TUNERS, index=1)).to_contain_text("tuners: 1")
 
     widget = run(page, MATMUL)

@@ -5,12 +5,12 @@
  * @type {{ [Trait in keyof Views]?: (view: Views[Trait]) => Views[Trait] }}
  */
 const RESTING = {
-  _toolbar: (view) => ({ ...view, file: "", file_path: "" }),
-  _results: (view) => ({ ...view, activity: "" }),
+  _toolbar: (view) => ({ ...view, file: "", file_path: "", tuning: false, sweeping: false }),
+  _results: (view) => ({ ...view, activity: "", job: null }),
   _earlier: (view) => ({ ...view, open: false }),
   _tuning(view) {
     if (!view.run || view.run.state === "over") return view;
-    return { ...view, run: { ...view.run, state: /** @type {const} */ ("over"), stopped: true } };
+    return { ...view, job: undefined, run: { ...view.run, state: /** @type {const} */ ("over"), stopped: true } };
   },
 };
 

@@ -1,5 +1,5 @@
 /** @import { Message } from "../protocol.js" */
-/** @import { Contact, KernelCallbacks, Model } from "./types.js" */
+/** @import { Contact, Kernel, KernelCallbacks, Model } from "./types.js" */
 
 // While work is pending, the page asks after this much silence. It asks less often while the answers bring nothing.
 const SHORTEST_POLL_MS = 250;
@@ -28,6 +28,8 @@ export class Exchange {
   #clickWaits = false;
   #isOverdue = false;
   #isBeingHandled = false;
+  /** @type {Kernel["connectionStatus"]} */
+  #link = "connected"; // as it last changed: VS Code's kernel is a stand-in, which need never connect
   #hasDied = false;
   #wasIgnored = false;
   #pollTimer = 0;
@@ -151,6 +153,7 @@ export class Exchange {
       this.#pollDelay = missedSome ? SHORTEST_POLL_MS : Math.min(1.5 * this.#pollDelay, LONGEST_POLL_MS);
       if (follows <= this.#has) this.#has = serial;
       this.#wasIgnored = false;
+      this.#link = "connected";
       this.#schedulePoll();
       this.#update();
       // Python took the view that has just gone for the last one.
@@ -176,14 +179,20 @@ export class Exchange {
     this.#onClose(() => marked.disconnect());
 
     const kernel = this.#kernel;
-    if (!kernel?.statusChanged) return;
+    if (!kernel?.statusChanged) {
+      // Only a question can tell of a restart. Asking at intervals would keep a hosted kernel from ever idling.
+      const probe = () => this.#isWaiting || this.#ask({ do: "poll" });
+      this.#host.addEventListener("pointerenter", probe, { signal: this.#closing.signal });
+      return;
+    }
     const onStatus = () => {
       this.#hasDied ||= kernel.isDisposed || DEATHS.includes(kernel.status);
       if (kernel.status === "starting") this.#ask({ do: "poll" }); // another page may have restarted it
       this.#update();
     };
     const onConnection = () => {
-      if (kernel.connectionStatus === "connected") this.#ask({ do: "poll" });
+      this.#link = kernel.connectionStatus;
+      if (this.#link === "connected") this.#ask({ do: "poll" });
       this.#update();
     };
     kernel.statusChanged.connect(onStatus);
@@ -215,8 +224,8 @@ export class Exchange {
     const hasNoChannel = this.#host.classList.contains("jupyter-widgets-disconnected");
     if (this.#hasDied || this.#wasIgnored || hasNoChannel) return "gone";
     if (this.#model.get("_pulse").stage === "replaced") return "replaced";
-    if (kernel?.connectionStatus === "disconnected") return "disconnected";
-    if (kernel?.connectionStatus === "connecting") return "reconnecting";
+    if (this.#link === "disconnected") return "disconnected";
+    if (this.#link === "connecting") return "reconnecting";
     if (!this.#isOverdue || this.#isBeingHandled) return "live";
     if (!kernel) return "silent";
     if (!this.#clickWaits) return "live";
