@@ -79,8 +79,10 @@ def transplanted(steps: Sequence[Step], scratch: Schedule) -> list[Step]:
     draws = _draws_until(start, scratch)
     scratch.step = start
     counterparts = []
-    for step in steps:
+    for count, step in enumerate(steps, 1):
         _repeat(step, scratch, draws, {})
+        if step.move and step.move.size <= count:
+            scratch.step = replace(scratch.step, move=step.move)
         counterparts.append(scratch.step)
     return counterparts
 
