@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from workbench.rules.suggestions import suggest
     from workbench.schedule.history import History
     from workbench.search import Records, autoschedule, tune
+    from workbench.search.sweeps import factors, sweep
 
 # Scheduling by hand needs none of these, so each is loaded when first used.
 _LAZY = {
@@ -47,10 +48,12 @@ _LAZY = {
     "Records": "workbench.search:Records",
     "autoschedule": "workbench.search:autoschedule",
     "design_space": "workbench.rules:design_space",
+    "factors": "workbench.search.sweeps:factors",
     "moves": "workbench.moves",
     "rules": "workbench.rules",
     "spatial_pack": "workbench.spatial_pack",
     "suggest": "workbench.rules.suggestions:suggest",
+    "sweep": "workbench.search.sweeps:sweep",
     "teach": "workbench.teach",
     "tune": "workbench.search:tune",
     "winograd": "workbench.winograd",
@@ -79,6 +82,7 @@ __all__ = [
     "design_space",
     "evaluate",
     "exp",
+    "factors",
     "float16",
     "float32",
     "float64",
@@ -104,6 +108,7 @@ __all__ = [
     "sqrt",
     "suggest",
     "sum",
+    "sweep",
     "tanh",
     "teach",
     "tune",

@@ -15,6 +15,7 @@ RUNNABLE = [
     "rules",
     "spatial_pack",
     "suggestions",
+    "sweeps",
     "teaching",
     "tensorization",
     "tuning",
