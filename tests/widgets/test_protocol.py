@@ -78,11 +78,21 @@ def tuning():
     yield views_of(page)
 
 
+def sweeping():
+    page = Driver(wb.ops.matmul(16, 16, 16))
+    page.schedule.bind(page.schedule.split("i", [None, 4])[1], "threadIdx.x")
+    page.send("sweeper", open=True)
+    yield views_of(page)
+    page.send("sweep", axes=[["factor:i1", "0, 4"]], by="estimate")
+    page.ready("sweep", lambda sweep: sweep["run"]["state"] == "finished")
+    yield views_of(page)
+
+
 def test_the_views_have_the_types_that_the_page_expects(tmp_path):
-    states = [*editing(), *tuning()]
+    states = [*editing(), *tuning(), *sweeping()]
 
     never_filled = {name for name in states[0] if not any(state[name] for state in states)}
-    assert never_filled == {"_poster", "_sweep", "_listing"}  # it takes a notebook
+    assert never_filled == {"_poster", "_listing"}  # it takes a notebook
     assert type_errors(states, tmp_path) == ""
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar, cast
 from workbench import WorkbenchError
 
 T = TypeVar("T")
-Lane = Literal["quick", "slow", "compiler", "pictures", "executor", "stored", "estimate", "backlog", "trials"]
+Lane = Literal["quick", "slow", "compiler", "pictures", "executor", "stored", "estimate", "backlog", "trials", "sweep"]
 
 # Python's threads share one core. So every job lets the click's own answer go out first, and a slow one also waits
 # to see whether the user stays on this step.
@@ -28,6 +28,7 @@ _SETTLE_SECONDS: dict[Lane, float] = {
     "estimate": 0.1,
     "backlog": 0.15,
     "trials": 0.04,
+    "sweep": 0.04,
 }
 _SWITCH_SECONDS = 0.0005
 _FULL_COLLECTION_THRESHOLD = 300

@@ -161,7 +161,7 @@ class Workbench(anywidget.AnyWidget):
         self._history_pane = HistoryPane(state)
         self._latency_pane = LatencyPane(state, self._runner)
         self._diff_pane = DiffPane(state)
-        self._sweep_pane = SweepPane(state, knobs)
+        self._sweep_pane = SweepPane(state, knobs, self._runner)
         self._tuning_pane = TuningPane(state, knobs, tuning_records)
         self._handling = False
         self._displayed_at = 0  # the last update before a cell last showed it

@@ -52,7 +52,7 @@ function whyEmpty(widget, tab) {
   if (current) return "Every launch depends only on constants, so a call takes no time.";
   if (applies) return reason || "Waiting for the estimate.";
   if (!toolbar.can_measure) return "An emulated run is a check, and never a timing.";
-  if (toolbar.tuner_has_device) return "The tuner has the device.";
+  if (toolbar.tuner_has_device) return `The ${toolbar.sweeping ? "sweep" : "tuner"} has the device.`;
   return results.activity ? "Waiting for the measurement." : "Press Measure to time this step.";
 }
 

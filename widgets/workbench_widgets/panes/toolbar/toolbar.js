@@ -107,7 +107,7 @@ export function toolbarPane(widget, { estimate, sweep, stage }) {
     const toolbar = widget.get("_toolbar");
     undo.disabled = !toolbar.can_undo;
     redo.disabled = !toolbar.can_redo;
-    tune.disabled = toolbar.tuning;
+    tune.disabled = toolbar.tuning || toolbar.sweeping;
     check.disabled = toolbar.builds === false || toolbar.tuner_has_device;
     measure.disabled = check.disabled || !toolbar.can_measure;
     measure.title = toolbar.can_measure ? "Time the kernel" : toolbar.untimed;

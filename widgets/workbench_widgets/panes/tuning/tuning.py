@@ -183,6 +183,9 @@ class TuningPane:
 
     def _ask(self, message: Message) -> None:
         self._problem = ""
+        if self._state.sweeping:  # each would disturb the other's timings
+            self._problem = "A sweep is running. Stop it, or wait for it to end."
+            return
         typed = str(message.get("trials", self._trials)).strip()
         if not (typed.isdecimal() and len(typed) < 10 and 0 < int(typed) <= MOST_TRIALS):
             self._problem = f"The number of trials is a whole number from 1 to {MOST_TRIALS:,}, not {typed!r:.40}."
@@ -227,7 +230,7 @@ class TuningPane:
         if self._chosen_mode == _LAST:
             self._chosen_mode = scope.mode
         state.tuning = True
-        state.tuner_has_device = state.tuner_has_device or by == "measurement"
+        state.tuner_has_device = by == "measurement"
         work = partial(self._work, self._run, what, earlier)
         threading.Thread(target=work, name="workbench tuner", daemon=True).start()
 
