@@ -94,13 +94,13 @@ def test_the_passes_are_stepped_through_as_diffs(page):
     show(code, "Passes")
     menu = code.get_by_label("Pass", exact=True)
 
-    menu.select_option("place_barriers")
-    expect(code.locator(".wb-pass-added").first).to_contain_text("barrier")
-    expect(code.locator(".wb-pass-added").first).to_be_in_viewport()
+    menu.select_option("pipeline_fetches")
+    expect(code.locator(".wb-pass-added", has_text="wait_copies")).to_have_count(1)
+    expect(code.locator(".wb-pass-removed", has_text="A_shared: float32[128]")).to_be_in_viewport()
     press(code, "Next pass")
-    expect(menu).not_to_have_value("place_barriers")
+    expect(menu).not_to_have_value("pipeline_fetches")
     press(code, "Previous pass")
-    expect(menu).to_have_value("place_barriers")
+    expect(menu).to_have_value("pipeline_fetches")
 
 
 def test_the_python_tab_runs_in_a_fresh_cell(page):

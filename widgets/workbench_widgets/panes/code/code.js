@@ -5,7 +5,7 @@ import { TabFeed } from "./feed.js";
 import { ListingView } from "./listing.js";
 
 /** @import { Connection } from "../../common/connection.js" */
-/** @import { CodeTab, CodeTabName } from "../../protocol.js" */
+/** @import { CodeTab, CodeTabName, Markup } from "../../protocol.js" */
 
 /** @type {Record<CodeTabName, string>} in order; the source's title is its language */
 const TITLES = {
@@ -22,12 +22,28 @@ const CUDA_ONLY = ["ptx", "sass"];
 const COMPILED = ["source", "ptx", "sass", "report"];
 
 /**
+ * Long names may wrap after their underscores, so that the last column stays in view.
+ * @param {Markup} html
+ */
+function reportElement(html) {
+  const report = h("div.wb-report", { innerHTML: html });
+  for (const cell of report.querySelectorAll("td:not(:has(*))")) {
+    const parts = (cell.textContent ?? "").split(/(?<=_)/);
+    fill(
+      cell,
+      parts.map((part) => [part, h("wbr")]),
+    );
+  }
+  return report;
+}
+
+/**
  * What a tab that has no lines of code shows.
  * @param {Connection} widget
  * @param {CodeTab} tab
  */
 function otherContent(widget, tab) {
-  if (tab.html) return h("div.wb-report", { innerHTML: tab.html });
+  if (tab.html) return reportElement(tab.html);
   const bind = () => widget.send({ do: "bind", stamp: widget.get("_toolbar").stamp });
   const canBind = tab.unbuilt && widget.get("_advice").can_bind;
   return h(
@@ -100,7 +116,13 @@ export function codePane(widget) {
     feed.follow(active, stamp);
     if (stamp !== lastStamp) listing.forgetLine();
     lastStamp = stamp;
-    if (active === "pictures") return;
+    if (active === "pictures") {
+      // Nothing is being worked out for the hidden tab.
+      setAria(panel, "busy", false);
+      fill(other);
+      drawn = undefined;
+      return;
+    }
 
     // The code of the last step stays, dimmed, until this one's is ready.
     const isStale = feed.latest(active)?.stamp !== stamp;

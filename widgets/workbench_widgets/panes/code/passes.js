@@ -58,7 +58,7 @@ export function passBars(widget, { passes, shown, marks, refusal }) {
     stepButton("‹", "Previous pass", passes.slice(0, here).reverse()),
     menu("Pass", options, shown, choose),
     stepButton("›", "Next pass", passes.slice(here + 1)),
-    muted(`${here + 1} of ${passes.length}`),
+    muted(refusal ? `pass ${here + 1}` : `${here + 1} of ${passes.length}`),
     size,
     toRefusal && button("wb-quiet.wb-refusal-link", "✕ refused later", () => choose(last.name), { title: refusal }),
   );
