@@ -41,6 +41,21 @@ export function fill(element, ...children) {
 }
 
 /**
+ * Give an element these children, and leave those that it already has where they are.
+ * @param {Element} element
+ * @param {Element[]} children those that stay must be in their old order
+ */
+export function patch(element, children) {
+  for (const old of [...element.children]) {
+    if (!children.includes(old)) old.remove();
+  }
+  for (const [position, child] of children.entries()) {
+    const there = element.children.item(position);
+    if (there !== child) element.insertBefore(child, there);
+  }
+}
+
+/**
  * The document, or the shadow root in which marimo puts a widget.
  * @param {Element} element
  */

@@ -186,11 +186,11 @@ function canvasElement(widget) {
     const changedRows = isNew ? rowsOf(canvas, ".wb-changed") : [];
     zoom.reveal([...pickedRows, ...changedRows]);
   });
-  widget.watch(["_graph", "_verdicts"], () => {
+  widget.watch(["_graph", "_verdicts", "_advice"], () => {
     const { refusal, marked = [] } = widget.get("_verdicts");
     const { hidden_in } = widget.get("_graph");
     const refused = refusal?.keys ?? [];
-    const overLimit = marked.map((key) => hidden_in[key] ?? key);
+    const overLimit = isPreview() ? [] : marked.map((key) => hidden_in[key] ?? key);
     for (const row of rowsOf(canvas)) {
       row.classList.toggle("wb-refused", refused.includes(keyOf(row)));
       row.classList.toggle("wb-marked", overLimit.includes(keyOf(row)));

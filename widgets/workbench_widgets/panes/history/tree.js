@@ -1,22 +1,14 @@
-import { button, closest, fill, focus, h, muted } from "../../common/dom.js";
-import { estimated } from "../../common/estimates.js";
+import { closest, focus, h, patch } from "../../common/dom.js";
 import { s } from "../../common/svg.js";
+import { DrawnRow, laneCentre, ROW_HEIGHT } from "./row.js";
 
 /** @import { Connection } from "../../common/connection.js" */
-/** @import { RowEstimate, TreeRow } from "../../protocol.js" */
+/** @import { TreeRow } from "../../protocol.js" */
 
-const ROW_HEIGHT = 23;
 const PADDING = 8; // above and below the rows, together
-const LANE_WIDTH = 13;
-const MOST_LANES = 14;
 const BEND = 9;
 const SETTLE_MILLISECONDS = 300; // rows that are only scrolled past get no estimate
 const SPARE_ROWS = 6; // only the rows in view are in the page, so a long history costs no more than a short one
-
-/** @param {number} lane */
-function laneCentre(lane) {
-  return LANE_WIDTH * (1 + Math.min(lane, MOST_LANES));
-}
 
 /**
  * The positions of the rows from the start down to the `current` one.
@@ -60,76 +52,6 @@ function edgesElement(rows, first, last, branch) {
 }
 
 /**
- * Before an estimate, a bare "sampled" or "inaccurate" would seem to be said of the time.
- * @param {TreeRow["ok"]} ok
- * @param {TreeRow["doubt"]} doubt
- */
-function verdictElement(ok, doubt) {
-  if (doubt === "inaccurate") return muted("inaccurate output");
-  if (doubt) return h("span.wb-muted", { title: "Checked on a sample of its thread blocks, which were right" }, "◐");
-  return ok && h("span.wb-good", { title: "Checked, and correct" }, "✓");
-}
-
-/** @param {RowEstimate} estimate */
-function estimateElements({ time, detail, one_thread }) {
-  return [one_thread && h("span.wb-bad", {}, " one thread"), " ", estimated(time, detail)];
-}
-
-/**
- * @param {TreeRow} row
- * @param {boolean} isFastest of those that were measured
- * @param {RowEstimate | undefined} estimate
- */
-function resultElement({ ok, doubt, latency, device }, isFastest, estimate) {
-  if (ok === false) return h("span.wb-bad", {}, "✗ wrong");
-  if (latency && isFastest)
-    return h("span.wb-time.wb-fastest", { title: `On the ${device}; the fastest so far` }, latency);
-  if (latency) return h("span.wb-time", { title: `On the ${device}` }, latency);
-  return [verdictElement(ok, doubt), estimate && estimateElements(estimate)];
-}
-
-/**
- * The button that opens or closes a group.
- * @param {Connection} widget
- * @param {TreeRow} row
- */
-function toggleElement(widget, { number, size, title, open, locked }) {
-  const flip = () => widget.send({ do: "open", step: number, open: !open });
-  return button("wb-toggle", `${open ? "▾" : "▸"} ${size}`, flip, {
-    "aria-label": `${open ? "Hide" : "Show"} the ${size} steps of ${title}`,
-    "aria-expanded": Boolean(open),
-    "data-key": `toggle ${number}`,
-    disabled: locked,
-  });
-}
-
-/**
- * The button that goes to a step, or with Shift makes it the base of the diff.
- * @param {Connection} widget
- * @param {TreeRow} row
- * @param {{ isCurrent: boolean, isFastest: boolean }} marks
- */
-function stepElement(widget, row, { isCurrent, isFastest }) {
-  const isHeading = Boolean(row.open);
-  const isBase = !isHeading && row.number === widget.get("_node").base;
-  const estimate = isHeading ? undefined : widget.get("_row_estimates")[row.number];
-  const label = [
-    row.name && h("span.wb-name", {}, row.name),
-    h(row.size ? "span.wb-what" : "code.wb-what", {}, h("strong", {}, row.title), row.detail && ` ${row.detail}`),
-    h("span.wb-result", {}, isBase && h("span.wb-badge", {}, "base"), resultElement(row, isFastest, estimate)),
-    h("span.wb-number-of", {}, !isHeading && String(row.number)),
-  ];
-  /** @param {MouseEvent} event */
-  const choose = (event) => widget.send({ do: event.shiftKey ? "compare" : "jump", step: row.number });
-  return button("wb-step", label, choose, {
-    title: row.code,
-    "aria-current": isCurrent ? "step" : "false",
-    "data-key": `${isHeading ? "group" : "step"} ${row.number}`,
-    tabIndex: isCurrent ? 0 : -1,
-  });
-}
-
-/**
  * The history's rows, with its branches drawn at their left.
  * @param {Connection} widget
  */
@@ -138,6 +60,8 @@ export function treeElement(widget) {
   const list = h("div.wb-scroll.wb-tree", { role: "group", "aria-label": "Steps" }, sheet);
   /** @type {TreeRow[]} */
   let rows = [];
+  /** @type {Map<string, DrawnRow>} */
+  let drawn = new Map();
   let currentStep = -1;
   let currentRow = -1;
   let leastTime = Infinity;
@@ -158,31 +82,23 @@ export function treeElement(widget) {
     reported = String(steps);
   }
 
-  /**
-   * @param {number} position
-   * @param {Set<number>} branch
-   */
-  function rowElement(position, branch) {
-    const row = rows[position];
-    const dot = !row.open && h("span.wb-dot");
-    const toggle = Boolean(row.size) && toggleElement(widget, row);
-    const step = stepElement(widget, row, { isCurrent: position === currentRow, isFastest: row.us === leastTime });
-    const style = `top: ${position * ROW_HEIGHT}px; --lane: ${laneCentre(row.lane)}px`;
-    const element = h("div.wb-node", { "data-row": position, style }, dot, toggle, step);
-    // A heading is on the branch if its first step is.
-    const isOnBranch = branch.has(row.open ? position + 1 : position);
-    element.classList.toggle("wb-current", position === currentRow);
-    element.classList.toggle("wb-aside", !isOnBranch);
-    element.classList.toggle("wb-member", Boolean(row.member));
-    return element;
-  }
-
   function draw() {
     const branch = branchOf(rows, currentRow);
     const first = Math.max(Math.floor(scrolled / ROW_HEIGHT) - SPARE_ROWS, 0);
     const last = first + Math.ceil(height / ROW_HEIGHT) + 2 * SPARE_ROWS;
-    const shown = rows.slice(first, last).map((_, offset) => rowElement(first + offset, branch));
-    fill(sheet, edgesElement(rows, first, last, branch), shown);
+    const before = drawn;
+    drawn = new Map();
+    for (const [offset, row] of rows.slice(first, last).entries()) {
+      const position = first + offset;
+      const identity = DrawnRow.identity(row, position);
+      const shown = before.get(identity) ?? new DrawnRow(widget, row, position);
+      // A heading is on the branch if its first step is.
+      const isOnBranch = branch.has(row.open ? position + 1 : position);
+      shown.update(row, { isCurrent: position === currentRow, isOnBranch, isFastest: row.us === leastTime });
+      drawn.set(identity, shown);
+    }
+    const elements = [...drawn.values()].map(({ element }) => element);
+    patch(sheet, [edgesElement(rows, first, last, branch), ...elements]);
     clearTimeout(reporting);
     reporting = setTimeout(reportRowsInView, SETTLE_MILLISECONDS);
   }
