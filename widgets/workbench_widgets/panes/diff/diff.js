@@ -8,6 +8,7 @@ const BASE = 1;
 const CURRENT = 2;
 /** @type {Side[]} */
 const SIDES = [BASE, CURRENT];
+const LEAST_WIDTH_FOR_TWO = 720;
 
 /**
  * @param {DiffFigure[]} figures
@@ -47,11 +48,31 @@ function sideElement(rows, side) {
 }
 
 /**
- * The two texts, which scroll together.
+ * One text, in which each run of changes has its old lines and then its new ones.
  * @param {DiffRow[]} rows
  */
-function sidesElements(rows) {
+function unifiedElement(rows) {
+  const lines = [];
+  const added = [];
+  for (const row of rows) {
+    if (row[0] !== "changed") {
+      lines.push(...added.splice(0), lineElement(row, CURRENT));
+      continue;
+    }
+    if (row[BASE] !== null) lines.push(lineElement(row, BASE));
+    if (row[CURRENT] !== null) added.push(lineElement(row, CURRENT));
+  }
+  return h("div.wb-side.wb-unified", { tabIndex: 0 }, h("div.wb-lines", {}, lines, added));
+}
+
+/**
+ * The two texts, which scroll together, or one where there is no room for two.
+ * @param {DiffRow[]} rows
+ * @param {boolean} isNarrow
+ */
+function sidesElements(rows, isNarrow) {
   if (!rows.length) return h("p.wb-muted", {}, "They are the same. Go to another step, or make an edit.");
+  if (isNarrow) return unifiedElement(rows);
   const base = sideElement(rows, BASE);
   const current = sideElement(rows, CURRENT);
   base.onscroll = () => current.scrollTo({ top: base.scrollTop });
@@ -70,6 +91,7 @@ export function diffPane(widget) {
   const pane = h("section.wb-pane.wb-diff", { "aria-label": "Diff" }, head, captions, figures, texts);
   let active = 0;
   let drawn = "";
+  let isNarrow = true;
 
   function draw() {
     const diff = widget.get("_diff");
@@ -90,12 +112,19 @@ export function diffPane(widget) {
       draw();
     });
     const { rows } = diff.tabs[active];
-    const identity = JSON.stringify(rows);
+    const identity = JSON.stringify([rows, isNarrow]);
     if (identity === drawn) return;
     drawn = identity;
-    fill(texts, sidesElements(rows));
+    fill(texts, sidesElements(rows, isNarrow));
   }
 
   widget.watch(["_diff"], draw);
+  const observer = new ResizeObserver(() => {
+    const wasNarrow = isNarrow;
+    isNarrow = pane.offsetWidth < LEAST_WIDTH_FOR_TWO;
+    if (isNarrow !== wasNarrow) draw();
+  });
+  observer.observe(pane, { box: "border-box" });
+  widget.onClose(() => observer.disconnect());
   return pane;
 }

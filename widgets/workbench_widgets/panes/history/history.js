@@ -98,7 +98,7 @@ export function historyPane(widget, offer) {
   const savedIn = h("span.wb-muted.wb-file");
   widget.watch(["_toolbar"], () => {
     const { file, file_path } = widget.get("_toolbar");
-    savedIn.textContent = file && `saved in ${file}`;
+    fill(savedIn, file && ["saved", h("span.wb-where", {}, ` in ${file}`)]);
     savedIn.title = file_path;
   });
 
