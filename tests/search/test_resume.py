@@ -69,28 +69,44 @@ def test_only_the_same_search_is_resumed(changes, words):
 
 
 def test_the_winner_is_named_and_ranked_first_though_others_were_once_faster(capsys):
-    device = slowing_down([100.0, 50.0, 70.0, 120.0], later=90.0)
+    device = slowing_down([100.0, 50.0, 51.0, 52.0, 53.0, 70.0, 120.0], later=90.0)
 
-    tuning = wb.tune(tile_knobs(), CPU, 4, records=False, executor=device)
+    tuning = wb.tune(tile_knobs(), CPU, 7, records=False, executor=device)
 
     assert [(place.trial.number, place.us, place.timed_again, place.overruled) for place in tuning.ranking] == [
-        (0, 90.0, True, False),
-        (1, 90.0, True, False),
-        (2, 70.0, False, True),
-        (3, 120.0, False, False),
+        *[(number, 90.0, True, False) for number in range(5)],
+        (5, 70.0, False, True),
+        (6, 120.0, False, False),
     ]
     for text in (repr(tuning), tuning._repr_html_()):
-        assert "Trial 0 won when the finalists were timed again" in text and "lower times of trials 1, 2" in text
+        assert (
+            "Trial 0 won when the finalists were timed again" in text and "lower times of trials 1, 2, 3, 4, 5" in text
+        )
     assert "best 90 µs, trial 0" in capsys.readouterr().err
+
+
+def test_one_lucky_time_does_not_keep_the_fastest_trial_from_the_finalists():
+    first_times, true_times = [100.0, 3.0, 12.0], {}
+
+    def time(work):
+        if work.module.source in true_times:
+            return true_times[work.module.source]
+        true_times[work.module.source] = [100.0, 15.0, 12.0][len(true_times)]
+        return first_times.pop(0)
+
+    tuning = tune(tile_knobs(), CPU, 3, records=False, executor=fake_cpu(time=time))
+
+    assert [(place.trial.number, place.us) for place in tuning.ranking] == [(2, 12.0), (1, 15.0), (0, 100.0)]
 
 
 @pytest.mark.parametrize("through", ["records", "resume"])
 def test_an_overruled_time_stays_overruled_on_resuming(tmp_path, through):
     records = through == "records" and tmp_path / "r"
-    first = tune(tile_knobs(), CPU, 3, records=records, executor=slowing_down([100.0, 50.0, 70.0], later=90.0))
+    device = slowing_down([100.0, 50.0, 51.0, 52.0, 53.0, 70.0], later=90.0)
+    first = tune(tile_knobs(), CPU, 6, records=records, executor=device)
 
     resume = first if through == "resume" else None
-    second = tune(tile_knobs(), CPU, 3, records=records, executor=fake_cpu(), resume=resume)
+    second = tune(tile_knobs(), CPU, 6, records=records, executor=fake_cpu(), resume=resume)
 
     winner = second.ranking[0]
     assert (winner.trial, winner.trial.number, winner.us) == (second.best_trial, 0, 90.0)

@@ -71,8 +71,8 @@ def tune(
     configurations.
 
     Trials go to the user's own records, unless `records` is False. Given a path, or True, the run also resumes from
-    there, and `trials` is the total. Setting `stop`, or an interrupt, returns what has finished. With
-    `resume`, an earlier result of the same search, the run goes on from its trials, and needs no records for that.
+    there, and `trials` is the total. Setting `stop`, or an interrupt, returns what has finished. With `resume`, an
+    earlier result of the same search, the run goes on from its trials, and needs no records for that.
 
     `seed` fixes the search's draws. `executor` is a Dask client or a `concurrent.futures` executor whose workers have
     the device; without one, a target that this machine cannot time is refused. `on_trial` is called with each trial
@@ -359,10 +359,12 @@ class _Run:
     def _time_the_finalists(self) -> None:
         """The least of many noisy times is too low. A challenger must beat the baseline's new median and least."""
         tuning = self._tuning
-        times = self._timed_again(self._finalists())
-        # One that failed in some turn is out.
-        turns = max(map(len, times.values()))
-        steady = {trial: own for trial, own in times.items() if own and len(own) == turns}
+        finalists = self._finalists(least=min(self._journal.standings.values()))
+        steady = self._timed_again(finalists)
+        # One very lucky time leaves its true rivals out of reach, and they must not lose to it untried.
+        with_rivals = self._finalists(least=min(map(median, steady.values()), default=inf))
+        if len(with_rivals) > len(finalists):
+            steady = self._timed_again(with_rivals)
         tuning.finalists = {trial: median(own) for trial, own in steady.items()}
         baseline_least = min(steady.get(tuning.trials[0], ()), default=inf)
         worthy = [trial for trial, own in steady.items() if min(own) <= baseline_least]
@@ -370,11 +372,11 @@ class _Run:
             winner = min(worthy, key=tuning.finalists.__getitem__)
             self._journal.conclude({winner: tuning.finalists[winner]})
 
-    def _finalists(self) -> list[Trial]:
-        """The baseline if it passed, and then the fastest trials."""
+    def _finalists(self, least: float) -> list[Trial]:
+        """The baseline if it passed, and then the fastest trials that come near the `least` time."""
         standings = self._journal.standings
         fastest = sorted(standings, key=standings.__getitem__)[:_FINALISTS]
-        reach = _WITHIN_REACH * standings[fastest[0]]
+        reach = _WITHIN_REACH * least
         baseline = self._tuning.trials[0]
         finalists = [baseline] if baseline.ok else []
         for trial in fastest:
@@ -383,7 +385,10 @@ class _Run:
         return finalists
 
     def _timed_again(self, trials: list[Trial]) -> dict[Trial, list[float]]:
-        """New times for each, taken in turns so that a drift in the device's speed touches all alike."""
+        """New times for each, taken in turns so that a drift in the device's speed touches all alike.
+
+        One that fails in some turn is left out.
+        """
         times: dict[Trial, list[float]] = {trial: [] for trial in trials}
         works = {}
         for trial in trials:
@@ -399,4 +404,5 @@ class _Run:
             for trial, work in works.items():
                 self._dispatch.start(work, partial(note, trial))
             self._dispatch.wait()
-        return times
+        most = max(map(len, times.values()))
+        return {trial: own for trial, own in times.items() if own and len(own) == most}
