@@ -169,7 +169,7 @@ class Runner:
 
     def _next_action(self, subject: Subject, wanted: set[Action]) -> Action | None:
         history = self._state.history
-        if not wanted or history.result(*subject, Failure):
+        if not wanted or history.result(*subject, Failure) is not None:
             return None
         check = history.result(*subject, Check)
         if check is None:

@@ -54,6 +54,10 @@ class Snapshot:
         self._timer.daemon = True
         self._timer.start()
 
+    def recaption(self, words: str) -> None:
+        if self._poster:
+            self.update(Poster(self._poster.diagram, words))
+
     def publish(self) -> None:
         """Put the latest picture in its outputs."""
         for output in self._outputs:

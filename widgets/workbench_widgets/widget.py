@@ -319,10 +319,12 @@ class Workbench(anywidget.AnyWidget):
             favour_clicks()
             with self._delivery.update():
                 self._update_views()
-            if not state.preview:
-                words = caption(self._results, state.target, state.estimate(state.step))
+            words = caption(self._results, state.target, state.estimate(state.step))
+            if state.preview:  # the picture stays the step's, whose results go on arriving
+                self._snapshot.recaption(words)
+            else:
                 self._snapshot.update(Poster(self._graph_pane.nest.diagram, words))
-                self._delivery.flush()  # the picture may now be pending
+            self._delivery.flush()  # the picture may now be pending
 
     def _update_views(self) -> None:
         state = self._state

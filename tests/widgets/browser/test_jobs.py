@@ -1,18 +1,164 @@
-import re
+"""What runs and waits, what the tuner says of its trials, and what is known of a step afterwards."""
 
+import re
+import shutil
+from pathlib import Path
+
+import pytest
 from playwright.sync_api import expect
 
-from widgets.browser.user import current, pane, press, run
+from benchmarks.lab import run_cell
+from widgets.browser.user import apply, current, pane, pick, press, row, run
+from widgets.driver import until
+
+SMALL = "wb.ops.matmul(24, 24, 24)"
 
 
-def test_tuning_is_plotted_live_stops_and_opens_a_trial(page):
-    widget = run(page, "Workbench(wb.ops.matmul(32, 32, 32), 'cpu', auto=False, records=False)")
+@pytest.fixture(scope="module", autouse=True)
+def stand_ins(lab):
+    shutil.copy(Path(__file__).with_name("stand_ins.py"), lab.folder)
+
+
+def job(widget):
+    return widget.locator(".wb-job:visible")
+
+
+def results(widget):
+    return widget.locator(".wb-readouts")
+
+
+def start_tuning(widget, trials):
     tuning = pane(widget, "Tuning")
+    press(widget, "Tuning options")
+    tuning.get_by_label("Trials", exact=True).fill(str(trials))
+    press(tuning, "Start")
+    return tuning
 
-    press(widget, "Tune")
-    expect(tuning.locator(".wb-trial").nth(1)).to_be_attached()
+
+def test_a_slow_check_is_shown_gives_way_to_the_current_step_and_stops(page, tmp_path):
+    source = f"from stand_ins import Gated\nbench = Workbench({SMALL}, 'c', executor=Gated({str(tmp_path)!r}))\nbench"
+    widget = run(page, source)
+    expect(job(widget)).to_contain_text("checking step 0")
+    until((tmp_path / "0.begun").exists)
+
+    press(widget, "Check")
+    its_time_is_up = """from unittest.mock import patch
+with patch("workbench_widgets.runner._UNASKED_TIME_LIMIT", 0):
+    print("given up:", bench._runner._is_abandoned(bench._runner.running))"""
+    expect(run_cell(page, its_time_is_up, index=1)).to_contain_text("given up: False")
+    expect(job(widget)).to_contain_text("checking step 0")
+    expect(widget).not_to_contain_text("Press Check")
+
+    pick(widget, "i")
+    apply(widget, "split")
+    expect(job(widget)).to_contain_text(re.compile("checking step 1.*Next: check of step 0"))
+    for check_and_timing in ("1", "2"):
+        (tmp_path / check_and_timing).touch()
+    expect(results(widget)).to_contain_text(re.compile(r"✓ correct.*[\d.]+ [µm]s"))
+    expect(job(widget)).to_contain_text("checking step 0")
+
+    job(widget).get_by_role("button", name="Stop").click()
+    expect(job(widget)).to_have_count(0)
+    press(widget, "Undo")
+    expect(results(widget)).to_contain_text("check stopped")
+
+
+def test_an_executor_with_no_worker_says_so_until_one_joins(page):
+    source = f"""from distributed import Client
+client = Client(n_workers=0, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None)
+bench = Workbench({SMALL}, "c", executor=client)
+bench"""
+    widget = run(page, source)
+    expect(job(widget)).to_contain_text(re.compile("check of step 0 waits.*The executor has no worker"))
+    expect(widget.locator(".wb-notices")).to_contain_text("wait until one joins")
+
+    run_cell(page, "client.cluster.scale(1)", index=1)
+
+    expect(results(widget)).to_contain_text("✓ correct")
+    expect(widget).not_to_contain_text("no worker")
+    run_cell(page, "bench.close(); client.close()", index=1)
+
+
+def test_a_stopped_search_resumes_and_all_agree_on_its_winner(page, tmp_path):
+    gate = tmp_path / "gate"
+    device = f"Scripted([900, 400, 410, 420, 430, 440, 700], [910, 600, 566, 610, 620], free=2, gate={str(gate)!r})"
+    source = f"from stand_ins import Scripted\nWorkbench({SMALL}, 'cpu', auto=False, records=False, executor={device})"
+    widget = run(page, source)
+    tuning = start_tuning(widget, 7)
+    rows = tuning.locator(".wb-trial-row")
+    expect(tuning).to_contain_text("Best so far: trial 1, 400 µs timed once")
+    expect(job(widget)).to_contain_text("2 of 7 trials")
+
     press(tuning, "Stop")
-    expect(tuning).to_contain_text("Stopped tuning the whole program")
-    press(tuning, "Open trial 1")
+    expect(tuning).to_contain_text("Stopped tuning the whole program: 2 of 7 trials")
+    press(tuning, "Open the best")
+    expect(current(widget)).to_contain_text(re.compile("Trial 1 of the whole program.*400 µs"))
+    gate.touch()
+    press(tuning, "Resume")
 
-    expect(current(widget)).to_contain_text(re.compile(r"Trial 1 of the whole program.*CPU [\d.]+ [µm]s"))
+    expect(tuning).to_contain_text("Tuned the whole program: 7 trials, 2 resumed")
+    expect(tuning).to_contain_text("Best: trial 2, 566 µs when timed again")
+    expect(rows.first).to_contain_text(re.compile("^2566 µsbestfirst 410 µs"))
+    expect(rows.filter(has_text="overruled").locator("s")).to_have_text(["440 µs"])
+    expect(tuning.locator(".wb-trial.wb-best")).to_have_attribute("data-trial", "2")
+    expect(tuning.locator(".wb-trial.wb-overruled[data-trial='5']")).to_be_attached()
+    press(tuning, "Open the best")
+    expect(current(widget)).to_contain_text(re.compile("Trial 2 of the whole program.*566 µs"))
+
+
+def test_running_the_cell_again_ends_the_tuner_and_its_processes(page):
+    source = f"Workbench({SMALL}, 'cpu', auto=False, records=False)"
+    tuning = start_tuning(run(page, source), 10_000)
+    expect(tuning.locator(".wb-trial").nth(1)).to_be_attached()
+
+    widget = run(page, source)
+    what_is_left = """import threading, psutil
+from workbench.runtime.worker import stop_worker
+for thread in threading.enumerate():
+    if thread.name == "workbench tuner":
+        thread.join(60)
+stop_worker()  # the notebook's own, and only if it is idle
+threads = [thread.name for thread in threading.enumerate() if "tuner" in thread.name]
+workers = [child for child in psutil.Process().children() if "workbench.runtime.worker" in str(child.cmdline())]
+print("left:", threads + workers)"""
+
+    expect(run_cell(page, what_is_left, index=1)).to_contain_text("left: []")
+    expect(widget.get_by_role("button", name="Tune", exact=True)).to_be_enabled()
+
+
+def test_the_saved_picture_has_the_latency_of_a_reopened_step(page, tmp_path):
+    source = f"bench = Workbench({SMALL}, 'c', path={str(tmp_path / 'history.json')!r}, auto=False)\nbench"
+    widget = run(page, source)
+    press(widget, "Measure")
+    expect(current(widget)).to_contain_text("CPU")
+    latency = re.search(r"[\d.]+ [µm]s", current(widget).inner_text())[0]
+
+    output = run_cell(page, source)
+    expect(results(output)).to_contain_text(f"earlier: {latency}")
+    drawn = f"""from base64 import b64encode
+poster = bench._snapshot._poster
+print("has it:", {latency!r} in poster.caption, b64encode(poster.png()).decode()[-60:])"""
+    answer = run_cell(page, drawn, index=1)
+
+    expect(answer).to_contain_text("has it: True")
+    expect(output.locator("img")).to_have_attribute("src", re.compile(re.escape(answer.inner_text().split()[-1])))
+
+
+def test_undo_after_turning_a_knob_goes_back_to_where_it_was_turned(page):
+    source = """def template(size):
+    sch = wb.Schedule(wb.ops.matmul(size, size, size))
+    sch.split("k", [None, 4])
+    return sch
+Workbench(wb.Knobs(template, {"size": [16, 48]}), "cpu", auto=False)"""
+    widget = run(page, source)
+    expect(current(widget)).to_contain_text("size=16")
+    press(widget, "48")
+    expect(row(widget, "i")).to_contain_text("48")
+
+    press(widget, "Undo")
+    expect(current(widget)).to_contain_text("size=16")
+    expect(row(widget, "k0")).to_contain_text("4")
+    expect(widget.get_by_role("button", name="16", exact=True)).to_have_attribute("aria-pressed", "true")
+
+    press(widget, "Redo")
+    expect(current(widget)).to_contain_text("size=48")

@@ -67,7 +67,7 @@ def test_check_during_an_automatic_check_lets_it_go_on_past_its_limit(bound, slo
     page.send("check")
     monkeypatch.setattr(runner, "_UNASKED_TIME_LIMIT", 0)
     assert not page.bench._runner._is_abandoned(page.bench._runner.running)
-    assert job(page, doing="checking")["seconds"] > 0 and not page.pane("results")["failure"]
+    assert job(page, doing="checking step 2")["seconds"] > 0 and not page.pane("results")["failure"]
 
     monkeypatch.setattr(runner, "_UNASKED_TIME_LIMIT", 600)
     slow_check.released.set()
@@ -82,7 +82,7 @@ def test_the_current_step_goes_first_and_what_was_asked_for_follows(bound, slow_
 
     page.schedule.unroll("k")
     until(lambda: second.calls)
-    assert job(page, doing="checking")["detail"] == "Next: check of step 2"
+    assert job(page, doing="checking step 3")["detail"] == "Next: check of step 2"
 
     monkeypatch.setattr(Kernel, "check", slow_check)
     second.released.set()
@@ -97,9 +97,9 @@ def test_the_current_step_goes_first_and_what_was_asked_for_follows(bound, slow_
 @pytest.mark.parametrize(
     ("owner", "name", "doing", "action", "again"),
     [
-        (Kernel, "check", "checking", "check", "check"),
-        (Kernel, "measure", "measuring", "measure", "measure"),
-        (runner, "vendor_time", "timing the library", "compare", "measure"),
+        (Kernel, "check", "checking step 2", "check", "check"),
+        (Kernel, "measure", "measuring step 2", "measure", "measure"),
+        (runner, "vendor_time", "timing the library for step 2", "compare", "measure"),
     ],
 )
 def test_stop_frees_the_worker_and_the_job_waits_to_be_asked_for(
@@ -126,9 +126,8 @@ def test_stop_ends_a_compiler_that_hangs(tmp_path, monkeypatch):
     psutil = pytest.importorskip("psutil")
     compiler = tmp_path / "cc"
     pid = tmp_path / "pid"
-    compiler.write_text(
-        f'#!/bin/sh\ncase "$*" in *-shared*) echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 600;; esac\nexec cc "$@"'
-    )
+    hangs = f"echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 600"
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *-shared*) {hangs};; esac\nexec cc "$@"')
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
     page = Driver(PROGRAM, "c")
@@ -147,7 +146,7 @@ def test_stop_drops_what_waits_too(bound, slow_check):
     page.send("check")
     page.schedule.unroll("k")
     page.send("measure")
-    job(page, doing="checking", detail="Next: check of step 2")
+    job(page, doing="checking step 3", detail="Next: check of step 2")
 
     page.bench._runner.stop()
 
@@ -163,7 +162,7 @@ def test_a_stop_that_comes_too_late_for_the_check_holds_the_measurement(bound, m
     until(begun.is_set)
 
     page.send("stop_jobs")
-    assert not job(page, doing="stopping the check")["can_stop"]
+    assert not job(page, doing="stopping the check of step 2")["can_stop"]
     release.set()
 
     assert page.results()["check"]["ok"] and page.results()["stopped"] == "measure"
@@ -177,7 +176,7 @@ def test_a_job_says_that_it_waits_behind_another_widgets(bound, made_up_gpu, mon
     monkeypatch.setattr(Kernel, "check", lambda *_, **__: worker.in_worker(abs, 1, time_limit=600) and PASSED)
 
     second = Driver(bound, auto=True)
-    job(second, doing="check waits", detail="Behind another widget's check")
+    job(second, doing="check of step 2 waits", detail="Behind another widget's check")
 
     first.send("stop_jobs")
     assert second.results()["latency"]
@@ -187,7 +186,7 @@ def test_a_job_says_that_it_waits_behind_a_cell():
     page = Driver(PROGRAM, "cpu")
     with device_lock(page.bench.target):  # as `kernel.measure()` does
         page.send("check")
-        job(page, doing="check waits", detail="Behind a cell's job")
+        job(page, doing="check of step 0 waits", detail="Behind a cell's job")
 
     assert page.results()["check"]["ok"]
 
@@ -197,7 +196,7 @@ def test_a_request_waits_for_a_search_that_takes_the_device(bound, slow_check):
     page.send("check")
     state = page.bench._state
     state.tuning = state.tuner_has_device = True
-    job(page, doing="check waits", detail="Behind this widget's search")
+    job(page, doing="check of step 2 waits", detail="Behind this widget's search")
 
     slow_check.released.set()
     state.tuning = state.tuner_has_device = False
@@ -211,7 +210,7 @@ def test_an_executor_with_no_worker_says_so_and_work_goes_on_when_one_joins(empt
     assert "executor has no worker" in page.ready("toolbar", lambda toolbar: toolbar["problems"])["problems"][0]
     page.send("measure")
     tuner.send("tune", trials="1")
-    job(page, doing="check waits", detail="The executor has no worker")
+    job(page, doing="check of step 0 waits", detail="The executor has no worker")
     tuner.ready("tuning", lambda tuning: tuning["job"]["detail"] == tuning["run"]["obstacle"] != "")
 
     empty_cluster.cluster.scale(1)
@@ -222,7 +221,7 @@ def test_an_executor_with_no_worker_says_so_and_work_goes_on_when_one_joins(empt
 
 def test_closing_a_widget_ends_its_wait_for_a_worker(empty_cluster):
     page = Driver(PROGRAM, "cpu", auto=True, executor=empty_cluster)
-    job(page, doing="check waits")
+    job(page, doing="check of step 0 waits")
 
     page.bench.close()
 

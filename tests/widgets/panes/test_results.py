@@ -11,6 +11,7 @@ from workbench.runtime import Check, Kernel, KernelFault
 from workbench.runtime.worker import in_worker
 from workbench_widgets import runner
 from workbench_widgets.panes.toolbar.results import caption
+from workbench_widgets.state import Offer
 
 
 def latencies(page):
@@ -188,6 +189,19 @@ def test_the_saved_picture_holds_what_is_known_of_a_reopened_step(bound, made_up
 
     picture = page.bench._snapshot._poster.caption
     assert "correct, measured earlier: 54 µs on the GPU (Test), ≈" in picture and "estimated for" in picture
+
+
+def test_the_saved_picture_gets_a_latency_that_comes_during_a_preview(bound, made_up_gpu):
+    page = Driver(bound)
+    diagram = page.bench._snapshot._poster.diagram
+    other = bound.copy()
+    other.unroll("k")
+    page.bench._state.preview = Offer("Unroll k", other.step)
+
+    page.send("measure")
+
+    assert page.results()["latency"] and page.bench._state.preview
+    assert "54 µs" in page.bench._snapshot._poster.caption and page.bench._snapshot._poster.diagram is diagram
 
 
 def test_a_latency_stays_known_while_its_step_is_checked_again(bound, made_up_gpu, monkeypatch):

@@ -97,3 +97,16 @@ def test_a_search_whose_pane_is_closed_stays_in_the_toolbar_and_stops_whole():
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("workbench-tuner")]
     assert worker._runner._free.qsize() == 1
     assert list(worker._builders._free.queue) == [None] * worker.BUILDERS
+
+
+def test_a_search_does_not_start_beside_a_sweep():
+    page = Driver(PROGRAM, "cpu", records=False)
+    state = page.bench._state
+    state.sweeping = True
+
+    page.send("tune")
+    assert page.pane("tuning")["run"] is None and "A sweep is running" in page.pane("tuning")["problem"]
+
+    state.sweeping = False
+    state.changed()
+    assert not page.pane("tuning")["problem"]

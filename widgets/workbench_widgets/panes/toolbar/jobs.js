@@ -27,8 +27,11 @@ export function jobElement(widget, trait, jobOf, stopMessage, stopMeaning) {
   const clock = h("span.wb-clock", { role: "timer" });
   const detail = h("div.wb-muted");
   const words = h("div.wb-job-words", {}, h("div", {}, doing, clock), detail);
-  const stop = button("wb-button", "Stop", () => widget.send({ do: stopMessage }), { title: stopMeaning });
-  const element = h("div.wb-job", {}, words, stop);
+  const stop = button("wb-button", "Stop", () => widget.send({ do: stopMessage }), {
+    title: stopMeaning,
+    "aria-label": stopMeaning,
+  });
+  const element = h("div.wb-job", {}, stop, words);
 
   /** @type {number | undefined} */
   let ticking;

@@ -9,7 +9,7 @@ from workbench_widgets.panes.toolbar import targets
 from workbench_widgets.runner import NOUNS, Action, Job, Runner
 from workbench_widgets.state import View, WidgetState
 
-_VERBS: dict[Action, str] = {"check": "checking", "measure": "measuring", "compare": "timing the library"}
+_VERBS: dict[Action, str] = {"check": "checking", "measure": "measuring", "compare": "timing the library for"}
 
 
 def job_view(state: WidgetState, runner: Runner) -> View | None:
@@ -24,8 +24,7 @@ def job_view(state: WidgetState, runner: Runner) -> View | None:
     elif obstacle:
         doing = f"{_named(state, job)} waits"
     else:
-        whose = _whose(state, job)
-        doing = f"{_VERBS[job.action]} {'for ' if whose and job.action == 'compare' else ''}{whose}".strip()
+        doing = f"{_VERBS[job.action]} {_whose(state, job)}"
     waiting = [other for other in runner.jobs if other != job or attempt.stopped]
     return {
         "doing": doing,
@@ -53,13 +52,9 @@ def _next_words(state: WidgetState, waiting: list[Job]) -> str:
 
 
 def _named(state: WidgetState, job: Job) -> str:
-    whose = _whose(state, job)
-    return f"{NOUNS[job.action]} of {whose}" if whose else NOUNS[job.action]
+    return f"{NOUNS[job.action]} of {_whose(state, job)}"
 
 
 def _whose(state: WidgetState, job: Job) -> str:
-    """Nothing, for the current step on the current target."""
-    if job.subject == (state.step, state.target):
-        return ""
     step = f"step {state.history.number(job.step)}"
     return step if job.target == state.target else f"{step} on {targets.label(job.target)}"

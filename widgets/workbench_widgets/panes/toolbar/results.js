@@ -33,13 +33,14 @@ const VERDICTS = {
 
 /**
  * Two lines of a fixed height, so that a result's arrival never moves the graph from under the pointer.
- * @param {Child} headline
+ * @param {Child[]} figures the most telling first, since the last may not fit
  * @param {string} detail
  * @param {string} meaning for the tooltip
  */
-function readout(headline, detail, meaning) {
-  const title = `${detail}\n${meaning}`;
-  return h("div.wb-readout", { title }, h("div", {}, headline), h("div.wb-muted", {}, detail));
+function readout(figures, detail, meaning) {
+  const parts = figures.filter(Boolean).map((figure) => h("span", {}, figure, " "));
+  const title = [parts.map((part) => part.textContent).join(" "), detail, meaning].join("\n").trim();
+  return h("div.wb-readout", { title }, h("div.wb-figures", {}, parts), h("div.wb-muted", {}, detail));
 }
 
 /**
@@ -47,10 +48,10 @@ function readout(headline, detail, meaning) {
  * @param {Toolbar} toolbar
  */
 function checkReadout({ check, stopped }, { builds }) {
-  if (stopped === "check") return readout("check stopped", "Press Check to run it", "");
+  if (stopped === "check") return readout(["check stopped"], "Press Check to run it", "");
   if (!check) return builds === false && muted("cannot run yet");
   const { style, word, meaning } = VERDICTS[check.verdict];
-  const headline = [h("strong", { className: style }, word), h("span.wb-muted.wb-error", {}, ` error ${check.error}`)];
+  const headline = [h("strong", { className: style }, word), muted(`error ${check.error}`)];
   return readout(headline, check.where, meaning);
 }
 
@@ -67,30 +68,32 @@ function estimateReadout({ time, card, range, compiled, doubts }, { earlier, sto
     h("em", {}, `, estimated for ${card}`),
   ];
   const meaning = ["A model's figure, and not a measurement.", ...doubts].join("\n");
-  return readout(headline, details.join("; "), meaning);
+  return readout([headline], details.join("; "), meaning);
 }
 
 /**
  * The measurement, or until there is one, the estimate.
  * @param {Results} results
  * @param {EstimateView} estimate
+ * @param {Toolbar} toolbar
  */
-function latencyReadout(results, { applies, current, reason }) {
+function latencyReadout(results, { applies, current, reason }, { can_measure, builds, tuner_has_device }) {
   const { latency, earlier, activity, stopped } = results;
   if (!latency && current) return estimateReadout(current, results);
   if (!latency && stopped === "measure") {
-    return readout("measurement stopped", earlier ? `earlier: ${earlier}` : "Press Measure to run it", "");
+    return readout(["measurement stopped"], earlier ? `earlier: ${earlier}` : "Press Measure to run it", "");
   }
-  if (!latency && activity) return null;
-  if (!latency && earlier) return readout(muted("not measured now"), `earlier: ${earlier}`, "");
-  if (!latency) return !applies && readout(muted("not measured"), reason, "");
+  if (!latency && earlier) return readout([muted("not measured now")], `earlier: ${earlier}`, "");
+  if (!latency) {
+    const advice = builds && !tuner_has_device ? "Press Measure to time it" : "";
+    return !applies && !activity && readout([muted("not measured")], can_measure ? advice : reason, "");
+  }
   const { baseline } = latency;
   const spread = h("span.wb-muted.wb-fine-print", {}, ` ± ${latency.spread}`);
   const headline = [
-    latency.cpu && h("span.wb-badge", {}, "CPU"),
-    h("span.wb-figure", {}, h("strong", {}, latency.median), spread, " "),
-    latency.rate && h("strong.wb-figure", {}, `${latency.rate} `),
-    baseline && h("span.wb-figure", {}, h("strong", {}, baseline.ratio), ` ${baseline.name}`),
+    [latency.cpu && h("span.wb-badge", {}, "CPU"), h("strong", {}, latency.median), spread],
+    baseline && [h("strong", {}, baseline.ratio), ` ${baseline.name}`],
+    latency.rate && h("strong", {}, latency.rate),
   ];
   const ratio = baseline ? ` The ratio is of speeds: ${baseline.name} takes ${baseline.median}.` : "";
   const detail = stopped === "compare" ? `library timing stopped; ${latency.device}` : latency.device;
@@ -103,15 +106,16 @@ function latencyReadout(results, { applies, current, reason }) {
  */
 export function resultsElement(widget) {
   const jobs = [
-    jobElement(widget, "_tuning", ({ job }) => job, "stop", "Stop the search. Its trials are kept."),
+    jobElement(widget, "_tuning", ({ job }) => job, "stop", "Stop the search"),
     jobElement(widget, "_toolbar", ({ sweeping }) => sweeping && SWEEPING, "stop_sweep", "Stop the sweep"),
-    jobElement(widget, "_results", ({ job }) => job, "stop_jobs", "Stop this job, and any that wait for it"),
+    jobElement(widget, "_results", ({ job }) => job, "stop_jobs", "Stop checking and measuring"),
   ];
   // The jobs stay outside it, or a screen reader would read out every tick of their clocks.
   const readouts = h("div.wb-readouts", { role: "status" });
   widget.watch(["_results", "_toolbar", "_estimate"], () => {
     const results = widget.get("_results");
-    fill(readouts, checkReadout(results, widget.get("_toolbar")), latencyReadout(results, widget.get("_estimate")));
+    const toolbar = widget.get("_toolbar");
+    fill(readouts, checkReadout(results, toolbar), latencyReadout(results, widget.get("_estimate"), toolbar));
   });
   return h("div.wb-results", {}, jobs, readouts);
 }

@@ -17,14 +17,16 @@ import { trialsPlot } from "./plot.js";
 /** @import { Connection } from "../../common/connection.js" */
 /** @import { TrialRow, TuningRun } from "../../protocol.js" */
 
+const RULE_OF_THE_FINAL =
+  "Only the latest timing of the finalists counts, where one must beat trial 0's least time too.";
+
 /**
  * Why a row's time counts, or does not.
  * @param {string} first
  * @param {boolean} overruled
  */
 function timingWords(first, overruled) {
-  if (first && overruled)
-    return `First timed at ${first}, and again as a finalist. It did not beat trial 0's least time.`;
+  if (first && overruled) return `First timed at ${first}, and then as a finalist. ${RULE_OF_THE_FINAL}`;
   if (first) return `Its median when the finalists were timed again, which overrules its first time of ${first}.`;
   return overruled ? "Timed only once, and not beside the finalists, whose new times decided." : "";
 }

@@ -31,6 +31,7 @@ _MODES = {
     "program": "Start from the unscheduled program",
 }
 _LAST = "last"  # a mode for the last search, where none of the others is that search at the current step
+_SWEEP_IS_RUNNING = "A sweep is running. Stop it, or wait for it to end."
 _RETUNE = {"finish": False, "retune": True}
 
 
@@ -76,6 +77,8 @@ class TuningPane:
         run = self._run
         if run and run.asked_target == state.asked_target:  # an executor may have answered since it began
             run.target = state.target
+        if self._problem == _SWEEP_IS_RUNNING and not state.sweeping:
+            self._problem = ""
         job = {"job": job_view(run)} if run and run.running else {}
         if not self._open:
             return job
@@ -184,7 +187,7 @@ class TuningPane:
     def _ask(self, message: Message) -> None:
         self._problem = ""
         if self._state.sweeping:  # each would disturb the other's timings
-            self._problem = "A sweep is running. Stop it, or wait for it to end."
+            self._problem = _SWEEP_IS_RUNNING
             return
         typed = str(message.get("trials", self._trials)).strip()
         if not (typed.isdecimal() and len(typed) < 10 and 0 < int(typed) <= MOST_TRIALS):
