@@ -72,9 +72,17 @@ class BuildError(WorkbenchError):
     """The schedule is sound, but the target cannot run it."""
 
     def __init__(
-        self, reason: str, *, cause: str = "", amount: int = 0, loops: Iterable[str] = (), buffers: Iterable[str] = ()
+        self,
+        reason: str,
+        *,
+        advice: str = "",
+        cause: str = "",
+        amount: int = 0,
+        loops: Iterable[str] = (),
+        buffers: Iterable[str] = (),
     ) -> None:
-        super().__init__(reason)
+        super().__init__(f"{reason} {advice}" if advice else reason)
+        self.reason = reason  # without the advice, which a repair that has been tried can take the place of
         self.cause = cause  # the kind of fault, such as "threads", or "" for a rare one
         self.amount = amount  # where a limit was passed, how much was asked for
         self.loop_names = tuple(loops)  # of those at fault, where they are known

@@ -2,6 +2,7 @@ import pytest
 
 import workbench as wb
 from widgets.driver import Driver
+from workbench.moves.catalog import MOVES
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import IntArg, LoopArg, Outcome, primitive
 
@@ -21,9 +22,9 @@ def test_every_primitive_has_a_form(page):
     for keys in ([], ["loop:i"], ["loop:j"], ["loop:i", "loop:j"], ["block:C_update"]):
         page.pick(*keys)
         offered |= set(page.forms)
-        assert set(page.settled("verdicts")["refused"]) == set(page.forms)
+        assert set(page.settled("verdicts")["refused"]) == set(page.forms) - set(MOVES)
 
-    assert offered == set(PRIMITIVES)
+    assert offered >= set(PRIMITIVES)
 
 
 def test_with_nothing_picked_the_subject_is_the_program(page):

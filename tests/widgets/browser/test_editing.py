@@ -55,7 +55,7 @@ def test_a_refusal_appears_in_place_marks_its_loop_and_offers_a_fix(page):
     widget = run(page, MATMUL)
 
     pick(widget, "k")
-    expect(widget.get_by_role("tab", name="parallel")).to_have_attribute("title", re.compile("at the same time"))
+    expect(widget.get_by_role("tab", name="vectorize")).to_have_attribute("title", re.compile("at the same time"))
     open_tab(widget, "bind")
     press(widget, "blockIdx.x")
     press(widget, "Apply")

@@ -39,10 +39,20 @@ def current(widget):
     return widget.locator("[aria-current=step]")
 
 
+def open_form(widget, name):
+    """By its tab, or else by the search."""
+    editor = pane(widget, "Edit")
+    if editor.get_by_role("tab", name=name, exact=True).count():
+        open_tab(editor, name)
+    else:
+        editor.get_by_role("combobox", name="Search the primitives").click()
+        editor.get_by_role("option", name=name, exact=True).click()
+
+
 def apply(widget, primitive, *chips):
     """Fill in the form by clicks, apply it, and wait for the step."""
     before = current(widget).get_attribute("data-key")
-    open_tab(widget, primitive)
+    open_form(widget, primitive)
     for chip in chips:
         press(pane(widget, "Edit"), chip)
     press(widget, "Apply")

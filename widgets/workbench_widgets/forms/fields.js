@@ -1,4 +1,5 @@
 import { button, fill, fillOptions, h, muted, prose, setAria } from "../common/dom.js";
+import { once } from "./once.js";
 
 /** @import { Child } from "../common/types.js" */
 /** @import { Field, FlagField, Form, FormValues, ListField, Refusal, StringField } from "../protocol.js" */
@@ -10,7 +11,7 @@ import { button, fill, fillOptions, h, muted, prose, setAria } from "../common/d
  * @param {Setter} set
  */
 function textControl({ value, example }, set) {
-  const size = Math.max(value.length + 2, 10);
+  const size = Math.max(value.length, example.length) + 2;
   const input = h("input", { type: "text", value, placeholder: example, size, spellcheck: false });
   input.oninput = () => set(input.value);
   return input;
@@ -105,56 +106,82 @@ function controlElement(field, set) {
 }
 
 /**
- * A labelled control and its shortcuts, which keep `values[field.name]` up to date.
+ * A labelled control and its shortcuts, which keep `values[field.name]` up to date. `show` gives it another text.
  * @param {Field} field
  * @param {FormValues} values
+ * @param {() => void} edited
  */
-function fieldElement(field, values) {
+function fieldElement(field, values, edited) {
   const control = controlElement(field, set);
   setAria(control, "label", field.label);
   control.dataset.key = field.name;
   const holdsText = control instanceof HTMLInputElement || control instanceof HTMLSelectElement;
   const chips = field.chips.map(([value, label]) => {
     function choose() {
-      if (holdsText) control.value = value;
-      set(value);
+      show(value);
+      edited();
     }
     return button("wb-chip", label, choose, { value });
   });
 
   /** @param {Field["value"]} value */
-  function set(value) {
+  function keep(value) {
     values[field.name] = value;
     for (const chip of chips) setAria(chip, "pressed", chip.value === value);
   }
-  set(field.value);
 
-  if (field.control === "flag") return h("label.wb-flag", {}, control, field.label);
+  /** @param {Field["value"]} value */
+  function set(value) {
+    keep(value);
+    edited();
+  }
+
+  /** @param {Field["value"] | undefined} value */
+  function show(value) {
+    if (!holdsText || typeof value !== "string" || value === values[field.name]) return;
+    control.value = value;
+    keep(value);
+  }
+  keep(field.value);
+
+  if (field.control === "flag") return { field, show, element: h("label.wb-flag", {}, control, field.label) };
   // A click on a <label> would go to the first of a group's many controls.
   const labelled = h(holdsText ? "label.wb-field" : "span.wb-field", {}, muted(field.label), control);
-  return h("span.wb-field", { "data-field": field.name }, labelled, chips);
+  return { field, show, element: h("span.wb-field", { "data-field": field.name }, labelled, chips) };
 }
 
 /**
- * A primitive's form.
+ * A form's `usual` controls and its `advanced` ones, with the `values` that they hold. `show` puts others in them.
+ * @param {Form} form
+ * @param {() => void} [edited] called when the user changes one
+ */
+export function fieldElements(form, edited = () => {}) {
+  /** @type {FormValues} */
+  const values = {};
+  const parts = form.fields.map((field) => fieldElement(field, values, edited));
+  const usual = parts.filter(({ field }) => !field.advanced).map(({ element }) => element);
+  const tucked = parts.filter(({ field }) => field.advanced).map(({ element }) => element);
+  const advanced = tucked.length > 0 && h("details", {}, h("summary", {}, "options"), h("div.wb-form", {}, tucked));
+  /** @param {FormValues} others */
+  function show(others) {
+    for (const part of parts) part.show(others[part.field.name]);
+  }
+  return { values, usual, advanced, show };
+}
+
+/**
+ * A form with its own button.
  * @param {Form} form
  * @param {string} action the label of the button that submits it
  * @param {(values: FormValues) => void} submit
  * @param {Child[]} buttons to go beside that one
  */
 export function formElement(form, action, submit, ...buttons) {
-  /** @type {FormValues} */
-  const values = {};
-  const usual = form.fields.filter((field) => !field.advanced).map((field) => fieldElement(field, values));
-  const advanced = form.fields.filter((field) => field.advanced).map((field) => fieldElement(field, values));
-  const submitButton = h("button.wb-button.wb-primary", { type: "submit", "data-key": "apply" }, action);
-  const element = h(
-    "form.wb-form",
-    { "aria-label": form.name },
-    usual,
-    h("span.wb-group", {}, submitButton, buttons),
-    advanced.length > 0 && h("details", {}, h("summary", {}, "options"), h("div.wb-form", {}, advanced)),
-  );
+  const { values, usual, advanced } = fieldElements(form);
+  const submitOnce = once(() => submit(values));
+  const submitButton = button("wb-button.wb-primary", action, submitOnce, { "data-key": "apply" });
+  const actions = h("span.wb-group", {}, submitButton, buttons);
+  const element = h("form.wb-form", { "aria-label": form.name }, usual, actions, advanced);
   element.onsubmit = (event) => {
     event.preventDefault();
     submit(values);
@@ -163,19 +190,31 @@ export function formElement(form, action, submit, ...buttons) {
 }
 
 /**
- * Why `subject` was refused, the counter-example, and a button for each fix.
+ * A button for each fix.
+ * @param {string[]} titles
+ * @param {(title: string) => void} fix
+ */
+export function fixesElement(titles, fix) {
+  const buttons = titles.map((title) => {
+    const fixOnce = once(() => fix(title));
+    return button("wb-button", prose(title), fixOnce, { "data-key": title });
+  });
+  return buttons.length > 0 && h("div.wb-fixes", {}, buttons);
+}
+
+/**
+ * Why `subject` was refused, the counter-example, and its fixes. They have been tried, so they take the hint's place.
  * @param {string} subject
  * @param {Refusal} refusal
  * @param {(title: string) => void} fix
  */
 export function refusalElement(subject, { reason, example, hint, fixes }, fix) {
-  const buttons = fixes.map((title) => button("wb-button", title, () => fix(title), { "data-key": title }));
-  return h(
-    "div.wb-refusal",
-    { role: "alert" },
+  const why = h(
+    "div.wb-why",
+    {},
     h("p", {}, h("strong.wb-bad", {}, `${subject} was refused. `), prose(reason)),
     example && h("p.wb-example", {}, example),
-    hint && h("p.wb-muted", {}, prose(hint)),
-    buttons.length > 0 && h("div.wb-fixes", {}, buttons),
+    hint && !fixes.length && h("p.wb-muted", {}, prose(hint)),
   );
+  return h("div.wb-refusal", { role: "alert" }, why, fixesElement(fixes, fix));
 }

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from workbench.ir.nodes import Node, loops_of
 from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Parameter, Primitive
-from workbench_widgets.common.picks import key_of
+from workbench_widgets.common.picks import key_of, loop_key
 from workbench_widgets.forms.calls import USES_OF_DRAWS
 from workbench_widgets.forms.proposals import Choices, Proposal, has_material, loop_choices, propose
 from workbench_widgets.forms.subjects import PICKABLE, asked_parameters, is_pair, subject_kind, takes
 from workbench_widgets.forms.values import EXAMPLES, VERBATIM
+from workbench_widgets.forms.wording import label_of
 
 _FAMILIES = ("loops", "kinds", "orders", "caches", "placement", "inlining", "reductions", "storage")
-_LABELS = {"tensorize.tensor_intrin": "intrinsic", "skew.inner": "with", "merge.b": "with"}
 
 Control = Literal["text", "select", "flag", "several", "order"]
 
@@ -55,6 +55,17 @@ def forms_for(program: Program, picked: Sequence[Node]) -> list[Form]:
     return forms
 
 
+def relabel_loops(forms: Sequence[Form], labels: Mapping[str, str]) -> None:
+    """Call the loops among the forms' options what the graph calls them. `labels` is by name."""
+    renamed = {loop_key(name): (name, label) for name, label in labels.items() if label != name}
+    for form in forms:
+        for field in form["fields"]:
+            field["options"] = [
+                (value, text.replace(*renamed[value], 1) if value in renamed else text)
+                for value, text in field["options"]
+            ]
+
+
 def _rank(primitive: Primitive) -> tuple[bool, bool, int]:
     kind = subject_kind(primitive)
     takes_anything = kind == "block_or_loop" and primitive.name != "tensorize"
@@ -63,17 +74,25 @@ def _rank(primitive: Primitive) -> tuple[bool, bool, int]:
 
 
 def default_values(name: str, program: Program, picked: Sequence[Node]) -> dict[str, Any]:
-    return {field["name"]: field["value"] for field in fields_of(PRIMITIVES[name], program, picked)}
+    return values_of(fields_of(PRIMITIVES[name], program, picked))
+
+
+def values_of(fields: Sequence[Field]) -> dict[str, Any]:
+    return {field["name"]: field["value"] for field in fields}
+
+
+def summary_of(docstring: str | None) -> str:
+    return " ".join((docstring or "").partition("\n\n")[0].split())
 
 
 def form_with(primitive: Primitive, fields: list[Field]) -> Form:
     """A docstring's paragraph with an arrow in it is a before-and-after sketch, and keeps its layout."""
-    summary, *paragraphs = primitive.doc.split("\n\n")
+    _, *paragraphs = primitive.doc.split("\n\n")
     sketches = [paragraph for paragraph in paragraphs if " -> " in paragraph]
     prose = " ".join(paragraph for paragraph in paragraphs if paragraph not in sketches)
     return {
         "name": primitive.name,
-        "summary": " ".join(summary.split()),
+        "summary": summary_of(primitive.doc),
         "use": USES_OF_DRAWS.get(primitive.name, ""),
         "sketch": "\n".join(sketches),
         "details": " ".join(prose.split()),
@@ -92,10 +111,9 @@ def _field(primitive: Primitive, parameter: Parameter, program: Program, picked:
     proposed = propose(primitive.name, parameter.name, program, picked)
     proposal = proposed or Proposal("")
     options = proposal.options or _options(parameter, program, picked)
-    usual_label = parameter.name.removesuffix("_index").replace("_", " ")
     return {
         "name": parameter.name,
-        "label": _LABELS.get(f"{primitive.name}.{parameter.name}", usual_label),
+        "label": label_of(primitive.name, parameter.name),
         "control": _control(parameter, options),
         "value": proposal.value or _default(parameter, options),
         "options": options,

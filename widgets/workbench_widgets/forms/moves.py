@@ -18,13 +18,19 @@ from workbench.rules.common.queries import iterations
 from workbench.schedule.handles import BlockHandle
 from workbench.schedule.step import Move
 from workbench_widgets.common.picks import block_key
-from workbench_widgets.forms.fields import Field, Form
+from workbench_widgets.forms.fields import Field, Form, summary_of
 from workbench_widgets.forms.proposals import Choices
 
-__all__ = ["MOVES", "changed_numbers", "form_of_move", "move_forms", "submit_move"]
+__all__ = ["MOVES", "TITLES", "changed_numbers", "form_of_move", "move_forms", "submit_move", "why_not_ready"]
 
-_LABELS = {"block_tile": "thread block", "thread_tile": "thread", "k_tile": "k-tile"}
-_CPU_LABELS = {"block_tile": "core", "thread_tile": "registers"}
+TITLES = {
+    "tile": "Tile",
+    "accumulate_in_registers": "Accumulate in registers",
+    "stage_in_shared": "Stage in shared memory",
+    "split_k": "Split-K",
+}
+_LABELS = {"block_tile": "block tile", "thread_tile": "thread tile", "k_tile": "k-tile"}
+_CPU_LABELS = {"block_tile": "block tile (a core's)", "thread_tile": "thread tile (in registers)"}
 _TILES = ("block_tile", "thread_tile")
 
 
@@ -39,6 +45,18 @@ def move_forms(program: Program, picked: Sequence[Node], target: Target) -> list
     return forms
 
 
+def why_not_ready(name: str, program: Program, picked: Sequence[Node], target: Target) -> str:
+    """Why the move has no form, or "" if it has one."""
+    site = _subject(program, picked)
+    if site is None:
+        return "Pick a block."
+    try:
+        _FIELDS[name](program, site, target)
+    except ScheduleError as refusal:
+        return str(refusal)
+    return ""
+
+
 def submit_move(
     schedule: Schedule, name: str, picked: Sequence[Node], values: Mapping[str, Any], target: Target
 ) -> list[str]:
@@ -49,7 +67,17 @@ def submit_move(
     fields = _FIELDS[name](schedule.program, site, target)
     arguments = {field["name"]: _argument(field, values.get(field["name"], field["value"])) for field in fields}
     made = MOVES[name](schedule, site.block.name, target=target, **arguments)
-    return [block_key(made.name if isinstance(made, BlockHandle) else site.block.name)]
+    block = made.name if isinstance(made, BlockHandle) else site.block.name
+    return [block_key(_next_subject(schedule.program, block, target))]
+
+
+def _next_subject(program: Program, block: str, target: Target) -> str:
+    """The same block while it has a move left, and then one that is still to be tiled, as split-K leaves."""
+    sites = sorted(program.sites, key=lambda site: site.block.name != block)
+    if move_forms(program, [sites[0].block], target):
+        return block
+    waiting = (site.block for site in sites if not why_not_ready("tile", program, [site.block], target))
+    return next(waiting, sites[0].block).name
 
 
 def form_of_move(move: Move, before: Program) -> Form | None:
@@ -87,15 +115,20 @@ def _subject(program: Program, picked: Sequence[Node]) -> Site | None:
 
 
 def _form(name: str, block: str, fields: list[Field]) -> Form:
-    summary, *paragraphs = (getdoc(MOVES[name]) or "").split("\n\n")
+    _, *paragraphs = (getdoc(MOVES[name]) or "").split("\n\n")
     return {
         "name": name,
-        "summary": " ".join(summary.split()),
+        "summary": summary_of(MOVES[name].__doc__),
         "use": f"It is for the block {block}.",
         "sketch": "",
-        "details": " ".join(" ".join(paragraphs).split()),
+        "details": _in_labels(" ".join(" ".join(paragraphs).split())),
         "fields": fields,
     }
+
+
+def _in_labels(text: str) -> str:
+    """A docstring names parameters, and the form has labels."""
+    return re.sub(r"`(\w+)`", lambda found: f"`{_LABELS.get(found[1], found[1])}`", text)
 
 
 def _text(value: object) -> str:

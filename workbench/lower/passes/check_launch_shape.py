@@ -25,7 +25,8 @@ def check_launch_shape(state: State) -> None:
                 # A bound loop cannot be split, so the advice begins with the undoing.
                 raise BuildError(
                     f"The launch {function.name} binds a loop of {extent:,} iterations to {tag}, and the limit is "
-                    f"{limit:,}. Undo that bind, split the loop, and bind a shorter part.",
+                    f"{limit:,}.",
+                    advice="Undo that bind, split the loop, and bind a shorter part.",
                     cause="grid" if is_grid else "threads",
                     amount=prod(grid if is_grid else block),
                     loops=_bound_to(function, [tag], longer_than=limit),
@@ -33,7 +34,8 @@ def check_launch_shape(state: State) -> None:
         if prod(block) > gpu.threads_per_block:
             raise BuildError(
                 f"The launch {function.name} has {'×'.join(map(str, block))} = {prod(block):,} threads in a block, "
-                f"and the limit is {gpu.threads_per_block:,}. Undo a bind to threadIdx, and bind a shorter loop.",
+                f"and the limit is {gpu.threads_per_block:,}.",
+                advice="Undo a bind to threadIdx, and bind a shorter loop.",
                 cause="threads",
                 amount=prod(block),
                 loops=_bound_to(function, THREAD_TAGS, longer_than=1),

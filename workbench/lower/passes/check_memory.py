@@ -28,8 +28,8 @@ def _too_much(function: Function, memory: str, nbytes: int, limit: int, gpu: Gpu
     parts = ", ".join(f"{buffer.name} {buffer.nbytes:,}" for buffer in buffers)
     needed = f"{nbytes:,} bytes of {memory} memory" + (" in each thread" if memory == "local" else "")
     return BuildError(
-        f"The launch {function.name} needs {needed} ({parts}), and {gpu.name} allows {limit:,}. "
-        "Compute them at an inner loop, or go back and make smaller tiles.",
+        f"The launch {function.name} needs {needed} ({parts}), and {gpu.name} allows {limit:,}.",
+        advice="Compute them at an inner loop, or go back and make smaller tiles.",
         cause=f"{memory} memory",
         amount=nbytes,
         buffers=[buffer.name for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes)],

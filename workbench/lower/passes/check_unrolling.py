@@ -35,7 +35,8 @@ def _require_few_statements(function: Function) -> None:
     if unrolled > MAX_UNROLLED_STATEMENTS:
         raise BuildError(
             f"{function.name} would have {unrolled:,} statements after unrolling, past the limit of "
-            f"{MAX_UNROLLED_STATEMENTS:,}. Split an unrolled loop, and unroll only its inner part.",
+            f"{MAX_UNROLLED_STATEMENTS:,}.",
+            advice="Split an unrolled loop, and unroll only its inner part.",
             cause="unrolling",
             amount=unrolled,
             loops=[loop.name for loop in loops_of((function.nest,)) if loop.kind == "unrolled"],

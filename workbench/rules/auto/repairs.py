@@ -47,6 +47,19 @@ def repairs(sch: Schedule, target: Target, is_wanted: Callable[[], bool] = lambd
             yield remedy.then(finish)
 
 
+def no_worse_than(before: Schedule, after: Schedule, target: Target, is_wanted: Callable[[], bool]) -> Remedy | None:
+    """`after`, with whatever repair and finish it needs to have no new obstacle, and to run if `before` does."""
+    earlier = diagnose(before.program, target)
+    later = diagnose(after.program, target)
+    if not later.is_worse_than(earlier):
+        return Remedy(after)
+    for remedy in repairs(after, target, is_wanted):
+        finish = finished(remedy.after, target) if earlier.runs else Remedy(remedy.after)
+        if finish:
+            return remedy.then(finish)
+    return None
+
+
 def last_without_obstacles(sch: Schedule, target: Target) -> Step | None:
     """The nearest earlier step that has none, if there is one close by. Going back to it always works."""
     for step in islice(sch.step.lineage(), 1, 2 * _MOST_STEPS_BACK):

@@ -1,165 +1,28 @@
-import { fill, fillTabs, h, muted, prose, setAria, tabListElement } from "../../common/dom.js";
-import { formElement, refusalElement } from "../../forms/fields.js";
+import { button, fill, fillTabs, focus, h, setAria, tabListElement } from "../../common/dom.js";
+import { once } from "../../forms/once.js";
+import { answerElement, answerIdentity } from "./answers.js";
+import { grey, OpenForm } from "./open_form.js";
+import { Search } from "./search.js";
 
 /** @import { Connection } from "../../common/connection.js" */
-/** @import { Form, FormVerdict } from "../../protocol.js" */
-
-const HOW_TO_PICK =
-  "Click a loop or a block in the graph to see its primitives. Shift-click picks several loops, to fuse them. " +
-  "Drag a loop onto another to reorder.";
-const NO_PRIMITIVE = "No primitive takes these together. Pick one block, or only loops.";
+/** @import { Choice } from "../../protocol.js" */
 
 /**
- * @param {Form} form
- * @param {string | undefined} reason why it would be refused
- */
-function helpElement({ summary, use, sketch, details }, reason) {
-  return h(
-    "div.wb-help",
-    {},
-    reason && h("p", {}, h("strong.wb-bad", {}, "⊘ "), prose(reason)),
-    h("p", {}, prose(summary), " ", use, " ", muted(prose(details))),
-    sketch && h("pre", {}, sketch),
-  );
-}
-
-/**
- * Grey a tab, a chip or an option, with the reason on hover. It can still be tried, to see the counter-example.
- * @param {HTMLElement} element
- * @param {string} [reason]
- */
-function grey(element, reason = "") {
-  element.classList.toggle("wb-greyed", Boolean(reason));
-  element.title = reason;
-}
-
-/**
- * Grey the refused options of a form's drop-down. If the user has not `touched` the form, move off a refused one.
- * @param {HTMLElement} controls
- * @param {Form} form
- * @param {FormVerdict} verdict
- * @param {boolean} touched
- */
-function greyOptions(controls, form, { field, options: reasons }, touched) {
-  const place = controls.querySelector(`[data-field="${field}"]`);
-  const select = place?.querySelector("select");
-  if (!place || !select) return;
-  const chips = place.querySelectorAll("button");
-  for (const choice of [...select.options, ...chips]) grey(choice, reasons[choice.value]);
-
-  const isRanked = form.fields.some(({ name, ranked }) => name === field && ranked);
-  if (isRanked && !select.dataset.ranked) {
-    const value = select.value; // moving the options loses it
-    select.append(...select.querySelectorAll(".wb-greyed"));
-    select.value = value;
-    select.dataset.ranked = value;
-  }
-  const legal = [...select.options].find(({ value }) => !reasons[value]);
-  if (!touched && legal && reasons[select.value]) {
-    select.value = legal.value;
-    select.dispatchEvent(new Event("input"));
-  }
-}
-
-/**
+ * The form to open when the user has chosen none: the next move, or else the likeliest primitive that is accepted.
  * @param {Connection} widget
- * @param {Form | undefined} form
  */
-function controlsElement(widget, form) {
-  const { stamp, picked } = widget.get("_editor");
-  if (!form) return h("p.wb-muted", {}, picked.length ? NO_PRIMITIVE : HOW_TO_PICK);
-  return formElement(form, "Apply", (values) =>
-    widget.send({ do: "apply", stamp, picked, primitive: form.name, values }),
-  );
+function firstForm(widget) {
+  const { moves, likely } = widget.get("_editor");
+  const { refused } = widget.get("_verdicts");
+  return moves.at(0)?.[0] ?? likely.find((name) => !refused?.[name]?.reason) ?? likely.at(0);
 }
 
 /**
- * What stands under the form: its refusal, or else its help.
+ * A preview cannot be edited, so its primitives take the form's place.
  * @param {Connection} widget
- * @param {Form | undefined} form
+ * @param {HTMLElement[]} editing
  */
-function answerElement(widget, form) {
-  const { stamp, forms } = widget.get("_editor");
-  const { refused, refusal } = widget.get("_verdicts");
-  if (refusal && refusal.primitive !== "revise") {
-    // A refused drag is a reorder, for which one loop has no tab.
-    const hasTab = forms.some(({ name }) => name === refusal.primitive);
-    if (refusal.primitive === form?.name || !hasTab) {
-      return refusalElement(refusal.primitive, refusal, (title) => widget.send({ do: "fix", stamp, title }));
-    }
-  }
-  return form && helpElement(form, refused?.[form.name]?.reason);
-}
-
-/** @param {Connection} widget */
-export function editorPane(widget) {
-  const title = h("span.wb-title");
-  const tabList = tabListElement("Primitives");
-  const controls = h("div");
-  const answer = h("div");
-  let chosen = ""; // kept from pick to pick, so that binding three loops takes two clicks each
-  let drawnForm = "";
-  let drawnRefusal = "";
-  let touched = false;
-  for (const type of ["input", "click"]) {
-    controls.addEventListener(type, (event) => {
-      touched ||= event.isTrusted;
-    });
-  }
-
-  /**
-   * The chosen tab, or else the first that would not be refused. With nothing picked, none opens unasked.
-   * @param {string[]} names
-   */
-  function activeTab(names) {
-    if (names.includes(chosen)) return names.indexOf(chosen);
-    if (!widget.get("_editor").picked.length) return -1;
-    const { refused } = widget.get("_verdicts");
-    const firstLegal = names.findIndex((name) => !refused?.[name]?.reason);
-    return Math.max(firstLegal, 0);
-  }
-
-  function draw() {
-    const { stamp, picked, subject, forms } = widget.get("_editor");
-    const { refused } = widget.get("_verdicts");
-    title.textContent = subject;
-    title.title = subject;
-    title.classList.toggle("wb-subject", picked.length > 0);
-
-    const names = forms.map(({ name }) => name);
-    const active = activeTab(names);
-    const tabs = fillTabs(tabList, names, active, (position) => {
-      chosen = names[position];
-      draw();
-    });
-    for (const [position, name] of names.entries()) grey(tabs[position], refused?.[name]?.reason);
-    setAria(tabList, "busy", !refused);
-
-    // A refusal leaves the form alone, so that what was typed can be corrected.
-    const form = active < 0 ? undefined : forms.at(active);
-    const identity = JSON.stringify([stamp, picked, form]);
-    if (identity !== drawnForm) {
-      drawnForm = identity;
-      touched = false;
-      fill(controls, controlsElement(widget, form));
-    }
-    const verdict = form && refused?.[form.name];
-    if (verdict) greyOptions(controls, form, verdict, touched);
-    fill(answer, answerElement(widget, form));
-  }
-
-  widget.watch(["_editor", "_verdicts"], () => {
-    draw();
-    const refusal = JSON.stringify(widget.get("_verdicts").refusal);
-    // On a short screen a new one would be below the fold.
-    if (refusal !== drawnRefusal && widget.root.matches(":focus-within")) {
-      answer.querySelector(".wb-refusal")?.scrollIntoView({ block: "nearest" });
-    }
-    drawnRefusal = refusal;
-  });
-
-  // A preview cannot be edited, so its primitives take the form's place.
-  const editing = [h("div.wb-head", {}, title, tabList), h("div.wb-body", {}, controls, answer)];
+function previewElements(widget, editing) {
   const steps = h("div.wb-lines");
   const previewing = [
     h("div.wb-head", {}, h("span.wb-title", {}, "What it would do")),
@@ -172,5 +35,125 @@ export function editorPane(widget) {
     const lines = preview_code.map((innerHTML) => h("div.wb-line", { innerHTML }));
     fill(steps, lines);
   });
-  return h("section.wb-pane.wb-editor", { "aria-label": "Edit" }, editing, previewing);
+  return previewing;
+}
+
+/** @param {Connection} widget */
+export function editorPane(widget) {
+  const title = h("span.wb-title");
+  const moveTabs = tabListElement("Moves");
+  const primitiveTabs = tabListElement("Primitives");
+  const controls = h("div.wb-controls");
+  const answer = h("div.wb-answer");
+  const apply = button(
+    "wb-button.wb-apply",
+    "Apply",
+    once(() => open?.apply()),
+    { "data-key": "apply" },
+  );
+  const search = new Search(() => widget.get("_editor").entries, chooseFound);
+  /** @type {OpenForm | null} */
+  let open = null;
+  let chosen = ""; // kept from pick to pick while it has a tab, so that binding three loops takes two clicks each
+  const drawn = { subject: "", tabs: "", form: "", answer: "" };
+
+  /**
+   * Whether a part has to be drawn again. One that is left alone keeps what was typed, and takes a click under way.
+   * @param {keyof typeof drawn} part
+   * @param {unknown} content
+   */
+  function hasChanged(part, content) {
+    const before = drawn[part];
+    drawn[part] = JSON.stringify(content);
+    return drawn[part] !== before;
+  }
+
+  /** @param {string} name */
+  function choose(name) {
+    chosen = name;
+    draw();
+  }
+
+  /** @param {string} name */
+  function chooseFound(name) {
+    choose(name);
+    focus(controls.querySelector(".wb-form > * > label > :is(input, select)") ?? apply);
+  }
+
+  /**
+   * @param {HTMLElement} list
+   * @param {Choice[]} choices
+   */
+  function drawTabs(list, choices) {
+    const { refused } = widget.get("_verdicts");
+    const active = choices.findIndex(([name]) => name === open?.form.name);
+    const titles = choices.map(([, label]) => label);
+    const tabs = fillTabs(list, titles, active, (position) => choose(choices[position][0]));
+    for (const [position, [name]] of choices.entries()) grey(tabs[position], refused?.[name]?.reason);
+    list.hidden = !choices.length;
+  }
+
+  function drawHead() {
+    const { subject, picked, moves, likely } = widget.get("_editor");
+    const { refused } = widget.get("_verdicts");
+    const name = open?.form.name;
+    if (!hasChanged("tabs", [subject, moves, likely, name, refused])) return;
+    title.textContent = subject;
+    title.title = subject;
+    title.classList.toggle("wb-subject", picked.length > 0);
+    const wasFound = name && !likely.includes(name) && !new Map(moves).has(name);
+    const names = wasFound ? [...likely, name] : likely;
+    drawTabs(moveTabs, moves);
+    drawTabs(
+      primitiveTabs,
+      names.map((each) => [each, each]),
+    );
+    setAria(primitiveTabs, "busy", !refused);
+  }
+
+  function drawForm() {
+    const { stamp, picked, forms, likely } = widget.get("_editor");
+    if (hasChanged("subject", [stamp, picked]) && !likely.includes(chosen)) chosen = "";
+    const form = forms.find(({ name }) => name === (chosen || firstForm(widget)));
+    // A refusal leaves the form alone, so that what was typed can be corrected.
+    if (hasChanged("form", [stamp, picked, form])) {
+      open?.close();
+      open = form ? new OpenForm(widget, form, drawAnswer) : null;
+      fill(controls, open?.element);
+    }
+    open?.follow();
+  }
+
+  function drawAnswer() {
+    // A form that the user has begun on stays open, whatever its trial says.
+    if (open && (open.isEditedSinceApply || open.isHeld)) chosen ||= open.form.name;
+    const isRisky = Boolean(open?.outlook?.danger);
+    const label = isRisky ? "Apply anyway" : "Apply";
+    if (apply.textContent !== label) apply.textContent = label;
+    apply.classList.toggle("wb-primary", !isRisky);
+    apply.hidden = !open;
+    setAria(apply, "busy", Boolean(open?.isHeld));
+    if (hasChanged("answer", answerIdentity(widget, open))) fill(answer, answerElement(widget, open));
+  }
+
+  function draw() {
+    drawForm();
+    drawHead();
+    drawAnswer();
+    search.draw();
+  }
+  widget.watch(["_editor", "_verdicts"], draw);
+  widget.onClose(() => open?.close());
+
+  const head = h("div.wb-choices", {}, h("div", {}, title, moveTabs), h("div", {}, primitiveTabs, search.input));
+  const body = h("div.wb-editing", {}, h("div.wb-fields", {}, controls, apply), answer, search.list);
+  const pane = h("section.wb-pane.wb-editor", { "aria-label": "Edit" }, head, body);
+  pane.append(...previewElements(widget, [head, body]));
+  pane.addEventListener("keydown", (event) => {
+    // A held Enter would apply one form after another.
+    if (event.key !== "Enter" || !event.repeat) return;
+    event.preventDefault();
+    event.stopPropagation();
+  });
+  return pane;
 }

@@ -1,26 +1,54 @@
-"""Picking loops and blocks, the forms for them, and what becomes of a refusal."""
+"""Picking loops and blocks, the forms for them, and the answers: a refusal, a warning, and their fixes."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from workbench import Schedule, WorkbenchError
+from workbench import BuildError, Schedule, Target, WorkbenchError
 from workbench.intrinsics import registry
 from workbench.ir.nodes import Loop, Node
+from workbench.rules.auto.repairs import last_without_obstacles
+from workbench.runtime.obstacles import diagnose
+from workbench.schedule.step import Step
+from workbench_widgets.background import Lane, explained
+from workbench_widgets.common.labels import loop_labels
 from workbench_widgets.common.picks import find, key_of
-from workbench_widgets.forms.calls import submit
-from workbench_widgets.forms.fields import Field, Form, forms_for
-from workbench_widgets.panes.editor.fixes import RefusedCall, fixes
+from workbench_widgets.forms.catalog import entries, likely
+from workbench_widgets.forms.fields import Form, forms_for, relabel_loops
+from workbench_widgets.forms.moves import MOVES, TITLES, move_forms
+from workbench_widgets.forms.wording import in_form_words
+from workbench_widgets.panes.editor.edits import Edit
+from workbench_widgets.panes.editor.fixes import RefusedCall, fixes, safe_offers
+from workbench_widgets.panes.editor.limits import keys_at_fault, repair_offers
+from workbench_widgets.panes.editor.outlook import Outlook, default_outlook, outlook_of
+from workbench_widgets.panes.editor.verdicts import verdicts
 from workbench_widgets.state import Message, Offer, Refusal, View, WidgetState, as_refusal
 
-_MOST_TRIALS = 24  # for one primitive
+T = TypeVar("T")
+IsWanted = Callable[[], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class _OpenForm:
+    """The form that the page shows, among those of `forms_key`. `values` is None until the user touches it."""
+
+    forms_key: Hashable
+    name: str
+    values: Mapping[str, Any] | None
+
+    @property
+    def key(self) -> Hashable:
+        return self.forms_key, self.name, json.dumps(self.values)
 
 
 class EditorPane:
     def __init__(self, state: WidgetState) -> None:
         self._state = state
+        self._open_form: _OpenForm | None = None
 
     def handle(self, message: Message) -> None:
         state = self._state
@@ -28,46 +56,74 @@ class EditorPane:
             case {"do": "pick", "keys": list(keys)}:
                 state.picked = keys
                 state.refusal = None
+            case {
+                "do": "try",
+                "stamp": state.stamp,
+                "picked": state.picked,
+                "primitive": str(name),
+                "values": dict() | None as values,
+            }:
+                self._open_form = _OpenForm(self._forms_key(), name, values)
             # The form may be out of date: a second press of Enter must not split what the first one made.
             case {
                 "do": "apply",
                 "stamp": state.stamp,
                 "picked": state.picked,
                 "primitive": str(name),
-                "values": values,
+                "values": dict(values),
             }:
-                self._apply(name, find(state.step.program, state.picked), values)
+                edit = Edit(name, find(state.step.program, state.picked), values)
+                self._apply(edit, may_finish=bool(message.get("finish")))
             case {"do": "move", "stamp": state.stamp, "key": str(key), "onto": str(onto)}:
                 self._move(key, onto)
             case {"do": "fix", "stamp": state.stamp, "title": title}:
-                for offer in self._fixes():
-                    if offer.title == title:
-                        state.accept(offer)
+                self._accept(title, self._fixes())
+            case {"do": "repair", "stamp": state.stamp, "title": title, "of": "form"}:
+                self._accept(title, self._form_repairs(self._outlook()))
+            case {"do": "repair", "stamp": state.stamp, "title": title, "of": "step"}:
+                self._accept(title, self._step_repairs())
 
     def view(self) -> View:
         state = self._state
         program = state.step.program
         picked = find(program, state.picked)
         state.picked = [key_of(node) for node in picked]
+        forms = state.memo("forms", self._forms_key(), lambda: _forms_view(state.step, picked, state.target))
+        return {"stamp": state.stamp, "picked": state.picked, **forms}
+
+    def verdicts(self, view: View) -> View:
+        """All that takes a trial: which forms would be refused, what the open one would do, and the fixes."""
+        state = self._state
+        picked = find(state.step.program, state.picked)
+
+        def refused(schedule: Schedule, target: Target, is_wanted: IsWanted) -> View:
+            return verdicts(schedule, picked, view["forms"], target, is_wanted)
+
+        outlook = self._outlook()
+        obstacle = self._obstacle()
         return {
             "stamp": state.stamp,
             "picked": state.picked,
-            "subject": _subject(picked),
-            "forms": state.memo("forms", self._forms_key(), lambda: forms_for(program, picked)),
+            "refusal": self._refusal(),
+            "outlook": self._outlook_view(outlook) if outlook else None,
+            "obstacle": _trouble(obstacle, self._step_repairs()) if obstacle else None,
+            "marked": [] if state.preview else self._marked(outlook, obstacle),
+            "refused": self._tried("verdicts", self._forms_key(), refused, lane="quick"),
         }
-
-    def verdicts(self, view: View) -> View:
-        """Which of the forms in `view` would be refused, and the last refusal."""
-        state = self._state
-        key = self._forms_key()
-        schedule = state.at(state.step)
-        still_wanted = partial(state.background.wants, "trials", key)
-        refused = state.background.get("quick", "trials", key, lambda: _try_forms(schedule, view, still_wanted))
-        return {"refused": refused, "refusal": self._refusal()}
 
     def _forms_key(self) -> Hashable:
         """All that the forms depend on. A cell may define an intrinsic at any time."""
-        return self._state.step, *self._state.picked, *registry.defined.values()
+        state = self._state
+        return state.step, state.target, *state.picked, *registry.defined.values()
+
+    def _tried(
+        self, name: str, key: Hashable, trial: Callable[[Schedule, Target, IsWanted], T], lane: Lane = "trials"
+    ) -> T | None:
+        """What `trial` makes of the current step, or None until the background has that."""
+        state = self._state
+        key = state.step, state.target, key
+        is_wanted = partial(state.background.wants, name, key)
+        return state.background.get(lane, name, key, partial(trial, state.at(state.step), state.target, is_wanted))
 
     def _refusal(self) -> View | None:
         refusal = self._state.refusal
@@ -75,28 +131,101 @@ class EditorPane:
             return None
         return {
             "primitive": refusal.primitive,
-            "reason": refusal.error.reason,
+            "reason": in_form_words(refusal.error.reason),
             "example": str(refusal.error.conflict or ""),
-            "hint": refusal.error.hint,
+            "hint": in_form_words(refusal.error.hint),
             "keys": refusal.keys,
-            "fixes": [offer.title for offer in self._fixes()],
+            "fixes": [offer.title for offer in self._fixes() or ()],
         }
 
-    def _fixes(self) -> list[Offer]:
+    def _fixes(self) -> list[Offer] | None:
         refusal = self._state.refusal
         if not refusal:
-            return []
-        return self._state.background.get("quick", "fixes", refusal, refusal.fixes) or []
+            return None
+        return self._tried("fixes", refusal, lambda *trial: safe_offers(refusal.fixes(), *trial))
 
-    def _apply(self, primitive: str, picked: Sequence[Node], values: Mapping[str, Any]) -> None:
+    def _outlook(self) -> Outlook | None:
         state = self._state
-        try:
-            made = submit(state.history.schedule, primitive, picked, values)
-        except WorkbenchError as error:
-            find_fixes = partial(fixes, state.at(state.step), RefusedCall(primitive, picked, values))
-            state.refusal = Refusal(primitive, as_refusal(error), find_fixes)
+        opened = self._open_form
+        if not opened or opened.forms_key != self._forms_key():
+            return None
+        forms = [form for form in self.view()["forms"] if form["name"] == opened.name]
+        if not forms:
+            return None
+        picked = find(state.step.program, state.picked)
+        return self._tried("outlook", opened.key, partial(_outlook, forms[0], picked, opened.values))
+
+    def _outlook_view(self, outlook: Outlook) -> View:
+        assert self._open_form
+        return {
+            "primitive": self._open_form.name,
+            "asked": self._open_form.values,
+            "values": dict(outlook.edit.values),
+            "reason": in_form_words(outlook.reason),
+            "finish": outlook.finish.text if outlook.finish else "",
+            "needs": outlook.needs,
+            "danger": _trouble(outlook.danger, self._form_repairs(outlook)) if outlook.danger else None,
+        }
+
+    def _form_repairs(self, outlook: Outlook | None) -> list[Offer] | None:
+        if not outlook or not outlook.danger or not outlook.edited:
+            return None
+        after = outlook.edited.after
+
+        def offers(before: Schedule, target: Target, is_wanted: IsWanted) -> list[Offer]:
+            return safe_offers(repair_offers(after, target, is_wanted), before, target, is_wanted)
+
+        return self._tried("form repairs", after.step, offers)
+
+    def _obstacle(self) -> BuildError | None:
+        """Why the current step could not run even if it were finished."""
+        if not isinstance(self._state.built, str):
+            return None
+        diagnosis = self._tried("diagnosis", None, lambda schedule, target, _: diagnose(schedule.program, target))
+        return diagnosis.obstacles[0].error if diagnosis and diagnosis.obstacles else None
+
+    def _step_repairs(self) -> list[Offer] | None:
+        history = self._state.history
+
+        def offers(schedule: Schedule, target: Target, is_wanted: IsWanted) -> list[Offer]:
+            found = repair_offers(schedule, target, is_wanted)
+            earlier = None if found else last_without_obstacles(schedule, target)
+            return [Offer(f"Go back to step {history.number(earlier)}", earlier)] if earlier else found
+
+        return self._tried("step repairs", None, offers) if self._obstacle() else None
+
+    def _marked(self, outlook: Outlook | None, obstacle: BuildError | None) -> list[str]:
+        state = self._state
+        program = state.step.program
+        keys = keys_at_fault(obstacle, program) if obstacle else []
+        if outlook and outlook.danger and outlook.edited:
+            keys += [*state.picked, *keys_at_fault(outlook.danger, outlook.edited.after.program)]
+        return [key_of(node) for node in find(program, keys)] if keys else []
+
+    def _accept(self, title: object, offers: Sequence[Offer] | None) -> None:
+        for offer in offers or ():
+            if offer.title == title:
+                self._state.accept(offer)
+                return
+
+    def _apply(self, edit: Edit, may_finish: bool = False) -> None:
+        state = self._state
+        before = state.at(state.step)
+        outlook = self._outlook()
+        if outlook and outlook.edited and outlook.edit == edit:  # its trial has taken the steps already
+            edited = outlook.edited
+            finish = outlook.finish if may_finish else None
         else:
-            state.picked = made[:1] or state.picked
+            try:
+                edited = edit.on(before, state.target)
+            except WorkbenchError as error:
+                call = RefusedCall(edit.name, edit.picked, edit.values)
+                find_fixes = list if edit.name in MOVES else partial(fixes, before, call, state.target)
+                state.refusal = Refusal(edit.name, as_refusal(error), find_fixes)
+                return
+            finish = edited.finish(state.target) if may_finish else None
+        state.accept(edited.offer(finish))
+        state.picked = edited.made[:1] or state.picked
 
     def _move(self, key: str, onto: str) -> None:
         """A loop dropped on another takes its place, and those in between shift by one."""
@@ -111,54 +240,49 @@ class EditorPane:
         others = [loop for loop in span if loop is not dragged]
         order = [*others, dragged] if span[0] is dragged else [dragged, *others]
         self._state.picked = [key]
-        self._apply("reorder", span, {"loops": [key_of(loop) for loop in order]})
+        self._apply(Edit("reorder", span, {"loops": [key_of(loop) for loop in order]}))
 
 
-def _subject(picked: Sequence[Node]) -> str:
-    if len(picked) == 1:
-        kind = "Loop" if isinstance(picked[0], Loop) else "Block"
-        return f"{kind} {picked[0].name}"
-    return ", ".join(node.name for node in picked) or "Program"
-
-
-def _try_forms(schedule: Schedule, view: View, still_wanted: Callable[[], bool]) -> View:
-    """A verdict on each form of `view`, by its primitive's name."""
-    picked = find(schedule.program, view["picked"])
-
-    def why_refused(name: str, values: Mapping[str, Any]) -> str:
-        try:
-            if still_wanted():
-                submit(schedule.copy(), name, picked, values)
-        except WorkbenchError as error:
-            return as_refusal(error).reason
-        return ""
-
-    return {form["name"]: _verdict(form, partial(why_refused, form["name"])) for form in view["forms"]}
-
-
-def _verdict(form: Form, why_refused: Callable[[Mapping[str, Any]], str]) -> View:
-    """The form is tried with its defaults, and with each value of its first drop-down.
-
-    It has a `reason` only if all of those are refused.
-    """
-    defaults = {field["name"]: field["value"] for field in form["fields"]}
-    drop_down = _first_drop_down(form)
-    if drop_down is None:
-        return {"reason": why_refused(defaults), "field": None, "options": {}}
-    options = drop_down["options"] if drop_down["ranked"] else drop_down["options"][:_MOST_TRIALS]
-    reasons = {value: why_refused(defaults | {drop_down["name"]: value}) for value, _ in options}
-    default_reason = reasons.get(drop_down["value"])
-    if default_reason is None:
-        default_reason = why_refused(defaults)
+def _forms_view(step: Step, picked: Sequence[Node], target: Target) -> View:
+    program = step.program
+    moves = move_forms(program, picked, target)
+    forms = [*moves, *forms_for(program, picked)]
+    labels = loop_labels(program, step.original) if picked else {}
+    relabel_loops(forms, labels)
     return {
-        "reason": default_reason if all(reasons.values()) else "",
-        "field": drop_down["name"],
-        "options": {value: reason for value, reason in reasons.items() if reason},
+        "subject": _subject(picked, labels),
+        "forms": forms,
+        "moves": [(form["name"], TITLES[form["name"]]) for form in moves],
+        "likely": likely(program, picked, target, forms),
+        "entries": entries(program, picked, target, forms),
     }
 
 
-def _first_drop_down(form: Form) -> Field | None:
-    for field in form["fields"]:
-        if field["control"] == "select" and not field["advanced"]:
-            return field
-    return None
+def _subject(picked: Sequence[Node], labels: Mapping[str, str]) -> str:
+    names = [labels[node.name] if isinstance(node, Loop) else node.name for node in picked]
+    if len(picked) == 1:
+        kind = "Loop" if isinstance(picked[0], Loop) else "Block"
+        return f"{kind} {names[0]}"
+    return ", ".join(names) or "Program"
+
+
+def _outlook(
+    form: Form,
+    picked: Sequence[Node],
+    values: Mapping[str, Any] | None,
+    before: Schedule,
+    target: Target,
+    is_wanted: IsWanted,
+) -> Outlook:
+    edit = Edit(form["name"], picked, values or {})
+    try:
+        if values is None:
+            return default_outlook(form, picked, before, target, is_wanted)
+        return outlook_of(edit, before, target)
+    except Exception as error:  # the page holds Apply until it has an answer
+        return Outlook(edit, reason=explained(error))
+
+
+def _trouble(error: BuildError, repairs: Sequence[Offer] | None) -> View:
+    """`repairs` is None while they are being looked for."""
+    return {"reason": error.reason, "repairs": None if repairs is None else [offer.title for offer in repairs]}

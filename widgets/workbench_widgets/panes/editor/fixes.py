@@ -1,26 +1,30 @@
-"""What to do instead of a refused primitive. A fix is offered only once it has worked on a copy."""
+"""What to do instead of a refused primitive. A fix has worked on a copy, and leaves a running kernel running."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from workbench import Schedule, WorkbenchError
+from workbench import Schedule, Target, WorkbenchError
 from workbench.analysis.roles import is_spatial
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, VIRTUAL_TAGS, Block, Loop, Node, blocks_of, loops_of
 from workbench.primitives.orders import least_delay
+from workbench.rules.auto.repairs import no_worse_than
+from workbench.runtime.obstacles import diagnose
 from workbench_widgets.common.picks import find, key_of
 from workbench_widgets.forms.calls import submit
 from workbench_widgets.forms.fields import default_values
 from workbench_widgets.forms.proposals import propose
+from workbench_widgets.forms.wording import in_form_words
 from workbench_widgets.state import Offer
 
 Steps = Callable[[Schedule], object]
 Candidates = Iterator[tuple[str, Steps]]  # each with its title, the likeliest first
 
 _MOST_FIXES = 2
+_MOST_REPAIRED = 4  # that are tried: looking for a repair takes many builds
 # What else can put a block elsewhere, when one of these cannot.
 _OPPOSITES = {
     "compute_at": "reverse_compute_at",
@@ -66,18 +70,44 @@ class RefusedCall:
         return find(sch.program, map(key_of, self.picked))
 
 
-def fixes(schedule: Schedule, call: RefusedCall) -> list[Offer]:
-    offers: list[Offer] = []
+def fixes(schedule: Schedule, call: RefusedCall, target: Target) -> list[Offer]:
+    """Those that are accepted. The ones that need no repair on `target` come first."""
+    before = diagnose(schedule.program, target)
+    sound: list[Offer] = []
+    needing_repair: list[Offer] = []
     for title, steps in _candidates(schedule, call):
         trial = schedule.copy()
         try:
             steps(trial)
         except WorkbenchError:
             continue
-        offers.append(Offer(title, trial.step))
-        if len(offers) == _MOST_FIXES:
+        is_worse = diagnose(trial.program, target).is_worse_than(before)
+        (needing_repair if is_worse else sound).append(Offer(title, trial.step))
+        if len(sound) == _MOST_FIXES:
             break
-    return offers
+    return sound + needing_repair[:_MOST_REPAIRED]
+
+
+def safe_offers(
+    offers: Iterable[Offer], before: Schedule, target: Target, is_wanted: Callable[[], bool]
+) -> list[Offer]:
+    """The first few, each with the further steps that it needs to run if `before` does. One with none is dropped."""
+    safe: dict[str, Offer] = {}
+    for offer in offers:
+        after = before.copy()
+        after.step = offer.after
+        remedy = no_worse_than(before, after, target, is_wanted)
+        if remedy is None:
+            continue
+        title = offer.title
+        if remedy.deeds:
+            # "Split k by 2, and bind the inner part to threadIdx.y" says all of "Bind k to threadIdx.y" too.
+            is_rebound = title.startswith("Bind ") and remedy.text.startswith(f"split {title.split()[1]} ")
+            title = in_form_words(remedy.title if is_rebound else f"{title}, then {remedy.text}")
+        safe.setdefault(title, Offer(title, remedy.after.step))
+        if len(safe) == _MOST_FIXES:
+            break
+    return list(safe.values())
 
 
 def _candidates(sch: Schedule, call: RefusedCall) -> Candidates:
