@@ -15,7 +15,7 @@ from workbench.rules.auto.catalog import CPU_OFFERS, CPU_RULES, GPU_OFFERS, GPU_
 from workbench.rules.auto.feasibility import new_build_error
 from workbench.rules.auto.gains import Gains
 from workbench.rules.auto.heuristic import Context, Heuristic, Proposal
-from workbench.rules.auto.users_functions import UsersRule, checked_rules, ways_of
+from workbench.rules.auto.users_functions import Report, UsersRule, checked_rules, ways_of
 from workbench.rules.metaschedule.custom import SCHEDULE_RULE
 from workbench.rules.metaschedule.rule import attempt
 from workbench.schedule import Schedule, Trace
@@ -96,7 +96,17 @@ def suggest(sch: Schedule, target: Target | str = "cuda", *, rules: Sequence[Use
     """
     if not isinstance(sch, Schedule):
         raise WorkbenchError(f"wb.suggest needs a Schedule, as in wb.Schedule(program), not {type(sch).__name__}.")
-    own_rules = checked_rules(rules)
+    problems: list[str] = []
+    suggestions = suggestions_for(sch, target, checked_rules(rules), problems.append)
+    for problem in dict.fromkeys(problems):
+        warnings.warn(problem, stacklevel=2)
+    return suggestions
+
+
+def suggestions_for(
+    sch: Schedule, target: Target | str, rules: Sequence[UsersRule], report: Report
+) -> list[Suggestion]:
+    """As `suggest`, for a thread whose warnings nobody would see."""
     context = Context(target_for_rules(target))
     if context.target.is_gpu:
         built_in, offers = (*GPU_RULES, *GPU_REPORT_RULES), GPU_OFFERS
@@ -104,11 +114,11 @@ def suggest(sch: Schedule, target: Target | str = "cuda", *, rules: Sequence[Use
         built_in, offers = CPU_RULES, CPU_OFFERS
     gains = Gains(sch.program, context) if Target(target).kind == "cuda" else None
     # Trying a proposal is costly, so only as many are tried as are shown.
-    requested = _from_users_rules(sch, context, gains)[:_MOST_RECOMMENDED]
+    requested = _from_users_rules(sch, context, gains, report)[:_MOST_RECOMMENDED]
     recommended = islice(_from_rules(sch, context, gains, built_in), _MOST_RECOMMENDED - len(requested))
     offering = (*offers, metaschedule_winograd, metaschedule_tiling)
     offered = islice(_from_rules(sch, context, gains, offering), _MOST_OFFERED)
-    own = _from_functions(sch, own_rules, Target(target), context, gains)
+    own = _from_functions(sch, rules, Target(target), context, gains, report)
     shown = [*own, *requested, *_ranked(recommended, context), *_ranked(offered, context)]
     by_title = {suggestion.title: suggestion for suggestion in shown}
     return list(by_title.values())
@@ -173,14 +183,14 @@ def _goes_before(later: _Tried, earlier: _Tried, context: Context) -> bool:
     return False
 
 
-def _from_users_rules(sch: Schedule, context: Context, gains: Gains | None) -> list[Suggestion]:
+def _from_users_rules(sch: Schedule, context: Context, gains: Gains | None, report: Report) -> list[Suggestion]:
     """A rule that cannot be followed is offered for removal, so that its refusal shows where warnings do not."""
     followed, given_up = [], []
     for request in users_requests(sch.program, context.target):
         try:
             after = request.followed(sch, context, must_build=True)
         except ScheduleError as refusal:
-            warnings.warn(str(refusal), stacklevel=3)
+            report(str(refusal))
             after = sch.copy()
             after.unannotate(request.block, SCHEDULE_RULE)
             title = f"Schedule {request.block} without the rule {request.rule}"
@@ -195,10 +205,10 @@ def _from_users_rules(sch: Schedule, context: Context, gains: Gains | None) -> l
 
 
 def _from_functions(
-    sch: Schedule, rules: Sequence[UsersRule], target: Target, context: Context, gains: Gains | None
+    sch: Schedule, rules: Sequence[UsersRule], target: Target, context: Context, gains: Gains | None, report: Report
 ) -> list[Suggestion]:
     found = []
-    for way in islice(ways_of(rules, sch, target, context), _MOST_OWN):
+    for way in islice(ways_of(rules, sch, target, context, report), _MOST_OWN):
         found.append(_suggestion(way.title, way.reason, sch, way.after, gains))
     return sorted(found, key=lambda suggestion: -(suggestion.gain or 0))
 

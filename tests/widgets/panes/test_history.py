@@ -56,7 +56,7 @@ def test_a_step_that_cannot_replay_is_named_and_those_before_it_are_offered(page
     page.send("jump", step=1)
     page.act("revise", values={"factors": "*, 8"})
     refusal = page.settled("verdicts")["refusal"]
-    assert 'sch.bind(i2, "threadIdx.x")' in refusal["reason"] and len(page.history) == 4
+    assert "bind on i2 (thread axis threadIdx.x)" in refusal["reason"] and len(page.history) == 4
 
     page.act("fix", title=refusal["fixes"][0])
 

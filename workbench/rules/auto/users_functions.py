@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from workbench.schedule import Schedule
 from workbench.targets import Target
 
 UsersRule = Callable[..., object] | Rule
+Report = Callable[[str], None]  # is told what went wrong with a rule
 _MOST_BLOCKS = 64  # that a rule is tried on, since that happens after every step
 
 
@@ -39,20 +39,22 @@ def checked_rules(given: object) -> tuple[UsersRule, ...]:
     return rules
 
 
-def ways_of(rules: Sequence[UsersRule], sch: Schedule, target: Target, context: Context) -> Iterator[Way]:
+def ways_of(
+    rules: Sequence[UsersRule], sch: Schedule, target: Target, context: Context, report: Report
+) -> Iterator[Way]:
     """Each has a title of its own, changes the schedule, and can be built if `sch` can."""
     titles: set[str] = set()
     blocks = [site.block.name for site in sch.program.sites][:_MOST_BLOCKS]
     for rule in rules:
         seen = {str(sch)}
         for block in blocks if _takes_block(rule) else [None]:
-            for after in _tried(rule, sch, block, target):
+            for after in _tried(rule, sch, block, target, report):
                 if str(after) in seen:
                     continue
                 seen.add(str(after))
                 error = new_build_error(sch.program, after.program, context)
                 if error:
-                    warnings.warn(f"The rule {_name(rule)} gives loops that cannot be built. {error}", stacklevel=4)
+                    report(f"The rule {_name(rule)} gives loops that cannot be built. {error}")
                     continue
                 title, reason = _words(rule, block if len(blocks) > 1 else None, titles)
                 titles.add(title)
@@ -75,7 +77,7 @@ def _takes_block(rule: UsersRule) -> bool:
     raise WrongTypeError(f"{_name(rule)} must take (sch) or (sch, block), and may also take `target`, not {signature}.")
 
 
-def _tried(rule: UsersRule, sch: Schedule, block: str | None, target: Target) -> list[Schedule]:
+def _tried(rule: UsersRule, sch: Schedule, block: str | None, target: Target, report: Report) -> list[Schedule]:
     """The schedules that the rule goes on to. A refusal means that it does not apply here."""
     copy = sch.copy()
     try:
@@ -87,10 +89,10 @@ def _tried(rule: UsersRule, sch: Schedule, block: str | None, target: Target) ->
     except ScheduleError:
         return []
     except Exception as error:  # the user's own code, which must not take the other suggestions with it
-        warnings.warn(f"The rule {_name(rule)} raised {error!r:.300}.", stacklevel=5)
+        report(f"The rule {_name(rule)} raised {error!r:.300}.")
         return []
     if not all(sch.step in result.step.lineage() for result in results):
-        warnings.warn(f"The rule {_name(rule)} must go on from the schedule that it is given.", stacklevel=5)
+        report(f"The rule {_name(rule)} must go on from the schedule that it is given.")
         return []
     return results
 

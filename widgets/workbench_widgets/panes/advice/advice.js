@@ -7,12 +7,14 @@ import {
   h,
   hasFocus,
   placeholder,
+  problems,
   prose,
   setAria,
   tabListElement,
   working,
 } from "../../common/dom.js";
 import { estimated } from "../../common/estimates.js";
+import { once } from "../../forms/once.js";
 import { knobPanel } from "../knobs/knobs.js";
 import { sketchesElement } from "../sketches/sketches.js";
 
@@ -36,8 +38,7 @@ function suggestionElements(widget, { step, suggestions, preview }) {
   return suggestions.map(({ title, reason, gain }, position) => {
     const previewed = title === preview;
     const toggle = () => widget.send({ do: "preview", title: previewed ? null : title });
-    /** @param {MouseEvent} click the second of a double click would take the next suggestion too */
-    const accept = (click) => click.detail < 2 && widget.send({ do: "accept", title, step });
+    const accept = once(() => widget.send({ do: "accept", title, step }));
     const acceptStyle = position === 0 ? "wb-button.wb-primary" : "wb-button";
     const buttons = [
       button("wb-button", "Preview", toggle, { "aria-pressed": previewed, "data-key": `preview ${position}` }),
@@ -66,7 +67,7 @@ function tabsOf(widget) {
     title: "Suggestions",
     view: advice,
     isBusy: !advice.suggestions,
-    content: () => suggestionElements(widget, advice),
+    content: () => [problems(advice.problems), suggestionElements(widget, advice)],
   });
   tabs.push({
     title: DESIGN_SPACE,

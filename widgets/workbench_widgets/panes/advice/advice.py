@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
-from workbench import Target, suggest
+from dataclasses import dataclass
+
+from workbench import Target
 from workbench.rules.auto.finishing import finished
+from workbench.rules.suggestions import suggestions_for
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import highlighted
 from workbench_widgets.state import Message, Offer, View, WidgetState
+
+
+@dataclass(frozen=True, slots=True)
+class _Advice:
+    """`problems` says which of the user's rules failed, and how."""
+
+    offers: list[Offer]
+    problems: list[str]
 
 
 class AdvicePane:
@@ -30,11 +41,11 @@ class AdvicePane:
     def view(self) -> View:
         state = self._state
         preview = state.preview
-        offers = self._suggestions()
-        suggestions = None if offers is None else [self._described(offer) for offer in offers]
+        advice = self._advice()
         return {
             "step": state.history.number(state.step),
-            "suggestions": suggestions,
+            "suggestions": [self._described(offer) for offer in advice.offers] if advice else None,
+            "problems": advice.problems if advice else [],
             "preview": preview.title if preview else None,
             "preview_code": _code(preview, state.step) if preview else [],
             "can_bind": not preview and self._binding() is not None,
@@ -47,13 +58,13 @@ class AdvicePane:
         return {"title": offer.title, "reason": offer.reason, "gain": gain}
 
     def _offer_called(self, title: str | None) -> Offer | None:
-        suggestions = self._suggestions() or []
-        for offer in (self._state.preview, *suggestions):
+        advice = self._advice()
+        for offer in (self._state.preview, *(advice.offers if advice else ())):
             if offer and offer.title == title:
                 return offer
         return None
 
-    def _suggestions(self) -> list[Offer] | None:
+    def _advice(self) -> _Advice | None:
         state = self._state
         here = state.step, state.target
         return state.background.get("slow", "suggestions", here, lambda: _suggested(state, *here))
@@ -66,15 +77,18 @@ class AdvicePane:
         return state.background.get("quick", "binding", here, lambda: _bound(state, *here))
 
 
-def _suggested(state: WidgetState, step: Step, target: Target) -> list[Offer]:
+def _suggested(state: WidgetState, step: Step, target: Target) -> _Advice:
     offers = []
-    for suggestion in suggest(state.at(step), target):
+    problems: list[str] = []
+    for suggestion in suggestions_for(state.at(step), target, state.rules, problems.append):
         if not state.background.wants("suggestions", (step, target)):
             break
         schedule = state.at(step)
         suggestion.apply(schedule)
         offers.append(Offer(suggestion.title, schedule.step, suggestion.reason, gain=suggestion.gain_text))
-    return offers
+    # A registered rule's refusal is the reason of a suggestion already.
+    reasons = {offer.reason for offer in offers}
+    return _Advice(offers, [problem for problem in dict.fromkeys(problems) if problem not in reasons])
 
 
 def _bound(state: WidgetState, step: Step, target: Target) -> Offer | None:

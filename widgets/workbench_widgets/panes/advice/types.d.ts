@@ -12,6 +12,8 @@ export type AdviceMessage =
 export interface Advice {
   step: number;
   suggestions: Suggestion[] | null;
+  /** Which of the user's rules failed, and how. */
+  problems: string[];
   preview: string | null;
   preview_code: Markup[];
   can_bind: boolean;

@@ -15,7 +15,7 @@ from workbench.rules.auto.repairs import last_without_obstacles
 from workbench.runtime.obstacles import diagnose
 from workbench.schedule.step import Step
 from workbench_widgets.background import Lane, explained
-from workbench_widgets.common.labels import loop_labels
+from workbench_widgets.common.labels import loop_labels, relabelled
 from workbench_widgets.common.picks import find, key_of
 from workbench_widgets.forms.catalog import entries, likely
 from workbench_widgets.forms.fields import Form, forms_for, relabel_loops
@@ -106,7 +106,7 @@ class EditorPane:
             "picked": state.picked,
             "refusal": self._refusal(),
             "outlook": self._outlook_view(outlook) if outlook else None,
-            "obstacle": _trouble(obstacle, self._step_repairs()) if obstacle else None,
+            "obstacle": self._trouble(obstacle, self._step_repairs()) if obstacle else None,
             "marked": [] if state.preview else self._marked(outlook, obstacle),
             "refused": self._tried("verdicts", self._forms_key(), refused, lane="quick"),
         }
@@ -125,17 +125,26 @@ class EditorPane:
         is_wanted = partial(state.background.wants, name, key)
         return state.background.get(lane, name, key, partial(trial, state.at(state.step), state.target, is_wanted))
 
+    def _shown(self, text: str) -> str:
+        step = self._state.step
+        return relabelled(in_form_words(text), step.program, step.original)
+
+    def _trouble(self, error: BuildError, repairs: Sequence[Offer] | None) -> View:
+        """`repairs` is None while they are being looked for."""
+        titles = None if repairs is None else [self._shown(offer.title) for offer in repairs]
+        return {"reason": self._shown(error.reason), "repairs": titles}
+
     def _refusal(self) -> View | None:
         refusal = self._state.refusal
         if not refusal:
             return None
         return {
             "primitive": refusal.primitive,
-            "reason": in_form_words(refusal.error.reason),
-            "example": str(refusal.error.conflict or ""),
-            "hint": in_form_words(refusal.error.hint),
+            "reason": self._shown(refusal.error.reason),
+            "example": self._shown(str(refusal.error.conflict or "")),
+            "hint": self._shown(refusal.error.hint),
             "keys": refusal.keys,
-            "fixes": [offer.title for offer in self._fixes() or ()],
+            "fixes": [self._shown(offer.title) for offer in self._fixes() or ()],
         }
 
     def _fixes(self) -> list[Offer] | None:
@@ -161,10 +170,10 @@ class EditorPane:
             "primitive": self._open_form.name,
             "asked": self._open_form.values,
             "values": dict(outlook.edit.values),
-            "reason": in_form_words(outlook.reason),
-            "finish": outlook.finish.text if outlook.finish else "",
+            "reason": self._shown(outlook.reason),
+            "finish": self._shown(outlook.finish.text) if outlook.finish else "",
             "needs": outlook.needs,
-            "danger": _trouble(outlook.danger, self._form_repairs(outlook)) if outlook.danger else None,
+            "danger": self._trouble(outlook.danger, self._form_repairs(outlook)) if outlook.danger else None,
         }
 
     def _form_repairs(self, outlook: Outlook | None) -> list[Offer] | None:
@@ -204,7 +213,7 @@ class EditorPane:
 
     def _accept(self, title: object, offers: Sequence[Offer] | None) -> None:
         for offer in offers or ():
-            if offer.title == title:
+            if self._shown(offer.title) == title:
                 self._state.accept(offer)
                 return
 
@@ -281,8 +290,3 @@ def _outlook(
         return outlook_of(edit, before, target)
     except Exception as error:  # the page holds Apply until it has an answer
         return Outlook(edit, reason=explained(error))
-
-
-def _trouble(error: BuildError, repairs: Sequence[Offer] | None) -> View:
-    """`repairs` is None while they are being looked for."""
-    return {"reason": error.reason, "repairs": None if repairs is None else [offer.title for offer in repairs]}

@@ -81,7 +81,7 @@ export class OpenForm {
       this.#send();
     } else {
       this.isHeld = true;
-      this.#askIn(0); // another view of this widget may have asked about its own form since
+      this.#ask(); // another view of this widget may have asked about its own form since
     }
     this.#changed();
   }
@@ -115,11 +115,14 @@ export class OpenForm {
     this.#changed();
   }
 
+  #ask() {
+    this.#widget.send({ do: "try", ...this.#address, values: this.#asked && { ...this.#asked } });
+  }
+
   /** @param {number} milliseconds */
   #askIn(milliseconds) {
     clearTimeout(this.#timer);
-    const ask = () => this.#widget.send({ do: "try", ...this.#address, values: this.#asked && { ...this.#asked } });
-    this.#timer = window.setTimeout(ask, milliseconds);
+    this.#timer = window.setTimeout(() => this.#ask(), milliseconds);
   }
 
   /** @param {FormVerdict} verdict */
