@@ -30,9 +30,9 @@ def test_split_covers_the_loop_whatever_the_factors(factors, extents):
     ("factors", "reason"),
     [
         ([2, 2], "cover only 4 of the 6"),
-        ([None, None], "one may be None"),
+        ([None, None], "Only one factor can be None"),
         ([None, 0], "positive"),
-        ([], "1 to 64"),
+        ([], "at least one factor"),
         ([None, 2.0], "an integer"),
         (4, "a list"),
         (np.array(4), "a list"),

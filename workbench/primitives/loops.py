@@ -37,12 +37,13 @@ def require_unbound(loop: Loop, action: str) -> None:
 
 def _extents(var: Var, factors: Sequence[int | None]) -> list[int]:
     given = [factor for factor in factors if factor is not None]
-    if not 0 < len(factors) <= MAX_LOOP_DEPTH or len(given) < len(factors) - 1 or min(given, default=1) < 1:
-        raise ScheduleError(
-            f"The factors of {var.name} must be 1 to {MAX_LOOP_DEPTH} positive integers, of which one may be None, "
-            f"not {list(factors)!r:.200}.",
-            where=[var.name],
-        )
+    if not 0 < len(factors) <= MAX_LOOP_DEPTH:
+        limit = f"at most {MAX_LOOP_DEPTH} factors, not {len(factors):,}" if factors else "at least one factor"
+        raise ScheduleError(f"A split of {var.name} takes {limit}.", where=[var.name])
+    if len(given) < len(factors) - 1:
+        raise ScheduleError("Only one factor can be None, since it is worked out from the others.", where=[var.name])
+    if min(given, default=1) < 1:
+        raise ScheduleError(f"The factors of {var.name} must be positive integers, not {min(given)}.", where=[var.name])
     inferred = ceil_div(var.extent, prod(given))
     extents = [factor or inferred for factor in factors]
     if prod(extents) < var.extent:

@@ -63,7 +63,7 @@ def test_a_tiled_staged_matmul_takes_at_most_20_clicks_and_its_moves_can_be_chan
     history.get_by_role("button", name="Replay").dblclick()
     expect(code).to_contain_text("__launch_bounds__(64")
     expect(current(widget)).to_contain_text("Stage A and B")
-    history.get_by_role("button", name=re.compile("^(Open|Show)")).last.click()
+    history.get_by_role("button", name=re.compile("^Show the .* of Stage")).last.click()
     expect(history).to_contain_text("cache_read")
 
 
@@ -202,10 +202,10 @@ Workbench(wb.ops.matmul(8, 8, 8), auto=False, rules=[unroll_k, broken])"""
     editor, advice = pane(widget, "Edit"), pane(widget, "Suggestions")
 
     pick(widget, "i")
-    for typed, words in [("*, *", "Only one factor can be *"), ("2, 2", "Write * for one factor")]:
+    for typed, words in [("*, *, 2", "Only one factor can be *"), ("2, 2", "Write * for one factor")]:
         editor.get_by_label("factors").fill(typed)
         editor.get_by_label("factors").press("Enter")
-        expect(editor.get_by_role("alert").or_(editor.locator(".wb-help"))).to_contain_text(re.compile(r"\*"))
+        expect(editor.get_by_role("alert")).to_contain_text(words)
         expect(editor).not_to_contain_text(re.compile("None|1 to 64"))
 
     expect(advice.get_by_role("alert")).to_contain_text("The rule broken raised ZeroDivisionError")

@@ -67,7 +67,7 @@ def _keywords(schedule: Schedule, primitive: Primitive, values: Mapping[str, Any
     for parameter in asked_parameters(primitive):
         value = values.get(parameter.name, "")
         if not is_left_out(parameter, value):
-            keywords[parameter.name] = argument_of(schedule, parameter, value)
+            keywords[parameter.name] = argument_of(schedule, primitive.name, parameter, value)
     return keywords
 
 

@@ -15,8 +15,9 @@ from workbench.rules.common.queries import only_moves_data
 from workbench_widgets.forms.fields import Form, summary_of
 from workbench_widgets.forms.moves import MOVES, TITLES, why_not_ready
 from workbench_widgets.forms.subjects import subject_kind, takes
+from workbench_widgets.forms.wording import help_in_form_words
 
-_MOST_LIKELY = {Loop: 7, Block: 4}  # as many as fit in a row: a block's have long names
+_MOST_LIKELY = {Loop: 6, Block: 4}  # as many as fit in a row: a block's have long names
 # What a user may call a form, beside the words of its name and its summary.
 _KEYWORDS = {
     "tile": "tiling blocking grid gpu",
@@ -87,7 +88,7 @@ def _for_loop(loop: Loop, target: Target) -> Iterator[str]:
         yield "rfactor"
     if any(block.buffer in block.inputs and not block.reducer for block in blocks):
         yield from ("skew", "fission", "merge", "reverse", "peel")
-    yield from ("fission", "merge", "tensorize")
+    yield from ("fission", "merge")
 
 
 def _for_block(program: Program, block: Block) -> Iterator[str]:
@@ -122,7 +123,8 @@ def entries(program: Program, picked: Sequence[Node], target: Target, forms: Seq
             found.append(_entry(name, summary_of(move.__doc__), why_not_ready(name, program, picked, target)))
     for name, primitive in PRIMITIVES.items():
         if name not in offered:
-            found.append(_entry(name, summary_of(primitive.function.__doc__), _needs(primitive, picked)))
+            summary = help_in_form_words(name, summary_of(primitive.function.__doc__))
+            found.append(_entry(name, summary, _needs(primitive, picked)))
     return found
 
 

@@ -199,7 +199,7 @@ export function fixesElement(titles, fix) {
     const fixOnce = once(() => fix(title));
     return button("wb-button", prose(title), fixOnce, { "data-key": title });
   });
-  return buttons.length > 0 && h("div.wb-fixes", {}, buttons);
+  return h("div.wb-fixes", {}, buttons);
 }
 
 /**
@@ -210,7 +210,7 @@ export function fixesElement(titles, fix) {
  */
 export function refusalElement(subject, { reason, example, hint, fixes }, fix) {
   const why = h(
-    "div.wb-why",
+    "div.wb-cause",
     {},
     h("p", {}, h("strong.wb-bad", {}, `${subject} was refused. `), prose(reason)),
     example && h("p.wb-example", {}, example),

@@ -14,7 +14,7 @@ from workbench_widgets.forms.calls import USES_OF_DRAWS
 from workbench_widgets.forms.proposals import Choices, Proposal, has_material, loop_choices, propose
 from workbench_widgets.forms.subjects import PICKABLE, asked_parameters, is_pair, subject_kind, takes
 from workbench_widgets.forms.values import EXAMPLES, VERBATIM
-from workbench_widgets.forms.wording import label_of
+from workbench_widgets.forms.wording import help_in_form_words, label_of
 
 _FAMILIES = ("loops", "kinds", "orders", "caches", "placement", "inlining", "reductions", "storage")
 
@@ -92,10 +92,10 @@ def form_with(primitive: Primitive, fields: list[Field]) -> Form:
     prose = " ".join(paragraph for paragraph in paragraphs if paragraph not in sketches)
     return {
         "name": primitive.name,
-        "summary": summary_of(primitive.doc),
+        "summary": help_in_form_words(primitive.name, summary_of(primitive.doc)),
         "use": USES_OF_DRAWS.get(primitive.name, ""),
         "sketch": "\n".join(sketches),
-        "details": " ".join(prose.split()),
+        "details": help_in_form_words(primitive.name, " ".join(prose.split())),
         "fields": fields,
     }
 

@@ -63,7 +63,7 @@ def changed_arguments(schedule: Schedule, step: Step, values: Mapping[str, Any])
         if is_left_out(parameter, values[name]):
             changed[name] = parameter.default
         else:
-            changed[name] = argument_of(schedule, parameter, values[name])
+            changed[name] = argument_of(schedule, form["name"], parameter, values[name])
     return changed
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from types import NoneType
 from typing import Any
 
 from workbench import Schedule, ScheduleError, Trace, WorkbenchError
@@ -12,10 +13,12 @@ from workbench.primitives.declare import Parameter
 from workbench.schedule.handles import BlockHandle, LoopHandle
 from workbench_widgets.common.picks import block_key, find, loop_key
 from workbench_widgets.forms.subjects import PICKABLE
+from workbench_widgets.forms.wording import label_of
 
 # The kinds of parameter whose control holds the argument itself, and those that are typed as a list of numbers.
 VERBATIM = ("choice", "text", "buffer", "flag")
 _LISTS = ("factors", "integers", "numbers")
+_ITEMS: dict[str, tuple[type, ...]] = {"factors": (int, NoneType), "integers": (int,), "numbers": (int, float)}
 EXAMPLES = {
     "factors": "*, 4",
     "integer": "4",
@@ -50,7 +53,7 @@ def is_left_out(parameter: Parameter, value: object) -> bool:
     return not parameter.required and value in ("", [])
 
 
-def argument_of(schedule: Schedule, parameter: Parameter, value: Any) -> object:
+def argument_of(schedule: Schedule, primitive: str, parameter: Parameter, value: Any) -> object:
     """The argument that a control's value stands for."""
     if parameter.variadic or parameter.kind == "blocks":
         return [handle_of(schedule, key) for key in value]
@@ -58,7 +61,7 @@ def argument_of(schedule: Schedule, parameter: Parameter, value: Any) -> object:
         return handle_of(schedule, value)
     if parameter.kind in VERBATIM:
         return value
-    return _parsed(parameter, str(value).strip())
+    return _parsed(parameter, label_of(primitive, parameter.name), str(value).strip())
 
 
 def handle_of(schedule: Schedule, key: str) -> LoopHandle | BlockHandle:
@@ -70,7 +73,7 @@ def handle_of(schedule: Schedule, key: str) -> LoopHandle | BlockHandle:
     return LoopHandle(node.var, schedule) if isinstance(node, Loop) else schedule.get_block(node.name)
 
 
-def _parsed(parameter: Parameter, typed: str) -> object:
+def _parsed(parameter: Parameter, label: str, typed: str) -> object:
     """Typed text as data. The trace parser reads it as an argument, so nothing in it is ever run."""
     source = _list_source(parameter, typed) if parameter.kind in _LISTS else typed
     try:
@@ -79,11 +82,11 @@ def _parsed(parameter: Parameter, typed: str) -> object:
     except (WorkbenchError, ValueError):
         value = None
     items = value if isinstance(value, list) else []
-    if value is None or not all(isinstance(item, int | float | str | None) for item in items):
-        raise ScheduleError(
-            f"Cannot read {typed!r:.80} as {parameter.name}.",
-            hint=f"Write it like `{EXAMPLES.get(parameter.kind, 4)}`.",
-        )
+    has_number = any(item is not None for item in items)
+    allowed = _ITEMS.get(parameter.kind, (int, float, str))
+    if value is None or (parameter.kind in _LISTS and not has_number) or not all(type(item) in allowed for item in items):
+        reason = f"Cannot read {typed!r:.80} as the {label}." if typed else f"The field “{label}” is empty."
+        raise ScheduleError(reason, hint=f"Write it like `{EXAMPLES.get(parameter.kind, 4)}`.")
     return value
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from functools import lru_cache
 
 from workbench.primitives import PRIMITIVES
 
@@ -21,12 +22,17 @@ _LABELS = {
 # Sentences that tell the user what to pass, and what that is in a form.
 _SENTENCES = [
     (r"Write None for one factor", "Write `*` for one factor"),
+    (r"factor can be None", "factor can be `*`"),
     (r"Leave out disable_predication", "Untick “disable predication”"),
     (r"Pass consumer_blocks=\[['\"](.*?)['\"]\]", r"Under options, tick only \1 among the consumer blocks"),
     (r"Pass the block that cache_read\(.*?\) returned", "Pick a block that fills a shared buffer"),
     (r"Use cache_read\(\.\.\., 'shared'\) and compute_at", "Use cache_read into shared, and compute_at"),
     (r"; pipeline\(.*?, 1\) removes", "; 1 stage removes"),
     (r"(?:Pass|Name) (a loop or a block|a block or a loop)", r"Pick \1"),
+    (
+        r"A tile has 1 to (\d+) factors and a limit that is positive or -1",
+        r"There may be up to \1 parts, and the max innermost factor must be positive, or -1 for no limit",
+    ),
     (r"Call rfactor", "Apply rfactor"),
     (r"\bconsumer_blocks\b", "the consumer blocks"),
     (r"\bfactor_axis\b", "the factor axis"),
@@ -39,6 +45,14 @@ _LIST = re.compile(r"(?<![\w\]])\[((?:None|[-+\d.e]+)(?:, (?:None|[-+\d.e]+))*)\
 def label_of(primitive: str, parameter: str) -> str:
     """What a form calls a parameter."""
     return _LABELS.get(f"{primitive}.{parameter}", parameter.removesuffix("_index").replace("_", " "))
+
+
+@lru_cache(256)
+def help_in_form_words(primitive: str, text: str) -> str:
+    """A part of the primitive's docstring."""
+    for parameter in PRIMITIVES[primitive].parameters:
+        text = text.replace(f"`{parameter.name}`", f"`{label_of(primitive, parameter.name)}`")
+    return text.replace("factor may be None", "factor may be `*`")
 
 
 def in_form_words(text: str) -> str:

@@ -28,10 +28,10 @@ function troubleElement(widget, of, { reason, repairs }) {
   return h(
     "div.wb-refusal.wb-trouble",
     { role: "alert" },
-    h("div.wb-why", {}, h("p", {}, h("strong", {}, heading), prose(reason))),
+    h("div.wb-cause", {}, h("p", {}, h("strong", {}, heading), prose(reason))),
     repairs
       ? fixesElement(repairs, (title) => widget.send({ do: "repair", stamp, title, of }))
-      : h("span.wb-busy", {}, "looking for a repair"),
+      : h("div.wb-fixes", {}, h("span.wb-busy", {}, "looking for a repair")),
   );
 }
 
@@ -89,12 +89,12 @@ export function answerElement(widget, open) {
   }
   if (open?.outlook?.danger) return troubleElement(widget, "form", open.outlook.danger);
   if (obstacle) return troubleElement(widget, "step", obstacle);
-  return h(
+  const help = h(
     "div.wb-help",
     {},
-    open && outlookElement(open),
+    !picked.length && h("p", {}, HOW_TO_PICK),
     open && helpElement(open.form),
-    !picked.length && h("p.wb-muted", {}, HOW_TO_PICK),
     picked.length > 0 && !open && h("p.wb-muted", {}, NO_PRIMITIVE),
   );
+  return [help, open && h("div.wb-outlook", {}, outlookElement(open))];
 }

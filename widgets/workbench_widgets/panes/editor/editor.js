@@ -52,6 +52,7 @@ export function editorPane(widget) {
     { "data-key": "apply" },
   );
   const search = new Search(() => widget.get("_editor").entries, chooseFound);
+  const head = h("div.wb-editor-head", {}, h("div", {}, title, moveTabs), h("div", {}, primitiveTabs, search.input));
   /** @type {OpenForm | null} */
   let open = null;
   let chosen = ""; // kept from pick to pick while it has a tab, so that binding three loops takes two clicks each
@@ -103,6 +104,7 @@ export function editorPane(widget) {
     title.classList.toggle("wb-subject", picked.length > 0);
     const wasFound = name && !likely.includes(name) && !new Map(moves).has(name);
     const names = wasFound ? [...likely, name] : likely;
+    head.classList.toggle("wb-two-rows", moves.length > 0 && names.length > 0);
     drawTabs(moveTabs, moves);
     drawTabs(
       primitiveTabs,
@@ -145,8 +147,7 @@ export function editorPane(widget) {
   widget.watch(["_editor", "_verdicts"], draw);
   widget.onClose(() => open?.close());
 
-  const head = h("div.wb-choices", {}, h("div", {}, title, moveTabs), h("div", {}, primitiveTabs, search.input));
-  const body = h("div.wb-editing", {}, h("div.wb-fields", {}, controls, apply), answer, search.list);
+  const body = h("div.wb-editing", {}, controls, answer, apply, search.list);
   const pane = h("section.wb-pane.wb-editor", { "aria-label": "Edit" }, head, body);
   pane.append(...previewElements(widget, [head, body]));
   pane.addEventListener("keydown", (event) => {

@@ -24,7 +24,7 @@ from workbench_widgets.forms.wording import in_form_words
 from workbench_widgets.panes.editor.edits import Edit
 from workbench_widgets.panes.editor.fixes import RefusedCall, fixes, safe_offers
 from workbench_widgets.panes.editor.limits import keys_at_fault, repair_offers
-from workbench_widgets.panes.editor.outlook import Outlook, default_outlook, outlook_of
+from workbench_widgets.panes.editor.outlook import Outlook, default_outlook, outlook_of, with_usual_numbers
 from workbench_widgets.panes.editor.verdicts import verdicts
 from workbench_widgets.state import Message, Offer, Refusal, View, WidgetState, as_refusal
 
@@ -153,16 +153,19 @@ class EditorPane:
             return None
         return self._tried("fixes", refusal, lambda *trial: safe_offers(refusal.fixes(), *trial))
 
+    def _form(self, name: str) -> Form | None:
+        return next((form for form in self.view()["forms"] if form["name"] == name), None)
+
     def _outlook(self) -> Outlook | None:
         state = self._state
         opened = self._open_form
         if not opened or opened.forms_key != self._forms_key():
             return None
-        forms = [form for form in self.view()["forms"] if form["name"] == opened.name]
-        if not forms:
+        form = self._form(opened.name)
+        if not form:
             return None
         picked = find(state.step.program, state.picked)
-        return self._tried("outlook", opened.key, partial(_outlook, forms[0], picked, opened.values))
+        return self._tried("outlook", opened.key, partial(_outlook, form, picked, opened.values))
 
     def _outlook_view(self, outlook: Outlook) -> View:
         assert self._open_form
@@ -180,9 +183,11 @@ class EditorPane:
         if not outlook or not outlook.danger or not outlook.edited:
             return None
         after = outlook.edited.after
+        move = self._form(outlook.edit.name) if outlook.edit.name in MOVES else None
 
         def offers(before: Schedule, target: Target, is_wanted: IsWanted) -> list[Offer]:
-            return safe_offers(repair_offers(after, target, is_wanted), before, target, is_wanted)
+            renumbered = with_usual_numbers(move, outlook.edit, before, target) if move else []
+            return renumbered or safe_offers(repair_offers(after, target, is_wanted), before, target, is_wanted)
 
         return self._tried("form repairs", after.step, offers)
 

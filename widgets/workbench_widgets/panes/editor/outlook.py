@@ -14,7 +14,7 @@ from workbench.runtime.obstacles import diagnose
 from workbench_widgets.common.formatting import format_bytes
 from workbench_widgets.forms.fields import Form, values_of
 from workbench_widgets.panes.editor.edits import Edit, Edited
-from workbench_widgets.state import as_refusal
+from workbench_widgets.state import Offer, as_refusal
 
 _MOST_OTHER_DEFAULTS = 32
 _UNFINISHED = "It leaves a launch unbound or a cache out of place, and no binding or placing was found that runs."
@@ -67,6 +67,17 @@ def default_outlook(
     return next((outlook for outlook in tried if outlook.edited), tried[0])
 
 
+def with_usual_numbers(form: Form, edit: Edit, before: Schedule, target: Target) -> list[Offer]:
+    """The repair of a move: the same with one of its numbers put back, or else with all of them."""
+    usual = values_of(form["fields"])
+    put_back = [{**edit.values, name: value} for name, value in usual.items() if edit.values.get(name) != value]
+    for values in (*put_back, usual):
+        outlook = outlook_of(Edit(edit.name, edit.picked, values), before, target)
+        if outlook.edited and not outlook.danger:
+            return [outlook.edited.offer(outlook.finish)]
+    return []
+
+
 def _edits(form: Form, picked: Sequence[Node]) -> Iterator[Edit]:
     """The form as it opens, and then with each other value that one of its fields offers."""
     defaults = values_of(form["fields"])
@@ -87,7 +98,7 @@ def _needs(schedule: Schedule, target: Target) -> str:
         return ""
     threads = max(launch.threads for launch in launches)
     shared = max(launch.shared_bytes for launch in launches)
-    needs = f"{threads:,} thread{'s' if threads > 1 else ''}"
+    needs = f"{threads:,} thread{'s' if threads > 1 else ''} a block"
     if shared:
         needs += f" and {format_bytes(shared)} of shared memory"
-    return f"{'up to ' if len(launches) > 1 else ''}{needs} in a thread block"
+    return f"up to {needs}" if len(launches) > 1 else needs
