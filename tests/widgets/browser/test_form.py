@@ -16,6 +16,10 @@ sch.bind("i", "blockIdx.x")
 sch.bind("j", "threadIdx.x")
 """
 OPEN = "Workbench(sch, auto=False)"
+PLACE = """(element) => {
+    const box = element.getBoundingClientRect(), widget = element.closest(".wb").getBoundingClientRect();
+    return [Math.round(box.left - widget.left), Math.round(box.top - widget.top)];
+}"""
 # Whether all of an element shows in the editor, with nothing in it scrolled away.
 IS_WHOLLY_IN_VIEW = """(element) => {
     const box = element.getBoundingClientRect(), pane = element.closest(".wb-pane").getBoundingClientRect();
@@ -71,8 +75,7 @@ def test_the_likely_forms_come_first_and_the_rest_are_found_with_apply_in_one_pl
     widget = run(page, MATMUL)
     editor = pane(widget, "Edit")
     tabs, button = editor.get_by_role("tab"), editor.get_by_role("button", name="Apply")
-    where = "button => [button.offsetLeft, button.offsetTop]"
-    place = button.evaluate(where)
+    place = button.evaluate(PLACE)
 
     pick(widget, "C")
     expect(tabs).to_have_text(
@@ -88,13 +91,13 @@ def test_the_likely_forms_come_first_and_the_rest_are_found_with_apply_in_one_pl
     expect(editor.get_by_role("listbox").get_by_role("option")).to_have_count(2)
     search.press("Enter")
     expect(editor.get_by_role("tab", name="storage_align")).to_have_attribute("aria-selected", "true")
-    assert button.evaluate(where) == place
+    assert button.evaluate(PLACE) == place
 
     pick(widget, "k")
     for name in ("split", "bind", "annotate"):
         open_form(widget, name)
         expect(editor.get_by_role("form", name=name)).to_be_visible()
-        assert button.evaluate(where) == place
+        assert button.evaluate(PLACE) == place
 
 
 def test_a_double_click_applies_once(page):

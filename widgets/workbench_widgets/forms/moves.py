@@ -14,7 +14,7 @@ from workbench.ir.program import Program
 from workbench.moves import registers, splitting, staging, tiling
 from workbench.moves.catalog import MOVES
 from workbench.moves.taking import shape_text
-from workbench.rules.common.queries import iterations
+from workbench.rules.common.queries import iterations, only_moves_data
 from workbench.schedule.handles import BlockHandle
 from workbench.schedule.step import Move
 from workbench_widgets.common.picks import block_key
@@ -41,7 +41,7 @@ def move_forms(program: Program, picked: Sequence[Node], target: Target) -> list
     for name in MOVES if site else ():
         with suppress(ScheduleError):
             assert site
-            forms.append(_form(name, site.block.name, _FIELDS[name](program, site, target)))
+            forms.append(_form(name, site.block.name, _fields(name, program, site, target)))
     return forms
 
 
@@ -51,7 +51,7 @@ def why_not_ready(name: str, program: Program, picked: Sequence[Node], target: T
     if site is None:
         return "Pick a block."
     try:
-        _FIELDS[name](program, site, target)
+        _fields(name, program, site, target)
     except ScheduleError as refusal:
         return str(refusal)
     return ""
@@ -64,7 +64,7 @@ def submit_move(
     site = _subject(schedule.program, picked)
     if name not in MOVES or site is None:
         raise ScheduleError(f"{name} does not apply to what is picked.")
-    fields = _FIELDS[name](schedule.program, site, target)
+    fields = _fields(name, schedule.program, site, target)
     arguments = {field["name"]: _argument(field, values.get(field["name"], field["value"])) for field in fields}
     made = MOVES[name](schedule, site.block.name, target=target, **arguments)
     block = made.name if isinstance(made, BlockHandle) else site.block.name
@@ -86,7 +86,7 @@ def form_of_move(move: Move, before: Program) -> Form | None:
     if move.name not in MOVES or not sites:
         return None
     try:
-        fields = _FIELDS[move.name](before, sites[0], Target(move.arguments.get("target", "cuda")))
+        fields = _fields(move.name, before, sites[0], Target(move.arguments.get("target", "cuda")))
     except WorkbenchError:
         return None
     for field in fields:
@@ -112,6 +112,14 @@ def _subject(program: Program, picked: Sequence[Node]) -> Site | None:
     if len(picked) == 1 and isinstance(picked[0], Block):
         return program.site_of[picked[0].key]
     return None
+
+
+def _fields(name: str, program: Program, site: Site, target: Target) -> list[Field]:
+    """It raises where the block is not ready for the move."""
+    block = site.block
+    if only_moves_data(block) and any(buffer.scope != "global" for buffer in (block.buffer, *block.inputs)):
+        raise ScheduleError(f"{block.name} only copies for a cache, so it belongs in the loops of the cache's user.")
+    return _FIELDS[name](program, site, target)
 
 
 def _form(name: str, block: str, fields: list[Field]) -> Form:
@@ -208,7 +216,6 @@ def _split_fields(program: Program, site: Site, target: Target) -> list[Field]:
     return [_number_field("slices", splitting.usual_slices(loop), chips)]
 
 
-# Each raises a ScheduleError where the block is not ready for its move.
 _FIELDS: dict[str, Callable[[Program, Site, Target], list[Field]]] = {
     "tile": _tile_fields,
     "accumulate_in_registers": _accumulate_fields,
