@@ -86,10 +86,14 @@ def test_a_stopped_search_resumes_and_all_agree_on_its_winner(page, tmp_path):
     widget = run(page, source)
     tuning = start_tuning(widget, 7)
     rows = tuning.locator(".wb-trial-row")
+    stop = tuning.get_by_role("button", name="Stop")
+    stop.hover()
+    page.mouse.down(click_count=2)  # the rest of a slow double click on Start
+    page.mouse.up(click_count=2)
     expect(tuning).to_contain_text("Best so far: trial 1, 400 µs timed once")
     expect(job(widget)).to_contain_text("2 of 7 trials")
 
-    press(tuning, "Stop")
+    stop.click()
     expect(tuning).to_contain_text("Stopped tuning the whole program: 2 of 7 trials")
     press(tuning, "Open the best")
     expect(current(widget)).to_contain_text(re.compile("Trial 1 of the whole program.*400 µs"))

@@ -135,6 +135,14 @@ function controlElements(widget) {
     event.preventDefault();
     widget.send({ do: "tune", ...choices(), trials: trials.value });
   };
+  // Start and Stop take each other's place, so the second half of a double click would undo the first.
+  /** @param {MouseEvent} click */
+  function dropRepeat(click) {
+    if (click.detail < 2 || !closest(click.target, "button")) return;
+    click.preventDefault();
+    click.stopPropagation();
+  }
+  head.addEventListener("click", dropRepeat, { capture: true });
   for (const menu of [mode, by]) menu.onchange = () => widget.send({ do: "tuning_options", ...choices() });
   trials.oninput = drawStart;
 
