@@ -187,7 +187,7 @@ function canvasElement(widget) {
     zoom.reveal([...pickedRows, ...changedRows]);
   });
   widget.watch(["_graph", "_verdicts", "_advice"], () => {
-    const { refusal, marked = [] } = widget.get("_verdicts");
+    const { refusal, marked } = widget.get("_verdicts");
     const { hidden_in } = widget.get("_graph");
     const refused = refusal?.keys ?? [];
     const overLimit = isPreview() ? [] : marked.map((key) => hidden_in[key] ?? key);
@@ -269,7 +269,7 @@ export function graphPane(widget) {
     foldAll.textContent = graph.folded ? "Unfold all" : "Fold all";
   });
   widget.watch(["_verdicts"], () => {
-    markedEntry.hidden = !widget.get("_verdicts").marked?.length;
+    markedEntry.hidden = !widget.get("_verdicts").marked.length;
   });
   return h(
     "section.wb-pane.wb-graph",
