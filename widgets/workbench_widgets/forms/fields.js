@@ -151,6 +151,20 @@ function fieldElement(field, values, edited) {
 }
 
 /**
+ * A button that shows and hides `controls`. Each new `<details>` would make the browser set up a style sheet.
+ * @param {HTMLElement[]} controls
+ */
+function optionsElements(controls) {
+  const options = h("div.wb-form.wb-tucked", { hidden: true }, controls);
+  function flip() {
+    options.hidden = !options.hidden;
+    toggle.setAttribute("aria-expanded", String(!options.hidden));
+  }
+  const toggle = button("wb-quiet.wb-disclosure", "options", flip, { "aria-expanded": false, "data-key": "options" });
+  return [toggle, options];
+}
+
+/**
  * A form's `usual` controls and its `advanced` ones, with the `values` that they hold. `show` puts others in them.
  * @param {Form} form
  * @param {() => void} [edited] called when the user changes one
@@ -161,7 +175,7 @@ export function fieldElements(form, edited = () => {}) {
   const parts = form.fields.map((field) => fieldElement(field, values, edited));
   const usual = parts.filter(({ field }) => !field.advanced).map(({ element }) => element);
   const tucked = parts.filter(({ field }) => field.advanced).map(({ element }) => element);
-  const advanced = tucked.length > 0 && h("details", {}, h("summary", {}, "options"), h("div.wb-form", {}, tucked));
+  const advanced = tucked.length > 0 && optionsElements(tucked);
   /** @param {FormValues} others */
   function show(others) {
     for (const part of parts) part.show(others[part.field.name]);
