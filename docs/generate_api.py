@@ -35,6 +35,7 @@ SUBJECTS = {
     "Suggestions": ("suggestions.md", "wb.suggest wb.autoschedule"),
     "Rules": ("rules.md", "wb.design_space wb.rules."),
     "Tuning": ("tuning.md", "wb.tune wb.Knobs wb.Records workbench.search."),
+    "Sweeps": ("sweeps.md", "wb.sweep wb.factors"),
     "Winograd": ("winograd.md", "wb.winograd."),
     "Spatial pack": ("spatial_pack.md", "wb.spatial_pack."),
     "The widget": ("widget.md", "workbench_widgets. wb.History"),

@@ -153,7 +153,7 @@ def test_a_measured_sweep_has_the_device_until_it_is_stopped_and_resumes_from_it
     page.send("tune")
 
     assert page.pane("toolbar")["tuner_has_device"] and not page.pane("toolbar")["tuning"]
-    assert "A sweep is running" in page.pane("tuning")["problem"]
+    assert "during a sweep" in page.pane("tuning")["problem"]
 
     page.send("stop_sweep")
     assert sorted(statuses(over(page))) == ["ok", "waiting", "waiting"]

@@ -22,7 +22,6 @@ import { AxisFields } from "./form.js";
 
 /** @type {SweepMetric[]} */
 const METRICS = ["latency", "registers", "occupancy"];
-const VERBS = { running: "Sweeping", stopping: "Stopping", stopped: "Stopped sweeping", finished: "Swept" };
 
 /** @param {Connection} widget */
 function isOpen(widget) {
@@ -49,8 +48,18 @@ function progressWords(run, isOtherTarget) {
   const total = counted(cells.length, "kernel");
   const failed = done - cells.filter(({ status }) => status === "ok").length;
   const counts = `${done < cells.length ? `${done} of ${total}` : total}${failed ? `, ${failed} with no time` : ""}`;
-  const words = `${VERBS[run.state]} ${run.subject}${source && `, ${source}`}: ${counts}`;
-  return [isOtherTarget && "For an earlier target", run.obstacle, words].filter(Boolean).join(". ");
+  const words = `Of ${run.subject}${source && `, ${source}`}: ${counts}`;
+  return isOtherTarget ? `For an earlier target. ${words}` : words;
+}
+
+/**
+ * It stands apart from the counts, since those stay true when the kernel has gone.
+ * @param {SweepRun} run
+ */
+function activityElement({ state, obstacle }) {
+  if (state === "finished") return null;
+  if (state === "stopped") return h("span", {}, "stopped");
+  return h("span.wb-busy", {}, state === "stopping" ? "stopping" : obstacle || "sweeping");
 }
 
 /**
@@ -156,8 +165,7 @@ function controlsElement(widget, metric) {
  * @param {HTMLSelectElement} metric
  */
 function runElements(widget, metric) {
-  const progress = h("span.wb-what");
-  const status = h("div.wb-notice.wb-sweep-progress", {}, progress);
+  const status = h("div.wb-notice.wb-sweep-progress");
   const detail = h("div.wb-sweep-detail", { role: "status", "aria-label": "The cell" });
   const empty = h("div.wb-fill");
   const chart = new Chart(open, drawDetail);
@@ -194,8 +202,8 @@ function runElements(widget, metric) {
     const identity = JSON.stringify([run, current, chosen, sweeper.other_target]);
     if (identity === drawn) return;
     drawn = identity;
-    progress.textContent = progressWords(run, sweeper.other_target);
-    progress.title = progress.textContent;
+    const words = progressWords(run, sweeper.other_target);
+    fill(status, h("span.wb-what", { title: words }, words), activityElement(run));
     status.style.setProperty("--done", `${isBusy(run) ? (100 * doneCount(run)) / run.cells.length : 0}%`);
     chart.draw(run, chosen, current);
     drawDetail();

@@ -11,6 +11,7 @@ from workbench import History, Schedule, WorkbenchError
 from workbench.rules.knobs import Knobs
 from workbench.runtime import Check, turns, worker
 from workbench.schedule.history import Latency
+from workbench.schedule.step import Step
 from workbench.search.results import By
 from workbench.search.sweeps import SweepRow
 from workbench.search.sweeps.filling import fill
@@ -104,12 +105,18 @@ class SweepPane:
         step = state.step
         if step in run.cells:
             return run.cells[step]
-        steps = state.memo("swept steps", step, lambda: state.at(step).trace.as_python())
-        for number, row in run.rows.items():
+        number = state.memo("swept cell", (run, len(run.rows), step), lambda: self._cell_with_steps_of(run, step))
+        if number is not None:
+            run.cells[step] = number
+        return number
+
+    def _cell_with_steps_of(self, run: Run, step: Step) -> int | None:
+        history = self._state.history
+        steps = history.at(step).trace.as_python()
+        start = step.from_start()[0]
+        for number, row in sorted(run.rows.items()):
             # Knobs may make other programs with the same steps.
-            is_of_this = row.config == state.configuration if run.of_knobs else step.original is run.step.original
-            if is_of_this and row.recipe and row.recipe.steps == steps:
-                run.cells[step] = number
+            if row.recipe and row.recipe.steps == steps and history.start_of(row.recipe.original) is start:
                 return number
         return None
 
@@ -209,11 +216,15 @@ class SweepPane:
             return run.stop.is_set() or self._state.closed
 
     def _scheduled(self, run: Run, /, **config: object) -> Schedule:
-        """A sweep by estimate leaves the device to the runner, and starts nothing while that may be timing."""
-        while run.by == "estimate" and not (self._state.untimed or self._runner.idle):
+        """A sweep by estimate leaves the device to the runner, and starts nothing while that is timing."""
+        while self._is_runner_timing_here():
             run.stop.wait(worker.POLL_SECONDS)
             worker.require_wanted()
         return run.grid.schedule_of(**config)
+
+    def _is_runner_timing_here(self) -> bool:
+        attempt = self._runner.running
+        return attempt is not None and attempt.job.action != "check" and self._state.executor is None
 
     def _arrived(self, _: SweepRow) -> None:
         def redraw() -> None:

@@ -31,7 +31,7 @@ _MODES = {
     "program": "Start from the unscheduled program",
 }
 _LAST = "last"  # a mode for the last search, where none of the others is that search at the current step
-_SWEEP_IS_RUNNING = "A sweep is running. Stop it, or wait for it to end."
+_SWEEP_IS_RUNNING = "A search cannot start during a sweep."
 _RETUNE = {"finish": False, "retune": True}
 
 
