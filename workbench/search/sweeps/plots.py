@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from io import BytesIO
 from math import inf
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from matplotlib import colormaps
@@ -18,10 +18,9 @@ from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from workbench.errors import WorkbenchError
 from workbench.report.display import format_time
+from workbench.search.results import By
 from workbench.search.sweeps.rows import METRICS, Metric, SweepRow
-
-if TYPE_CHECKING:
-    from workbench.search.sweeps.table import Sweep
+from workbench.targets import Target
 
 _SCREEN_DPI = 80
 _MOST_LABELLED = 16  # along one side, or the figures would not fit their cells
@@ -30,6 +29,21 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # names and val
 
 Cells = Mapping[tuple[int, ...], SweepRow]
 """The row that is shown at each position along the plotted axes."""
+
+
+class Table(Protocol):
+    """What is plotted of a `Sweep`."""
+
+    target: Target
+    by: By
+    axes: dict[str, tuple[Any, ...]]
+    start: dict[str, Any]
+
+    @property
+    def source(self) -> str: ...
+    @property
+    def best(self) -> SweepRow: ...
+    def __iter__(self) -> Iterator[SweepRow]: ...
 
 
 class SweepFigure(Figure):
@@ -41,7 +55,7 @@ class SweepFigure(Figure):
         return image.getvalue(), {"width": round(self.get_figwidth() * _SCREEN_DPI)}
 
 
-def figure_of(table: Sweep, metric: Metric, x: str | None, y: str | None) -> SweepFigure:
+def figure_of(table: Table, metric: Metric, x: str | None, y: str | None) -> SweepFigure:
     _check_metric(table, metric)
     names = _plotted(table, x, y)
     cells = _cells(table, names)
@@ -59,7 +73,7 @@ def figure_of(table: Sweep, metric: Metric, x: str | None, y: str | None) -> Swe
     return figure
 
 
-def _check_metric(table: Sweep, metric: object) -> None:
+def _check_metric(table: Table, metric: object) -> None:
     if not isinstance(metric, str) or metric not in METRICS:
         raise WorkbenchError(f'A sweep plots "latency", "registers" or "occupancy", not {metric!r:.80}.')
     has_kernels = any(row.ok for row in table)
@@ -67,7 +81,7 @@ def _check_metric(table: Sweep, metric: object) -> None:
         raise WorkbenchError(f"This sweep has no {metric}: they are known only for CUDA kernels that NVRTC compiled.")
 
 
-def _plotted(table: Sweep, x: str | None, y: str | None) -> list[str]:
+def _plotted(table: Table, x: str | None, y: str | None) -> list[str]:
     """The axis down the side, if there is one, and then that along the bottom."""
     if not table.axes:
         raise WorkbenchError("This sweep has no knob to plot along.")
@@ -79,7 +93,7 @@ def _plotted(table: Sweep, x: str | None, y: str | None) -> list[str]:
     return [*([] if y is None else [y]), *varied][:2] or list(table.axes)[:1]
 
 
-def _cells(table: Sweep, names: list[str]) -> Cells:
+def _cells(table: Table, names: list[str]) -> Cells:
     positions = {name: {value: at for at, value in enumerate(table.axes[name])} for name in names}
     cells: dict[tuple[int, ...], SweepRow] = {}
     for row in sorted(table, key=lambda row: row.us or inf):
@@ -87,7 +101,7 @@ def _cells(table: Sweep, names: list[str]) -> Cells:
     return cells
 
 
-def _title(table: Sweep, metric: Metric, names: list[str]) -> str:
+def _title(table: Table, metric: Metric, names: list[str]) -> str:
     if metric == "latency":
         title = f"Latency, {table.source}"
     else:
@@ -97,7 +111,7 @@ def _title(table: Sweep, metric: Metric, names: list[str]) -> str:
     return f"{title}; at each point, the fastest over {', '.join(hidden)}" if hidden else title
 
 
-def _label(axis: Any, table: Sweep, name: str) -> None:
+def _label(axis: Any, table: Table, name: str) -> None:
     values = table.axes[name]
     places = range(0, len(values), 1 + (len(values) - 1) // _MOST_LABELLED)
     axis.set_ticks(places, [f"{values[at]!s:.24}" for at in places], **_PLAIN)
@@ -112,7 +126,7 @@ def _formatter(metric: Metric) -> Any:
     return FuncFormatter(lambda us, _: format_time(us))
 
 
-def _marked(table: Sweep, cells: Cells) -> list[tuple[tuple[int, ...], str, str]]:
+def _marked(table: Table, cells: Cells) -> list[tuple[tuple[int, ...], str, str]]:
     """The position, colour and label of the best row and of the given one, if they are shown."""
     best = table.best if any(row.ok for row in table) else None
     marks = [(at, _GIVEN, "as given") for at, row in cells.items() if row.config == table.start]
@@ -120,7 +134,7 @@ def _marked(table: Sweep, cells: Cells) -> list[tuple[tuple[int, ...], str, str]
     return marks + [(at, _BEST, fastest) for at, row in cells.items() if row is best]
 
 
-def _line(axes: Axes, table: Sweep, metric: Metric, names: list[str], cells: Cells) -> None:
+def _line(axes: Axes, table: Table, metric: Metric, names: list[str], cells: Cells) -> None:
     count = len(table.axes[names[0]])
     figures = np.full(count, np.nan)
     for (at,), row in cells.items():
@@ -146,7 +160,7 @@ def _line(axes: Axes, table: Sweep, metric: Metric, names: list[str], cells: Cel
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _heat_map(axes: Axes, table: Sweep, metric: Metric, names: list[str], cells: Cells) -> None:
+def _heat_map(axes: Axes, table: Table, metric: Metric, names: list[str], cells: Cells) -> None:
     shape = [len(table.axes[name]) for name in names]
     figures = np.full(shape, np.nan)
     for at, row in cells.items():
