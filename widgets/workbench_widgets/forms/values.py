@@ -84,7 +84,11 @@ def _parsed(parameter: Parameter, label: str, typed: str) -> object:
     items = value if isinstance(value, list) else []
     has_number = any(item is not None for item in items)
     allowed = _ITEMS.get(parameter.kind, (int, float, str))
-    if value is None or (parameter.kind in _LISTS and not has_number) or not all(type(item) in allowed for item in items):
+    if (
+        value is None
+        or (parameter.kind in _LISTS and not has_number)
+        or not all(type(item) in allowed for item in items)
+    ):
         reason = f"Cannot read {typed!r:.80} as the {label}." if typed else f"The field “{label}” is empty."
         raise ScheduleError(reason, hint=f"Write it like `{EXAMPLES.get(parameter.kind, 4)}`.")
     return value
