@@ -46,32 +46,25 @@ class Lab:
     origin: str
     token: str
 
-    def open(self, page: Page, name: str, cells: Iterable[str] = ("", ""), kernel: str = "python3") -> None:
+    def open(self, page: Page, name: str, cells: Iterable[str] = ("", "")) -> None:
         """Write a notebook, open it in JupyterLab, and wait for its kernel."""
-        self._write(name, cells, kernel)
+        self._write(name, cells)
         page.goto(f"{self.origin}/lab/tree/{name}?token={self.token}&reset")
         wait_for_kernel(page)
         command(page, "application:toggle-left-area")
 
     def open_in_notebook_7(self, page: Page, name: str, cells: Iterable[str] = ("", "")) -> None:
         """The same in Jupyter Notebook, which this server serves too if it is installed."""
-        self._write(name, cells, "python3")
+        self._write(name, cells)
         page.goto(f"{self.origin}/notebooks/{name}?token={self.token}")
         wait_for_kernel(page)
 
-    def add_kernel(self, name: str, python: str) -> None:
-        """Let notebooks run in another environment."""
-        folder = self.folder / ".jupyter_data_dir/kernels" / name
-        folder.mkdir(parents=True)
-        arguments = [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        (folder / "kernel.json").write_text(json.dumps({"argv": arguments, "display_name": name, "language": "python"}))
-
-    def _write(self, name: str, cells: Iterable[str], kernel: str) -> None:
+    def _write(self, name: str, cells: Iterable[str]) -> None:
         blank: dict[str, object] = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
         notebook = {
             "nbformat": 4,
             "nbformat_minor": 4,
-            "metadata": {"kernelspec": {"name": kernel, "display_name": kernel}},
+            "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
             "cells": [blank | {"source": cell} for cell in cells],
         }
         (self.folder / name).write_text(json.dumps(notebook))
@@ -106,18 +99,19 @@ def restart_kernel(page: Page) -> None:
 
 
 @contextmanager
-def serve(folder: Path) -> Iterator[Lab]:
+def serve(folder: Path, python: str = sys.executable) -> Iterator[Lab]:
+    """The server, its extensions and its kernels are those of the environment of `python`."""
     token = secrets.token_hex(16)
     settings = folder / ".jupyter_config_dir/lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')  # its pop-up covers buttons
-    with server(folder, ["jupyterlab", *_SERVER_OPTIONS], {"JUPYTER_TOKEN": token}) as origin:
+    with server(folder, [python, "-m", "jupyterlab", *_SERVER_OPTIONS], {"JUPYTER_TOKEN": token}) as origin:
         yield Lab(folder, origin, token)
 
 
 @contextmanager
-def server(folder: Path, module_and_options: list[str], variables: dict[str, str]) -> Iterator[str]:
-    """Run a Python module that takes `--port`, in `folder`. Yields its origin, once it listens."""
+def server(folder: Path, arguments: list[str], variables: dict[str, str]) -> Iterator[str]:
+    """Run a program that takes `--port`, in `folder`. Yields its origin, once it listens."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -126,8 +120,9 @@ def server(folder: Path, module_and_options: list[str], variables: dict[str, str
         environment[name] = str(folder / f".{name.lower()}")
     log = folder / ".log"
     with log.open("wb") as output:
-        arguments = [sys.executable, "-m", *module_and_options, f"--port={port}"]
-        process = subprocess.Popen(arguments, cwd=folder, env=environment, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            [*arguments, f"--port={port}"], cwd=folder, env=environment, stdout=output, stderr=output
+        )
     try:
         deadline = time.monotonic() + 90
         while not _listening(port):

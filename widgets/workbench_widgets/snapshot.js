@@ -1,38 +1,53 @@
 import { h } from "./common/dom.js";
 
 /** @import { Connection } from "./common/connection.js" */
-/** @import { CellOutputs, Model } from "./common/types.js" */
-/** @import { Poster } from "./protocol.js" */
+/** @import { Model } from "./common/types.js" */
+
+const WIDGET_VIEW = "application/vnd.jupyter.widget-view+json";
 
 /**
- * @param {CellOutputs} outputs
- * @param {Poster} poster
+ * The outputs that hold this widget's picture. Only JupyterLab and Jupyter Notebook let a widget see them.
+ * @param {Model} model
  */
-function replacePicture(outputs, { data, metadata }) {
-  for (let index = 0; index < outputs.length; index++) {
-    const output = outputs.get(index);
-    const isOurs = output.metadata.workbench_picture === metadata.workbench_picture;
-    if (isOurs && output.data["image/png"] !== data["image/png"]) {
-      outputs.set(index, { output_type: "display_data", data, metadata });
+function* pictureOutputs(model) {
+  const { picture } = model.get("_pulse");
+  if (!picture) return;
+  for (const { outputs } of model.widget_manager?.context?.model?.cells ?? []) {
+    for (let index = 0; outputs && index < outputs.length; index++) {
+      if (outputs.get(index).metadata.workbench_picture === picture) yield { outputs, index };
     }
   }
 }
 
 /**
  * Write the newest picture into the notebook's own outputs, which a reloaded page no longer does by itself.
- * @param {{ model: Model }} context
+ * @param {Model} model
  */
-export function keepPosterCurrent({ model }) {
+export function keepPosterCurrent(model) {
   function write() {
-    const poster = model.get("_poster");
-    const cells = model.widget_manager?.context?.model?.cells;
-    if (!poster.data || !cells) return;
-    for (const { outputs } of cells) {
-      if (outputs) replacePicture(outputs, poster);
+    const { data, metadata } = model.get("_poster");
+    if (!data) return;
+    for (const { outputs, index } of pictureOutputs(model)) {
+      if (outputs.get(index).data["image/png"] === data["image/png"]) continue;
+      outputs.set(index, { output_type: "display_data", data, metadata });
     }
   }
   model.on("change:_poster", write);
   write();
+}
+
+/**
+ * Where the page shows the picture, have it draw the widget's output again. After a reload, jupyterlab_widgets 3.0.17
+ * looks for a model for two seconds, and says "model not found" for good if that arrives during its last pause.
+ * @param {Model} model
+ */
+export function redisplay(model) {
+  if (!document.getElementsByClassName(model.get("_pulse").picture ?? "").length) return;
+  for (const { outputs, index } of pictureOutputs(model)) {
+    const before = index > 0 ? outputs.get(index - 1) : null;
+    if (!before?.data[WIDGET_VIEW]) continue;
+    outputs.set(index - 1, { output_type: "display_data", data: before.data, metadata: before.metadata });
+  }
 }
 
 /**

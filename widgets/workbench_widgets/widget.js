@@ -5,12 +5,13 @@ import { followTheme } from "./dark_mode.js";
 import { takeKeys } from "./keyboard.js";
 import { livenessBanner } from "./liveness.js";
 import { page } from "./page.js";
-import { keepPosterCurrent, pictureHider } from "./snapshot.js";
+import { keepPosterCurrent, pictureHider, redisplay } from "./snapshot.js";
 
 /** @import { Model } from "./common/types.js" */
 
 // A cell that is moved loses its view and soon gets another. A notebook that is closed loses its kernel connection too.
 const RETURN_MS = 1500;
+const FIRST_VIEW_MS = 3000; // by when a front end has drawn the widget, or given up
 
 /**
  * Draw a view in `el`. Returns the way to end it.
@@ -39,9 +40,17 @@ function drawView(model, el) {
 /** anywidget calls this once for each widget. */
 export default function workbench() {
   let views = 0;
+  let firstViewTimer = 0;
+
+  /** @param {{ model: Model }} context */
+  function initialize({ model }) {
+    keepPosterCurrent(model);
+    firstViewTimer = setTimeout(() => redisplay(model), FIRST_VIEW_MS);
+  }
 
   /** @param {{ model: Model, el: HTMLElement }} context */
   function render({ model, el }) {
+    clearTimeout(firstViewTimer);
     const close = drawView(model, el);
     views++;
     return () => {
@@ -57,5 +66,5 @@ export default function workbench() {
       }, RETURN_MS);
     };
   }
-  return { initialize: keepPosterCurrent, render };
+  return { initialize, render };
 }

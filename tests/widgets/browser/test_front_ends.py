@@ -3,11 +3,12 @@
 import os
 import re
 import secrets
+import sys
 
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.lab import command, restart_kernel, run_cell, server
+from benchmarks.lab import command, restart_kernel, run_cell, serve, server
 from widgets.browser.user import MATMUL, apply, current, pane, pick, press, row, run
 
 OLD_PYTHON = os.environ.get("WORKBENCH_CUDA12_PYTHON")
@@ -118,6 +119,11 @@ def test_the_theme_follows_the_colours_of_the_page(page):
     dark.evaluate("style => style.remove()")
     expect(widget).to_have_attribute("data-theme", "light")
 
+    # VS Code leaves a widget's surroundings white.
+    page.evaluate("document.body.dataset.vscodeThemeKind = 'vscode-high-contrast'")
+    expect(widget).to_have_attribute("data-theme", "dark")
+    page.evaluate("delete document.body.dataset.vscodeThemeKind")
+
 
 def test_keys_stay_in_the_widget_but_for_the_notebooks_chords(page):
     widget = run(page, MATMUL)
@@ -140,21 +146,22 @@ def test_notebook_7(tab, lab):
     expect(output.locator("img")).to_be_hidden()
     command(tab, "apputils:change-theme", theme="JupyterLab Dark")
     expect(widget).to_have_attribute("data-theme", "dark")
-    command(tab, "apputils:change-theme", theme="JupyterLab Light")
+    command(tab, "apputils:change-theme", theme="JupyterLab Light")  # the server keeps it for the other tests
     expect(widget).to_have_attribute("data-theme", "light")
     restart_kernel(tab)
     expect(widget).to_contain_text("Run the cell")
 
 
 @pytest.mark.skipif(not OLD_PYTHON, reason="needs the environment that .ci/run makes")
-def test_ipywidgets_7(tab, lab):
-    lab.add_kernel("old", OLD_PYTHON)
-    lab.open(tab, "old.ipynb", kernel="old")
-    output = run_cell(tab, f"import ipywidgets\nprint('version', ipywidgets.__version__)\n{CHECKED}")
+def test_ipywidgets_7(tab, tmp_path):
+    with serve(tmp_path, OLD_PYTHON) as lab:  # its own server, since anywidget's two halves must be of one version
+        lab.open(tab, "old.ipynb")
+        output = run_cell(tab, f"import ipywidgets\nprint('version', ipywidgets.__version__)\nbench = {CHECKED}\nbench")
 
-    expect(output).to_contain_text("version 7.7")
-    bind_and_undo(output.locator(".wb"))
-    expect(output.locator("img")).to_be_hidden()
+        expect(output).to_contain_text("version 7.7")
+        bind_and_undo(output.locator(".wb"))
+        expect(output.locator("img")).to_be_hidden()
+        expect(run_cell(tab, "bench.close()\nbench", index=1)).to_contain_text("closed>")
 
 
 @pytest.fixture
@@ -173,7 +180,7 @@ def marimo_url(tmp_path):
         token,
     ]
     private = {name: str(tmp_path / name) for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME")}
-    with server(tmp_path, ["marimo", *options], private) as origin:
+    with server(tmp_path, [sys.executable, "-m", "marimo", *options], private) as origin:
         yield f"{origin}/?access_token={token}"
 
 

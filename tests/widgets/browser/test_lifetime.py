@@ -18,6 +18,16 @@ Workbench(wb.autoschedule(wb.ops.matmul(16, 16, 16)), path="endless.json")"""
 DUMP_WIDGET_STATE = """
 import json, pathlib
 pathlib.Path("state.json").write_text(json.dumps(Workbench.get_manager_state()))"""
+# As when a model arrives just as JupyterLab stops waiting for it.
+MISS_THE_NEXT_MODEL = """async () => {
+    const renderer = jupyterapp.shell.currentWidget.content.widgets[0].outputArea.widgets[0].widgets[1];
+    const managers = Object.getPrototypeOf(await renderer._manager.promise);
+    managers.get_model = async function () {
+        delete managers.get_model;
+        await new Promise((resolve) => this.restored.connect(resolve));
+        throw new Error("widget model not found");
+    };
+}"""
 TUNERS = "import threading\nprint('tuners:', sum(t.name == 'workbench tuner' for t in threading.enumerate()))"
 AFTER_THE_TUNERS = (
     f"import threading\n[t.join(80) for t in threading.enumerate() if t.name == 'workbench tuner']\n{TUNERS}"
@@ -38,6 +48,12 @@ def start_tuning(widget):
     tuner.get_by_label("Trials", exact=True).fill("100000")
     press(tuner, "Start")
     expect(widget.get_by_role("button", name="Stop").first).to_be_visible()
+
+
+def reopen(page, name):
+    page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+    command(page, "docmanager:open", path=name)
+    wait_for_kernel(page)
 
 
 def session(page, call):
@@ -96,11 +112,11 @@ def test_running_the_cell_again_starts_afresh_and_offers_what_was_clicked(page):
     expect(offer).to_be_hidden()
 
 
-def test_a_tuner_outlasts_a_reload_but_not_its_cell_or_its_output(page):
+def test_a_tuner_outlasts_its_notebooks_tab_but_not_its_cell_or_its_output(page):
     start_tuning(run(page, MATMUL))
+    page.evaluate(MISS_THE_NEXT_MODEL)
     command(page, "docmanager:save")
-    page.reload()
-    wait_for_kernel(page)
+    reopen(page, NOTEBOOK)
     expect(page.locator(".wb").get_by_role("button", name="Stop").first).to_be_enabled()
     expect(run_cell(page, TUNERS, index=1)).to_contain_text("tuners: 1")
 
@@ -186,7 +202,7 @@ def test_a_reopened_notebook_says_to_run_the_cell_with_the_widget_or_its_picture
         notebook.metadata.update(metadata)
         nbformat.write(notebook, lab.folder / name)
         NotebookNotary(data_dir=str(lab.folder / ".jupyter_data_dir")).sign(notebook)  # or no widget is drawn
-        page.goto(f"{lab.origin}/lab/tree/{name}?reset")
+        reopen(page, name)
 
     run_cell(page, DUMP_WIDGET_STATE, index=1)
     command(page, "docmanager:save")

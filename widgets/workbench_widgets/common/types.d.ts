@@ -1,6 +1,6 @@
 /** The types of the page's own building blocks. */
 
-import type { Envelope, Message, Poster, Views } from "../protocol.js";
+import type { Envelope, Message, Views } from "../protocol.js";
 
 /** The part of anywidget's model that is used here. */
 export interface Model {
@@ -43,8 +43,13 @@ export type Contact = "live" | "busy" | "silent" | "reconnecting" | "disconnecte
 
 export interface CellOutputs {
   length: number;
-  get(index: number): { data: Record<string, unknown>; metadata: Record<string, unknown> };
-  set(index: number, output: Poster & { output_type: "display_data" }): void;
+  get(index: number): CellOutput;
+  set(index: number, output: CellOutput & { output_type: "display_data" }): void;
+}
+
+export interface CellOutput {
+  data: Record<string, unknown>;
+  metadata: Record<string, unknown>;
 }
 
 /** What an element can be given to hold. Lists are flattened, and false, 0, "", null and undefined are left out. */
