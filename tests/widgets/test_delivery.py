@@ -63,6 +63,17 @@ def test_a_page_that_has_lost_nothing_is_sent_nothing_twice(bound):
     assert page.updates == [{"_pulse"}] and not page.views["_pulse"]["pending"]
 
 
+def test_a_clicks_views_and_its_answer_are_one_message(bound):
+    page = LossyPage(Workbench(bound, auto=False))
+    page.ask_while_pending()
+    page.updates.clear()
+
+    page.send("undo")
+
+    (update,) = page.updates
+    assert update >= {"_pulse", "_graph", "_tree", "_toolbar"} and page.views["_pulse"]["answers"] == "undo"
+
+
 def test_a_message_that_fails_is_answered_all_the_same(bound, monkeypatch):
     page = LossyPage(Workbench(bound, auto=False))
     monkeypatch.setattr(page.bench._graph_pane, "handle", lambda _: 1 / 0)

@@ -28,7 +28,7 @@ app = marimo.App()
 
 @app.cell
 def _():
-    import threading
+    import os, threading, time
     import marimo as mo
     import workbench as wb
     from workbench_widgets import Workbench
@@ -53,6 +53,8 @@ def _():
 
 @app.cell
 def _():
+    while os.path.exists("hold"):
+        time.sleep(0.01)
     tuners = [thread for thread in threading.enumerate() if thread.name == "workbench tuner"]
     if len(runs) > 1:
         [thread.join(80) for thread in tuners]
@@ -184,7 +186,7 @@ def marimo_url(tmp_path):
         yield f"{origin}/?access_token={token}"
 
 
-def test_marimo(tab, marimo_url):
+def test_marimo(tab, marimo_url, tmp_path):
     def run_again(index):
         cell = tab.locator(".marimo-cell").nth(index)
         cell.locator(".cm-content").press("Control+Enter")
@@ -198,6 +200,16 @@ def test_marimo(tab, marimo_url):
     expect(row(bare, "j")).to_be_focused()
     tab.emulate_media(color_scheme="dark")
     expect(bare).to_have_attribute("data-theme", "dark")
+
+    # marimo does not tell a widget whether its kernel is busy or gone.
+    (tmp_path / "hold").touch()
+    run_again(4)
+    row(bare, "k").hover()
+    expect(bare).to_contain_text("Waiting for the kernel")
+    row(bare, "k").click()
+    (tmp_path / "hold").unlink()
+    expect(bare.locator(".wb-subject")).to_have_text(re.compile(" k$"))
+    expect(bare).not_to_contain_text("Waiting for the kernel")
 
     pick(wrapped, "i")
     apply(wrapped, "split", "8")
