@@ -178,3 +178,12 @@ def test_running_the_cell_again_stops_a_check(notebook, bound, monkeypatch):
     notebook.run("a", f"{MAKE}\nbench")
 
     until(lambda: is_at_rest(old))
+
+
+def test_closing_leaves_a_picture_of_the_last_step(notebook):
+    bench = notebook.run("a", f"{MAKE}\nbench")
+    first = bench._snapshot._latest["image/png"]
+
+    notebook.run("b", "bench.schedule.split('i', [None, 4])\nbench.close()")
+
+    assert bench._poster["data"]["image/png"] != first

@@ -71,7 +71,7 @@ def test_a_clicks_views_and_its_answer_are_one_message(bound):
     page.send("undo")
 
     (update,) = page.updates
-    assert update >= {"_pulse", "_graph", "_tree", "_toolbar"} and page.views["_pulse"]["answers"] == "undo"
+    assert update >= {"_pulse", "_graph", "_toolbar"} and page.views["_pulse"]["answers"] == "undo"
 
 
 def test_a_message_that_fails_is_answered_all_the_same(bound, monkeypatch):

@@ -58,6 +58,12 @@ class Snapshot:
         if self._poster:
             self.update(Poster(self._poster.diagram, words))
 
+    def close(self) -> None:
+        """The picture now takes the widget's place, so it is brought up to date at once."""
+        if self._timer and self.pending:
+            self._timer.cancel()
+            self._refresh()
+
     def publish(self) -> None:
         """Put the latest picture in its outputs."""
         for output in self._outputs:

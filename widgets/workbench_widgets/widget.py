@@ -211,6 +211,7 @@ class Workbench(anywidget.AnyWidget):
             self._state.closed = True
             self._lifetime.close()
             self._stop_work()
+            self._snapshot.close()
         super().close()
         vars(self).pop("_ipython_display_", None)  # ipywidgets 7 blanks it, and IPython would then ask for a view
 

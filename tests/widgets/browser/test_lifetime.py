@@ -138,15 +138,14 @@ def test_a_replaced_widget_says_so_and_comes_back_when_it_is_shown(page):
     run_cell(page, f"bench = {MATMUL}")
     expect_stale(old, "replaced")
 
-    run_cell(page, "display(kept[0])")
+    again = run(page, "bench = kept[0]\nbench")
     expect(old).not_to_contain_class("wb-stale")
     apply(old, "split", "8")
 
-    run_cell(page, "bench = kept[0]")
-    run_cell(page, f"bench = {MATMUL}")
-    expect(old).to_contain_text("bench is now another workbench")
-    press(old, "Undo")
-    expect(current(old)).to_contain_text("start")
+    run_cell(page, f"bench = {MATMUL}", index=1)  # not the cell that made it
+    expect(again).to_contain_text("bench is now another workbench")
+    press(again, "Undo")
+    expect(current(again)).to_contain_text("start")
 
 
 def test_clicks_wait_for_a_running_cell(page, lab):
