@@ -12,6 +12,10 @@ const RESTING = {
     if (!view.run || view.run.state === "over") return view;
     return { ...view, job: undefined, run: { ...view.run, state: /** @type {const} */ ("over"), stopped: true } };
   },
+  _sweep(view) {
+    if (!view.run || view.run.state === "finished") return view;
+    return { ...view, run: { ...view.run, state: /** @type {const} */ ("stopped") } };
+  },
 };
 
 /** @type {WeakMap<object, any>} */

@@ -52,10 +52,7 @@ function progressWords(run, isOtherTarget) {
   return isOtherTarget ? `For an earlier target. ${words}` : words;
 }
 
-/**
- * It stands apart from the counts, since those stay true when the kernel has gone.
- * @param {SweepRun} run
- */
+/** @param {SweepRun} run */
 function activityElement({ state, obstacle }) {
   if (state === "finished") return null;
   if (state === "stopped") return h("span", {}, "stopped");
