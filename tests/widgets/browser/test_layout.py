@@ -20,7 +20,7 @@ def test_with_no_gpu_every_pane_shows_an_estimate_for_the_chosen_card(page):
     apply(widget, "bind")
 
     expect(bar).to_contain_text("C runs on one thread")
-    expect(results).to_contain_text(re.compile(r"emulator.*≈ [\d.]+ [µm]s, estimated for H100likely"))
+    expect(results).to_contain_text(re.compile(r"emulator.*≈ [\d.]+ [µm]s, estimated for H100 likely"))
     assert pane(widget, "Loop nest").evaluate("pane => pane.offsetTop") == graph_before
     expect(widget.get_by_text("No GPU here")).to_have_count(1)
     expect(widget.get_by_role("button", name="Measure")).to_be_disabled()
@@ -62,7 +62,7 @@ def test_a_cpus_latency_is_measured_and_looks_like_no_estimate(page):
     press(widget, "Switch to the CPU")
     press(widget, "Measure")
 
-    expect(results).to_contain_text(re.compile(r"CPU.*[µm]s ± .*FLOP/s.*NumPy"))
+    expect(results).to_contain_text(re.compile(r"CPU.*[µm]s ± .*NumPy.*FLOP/s"))
     expect(current(widget)).to_contain_text(re.compile(r"CPU [\d.]+ [µm]s"))
     open_tab(widget, "Latency")
     expect(latency.get_by_role("img", name="latency by step")).to_be_visible()
