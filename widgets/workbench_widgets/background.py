@@ -94,6 +94,10 @@ class Background:
             job = self._latest.get(name)
             return job is not None and job.key == key
 
+    def drop(self, name: str) -> None:
+        """Give up the job of that name, and forget its value."""
+        self._latest.pop(name, None)
+
     def cancel(self) -> None:
         """Drop every job. One that has begun ends when it next asks whether it is wanted."""
         self._latest.clear()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from types import NoneType
 from typing import Any
 
 from workbench import Schedule, ScheduleError, Trace, WorkbenchError
@@ -18,7 +17,6 @@ from workbench_widgets.forms.wording import label_of
 # The kinds of parameter whose control holds the argument itself, and those that are typed as a list of numbers.
 VERBATIM = ("choice", "text", "buffer", "flag")
 _LISTS = ("factors", "integers", "numbers")
-_ITEMS: dict[str, tuple[type, ...]] = {"factors": (int, NoneType), "integers": (int,), "numbers": (int, float)}
 EXAMPLES = {
     "factors": "*, 4",
     "integer": "4",
@@ -81,17 +79,24 @@ def _parsed(parameter: Parameter, label: str, typed: str) -> object:
         (value,) = call.arguments
     except (WorkbenchError, ValueError):
         value = None
-    items = value if isinstance(value, list) else []
-    has_number = any(item is not None for item in items)
-    allowed = _ITEMS.get(parameter.kind, (int, float, str))
-    if (
-        value is None
-        or (parameter.kind in _LISTS and not has_number)
-        or not all(type(item) in allowed for item in items)
-    ):
+    if not _is_of_kind(parameter, value):
         reason = f"Cannot read {typed!r:.80} as the {label}." if typed else f"The field “{label}” is empty."
         raise ScheduleError(reason, hint=f"Write it like `{EXAMPLES.get(parameter.kind, 4)}`.")
     return value
+
+
+def _is_of_kind(parameter: Parameter, value: object) -> bool:
+    """A primitive would refuse the rest too, but in Python's terms."""
+    if parameter.kind == "integer":
+        return type(value) is int or (parameter.takes_name and isinstance(value, str))
+    if parameter.kind == "index_map":
+        return callable(value)
+    items = value if isinstance(value, list) else [value]
+    if parameter.kind not in _LISTS:
+        return all(isinstance(item, int | float | str) for item in items)
+    numbers = [item for item in items if item is not None or parameter.kind != "factors"]
+    allowed = (int, float) if parameter.kind == "numbers" else (int,)
+    return bool(numbers) and all(type(number) in allowed for number in numbers)
 
 
 def _list_source(parameter: Parameter, typed: str) -> str:

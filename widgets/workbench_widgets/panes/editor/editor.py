@@ -49,6 +49,7 @@ class EditorPane:
     def __init__(self, state: WidgetState) -> None:
         self._state = state
         self._open_form: _OpenForm | None = None
+        self._trials: set[str] = set()  # the names of the jobs that the last drawing asked for
 
     def handle(self, message: Message) -> None:
         state = self._state
@@ -99,9 +100,10 @@ class EditorPane:
         def refused(schedule: Schedule, target: Target, is_wanted: IsWanted) -> View:
             return verdicts(schedule, picked, view["forms"], target, is_wanted)
 
+        earlier_trials, self._trials = self._trials, set()
         outlook = self._outlook()
         obstacle = self._obstacle()
-        return {
+        found = {
             "stamp": state.stamp,
             "picked": state.picked,
             "refusal": self._refusal(),
@@ -110,6 +112,10 @@ class EditorPane:
             "marked": [] if state.preview else self._marked(outlook, obstacle),
             "refused": self._tried("verdicts", self._forms_key(), refused, lane="quick"),
         }
+        # A search for a repair that is no longer shown would hold up the next form's trial.
+        for name in earlier_trials - self._trials:
+            state.background.drop(name)
+        return found
 
     def _forms_key(self) -> Hashable:
         """All that the forms depend on. A cell may define an intrinsic at any time."""
@@ -122,6 +128,7 @@ class EditorPane:
         """What `trial` makes of the current step, or None until the background has that."""
         state = self._state
         key = state.step, state.target, key
+        self._trials.add(name)
         is_wanted = partial(state.background.wants, name, key)
         return state.background.get(lane, name, key, partial(trial, state.at(state.step), state.target, is_wanted))
 
