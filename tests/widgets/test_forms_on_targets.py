@@ -195,7 +195,14 @@ def test_every_forms_errors_are_in_its_own_words():
                         words = in_form_words(f"{error.reason} {error.hint}")
                         assert not python.search(words), (form["name"], name, typed, words)
 
-    assert {"split", "pad_einsum", "sample_perfect_tile", "storage_align", "annotate", "split_k"} <= refused
+    assert {
+        "split",
+        "pad_einsum",
+        "sample_perfect_tile",
+        "storage_align",
+        "annotate",
+        "accumulate_in_registers",
+    } <= refused
 
 
 @pytest.mark.parametrize(

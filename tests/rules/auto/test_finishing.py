@@ -44,6 +44,19 @@ def test_a_new_cache_of_any_scope_is_made_to_run(name, method, bound):
             assert kernel.check().ok
 
 
+def test_a_cache_is_fetched_from_an_array_that_copies_go_round_to():
+    @wb.loops
+    def swap(A: wb.float32[64], B: wb.float32[64]):
+        for i in range(64):
+            B[i] = A[i]
+        for j in range(64):
+            A[j] = B[63 - j]
+
+    remedy = finished(with_cache(swap, "cache_read", "shared", bound=True), CUDA)
+
+    assert "__shared__" in wb.build(remedy.after, CUDA).source
+
+
 def test_a_shared_cache_of_a_large_matmul_is_fetched_in_tiles_by_all_threads():
     sch = wb.Schedule(wb.ops.matmul(512, 512, 512))
     sch.bind("i", "blockIdx.x")

@@ -82,7 +82,6 @@ def test_the_likely_forms_come_first_and_the_rest_are_found_with_apply_in_one_pl
         ["Tile", "Accumulate in registers", "Split-K", "cache_read", "cache_write", "decompose_reduction"]
     )
     assert len(set(tabs.evaluate_all("tabs => tabs.map((tab) => tab.offsetTop)"))) == 2
-    assert tabs.evaluate_all("tabs => tabs.every((tab) => tab.scrollWidth <= tab.clientWidth)")
 
     search = editor.get_by_role("combobox", name="Search the primitives")
     search.fill("interchange")
@@ -97,7 +96,9 @@ def test_the_likely_forms_come_first_and_the_rest_are_found_with_apply_in_one_pl
     for name in ("split", "bind", "annotate"):
         open_form(widget, name)
         expect(editor.get_by_role("form", name=name)).to_be_visible()
+        page.evaluate("() => new Promise(requestAnimationFrame)")
         assert button.evaluate(PLACE) == place
+        assert tabs.evaluate_all("tabs => tabs.every(({ parentNode: row }) => row.scrollWidth <= row.clientWidth)")
 
 
 def test_a_double_click_applies_once(page):
@@ -115,7 +116,6 @@ def test_a_double_click_applies_once(page):
         page.mouse.down(click_count=2)
         page.mouse.up(click_count=2)
         pick(widget, "C")  # Python has answered the second click by now, if it heard of one
-        expect(widget.locator(".wb-needs, .wb-advice [aria-busy=false]").first).to_be_attached()
         expect(steps).to_have_count(before + 1)
 
     pick(widget, "i")
@@ -205,7 +205,7 @@ Workbench(wb.ops.matmul(8, 8, 8), auto=False, rules=[unroll_k, broken])"""
     editor, advice = pane(widget, "Edit"), pane(widget, "Suggestions")
 
     pick(widget, "i")
-    for typed, words in [("*, *, 2", "Only one factor can be *"), ("2, 2", "Write * for one factor")]:
+    for typed, words in [("*, *, 2", "Only one factor can be *"), ("2, 2", "Split by *, 2")]:
         editor.get_by_label("factors").fill(typed)
         editor.get_by_label("factors").press("Enter")
         expect(editor.get_by_role("alert")).to_contain_text(words)

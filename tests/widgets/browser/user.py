@@ -42,6 +42,7 @@ def current(widget):
 def open_form(widget, name):
     """By its tab, or else by the search."""
     editor = pane(widget, "Edit")
+    editor.evaluate("() => new Promise(requestAnimationFrame)")  # the tabs that do not fit go in that frame
     if editor.get_by_role("tab", name=name, exact=True).count():
         open_tab(editor, name)
     else:

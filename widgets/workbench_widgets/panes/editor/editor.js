@@ -18,6 +18,19 @@ function firstForm(widget) {
 }
 
 /**
+ * Hide the last tabs that do not fit, but for the open one. The search still has them.
+ * @param {HTMLElement} list
+ */
+function fitTabs(list) {
+  const tabs = [...list.querySelectorAll("button")];
+  for (const tab of tabs) tab.hidden = false;
+  for (const tab of tabs.reverse()) {
+    if (list.scrollWidth <= list.clientWidth) return;
+    tab.hidden = tab.ariaSelected !== "true";
+  }
+}
+
+/**
  * A preview cannot be edited, so its primitives take the form's place.
  * @param {Connection} widget
  * @param {HTMLElement[]} editing
@@ -53,6 +66,7 @@ export function editorPane(widget) {
   );
   const search = new Search(() => widget.get("_editor").entries, chooseFound);
   const head = h("div.wb-editor-head", {}, h("div", {}, title, moveTabs), h("div", {}, primitiveTabs, search.input));
+  const fitting = new ResizeObserver(() => [moveTabs, primitiveTabs].forEach(fitTabs));
   /** @type {OpenForm | null} */
   let open = null;
   let chosen = ""; // kept from pick to pick while it has a tab, so that binding three loops takes two clicks each
@@ -104,13 +118,16 @@ export function editorPane(widget) {
     title.classList.toggle("wb-subject", picked.length > 0);
     const wasFound = name && !likely.includes(name) && !new Map(moves).has(name);
     const names = wasFound ? [...likely, name] : likely;
-    head.classList.toggle("wb-two-rows", moves.length > 0 && names.length > 0);
+    head.classList.toggle("wb-two-rows", moves.length > 0);
     drawTabs(moveTabs, moves);
     drawTabs(
       primitiveTabs,
       names.map((each) => [each, each]),
     );
     setAria(primitiveTabs, "busy", !refused);
+    // Observing anew calls back after the frame's own layout, so that no other is forced.
+    fitting.disconnect();
+    fitting.observe(head);
   }
 
   function drawForm() {
@@ -146,6 +163,7 @@ export function editorPane(widget) {
   }
   widget.watch(["_editor", "_verdicts"], draw);
   widget.onClose(() => open?.close());
+  widget.onClose(() => fitting.disconnect());
 
   const body = h("div.wb-editing", {}, controls, answer, apply, search.list);
   const pane = h("section.wb-pane.wb-editor", { "aria-label": "Edit" }, head, body);

@@ -180,12 +180,11 @@ def distribute_fetch(sch: Schedule, loops: Sequence[Loop], threads: Sequence[tup
 
 def fetch_lanes(program: Program, site: Site, row_length: int, gpu: Gpu) -> int:
     """The widest vector for a fetch. A gather that will be inlined counts too, since it may scatter the source."""
-    lanes = aligned_lanes(site, row_length, gpu.vector_bytes)
-    for buffer in site.block.inputs:
-        for writer in program.writers(buffer):
-            if only_moves_data(writer.block):
-                lanes = gcd(lanes, fetch_lanes(program, writer, row_length, gpu))
-    return lanes
+    copies = [site]
+    for copy in copies:  # it grows, and has each once: plain loops may copy an array back to where it came from
+        for buffer in copy.block.inputs:
+            copies += [each for each in program.writers(buffer) if only_moves_data(each.block) and each not in copies]
+    return gcd(*(aligned_lanes(copy, row_length, gpu.vector_bytes) for copy in copies))
 
 
 def pad_rows(sch: Schedule, fetch: str, reader: str, gpu: Gpu) -> None:
