@@ -58,7 +58,8 @@ def goes_on_tuning(bench):
 
 
 def is_at_rest(bench):
-    return not bench._state.tuning and bench._state.background.idle and bench._runner.idle
+    state = bench._state
+    return not (state.tuning or state.sweeping) and state.background.idle and bench._runner.idle
 
 
 @pytest.mark.parametrize("metadata", [lambda cell: {"cellId": cell}, lambda cell: {"colab": {"cell_id": cell}}])
@@ -178,6 +179,21 @@ def test_running_the_cell_again_stops_a_check(notebook, bound, monkeypatch):
     notebook.run("a", f"{MAKE}\nbench")
 
     until(lambda: is_at_rest(old))
+
+
+def test_running_the_cell_again_stops_a_sweep(notebook):
+    notebook.variables["program"] = wb.autoschedule(notebook.variables["program"])
+    old = notebook.run("a", f"{MAKE}\nbench")
+    send(old, "sweeper", open=True)
+    until(lambda: old._sweep["form"])
+
+    with old._state.lock:  # so that it cannot finish first
+        send(old, "sweep", axes=old._sweep["form"]["axes"], by="estimate")
+        assert old._state.sweeping
+        notebook.run("a", f"{MAKE}\nbench")
+
+    until(lambda: is_at_rest(old))
+    assert old._sweep_pane.view()["run"]["state"] == "stopped"
 
 
 def test_closing_leaves_a_picture_of_the_last_step(notebook):

@@ -213,7 +213,7 @@ class Workbench(anywidget.AnyWidget):
             self._stop_work()
             self._snapshot.close()
         super().close()
-        vars(self).pop("_ipython_display_", None)  # ipywidgets 7 blanks it, and IPython would then ask for a view
+        self.__dict__.pop("_ipython_display_", None)  # ipywidgets 7 blanks it, and IPython would then ask for a view
 
     def _ipython_display_(self) -> None:
         if self._state.closed:
