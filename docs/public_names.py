@@ -38,6 +38,7 @@ NAMESAKES = {
     "wb.Kernel.inputs -> ": "layout size",
     "wb.Kernel.module -> ": "arrays source steps target",
     "wb.Kernel.module -> launches -> ": "arrays block grid local_bytes writes",
+    "wb.Kernel.ptx -> launches -> ": "start",
     "wb.Knobs.": "function",
     "wb.Program.": "loop",
     "wb.Records.": "path rows",

@@ -50,7 +50,7 @@ def editing():
     page.send("compare", step=1)
     page.send("rename", step=1, name="first")
     page.send("check")
-    for tab in ("report", "roofline", "sketches"):
+    for tab in ("report", "ptx", "passes", "python", "roofline", "sketches"):
         page.send("want", tab=tab)
     page.send("pictures", open=True)
     for kind, _ in page.pane("pictures")["kinds"]:
@@ -92,7 +92,7 @@ def test_the_views_have_the_types_that_the_page_expects(tmp_path):
     states = [*editing(), *tuning(), *sweeping()]
 
     never_filled = {name for name in states[0] if not any(state[name] for state in states)}
-    assert never_filled == {"_poster", "_listing"}  # it takes a notebook
+    assert never_filled == {"_poster"}  # it takes a notebook
     assert type_errors(states, tmp_path) == ""
 
 

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from benchmarks.lab import run_cell
+from benchmarks.lab import restart_kernel, run_cell
 from support.tools import needs_nvrtc
 from widgets.browser.user import MATMUL, open_tab, pane, pick, press, row, run
 
@@ -96,7 +96,7 @@ def test_the_passes_are_stepped_through_as_diffs(page):
 
     menu.select_option("pipeline_fetches")
     expect(code.locator(".wb-pass-added", has_text="wait_copies")).to_have_count(1)
-    expect(code.locator(".wb-pass-removed", has_text="A_shared: float32[128]")).to_be_in_viewport()
+    expect(code.locator(".wb-pass-removed", has_text="in pipelined(32")).to_be_in_viewport()
     press(code, "Next pass")
     expect(menu).not_to_have_value("pipeline_fetches")
     press(code, "Previous pass")
@@ -129,3 +129,17 @@ def test_a_winograd_kernel_downloads_under_its_name_and_its_report_fits_the_pane
     show(code, "Report")
     expect(code).to_contain_text("each request")
     assert code.locator(".wb-report").evaluate("({parentElement: pane}) => pane.scrollWidth <= pane.clientWidth")
+
+
+def test_after_a_restart_a_tab_that_was_never_filled_says_to_run_the_cell(page):
+    code = pane(run(page, STAGED), "Code")
+    show(code, "CUDA")
+    notice = code.get_by_text("Run the cell again")
+
+    restart_kernel(page)
+    open_tab(code, "Python")
+    expect(notice).to_be_visible()
+
+    show(code, "CUDA")
+    expect(notice).to_be_hidden()
+    expect(code.get_by_role("button", name="Download")).to_be_enabled()

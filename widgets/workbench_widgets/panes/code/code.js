@@ -61,7 +61,7 @@ export function codePane(widget) {
   const tools = exportButtons();
   const listing = new ListingView(widget, open);
   const other = h("div.wb-scroll", { tabIndex: 0 });
-  const unreachable = placeholder("This tab needs the kernel", "Run the cell again to see it.");
+  const unreachable = placeholder("This tab needs Python", "Run the cell again to see it.");
   const panel = h("div.wb-code-panel", { role: "tabpanel" }, listing.element, other, unreachable);
   const pictures = picturesElement(widget);
   /** @type {CodeTabName} */
