@@ -106,6 +106,7 @@ Workbench(wb.program([A], [wb.compute((8,), lambda i: A[i] * 2, name='<b>"x"')])
 
     expect(current(widget)).to_contain_text('<i>minecache_read <b>"x"')
     expect(pane(widget, "Diff")).to_contain_text("<i>A_shared")
+    open_tab(widget, "Code")
     for tab, text in [("Loops", "<i>A_shared"), ("Python", '<b>"x"'), ("Report", "reads <i>A")]:
         open_tab(pane(widget, "Code"), tab)
         expect(pane(widget, "Code")).to_contain_text(text)
