@@ -62,6 +62,17 @@ def test_no_fix_for_binding_k_to_thread_blocks_has_too_many_threads():
     assert title == "Split k by 2, and bind the inner part to threadIdx.y"
 
 
+def test_a_repair_of_another_loop_says_that_it_applies_the_form_too():
+    page = Driver(bound(512, 512, 512), CUDA)
+    page.pick("loop:k")
+
+    assert outlook(page, "bind")["danger"]["repairs"] == [
+        "Split k by 2, and bind the inner part to threadIdx.y",
+        "bind k, then bind j to blockIdx.y",
+    ]
+    assert page.pane("verdicts")["marked"] == ["loop:k", "loop:j"]
+
+
 def test_a_default_gives_way_to_one_that_the_target_can_run():
     sch = wb.Schedule(wb.ops.matmul(4, 512, 4))
     sch.bind("i", "blockIdx.x")

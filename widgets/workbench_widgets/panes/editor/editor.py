@@ -23,7 +23,7 @@ from workbench_widgets.forms.moves import MOVES, TITLES, move_forms
 from workbench_widgets.forms.wording import in_form_words
 from workbench_widgets.panes.editor.edits import Edit
 from workbench_widgets.panes.editor.fixes import RefusedCall, fixes, safe_offers
-from workbench_widgets.panes.editor.limits import keys_at_fault, repair_offers
+from workbench_widgets.panes.editor.limits import keys_at_fault, repair_offers, with_its_edit
 from workbench_widgets.panes.editor.outlook import Outlook, default_outlook, outlook_of, with_usual_numbers
 from workbench_widgets.panes.editor.verdicts import verdicts
 from workbench_widgets.state import Message, Offer, Refusal, View, WidgetState, as_refusal
@@ -194,7 +194,10 @@ class EditorPane:
 
         def offers(before: Schedule, target: Target, is_wanted: IsWanted) -> list[Offer]:
             renumbered = with_usual_numbers(move, outlook.edit, before, target) if move else []
-            return renumbered or safe_offers(repair_offers(after, target, is_wanted), before, target, is_wanted)
+            if renumbered:
+                return renumbered
+            repaired = [with_its_edit(offer, outlook.edit) for offer in repair_offers(after, target, is_wanted)]
+            return safe_offers(repaired, before, target, is_wanted)
 
         return self._tried("form repairs", after.step, offers)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 
 from workbench import BuildError, Program, Schedule, Target
 from workbench.rules.auto.repairs import repairs
 from workbench_widgets.common.picks import block_key, loop_key
 from workbench_widgets.forms.wording import in_form_words
+from workbench_widgets.panes.editor.edits import Edit
 from workbench_widgets.state import Offer
 
 _MOST_REPAIRS = 2
@@ -27,3 +29,13 @@ def keys_at_fault(error: BuildError, program: Program) -> list[str]:
 def repair_offers(schedule: Schedule, target: Target, is_wanted: Callable[[], bool]) -> list[Offer]:
     found = (remedy for remedy in repairs(schedule, target, is_wanted) if remedy.deeds)
     return [Offer(in_form_words(remedy.title), remedy.after.step) for remedy in islice(found, _MOST_REPAIRS)]
+
+
+def with_its_edit(repair: Offer, edit: Edit) -> Offer:
+    """A repair that is taken before Apply includes the edit. Its title says so, unless it redoes the same thing."""
+    names = [node.name for node in edit.picked]
+    _, subject, *_ = repair.title.split()
+    if subject in names:
+        return repair
+    done = " ".join([edit.name, *names])
+    return replace(repair, title=f"{done}, then {repair.title[0].lower()}{repair.title[1:]}")
