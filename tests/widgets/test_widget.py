@@ -12,7 +12,7 @@ import workbench as wb
 from widgets.driver import Driver, tiled_matmul, until
 from workbench.runtime.worker import in_worker
 from workbench_widgets import Workbench
-from workbench_widgets.common import drawing
+from workbench_widgets.panes.graph import markup
 
 
 def test_a_schedule_is_copied_and_the_copy_is_live(bound):
@@ -145,7 +145,7 @@ def test_a_closed_widget_stops_its_threads_and_still_saves(bound, tmp_path, monk
 def test_a_redraw_that_fails_does_not_stop_the_background_for_good(bound, monkeypatch):
     page = Driver(bound)
     with monkeypatch.context() as patched:
-        patched.setattr(drawing, "svg", lambda *_: 1 / 0)
+        patched.setattr(markup, "svg", lambda *_: 1 / 0)
         page.bench._graph_pane.handle({"do": "fold_all", "folded": True})
         page.settled("graph")
 

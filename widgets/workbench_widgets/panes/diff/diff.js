@@ -1,27 +1,30 @@
 import { button, fill, fillTabs, h, setAria, tabListElement } from "../../common/dom.js";
 
 /** @import { Connection } from "../../common/connection.js" */
-/** @import { DiffFigure, DiffRow } from "../../protocol.js" */
+/** @import { Diff, DiffFigure, DiffRow } from "../../protocol.js" */
 
-/** @typedef {typeof BASE | typeof CURRENT} Side Its column, in a row of figures or of lines. */
+/** @typedef {typeof BASE | typeof CURRENT} Side Its column, in a row of lines. */
 const BASE = 1;
 const CURRENT = 2;
-/** @type {Side[]} */
-const SIDES = [BASE, CURRENT];
 const LEAST_WIDTH_FOR_TWO = 720;
 
 /**
  * @param {DiffFigure[]} figures
- * @param {"dl" | "dl.wb-estimates"} list
- * @param {Side} side
+ * @param {"tbody" | "tbody.wb-estimates"} group
  */
-function figuresElement(figures, list, side) {
-  const items = figures.map((figure) => {
-    const [label, base, current] = figure;
-    const tag = base === current ? "div" : "div.wb-differs";
-    return h(tag, {}, h("dt", {}, label), h("dd", {}, figure[side]));
+function figuresElement(figures, group) {
+  const rows = figures.map(([label, base, current]) => {
+    const cells = [h("th", { scope: "row" }, label), h("td", {}, base), h("td", {}, current)];
+    return h(base === current ? "tr" : "tr.wb-differs", {}, cells);
   });
-  return figures.length > 0 && h(list, {}, items);
+  return figures.length > 0 && h(group, {}, rows);
+}
+
+/** @param {Diff} diff */
+function tableElement({ titles: [base, current], estimates, figures }) {
+  const captions = [h("td"), h("th", { title: base }, `− ${base}`), h("th", { title: current }, `+ ${current}`)];
+  const head = h("thead", {}, h("tr", {}, captions));
+  return h("table", {}, head, figuresElement(estimates, "tbody.wb-estimates"), figuresElement(figures, "tbody"));
 }
 
 /**
@@ -84,11 +87,10 @@ function sidesElements(rows, isNarrow) {
 export function diffPane(widget) {
   const tabList = tabListElement("What to compare");
   const close = button("wb-quiet", "Close", () => widget.send({ do: "compare", step: null }));
-  const captions = h("div.wb-captions");
   const figures = h("div.wb-diff-figures");
   const texts = h("div.wb-sides", { role: "tabpanel", "aria-label": "Differences" });
   const head = h("div.wb-head", {}, h("span.wb-title", {}, "Diff"), tabList, h("span.wb-tools", {}, close));
-  const pane = h("section.wb-pane.wb-diff", { "aria-label": "Diff" }, head, captions, figures, texts);
+  const pane = h("section.wb-pane.wb-diff", { "aria-label": "Diff" }, head, figures, texts);
   let active = 0;
   let drawn = "";
   let isNarrow = true;
@@ -97,13 +99,7 @@ export function diffPane(widget) {
     const diff = widget.get("_diff");
     pane.hidden = !diff.titles;
     if (!diff.titles) return;
-    fill(
-      figures,
-      SIDES.map((side) => figuresElement(diff.estimates, "dl.wb-estimates", side)),
-      SIDES.map((side) => figuresElement(diff.figures, "dl", side)),
-    );
-    const [base, current] = diff.titles;
-    fill(captions, h("span", { title: base }, `− ${base}`), h("span", { title: current }, `+ ${current}`));
+    fill(figures, tableElement(diff));
     setAria(texts, "busy", !diff.tabs);
     if (!diff.tabs) return;
     const titles = diff.tabs.map(({ title }) => title);
