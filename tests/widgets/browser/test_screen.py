@@ -191,12 +191,14 @@ def test_a_steps_form_opens_whole_and_moves_no_row(page):
 def test_a_diff_is_one_text_until_there_is_room_for_two(page):
     widget = show(page, BOUND.format("threadIdx.x"))
     diff = pane(widget, "Diff")
+    widget.get_by_text("Loop nest", exact=True).click()
 
     pane(widget, "History").get_by_role("button", name="start").click(modifiers=["Shift"])
 
     changes = diff.locator(".wb-removed, .wb-added")
     expect(changes).to_contain_text(["i in range", "j in range", "blockIdx.x", "threadIdx.x"])
     expect(diff.locator(".wb-side")).to_have_count(1)
+    assert page.evaluate("String(getSelection())") == ""
     page.set_viewport_size(LAPTOP | {"width": 2560})
     expect(diff.locator(".wb-side")).to_have_count(2)
     page.set_viewport_size(LAPTOP)

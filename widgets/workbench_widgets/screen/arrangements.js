@@ -16,7 +16,7 @@
  * @property {string} name
  * @property {number} from the least width of the widget, in pixels
  * @property {Split} root
- * @property {Part} tools what the stage covers while it shows something other than the code
+ * @property {Part} tools what the stage covers while it shows the tuner, a sweep or the diff
  */
 
 /**

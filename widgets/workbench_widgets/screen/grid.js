@@ -106,7 +106,7 @@ export class Grid {
     const { clientWidth: width, clientHeight: height } = this.element;
     this.#divide(arrangement.root, { x: 0, y: 0, width, height });
 
-    const stagePart = this.#stage.showsCode ? "stage" : arrangement.tools;
+    const stagePart = this.#stage.showsTool ? arrangement.tools : "stage";
     const covered = placesIn(stagePart);
     for (const place of placesIn(arrangement.root)) {
       const box = this.#boxes.get(place === "stage" ? stagePart : place);

@@ -35,8 +35,9 @@ export class Stage {
     widget.onClose(() => this.#observer.disconnect());
   }
 
-  get showsCode() {
-    return this.#front === "Code";
+  /** A tool needs more room than the code and the plots. */
+  get showsTool() {
+    return this.#front !== "Code" && this.#front !== "Latency";
   }
 
   get #front() {
