@@ -6,6 +6,7 @@ integers as wide as the values that it chooses between, each 0 or -1.
 
 from __future__ import annotations
 
+from workbench.codegen import vector_maths
 from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Text, tests_of, within
 from workbench.ir.dtypes import FLOATS, HALVES
 from workbench.ir.expr import COMPARISONS, Binary, Cast, Expr, Load, Lookup, Select, Unary, substitute, vars_in
@@ -52,7 +53,7 @@ _INSTRUCTIONS = {
     ),
 }
 _EXTENSIONS = {32: "__F16C__", 64: "__AVX512F__"}  # by a vector's bytes; F16C implies AVX
-_USE_CHOOSE = ("maximum", "minimum", "absolute")
+_CALLS = {"maximum": ("choose",), "minimum": ("choose",), "absolute": ("choose",), **vector_maths.CALLS}
 _NAMES = {"max": "maximum", "min": "minimum", "//": "floor_div", "%": "floor_mod"}
 
 
@@ -93,7 +94,9 @@ class _Vectors:
     def value(self, expr: Expr) -> Text:
         """A 16-bit float is held as a float32, so each inexact result is rounded."""
         match expr:
-            case Cast() | Unary("sqrt") | Binary("+" | "-" | "*" | "/") if expr.dtype in HALVES and self._varies(expr):
+            case _ if expr.dtype not in HALVES or not self._varies(expr):
+                pass
+            case Cast() | Unary("sqrt" | "exp" | "log" | "tanh") | Binary("+" | "-" | "*" | "/"):
                 return self._call(f"from_{expr.dtype}", expr.dtype, self.stored(expr))
         return self._unrounded(expr)
 
@@ -155,7 +158,7 @@ class _Vectors:
         if operator == "abs":
             helper = "fabs" if dtype in FLOATS else "absolute"
             return self._call(helper, dtype, text[0])
-        return self._call("sqrt", dtype, text[0])
+        return self._call(operator, dtype, text[0])
 
     def _converted(self, value: Expr, element: str) -> Text:
         if value.dtype == "bool":  # a mask is 0 or -1
@@ -227,12 +230,12 @@ class _Vectors:
         return f"{self._define(helper, dtype)}({', '.join(arguments)})", ATOM
 
     def _define(self, helper: str, dtype: str) -> str:
-        if helper in _USE_CHOOSE:
-            self._define("choose", dtype)
+        for called in _CALLS.get(helper, ()):
+            self._define(called, dtype)
         size = lane_bytes(dtype)
         lanes = self._lane.extent
         vector = self._type(_element(dtype))
-        template = _HELPERS.get(helper) or _by_instruction(helper, size * lanes)
+        template = _template(helper, dtype, size * lanes)
         elements = {"m": _MASKS[size], "u": "uint", "h": "ushort"}
         types = {}
         for key, element in elements.items():
@@ -243,6 +246,12 @@ class _Vectors:
         definition = template.format(name=name, v=vector, lanes=lanes, letter=letter, suffix=suffix, **types)
         self._scalars.preamble.need(f"static inline {definition}")
         return name
+
+
+def _template(helper: str, dtype: str, vector_bytes: int) -> str:
+    if helper in vector_maths.HELPERS:
+        return vector_maths.template(helper, "float64" if dtype == "float64" else "float32")
+    return _HELPERS.get(helper) or _by_instruction(helper, vector_bytes)
 
 
 def _by_instruction(helper: str, vector_bytes: int) -> str:

@@ -43,7 +43,7 @@ _NARROWING = 4  # how many times narrower the vectors are that follow a failed t
 
 @launch_pass(requires=[flat, interleaved], provides=[no_vector_loops])
 def vectorize_for_cpu(function: Function, state: State) -> Function:
-    """Turns vectorized loops into stores of whole vectors. What has no vector form, such as `exp`, stays a loop."""
+    """Turns vectorized loops into stores of whole vectors. What has no vector form, such as a scatter, stays a loop."""
     vector_bytes = state.target.cpu.vector_bytes
     if state.target.kind == "hexagon":
         return function.with_root(_replace_loops(function.root, "vectorized", _for_hexagon, vector_bytes))
@@ -149,9 +149,7 @@ def _has_vector_form(expr: Expr, lane: Var) -> bool:
             return expr.dtype not in FLOATS and divisor > 0 and _has_vector_form(left, lane)
         case Binary(_, left) if left.dtype == "int64":
             return False
-        case Unary("-" | "not" | "abs" | "sqrt") | Cast() | Select():
-            pass
-        case Unary() | Binary("//" | "%" | "**"):
+        case Binary("//" | "%"):
             return False
     return all(_has_vector_form(operand, lane) for operand in operands(expr))
 

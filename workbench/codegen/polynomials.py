@@ -1,0 +1,55 @@
+"""Near-minimax polynomials from Taylor series, in exact fractions, so that every machine prints the same ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import factorial
+
+Polynomial = Sequence[Fraction]
+"""Its coefficients, the constant one first."""
+
+_TERMS = 28  # of each series, which is more than float64 can tell apart on the ranges in use
+
+
+def exp_series() -> Polynomial:
+    """P in exp(r) = 1 + r + r² P(r)."""
+    return [Fraction(1, factorial(n + 2)) for n in range(_TERMS)]
+
+
+def log_series() -> Polynomial:
+    """P in log((1 + s) / (1 - s)) = 2 s + s³ P(s²)."""
+    return [Fraction(2, 2 * n + 3) for n in range(_TERMS)]
+
+
+def tanh_series() -> Polynomial:
+    """P in tanh(x) = x + x³ P(x²). Each coefficient follows from the earlier ones, as tanh' = 1 - tanh²."""
+    odd = [Fraction(1)]
+    for n in range(1, _TERMS + 1):
+        square = sum((odd[k] * odd[n - 1 - k] for k in range(n)), Fraction(0))
+        odd.append(-square / (2 * n + 1))
+    return odd[1:]
+
+
+def economized(series: Polynomial, low: float, high: float, degree: int) -> Polynomial:
+    """A polynomial of that degree that is close to `series` between `low` and `high`.
+
+    The top term is cancelled again and again by a Chebyshev polynomial, the smallest there is on that range.
+    """
+    chebyshev = _monic_chebyshev(Fraction(str(low)), Fraction(str(high)), len(series))
+    rest = list(series)
+    while len(rest) > degree + 1:
+        top = rest[-1]
+        rest = [own - top * cancelling for own, cancelling in zip(rest, chebyshev[len(rest) - 1], strict=True)][:-1]
+    return rest
+
+
+def _monic_chebyshev(low: Fraction, high: Fraction, count: int) -> list[Polynomial]:
+    middle, half_width = (low + high) / 2, (high - low) / 2
+    zero = Fraction(0)
+    found: list[Polynomial] = [[Fraction(1)], [-middle, Fraction(1)]]
+    while len(found) < count:
+        weight = half_width**2 / (2 if len(found) == 2 else 4)
+        terms = zip([zero, *found[-1]], [*found[-1], zero], [*found[-2], zero, zero], strict=True)
+        found.append([times_x - middle * last - weight * before for times_x, last, before in terms])
+    return found
