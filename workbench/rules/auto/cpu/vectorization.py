@@ -13,12 +13,12 @@ from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.row_groups import reduces_along_memory
 from workbench.rules.common.queries import is_contiguous_in, is_untouched, offset_of, own_loops, reduction_extent
-from workbench.rules.common.schedule_helpers import names, own_loops_of, reorder_levels
+from workbench.rules.common.schedule_helpers import if_legal, names, own_loops_of, reorder_levels
 from workbench.schedule import Schedule
 
 _ACCUMULATORS = 4
 _FEWEST_LANES = 8
-_LONG_REDUCTION = 256
+_FOLD = 4  # how many times fewer partial results each round of combining leaves
 _SHORTEST_VECTOR_LOOP = 4
 
 
@@ -56,9 +56,8 @@ def vectorize_reductions(program: Program, context: Context) -> Iterator[Proposa
                 partial(_across_outputs, name=block.name, loop=loop.name, lanes=min(lanes, loop.extent)),
             )
         elif not is_spatial(innermost) and reduces_along_memory(block):
-            # Where a long reduction has a short innermost loop, fewer partial results will do.
-            is_long = reduction_extent(block) >= _LONG_REDUCTION
-            while is_long and lanes > _FEWEST_LANES and innermost.extent < 2 * lanes:
+            # A short innermost loop has too few values for so many partial results.
+            while lanes > _FEWEST_LANES and innermost.extent < 2 * lanes:
                 lanes //= 2
             if innermost.extent >= 2 * lanes:
                 yield Proposal(
@@ -83,18 +82,31 @@ def _across_outputs(sch: Schedule, name: str, loop: str, lanes: int) -> None:
 
 
 def _along_reduction(sch: Schedule, name: str, lanes: int) -> None:
-    """for k: S += X[k]   ->   for k0: vectorized k1: S_rf[k1] += X[k], and then the sum of S_rf"""
+    """for k: S += X[k]   ->   for k0: vectorized k1: S_rf[k1] += X[k], and then the sum of S_rf, as a tree"""
+    has_tail = sch.step.block_named(name).loops[-1].extent % lanes
+    over_vectors = _sum_by_lanes(sch, name, lanes)
+    while lanes >= _FOLD**2:
+        lanes //= _FOLD
+        sch.unroll(_sum_by_lanes(sch, name, lanes))
+    if has_tail:
+        with if_legal(sch):
+            sch.peel(over_vectors, -1)  # the test for the tail then stays out of the loop
+
+
+def _sum_by_lanes(sch: Schedule, name: str, lanes: int) -> str:
+    """Make a vector of partial results. Returns the name of their innermost reduction loop."""
     innermost = sch.step.block_named(name).loops[-1]
     _, vector = sch.split(innermost.name, factors=[None, lanes])
     partial_results = sch.rfactor(vector, factor_axis=-1)
-    sch.vectorize(sch.get_loops(partial_results)[-1])
     spatial = [loop for loop in own_loops_of(sch, name) if is_spatial(loop)]
     if spatial:
         # Made for one output at a time, the partial results fit in registers. The move gives them fresh loops.
         sch.compute_at(partial_results, spatial[-1].name)
         over_lanes, *reduction = names(own_loops_of(sch, partial_results))
         reorder_levels(sch, reduction, [over_lanes])
-        sch.vectorize(over_lanes)
+    *_, over_vectors, over_lanes = names(own_loops_of(sch, partial_results))
+    sch.vectorize(over_lanes)
+    return over_vectors
 
 
 def vectorize_updates(program: Program, context: Context) -> Iterator[Proposal]:
