@@ -169,16 +169,18 @@ def conv2d(
     out_dtype: str | None = None,
     *,
     weight_dtype: str | None = None,
+    constant_weights: bool = False,
 ) -> Program:
     """A convolution of `n` images of `h` × `w` from `ci` to `co` channels, in the stages data_pad and conv2d.
 
     `layout` is "NHWC", with HWIO weights, or "NCHW", with OIHW. `kernel`, `stride` and `dilation` are each a number
     or a pair. `padding` may also be (top, left, bottom, right), "same" or "valid". The types are those of `matmul`.
+    With `constant_weights`, whatever a schedule makes of the weights alone is a setup launch.
     """
     along_h, along_w = windows(h, w, kernel, stride, padding, dilation)
     data = placeholder(arrange(layout, n, h, w, ci), dtype, name="data")
     weight_shape = _arrange_weight(layout, along_h.kernel, along_w.kernel, ci, co)
-    weight = placeholder(weight_shape, weight_dtype or dtype, name="weight")
+    weight = placeholder(weight_shape, weight_dtype or dtype, name="weight", constant=constant_weights)
     term, rh, rw = _summand(data, weight, layout, along_h, along_w, out_dtype)
     rc = reduce_axis(ci, "rc")
     axes = [rh, rw, rc] if layout == "NHWC" else [rc, rh, rw]

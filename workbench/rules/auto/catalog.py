@@ -1,7 +1,7 @@
 """The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
 from workbench.rules.auto import fusion, tile_transforms, updates, wavefronts
-from workbench.rules.auto.cpu import dot_product, parallelism, row_fusion, vectorization
+from workbench.rules.auto.cpu import convolution, dot_product, parallelism, row_fusion, vectorization
 from workbench.rules.auto.cpu import matmul as cpu_matmul
 from workbench.rules.auto.cpu import transposes as cpu_transposes
 from workbench.rules.auto.gpu import (
@@ -55,6 +55,7 @@ CPU_RULES: tuple[Heuristic, ...] = (
     tile_transforms.transform_tiles,
     fusion.inline_elementwise,
     dot_product.use_dot_product,
+    convolution.tile_convolution,
     cpu_matmul.tile_matmul,
     fusion.inline_into_copies,
     parallelism.split_long_reduction,

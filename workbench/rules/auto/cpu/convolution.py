@@ -1,0 +1,250 @@
+"""Direct convolutions on a CPU, with no im2col: pixels are read where they lie, and only the weights are packed.
+
+parallel for jobs:                 each has a band of rows of some images, and some panels of output channels
+    pad the band
+    for each panel, for each tile of pixels:
+        for the taps and the input channels: the register tile, unrolled over pixels and vectorized over channels
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from workbench.analysis.contraction import Axes, contraction_of
+from workbench.integers import ceil_div
+from workbench.ir.dtypes import FLOATS, itemsize
+from workbench.ir.expr import Load, simplify_expr
+from workbench.ir.index import Var
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
+from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.cpu.borders import pad_inside
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.common.queries import (
+    is_constant,
+    is_untouched,
+    iterations,
+    loop_of_each_axis,
+    times_read,
+)
+from workbench.rules.common.schedule_helpers import (
+    Handle,
+    cache_operand,
+    fused,
+    names,
+    own_loops_of,
+    reorder_levels,
+    split_off,
+    vectorize_own_innermost,
+)
+from workbench.schedule import Schedule
+
+_CACHE_BYTES = 768 * 1024  # the part of a second-level cache that a panel and a job's pixels may fill
+_BYTES_PER_CYCLE = 32  # from beyond that cache
+_REPACKING = 4  # how many times as much it costs to pack a panel as to read it
+_HALO = 2  # the rows that neighbouring bands both read, more or less
+_FEWEST_CHANNELS = 4
+_FEWEST_PIXELS = 2
+_BUSY_ACCUMULATORS = 10  # with fewer, multiply-adds wait for each other
+_OPTIONS = 8  # of tiles and of jobs, which a tuner may try
+
+
+@dataclass(frozen=True, slots=True)
+class Convolution:
+    """`out[groups, pixels, channel] += image[groups, pixels, taps] * weight[groups, taps, channel]`.
+
+    `taps` are all the reduction axes, the input channels too.
+    """
+
+    image: Load
+    weight: Load
+    groups: Axes
+    pixels: Axes
+    channel: Var
+    taps: Axes
+
+
+@dataclass(frozen=True, slots=True)
+class _Tile:
+    """The register tile: `rows` × `columns` pixels, by `vectors` vectors of `lanes` channels."""
+
+    rows: int
+    columns: int
+    vectors: int
+    lanes: int
+
+    @property
+    def channels(self) -> int:
+        return self.vectors * self.lanes
+
+
+class _Job(NamedTuple):
+    """One core's share at a time."""
+
+    panels: int
+    images: int
+    row_tiles: int
+
+
+def as_convolution(block: Block) -> Convolution | None:
+    """The block as a convolution: a contraction that is no plain matmul, and whose weights have no window."""
+    found = contraction_of(block)
+    if not found or found.is_plain or found.left.buffer is found.right.buffer:
+        return None
+    sides = [(found.left, found.rows), (found.right, found.columns)]
+    for (image, pixels), (weight, channels) in (sides, sides[::-1]):
+        if len(channels) != 1 or channels[0].extent < _FEWEST_CHANNELS or iterations(pixels) < _FEWEST_PIXELS:
+            continue
+        if not _has_window(weight) and (weight is found.right or _has_window(image)):
+            return Convolution(image, weight, found.batch, pixels, channels[0], found.k_axes)
+    return None
+
+
+def _has_window(operand: Load) -> bool:
+    simple = simplify_expr(operand)
+    assert isinstance(simple, Load)
+    return any(index.terms and not index.as_var for index in simple.indices)
+
+
+def tile_convolution(program: Program, context: Context) -> Iterator[Proposal]:
+    for site in program.sites:
+        block = site.block
+        convolution = as_convolution(block) if is_untouched(site) and block.buffer.dtype in FLOATS else None
+        if not convolution or context.decisions.has_loops_of(site):
+            continue
+        tile = _register_tile(block, convolution, context)
+        image = convolution.image.buffer
+        yield Proposal(
+            f"Tile {block.name}: {tile.rows * tile.columns} pixels × {tile.channels} channels in vector registers",
+            f"Each element of {image.name} is read {times_read(block, image):,} times. It is read where it lies, "
+            f"with no im2col, and each vector of packed weights feeds {tile.rows * tile.columns} multiplications.",
+            partial(_tile, name=block.name, convolution=convolution, tile=tile, context=context),
+        )
+
+
+def _height_and_width(convolution: Convolution) -> tuple[int, int]:
+    *outer, width = convolution.pixels
+    return outer[-1].extent if outer else 1, width.extent
+
+
+def _register_tile(block: Block, convolution: Convolution, context: Context) -> _Tile:
+    registers = context.cpu.vector_registers
+    size = itemsize(block.buffer.dtype)
+    lanes = context.cpu.vector_bytes // size
+    height, width = _height_and_width(convolution)
+    channels = convolution.channel.extent
+
+    def cost(tile: _Tile) -> float:
+        """Multiply-adds' worth of time for each tap, counting those that tails waste."""
+        pixels = tile.rows * tile.columns
+        tiles = ceil_div(height, tile.rows) * ceil_div(width, tile.columns) * ceil_div(channels, tile.channels)
+        loads = pixels + 2 * tile.vectors  # weights come from further away than pixels
+        per_tile = max(pixels * tile.vectors, _BUSY_ACCUMULATORS, loads) + loads / 8
+        panel_bytes = iterations(convolution.taps) * tile.channels * size
+        return tiles * per_tile * (1.25 if panel_bytes > _CACHE_BYTES else 1)
+
+    fitting = []
+    for vectors, columns in product(range(1, 5), range(1, min(width, registers) + 1)):
+        most_pixels = (registers - 1 - vectors) // vectors
+        # A tile spans rows only where it has all of each.
+        most_rows = min(height, most_pixels // columns, height if columns == width else 1)
+        fitting += [_Tile(rows, columns, vectors, lanes) for rows in range(1, most_rows + 1)]
+    best = sorted(fitting, key=cost)[:_OPTIONS]
+    return best[context.choose(f"{block.name}.pixel_tile", 0, range(len(best)))]
+
+
+def _jobs(name: str, convolution: Convolution, tile: _Tile, context: Context, repacks: bool) -> _Job:
+    """The share of the work with which the busiest core finishes first."""
+    height, width = _height_and_width(convolution)
+    images = convolution.pixels[-3].extent if convolution.pixels[2:] else 1
+    whole = _Job(ceil_div(convolution.channel.extent, tile.channels), images, ceil_div(height, tile.rows))
+    others = iterations(convolution.groups) * iterations(convolution.pixels[:-3])
+    taps = iterations(convolution.taps)
+    row_bytes = convolution.image.buffer.nbytes / (others * images * height)
+    panel_bytes = taps * tile.channels * itemsize(convolution.weight.dtype)
+    row_cycles = taps * width * tile.vectors / 2
+
+    def cycles(job: _Job) -> float:
+        rows = job.row_tiles * tile.rows
+        image_bytes = job.images * min(rows + _HALO, height) * row_bytes
+        image_passes = 1 if image_bytes + panel_bytes < _CACHE_BYTES else 1 + job.panels
+        moved = image_bytes * image_passes + job.panels * panel_bytes * (_REPACKING if repacks else 1)
+        count = others * prod(ceil_div(total, share) for total, share in zip(whole, job, strict=True))
+        return ceil_div(count, context.cores) * (job.panels * job.images * rows * row_cycles + moved / _BYTES_PER_CYCLE)
+
+    options = [_Job(*shares) for shares in product(*(_shares(count, context.cores) for count in whole))]
+    best = sorted(options, key=cycles)[:_OPTIONS]
+    return best[context.choose(f"{name}.job", 0, range(len(best)))]
+
+
+def _shares(count: int, cores: int) -> list[int]:
+    """The sizes of 1, 2, 3 and so on equal parts of `count`."""
+    return sorted({ceil_div(count, parts) for parts in [*range(1, 9), *powers_of_two(1, 2 * count), cores]})
+
+
+def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, context: Context) -> None:
+    site = sch.step.block_named(name)
+    loop_of = loop_of_each_axis(site)
+    repacks = not is_constant(sch.program, convolution.weight.buffer)
+    job = _jobs(name, convolution, tile, context, repacks)
+
+    def cut(position: int, factors: list[int]) -> list[Handle | None]:
+        """Split the pixel axis at that position from the end, if there is one."""
+        if position > len(convolution.pixels):
+            return [None] * (len(factors) + 1)
+        return split_off(sch, loop_of[convolution.pixels[-position]], factors)
+
+    panel_group, panel, channels = sch.split(loop_of[convolution.channel], factors=[None, job.panels, tile.channels])
+    image_group, image = cut(3, [job.images])
+    band, row_tile, rows = cut(2, [job.row_tiles, tile.rows])
+    column_tile, columns = sch.split(loop_of[convolution.pixels[-1]], factors=[None, tile.columns])
+    tiled = (convolution.channel, *convolution.pixels[-3:])
+    outer = [loop_of[axis] for axis in site.block.spatial_axes if axis not in tiled]
+    outer += [image_group, band, panel_group]
+    reduction = [loop_of[axis] for axis in site.block.reduce_axes]
+    reorder_levels(sch, outer, [panel, image, row_tile, column_tile], reduction, [rows, columns, channels])
+    jobs = fused(sch, outer)
+    sch.parallel(jobs)
+    for loop in filter(None, (rows, columns)):
+        sch.unroll(loop)
+    sch.vectorize(channels)
+
+    _accumulate_in_registers(sch, name, convolution.channel, column_tile)
+    _pack_weights(sch, name, convolution, tile, panel if repacks else None)
+    pad_inside(sch, convolution.image.buffer, jobs)
+
+
+def _dimension_of(channel: Var, access: Load) -> int:
+    return [index.as_var for index in access.indices].index(channel)
+
+
+def _accumulate_in_registers(sch: Schedule, name: str, channel: Var, at: Handle) -> None:
+    target = sch.step.block_named(name).block.target
+    write_back = sch.cache_write(name, 0, "local")
+    c = _dimension_of(channel, target)
+    if c < len(target.indices) - 1:
+        sch.transform_layout(name, ("write", 0), lambda *at: [*at[:c], *at[c + 1 :], at[c]])
+    sch.reverse_compute_at(write_back, at)
+    vectorize_own_innermost(sch, write_back)
+
+
+def _pack_weights(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, panel: Handle | None) -> None:
+    """Copy them to [channel // tile, taps, channel % tile], so that a register tile reads one run of memory.
+
+    That is done for each `panel`, or with none, once for all calls.
+    """
+    c = _dimension_of(convolution.channel, convolution.weight)
+    packer = cache_operand(sch, name, convolution.weight.buffer.name, "global")
+    width = tile.channels
+    sch.transform_layout(packer, ("write", 0), lambda *at: [at[c] // width, *at[:c], *at[c + 1 :], at[c] % width])
+    if panel:
+        sch.compute_at(packer, panel, preserve_unit_loops=True)
+    others = names(own_loops_of(sch, packer))
+    panels, lanes = sch.split(others.pop(c), factors=[None, width])
+    reorder_levels(sch, [panels], others, [lanes])
+    sch.vectorize(lanes)
