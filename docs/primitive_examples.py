@@ -14,6 +14,12 @@ def two_stages() -> wb.Program:
     return wb.program([a], [wb.compute((8,), lambda j: p[j] + p[j + 1], name="Q")])
 
 
+def window_sums() -> wb.Program:
+    a = wb.placeholder((10,), name="A")
+    p = wb.compute((10,), lambda x: a[x] * 2, name="P")
+    return wb.program([a], [wb.compute((8,), lambda i: p[i] + p[i + 1] + p[i + 2], name="Q")])
+
+
 def epilogue() -> wb.Program:
     a = wb.placeholder((8,), name="A")
     p = wb.compute((8,), lambda i: a[i] * 2, name="P")
@@ -66,6 +72,8 @@ EXAMPLES = {
     "fission": (pair, "", 'i_1 = sch.fission("i", at=1)'),
     "merge": (epilogue(), "", 'sch.merge("i", "j")'),
     "peel": (doubling(), "", 'last = sch.peel("j", -2)'),
+    "loop_partition": (doubling(), "", 'first, middle, last = sch.loop_partition("j", factors=[1, None, 1])'),
+    "rolling_buffer": (window_sums(), 'sch.compute_at("P", "i")', 'sch.rolling_buffer("P", 0)'),
     "bind": (doubling(), "", 'sch.bind("j", "threadIdx.x")'),
     "parallel": (doubling(), "", 'sch.parallel("i")'),
     "vectorize": (doubling(), "", 'sch.vectorize("j")'),

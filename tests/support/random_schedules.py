@@ -218,6 +218,22 @@ def peel(c, sch):
     sch.peel(c.loop(), c.pick([1, 1, 2, -1]))
 
 
+def partition(c, sch):
+    sch.loop_partition(c.loop(), c.pick([[1, None, 1], [1, 2], [None, 2, 1], [2, 1, None]]))
+
+
+def roll(c, sch):
+    """Few producers are placed where windows overlap, so every block is tried, at a consumer's loop too."""
+    blocks = sch.blocks()
+    for block in c.rng.sample(blocks, len(blocks)):
+        with contextlib.suppress(wb.ScheduleError), sch.transaction():
+            consumers = sch.get_consumers(block)
+            if consumers and sch.get_loops(consumers[0]) and c.flag():
+                sch.compute_at(block, c.loop(consumers[0]))
+            sch.rolling_buffer(block, 0)
+            return
+
+
 def tile_on_threads(c, sch):
     loops = sch.get_loops(c.block())
     count = c.pick(range(1, min(len(loops), 2) + 1))
@@ -257,12 +273,12 @@ MOVES += [compute_at, compute_at, reverse_compute_at, reverse_compute_at, revers
 MOVES += [sample_location, cache_read, cache_write, cache_in_place, decompose, rfactor, store_differently]
 MOVES += [add_unit_loop, auto_unroll, place_past_a_tail]
 MOVES += [restructure, fold_table, fold_table]
-MOVES += [skew, reverse, fission, merge, merge, peel]
+MOVES += [skew, reverse, fission, merge, merge, peel, partition, roll]
 GPU_MOVES = [bind, bind, tile_on_threads, tile_on_threads, fetch_together, fetch_together, reduce_on_threads, pipeline]
 # The moves that decide what is computed when. Those above also change how it is stored and who runs it.
-RESHAPING = [split, fuse, reorder, skew, reverse, fission, merge, peel, add_unit_loop, set_kind]
+RESHAPING = [split, fuse, reorder, skew, reverse, fission, merge, peel, partition, add_unit_loop, set_kind]
 PLACING = [compute_at, reverse_compute_at, move_anywhere, inline, strand, cache_read, cache_write, cache_in_place]
-PLACING += [decompose, rfactor, restructure, pad, place_past_a_tail]
+PLACING += [decompose, rfactor, restructure, pad, place_past_a_tail, roll]
 
 
 def runs(program):

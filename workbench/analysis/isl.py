@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import islpy as isl
 
@@ -17,6 +20,14 @@ _lock = threading.Lock()
 
 Row = dict[int, int]
 """Coefficients by column; column 0 is the constant, and variables start at 1."""
+
+
+class System(NamedTuple):
+    """The integer points at which the rows `zero` are 0, and the rows `non_negative` are not below it."""
+
+    zero: list[Row]
+    non_negative: list[Row]
+    variables: int
 
 
 @memoized(1024)
@@ -49,31 +60,56 @@ def _least_point(points: isl.BasicSet, known: isl.Point, columns: int) -> isl.Po
     return known
 
 
-def find_point(zero: list[Row], non_negative: list[Row], variables: int, *, least: int) -> list[int] | None:
-    """An integer point at which the rows `zero` are 0 and the rows `non_negative` are not below it, or None.
+def _points(zero: list[Row], non_negative: list[Row], variables: int) -> isl.BasicSet:
+    return isl.BasicSet.from_constraint_matrices(
+        isl.Space.set_alloc(_context, 0, variables),
+        _matrix(zero, variables + 1),
+        _matrix(non_negative, variables + 1),
+        *(isl.dim_type.cst, isl.dim_type.set, isl.dim_type.div, isl.dim_type.param),
+    )
 
-    None is a proof that there is no point. If isl passes its cap before it knows, the step is refused. The point is the
-    lexicographically first in its `least` leading columns, where that can be found within the cap.
-    """
+
+@contextmanager
+def _within_the_cap() -> Iterator[None]:
     with _lock:
         _context.reset_operations()
         try:
-            points = isl.BasicSet.from_constraint_matrices(
-                isl.Space.set_alloc(_context, 0, variables),
-                _matrix(zero, variables + 1),
-                _matrix(non_negative, variables + 1),
-                *(isl.dim_type.cst, isl.dim_type.set, isl.dim_type.div, isl.dim_type.param),
-            )
-            point = points.sample_point()
+            yield
         except isl.Error as error:
             raise ScheduleError(
                 "The indices here are too intricate to prove this step safe, so it is not taken.",
                 hint="Fewer rounds of fusing and uneven splitting of the same loops will help.",
             ) from error
+
+
+def point_outside(inner: System, outer: System, leading: int) -> list[int] | None:
+    """Values of the `leading` columns that some point of `inner` has and no point of `outer` has, or None."""
+    with _within_the_cap():
+        first, second = (
+            _points(*system).project_out(isl.dim_type.set, leading, system.variables - leading).to_set()
+            for system in (inner, outer)
+        )
+        point = first.subtract(second).sample_point()
+        return None if point.is_void() else _coordinates(point, leading)
+
+
+def _coordinates(point: isl.Point, count: int) -> list[int]:
+    return [point.get_coordinate_val(isl.dim_type.set, column).to_python() for column in range(count)]
+
+
+def find_point(system: System, *, least: int) -> list[int] | None:
+    """An integer point of the system, or None.
+
+    None is a proof that there is no point. If isl passes its cap before it knows, the step is refused. The point is the
+    lexicographically first in its `least` leading columns, where that can be found within the cap.
+    """
+    with _within_the_cap():
+        points = _points(*system)
+        point = points.sample_point()
         if point.is_void():
             return None
         try:
             point = _least_point(points, point, least) if least else point
         except isl.Error:  # any point is a true witness; the least is only the easiest to read
             _context.reset_operations()
-        return [point.get_coordinate_val(isl.dim_type.set, column).to_python() for column in range(variables)]
+        return _coordinates(point, system.variables)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from workbench.analysis.digits import Flattening
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.simplify import Facts, interval
+
+if TYPE_CHECKING:
+    from workbench.analysis import isl
 
 Point = dict[Var, int]
 
@@ -21,10 +25,25 @@ def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
         return None
     from workbench.analysis import isl  # loading it takes 150 ms, and most schedules never need it
 
+    leading = list(dict.fromkeys(var for var in least_in if var.extent > 1))
+    system, columns = _system(bounds, leading)
+    values = isl.find_point(system, least=len(leading))
+    if values is None:
+        return None
+    point = dict.fromkeys(least_in, 0)
+    for bound in bounds:
+        point |= dict.fromkeys(bound.vars, 0)
+    point |= {var: values[column - 1] for var, column in columns.items()}
+    assert all(bound.evaluate(point) for bound in bounds), "a witness must satisfy the conditions as first stated"
+    return point
+
+
+def _system(bounds: Facts, leading: Sequence[Var]) -> tuple[isl.System, dict[Var, int]]:
+    """The bounds in linear form, and the column of each variable. The `leading` ones come first."""
+    from workbench.analysis import isl
+
     flat = Flattening((bound.index for bound in bounds), bounds)
-    leading = dict.fromkeys(var for var in least_in if var.extent > 1)
     columns = {var: column for column, var in enumerate(leading, 1)}
-    ordered = len(columns)
 
     def row(index: Index) -> isl.Row:
         coefficients = {0: index.const}
@@ -44,16 +63,17 @@ def solve(bounds: Facts, least_in: Sequence[Var] = ()) -> Point | None:
             non_negative += map(row, margins)
     for var, column in columns.items():
         non_negative += [{column: 1}, {0: var.extent - 1, column: -1}]  # 0 <= var < extent
+    return isl.System(zero, non_negative, len(columns)), columns
 
-    values = isl.find_point(zero, non_negative, len(columns), least=ordered)
-    if values is None:
-        return None
-    point = dict.fromkeys(least_in, 0)
-    for bound in bounds:
-        point |= dict.fromkeys(bound.vars, 0)
-    point |= {var: values[column - 1] for var, column in columns.items()}
-    assert all(bound.evaluate(point) for bound in bounds), "a witness must satisfy the conditions as first stated"
-    return point
+
+def unmatched(given: Facts, wanted: Facts, common: Sequence[Var]) -> Point | None:
+    """Values of the `common` variables with which `given` has a solution and `wanted` has none. None is a proof."""
+    from workbench.analysis import isl
+
+    leading = [var for var in common if var.extent > 1]
+    (inner, _), (outer, _) = _system(given, leading), _system(wanted, leading)
+    values = isl.point_outside(inner, outer, len(leading))
+    return None if values is None else dict.fromkeys(common, 0) | dict(zip(leading, values, strict=True))
 
 
 def greatest(index: Index, facts: Facts) -> int:

@@ -34,6 +34,14 @@ _HELPERS = {
     "floor_div": "{v} {name}({v} a, {v} b) {{ return a / b + ({v})(a % b < 0); }}  // for b > 0",
     "floor_mod": "{v} {name}({v} a, {v} b) {{ return a % b + (b & ({v})(a % b < 0)); }}  // for b > 0",
     "fabs": "{v} {name}({v} a) {{ return ({v})(({m})a & ~({m})-({v}){{0}}); }}",
+    "evens": """\
+{v} {name}({v} a, {v} b) {{  // every second element, where b starts at the last of a
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, {evens});
+#else
+  return __builtin_shuffle(a, b, ({m}){{{evens}}});
+#endif
+}}""",
     "from_bfloat16": "{v} {name}({h} x) {{ return ({v})(__builtin_convertvector(x, {u}) << 16); }}",
     "to_bfloat16": """\
 {h} {name}({v} x) {{  // to nearest, ties to even
@@ -114,6 +122,10 @@ class _Vectors:
                 if expr.dtype in HALVES:
                     return self._call(f"from_{expr.dtype}", expr.dtype, self.memory(expr))
                 return self.memory(expr), PREFIX
+            case Load(buffer, (offset,)) if offset.coefficient(self._lane) == 2 and expr.dtype not in HALVES:
+                # The second vector starts one early, so as to end at the last element that is wanted.
+                halves = (self.memory(Load(buffer, (offset + start,))) for start in (0, self._lane.extent - 1))
+                return self._call("evens", expr.dtype, *halves)
             case Load() | Lookup():
                 lanes = (substitute(expr, {self._lane: constant(lane)}) for lane in range(self._lane.extent))
                 return f"({vector}){{{', '.join(map(self._scalars.value, lanes))}}}", PREFIX
@@ -243,7 +255,9 @@ class _Vectors:
                 types[key] = self._type(element)
         letter, suffix = ("d", "") if dtype == "float64" else ("s", "f")
         name = f"{helper}_{vector}"
-        definition = template.format(name=name, v=vector, lanes=lanes, letter=letter, suffix=suffix, **types)
+        evens = ", ".join(str(at + (at >= lanes)) for at in range(0, 2 * lanes, 2))
+        facts = {"lanes": lanes, "letter": letter, "suffix": suffix, "evens": evens}
+        definition = template.format(name=name, v=vector, **facts, **types)
         self._scalars.preamble.need(f"static inline {definition}")
         return name
 

@@ -38,7 +38,8 @@ class Buffer:
     """An array called `name`. Blocks index it by `shape`, whatever its `layout`, `alignments` or swizzle.
 
     `dtype` is its element type, and `scope` is "global", "shared", "local", "warp" or "constant". A `constant`
-    input is the same on every call. A buffer is equal only to itself.
+    input is the same on every call. A `rolling` buffer is stored in a ring, where that is proved to lose nothing.
+    A buffer is equal only to itself.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Buffer:
     layout: Layout | None = None
     alignments: tuple[Alignment, ...] = ()
     swizzled: bool = False
+    rolling: bool = False
 
     @property
     def size(self) -> int:

@@ -248,6 +248,8 @@ def _declaration(buffer: Buffer) -> str:
         notes.append(f"[{axes}] at [{', '.join(map(format_index, layout.position))}]")
     if buffer.swizzled:
         notes.append("swizzled")
+    if buffer.rolling:
+        notes.append("rolling")
     for alignment in buffer.alignments:
         notes.append(f"stride {alignment.axis} % {alignment.factor} == {alignment.offset}")
     return f"{buffer.name}: {_type(buffer)}{_comment(notes)}"

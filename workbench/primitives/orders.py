@@ -19,10 +19,12 @@ from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.nodes import Block, BlockKey, Loop, Node, blocks_of, loops_of, map_blocks, map_loops
 from workbench.ir.program import Program
 from workbench.ir.simplify import NEVER
-from workbench.primitives.declare import IntArg, LoopArg, MoreLoopsArg, Outcome, primitive
+from workbench.primitives.declare import FactorsArg, FlagArg, IntArg, LoopArg, MoreLoopsArg, Outcome, primitive
 from workbench.primitives.loops import out_of_order, require_unbound
 from workbench.primitives.naming import block_names, loop_names
 from workbench.primitives.remedies import Call, try_first, try_instead, works
+
+MAX_PARTS = 64
 
 
 def _recounted(loop: Loop, var: Var, old_counter: Index, guards: tuple[Bound, ...] = ()) -> Loop:
@@ -377,3 +379,50 @@ def peel(program: Program, loop: LoopArg, n: IntArg) -> Outcome:
     peeled = _duplicate(program, peeled, needed)
     parts = (peeled, kept) if n > 0 else (kept, peeled)
     return Outcome(program.splice(loop, *parts), peeled.var)
+
+
+def _lengths(loop: Var, factors: Sequence[int | None]) -> list[int]:
+    given = [factor for factor in factors if factor is not None]
+    if not given or len(factors) > MAX_PARTS or len(given) < len(factors) - 1 or min(given) < 1:
+        raise ScheduleError(
+            f"The lengths of the parts of {loop.name} must be 1 to {MAX_PARTS} positive integers, of which one may "
+            f"be None, not {list(factors)!r:.200}.",
+            where=[loop.name],
+        )
+    rest = loop.extent - sum(given)
+    if rest < (None in factors):
+        raise ScheduleError(
+            f"Parts of {given} take {sum(given)} iterations, and {loop.name} has "
+            f"{'only ' if rest else 'no more than those '}{loop.extent}.",
+            where=[loop.name],
+        )
+    lengths = [factor or rest for factor in factors]
+    return lengths if sum(lengths) == loop.extent else [*lengths, rest]
+
+
+@primitive
+def loop_partition(
+    program: Program, loop: LoopArg, factors: FactorsArg, preserve_unit_iters: FlagArg = True
+) -> Outcome:
+    """Cut a loop into consecutive loops of these lengths, and return them in order. One length may be None.
+
+    for i in range(8): A   ->   for i_peeled in range(1): A_peeled                 by [1, None, 1]
+                                for i in range(1, 7): A
+                                for i_peeled_1 in range(7, 8): A_peeled_1
+
+    With no None, what is left over is one more loop. The order stays as it is, and each part loses the tests that its
+    range decides, such as a padding's. The longest part keeps the loop's handle and its blocks' names.
+    """
+    lengths = _lengths(loop, factors)
+    longest = lengths.index(max(lengths))
+    before: list[Var] = []
+    after: list[Var] = []
+    for n in [*lengths[:longest], *(-length for length in reversed(lengths[longest + 1 :]))]:
+        outcome = peel(program, loop, n)
+        assert isinstance(outcome.result, Var)
+        (before if n > 0 else after).append(outcome.result)
+        siblings = outcome.program.children(outcome.program.path_to[outcome.result][:-1])
+        kept = siblings[siblings.index(outcome.program.loop(outcome.result)) + (1 if n > 0 else -1)]
+        assert isinstance(kept, Loop)
+        program, loop = outcome.program, kept.var
+    return Outcome(program, [*before, loop, *reversed(after)])

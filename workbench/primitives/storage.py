@@ -56,7 +56,7 @@ def written_buffer(block: Block, index: int | str) -> Buffer:
     return block.buffer
 
 
-def _stored_as(program: Program, block: Block, old: Buffer, new: Buffer) -> Program:
+def stored_as(program: Program, block: Block, old: Buffer, new: Buffer) -> Program:
     """The program with `new` in place of the buffer `old`, in the same allocation scope."""
     if program.is_argument(old):
         method = "cache_write" if old is block.buffer else "cache_read"
@@ -76,7 +76,7 @@ def _stored_as(program: Program, block: Block, old: Buffer, new: Buffer) -> Prog
 def set_scope(program: Program, block: BlockArg, buffer_index: BufferIndexArg, storage_scope: ScopeArg) -> Outcome:
     """Keep the buffer that a block writes in global, shared, local, warp or constant memory."""
     buffer = written_buffer(block.block, buffer_index)
-    return Outcome(_stored_as(program, block.block, buffer, replace(buffer, scope=storage_scope)))
+    return Outcome(stored_as(program, block.block, buffer, replace(buffer, scope=storage_scope)))
 
 
 @primitive
@@ -95,7 +95,7 @@ def storage_align(
         raise ScheduleError(f"The factor must be from 1 to 2**20 and the offset at least 0, not {factor} and {offset}.")
     others = tuple(alignment for alignment in buffer.alignments if alignment.axis != axis % rank)
     alignments = (*others, Alignment(axis % rank, factor, offset % factor))
-    return Outcome(_stored_as(program, block.block, buffer, replace(buffer, alignments=alignments)))
+    return Outcome(stored_as(program, block.block, buffer, replace(buffer, alignments=alignments)))
 
 
 @primitive
@@ -110,7 +110,7 @@ def swizzle(program: Program, block: BlockArg) -> Outcome:
             f"{buffer.name} is in {buffer.scope} memory, and only shared memory has banks to swizzle over.",
             hint="Pass the block that cache_read(..., 'shared') returned.",
         )
-    return Outcome(_stored_as(program, block.block, buffer, replace(buffer, swizzled=True)))
+    return Outcome(stored_as(program, block.block, buffer, replace(buffer, swizzled=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,4 +213,4 @@ def transform_layout(
         raise ScheduleError(
             f"{old.name} is already padded along its present dimensions.", hint="Use storage_align last."
         )
-    return Outcome(_stored_as(program, block.block, old, replace(old, layout=layout)), decided={"index_map": traced})
+    return Outcome(stored_as(program, block.block, old, replace(old, layout=layout)), decided={"index_map": traced})

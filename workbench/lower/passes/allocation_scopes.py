@@ -7,15 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import takewhile
 from math import prod
 
 from workbench.analysis.accesses import accesses
 from workbench.analysis.dependences import private_path
-from workbench.analysis.regions import footprint, samples_of
+from workbench.analysis.regions import samples_of
+from workbench.analysis.rings import runs_in_turn, stored_levels
 from workbench.analysis.roles import ON_CHIP_SHARED
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
-from workbench.ir.nodes import THREAD_TAGS, VIRTUAL_TAGS, Loop, Site, map_loops
+from workbench.ir.nodes import THREAD_TAGS, VIRTUAL_TAGS, Loop, Site, common_loops, map_loops
 from workbench.ir.program import Program
 from workbench.lower.declare import Problems, program_pass, program_property
 from workbench.lower.state import State
@@ -66,7 +68,7 @@ def stored_shapes(program: Program) -> dict[Buffer, tuple[int, ...]]:
 
 def _stored_shape(program: Program, buffer: Buffer) -> tuple[int, ...]:
     path = _allocation_path(program, buffer, gpu=buffer.scope != "global")
-    if not path:
+    if not path and not buffer.rolling:
         return buffer.shape
     is_shared = buffer.scope in ON_CHIP_SHARED
     side_by_side = VIRTUAL_TAGS + THREAD_TAGS if is_shared else VIRTUAL_TAGS
@@ -78,14 +80,18 @@ def _stored_shape(program: Program, buffer: Buffer) -> tuple[int, ...]:
     values = {var: counter.index for var, counter in same_thread.items()}
 
     uses = accesses(sites, buffer)
+    rolling = []
+    if buffer.rolling:
+        around = common_loops(*(site.loops for site in sites))[len(path) :]
+        rolling = [loop.var for loop in takewhile(runs_in_turn, around)]
     shape = []
     for axis in range(len(buffer.shape)):
         samples = []
         for index, facts in samples_of(uses, axis):
             samples.append((index.substitute(values), tuple(fact.substitute(values) for fact in facts)))
-        _, levels = footprint(samples, fixed)
+        levels = stored_levels(samples, fixed, rolling)
         shape.append(prod(level.count for level in levels))
-    if is_shared and path[-1].stages > 1:
+    if is_shared and path and path[-1].stages > 1:
         shape.insert(0, path[-1].stages)
     return tuple(shape)
 

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.layouts import padded_strides, stored_indices
-from workbench.analysis.regions import Sample, footprint
+from workbench.analysis.regions import Sample
+from workbench.analysis.rings import stored_levels
 from workbench.integers import round_up
 from workbench.ir.buffer import Buffer, Layout
 from workbench.ir.dtypes import itemsize
@@ -30,7 +31,17 @@ from workbench.lower.properties import (
     virtual_loops_marked,
 )
 from workbench.lower.state import State
-from workbench.lower.statements import For, Statement, Store, TileCall, loop_paths, rebuild_root, stores, varying_with
+from workbench.lower.statements import (
+    For,
+    Statement,
+    Store,
+    TileCall,
+    loop_paths,
+    rebuild_root,
+    stores,
+    touched_buffers,
+    varying_with,
+)
 from workbench.targets.devices import VECTOR_BYTES
 
 Use = tuple[Load, Facts]
@@ -40,12 +51,14 @@ Use = tuple[Load, Facts]
 class _Slicing:
     """`fixed` variables stand still within a slice. Each of `outer` is a slice's number and their count.
 
-    The slices of `lanes` are innermost instead, so that a vector's elements are adjacent.
+    The slices of `lanes` are innermost instead, so that a vector's elements are adjacent. A ring may turn with the
+    `rolling` loops.
     """
 
     fixed: frozenset[Var]
     outer: Sequence[tuple[Index, int]]
     lanes: Sequence[Var]
+    rolling: Sequence[Var]
 
 
 @launch_pass(
@@ -115,7 +128,17 @@ def _slicing(function: Function, buffer: Buffer, path: tuple[For, ...], is_opera
         stage = simplify(loop.var.index.digit(1, loop.stages))
         outer.insert(0, (stage, loop.stages))
     fixed = frozenset((*function.counters, *replicated, *in_turn, *sliced, *lanes))
-    return _Slicing(fixed, outer, lanes)
+    rolling = _loops_in_turn(loop, buffer) if buffer.rolling and not is_operand else []
+    return _Slicing(fixed, outer, lanes, rolling)
+
+
+def _loops_in_turn(scope: For, buffer: Buffer) -> list[Var]:
+    """The outer loops inside `scope` that hold every use of the buffer, and finish an iteration before the next."""
+    users = [statement for statement in scope.body if buffer in touched_buffers(statement)]
+    match users:
+        case [For(kind="serial" | "unrolled", stages=1) as loop]:
+            return [loop.var, *_loops_in_turn(loop, buffer)]
+    return []
 
 
 def _shrink(buffer: Buffer, uses: Sequence[Use], slicing: _Slicing) -> tuple[Buffer, dict[Use, Load]]:
@@ -127,7 +150,7 @@ def _shrink(buffer: Buffer, uses: Sequence[Use], slicing: _Slicing) -> tuple[Buf
     levels = []
     counts = []
     for column in columns:
-        _, of_axis = footprint(column, slicing.fixed)
+        of_axis = stored_levels(column, slicing.fixed, slicing.rolling)
         levels += of_axis
         counts.append([level.count for level in of_axis])
 

@@ -17,7 +17,7 @@ from workbench.lower.statements import Body, For, Statement, scope, stores, vary
 def serialize_threads(function: Function, state: State) -> Function:
     """Gives the outermost parallel or blockIdx loop to the cores, and makes the other bound loops serial."""
     has_cores = state.target.kind == "cpu"
-    return function.with_root(scope(_serialized(function.root.body, has_cores)))
+    return function.with_root(scope(_serialized(function.root.body, has_cores), function.root.allocates))
 
 
 def _serialized(body: Body, cores_are_free: bool) -> Body:

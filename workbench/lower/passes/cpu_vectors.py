@@ -19,7 +19,6 @@ from workbench.ir.expr import (
     Expr,
     Load,
     Lookup,
-    Select,
     Unary,
     conjunction,
     implied_bounds,

@@ -31,8 +31,10 @@ def _cpu_steps(state: State) -> State:
     """On a CPU, the whole nest is one function, with any init that stands before it."""
     program = state.program
     nest = program.body[0] if len(program.body) == 1 else Loop(Var("once", 1), program.body)
-    root = scope(_statements((nest,), pipelines=False))
-    arrays = flat_arrays(buffer for buffer in program.buffers if not program.allocation_path(buffer))
+    outside = [buffer for buffer in program.buffers if not program.allocation_path(buffer)]
+    rings = tuple(buffer for buffer in outside if buffer.rolling and not program.is_argument(buffer))
+    root = scope(_statements((nest,), pipelines=False), rings)
+    arrays = flat_arrays(buffer for buffer in outside if buffer not in rings)
     return replace(state, steps=(Function(main_block_name(nest), nest, root),), arrays=arrays)
 
 

@@ -1,7 +1,7 @@
 """The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
 from workbench.rules.auto import fusion, tile_transforms, updates, wavefronts
-from workbench.rules.auto.cpu import convolution, dot_product, parallelism, row_fusion, vectorization
+from workbench.rules.auto.cpu import borders, convolution, dot_product, parallelism, row_fusion, stencils, vectorization
 from workbench.rules.auto.cpu import matmul as cpu_matmul
 from workbench.rules.auto.cpu import transposes as cpu_transposes
 from workbench.rules.auto.gpu import (
@@ -60,10 +60,12 @@ CPU_RULES: tuple[Heuristic, ...] = (
     fusion.inline_into_copies,
     parallelism.split_long_reduction,
     row_fusion.rows_in_one_nest,
+    stencils.slide_windows,
     vectorization.vectorize_reductions,
     vectorization.vectorize_updates,
     fusion.fuse_epilogue,
     cpu_transposes.transpose_in_tiles,
+    borders.partition_borders,
     vectorization.vectorize_innermost,
     parallelism.use_all_cores,
 )

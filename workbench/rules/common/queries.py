@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from math import prod
 
 from workbench.analysis.accesses import Access, accesses
@@ -262,10 +262,11 @@ def offset_of(access: Access) -> Index:
     return simplify(offset, access.facts)
 
 
-def is_contiguous_in(site: Site, var: Var) -> bool:
-    """Whether every access has a stride of 0 or 1 in the loop."""
+def is_contiguous_in(site: Site, var: Var, read_strides: Container[int] = (0, 1)) -> bool:
+    """Whether the write has a stride of 0 or 1 in the loop, and each read one of `read_strides`."""
     for access in accesses([site]):
         offset = offset_of(access)
-        if var in offset.vars and var in (offset - var.index).vars:
+        stride = offset.coefficient(var)
+        if stride not in ((0, 1) if access.writes else read_strides) or var in (offset - var.index * stride).vars:
             return False
     return True

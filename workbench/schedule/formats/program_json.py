@@ -87,7 +87,7 @@ def _buffer(buffer: Buffer) -> dict[str, Any]:
         "constant": buffer.constant,
         "layout": _layout(buffer.layout),
         "alignments": list(map(astuple, buffer.alignments)),
-        **_if_set(swizzled=buffer.swizzled),
+        **_if_set(swizzled=buffer.swizzled, rolling=buffer.rolling),
     }
 
 
@@ -305,7 +305,8 @@ class _Decoder:
         scope = _one_of(entry["scope"], SCOPES)
         is_constant = typed(entry["constant"], bool)
         swizzled = typed(entry.get("swizzled", False), bool)
-        return Buffer(name, shape, dtype, scope, is_constant, layout, tuple(alignments), swizzled)
+        rolling = typed(entry.get("rolling", False), bool)
+        return Buffer(name, shape, dtype, scope, is_constant, layout, tuple(alignments), swizzled, rolling)
 
     def _layout(self, entry: Any) -> Layout:
         axes = _scope(entry["axes"])

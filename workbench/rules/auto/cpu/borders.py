@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from operator import methodcaller
+
+from workbench.analysis.accesses import accesses
 from workbench.ir.buffer import Buffer
-from workbench.rules.common.queries import is_unscheduled, only_moves_data
+from workbench.ir.index import Var
+from workbench.ir.nodes import Site
+from workbench.ir.program import Program
+from workbench.ir.simplify import interval
+from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.common.queries import has_branch, is_plain_loop, is_unscheduled, only_moves_data, own_loops
 from workbench.rules.common.schedule_helpers import Handle, if_legal
 from workbench.schedule import Schedule
+
+_SHORTEST_INTERIOR = 4
 
 
 def pad_inside(sch: Schedule, image: Buffer, loop: Handle) -> None:
@@ -14,3 +25,28 @@ def pad_inside(sch: Schedule, image: Buffer, loop: Handle) -> None:
         if only_moves_data(writer.block) and is_unscheduled(writer):
             with if_legal(sch):
                 sch.compute_at(writer.block.name, loop)
+
+
+def partition_borders(program: Program, context: Context) -> Iterator[Proposal]:
+    for site in program.sites:
+        block = site.block
+        loops = own_loops(site) if has_branch(block) and not block.reducer and not block.partial else ()
+        if not loops or not is_plain_loop(loops[-1]) or context.decisions.has_loops_of(site):
+            continue
+        loop = loops[-1]
+        first, stop = _interior(site, loop.var)
+        if max(_SHORTEST_INTERIOR, loop.extent // 2) <= stop - first < loop.extent:
+            lengths = [length for length in (first, stop - first, loop.extent - stop) if length]
+            yield Proposal(
+                f"Take the borders out of {loop.name} in {block.name}",
+                f"{stop - first:,} of its {loop.extent:,} iterations pass the tests for a border, and yet all make "
+                "them. In a loop of their own, they become whole vectors.",
+                methodcaller("loop_partition", loop.name, lengths),
+            )
+
+
+def _interior(site: Site, loop: Var) -> tuple[int, int]:
+    """The iterations in which every read passes its tests of that loop alone, as a first and a stop."""
+    tests = tuple(fact for access in accesses([site]) for fact in access.facts if fact.vars == {loop})
+    first, last = interval(loop.index, tuple(test for test in tests if test not in site.block.facts))
+    return first, last + 1

@@ -50,6 +50,7 @@ _REPACKING = 4  # how many times as much it costs to pack a panel as to read it
 _HALO = 2  # the rows that neighbouring bands both read, more or less
 _FEWEST_CHANNELS = 4
 _FEWEST_PIXELS = 2
+_DEEP = 256  # taps, from which it costs little to transpose a tile on its way out
 _BUSY_ACCUMULATORS = 10  # with fewer, multiply-adds wait for each other
 _OPTIONS = 8  # of tiles and of jobs, which a tuner may try
 
@@ -96,11 +97,12 @@ def as_convolution(block: Block) -> Convolution | None:
     found = contraction_of(block)
     if not found or found.is_plain or found.left.buffer is found.right.buffer:
         return None
+    is_deep = iterations(found.k_axes) >= _DEEP
     sides = [(found.left, found.rows), (found.right, found.columns)]
     for (image, pixels), (weight, channels) in (sides, sides[::-1]):
         if len(channels) != 1 or channels[0].extent < _FEWEST_CHANNELS or iterations(pixels) < _FEWEST_PIXELS:
             continue
-        if not _has_window(weight) and (weight is found.right or _has_window(image)):
+        if not _has_window(weight) and (weight is found.right or _has_window(image) or is_deep):
             return Convolution(image, weight, found.batch, pixels, channels[0], found.k_axes)
     return None
 

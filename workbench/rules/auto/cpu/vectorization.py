@@ -20,12 +20,23 @@ _ACCUMULATORS = 4
 _FEWEST_LANES = 8
 _FOLD = 4  # how many times fewer partial results each round of combining leaves
 _SHORTEST_VECTOR_LOOP = 4
+_READ_STRIDES = (0, 1, 2)  # every second element takes two loads and a shuffle
 
 
 def _lanes(block: Block, context: Context) -> int:
     """Those of several vectors, since each addition must wait for the one before it in the same register."""
     vectors = context.choose(f"{block.name}.vectors", _ACCUMULATORS, (1, 2, 4, 8))
     return vectors * context.cpu.vector_bytes // itemsize(block.buffer.dtype)
+
+
+def _even_lanes(block: Block, loop: Loop, context: Context) -> int:
+    """About `_lanes`, and if it can be, a number that divides the loop: a tail keeps accumulators out of registers."""
+    wanted = _lanes(block, context)
+    if loop.extent < 2 * wanted:
+        return loop.extent
+    vector = context.cpu.vector_bytes // itemsize(block.buffer.dtype)
+    dividing = [lanes for lanes in range(max(wanted // 2, vector), 2 * wanted, vector) if loop.extent % lanes == 0]
+    return min(dividing, key=lambda lanes: abs(lanes - wanted), default=wanted)
 
 
 def _serial_loops(site: Site, context: Context) -> list[Loop]:
@@ -48,12 +59,12 @@ def vectorize_reductions(program: Program, context: Context) -> Iterator[Proposa
         spatial = [loop for loop in loops if is_spatial(loop) and loop.extent > 1]
         innermost = loops[-1]
         finding = f"{block.name} combines {reduction_extent(block):,} values one at a time, each waiting for the last."
-        if spatial and is_contiguous_in(site, spatial[-1].var):
+        if spatial and is_contiguous_in(site, spatial[-1].var, _READ_STRIDES):
             loop = spatial[-1]
             yield Proposal(
                 f"Vectorize {block.name} across its outputs",
                 f"{finding} Neighbouring outputs can advance together, in registers.",
-                partial(_across_outputs, name=block.name, loop=loop.name, lanes=min(lanes, loop.extent)),
+                partial(_across_outputs, name=block.name, loop=loop.name, lanes=_even_lanes(block, loop, context)),
             )
         elif not is_spatial(innermost) and reduces_along_memory(block):
             # A short innermost loop has too few values for so many partial results.
@@ -149,7 +160,7 @@ def vectorize_innermost(program: Program, context: Context) -> Iterator[Proposal
         # A reduction is left to `vectorize_reductions`, unless its loops must stay in the user's order.
         if site.block.reducer and not (is_spatial(loop) and context.decisions.has_loops_of(site)):
             continue
-        if is_contiguous_in(site, loop.var):
+        if is_contiguous_in(site, loop.var, _READ_STRIDES):
             # A block's only loop is split, so that an outer one is left for the cores.
             lanes = _lanes(site.block, context) if len(site.loops) == 1 else None
             yield Proposal(
