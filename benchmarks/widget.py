@@ -63,18 +63,32 @@ def settle(widget: Locator) -> None:
     expect(widget.locator("[aria-busy=true], .wb-busy")).to_have_count(0)
 
 
+def open_form(widget: Locator, name: str) -> None:
+    """By its tab, or else by the search."""
+    widget.evaluate("() => new Promise(requestAnimationFrame)")  # the tabs that do not fit go in that frame
+    tab = widget.get_by_role("tab", name=name, exact=True)
+    if tab.count():
+        tab.click()
+    else:
+        widget.get_by_role("combobox", name="Search the primitives").click()
+        widget.get_by_role("option", name=name, exact=True).click()
+
+
+def split_and_undo(widget: Locator, factor: int, awaited: str) -> tuple[float, float]:
+    """Split the last reduction loop and undo that. Returns the times of the pick and of the split."""
+    settle(widget)
+    pick = timed_click(widget.get_by_role("button", name="Reduction loop").last, ".wb-editor form")
+    open_form(widget, "split")
+    widget.get_by_label("factors", exact=True).fill(str(factor))
+    settle(widget)
+    edit = timed_click(widget.get_by_role("button", name="Apply"), awaited)
+    timed_click(widget.get_by_role("button", name="Undo"), ".wb-canvas svg")
+    return pick, edit
+
+
 def splits(widget: Locator, awaited: str) -> tuple[list[float], list[float]]:
-    """Split the last reduction loop and undo that, again and again. Returns the times of the picks and the splits."""
-    picks, edits = [], []
-    for factor in _FACTORS:
-        settle(widget)
-        loop = widget.get_by_role("button", name="Reduction loop").last
-        picks.append(timed_click(loop, ".wb-editor form"))
-        widget.get_by_role("tab", name="split").click()
-        widget.get_by_label("factors", exact=True).fill(str(factor))
-        edits.append(timed_click(widget.get_by_role("button", name="Apply"), awaited))
-        timed_click(widget.get_by_role("button", name="Undo"), ".wb-canvas svg")
-    return picks, edits
+    picks, edits = zip(*(split_and_undo(widget, factor, awaited) for factor in _FACTORS), strict=True)
+    return list(picks), list(edits)
 
 
 def refusals(widget: Locator) -> list[float]:
@@ -84,7 +98,7 @@ def refusals(widget: Locator) -> list[float]:
         widget.get_by_role("button", name=f"loop {name} of").click()
         expect(widget.locator(".wb-subject")).to_have_text(f"Loop {name}")
         settle(widget)
-        widget.get_by_role("tab", name="parallel").click()
+        open_form(widget, "parallel")
         times.append(timed_click(widget.get_by_role("button", name="Apply"), ".wb-arrow.wb-violated"))
     return times
 
@@ -152,7 +166,7 @@ def main() -> None:
     print(f"{cpus.host_cores()} cores, load average {os.getloadavg()[0]:.1f} at the start")
     expect.set_options(timeout=120_000)
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder)) as lab, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1280, "height": 1400})
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1366, "height": 768})
         lab.open(page, "benchmark.ipynb")
         measure(page)
 
