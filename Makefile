@@ -50,6 +50,7 @@ bench: $(STAMP).dev
 	$(BIN)/python -m benchmarks.compiler
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.cpu
+	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/python -m benchmarks.winograd
 	$(BIN)/python -m benchmarks.tensor_cores

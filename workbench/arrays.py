@@ -41,6 +41,8 @@ def check_argument(buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any])
 
 def host_argument(buffer: Buffer, argument: Any) -> Values:
     """`argument` as a NumPy array in native byte order, once it is known to fit `buffer`."""
+    if type(argument) is np.ndarray and argument.shape == buffer.shape and argument.dtype == numpy_dtype(buffer.dtype):
+        return argument  # the usual case, and a dtype's name is slow to get
     try:
         if hasattr(argument, "__dlpack__") and not isinstance(argument, np.ndarray):
             array = np.from_dlpack(argument)
@@ -57,11 +59,16 @@ def host_argument(buffer: Buffer, argument: Any) -> Values:
     return array.astype(numpy_dtype(buffer.dtype), copy=False)
 
 
+def installed_memory() -> int:
+    """This machine's memory, in bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def require_memory(nbytes: int, task: str) -> None:
     """Refuse at once what would otherwise end with the operating system killing a process."""
     if not hasattr(os, "sysconf"):
         return
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    installed = installed_memory()
     if nbytes > installed:
         raise WorkbenchError(
             f"{task} needs {nbytes / 2**30:,.1f} GiB of memory, and this machine has {installed / 2**30:,.1f} GiB. "

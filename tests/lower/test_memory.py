@@ -95,7 +95,7 @@ def test_cpu_vectors_of_any_length(dtype):
     sch.parallel("i")
     sch.vectorize("j")
     kernel = assert_kernel_is_right(sch, "cpu")
-    assert "omp parallel" in kernel.source and "vector_size" in kernel.source
+    assert "workbench_parallel_for(workbench_C_task1" in kernel.source and "vector_size" in kernel.source
 
 
 def test_a_tile_too_large_for_the_stack_gets_a_slice_for_each_worker():
@@ -109,7 +109,10 @@ def test_indices_are_64_bits_wide_only_where_needed(target):
         a = wb.placeholder((rows, 2**16), "int8", name="A")
         return wb.build(bound(wb.program([a], [wb.compute((rows,), lambda i: a[i, 2**16 - 1])])), target)
 
-    assert "long long" not in build(2**14).source
+    narrow = build(2**14).module
+    # A thread pool's interface is the same for every loop.
+    lines = [line for line in narrow.source.splitlines()[narrow.helper_lines :] if "workbench_argument*" not in line]
+    assert "long long" not in "".join(lines)
     assert "long long i0" in build(2**15 + 1).source
 
 

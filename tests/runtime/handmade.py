@@ -7,6 +7,7 @@ import pytest
 
 from workbench.codegen.cuda import NVIDIA_ONLY
 from workbench.codegen.module import Array, Launch, Module
+from workbench.codegen.tasks import PARALLEL_FOR
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Const, Load
 from workbench.ir.index import Var
@@ -55,6 +56,22 @@ def kernel_of(program, source, steps, target, extra=()):
 def cpu_kernel(program, body, ctype="float", target=CPU, name="work"):
     source = f"#include <math.h>\nvoid {name}(const {ctype}* restrict A, {ctype}* restrict B) {{\n{body}\n}}\n"
     return kernel_of(program, source, [Launch(name, (0, 1), (1,))], target)
+
+
+def parallel_kernel(program, body, target=CPU):
+    """Runs `body` in parallel for each `i` of the output's first axis. It also sees `worker`."""
+    extent = program.outputs[0].shape[0]
+    source = f"""{PARALLEL_FOR}
+static void task(const workbench_argument* given, long long first, long long last, int worker) {{
+  const float* A = given[0].array;
+  float* B = (float*)given[1].array;
+  for (long long i = first; i < last; ++i) {{ {body} }}
+}}
+void work(const float* A, float* B) {{
+  workbench_parallel_for(task, (workbench_argument[]){{{{A}}, {{B}}}}, 0, {extent}, {target.cores});
+}}
+"""
+    return kernel_of(program, source, [Launch("work", (0, 1), (1,))], target)
 
 
 def cpu_doubling(n=8, **options):

@@ -39,11 +39,9 @@ class Foreign:
 
 def cpu_matmul(n):
     source = f"""void C(const float* A, const float* B, float* C) {{
-      #pragma omp parallel for
       for (int i = 0; i < {n}; ++i) {{
         for (int j = 0; j < {n}; ++j) C[i * {n} + j] = 0;
         for (int k = 0; k < {n}; ++k)
-          #pragma omp simd
           for (int j = 0; j < {n}; ++j) C[i * {n} + j] += A[i * {n} + k] * B[k * {n} + j];
       }}
     }}"""
@@ -169,7 +167,7 @@ def test_measure_counts_two_operations_for_each_product_of_a_matmul():
     timing = cpu_matmul(32).measure()
 
     assert timing.gflops == pytest.approx(2 * 32**3 / timing.median_us / 1000)
-    assert "2 threads" in timing.device or "no OpenMP" in timing.device
+    assert "1 thread)" in timing.device
     assert "FLOP/s on the CPU" in repr(timing)
 
 
@@ -226,19 +224,6 @@ def test_only_processors_whose_code_runs_here_are_timed():
     assert (check := foreign.check()).ok and "in portable code for bdver2" in check.where
     with pytest.raises(WorkbenchError, match=r"Cannot measure.*this CPU lacks .*XOP"):
         foreign.measure()
-
-
-def test_a_compiler_without_openmp_runs_serially_and_says_so(tmp_path, monkeypatch):
-    compiler = tmp_path / "cc"
-    compiler.write_text('#!/bin/sh\nfor flag; do [ "$flag" = -fopenmp ] && exit 1; done\nexec cc "$@"\n')
-    compiler.chmod(0o755)
-    monkeypatch.setenv("CC", str(compiler))
-    if subprocess.run([compiler, "--version"], capture_output=True).returncode:
-        pytest.skip("needs a system compiler to wrap")
-
-    check = cpu_matmul(8).check()
-
-    assert check.ok and "1 thread, as the compiler has no OpenMP" in check.where
 
 
 def test_source_that_does_not_compile_shows_the_compilers_words():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.handmade import cpu_doubling, cpu_kernel, cuda_kernel, doubling, ramp
+from runtime.handmade import cpu_doubling, cpu_kernel, cuda_kernel, doubling, parallel_kernel, ramp
 from workbench.errors import WorkbenchError
 from workbench.runtime import KernelFault
 from workbench.runtime.worker import in_worker
@@ -86,10 +86,9 @@ def test_threads_each_get_their_own_answer():
 
 
 def test_large_local_arrays_fit_on_the_stack():
-    body = """#pragma omp parallel for
-      for (int i = 0; i < 8; ++i) { volatile float L[1 << 23]; L[i] = A[i]; B[i] = L[i] * 2; }"""
+    body = "volatile float L[1 << 23]; L[i] = A[i]; B[i] = L[i] * 2; int usleep(unsigned); usleep(1000);"
 
-    assert cpu_kernel(doubling(8), body).check().ok
+    assert parallel_kernel(doubling(8), body).check().ok
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

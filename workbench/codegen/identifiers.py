@@ -23,7 +23,7 @@ CUDARTAPI CUDARTAPI_CDECL IF_DEVICE_OR_CUDACC MAX_CANON MAX_INPUT NFDBITS PIPE_B
 WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED
 fpclassify signbit isfinite isinf isnan isnormal isgreater isgreaterequal isless islessequal islessgreater isunordered
 exp expf log logf sqrt sqrtf tanh tanhf fabs fabsf floor floorf fmod fmodf copysign copysignf
-bfloat16 from_bfloat16 to_bfloat16 current_worker dynamic_shared copy_async commit_copies wait_copies
+bfloat16 from_bfloat16 to_bfloat16 WORKBENCH_OWN_THREADS dynamic_shared copy_async commit_copies wait_copies
 """
 _RESERVED = frozenset(_LANGUAGE.split())
 # Macros and types come in families: vector types, the headers' constants, and our own helpers.
@@ -91,6 +91,11 @@ class Identifiers:
     @property
     def taken(self) -> frozenset[str]:
         return frozenset(self._given.values())
+
+    @property
+    def things(self) -> list[Hashable]:
+        """What has an identifier in the present scope, in the order of naming."""
+        return list(self._given)
 
     def __call__(self, thing: Hashable, name: str, linked: bool = False) -> str:
         if thing not in self._given:

@@ -102,7 +102,10 @@ class FunctionPrinter(ABC):
             restrict = "" if array in exchanged else f" {c.dialect.restrict}"
             parameters.append(f"{self._pointer(array)}{restrict} {c.name(array)}")
         parameters += [f"{c.type('int64')} {c.name(counter)}" for counter in function.counters]
-        head = self._head()
+        return self._declarator(self._head(), name, parameters)
+
+    def _declarator(self, head: str, name: str, parameters: Sequence[str]) -> str:
+        """The last line of a function's declarator. If there are others, it prints them."""
         one_line = f"{head} {name}({', '.join(parameters)})"
         if len(one_line) <= LINE_WIDTH:
             return one_line

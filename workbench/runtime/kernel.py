@@ -24,6 +24,7 @@ from workbench.runtime.backends.device_arrays import DeviceCaller, host_copy, on
 from workbench.runtime.executors import Executor, device_lock, on_executor
 from workbench.runtime.memory import Arrays
 from workbench.runtime.opencl_checks import DeviceChecks
+from workbench.runtime.resident import HostCaller
 from workbench.runtime.results import Check, Measurement
 from workbench.runtime.steps import Steps, nbytes, only, positions, runnable_once
 from workbench.runtime.worker import AbandonedError, TimeLimitError, in_builder, in_worker, seconds_allowed
@@ -64,6 +65,7 @@ class Kernel:
         self._steps = module.steps
         self._fixed: Arrays = {}  # the bound inputs, and what the setup launches made of them
         self._device_caller = DeviceCaller(module, self._steps, self._fixed)
+        self._host_caller = HostCaller(self._code, self._steps, self._fixed)
         self._checks = DeviceChecks(module)
 
     @property
@@ -95,9 +97,12 @@ class Kernel:
     def __call__(self, *arrays: object, time_limit: float | None = None) -> Any:
         """The output, or a tuple of outputs: CuPy arrays if any input is on a GPU, and otherwise NumPy arrays."""
         free = self._free()
-        check_count(self.inputs, arrays)
+        inputs = tuple(free.values())
+        check_count(inputs, arrays)
         if any(map(on_device, arrays)):
             outputs = self._device_caller(free, arrays)
+        elif self.module.target.kind in ("cpu", "c"):
+            outputs = self._host_caller(list(map(host_argument, inputs, arrays)), self._limit(time_limit))
         else:
             given = {at: host_argument(free[at], array) for at, array in zip(free, arrays, strict=True)}
             require_memory(sum(map(nbytes, self.module.arrays)), "Running this kernel")
@@ -195,6 +200,7 @@ class Kernel:
         kernel._steps = only(self._steps, set(self.module.launches) - settled)
         kernel._fixed = fixed
         kernel._device_caller = DeviceCaller(self.module, kernel._steps, fixed)
+        kernel._host_caller = HostCaller(self._code, kernel._steps, fixed)
         kernel._checks = DeviceChecks(self.module, parent=self._checks)
         return kernel
 

@@ -30,25 +30,39 @@ def guarded(array: Array, values: Values | None, poison: int, end_alignment: int
 
     It starts right after a guard, or, given `end_alignment`, ends as near to one as that alignment allows.
     """
-    size = nbytes(array)
-    span = round_up(size, mmap.PAGESIZE)
-    region = mmap.mmap(-1, span + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    if size >= _HUGE_PAGES_FROM:
-        with suppress(AttributeError, OSError):
-            region.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(region, np.uint8)
-    _protect(whole[:GUARD_BYTES], _NO_ACCESS)
-    _protect(whole[GUARD_BYTES + span :], _NO_ACCESS)
-    pages = whole[GUARD_BYTES : GUARD_BYTES + span]
-    start = span - round_up(size, end_alignment) if end_alignment else 0
-    memory = typed(pages[start : start + size], array)
+    pages = pages_between_guards(array)
+    memory = at_end(pages, array, end_alignment) if end_alignment else typed(pages[: nbytes(array)], array)
     if values is None:
         pages.fill(poison)
     else:
         memory[...] = values
     if array.role == "input":
-        _protect(pages, mmap.PROT_READ)
+        protect(pages, mmap.PROT_READ)
     return memory
+
+
+def page_bytes(array: Array) -> int:
+    return round_up(nbytes(array), mmap.PAGESIZE)
+
+
+def pages_between_guards(array: Array) -> Values:
+    """The bytes of as many pages as `array` needs."""
+    span = page_bytes(array)
+    region = mmap.mmap(-1, span + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    if span >= _HUGE_PAGES_FROM:
+        with suppress(AttributeError, OSError):
+            region.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(region, np.uint8)
+    protect(whole[:GUARD_BYTES], _NO_ACCESS)
+    protect(whole[GUARD_BYTES + span :], _NO_ACCESS)
+    return whole[GUARD_BYTES : GUARD_BYTES + span]
+
+
+def at_end(pages: Values, array: Array, alignment: int) -> Values:
+    """A view for `array` that ends as near to the end of `pages` as the alignment of its start allows."""
+    size = nbytes(array)
+    start = pages.size - round_up(size, alignment)
+    return typed(pages[start : start + size], array)
 
 
 def typed(raw: Values, array: Array) -> Values:
@@ -78,6 +92,6 @@ def element_name(name: str, shape: tuple[int, ...], position: int) -> str:
     return f"{name}[{indices or '()'}]"
 
 
-def _protect(pages: Values, protection: int) -> None:
+def protect(pages: Values, protection: int) -> None:
     if libc().mprotect(ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size), protection):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,7 +1,7 @@
 """The processes in which native code runs, so that a fault or a hang does not take the caller along.
 
 One worker runs the kernels of the whole process, a job at a time. Builders, one for each core, only schedule and
-compile. None holds anything that a later job needs, so each can be killed and replaced at any moment.
+compile. None holds anything that cannot be loaded again, so each can be killed and replaced at any moment.
 """
 
 from __future__ import annotations
@@ -10,16 +10,17 @@ import atexit
 import os
 import pickle
 import queue
-import selectors
+import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -31,6 +32,8 @@ from workbench.toolchain.activity import keep_notes_in, last_note, note
 from workbench.toolchain.cache import cache_dir
 
 T = TypeVar("T")
+Job = tuple[Callable[..., Any], tuple[Any, ...]]
+Reply = tuple[Any, Exception | None]  # a job's result, or the error that it raised
 
 DEFAULT_TIME_LIMIT = 120.0
 STACK_BYTES = 256 * 2**20  # CPU kernels keep their local arrays on the stack
@@ -38,7 +41,8 @@ _LOG_TAIL_BYTES = 1000
 POLL_SECONDS = 0.1
 _MOST_BUILDERS = 32
 _SETTINGS = ("CC", "PATH", *DEVICE_SETTINGS, "OCL_ICD_VENDORS", "WORKBENCH_OPENCL_DEVICE")
-_BOOT = "import sys; sys.path[:] = sys.argv[5:]; from workbench.runtime.worker import serve; serve(*sys.argv[1:5])"
+_BOOT = "import sys; sys.path[:] = sys.argv[6:]; from workbench.runtime.worker import serve; serve(*sys.argv[1:6])"
+_files: socket.socket | None = None  # in a worker, where open files arrive
 
 # Cancellation: a thread that may lose interest in its job sets a function that says when it has, and the job then ends
 # in an AbandonedError. It belongs to the thread, as Ctrl-C does to the main one. The waits that it ends (for a worker,
@@ -74,12 +78,17 @@ def require_wanted() -> None:
 
 def seconds_allowed(*choices: float | None) -> float:
     """The first time limit that is given, or else the environment's, or else the default."""
-    given = [choice for choice in choices if choice is not None]
-    fallback = os.environ.get("WORKBENCH_TIME_LIMIT") or DEFAULT_TIME_LIMIT
-    limit = given[0] if given else fallback
-    with suppress(TypeError, ValueError):
+    limit: float | str | None
+    for limit in choices:
+        if limit is not None:
+            break
+    else:
+        limit = os.environ.get("WORKBENCH_TIME_LIMIT") or DEFAULT_TIME_LIMIT
+    try:
         if float(limit) > 0:
             return float(limit)
+    except (TypeError, ValueError):
+        pass
     raise WorkbenchError(f"A time limit is a positive number of seconds, not {limit!r}.")
 
 
@@ -90,18 +99,25 @@ def cause_of_exit(status: int) -> str:
     return signal.strsignal(-status) or f"signal {-status}"
 
 
-class _Worker:
-    """One child process, with the pipes that carry its jobs and replies, and the files that it prints and notes to."""
+class Worker:
+    """One child process, with the pipes that carry its jobs and replies, and the files that it prints and notes to.
+
+    `residents` is for the caller's records of what this process keeps loaded, which then go when it does.
+    """
 
     def __init__(self) -> None:
         self.settings = _settings()
+        self.residents: dict[Any, Any] = {}
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         self.notes = tempfile.TemporaryFile()  # noqa: SIM115
         job_reader, job_writer = os.pipe()
         reply_reader, reply_writer = os.pipe()
         self.jobs = os.fdopen(job_writer, "wb")
         self.replies = os.fdopen(reply_reader, "rb")
-        shared = (job_reader, reply_writer, self.notes.fileno())
+        self._files, file_reader = socket.socketpair()
+        self._reply_poll = select.poll()
+        self._reply_poll.register(reply_reader, select.POLLIN)
+        shared = (job_reader, reply_writer, self.notes.fileno(), file_reader.fileno())
         arguments = [str(argument) for argument in (*shared, os.getpid(), *sys.path)]
         try:
             self.process = subprocess.Popen(
@@ -110,41 +126,53 @@ class _Worker:
                 stdout=self.log,
                 stderr=self.log,
                 pass_fds=shared,
-                env={"OMP_STACKSIZE": f"{STACK_BYTES}B", **os.environ, "WORKBENCH_CACHE_DIR": str(cache_dir())},
+                env={**os.environ, "WORKBENCH_CACHE_DIR": str(cache_dir())},
                 start_new_session=True,  # Ctrl-C goes to the caller alone, and one signal stops the compilers too
             )
         finally:
             os.close(job_reader)
             os.close(reply_writer)
+            file_reader.close()
 
-    def ask(self, job: tuple[Callable[..., Any], tuple[Any, ...]], time_limit: float) -> tuple[Any, Exception | None]:
-        """The job's result, or the error that it raised."""
+    def ask(self, job: Job | bytes, time_limit: float, since: float | None = None) -> Reply:
+        """Run a job, which may be pickled already. Its time counts from `since`, or else from when it is sent."""
         try:
-            pickle.dump(job, self.jobs, protocol=5)
+            if isinstance(job, bytes):
+                self.jobs.write(job)
+            else:
+                pickle.dump(job, self.jobs, protocol=5)
             self.jobs.flush()
-            self._wait_for_reply(time_limit)
-            return cast(tuple[Any, Exception | None], pickle.load(self.replies))
+            self._wait_for_reply(time_limit, since or time.monotonic())
+            reply: Reply = pickle.load(self.replies)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise KernelFault(self._crash_report()) from None
+        return reply
 
-    def _wait_for_reply(self, time_limit: float) -> None:
-        with selectors.DefaultSelector() as selector:
-            selector.register(self.replies, selectors.EVENT_READ)
-            deadline = time.monotonic() + time_limit
-            while not selector.select(min(deadline - time.monotonic(), POLL_SECONDS)):
-                require_wanted()
-                if time.monotonic() >= deadline:
-                    raise TimeLimitError(
-                        f"Stopped at the time limit of {time_limit:g} s, while {self._activity()}. "
-                        "If it is only slow, pass a larger time_limit or try smaller tensors."
-                    )
+    def send_file(self, descriptor: int) -> None:
+        """Pass an open file to the next job, which must take it with `received_file`."""
+        with suppress(BrokenPipeError):  # asking will say why
+            socket.send_fds(self._files, [b"."], [descriptor])
+
+    def _wait_for_reply(self, time_limit: float, since: float) -> None:
+        deadline = since + time_limit
+        while not self._reply_poll.poll(1000 * max(0, min(deadline - time.monotonic(), POLL_SECONDS))):
+            require_wanted()
+            if time.monotonic() >= deadline:
+                raise TimeLimitError(
+                    f"Stopped at the time limit of {time_limit:g} s, while {self._activity()}. "
+                    "If it is only slow, pass a larger time_limit or try smaller tensors."
+                )
+
+    def can_serve(self, resident: object) -> bool:
+        """Whether it is alive, and started as a new one would be. What is `resident` no longer depends on that."""
+        return self.process.poll() is None and (resident in self.residents or self.settings == _settings())
 
     def stop(self) -> None:
         if self.process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
-        for file in (self.jobs, self.replies, self.log, self.notes):
+        for file in (self.jobs, self.replies, self.log, self.notes, self._files):
             with suppress(OSError):
                 file.close()
 
@@ -166,23 +194,28 @@ class _Pool:
     """Up to `size` workers, each started when it is first needed. Jobs wait for a free one."""
 
     def __init__(self, size: int) -> None:
-        self._free: queue.LifoQueue[_Worker | None] = queue.LifoQueue()
+        # Builders are reused last in, first out, so that few start. One worker needs no order, and a faster queue.
+        self._free: queue.SimpleQueue[Worker | None] | queue.LifoQueue[Worker | None]
+        self._free = queue.SimpleQueue() if size == 1 else queue.LifoQueue()
         for _ in range(size):
             self._free.put(None)
         self._holders = Holders()
 
     def run(self, function: Callable[..., T], arguments: tuple[object, ...], time_limit: float) -> T:
+        return cast(T, self.lend(lambda worker: worker.ask((function, arguments), time_limit)))
+
+    def lend(self, use: Callable[[Worker], Reply], resident: object = None) -> Any:
         if os.name != "posix":
             raise WorkbenchError("Running kernels needs Linux or macOS. On Windows, use WSL.")
         worker = self._take()
         reusable = False
         try:
-            if worker and (worker.process.poll() is not None or worker.settings != _settings()):
+            if worker and not worker.can_serve(resident):
                 worker.stop()
                 worker = None
-            worker = worker or _Worker()
+            worker = worker or Worker()
             with self._holders.holding():
-                result, error = worker.ask((function, arguments), time_limit)
+                result, error = use(worker)
             reusable = not isinstance(error, GpuFault)
         finally:  # after a KeyboardInterrupt too: the job must not go on, nor its reply answer the next one
             try:
@@ -192,10 +225,15 @@ class _Pool:
                 self._free.put(worker if reusable else None)
         if error:
             raise error
-        return cast(T, result)
+        return result
 
-    def _take(self) -> _Worker | None:
+    def _take(self) -> Worker | None:
         """Wait for a free place in the pool. It holds None if its worker has yet to be started."""
+        require_wanted()
+        try:
+            return self._free.get_nowait()
+        except queue.Empty:
+            pass
         with closing(Wait()) as wait:
             while True:
                 require_wanted()
@@ -222,6 +260,11 @@ _builders = _Pool(BUILDERS)
 def in_worker(function: Callable[..., T], *arguments: object, time_limit: float) -> T:
     """`function(*arguments)`, run in the worker. Waiting for other threads' jobs does not count towards the limit."""
     return _runner.run(function, arguments, time_limit)
+
+
+def with_worker(use: Callable[[Worker], Reply], resident: object) -> Any:
+    """The result of `use`, which has the worker to itself. If it raises, the worker is stopped."""
+    return _runner.lend(use, resident)
 
 
 def in_builder(function: Callable[..., T], *arguments: object, time_limit: float) -> T:
@@ -257,10 +300,12 @@ def _settings() -> tuple[object, ...]:
     return (*sys.path, cache_dir(), *map(os.environ.get, _SETTINGS))
 
 
-def serve(jobs: str, replies: str, notes: str, parent: str) -> None:
+def serve(jobs: str, replies: str, notes: str, files: str, parent: str) -> None:
     """The worker's main function. Jobs run on a second thread, so that this one can notice the parent's death."""
     import resource
 
+    global _files
+    _files = socket.socket(fileno=int(files))
     keep_notes_in(int(notes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.stack_size(STACK_BYTES)
@@ -273,6 +318,17 @@ def serve(jobs: str, replies: str, notes: str, parent: str) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
+@contextmanager
+def received_file() -> Iterator[int]:
+    """In a job, the descriptor that `Worker.send_file` passed to it."""
+    assert _files
+    _, (descriptor,), _, _ = socket.recv_fds(_files, 1, 1)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def _answer(jobs: int, replies: int) -> None:
     with os.fdopen(jobs, "rb") as reader, os.fdopen(replies, "wb") as writer:
         while reader.peek(1):
@@ -282,7 +338,7 @@ def _answer(jobs: int, replies: int) -> None:
             writer.flush()
 
 
-def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Reply:
     try:
         return function(*arguments), None
     except WorkbenchError as error:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import platform
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from ctypes import c_longlong
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from ctypes import c_longlong, c_void_p
 from functools import cache
 from math import ceil
 from pathlib import Path
@@ -16,9 +16,11 @@ import numpy as np
 
 from workbench.arrays import Values, require_memory
 from workbench.codegen.module import Module
+from workbench.codegen.tasks import OWN_THREADS, PARALLEL_FOR
 from workbench.errors import BuildError
 from workbench.runtime.memory import POISON, Arrays, guarded, pointers
 from workbench.runtime.steps import Steps, calls, depths, dispatcher, launch_numbers, names, total_bytes
+from workbench.runtime.worker import STACK_BYTES
 from workbench.targets import Target
 from workbench.toolchain.activity import note
 from workbench.toolchain.host import Compiler, find_compiler, kernel_flags, loaded
@@ -29,7 +31,14 @@ _SIMDE_HEADER = """\
 #include <simde/x86/avx512.h>
 #undef _mm512_madd_epi16  // SIMDe 0.7 gives this alias the wrong parameters
 #define _mm512_madd_epi16 simde_mm512_madd_epi16"""
-_ARRAY_ALIGNMENT = 256  # bytes, as `Array` promises
+_POOL_HOOK = """
+__attribute__((visibility("default"))) __typeof__(workbench_parallel_for)* workbench_pool;
+void workbench_parallel_for(workbench_task* task, const workbench_argument* arguments, long long start, long long stop,
+                            int threads) {
+  workbench_pool(task, arguments, start, stop, threads);
+}
+"""
+ARRAY_ALIGNMENT = 256  # bytes, as `Array` promises
 _FEWEST_SAMPLES = 3
 _MOST_SAMPLES = 15
 _SAMPLE_US = 5e3  # long enough to swamp the clock's resolution
@@ -61,13 +70,45 @@ def _through_simde(source: str, compiler: Compiler) -> str:
     return source.replace(_X86_HEADER, _SIMDE_HEADER)
 
 
+class _Plan(ctypes.Structure):
+    """`struct plan` of timer.c."""
+
+    _fields_ = (
+        ("launch", c_void_p),
+        ("arrays", c_void_p),
+        ("calls", c_void_p),
+        ("rows", c_longlong),
+        ("width", c_longlong),
+    )
+
+
+class NativeSteps:
+    """Steps of a loaded library on given arrays, prepared so that running them is one call into C."""
+
+    def __init__(self, runner: CpuRunner, library: ctypes.CDLL, steps: Steps, arrays: Sequence[Values]) -> None:
+        self.names = names(steps)
+        self._support = runner.support
+        self._activity = f"running the launch {self.names} on the CPU"
+        addresses = pointers(arrays)
+        table = call_table(runner.module, steps)
+        self._pointed_to = (arrays, addresses, table)
+        launch = ctypes.cast(library.workbench_launch, c_void_p)
+        self._plan = ctypes.byref(_Plan(launch, ctypes.addressof(addresses), table.ctypes.data, *table.shape))
+
+    def run(self) -> None:
+        note(self._activity)
+        self._support.run_plan(self._plan)
+
+    def mean_us(self, repeats: int) -> float:
+        return float(self._support.time_plan(self._plan, c_longlong(repeats))) / repeats
+
+
 class CpuRunner:
     """Code for a processor that this machine cannot stand in for is compiled for this one, to give results only."""
 
     def __init__(self, module: Module) -> None:
         require_memory(2 * total_bytes(module), "Running this kernel")
         self.module = module
-        self.numbers = launch_numbers(module)
         target = module.target
         source = with_dispatcher(module)
         compiler = find_compiler("c", float16="_Float16" in source)
@@ -80,53 +121,48 @@ class CpuRunner:
                 source = _through_simde(source, compiler)
                 manner = f", emulating {target.mcpu} through SIMDe"
 
-        self.timer, has_openmp = _timer(compiler)
-        parallel = "omp parallel" in source
-        openmp_flags = ["-fopenmp"] if parallel and has_openmp else []
-        flags = [*kernel_flags(target), compiler.processor_flag(mcpu), *openmp_flags]
-        self.path = compiler.library(source, flags, openmp_flags)
-
-        note("starting the threads")
-        count = self.timer.use_threads(target.cores) if openmp_flags else 1
+        self.support = _support(compiler)
+        self._is_parallel = PARALLEL_FOR in source
+        flags = [*kernel_flags(target), compiler.processor_flag(mcpu)]
+        count = 1
+        if self._is_parallel:
+            source += _POOL_HOOK
+            flags.append(f"-D{OWN_THREADS}")
+            note("starting the threads")
+            count = self.support.start_threads(target.cores, ctypes.c_size_t(STACK_BYTES))
+        self._path = compiler.library(source, flags)
         threads = f"{count} threads" if count > 1 else f"{count} thread"
-        if parallel and not has_openmp:
-            threads += ", as the compiler has no OpenMP"
         self.where = f"CPU ({processor_name()}, {threads}){manner}"
 
     def run(self, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
-        arrays = self._allocate(given)
-        with loaded(self.path) as library:
-            self._run_each(library, steps, arrays)
+        arrays = self.allocate(given)
+        with self.loaded() as library:
+            for step in steps:
+                NativeSteps(self, library, (step,), arrays).run()
         return {position: arrays[position] for position in wanted}
 
     def time(self, parts: Sequence[Steps], given: Arrays) -> list[list[float]]:
         """Samples of the microseconds that each of `parts` takes. Each may use what the earlier ones wrote."""
-        arrays = self._allocate(given)
-        with loaded(self.path) as library:
-            return [self._sample(library, steps, arrays) for steps in parts]
+        arrays = self.allocate(given)
+        with self.loaded() as library:
+            return [self._sample(NativeSteps(self, library, steps, arrays)) for steps in parts]
 
-    def _allocate(self, given: Arrays) -> list[Values]:
+    def allocate(self, given: Arrays) -> list[Values]:
         arrays = enumerate(self.module.arrays)
-        return [guarded(array, given.get(position), POISON, _ARRAY_ALIGNMENT) for position, array in arrays]
+        return [guarded(array, given.get(position), POISON, ARRAY_ALIGNMENT) for position, array in arrays]
 
-    def _run_each(self, library: ctypes.CDLL, steps: Steps, arrays: list[Values]) -> None:
-        addresses = pointers(arrays)
-        for launch, counters in calls(steps):
-            note(f"running the launch {launch.name} on the CPU")
-            number = c_longlong(self.numbers[launch])
-            host_loops = (c_longlong * len(counters))(*counters)
-            library.workbench_launch(number, addresses, host_loops)
+    @contextmanager
+    def loaded(self) -> Iterator[ctypes.CDLL]:
+        """The kernel's library, with its parallel loops handed to the thread pool."""
+        with loaded(self._path) as library:
+            if self._is_parallel:
+                pool = ctypes.cast(self.support.parallel_for, c_void_p)
+                c_void_p.in_dll(library, "workbench_pool").value = pool.value
+            yield library
 
-    def _sample(self, library: ctypes.CDLL, steps: Steps, arrays: list[Values]) -> list[float]:
-        note(f"timing the launch {names(steps)} on the CPU")
-        plan = call_table(self.module, steps)
-        addresses = pointers(arrays)
-
-        def mean_of(repeats: int) -> float:
-            sizes = [c_longlong(size) for size in (*plan.shape, repeats)]
-            total = self.timer.time_plan(library.workbench_launch, addresses, plan.ctypes, *sizes)
-            return float(total) / repeats
-
+    def _sample(self, steps: NativeSteps) -> list[float]:
+        note(f"timing the launch {steps.names} on the CPU")
+        mean_of = steps.mean_us
         repeats = 1
         mean = mean_of(repeats)
         if mean > 2 * _BUDGET_US:  # a cold cache makes no difference to so slow a kernel
@@ -159,19 +195,12 @@ def call_table(module: Module, steps: Steps) -> Values:
 
 
 @cache
-def _timer(compiler: Compiler) -> tuple[ctypes.CDLL, bool]:
-    """The timing library, and whether it has OpenMP. It stays loaded, and so keeps OpenMP's idle threads' code."""
-    source = Path(__file__).with_name("timer.c").read_text()
-    try:  # some compilers accept -fopenmp and have no library for it, which only loading reveals
-        path = compiler.library(source, ["-O2", "-fopenmp"], ["-fopenmp"])
-        library = ctypes.CDLL(str(path))
-        has_openmp = True
-    except (BuildError, OSError):
-        path = compiler.library(source, ["-O2"])
-        library = ctypes.CDLL(str(path))
-        has_openmp = False
+def _support(compiler: Compiler) -> ctypes.CDLL:
+    """The timer and the thread pool. The library stays loaded, since idle threads wait in its code."""
+    source = "".join(Path(__file__).with_name(name).read_text() for name in ("timer.c", "threads.c"))
+    library = ctypes.CDLL(str(compiler.library(source, ["-std=gnu11", "-O2", "-pthread"], ["-pthread"])))
     library.time_plan.restype = ctypes.c_double
-    return library, has_openmp
+    return library
 
 
 @cache

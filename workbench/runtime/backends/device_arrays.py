@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from threading import Lock
 from typing import Any
 
+import numpy as np
+
 from workbench.arrays import Values, check_argument, host_argument
 from workbench.codegen.module import Module, launches_in
 from workbench.errors import WorkbenchError
@@ -20,6 +22,8 @@ _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 
 def on_device(argument: Any) -> bool:
     """Whether `argument` is an array in a CUDA GPU's memory."""
+    if type(argument) is np.ndarray:
+        return False
     if hasattr(argument, "__dlpack_device__") and not isinstance(argument, type):
         return argument.__dlpack_device__()[0] in _DLPACK_CUDA
     return hasattr(argument, "__cuda_array_interface__")
