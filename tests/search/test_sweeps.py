@@ -60,6 +60,7 @@ def test_a_refused_row_says_why_and_has_no_figures(estimated):
     row = estimated[2]
 
     assert (row.status, row.us, row.registers) == ("refused", None, None)
+    assert row.reason.endswith("and the limit is 1,024.")  # with no advice on editing
     assert "2,048 threads" in row.reason and "2,048 threads" in repr(estimated)
 
 

@@ -24,7 +24,10 @@ def test_every_primitive_has_a_form(page):
         offered |= set(page.forms)
         assert set(page.settled("verdicts")["refused"]) == set(page.forms) - set(MOVES)
 
-    assert offered >= set(PRIMITIVES)
+    page.schedule.compute_at(page.schedule.cache_read("C_update", "A", "global"), "k")
+    page.pick("block:A_global")
+
+    assert offered | set(page.forms) >= set(PRIMITIVES)
 
 
 def test_with_nothing_picked_the_subject_is_the_program(page):
@@ -218,3 +221,67 @@ def test_a_form_of_an_earlier_step_or_pick_is_ignored(page):
         page.send("apply", stamp=stamp, picked=[f"loop:{loop}"], primitive="unroll", values={})
 
     assert [str(step.instructions[-1]) for step in page.bench.history.line()[1:]] == ["sch.unroll(i)"]
+
+
+def blur():
+    A = wb.placeholder((18, 16), "float32", name="A")
+    P = wb.compute((18, 16), lambda y, x: A[y, x] * 2, name="P")
+    Q = wb.compute((16, 16), lambda i, j: P[i, j] + P[i + 1, j] + P[i + 2, j], name="Q")
+    return wb.program([A], [Q])
+
+
+def needs(page, name):
+    return next(entry["needs"] for entry in page.pane("editor")["entries"] if entry["name"] == name)
+
+
+def test_loop_partition_is_likely_on_a_padding_and_takes_its_borders_out():
+    page = Driver(wb.ops.conv2d(1, 8, 8, 4, 4, kernel=5, padding=2), "cpu")
+    page.pick("loop:pw")
+
+    assert "loop_partition" in page.pane("editor")["likely"]
+    assert page.apply("loop_partition") is None
+    assert "factors=[2, None, 2]" in last_step(page)
+    assert page.pane("node")["form"]["fields"][0]["chips"][0] == ("2, *, 2", "borders")
+
+
+def test_loop_partition_elsewhere_takes_the_ends_and_a_lone_length_is_the_first(page):
+    page.pick("loop:i")
+
+    assert "loop_partition" not in page.pane("editor")["likely"]
+    assert page.forms["loop_partition"]["factors"]["value"] == "1, *, 1"
+    assert page.apply("loop_partition", factors="4") is None
+    assert page.schedule.program.body[0].extent == 4
+
+
+@pytest.mark.parametrize("typed", ["*, *, 1", "0, *", "64, *", "60, 60", "four", ""])
+def test_loop_partition_is_refused_in_its_forms_words(page, typed):
+    page.pick("loop:i")
+    form = next(form for form in page.pane("editor")["forms"] if form["name"] == "loop_partition")
+
+    refusal = page.apply("loop_partition", factors=typed)
+
+    said = " ".join([refusal["reason"], refusal["hint"], form["summary"], form["details"]])
+    assert not any(word in said for word in ("None", "[", "factor"))
+
+
+def test_rolling_buffer_has_a_form_once_a_stencils_producer_is_placed():
+    page = Driver(blur(), "cpu")
+    page.pick("block:Q")
+    assert "rolling_buffer" not in page.forms and "output" in needs(page, "rolling_buffer")
+    page.pick("block:P")
+    assert "rolling_buffer" not in page.forms and "compute_at" in needs(page, "rolling_buffer")
+
+    page.apply("compute_at", loop="loop:i")
+
+    assert page.pane("editor")["likely"][0] == "rolling_buffer"
+    assert page.apply("rolling_buffer") is None
+    assert wb.build(page.schedule, "cpu").check().ok
+
+
+def test_cache_read_goes_one_level_further_in_each_time(page):
+    page.pick("block:C")
+    for _ in range(4):
+        page.apply("cache_read")
+        page.pick("block:C")
+
+    assert {block.name for block in page.schedule.blocks()} >= {"A_shared_local", "B_shared_local"}

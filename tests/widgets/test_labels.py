@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 import workbench as wb
+from widgets.driver import Driver
 from workbench_widgets.common.labels import block_label, loop_labels, relabelled
 
 
@@ -55,6 +58,29 @@ def test_a_copys_name_is_its_tensor_and_its_stages():
 def test_a_sentence_gets_labels_but_not_the_code_that_it_quotes():
     schedule = fused()
 
-    text = relabelled("i0_i1_j is too long: try `split(i0_i1_j)`.", schedule.program, schedule.original)
+    text = relabelled("i0_i1_j is too long: try `split(i0_i1_j)`.", schedule.step)
 
     assert text == "i·j is too long: try `split(i0_i1_j)`."
+
+
+def test_every_pane_calls_a_loop_what_the_graph_does():
+    def words(*parts):
+        return json.dumps(parts, ensure_ascii=False).replace("loop:i0_i1_j", "")
+
+    page = Driver(fused(), "cpu")
+    page.schedule.parallel("i0_i1_j")
+    page.pick("block:C")
+    page.send("pictures", open=True)
+    page.send("picture", kind="dependences")
+    dependences = page.settled("pictures")["picture"]
+    page.send("picture", kind="iterations")
+    shown = [page.pane("editor"), page.settled("pictures")["picture"]["data"]["caption"], dependences]
+    page.send("undo")
+    shown.append(page.settled("advice")["suggestions"])
+    page.pick("loop:i0_i1_j")
+    shown.append(page.settled("verdicts"))
+    page.bench.target = "cuda"
+    shown += [page.tab("CUDA")["message"], page.settled("estimate")]
+
+    for view in shown:
+        assert "i·j" in words(view) and "i0_i1_j" not in words(view)

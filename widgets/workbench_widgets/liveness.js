@@ -13,7 +13,7 @@ const NOTICES = {
   ],
   reconnecting: ["Reconnecting to the kernel.", "Clicks wait until it is back."],
   disconnected: ["The connection to the kernel is lost.", "Reload the page, or run the cell again."],
-  gone: ["This workbench's kernel has stopped.", "Run the cell again to go on."],
+  gone: ["This workbench's Python kernel has stopped.", "Run the cell again to go on."],
 };
 // Tabs, and what is marked `data-local`, work with no Python.
 const CONTROLS = ":is(button, input, select, textarea):not([role=tab], [data-local], [data-local] *)";

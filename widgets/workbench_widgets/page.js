@@ -13,6 +13,7 @@ import { tuningPane } from "./panes/tuning/tuning.js";
 import { keepFocus } from "./screen/focus.js";
 import { IS_FRAMED } from "./screen/full_window.js";
 import { Grid } from "./screen/grid.js";
+import { fitRoom } from "./screen/room.js";
 import { Stage } from "./screen/stage.js";
 
 /** @import { Connection } from "./common/connection.js" */
@@ -34,6 +35,7 @@ export function page(widget) {
   const toolbar = toolbarPane(widget, { estimate: estimateBar(widget), sweep: sweepButton(widget), stage });
   for (const pane of [...Object.values(panes), ...Object.values(staged)]) pane.tabIndex = -1;
   keepFocus(widget);
+  fitRoom(widget);
   widget.root.classList.toggle("wb-framed", IS_FRAMED);
   return [toolbar, new Grid(widget, panes, stage).element];
 }

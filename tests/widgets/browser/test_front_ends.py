@@ -196,6 +196,9 @@ def test_marimo(tab, marimo_url, tmp_path):
     bare, wrapped = tab.locator(".wb").nth(0), tab.locator(".wb").nth(1)
 
     bind_and_undo(bare)
+    # marimo's cells are narrow, and an output scrolls past 610 pixels.
+    output = tab.locator(".output-area:has(.wb)").first
+    assert output.evaluate("output => output.scrollHeight - output.clientHeight") == 0
     row(bare, "i").press("ArrowDown")
     expect(row(bare, "j")).to_be_focused()
     tab.emulate_media(color_scheme="dark")

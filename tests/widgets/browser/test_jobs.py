@@ -63,6 +63,22 @@ with patch("workbench_widgets.runner._UNASKED_TIME_LIMIT", 0):
     expect(results(widget)).to_contain_text("check stopped")
 
 
+def test_a_search_and_a_check_are_both_named_in_full_beside_the_file_browser(page, tmp_path):
+    page.set_viewport_size({"width": 1116, "height": 768})
+    schedule = f"wb.autoschedule({SMALL}, 'cuda')"
+    widget = run(page, f"from stand_ins import Gated\nWorkbench({schedule}, executor=Gated({str(tmp_path)!r}))")
+    start_tuning(widget, 10_000)
+
+    expect(job(widget)).to_contain_text([re.compile(r"of 10,?000 trials"), re.compile(r"checking step \d+ \d+ s")])
+    lines = widget.locator(".wb-results div:visible")
+    cut = lines.evaluate_all(
+        "all => all.filter(line => line.scrollWidth > line.clientWidth).map(line => line.innerText)"
+    )
+    page.set_viewport_size({"width": 1366, "height": 768})
+    press(widget, "Stop the search")
+    assert cut == []
+
+
 def test_an_executor_with_no_worker_says_so_until_one_joins(page):
     source = f"""from distributed import Client
 client = Client(n_workers=0, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None)

@@ -83,6 +83,12 @@ def test_the_dependences_are_those_of_what_is_picked():
     assert {(row["vector"], row["carried_by"]) for row in rows} == {("(1, -1)", "i"), ("(0, 1)", "j")}
 
 
+def test_a_reduction_is_one_dependence():
+    rows = picture(Driver(), "dependences")["data"]["rows"]
+
+    assert [(row["kind"], row["carried_by"], row["key"]) for row in rows] == [("reduction", "k", "loop:k")]
+
+
 def test_the_footprint_is_of_a_thread_block_or_of_the_loop_picked(bound):
     def counts(data):
         return {array["name"]: array["count"] for array in data["arrays"]}

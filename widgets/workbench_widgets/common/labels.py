@@ -15,6 +15,7 @@ from itertools import groupby
 
 from workbench.ir.nodes import Loop, loops_of
 from workbench.ir.program import Program
+from workbench.schedule.step import Step
 
 _LONGEST_LOOP = 9  # names of two loops, up to this long, read well as they are
 _LONGEST_BLOCK = 18
@@ -45,16 +46,22 @@ def loop_labels(program: Program, original: Program) -> Mapping[str, str]:
     return labels
 
 
-def relabelled(text: str, program: Program, original: Program) -> str:
-    """`text` with labels for the names of `program`'s loops and blocks. What is `quoted` is code, and stays."""
+def relabelled(text: str, step: Step) -> str:
+    """`text` with labels for the names of the loops and blocks at `step`. What is `quoted` is code, and stays."""
     if "_" not in text:
         return text
+    labels = _labels_in_prose(step.program, step.original)
+    return re.sub(r"`[^`]*`|\w+", lambda word: labels.get(word[0], word[0]), text)
+
+
+@lru_cache(maxsize=4)
+def _labels_in_prose(program: Program, original: Program) -> Mapping[str, str]:
     labels = dict(loop_labels(program, original))
     for site in program.sites:
         tensor, stages = block_label(site.block.name, original)
         if stages:
             labels[site.block.name] = f"{tensor} ({stages})"
-    return re.sub(r"`[^`]*`|\w+", lambda word: labels.get(word[0], word[0]), text)
+    return labels
 
 
 def block_label(name: str, original: Program) -> tuple[str, str]:

@@ -24,7 +24,7 @@ def step_label(history: History, step: Step) -> StepLabel:
     if step.parent:
         call = step.instructions[-1]
         arguments = [*call.arguments, *call.keywords.values()]
-        detail = relabelled(" ".join(map(_brief, arguments)), step.parent.program, step.original)
+        detail = relabelled(" ".join(map(_brief, arguments)), step.parent)
         label = StepLabel(call.method, detail, str(call))
     else:
         label = StepLabel("start", "", "The unscheduled program")
@@ -35,7 +35,8 @@ def step_label(history: History, step: Step) -> StepLabel:
 
 def group_title(group: Group) -> str:
     methods = dict.fromkeys(step.instructions[-1].method for step in group.steps)
-    return group.title or ", ".join(methods)
+    first = group.steps[0]
+    return relabelled(group.title or ", ".join(methods), first.parent or first)
 
 
 def _brief(value: object) -> str:

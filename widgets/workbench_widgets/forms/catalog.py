@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from workbench import Target
 from workbench.analysis.roles import is_spatial
+from workbench.ir.expr import loads
 from workbench.ir.nodes import TAGS, Block, Loop, Node, blocks_of
 from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
@@ -14,6 +15,7 @@ from workbench.primitives.declare import Primitive
 from workbench.rules.common.queries import only_moves_data
 from workbench_widgets.forms.fields import Form, summary_of
 from workbench_widgets.forms.moves import MOVES, TITLES, why_not_ready
+from workbench_widgets.forms.proposals import borders_of, what_is_lacking
 from workbench_widgets.forms.subjects import subject_kind, takes
 from workbench_widgets.forms.wording import help_in_form_words
 
@@ -29,6 +31,9 @@ _KEYWORDS = {
     "reorder": "interchange permute swap",
     "skew": "wavefront diagonal",
     "fission": "distribute distribution cut",
+    "peel": "prologue epilogue boundary",
+    "loop_partition": "borders boundary edges interior padding peel index set splitting",
+    "rolling_buffer": "sliding window circular ring line buffer storage folding stencil",
     "bind": "gpu grid",
     "parallel": "openmp multicore",
     "vectorize": "simd float4",
@@ -81,6 +86,8 @@ def _for_loop(loop: Loop, target: Target) -> Iterator[str]:
     blocks = blocks_of(loop)
     yield "split"
     yield "bind" if target.is_gpu else "parallel"
+    if any(borders_of(loop)):
+        yield "loop_partition"
     yield from ("vectorize", "unroll")
     if loop.kind not in TAGS and any(buffer.scope == "shared" for buffer in loop.allocates):
         yield "pipeline"
@@ -94,6 +101,8 @@ def _for_loop(loop: Loop, target: Target) -> Iterator[str]:
 def _for_block(program: Program, block: Block) -> Iterator[str]:
     is_output = block.buffer in program.outputs
     has_producer = any(program.writers(buffer) for buffer in block.inputs if buffer is not block.buffer)
+    if _is_read_through_a_window(program, block):
+        yield "rolling_buffer"
     if block.reducer or block.buffer in block.inputs:
         yield from ("cache_read", "cache_write")
         if block.reducer and not block.accumulates:
@@ -110,6 +119,16 @@ def _for_block(program: Program, block: Block) -> Iterator[str]:
         yield from ("cache_read", "cache_write")
 
 
+def _is_read_through_a_window(program: Program, block: Block) -> bool:
+    """As by a stencil, at several offsets, or by a convolution, at a sum of axes. A cache's tile is left alone."""
+    buffer = block.buffer
+    if buffer.rolling or buffer.scope in ("shared", "local"):
+        return False
+    readers = [site.block for site in program.readers(buffer) if site.block is not block]
+    places = {load.indices for reader in readers for load, _ in loads(reader.value) if load.buffer is buffer}
+    return len(places) > len(readers) or any(len(index.vars) > 1 for indices in places for index in indices)
+
+
 def _drains_a_cache(block: Block) -> bool:
     return only_moves_data(block) and any(buffer.scope == "local" for buffer in block.inputs)
 
@@ -124,7 +143,7 @@ def entries(program: Program, picked: Sequence[Node], target: Target, forms: Seq
     for name, primitive in PRIMITIVES.items():
         if name not in offered:
             summary = help_in_form_words(name, summary_of(primitive.function.__doc__))
-            found.append(_entry(name, summary, _needs(primitive, picked)))
+            found.append(_entry(name, summary, _needs(primitive, program, picked)))
     return found
 
 
@@ -133,9 +152,9 @@ def _entry(name: str, summary: str, needs: str) -> Entry:
     return {"name": name, "title": TITLES.get(name, name), "summary": summary, "keywords": keywords, "needs": needs}
 
 
-def _needs(primitive: Primitive, picked: Sequence[Node]) -> str:
+def _needs(primitive: Primitive, program: Program, picked: Sequence[Node]) -> str:
     if takes(primitive, picked):
-        return "This loop has nothing for it to work on."
+        return what_is_lacking(primitive.name, program, picked)
     if primitive.name == "sample_categorical":
         return "Pick a loop."
     kind = subject_kind(primitive)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 from workbench.ir.nodes import Node, loops_of
 from workbench.ir.program import Program
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Parameter, Primitive
-from workbench_widgets.common.picks import key_of, loop_key
+from workbench.schedule.step import Step
+from workbench_widgets.common.labels import relabelled
+from workbench_widgets.common.picks import key_of
 from workbench_widgets.forms.calls import USES_OF_DRAWS
-from workbench_widgets.forms.proposals import Choices, Proposal, has_material, loop_choices, propose
+from workbench_widgets.forms.proposals import Choices, Proposal, loop_choices, propose, what_is_lacking
 from workbench_widgets.forms.subjects import PICKABLE, asked_parameters, is_pair, subject_kind, takes
-from workbench_widgets.forms.values import EXAMPLES, VERBATIM
+from workbench_widgets.forms.values import VERBATIM, example_of
 from workbench_widgets.forms.wording import help_in_form_words, label_of
 
 _FAMILIES = ("loops", "kinds", "orders", "caches", "placement", "inlining", "reductions", "storage")
@@ -50,20 +52,16 @@ def forms_for(program: Program, picked: Sequence[Node]) -> list[Form]:
     """The forms of the primitives whose first argument can be what is picked, the everyday ones first."""
     forms = []
     for primitive in sorted(PRIMITIVES.values(), key=_rank):
-        if takes(primitive, picked) and has_material(primitive.name, program, picked):
+        if takes(primitive, picked) and not what_is_lacking(primitive.name, program, picked):
             forms.append(form_with(primitive, fields_of(primitive, program, picked)))
     return forms
 
 
-def relabel_loops(forms: Sequence[Form], labels: Mapping[str, str]) -> None:
-    """Call the loops among the forms' options what the graph calls them. `labels` is by name."""
-    renamed = {loop_key(name): (name, label) for name, label in labels.items() if label != name}
-    for form in forms:
-        for field in form["fields"]:
-            field["options"] = [
-                (value, text.replace(*renamed[value], 1) if value in renamed else text)
-                for value, text in field["options"]
-            ]
+def relabel(form: Form, step: Step) -> None:
+    """Call the loops and blocks in a form for `step` what the graph calls them."""
+    form["use"] = relabelled(form["use"], step)
+    for field in form["fields"]:
+        field["options"] = [(value, relabelled(text, step)) for value, text in field["options"]]
 
 
 def _rank(primitive: Primitive) -> tuple[bool, bool, int]:
@@ -119,7 +117,7 @@ def _field(primitive: Primitive, parameter: Parameter, program: Program, picked:
         "options": options,
         "chips": proposal.chips,
         "ranked": proposal.ranked,
-        "example": EXAMPLES.get(parameter.kind, ""),
+        "example": example_of(primitive.name, parameter),
         "advanced": not parameter.required and proposed is None,
     }
 

@@ -15,6 +15,8 @@ from workbench.intrinsics import registry
 from workbench.ir.nodes import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, common_loops, loops_of
 from workbench.ir.program import Program
 from workbench.primitives.placement import consumer_loops
+from workbench.rules.auto.cpu.borders import interior
+from workbench.rules.common.queries import has_branch
 from workbench.targets.devices import WARP
 from workbench_widgets.common.picks import key_of
 
@@ -54,13 +56,28 @@ def propose(primitive: str, parameter: str, program: Program, picked: Sequence[N
     return None
 
 
-def has_material(primitive: str, program: Program, picked: Sequence[Node]) -> bool:
-    """Whether there is anything to skew, merge or cut. A tab that could never work would only crowd the others."""
-    parameter = {"skew": "inner", "merge": "b", "fission": "at"}.get(primitive)
-    if parameter is None:
-        return True
-    proposal = propose(primitive, parameter, program, picked)
-    return proposal is None or bool(proposal.options)
+def what_is_lacking(primitive: str, program: Program, picked: Sequence[Node]) -> str:
+    """Why the primitive has nothing to work on, or "". A form that could never work would only crowd the others."""
+    match primitive, picked:
+        case "rolling_buffer", [Block() as block] if block.buffer in program.outputs:
+            return "An output is stored whole."
+        case "rolling_buffer", [Block() as block] if not program.allocation_path(block.buffer):
+            return "Move the block into a loop of its consumer first, with compute_at."
+        case "loop_partition" | "peel", [Loop(extent=1)]:
+            return "This loop has only one iteration."
+        case _ if primitive in _NEEDS_A_CHOICE:
+            parameter, lack = _NEEDS_A_CHOICE[primitive]
+            proposal = propose(primitive, parameter, program, picked)
+            return lack if proposal and not proposal.options else ""
+    return ""
+
+
+def borders_of(loop: Loop) -> tuple[int, int]:
+    """How many of its first and of its last iterations fail a padding's tests."""
+    interiors = [interior(site, loop.var) for site in loop.sites if has_branch(site.block)]
+    first = max((first for first, _ in interiors), default=0)
+    stop = min((stop for _, stop in interiors), default=loop.extent)
+    return (first, loop.extent - stop) if first < stop else (0, 0)
 
 
 def loop_choices(loops: Iterable[Loop]) -> Choices:
@@ -95,6 +112,19 @@ def _factors(_: Program, loops: Sequence[Loop]) -> Proposal:
         offered = [n for n in (4, 8, 32) if n < extent]
     inner = max((n for n in offered if n <= WARP), default=min(WARP, extent))
     return Proposal(f"*, {inner}", chips=[(f"*, {n}", str(n)) for n in sorted(offered)])
+
+
+def _lengths(_: Program, loops: Sequence[Loop]) -> Proposal:
+    """A padding's borders, or else one iteration at each end."""
+    loop = loops[0]
+    chips = {}
+    head, tail = borders_of(loop)
+    if head or tail:
+        chips[", ".join(str(length) for length in (head, "*", tail) if length)] = "borders"
+    if loop.extent > 2:
+        chips.setdefault("1, *, 1", "ends")
+    chips.setdefault(f"{max(loop.extent // 2, 1)}, *", "halves")
+    return Proposal(next(iter(chips)), chips=list(chips.items()))
 
 
 def _thread_axis(program: Program, loops: Sequence[Loop]) -> Proposal:
@@ -203,12 +233,15 @@ def _own_loop(program: Program, block: Block) -> Proposal:
 
 
 def _inputs(_: Program, block: Block) -> Proposal:
-    """The first that is still in global memory, so that staging A and then B takes no choosing."""
+    """The first of those furthest from the registers, so that staging A and then B takes no choosing."""
     options = [(str(position), buffer.name) for position, buffer in enumerate(block.inputs)]
-    for position, buffer in enumerate(block.inputs):
-        if buffer.scope == "global":
-            return Proposal(str(position), options)
-    return Proposal("0", options)
+    nearness = [(buffer.scope != "global", buffer.scope == "local") for buffer in block.inputs]
+    return Proposal(str(nearness.index(min(nearness)) if nearness else 0), options)
+
+
+def _read_scope(_: Program, block: Block) -> Proposal:
+    """The next level in, from where `_inputs` finds its buffer."""
+    return Proposal("shared" if any(buffer.scope == "global" for buffer in block.inputs) else "local")
 
 
 def _places(program: Program, block: Block) -> Proposal:
@@ -246,8 +279,12 @@ def _row_axis(_: Program, block: Block) -> Proposal:
     return Proposal(str(max(len(block.buffer.shape) - 2, 0)))
 
 
+_NEEDS_A_CHOICE = {
+    "skew": ("inner", "No loop is around this one or inside it."),
+    "merge": ("b", "No loop is beside this one."),
+    "fission": ("at", "This loop holds only one statement."),
+}
 _FIXED = {
-    "cache_read.storage_scope": Proposal("shared"),
     "cache_write.storage_scope": Proposal("local"),
     "set_scope.storage_scope": Proposal("shared"),
     "rfactor.factor_axis": Proposal("0"),
@@ -263,6 +300,7 @@ _FIXED = {
 }
 _FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
     "split.factors": _factors,
+    "loop_partition.factors": _lengths,
     "bind.thread_axis": _thread_axis,
     "pipeline.stages": _stages,
     "fuse.loops": _outermost_first,
@@ -277,7 +315,9 @@ _FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {
     "decompose_reduction.loop": _own_loop,
     "sample_compute_location.decision": _places,
     "cache_read.read_buffer_index": _inputs,
+    "cache_read.storage_scope": _read_scope,
     "cache_write.write_buffer_index": _output,
+    "rolling_buffer.write_buffer_index": _output,
     "set_scope.buffer_index": _output,
     "storage_align.buffer_index": _output,
     "storage_align.axis": _row_axis,

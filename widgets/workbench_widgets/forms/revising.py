@@ -39,7 +39,7 @@ def form_of(step: Step) -> Form | None:
         field["value"] = control_value(kinds[name], argument)
         if name == "decision":
             _show_decision(field, given)
-        if kinds[name] == "factors":
+        if primitive.name == "split" and name == "factors":
             field["chips"] = _chips_of_same_length(field["value"], field["chips"])
         if field["control"] == "order":
             field["options"] = loop_choices(node for node in picked if isinstance(node, Loop))

@@ -17,7 +17,7 @@ from workbench_widgets.forms.wording import label_of
 # The kinds of parameter whose control holds the argument itself, and those that are typed as a list of numbers.
 VERBATIM = ("choice", "text", "buffer", "flag")
 _LISTS = ("factors", "integers", "numbers")
-EXAMPLES = {
+_EXAMPLES = {
     "factors": "*, 4",
     "integer": "4",
     "integers": "2, 4",
@@ -25,6 +25,13 @@ EXAMPLES = {
     "index_map": "lambda i, j: (j, i)",
     "annotation": '64 or "text"',
 }
+
+
+def example_of(primitive: str, parameter: Parameter) -> str:
+    """What may be typed in its field."""
+    if primitive == "loop_partition" and parameter.kind == "factors":
+        return "1, *, 1"
+    return _EXAMPLES.get(parameter.kind, "")
 
 
 def control_value(kind: str, argument: Any) -> Any:
@@ -59,7 +66,7 @@ def argument_of(schedule: Schedule, primitive: str, parameter: Parameter, value:
         return handle_of(schedule, value)
     if parameter.kind in VERBATIM:
         return value
-    return _parsed(parameter, label_of(primitive, parameter.name), str(value).strip())
+    return _parsed(primitive, parameter, str(value).strip())
 
 
 def handle_of(schedule: Schedule, key: str) -> LoopHandle | BlockHandle:
@@ -71,17 +78,18 @@ def handle_of(schedule: Schedule, key: str) -> LoopHandle | BlockHandle:
     return LoopHandle(node.var, schedule) if isinstance(node, Loop) else schedule.get_block(node.name)
 
 
-def _parsed(parameter: Parameter, label: str, typed: str) -> object:
+def _parsed(primitive: str, parameter: Parameter, typed: str) -> object:
     """Typed text as data. The trace parser reads it as an argument, so nothing in it is ever run."""
-    source = _list_source(parameter, typed) if parameter.kind in _LISTS else typed
+    source = _list_source(primitive, typed) if parameter.kind in _LISTS else typed
     try:
         (call,) = Trace.from_python(f"sch.annotate({source})")
         (value,) = call.arguments
     except (WorkbenchError, ValueError):
         value = None
     if not _is_of_kind(parameter, value):
+        label = label_of(primitive, parameter.name)
         reason = f"Cannot read {typed!r:.80} as the {label}." if typed else f"The field “{label}” is empty."
-        raise ScheduleError(reason, hint=f"Write it like `{EXAMPLES.get(parameter.kind, 4)}`.")
+        raise ScheduleError(reason, hint=f"Write it like `{example_of(primitive, parameter) or 4}`.")
     return value
 
 
@@ -99,10 +107,10 @@ def _is_of_kind(parameter: Parameter, value: object) -> bool:
     return bool(numbers) and all(type(number) in allowed for number in numbers)
 
 
-def _list_source(parameter: Parameter, typed: str) -> str:
-    """`2 * 8` becomes `[2, None, 8]`. A lone factor is the inner one, so `4` becomes `[None, 4]`."""
+def _list_source(primitive: str, typed: str) -> str:
+    """`2 * 8` becomes `[2, None, 8]`. A split's lone factor is the inner one, so `4` becomes `[None, 4]`."""
     words = re.findall(r"[^\s,\[\]()]+", typed)
     items = ["None" if word == "*" else word for word in words]
-    if parameter.kind == "factors" and len(items) == 1:
+    if primitive == "split" and len(items) == 1:
         items.insert(0, "None")
     return f"[{', '.join(items)}]"

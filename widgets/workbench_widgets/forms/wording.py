@@ -15,6 +15,7 @@ _LABELS = {
     "annotate.ann_key": "key",
     "annotate.ann_val": "value",
     "unannotate.ann_key": "key",
+    "loop_partition.factors": "lengths",
     "peel.n": "iterations",
     "sample_perfect_tile.n": "parts",
     "sample_categorical.probs": "weights",
@@ -22,7 +23,7 @@ _LABELS = {
 # Sentences that tell the user what to pass, and what that is in a form.
 _SENTENCES = [
     (r"Write None for one factor", "Write `*` for one factor"),
-    (r"factor can be None", "factor can be `*`"),
+    (r"(factor can|one may) be None", r"\1 be `*`"),
     (r"Leave out disable_predication", "Untick “disable predication”"),
     (r"Pass consumer_blocks=\[['\"](.*?)['\"]\]", r"Under options, tick only \1 among the consumer blocks"),
     (r"Pass the block that cache_read\(.*?\) returned", "Pick a block that fills a shared buffer"),
@@ -52,7 +53,7 @@ def help_in_form_words(primitive: str, text: str) -> str:
     """A part of the primitive's docstring."""
     for parameter in PRIMITIVES[primitive].parameters:
         text = text.replace(f"`{parameter.name}`", f"`{label_of(primitive, parameter.name)}`")
-    return text.replace("factor may be None", "factor may be `*`")
+    return re.sub(r"(may be|With no) None", r"\1 `*`", text)
 
 
 def in_form_words(text: str) -> str:

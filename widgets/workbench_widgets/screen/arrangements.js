@@ -50,7 +50,7 @@ function threeColumns() {
 function twoColumns() {
   const tools = above(0.67, "stage", "advice");
   const root = beside(0.49, above(0.59, "graph", "editor"), above(0.75, tools, "history"));
-  return { name: "columns", from: 720, root, tools };
+  return { name: "columns", from: 660, root, tools };
 }
 
 /** @returns {Arrangement} */

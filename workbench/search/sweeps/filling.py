@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
 
-from workbench.errors import WorkbenchError
+from workbench.errors import BuildError, WorkbenchError
 from workbench.intrinsics.registry import defined
 from workbench.ir.memo import clear_memoized
 from workbench.rules.knobs import Configuration
@@ -127,6 +127,8 @@ class _Filling:
                 found = in_builder(built, *job, time_limit=self._time_limit)
         except AbandonedError:
             raise
+        except BuildError as error:  # its advice is for editing a schedule, and here the other rows are the advice
+            return replace(row, status="refused", reason=error.reason)
         except (WorkbenchError, RuntimeError) as error:
             return _with_outcome(row, failure(_status_of(error), error))
         if found.usage:

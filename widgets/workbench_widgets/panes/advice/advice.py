@@ -9,6 +9,7 @@ from workbench.rules.auto.finishing import finished
 from workbench.rules.suggestions import suggestions_for
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import highlighted
+from workbench_widgets.common.labels import relabelled
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
 
@@ -85,10 +86,12 @@ def _suggested(state: WidgetState, step: Step, target: Target) -> _Advice:
             break
         schedule = state.at(step)
         suggestion.apply(schedule)
-        offers.append(Offer(suggestion.title, schedule.step, suggestion.reason, gain=suggestion.gain_text))
+        title, reason = relabelled(suggestion.title, step), relabelled(suggestion.reason, step)
+        offers.append(Offer(title, schedule.step, reason, gain=suggestion.gain_text))
     # A registered rule's refusal is the reason of a suggestion already.
     reasons = {offer.reason for offer in offers}
-    return _Advice(offers, [problem for problem in dict.fromkeys(problems) if problem not in reasons])
+    shown = dict.fromkeys(relabelled(problem, step) for problem in problems)
+    return _Advice(offers, [problem for problem in shown if problem not in reasons])
 
 
 def _bound(state: WidgetState, step: Step, target: Target) -> Offer | None:

@@ -11,6 +11,7 @@ from workbench.ir.definitions import program_name
 from workbench.runtime.obstacles import diagnose
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import highlighted
+from workbench_widgets.common.labels import relabelled
 from workbench_widgets.common.picks import block_key, loop_key
 from workbench_widgets.state import View
 
@@ -31,7 +32,7 @@ def unbuilt(name: str, title: str, step: Step, target: Target, reason: str) -> V
         "name": name,
         "title": title,
         "heading": "This schedule cannot run yet" if is_unfinished else "This schedule cannot run",
-        "message": str(diagnosis.obstacles[0].error) if diagnosis.obstacles else reason,
+        "message": relabelled(str(diagnosis.obstacles[0].error) if diagnosis.obstacles else reason, step),
         "unbuilt": "unfinished" if is_unfinished else "refused",
     }
 

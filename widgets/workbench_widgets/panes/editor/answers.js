@@ -92,8 +92,8 @@ export function answerElement(widget, open) {
   const help = h(
     "div.wb-help",
     {},
-    !picked.length && h("p", {}, HOW_TO_PICK),
     open && helpElement(open.form),
+    !picked.length && h("p", {}, HOW_TO_PICK),
     picked.length > 0 && !open && h("p.wb-muted", {}, NO_PRIMITIVE),
   );
   return [help, open && h("div.wb-outlook", {}, outlookElement(open))];

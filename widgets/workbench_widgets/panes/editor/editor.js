@@ -65,7 +65,9 @@ export function editorPane(widget) {
     { "data-key": "apply" },
   );
   const search = new Search(() => widget.get("_editor").entries, chooseFound);
-  const head = h("div.wb-editor-head", {}, h("div", {}, title, moveTabs), h("div", {}, primitiveTabs, search.input));
+  const hint = h("span.wb-muted.wb-pick-hint", {}, "Click a loop or a block for its primitives");
+  const secondRow = h("div", {}, primitiveTabs, hint, search.input);
+  const head = h("div.wb-editor-head", {}, h("div", {}, title, moveTabs), secondRow);
   const fitting = new ResizeObserver(() => [moveTabs, primitiveTabs].forEach(fitTabs));
   /** @type {OpenForm | null} */
   let open = null;
@@ -119,6 +121,7 @@ export function editorPane(widget) {
     const wasFound = name && !likely.includes(name) && !new Map(moves).has(name);
     const names = wasFound ? [...likely, name] : likely;
     head.classList.toggle("wb-two-rows", moves.length > 0);
+    hint.hidden = !moves.length || names.length > 0;
     drawTabs(moveTabs, moves);
     drawTabs(
       primitiveTabs,

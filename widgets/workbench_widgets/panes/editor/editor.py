@@ -15,10 +15,10 @@ from workbench.rules.auto.repairs import last_without_obstacles
 from workbench.runtime.obstacles import diagnose
 from workbench.schedule.step import Step
 from workbench_widgets.background import Lane, explained
-from workbench_widgets.common.labels import loop_labels, relabelled
+from workbench_widgets.common.labels import relabelled
 from workbench_widgets.common.picks import find, key_of
 from workbench_widgets.forms.catalog import entries, likely
-from workbench_widgets.forms.fields import Form, forms_for, relabel_loops
+from workbench_widgets.forms.fields import Form, forms_for, relabel
 from workbench_widgets.forms.moves import MOVES, TITLES, move_forms
 from workbench_widgets.forms.wording import in_form_words
 from workbench_widgets.panes.editor.edits import Edit
@@ -133,8 +133,7 @@ class EditorPane:
         return state.background.get(lane, name, key, partial(trial, state.at(state.step), state.target, is_wanted))
 
     def _shown(self, text: str) -> str:
-        step = self._state.step
-        return relabelled(in_form_words(text), step.program, step.original)
+        return relabelled(in_form_words(text), self._state.step)
 
     def _trouble(self, error: BuildError, repairs: Sequence[Offer] | None) -> View:
         """`repairs` is None while they are being looked for."""
@@ -271,19 +270,22 @@ def _forms_view(step: Step, picked: Sequence[Node], target: Target) -> View:
     program = step.program
     moves = move_forms(program, picked, target)
     forms = [*moves, *forms_for(program, picked)]
-    labels = loop_labels(program, step.original) if picked else {}
-    relabel_loops(forms, labels)
+    for form in forms:
+        relabel(form, step)
+    found = entries(program, picked, target, forms)
+    for entry in found:
+        entry["needs"] = relabelled(entry["needs"], step)
     return {
-        "subject": _subject(picked, labels),
+        "subject": relabelled(_subject(picked), step),
         "forms": forms,
         "moves": [(form["name"], TITLES[form["name"]]) for form in moves],
         "likely": likely(program, picked, target, forms),
-        "entries": entries(program, picked, target, forms),
+        "entries": found,
     }
 
 
-def _subject(picked: Sequence[Node], labels: Mapping[str, str]) -> str:
-    names = [labels[node.name] if isinstance(node, Loop) else node.name for node in picked]
+def _subject(picked: Sequence[Node]) -> str:
+    names = [node.name for node in picked]
     if len(picked) == 1:
         kind = "Loop" if isinstance(picked[0], Loop) else "Block"
         return f"{kind} {names[0]}"

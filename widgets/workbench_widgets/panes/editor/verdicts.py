@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench import Schedule, Target, WorkbenchError
 from workbench.ir.nodes import Node
+from workbench_widgets.common.labels import relabelled
 from workbench_widgets.forms.fields import Field, Form, values_of
 from workbench_widgets.forms.moves import MOVES
 from workbench_widgets.forms.wording import in_form_words
@@ -27,7 +28,7 @@ def verdicts(
             if is_wanted():
                 Edit(name, picked, values).on(schedule, target)
         except WorkbenchError as error:
-            return in_form_words(as_refusal(error).reason)
+            return relabelled(in_form_words(as_refusal(error).reason), schedule.step)
         return ""
 
     return {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from workbench.report.estimate import Estimate, LaunchEstimate
 from workbench.report.estimate.results import format_estimate
 from workbench.schedule.step import Step
+from workbench_widgets.common.labels import relabelled
 from workbench_widgets.panes.estimate.estimator import Estimator
 from workbench_widgets.state import Message, View, WidgetState
 
@@ -56,7 +57,7 @@ class EstimatePane:
         if state.is_wrong(state.step):
             return "The kernel failed its check, so its speed means nothing."
         found = state.estimates.get((state.step, state.target))
-        return found if isinstance(found, str) else ""
+        return relabelled(found, state.step) if isinstance(found, str) else ""
 
 
 def _described(estimate: Estimate) -> View:

@@ -14,7 +14,7 @@ from workbench.schedule.replay import ReplayError
 from workbench.schedule.step import Step
 from workbench_widgets.common.latencies import comparable_latencies
 from workbench_widgets.common.step_labels import StepLabel, group_title, step_label
-from workbench_widgets.forms.fields import Form
+from workbench_widgets.forms.fields import Form, relabel
 from workbench_widgets.forms.moves import changed_numbers, form_of_move
 from workbench_widgets.forms.revising import changed_arguments, form_of
 from workbench_widgets.state import Message, Offer, Refusal, View, WidgetState, as_refusal
@@ -87,11 +87,13 @@ class HistoryPane:
         group = self._shown_move()
 
         def form() -> Form | None:
-            if group is None:
-                return form_of(step)
-            before = group.steps[0].parent
-            assert group.move and before
-            return form_of_move(group.move, before.program)
+            before = (group.steps[0] if group else step).parent
+            if before is None:
+                return None
+            found = form_of_move(group.move, before.program) if group and group.move else form_of(step)
+            if found:
+                relabel(found, before)
+            return found
 
         return self._state.memo("revision", (step, group), form)
 

@@ -9,16 +9,15 @@ const HEADINGS = ["kind", "on", "blocks", "distance", "carried by"];
  * @param {Connection} widget
  * @param {Dependence} dependence
  */
-function rowElement(widget, { kind, source, sink, buffer, vector, loops, carried_by, example }) {
+function rowElement(widget, { kind, source, sink, buffer, vector, loops, carried_by, key, example }) {
   /**
    * @param {HTMLElement} content
    * @param {string} [title]
    */
   const cell = (content, title = "") => h("td", { title }, content);
-  const key = carried_by ? `loop:${carried_by}` : undefined;
   return h(
     "tr",
-    { title: example, onmouseenter: () => widget.point({ key }), onmouseleave: () => widget.point({}) },
+    { title: example, onmouseenter: () => widget.point(key ? { key } : {}), onmouseleave: () => widget.point({}) },
     cell(h(`span.wb-kind.wb-${kind}`, {}, kind)),
     cell(h("code", {}, buffer)),
     cell(h("code", {}, `${source} → ${sink}`)),

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
 from workbench import Schedule, ScheduleError, Target, WorkbenchError, teach
 from workbench.analysis.solve import solve
+from workbench.analysis.vectors import Dependence
 from workbench.ir.index import Var
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, loops_of
 from workbench_widgets.common.formatting import format_bytes
+from workbench_widgets.common.labels import relabelled
+from workbench_widgets.common.picks import loop_key
 from workbench_widgets.forms.proposals import Choices
 from workbench_widgets.state import View
 
@@ -41,8 +44,12 @@ class Subject:
         if value not in values:
             value = default if default in values else values[0]
         if len(options) > 1:
-            self.options.append({"name": name, "label": label, "options": options, "value": value})
+            shown = [(each, self.shown(text)) for each, text in options]
+            self.options.append({"name": name, "label": self.shown(label), "options": shown, "value": value})
         return value
+
+    def shown(self, text: str) -> str:
+        return relabelled(text, self.schedule.step)
 
 
 def _iterations(subject: Subject) -> View:
@@ -80,21 +87,26 @@ def _dependences(subject: Subject) -> View:
         inside = {block.name for block in blocks_of(picked)}
         found = [each for each in found if each.source in inside and each.sink in inside]
         caption = f"The dependences inside {picked.name}."
-    rows = [
-        {
-            "kind": "reduction" if each.reduction else each.kind,
-            "source": each.source,
-            "sink": each.sink,
-            "buffer": each.buffer,
-            "vector": _vector(each.distance, each.direction),
-            "loops": ", ".join(each.loops),
-            "carried_by": each.carried_by,
-            "example": str(each.example),
-        }
-        for each in found[:_MOST_DEPENDENCES]
-    ]
+    # A reduction's updates have a flow, an anti and an output dependence, which would be three rows alike.
+    found = list(dict.fromkeys(replace(each, kind="flow") if each.reduction else each for each in found))
+    rows = [_dependence_row(subject, each) for each in found[:_MOST_DEPENDENCES]]
     window = "A loop that carries none can run in parallel. Where a distance varies, its direction stands for it."
     return {"rows": rows, "more": len(found) - len(rows), "caption": caption, "window": window if rows else ""}
+
+
+def _dependence_row(subject: Subject, dependence: Dependence) -> View:
+    carrier = dependence.carried_by
+    return {
+        "kind": "reduction" if dependence.reduction else dependence.kind,
+        "source": subject.shown(dependence.source),
+        "sink": subject.shown(dependence.sink),
+        "buffer": subject.shown(dependence.buffer),
+        "vector": _vector(dependence.distance, dependence.direction),
+        "loops": subject.shown(", ".join(dependence.loops)),
+        "carried_by": subject.shown(carrier) if carrier else None,
+        "key": loop_key(carrier) if carrier else None,
+        "example": str(dependence.example),
+    }
 
 
 def _vector(distance: Sequence[int | None], direction: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench import WorkbenchError
 from workbench_widgets.background import Lane
+from workbench_widgets.common.labels import relabelled
 from workbench_widgets.common.picks import find
 from workbench_widgets.panes.pictures.kinds import GPU_KINDS, KINDS, Subject
 from workbench_widgets.state import Message, Refusal, View, WidgetState
@@ -72,9 +73,11 @@ class PicturesPane:
             before = state.at(earlier) if earlier else None
             subject = Subject(state.at(step), before, target, picked, error, choices)
             try:
-                return {"kind": kind, "data": KINDS[kind](subject), "options": subject.options}
+                data = KINDS[kind](subject)
             except WorkbenchError as reason:
-                return {"kind": kind, "message": str(reason), "options": subject.options}
+                return {"kind": kind, "message": relabelled(str(reason), step), "options": subject.options}
+            words = {part: relabelled(data[part], step) for part in ("caption", "window")}
+            return {"kind": kind, "data": data | words, "options": subject.options}
 
         key = kind, step, target, keys, error, tuple(choices.items())
         lane: Lane = "slow" if kind == "cache" else "pictures"

@@ -99,6 +99,8 @@ export interface Dependence {
   vector: string;
   loops: string;
   carried_by: string | null;
+  /** Of the loop that carries it. */
+  key: string | null;
   example: string;
 }
 

@@ -14,6 +14,7 @@ from workbench.runtime import worker
 from workbench.search.sweeps import Factor, factors
 from workbench.search.sweeps.choosing import likeliest
 from workbench.search.sweeps.grid import Grid, factor_grid, knob_grid
+from workbench_widgets.common.labels import relabelled
 from workbench_widgets.common.step_labels import step_label
 from workbench_widgets.state import View, WidgetState
 
@@ -133,7 +134,8 @@ class Choices:
 
     def _option_view(self, option: Option) -> View:
         factor = option.factor
-        label = f"{option.name} = {option.value!r:.40}"
+        name = relabelled(option.name, self._state.step) if factor else option.name
+        label = f"{name} = {option.value!r:.40}"
         if factor and factor.runs_as not in ("", "serial"):
             label += f", {factor.runs_as}"
         return {"key": option.key, "label": label, "group": self._group(factor), "is_knob": factor is None}

@@ -34,7 +34,7 @@ def partition_borders(program: Program, context: Context) -> Iterator[Proposal]:
         if not loops or not is_plain_loop(loops[-1]) or context.decisions.has_loops_of(site):
             continue
         loop = loops[-1]
-        first, stop = _interior(site, loop.var)
+        first, stop = interior(site, loop.var)
         if max(_SHORTEST_INTERIOR, loop.extent // 2) <= stop - first < loop.extent:
             lengths = [length for length in (first, stop - first, loop.extent - stop) if length]
             yield Proposal(
@@ -45,7 +45,7 @@ def partition_borders(program: Program, context: Context) -> Iterator[Proposal]:
             )
 
 
-def _interior(site: Site, loop: Var) -> tuple[int, int]:
+def interior(site: Site, loop: Var) -> tuple[int, int]:
     """The iterations in which every read passes its tests of that loop alone, as a first and a stop."""
     tests = tuple(fact for access in accesses([site]) for fact in access.facts if fact.vars == {loop})
     first, last = interval(loop.index, tuple(test for test in tests if test not in site.block.facts))
