@@ -131,7 +131,7 @@ bench"""
     marked = widget.locator(".wb-canvas .wb-marked")
 
     expect(marked).to_contain_text([re.compile("i.*threadIdx.y"), re.compile("j.*threadIdx.x")])
-    expect_in_view(widget.locator(".wb-legend").get_by_text("cannot run"))
+    expect_in_view(widget.locator(".wb-legend").get_by_text("past a limit"))
     press(widget, "Fold C at i")
     expect(marked).to_have_attribute("data-kind", "open")
     press(widget, "Undo")

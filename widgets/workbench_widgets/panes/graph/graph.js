@@ -244,7 +244,7 @@ export function graphPane(widget) {
   };
   const zoomTools = [iconButton("−", "Zoom out", zoom.zoomOut), scale, iconButton("+", "Zoom in", zoom.zoomIn), fit];
   const tools = [unitsLabel, foldAll, zoomTools.map(local)];
-  const markedEntry = legendEntry("wb-marked-key", "", "cannot run");
+  const markedEntry = legendEntry("wb-marked-key", "", "past a limit");
   const warpEntry = legendEntry("wb-warp", "→", "warp");
   const constantEntry = legendEntry("wb-number", "→", "constant");
   const legend = [
