@@ -82,6 +82,7 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
             work=step.work,
             setup=step in setup,
             symbols=tuple(symbols),
+            margins=tuple(_margins(step)),
         )
 
     steps = tuple(map(plan, lowered.steps))
@@ -92,6 +93,12 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     if target.kind in ("c", "hexagon"):
         return with_entry_points(module, program, dialect)
     return module
+
+
+def _margins(function: Function) -> Iterator[tuple[int, ...]]:
+    for bound in function.when:
+        for margin in bound.margins():
+            yield margin.const, *map(margin.coefficient, function.counters)
 
 
 def _symbol_name(constant: Buffer, launch_names: set[str]) -> str:

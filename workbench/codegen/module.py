@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import mul
 from typing import Literal
 
 from workbench.ir.index import Index, Var
@@ -45,7 +46,8 @@ class Launch:
     Its arguments are a pointer to each of `arrays` (positions in `Module.arrays`), then the counter of each
     enclosing `Repeat`, outermost first, as a `long long`. It writes only the arrays at `writes`. A `setup` launch
     depends on constant inputs alone. `work` counts the statements that the whole launch executes. It also reads
-    `symbols`, which must be up to date when it starts.
+    `symbols`, which must be up to date when it starts. The host skips it unless each of `margins`, a constant and then
+    a coefficient for each counter, comes to at least 0.
     """
 
     name: str
@@ -59,6 +61,11 @@ class Launch:
     work: int = 0
     setup: bool = False
     symbols: tuple[Symbol, ...] = ()
+    margins: tuple[tuple[int, ...], ...] = ()
+
+    def runs_at(self, counters: tuple[int, ...]) -> bool:
+        """Whether the host makes the call in that iteration of its loops."""
+        return all(sum(map(mul, margin, (1, *counters))) >= 0 for margin in self.margins)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Block, Node
+from workbench.ir.simplify import Facts
 from workbench.lower.statements import Barrier, For, Store, allocated_in, stores, walk
 from workbench.targets.devices import VECTOR_BYTES
 
@@ -29,6 +30,7 @@ class Function:
         private_to: For a buffer, the hardware indices that were bound outside its allocation scope, and on which its
             contents depend. From `distribute_threads`, until `compact_buffers` has given each a slice.
         work: How many stores the whole launch executes. From `count_work`.
+        when: What must hold of `counters` for the host to launch it. From `bound_loops`.
         worker: The number of the CPU thread. From `flatten_buffers`, until `bind_worker` has defined it.
         wide_indices: Whether indices need 64 bits. From `name_indices`.
     """
@@ -44,6 +46,7 @@ class Function:
     lane_parts: frozenset[Buffer] = frozenset()
     private_to: Mapping[Buffer, frozenset[Var]] = field(default_factory=dict)
     work: int = 0
+    when: Facts = ()
     worker: Var | None = None
     wide_indices: bool = False
 

@@ -15,6 +15,7 @@ from workbench.ir.index import Index, Var
 from workbench.ir.names import Names
 from workbench.ir.nodes import TAGS
 from workbench.ir.printer import format_expr
+from workbench.ir.simplify import Facts
 from workbench.lower.buffers import PitchedBuffer
 from workbench.lower.function import Function
 from workbench.lower.host import HostLoop, Steps
@@ -77,6 +78,9 @@ class _Scope:
 
         return format_expr(rewrite_loads(substitute(expr, self._variables), renamed))
 
+    def where(self, conditions: Facts) -> str:
+        return f" where {self.text(conjunction(conditions))}" if conditions else ""
+
 
 def _indented(lines: Iterable[str]) -> list[str]:
     return [_INDENT + line for line in lines] or [_INDENT + "pass"]
@@ -89,7 +93,7 @@ def _step_lines(steps: Steps, outer: _Scope) -> Iterator[str]:
             yield f"for {names.bind(step.var)} in range({step.var.extent}):  # on the host"
             yield from _indented(_step_lines(step.body, names))
         else:
-            yield f"launch {step.name}:"
+            yield f"launch {step.name}{names.where(step.when)}:"
             yield from _indented(_function_lines(step, names))
 
 
@@ -131,7 +135,7 @@ def _body_lines(body: Body, outer: _Scope) -> Iterator[str]:
 def _loop_lines(loop: For, outer: _Scope) -> Iterator[str]:
     names = _Scope(outer)
     is_scope = loop.var.extent == 1 and loop.kind == "serial"
-    header = "" if is_scope else f"for {names.bind(loop.var)} in {_iterator(loop)}:"
+    header = "" if is_scope else f"for {names.bind(loop.var)} in {_iterator(loop)}{names.where(loop.when)}:"
     lines = [_declaration(buffer, names.allocate(buffer)) for buffer in loop.allocates]
     lines += _body_lines(loop.body, names)
     if is_scope:

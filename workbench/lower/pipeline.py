@@ -33,6 +33,7 @@ from workbench.lower.passes.indices import name_indices
 from workbench.lower.passes.interior import split_interior
 from workbench.lower.passes.interleave import interleave
 from workbench.lower.passes.launch_size import size_launch
+from workbench.lower.passes.loop_bounds import bound_loops
 from workbench.lower.passes.matching import match_intrinsics
 from workbench.lower.passes.overlap import overlap_fetches
 from workbench.lower.passes.pipelining import pipeline_fetches
@@ -91,6 +92,7 @@ GPU = Pipeline(
         interleave,
         recheck_unrolling,
         count_work,
+        bound_loops,
         pipeline_fetches,
         place_barriers,
         overlap_fetches,

@@ -146,6 +146,8 @@ class For:
 
     Besides a program's kinds, "virtual" marks independent iterations that are to be interleaved, and "simd" a loop
     that was vectorized and has no vector form. `origin` is the program's loop that it came from.
+
+    A thread block may skip the iterations in which `when` fails, and `hoist_guards` has it do so where that pays.
     """
 
     var: Var
@@ -154,6 +156,7 @@ class For:
     allocates: tuple[Buffer, ...] = ()
     stages: int = 1
     origin: Var | None = None
+    when: Facts = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -332,6 +335,17 @@ def simplified(store: S, values: Mapping[Var, Index] | None = None, extra: Facts
     if NEVER in when:
         return ()
     return (replace(store, target=target, value=simplify_expr(store.value, when), when=when),)
+
+
+def substituted(body: Body, values: Mapping[Var, Index], extra: Facts = ()) -> Body:
+    """`body` with `values` in place of counters from outside it, and `extra` guards on its stores."""
+
+    def rule(statement: Statement) -> Statement | Body:
+        if isinstance(statement, For):
+            return replace(statement, when=tuple(bound.substitute(values) for bound in statement.when))
+        return simplified(statement, values, extra) if isinstance(statement, Store) else statement
+
+    return rebuild(body, rule)
 
 
 def varying_with(loop: For) -> tuple[set[Store], set[Buffer]]:

@@ -105,6 +105,10 @@ def _loop_problems(loop: For, around: _Surroundings) -> Problems:
     for buffer in around.buffers.intersection(loop.allocates):
         yield f"{buffer.name} is allocated again inside its own scope"
     inside = _binding(loop.var, around, per_thread=loop.kind in THREAD_TAGS)
+    for bound in loop.when:
+        yield from _unbound(bound.vars, inside, f"the range of {loop.var.name}")
+        if not bound.vars.isdisjoint(inside.per_thread):
+            yield f"the range of {loop.var.name} differs between threads"
     yield from _body_problems(loop.body, replace(inside, buffers=inside.buffers.union(loop.allocates)))
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,12 @@ from workbench.ir.expr import Binary, Branches, Const, Expr, Unary, substitute, 
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.linking import linked_groups
 from workbench.ir.memo import memoized
-from workbench.lower.statements import Body, For, If, Let, Store
+from workbench.lower.function import Function
+from workbench.lower.statements import Body, For, If, Let, Statement, Store
 
 _COUNTED = 8192
 _CORNERS = 32
+_MOST_CALLS_COUNTED = 2**22
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,27 +33,70 @@ class Occurrence:
     lets: Mapping[Var, Index]
 
 
-def occurrences(body: Body, threads: int) -> list[Occurrence]:
-    """Each store of a body that `threads` threads run, in the order of the source."""
-    found = []
+class Reached(NamedTuple):
+    """`statement` runs in each iteration of its `loops` in which all `branches` are taken. `lets` names indices."""
 
-    def visit(body: Body, loops: tuple[For, ...], branches: Branches, lets: Mapping[Var, Index]) -> None:
+    statement: Statement
+    loops: tuple[For, ...]
+    branches: Branches
+    lets: Mapping[Var, Index]
+
+
+def occurrences(function: Function) -> list[Occurrence]:
+    """Each store of a launch, in the order of the source. The counts are for an average call."""
+    threads = prod(var.extent for var in function.hardware.values())
+    scale = threads / _share_called(function)
+    found = []
+    for statement, loops, branches, lets in reached(function):
+        if isinstance(statement, Store):
+            guards = resolved([(guard, True) for guard in statement.when], lets)
+            iterations = prod(loop.var.extent for loop in loops)
+            iterations = round(iterations * scale) if function.when else iterations * threads
+            found.append(Occurrence(statement, loops, iterations, branches + guards, lets))
+    return found
+
+
+def reached(function: Function) -> Iterator[Reached]:
+    """Every statement of a launch, parents first, with what stands around it."""
+
+    def visit(body: Body, loops: tuple[For, ...], branches: Branches, lets: Mapping[Var, Index]) -> Iterator[Reached]:
         for statement in body:
+            yield Reached(statement, loops, branches, lets)
             match statement:
                 case Let(var, Index() as value):
                     lets = {**lets, var: value.substitute(lets)}
                 case For():
-                    visit(statement.body, (*loops, statement), branches, lets)
+                    yield from visit(statement.body, (*loops, statement), branches, lets)
                 case If(condition, then, otherwise):
-                    visit(then, loops, branches + resolved([(condition, True)], lets), lets)
-                    visit(otherwise, loops, branches + resolved([(condition, False)], lets), lets)
-                case Store():
-                    guards = resolved([(guard, True) for guard in statement.when], lets)
-                    iterations = threads * prod(loop.var.extent for loop in loops)
-                    found.append(Occurrence(statement, loops, iterations, branches + guards, lets))
+                    yield from visit(then, loops, branches + resolved([(condition, True)], lets), lets)
+                    yield from visit(otherwise, loops, branches + resolved([(condition, False)], lets), lets)
 
-    visit(body, (), (), {})
-    return found
+    return visit(function.root.body, (), _call_conditions(function), {})
+
+
+def share_of_call(function: Function, branches: Branches) -> float:
+    """`share_taken` for branches from `reached`, among the calls that the host makes."""
+    return share_taken(branches) / _share_called(function)
+
+
+def calls_of(function: Function) -> int:
+    """How often the host launches it."""
+    iterations = prod(counter.extent for counter in function.counters)
+    conditions = _call_conditions(function)
+    tested = list(branch_vars(conditions))
+    extents = [var.extent for var in tested]
+    if prod(extents) > _MOST_CALLS_COUNTED:
+        return round(iterations * share_taken(conditions))
+    values = dict(zip(tested, np.indices(extents, sparse=True), strict=True))
+    return iterations // prod(extents) * int(np.sum(taken(conditions, values)))
+
+
+def _call_conditions(function: Function) -> Branches:
+    return tuple((bound, True) for bound in function.when)
+
+
+def _share_called(function: Function) -> float:
+    return share_taken(_call_conditions(function)) or 1
 
 
 def resolved(branches: Iterable[tuple[Expr, bool]], lets: Mapping[Var, Index]) -> Branches:

@@ -18,7 +18,7 @@ from workbench.lower.host import Lowered, functions_in
 from workbench.lower.statements import Call, Store, VectorStore, loops, stores
 from workbench.report.accesses import MemoryAccess, Request, memory_accesses, typical_request
 from workbench.report.display import Section, as_html, as_text, findings, format_bytes, three_figures
-from workbench.report.iterations import Occurrence, occurrences, share_taken
+from workbench.report.iterations import Occurrence, calls_of, occurrences, share_taken
 from workbench.report.occupancy import Occupancy, occupancy
 from workbench.report.requests import SUB_GROUPS, WARPS, MemoryModel
 from workbench.report.warps import Threads
@@ -43,7 +43,7 @@ class Roofline:
 
 
 class LaunchReport:
-    """What applies on every device. A launch inside host loops runs `repeats` times; the figures are for one.
+    """What applies on every device. A launch inside host loops runs `repeats` times; the figures are their mean.
 
     Attributes:
         name: The name of its function.
@@ -63,11 +63,11 @@ class LaunchReport:
         self.block = launch.block
         self.shared_bytes = launch.static_shared_bytes + launch.dynamic_shared_bytes
         self.local_bytes = launch.local_bytes
-        self.repeats = prod(counter.extent for counter in function.counters)
+        self.repeats = calls_of(function)
 
     @cached_property
     def _occurrences(self) -> list[Occurrence]:
-        return occurrences(self._function.root.body, prod(self.grid) * prod(self.block))
+        return occurrences(self._function)
 
     @cached_property
     def accesses(self) -> tuple[MemoryAccess, ...]:

@@ -89,7 +89,7 @@ def listing(code: Code, module: Module, lowered: Lowered | None) -> Listing:
 def _busiest_blocks(function: Function) -> set[str]:
     """Those whose statements run at least half as often as any other's."""
     runs: Counter[str] = Counter()
-    for occurrence in occurrences((function.root,), threads=1):
+    for occurrence in occurrences(function):
         runs[occurrence.store.block.name] += occurrence.iterations
     most = max(runs.values(), default=0)
     return {block for block, count in runs.items() if 2 * count >= most}

@@ -19,7 +19,8 @@ def calls(steps: Steps, counters: tuple[int, ...] = ()) -> Iterator[tuple[Launch
     """Every call in order, with the counters of the host loops around it."""
     for step in steps:
         if isinstance(step, Launch):
-            yield step, counters
+            if step.runs_at(counters):
+                yield step, counters
         else:
             for counter in range(step.extent):
                 yield from calls(step.body, (*counters, counter))

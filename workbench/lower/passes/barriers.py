@@ -118,7 +118,9 @@ class _Placer:
                 # The end of one iteration meets the start of a later one, so the counter is not in common.
                 if statement.var.extent > 1 and self._hazard(inner.tail, inner.head, same):
                     inner.extend(_barrier())
-                return replace(inner, body=[replace(statement, body=tuple(inner.body))])
+                # A loop that may skip all of its iterations does not separate what stands before it from what follows.
+                separates = inner.has_barrier and not statement.when
+                return replace(inner, body=[replace(statement, body=tuple(inner.body))], has_barrier=separates)
             case Barrier():
                 return _barrier()
         return _Stretch([statement])

@@ -2,12 +2,14 @@
 
 for j: if i < 37: B[i, j] = ...; if i < 37: C[i, j] = ...   ->   if i < 37: for j: B[i, j] = ...; C[i, j] = ...
 
-A guard leaves a loop only if all of its statements have it. A barrier or a shuffle has none, so none passes one.
+A guard leaves a loop only if all of its statements have it. A barrier or a shuffle has none but those of
+its loop's `when`, on which the whole thread block agrees.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
 from workbench.ir.conditions import spelled_out
 from workbench.ir.expr import Expr, conjunction
@@ -17,7 +19,7 @@ from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_hoisted, keeps_every_block, no_vector_loops
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, If, Statement, Store
+from workbench.lower.statements import Body, For, If, Statement, Store, synchronizes
 
 _Guarded = tuple[Facts, Statement]
 """A statement, and the guards that have been lifted out of it."""
@@ -43,11 +45,23 @@ def _lift(statement: Statement) -> _Guarded:
         return (), statement
 
     parts = [_lift(inner) for inner in statement.body]
+    skipping = _worth_testing(statement, parts)
+    parts = [(skipping + guards, inner) for guards, inner in _without(parts, skipping)]
     first_guards, _ = parts[0]
     common = tuple(guard for guard in first_guards if statement.var not in guard.vars)
     for guards, _ in parts[1:]:
         common = _in_both(common, guards)
-    return common, replace(statement, body=_grouped(_without(parts, common)))
+    return common, replace(statement, body=_grouped(_without(parts, common)), when=())
+
+
+def _worth_testing(loop: For, parts: list[_Guarded]) -> Facts:
+    """Those of the loop's `when` that save more than the guards of its `parts` do."""
+    if not loop.when or synchronizes(loop):
+        return loop.when
+    shared = reduce(_in_both, (guards for guards, _ in parts))
+    if loop.kind != "serial" or any(loop.var in guard.vars for guard in shared):
+        return ()
+    return tuple(bound for bound in loop.when if loop.var in bound.vars)
 
 
 def _in_both(first: Facts, second: Facts) -> Facts:

@@ -29,6 +29,7 @@ from workbench.lower.statements import (
     rebuild_root,
     simplified,
     stores,
+    substituted,
     walk,
 )
 
@@ -77,5 +78,6 @@ def _holding(steps: For, fetches: Body) -> For:
 def _iterations(loop: For, body: Body, start: int, end: int) -> For:
     """A loop that runs `body` for the iterations of `loop` from `start` to below `end`."""
     var = Var(loop.var.name, end - start)
-    shifted = map_stores(body, lambda store: simplified(store, {loop.var: var.index + start}))
-    return replace(loop, var=var, body=shifted)
+    shift = {loop.var: var.index + start}
+    when = tuple(bound.substitute(shift) for bound in loop.when)
+    return replace(loop, var=var, body=substituted(body, shift), when=when)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from math import prod
 
 from workbench.codegen.module import Launch, Module
 from workbench.errors import BuildError
@@ -21,7 +20,7 @@ from workbench.report.estimate.source_counts import arithmetic_of, barriers_of, 
 from workbench.report.estimate.traffic import Costs, Residence, Shape, global_streams, traffic_of
 from workbench.report.estimate.work import Work
 from workbench.report.instructions import memory_instructions
-from workbench.report.iterations import Occurrence, occurrences
+from workbench.report.iterations import Occurrence, calls_of, occurrences
 from workbench.report.occupancy import occupancy
 from workbench.targets import Gpu
 from workbench.targets.devices import WARP
@@ -51,9 +50,7 @@ class LaunchWork:
 def works_of(module: Module, lowered: Lowered, cubin: Cubin | None) -> list[LaunchWork]:
     code = read_instructions(cubin) if cubin else {}
     functions = list(functions_in(lowered.steps))
-    statements = []
-    for launch, function in zip(module.launches, functions, strict=True):
-        statements.append(occurrences(function.root.body, prod(launch.grid) * prod(launch.block)))
+    statements = [occurrences(function) for function in functions]
     # With nothing but constant inputs, the setup is the kernel, as it is in a measurement.
     has_call = not all(launch.setup for launch in module.launches)
     working_sets = _working_sets(module, functions, statements)
@@ -66,7 +63,7 @@ def works_of(module: Module, lowered: Lowered, cubin: Cubin | None) -> list[Laun
             LaunchWork(
                 launch.name,
                 setup=launch.setup and has_call,
-                repeats=prod(counter.extent for counter in function.counters),
+                repeats=calls_of(function),
                 work=work,
                 branches_on_data=any(map(_branches_on_data, found)),
                 calls_unknown_code=any(map(_calls_unknown_code, found)),

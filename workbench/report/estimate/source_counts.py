@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import ceil, prod
 
 from workbench.analysis.arithmetic import operations
+from workbench.codegen.ranges import range_of
 from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.ir.expr import Binary, Cast, Expr, Load, Select, Unary, operands, vars_in
 from workbench.lower.function import Function
@@ -16,7 +17,7 @@ from workbench.report.estimate import hardware
 from workbench.report.estimate.accesses import LoopFacts
 from workbench.report.estimate.traffic import Cost, Shape
 from workbench.report.estimate.work import Instructions
-from workbench.report.iterations import Occurrence, share_taken
+from workbench.report.iterations import Occurrence, Reached, reached, resolved, share_of_call, share_taken
 from workbench.targets import Gpu
 
 # The arithmetic and the special-function instructions of each, in CUDA's accurate versions.
@@ -124,9 +125,13 @@ def _warp_runs(occurrence: Occurrence, shape: Shape) -> float:
     return per_thread * share
 
 
-def barriers_of(function: Function) -> int:
-    paths = [path for statement, path in walk(function.root.body) if isinstance(statement, Barrier)]
-    return sum(prod(loop.var.extent for loop in path) for path in paths)
+def barriers_of(function: Function) -> float:
+    """How many an average thread block passes."""
+    barriers = 0.0
+    for statement, loops, branches, _ in reached(function):
+        if isinstance(statement, Barrier):
+            barriers += prod(loop.var.extent for loop in loops) * share_of_call(function, branches)
+    return barriers
 
 
 def registers_needed(function: Function) -> int:
@@ -152,9 +157,9 @@ def guessed_instructions(
     facts = LoopFacts()
     requests = sum(cost.requests for cost in costs if cost.access.instruction.buffer.scope != "constant")
     iterations = 0.0
-    for statement, path in walk(function.root.body):
-        if isinstance(statement, For) and not facts.is_unrolled(statement):
-            iterations += _passes((*path, statement), facts)
+    for place in reached(function):
+        if isinstance(place.statement, For) and not facts.is_unrolled(place.statement):
+            iterations += _passes((*place.loops, place.statement), facts) * _share_in_range(function, place)
     guards = sum(cost.requests * len(cost.access.instruction.branches) for cost in costs)
     integer = arithmetic.integer + _START + _LOOP * iterations + guards
     floats = arithmetic.float32 + arithmetic.float64
@@ -181,6 +186,17 @@ def guessed_instructions(
         load_trips=_trips([cost for cost in loads if not cost.access.staging], facts),
         staging_trips=_trips([cost for cost in loads if cost.access.staging], facts) + bool(waits),
     )
+
+
+def _share_in_range(function: Function, place: Reached) -> float:
+    """The share of a loop's iterations that are within the bounds which it gets in the source."""
+    loop = place.statement
+    assert isinstance(loop, For)
+    tests = [(bound, True) for bound in range_of(loop, function.root).absorbed]
+    lanes = set(function.threads)
+    # A warp enters the loop if any of its lanes does.
+    uniform = tuple(branch for branch in place.branches if lanes.isdisjoint(vars_in(branch[0])))
+    return share_of_call(function, uniform + resolved(tests, place.lets))
 
 
 def _reads(cost: Cost, scope: str) -> bool:

@@ -1,0 +1,77 @@
+"""Finds the iterations in which a whole thread block has nothing to do, such as those past a triangle's diagonal.
+
+for jb < 16: fetch; if jb <= ib: use   ->   for jb < 16 where jb <= ib: fetch; use
+
+A store to a buffer that the loop allocates matters only to the other stores of its iteration. So an iteration can be
+left out wherever the guards of all the others fail. The condition names no thread, so its barriers stay uniform.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workbench.analysis.regions import span
+from workbench.ir.index import Bound, Var
+from workbench.ir.simplify import NEVER, Facts, holds, simplify_bounds
+from workbench.lower.declare import launch_pass
+from workbench.lower.function import Function
+from workbench.lower.properties import guards_on_stores, interleaved, keeps_every_block, no_bound_loops
+from workbench.lower.state import State
+from workbench.lower.statements import Body, For, Statement, allocated_in, stores
+
+
+@launch_pass(requires=[no_bound_loops, interleaved, guards_on_stores], ensures=[keeps_every_block])
+def bound_loops(function: Function, state: State) -> Function:
+    """Finds the iterations of each loop, and of the host's, in which a thread block stores nothing that lasts."""
+    root = function.root
+    counters = frozenset(function.counters)
+    # The host evaluates its conditions as linear forms.
+    when = tuple(bound for bound in _needed_for_work(root, counters) if not bound.index.depth)
+    body = _bounded(root.body, counters.union(function.blocks), when)
+    return replace(function, root=replace(root, body=body), when=when)
+
+
+def _bounded(body: Body, uniform: frozenset[Var], known: Facts) -> Body:
+    """`uniform` are the variables on which a thread block agrees, and `known` is what holds of them here."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, For) and statement.kind in ("serial", "unrolled"):
+            inside = uniform | {statement.var}
+            when: Facts = ()
+            if statement.var.extent > 1:
+                when = tuple(bound for bound in _needed_for_work(statement, inside) if not holds(bound, known))
+            statement = replace(statement, body=_bounded(statement.body, inside, known + when), when=when)
+        result.append(statement)
+    return tuple(result)
+
+
+def _needed_for_work(loop: For, uniform: frozenset[Var]) -> Facts:
+    """One-sided conditions on `uniform` that hold in each iteration which writes a buffer from outside the loop."""
+    own = set(allocated_in(loop))
+    guards = dict.fromkeys(store.when for store in stores(loop) if store.target.buffer not in own)
+    if () in guards:
+        return ()
+    cases = [tuple(_projected(when, uniform)) for when in guards]
+    candidates = dict.fromkeys(bound for case in cases for bound in case)
+    common = [bound for bound in candidates if all(bound in case or holds(bound, case) for case in cases)]
+    return tuple(bound for bound in common if bound != NEVER)
+
+
+def _projected(guards: Facts, uniform: frozenset[Var]) -> Iterator[Bound]:
+    """What the guards imply of `uniform`, whatever the other variables are.
+
+    Each guard says that a margin is at least 0. So is the sum of two, from which other variables may cancel:
+    `k < j` and `j < i` give `k + 1 < i`.
+    """
+    margins = [margin for guard in guards for margin in guard.margins()]
+    sums = []
+    for position, first in enumerate(margins):
+        for second in margins[:position]:
+            total = first + second
+            if (first.vars & second.vars) - uniform - total.vars:
+                sums.append(total)
+    for margin in margins + sums:
+        if not margin.vars.isdisjoint(uniform):
+            reach = span(margin, uniform)
+            yield from simplify_bounds([Bound(reach.base + (reach.extent - 1), 0, None)])
