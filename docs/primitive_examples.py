@@ -57,6 +57,13 @@ def pair(A: wb.float32[8], B: wb.float32[8]):
         B[i] = A[i] + 1
 
 
+@wb.loops
+def lagging(A: wb.float32[8], B: wb.float32[8]):
+    for i in range(1, 8):
+        B[i] = A[i - 1] + 1
+        A[i] = A[i] * 2
+
+
 SHARED = 'sch.cache_read("S", 0, "shared")'
 FRAGMENTS = "; ".join(
     [*(f'sch.cache_read("C", {operand}, "local")' for operand in (0, 1)), 'sch.cache_write("C", 0, "local")']
@@ -70,6 +77,7 @@ EXAMPLES = {
     "skew": (stencil, "", 'sch.skew("i", "j")'),
     "reverse": (doubling(), "", 'sch.reverse("j")'),
     "fission": (pair, "", 'i_1 = sch.fission("i", at=1)'),
+    "reorder_statements": (lagging, "", 'sch.reorder_statements("i", [1, 0])'),
     "merge": (epilogue(), "", 'sch.merge("i", "j")'),
     "peel": (doubling(), "", 'last = sch.peel("j", -2)'),
     "loop_partition": (doubling(), "", 'first, middle, last = sch.loop_partition("j", factors=[1, None, 1])'),

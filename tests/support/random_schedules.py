@@ -206,6 +206,13 @@ def fission(c, sch):
     sch.fission(c.loop(), c.pick([1, 1, 2, -1]))
 
 
+def reorder_statements(c, sch):
+    loop = c.pick([path[-1] for path in sch.program.path_to.values() if len(path[-1].body) > 1])
+    order = list(range(len(loop.body)))
+    order.insert(0, order.pop(c.pick(order[1:])))
+    sch.reorder_statements(loop.name, order)
+
+
 def merge(c, sch):
     blocks = sch.blocks()
     at = c.pick(range(len(blocks) - 1))
@@ -273,10 +280,11 @@ MOVES += [compute_at, compute_at, reverse_compute_at, reverse_compute_at, revers
 MOVES += [sample_location, cache_read, cache_write, cache_in_place, decompose, rfactor, store_differently]
 MOVES += [add_unit_loop, auto_unroll, place_past_a_tail]
 MOVES += [restructure, fold_table, fold_table]
-MOVES += [skew, reverse, fission, merge, merge, peel, partition, roll]
+MOVES += [skew, reverse, fission, reorder_statements, merge, merge, peel, partition, roll]
 GPU_MOVES = [bind, bind, tile_on_threads, tile_on_threads, fetch_together, fetch_together, reduce_on_threads, pipeline]
 # The moves that decide what is computed when. Those above also change how it is stored and who runs it.
 RESHAPING = [split, fuse, reorder, skew, reverse, fission, merge, peel, partition, add_unit_loop, set_kind]
+RESHAPING += [reorder_statements]
 PLACING = [compute_at, reverse_compute_at, move_anywhere, inline, strand, cache_read, cache_write, cache_in_place]
 PLACING += [decompose, rfactor, restructure, pad, place_past_a_tail, roll]
 

@@ -28,7 +28,7 @@ from workbench.analysis.solve import counterexample
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import ZERO, Bound, Var
 from workbench.ir.memo import memoized
-from workbench.ir.nodes import THREAD_TAGS, Block, Loop, Node, Site, blocks_of, common_loops, loops_of
+from workbench.ir.nodes import THREAD_TAGS, Block, Loop, Node, Site, blocks_of, common_loops, loops_of, sites_of
 from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
 
@@ -339,6 +339,18 @@ def swap_conflict(
                 continue
             if conflict := find_conflict(first, second, outer, rises=rises, falls=falls):
                 return conflict
+    return None
+
+
+def iteration_conflict(path: tuple[Loop, ...], source: Node, sink: Node) -> Conflict | None:
+    """A dependence between two statements of the last loop of `path`, within one of its iterations."""
+    loops = [loop.var for loop in path]
+    early, late = (accesses(Site(site.block, path + site.loops) for site in sites_of(node)) for node in (source, sink))
+    for first, second in product(early, late):
+        if first.buffer is not second.buffer or not (first.writes or second.writes):
+            continue
+        if conflict := find_conflict(first, second, loops):
+            return conflict
     return None
 
 

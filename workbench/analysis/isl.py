@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -91,6 +91,22 @@ def point_outside(inner: System, outer: System, leading: int) -> list[int] | Non
         )
         point = first.subtract(second).sample_point()
         return None if point.is_void() else _coordinates(point, leading)
+
+
+def maximizer(system: System) -> Callable[[Row], int]:
+    """The greatest value of any row over the integer points of a system that has some."""
+    with _within_the_cap():
+        points = _points(*system).to_set()
+
+    def greatest(row: Row) -> int:
+        with _within_the_cap():
+            objective = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(points.get_space()))
+            for column, value in row.items():
+                if column:
+                    objective = objective.set_coefficient_val(isl.dim_type.in_, column - 1, _number(value))
+            return points.max_val(objective).to_python() + row.get(0, 0)
+
+    return greatest
 
 
 def _coordinates(point: isl.Point, count: int) -> list[int]:

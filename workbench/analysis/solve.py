@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from workbench.analysis.digits import Flattening
@@ -89,6 +89,19 @@ def greatest(index: Index, facts: Facts) -> int:
             low = index.evaluate(point)
         trial = (low + high + 1) // 2
     return high
+
+
+def maximizer(facts: Facts, variables: Iterable[Var]) -> Callable[[Index], int]:
+    """`greatest`, for many linear forms of `variables` under the same facts, which must have a solution."""
+    from workbench.analysis import isl
+
+    system, columns = _system(facts, list(dict.fromkeys(var for var in variables if var.extent > 1)))
+    of_row = isl.maximizer(system)
+
+    def of_index(index: Index) -> int:
+        return of_row({0: index.const} | {column: index.coefficient(var) for var, column in columns.items()})
+
+    return of_index
 
 
 def _impossible(bound: Bound) -> bool:

@@ -134,7 +134,7 @@ def _body_lines(body: Body, outer: _Scope) -> Iterator[str]:
 
 def _loop_lines(loop: For, outer: _Scope) -> Iterator[str]:
     names = _Scope(outer)
-    is_scope = loop.var.extent == 1 and loop.kind == "serial"
+    is_scope = loop.var.extent == 1 and loop.kind == "serial" and not loop.when
     header = "" if is_scope else f"for {names.bind(loop.var)} in {_iterator(loop)}{names.where(loop.when)}:"
     lines = [_declaration(buffer, names.allocate(buffer)) for buffer in loop.allocates]
     lines += _body_lines(loop.body, names)

@@ -6,10 +6,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from workbench.analysis.conflicts import Conflict
-from workbench.analysis.dependences import init_conditions, reversal_conflict, swap_conflict
+from workbench.analysis.dependences import init_conditions, iteration_conflict, reversal_conflict, swap_conflict
 from workbench.analysis.roles import private_buffers
 from workbench.analysis.solve import solve
 from workbench.errors import ScheduleError
@@ -19,7 +19,7 @@ from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.nodes import Block, BlockKey, Loop, Node, blocks_of, loops_of, map_blocks, map_loops
 from workbench.ir.program import Program
 from workbench.ir.simplify import NEVER
-from workbench.primitives.declare import FactorsArg, FlagArg, IntArg, LoopArg, MoreLoopsArg, Outcome, primitive
+from workbench.primitives.declare import FactorsArg, FlagArg, IntArg, IntsArg, LoopArg, MoreLoopsArg, Outcome, primitive
 from workbench.primitives.loops import out_of_order, require_unbound
 from workbench.primitives.naming import block_names, loop_names
 from workbench.primitives.remedies import Call, try_first, try_instead, works
@@ -121,7 +121,7 @@ def reverse(program: Program, loop: LoopArg) -> Outcome:
     return Outcome(program.splice(loop, _recounted(old, backwards, backwards.index * -1 + (loop.extent - 1))))
 
 
-def _buffers_in(body: tuple[Node, ...]) -> set[Buffer]:
+def buffers_in(body: tuple[Node, ...]) -> set[Buffer]:
     buffers: set[Buffer] = set()
     for node in body:
         for block in blocks_of(node):
@@ -151,7 +151,7 @@ def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
             hint=partial(_other_cuts, program, loop) if old.body[1:] else "It holds only one block or loop.",
             where=[loop.name],
         )
-    in_head, in_tail = _buffers_in(head), _buffers_in(tail)
+    in_head, in_tail = buffers_in(head), buffers_in(tail)
     around = program.path_to[loop][:-1]
     for buffer in old.allocates:
         if buffer in in_head and buffer in in_tail:  # its values must now last from one loop to the other
@@ -169,6 +169,36 @@ def fission(program: Program, loop: LoopArg, at: IntArg) -> Outcome:
     rest = replace(old, body=tail, allocates=tuple(buffer for buffer in allocates if buffer in in_tail))
     second = loop.renamed(loop_names(program).fresh(loop.name))
     return Outcome(program.splice(loop, first, _recounted(rest, second, second.index)), second)
+
+
+@primitive
+def reorder_statements(program: Program, loop: LoopArg, order: IntsArg) -> Outcome:
+    """Put the blocks and loops directly inside a loop in another order, given by their positions from 0.
+
+    for i: A; B; C   ->   for i: B; C; A      by [1, 2, 0]
+
+    A statement that needs only earlier iterations of one below it can move past that one, and `fission` can then
+    part them.
+    """
+    old = program.loop(loop)
+    if sorted(order) != list(range(len(old.body))):
+        raise ScheduleError(
+            f"The order must name each position in {loop.name} once, from 0 to {len(old.body) - 1}, "
+            f"not {list(order)!r:.200}.",
+            where=[loop.name],
+        )
+    # Iterations keep their order, so only two statements of one iteration can swap.
+    for ahead, behind in combinations(order, 2):
+        if ahead < behind:
+            continue
+        if conflict := iteration_conflict(program.path_to[loop], old.body[behind], old.body[ahead]):
+            raise ScheduleError(
+                f"The order {list(order)} in {loop.name} would swap two accesses to {conflict.first.buffer.name}.",
+                conflict=conflict,
+                hint=f"Position {behind} must stay before position {ahead}.",
+                where=[loop.name],
+            )
+    return Outcome(program.splice(loop, replace(old, body=tuple(old.body[position] for position in order))))
 
 
 def _neighbours(program: Program, loops: Sequence[Var], delay: int = 0) -> list[Loop]:
@@ -222,13 +252,16 @@ def _apart_hint(program: Program, loops: Sequence[Var], refused: Call) -> str:
     return try_first(program, [merges], refused)
 
 
+def index_gap(first: Var, second: Var) -> int:
+    """How many iterations later `merge` starts the second loop, so that the user's own indices line up."""
+    gap, misfit = divmod(second.start - first.start, first.step)
+    return gap if not misfit and second.step == first.step else 0
+
+
 def _joined(program: Program, first: Loop, second: Loop, delay: int) -> tuple[Outcome, Conflict | None]:
     """The two loops as one, and a dependence that this reverses."""
     var = first.var
-    shift = delay
-    gap, misfit = divmod(second.var.start - var.start, var.step)
-    if not misfit and second.var.step == var.step:  # line up the user's own indices
-        shift += gap
+    shift = delay + index_gap(var, second.var)
     low = min(shift, 0)
     high = max(first.extent, shift + second.extent)
     if high - low > var.extent:

@@ -195,6 +195,11 @@ def _cuts(_: Program, loops: Sequence[Loop]) -> Proposal:
     return Proposal("1", options)
 
 
+def _rotated(_: Program, loops: Sequence[Loop]) -> Proposal:
+    """The first statement goes last."""
+    return Proposal(", ".join(map(str, [*range(1, len(loops[0].body)), 0])))
+
+
 def _among(loops: Sequence[Loop], preferred: Sequence[Loop]) -> Proposal:
     """A choice of `loops`, set to the first that is `preferred`, or else to the innermost."""
     best = preferred[:1] or loops[-1:]
@@ -308,6 +313,7 @@ _FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
     "skew.inner": _nested_with,
     "merge.b": _neighbours,
     "fission.at": _cuts,
+    "reorder_statements.order": _rotated,
 }
 _FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {
     "compute_at.loop": _consumer_loop,

@@ -59,6 +59,8 @@ def _worth_testing(loop: For, parts: list[_Guarded]) -> Facts:
     if not loop.when or synchronizes(loop):
         return loop.when
     shared = reduce(_in_both, (guards for guards, _ in parts))
+    if loop.var.extent == 1:
+        return () if shared else loop.when
     if loop.kind != "serial" or any(loop.var in guard.vars for guard in shared):
         return ()
     return tuple(bound for bound in loop.when if loop.var in bound.vars)

@@ -18,7 +18,7 @@ from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_on_stores, interleaved, keeps_every_block, no_bound_loops
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, Statement, allocated_in, stores
+from workbench.lower.statements import Body, For, Statement, allocated_in, scope, stores
 
 
 @launch_pass(requires=[no_bound_loops, interleaved, guards_on_stores], ensures=[keeps_every_block])
@@ -28,7 +28,11 @@ def bound_loops(function: Function, state: State) -> Function:
     counters = frozenset(function.counters)
     # The host evaluates its conditions as linear forms.
     when = tuple(bound for bound in _needed_for_work(root, counters) if not bound.index.depth)
-    body = _bounded(root.body, counters.union(function.blocks), when)
+    uniform = counters.union(function.blocks)
+    in_block = tuple(bound for bound in _needed_for_work(root, uniform) if not holds(bound, when))
+    body = _bounded(root.body, uniform, when + in_block)
+    if in_block:
+        body = (replace(scope(body), when=in_block),)
     return replace(function, root=replace(root, body=body), when=when)
 
 

@@ -1,6 +1,6 @@
 """The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
-from workbench.rules.auto import fusion, tile_transforms, updates, wavefronts
+from workbench.rules.auto import distribution, fusion, tile_transforms, updates, wavefronts
 from workbench.rules.auto.cpu import borders, convolution, dot_product, parallelism, row_fusion, stencils, vectorization
 from workbench.rules.auto.cpu import matmul as cpu_matmul
 from workbench.rules.auto.cpu import transposes as cpu_transposes
@@ -19,11 +19,14 @@ from workbench.rules.auto.gpu import (
     unrolling,
 )
 from workbench.rules.auto.gpu import matmul as gpu_matmul
+from workbench.rules.auto.gpu import plain_loops as gpu_plain_loops
 from workbench.rules.auto.gpu import transposes as gpu_transposes
 from workbench.rules.auto.heuristic import Heuristic
 
 GPU_RULES: tuple[Heuristic, ...] = (
     updates.make_updates_a_reduction,
+    distribution.sum_products_first,
+    gpu_plain_loops.spread_around_pivots,
     wavefronts.wavefront,
     subgroup_convolution.spatial_pack,
     tile_transforms.transform_tiles,
@@ -46,6 +49,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
     pipelining.pipeline_fetches,
     cache_placement.keep_in_global,
     gpu_transposes.transpose_through_shared,
+    gpu_plain_loops.spread_plain_loops,
     binding.bind_unbound_loops,
     unrolling.unroll_register_loops,
 )

@@ -10,9 +10,10 @@ from workbench.analysis.nests import main_block_name
 from workbench.errors import ScheduleError
 from workbench.ir.nodes import Loop, Node, loops_of
 from workbench.ir.program import Program
+from workbench.rules.auto.gpu.binding import choose_threads
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import is_plain_loop, iterations
-from workbench.rules.common.schedule_helpers import Handle, fused, if_legal, names
+from workbench.rules.common.schedule_helpers import Handle, bind_to_grid, fused, if_legal, names
 from workbench.schedule import Schedule
 
 _STEEPEST_SKEW = 4
@@ -62,13 +63,15 @@ def _sweep(sch: Schedule, name: str, context: Context) -> None:
     if not context.target.is_gpu:
         sch.parallel(parallel[0])
         return
-    # In one thread block, a barrier separates two fronts. Wider ones are left to be bound as a launch each.
+    # In one thread block, a barrier separates two fronts. Wider ones are a launch each.
     most_threads = context.gpu.threads_per_block
     if width <= _MOST_POINTS_PER_THREAD * most_threads:
         threads = fused(sch, parallel)
         if width > most_threads:
             _, threads = sch.split(threads, factors=[None, most_threads])
         sch.bind(threads, "threadIdx.x")
+    else:
+        bind_to_grid(sch, parallel, choose_threads(name, width, context))
 
 
 def _skew_past(sch: Schedule, outer: Handle, fronts: Handle, longest: int) -> bool:

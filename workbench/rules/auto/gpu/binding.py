@@ -185,7 +185,7 @@ def _choose_lanes(site: Site, loops: list[Loop], context: Context) -> int:
     return context.choose(f"{site.block.name}.vector", usual, powers_of_two(1, widest))
 
 
-def _choose_threads(name: str, elements: int, context: Context) -> int:
+def choose_threads(name: str, elements: int, context: Context) -> int:
     """Smaller thread blocks where large ones would leave multiprocessors idle."""
     gpu = context.gpu
     threads = min(THREADS, gpu.threads_per_block)
@@ -216,7 +216,7 @@ def _bind(sch: Schedule, name: str, top: str, context: Context) -> None:
     lanes = _choose_lanes(site, loops, context)
     elements = iterations(loops)
     whole = fused(sch, names(loops))
-    threads = _choose_threads(name, elements // lanes, context)
+    threads = choose_threads(name, elements // lanes, context)
     block_loop, thread_loop, vector = split_off(sch, whole, [threads, lanes])
     sch.bind(block_loop, "blockIdx.x")
     if thread_loop is not None:
