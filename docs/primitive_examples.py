@@ -20,6 +20,12 @@ def window_sums() -> wb.Program:
     return wb.program([a], [wb.compute((8,), lambda i: p[i] + p[i + 1] + p[i + 2], name="Q")])
 
 
+def scaled_sums() -> wb.Program:
+    a, scale = wb.placeholder((4, 8), name="A"), wb.placeholder((4,), name="scale")
+    k = wb.reduce_axis(8, name="k")
+    return wb.program([a, scale], [wb.compute((4,), lambda i: wb.sum(scale[i] * a[i, k], k), name="S")])
+
+
 def epilogue() -> wb.Program:
     a = wb.placeholder((8,), name="A")
     p = wb.compute((8,), lambda i: a[i] * 2, name="P")
@@ -99,6 +105,7 @@ EXAMPLES = {
     "transform_layout": (row_sums(), SHARED, 'sch.transform_layout("S", "A_shared", lambda i, k: (k // 8, i, k % 8))'),
     "decompose_reduction": (row_sums(), "", 'init = sch.decompose_reduction("S", "k")'),
     "rfactor": (row_sums(), 'sch.split("k", [8, 4])', 'parts = sch.rfactor("k1", factor_axis=1)'),
+    "distribute_sum": (scaled_sums(), "", 'sums = sch.distribute_sum("S")'),
     "factorize": (two_sided(), "", 'first_pass = sch.factorize("Y")'),
     "to_matmul": (convolution(), "", 'sch.to_matmul("Y")'),
     "pad_einsum": (row_sums(), "", 'sch.pad_einsum("S", [1, 12])'),

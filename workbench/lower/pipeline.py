@@ -28,6 +28,7 @@ from workbench.lower.passes.gpu_memory import choose_gpu_memory
 from workbench.lower.passes.gpu_vectors import vectorize_for_gpu
 from workbench.lower.passes.guards import hoist_guards
 from workbench.lower.passes.harmless_guards import drop_harmless_guards
+from workbench.lower.passes.idle_vectors import skip_idle_vectors
 from workbench.lower.passes.idle_waits import drop_idle_waits
 from workbench.lower.passes.indices import name_indices
 from workbench.lower.passes.interior import split_interior
@@ -131,6 +132,7 @@ CPU = Pipeline(
         flatten_buffers,
         address_operands,
         keep_scalar_types,
+        skip_idle_vectors,
         split_interior,
         vectorize_for_cpu,
         hoist_guards,

@@ -20,9 +20,16 @@ from workbench.ir.names import Names
 from workbench.ir.nodes import Block, Node, Site
 from workbench.ir.program import Program
 from workbench.primitives.declare import BlockArg, Outcome, primitive
-from workbench.primitives.moving import LAST, innermost_common, insert, require_sole_writer, writers_of
+from workbench.primitives.moving import (
+    LAST,
+    innermost_common,
+    insert,
+    require_renestable,
+    require_sole_writer,
+    writers_of,
+)
 from workbench.primitives.naming import block_names, loop_names
-from workbench.primitives.nests import for_readers
+from workbench.primitives.nests import for_readers, renested
 from workbench.primitives.tails import shares_with_other_iterations
 
 
@@ -149,3 +156,56 @@ def factorize(program: Program, block: BlockArg) -> Outcome:
         for early in passes:
             result = result.with_allocation(early.buffer, around[-1])
     return Outcome(result, passes[-1].key)
+
+
+def _signed_terms(value: Expr) -> list[tuple[str, Expr]]:
+    """a - b + c   ->   +a, -b, +c"""
+    if isinstance(value, Binary) and value.operator in ("+", "-"):
+        return [*_signed_terms(value.left), (value.operator, value.right)]
+    return [("+", value)]
+
+
+def distributed_sums(block: Block, names: Names) -> tuple[list[Block], Block] | None:
+    """A sum for each of the block's terms and the block that combines them, unless that would change nothing."""
+    if block.reducer != "sum" or block.domain or block.accumulates:
+        return None
+    sums = []
+    parts = []
+    for sign, term in _signed_terms(block.value):
+        inside = [factor for factor in factors_of(term) if not vars_in(factor).isdisjoint(block.reduce_axes)]
+        if not inside:
+            return None
+        outside = [factor for factor in factors_of(term) if factor not in inside]
+        free = tuple(axis for axis in block.spatial_axes if axis in vars_in(_product(inside)))
+        name = names.fresh(f"{block.name}_sum")
+        total = Load(Buffer(name, tuple(axis.extent for axis in free), term.dtype), tuple(axis.index for axis in free))
+        sums.append(Block(name, free, total, _product(inside), block.reduce_axes, "sum"))
+        parts.append((sign, _product([*outside, total])))
+    (_, value), *later = parts
+    for sign, part in later:
+        value = Binary(sign, value, part)
+    if isinstance(value, Load):
+        return None
+    return sums, replace(block, value=value, reduce_axes=(), reducer=None, bindings={})
+
+
+@primitive
+def distribute_sum(program: Program, block: BlockArg) -> Outcome:
+    """Give each term of a sum a sum of its own, without the factors that stay the same, and return the first.
+
+    C[i, j] += s[i] * A[i, k] * B[k, j] + D[i, k]   ->   C_sum[i, j] += A[i, k] * B[k, j]
+                                                         C_sum_1[i] += D[i, k]
+                                                         C[i, j] = s[i] * C_sum[i, j] + C_sum_1[i]
+
+    A scaled product thus becomes a plain matmul with an epilogue. The blocks get fresh loops.
+    """
+    found = distributed_sums(block.block, block_names(program))
+    if found is None:
+        raise ScheduleError(
+            f"{block.block.name} cannot be distributed: that needs a whole sum of several terms that each change along "
+            "it, or of a product with a factor that does not.",
+            hint="Do this before decompose_reduction." if block.block.accumulates else "",
+        )
+    require_renestable(program, block, "distributed")
+    sums, total = found
+    return Outcome(renested(program, block, sums, total, []), sums[0].key)

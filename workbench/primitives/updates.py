@@ -8,11 +8,11 @@ from workbench.analysis.accesses import accesses, reads_of, write_of
 from workbench.analysis.conflicts import Conflict, find_conflict
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import COMBINERS, Binary, Expr, Load, Select, conjunction, identity_of, substitute
+from workbench.ir.expr import COMBINERS, Binary, Expr, Load, Select, conjunction, identity_of, reads, substitute
 from workbench.ir.index import Bound, Var
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
-from workbench.ir.simplify import simplify_bounds
+from workbench.ir.simplify import Facts, holds, simplify_bounds
 from workbench.primitives.declare import Outcome
 from workbench.primitives.naming import block_names
 from workbench.primitives.nests import separated
@@ -82,6 +82,18 @@ def _outermost_untouched(program: Program, site: Site, var: Var) -> int:
     return top
 
 
+def _reads_settled_arguments(program: Program, site: Site, term: Expr, facts: Facts) -> bool:
+    """Whether all that it reads where `facts` hold has a value, which nothing in the block's nest changes."""
+    changing = {other.block.buffer for other in site.loops[0].sites}
+    for read, _ in reads(term):
+        if not isinstance(read, Load) or read.buffer not in program.inputs or read.buffer in changing:
+            return False
+        inside = (Bound(index, 0, size) for index, size in zip(read.indices, read.buffer.shape, strict=True))
+        if not all(holds(bound, facts) for bound in inside):
+            return False
+    return True
+
+
 def factor_update(program: Program, site: Site, var: Var, position: int) -> Outcome:
     """`rfactor` for an update. The partial results are a reduction with an axis for each loop."""
     block = site.block
@@ -101,8 +113,12 @@ def factor_update(program: Program, site: Site, var: Var, position: int) -> Outc
     # An iteration that is skipped counts as the identity, so that every partial result exists.
     term = substitute(substitute(term, block.simple_bindings), own)
     runs = tuple(fact.substitute(own) for fact in block.facts)
-    if runs:
-        term = Select(conjunction(runs), term, identity_of(reducer, term.dtype))
+    # A result that the total skips is never used, so it can be computed like the others, if its reads can be made.
+    on_kept_loops = tuple(bound for bound in runs if bound.vars <= set(spatial))
+    on_reduction_loops = tuple(bound for bound in runs if bound not in on_kept_loops)
+    tests = on_reduction_loops if _reads_settled_arguments(program, site, term, on_reduction_loops) else runs
+    if tests:
+        term = Select(conjunction(tests), term, identity_of(reducer, term.dtype))
     name = block_names(program).fresh(f"{block.name}_rf")
     buffer = Buffer(name, tuple(loop.extent for loop in kept), term.dtype)
     results = Load(buffer, tuple(axis.index for axis in spatial))
@@ -119,7 +135,6 @@ def factor_update(program: Program, site: Site, var: Var, position: int) -> Outc
     )
     target = Load(block.buffer, tuple(index.substitute(own) for index in write_of(site).simple_indices))
     in_range = [Bound(index, 0, size) for index, size in zip(target.indices, block.buffer.shape, strict=True)]
-    on_kept_loops = [bound for bound in runs if bound.vars <= set(spatial)]
     total = replace(
         block,
         spatial_axes=spatial,

@@ -32,8 +32,6 @@ _COMMON_FLAGS = (*_PLAIN_FLAGS, "-fno-tree-vectorize", "-fno-tree-slp-vectorize"
 _GCC_FLAGS = ("-fstack-reuse=none",)
 _GCC_X86_FLAGS = ("-mno-red-zone",)
 ALL_FLAGS = (*_COMMON_FLAGS, *_GCC_FLAGS, *_GCC_X86_FLAGS)
-# GCC would carry a window's pixels from one tap to the next in registers that a register tile has no room for.
-_GCC_SPEED_FLAGS = ("-fno-predictive-commoning",)
 _OPTIMISING_FLAGS = ("-O3", "-ffp-contract=fast")
 # The extensions that a compiler uses without being asked.
 _EXTENSION = re.compile(r"#define __((?:S?SSE\d|AVX|FMA|F16C|BMI|LZCNT|MOVBE|GFNI|XOP|TBM|APX|ARM_FEATURE)\w*?)_* ")
@@ -56,8 +54,7 @@ class Compiler:
         macros = self.macros() or ""
         if "__clang__" in macros:
             return _COMMON_FLAGS
-        needed = ALL_FLAGS if "__x86_64__" in macros else (*_COMMON_FLAGS, *_GCC_FLAGS)
-        return (*needed, *_GCC_SPEED_FLAGS)
+        return ALL_FLAGS if "__x86_64__" in macros else (*_COMMON_FLAGS, *_GCC_FLAGS)
 
     def processor_flag(self, mcpu: str) -> str:
         """The flag that selects the processor `mcpu`, as this compiler spells it."""

@@ -1,7 +1,16 @@
 """The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
 from workbench.rules.auto import distribution, fusion, tile_transforms, updates, wavefronts
-from workbench.rules.auto.cpu import borders, convolution, dot_product, parallelism, row_fusion, stencils, vectorization
+from workbench.rules.auto.cpu import (
+    borders,
+    convolution,
+    dot_product,
+    parallelism,
+    plain_loops,
+    row_fusion,
+    stencils,
+    vectorization,
+)
 from workbench.rules.auto.cpu import matmul as cpu_matmul
 from workbench.rules.auto.cpu import transposes as cpu_transposes
 from workbench.rules.auto.gpu import (
@@ -30,6 +39,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
     wavefronts.wavefront,
     subgroup_convolution.spatial_pack,
     tile_transforms.transform_tiles,
+    updates.distribute_products,
     fusion.inline_elementwise,
     matmul_row_fusion.fuse_where_it_pays,
     split_k.split_k,
@@ -57,6 +67,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
 CPU_RULES: tuple[Heuristic, ...] = (
     updates.make_updates_a_reduction,
     tile_transforms.transform_tiles,
+    updates.distribute_products,
     fusion.inline_elementwise,
     dot_product.use_dot_product,
     convolution.tile_convolution,
@@ -67,6 +78,7 @@ CPU_RULES: tuple[Heuristic, ...] = (
     stencils.slide_windows,
     vectorization.vectorize_reductions,
     vectorization.vectorize_updates,
+    plain_loops.vectorize_plain_loops,
     fusion.fuse_epilogue,
     cpu_transposes.transpose_in_tiles,
     borders.partition_borders,

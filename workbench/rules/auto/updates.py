@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from operator import methodcaller
 
 from workbench.analysis.accesses import write_of
-from workbench.ir.expr import loads, substitute, vars_in
+from workbench.ir.expr import Load, loads, substitute, vars_in
+from workbench.ir.names import Names
 from workbench.ir.nodes import Loop, Site
 from workbench.ir.program import Program
+from workbench.primitives.factorizing import distributed_sums
 from workbench.primitives.updates import term_of
 from workbench.rules.auto.heuristic import Context, Proposal
-from workbench.rules.common.queries import has_one_loop_per_axis, is_plain_loop, iterations
+from workbench.rules.auto.matmuls import as_matmul
+from workbench.rules.common.queries import has_one_loop_per_axis, is_plain_loop, is_untouched, iterations
 from workbench.rules.common.schedule_helpers import names
 from workbench.schedule import Schedule
 
@@ -22,7 +26,7 @@ def _spatial_and_reduction_loops(site: Site) -> tuple[list[Loop], list[Loop]] | 
     """For an update by a function of other arrays, the loops over its outputs in memory order, and the others."""
     block = site.block
     term = term_of(block)
-    if term is None or block.conditions or not all(is_plain_loop(loop) for loop in site.loops):
+    if term is None or not all(is_plain_loop(loop) for loop in site.loops):
         return None
     operands = {load for load, _ in loads(term)}
     if len(operands) < 2 or any(load.buffer is block.buffer for load in operands):
@@ -40,7 +44,19 @@ def _spatial_and_reduction_loops(site: Site) -> tuple[list[Loop], list[Loop]] | 
     repeats_a_value = any(loop.extent > 1 and loop.var not in used for loop in reduction)
     if iterations(reduction) < _SHORTEST_REDUCTION or repeats_a_value:
         return None
+    # A triangle of outputs is worth the whole rectangle only to a matmul, whose tiles make up for it.
+    if block.conditions and not _is_triangular_product(site, operands, spatial):
+        return None
     return spatial, reduction
+
+
+def _is_triangular_product(site: Site, operands: set[Load], spatial: list[Loop]) -> bool:
+    block = site.block
+    outputs = {loop.var for loop in spatial}
+    if any(not fact.vars <= outputs for fact in block.facts):
+        return False
+    sides = {frozenset(vars_in(substitute(load, block.simple_bindings)) & outputs) for load in operands} - {frozenset()}
+    return len(sides) == 2 and not any(side == outputs for side in sides)
 
 
 def make_updates_a_reduction(program: Program, context: Context) -> Iterator[Proposal]:
@@ -62,6 +78,21 @@ def make_updates_a_reduction(program: Program, context: Context) -> Iterator[Pro
             "change how the result rounds.",
             partial(_factor_out, name=block.name),
         )
+
+
+def distribute_products(program: Program, context: Context) -> Iterator[Proposal]:
+    """A sum that is no matmul only because of a scale factor, or because it has several products."""
+    for site in program.sites:
+        block = site.block
+        found = distributed_sums(block, Names()) if is_untouched(site) and not as_matmul(block) else None
+        if found and all(map(as_matmul, found[0])) and not context.decisions.has_loops_of(site):
+            count = len(found[0])
+            yield Proposal(
+                f"Make {block.name} {f'{count} matmuls' if count > 1 else 'a matmul'} with an epilogue",
+                "With its products summed apart and scaled afterwards, they can be tiled like any matmul. "
+                "That may change how the result rounds.",
+                methodcaller("distribute_sum", block.name),
+            )
 
 
 def _distribute_loops(sch: Schedule, name: str) -> None:

@@ -16,12 +16,14 @@ from math import prod
 from typing import NamedTuple
 
 from workbench.analysis.contraction import Axes, contraction_of
+from workbench.frontend.expressions.values import Value
 from workbench.integers import ceil_div
 from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.ir.expr import Load, simplify_expr
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
+from workbench.primitives.sampling import divisors
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.cpu.borders import pad_inside
 from workbench.rules.auto.heuristic import Context, Proposal
@@ -50,6 +52,7 @@ _REPACKING = 4  # how many times as much it costs to pack a panel as to read it
 _HALO = 2  # the rows that neighbouring bands both read, more or less
 _FEWEST_CHANNELS = 4
 _FEWEST_PIXELS = 2
+_SHORTEST_RUN, _LONGEST_RUN = 8, 32  # of input channels, whose rows of pixels should fit a first-level cache
 _DEEP = 256  # taps, from which it costs little to transpose a tile on its way out
 _BUSY_ACCUMULATORS = 10  # with fewer, multiply-adds wait for each other
 _OPTIONS = 8  # of tiles and of jobs, which a tuner may try
@@ -90,6 +93,11 @@ class _Job(NamedTuple):
     panels: int
     images: int
     row_tiles: int
+
+
+class _Run(NamedTuple):
+    axis: Var
+    length: int
 
 
 def as_convolution(block: Block) -> Convolution | None:
@@ -209,6 +217,11 @@ def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, conte
     outer = [loop_of[axis] for axis in site.block.spatial_axes if axis not in tiled]
     outer += [image_group, band, panel_group]
     reduction = [loop_of[axis] for axis in site.block.reduce_axes]
+    run = _run_of_channels(convolution)
+    if run:
+        position = site.block.reduce_axes.index(run.axis)
+        reduction[position], innermost = sch.split(reduction[position], factors=[None, run.length])
+        reduction.append(innermost)
     reorder_levels(sch, outer, [panel, image, row_tile, column_tile], reduction, [rows, columns, channels])
     jobs = fused(sch, outer)
     sch.parallel(jobs)
@@ -219,6 +232,19 @@ def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, conte
     _accumulate_in_registers(sch, name, convolution.channel, column_tile)
     _pack_weights(sch, name, convolution, tile, panel if repacks else None)
     pad_inside(sch, convolution.image.buffer, jobs)
+
+
+def _run_of_channels(convolution: Convolution) -> _Run | None:
+    """The input channels to take innermost, if a window's tap stands there.
+
+    Neighbouring taps share pixels, which a C compiler would carry along in registers that the tile has no room for.
+    """
+    in_window = [index.vars for index in convolution.image.indices if not index.as_var]
+    channels = [axis for axis in convolution.taps if not any(axis in window for window in in_window)]
+    if not channels or channels[-1] is convolution.taps[-1]:
+        return None
+    length = max(length for length in divisors(channels[-1].extent) if length <= _LONGEST_RUN)
+    return _Run(channels[-1], length if length >= _SHORTEST_RUN else channels[-1].extent)
 
 
 def _dimension_of(channel: Var, access: Load) -> int:
@@ -243,7 +269,17 @@ def _pack_weights(sch: Schedule, name: str, convolution: Convolution, tile: _Til
     c = _dimension_of(convolution.channel, convolution.weight)
     packer = cache_operand(sch, name, convolution.weight.buffer.name, "global")
     width = tile.channels
-    sch.transform_layout(packer, ("write", 0), lambda *at: [at[c] // width, *at[:c], *at[c + 1 :], at[c] % width])
+    run = _run_of_channels(convolution)
+
+    def place(*at: Value) -> list[Value]:
+        taps = list(at)
+        within_run = []
+        if run:
+            r = _dimension_of(run.axis, convolution.weight)
+            taps[r], within_run = at[r] // run.length, [at[r] % run.length]
+        return [at[c] // width, *taps[:c], *taps[c + 1 :], *within_run, at[c] % width]
+
+    sch.transform_layout(packer, ("write", 0), place)
     if panel:
         sch.compute_at(packer, panel, preserve_unit_loops=True)
     others = names(own_loops_of(sch, packer))
