@@ -31,7 +31,7 @@ _FAMILIES = re.compile(
     r"(u?(char|short|int|long|longlong)|float|double)\d+(_\d+a)?|\w+_t|cuda[A-Z]\w*|CU[a-z]\w+|(emu|omp|GOMP|workbench|intrinsic|mma|ldmatrix)_\w*"
     r"|(M|FP|FLT|DBL|LDBL|HUGE|MATH|CU|CUDA|CUDART|NV|EXIT|SEEK|CLOCK|CLOCKS|TIME|NL|BC|ADJ|STA|MOD|L|P|FD)_[A-Z0-9_a-z]*[A-Z]\w*"
     r"|[A-Z_0-9]+_(MAX|MIN|BIT|WIDTH|ENDIAN|ORDER)|(maximum|minimum|floor_div|floor_mod|absolute)_(float|double|int|long)"
-    r"|(choose|evens|maximum|minimum|absolute|floor_div|floor_mod|(from|to)_b?float16)_(u?char|int|float|double)\d+"
+    r"|(choose|evens|reversed|maximum|minimum|absolute|floor_div|floor_mod|(from|to)_b?float16)_(u?char|int|float|double)\d+"
     r"|(fabs|sqrt|exp|exp_parts|log|tanh)_(float|double)\d+"
     r"|SNAN\w*|(PTHREAD|RENAME|TIMER)_[A-Z_]+"
 )

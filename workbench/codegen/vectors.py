@@ -25,6 +25,13 @@ _SPELLINGS = {
 _BYTES = ("char", "uchar")
 _MASKS = {1: "char", 2: "short", 4: "int", 8: "longlong"}
 
+_SHUFFLE = """\
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, {order});
+#else
+  return __builtin_shuffle(a, b, ({m}){{{order}}});
+#endif
+}}"""
 # {v} is the vector type, {m} that of its masks, {u} that of its bits, and {h} that of 16-bit floats' bits.
 _HELPERS = {
     "choose": "{v} {name}({m} mask, {v} a, {v} b) {{ return ({v})((mask & ({m})a) | (~mask & ({m})b)); }}",
@@ -34,14 +41,8 @@ _HELPERS = {
     "floor_div": "{v} {name}({v} a, {v} b) {{ return a / b + ({v})(a % b < 0); }}  // for b > 0",
     "floor_mod": "{v} {name}({v} a, {v} b) {{ return a % b + (b & ({v})(a % b < 0)); }}  // for b > 0",
     "fabs": "{v} {name}({v} a) {{ return ({v})(({m})a & ~({m})-({v}){{0}}); }}",
-    "evens": """\
-{v} {name}({v} a, {v} b) {{  // every second element, where b starts at the last of a
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, {evens});
-#else
-  return __builtin_shuffle(a, b, ({m}){{{evens}}});
-#endif
-}}""",
+    "evens": "{v} {name}({v} a, {v} b) {{  // every second element, where b starts at the last of a\n" + _SHUFFLE,
+    "reversed": "{v} {name}({v} a) {{\n  const {v} b = a;\n" + _SHUFFLE,
     "from_bfloat16": "{v} {name}({h} x) {{ return ({v})(__builtin_convertvector(x, {u}) << 16); }}",
     "to_bfloat16": """\
 {h} {name}({v} x) {{  // to nearest, ties to even
@@ -126,6 +127,10 @@ class _Vectors:
                 # The second vector starts one early, so as to end at the last element that is wanted.
                 halves = (self.memory(Load(buffer, (offset + start,))) for start in (0, self._lane.extent - 1))
                 return self._call("evens", expr.dtype, *halves)
+            case Load(buffer, (offset,)) if offset.coefficient(self._lane) == -1 and expr.dtype not in HALVES:
+                return self._call(
+                    "reversed", expr.dtype, self.memory(Load(buffer, (offset - (self._lane.extent - 1),)))
+                )
             case Load() | Lookup():
                 lanes = (substitute(expr, {self._lane: constant(lane)}) for lane in range(self._lane.extent))
                 return f"({vector}){{{', '.join(map(self._scalars.value, lanes))}}}", PREFIX
@@ -255,11 +260,17 @@ class _Vectors:
                 types[key] = self._type(element)
         letter, suffix = ("d", "") if dtype == "float64" else ("s", "f")
         name = f"{helper}_{vector}"
-        evens = ", ".join(str(at + (at >= lanes)) for at in range(0, 2 * lanes, 2))
-        facts = {"lanes": lanes, "letter": letter, "suffix": suffix, "evens": evens}
+        facts = {"lanes": lanes, "letter": letter, "suffix": suffix, "order": _lane_order(helper, lanes)}
         definition = template.format(name=name, v=vector, **facts, **types)
         self._scalars.preamble.need(f"static inline {definition}")
         return name
+
+
+def _lane_order(helper: str, lanes: int) -> str:
+    """Which lanes a shuffle takes. Those of its second vector are numbered after the first one's."""
+    if helper == "evens":
+        return ", ".join(str(at + (at >= lanes)) for at in range(0, 2 * lanes, 2))
+    return ", ".join(map(str, reversed(range(lanes))))
 
 
 def _template(helper: str, dtype: str, vector_bytes: int) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from workbench.analysis.regions import span
 from workbench.ir.dtypes import HALVES, itemsize
 from workbench.ir.expr import Expr, Load, Select, conjunction, loads, vars_in
-from workbench.ir.index import Index, Var
+from workbench.ir.index import Bound, Index, Var
+from workbench.ir.simplify import simplify_bound
 from workbench.lower.statements import Body, For, If, Store, loop_over, simplified
 
 _LONGEST_UNROLLED = 16
@@ -76,6 +78,13 @@ def by_arms(store: Store, lane: Var, widen: Widen) -> Body | None:
 def is_uniform(condition: Expr, lane: Var | None) -> bool:
     """Whether all lanes agree on it. One that reads memory does not count, since a lane's store may change it."""
     return lane not in vars_in(condition) and not any(loads(condition))
+
+
+def in_some_lane(guard: Bound, lane: Var) -> Bound | None:
+    """What must hold for the guard to hold in some lane. None if that says nothing."""
+    reach = span(guard.index, guard.vars - {lane})
+    low = None if guard.low is None else guard.low - reach.extent + 1
+    return simplify_bound(Bound(reach.base, low, guard.high))
 
 
 def _kind(var: Var, when_long: str) -> str:

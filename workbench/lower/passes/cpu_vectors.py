@@ -35,7 +35,7 @@ from workbench.lower.function import Function
 from workbench.lower.properties import flat, interleaved, no_vector_loops
 from workbench.lower.state import State
 from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, rebuild_root, stores
-from workbench.lower.vectors import by_arms, in_pieces, lane_bytes, start_of_run
+from workbench.lower.vectors import by_arms, in_pieces, in_some_lane, lane_bytes, start_of_run
 
 _NARROWING = 4  # how many times narrower the vectors are that follow a failed test
 
@@ -179,6 +179,7 @@ def _under_a_test(store: Store, lane: Var) -> Body | None:
     """A vector store for when every lane passes the same tests, and narrower ones for when they do not."""
     guards = tuple(guard for guard in store.when if lane in guard.vars)
     common = tuple(guard for guard in store.when if lane not in guard.vars)
+    common = simplify_bounds((*common, *filter(None, (in_some_lane(guard, lane) for guard in guards))))
     versions = _vector_versions(store, lane, guards)
     if not versions:
         return None

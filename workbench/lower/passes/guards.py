@@ -12,14 +12,14 @@ from dataclasses import replace
 from functools import reduce
 
 from workbench.ir.conditions import spelled_out
-from workbench.ir.expr import Expr, conjunction
+from workbench.ir.expr import Expr, conjunction, implied_bounds
 from workbench.ir.index import Bound
 from workbench.ir.simplify import Facts, interval
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_hoisted, keeps_every_block, no_vector_loops
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, If, Statement, Store, synchronizes
+from workbench.lower.statements import Body, For, If, Statement, Store, scope, synchronizes
 
 _Guarded = tuple[Facts, Statement]
 """A statement, and the guards that have been lifted out of it."""
@@ -40,7 +40,7 @@ def _lift(statement: Statement) -> _Guarded:
     if isinstance(statement, Store):
         return statement.when, replace(statement, when=())
     if isinstance(statement, If):
-        return (), If(statement.condition, _hoisted(statement.then), _hoisted(statement.otherwise))
+        return _lift_from_branches(statement)
     if not isinstance(statement, For) or not statement.body:
         return (), statement
 
@@ -64,6 +64,17 @@ def _worth_testing(loop: For, parts: list[_Guarded]) -> Facts:
     if loop.kind != "serial" or any(loop.var in guard.vars for guard in shared):
         return ()
     return tuple(bound for bound in loop.when if loop.var in bound.vars)
+
+
+def _lift_from_branches(branch: If) -> _Guarded:
+    """What both arms test leaves them. So does the condition of an `if` with no `else`, if it only tests indices."""
+    then = [_lift(inner) for inner in branch.then]
+    otherwise = [_lift(inner) for inner in branch.otherwise]
+    common = reduce(_in_both, (guards for guards, _ in then + otherwise)) if then else ()
+    bounds = implied_bounds(branch.condition)
+    if not otherwise and conjunction(bounds) == branch.condition:
+        return tuple(dict.fromkeys(bounds + common)), scope(_grouped(_without(then, common)))
+    return common, If(branch.condition, _grouped(_without(then, common)), _grouped(_without(otherwise, common)))
 
 
 def _in_both(first: Facts, second: Facts) -> Facts:

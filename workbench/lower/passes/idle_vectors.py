@@ -10,15 +10,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.analysis.regions import span
 from workbench.ir.expr import COMBINERS, Binary, Select, conjunction, identity_of, implied_bounds
-from workbench.ir.index import Bound, Var
-from workbench.ir.simplify import simplify_bound
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_on_stores, interleaved, keeps_every_block
 from workbench.lower.state import State
 from workbench.lower.statements import For, Statement, Store, rebuild_root
+from workbench.lower.vectors import in_some_lane
 
 
 @launch_pass(requires=[interleaved, guards_on_stores], ensures=[keeps_every_block])
@@ -29,7 +27,7 @@ def skip_idle_vectors(function: Function, state: State) -> Function:
         match statement:
             case For(var, (Store() as store,), "vectorized"):
                 store = _without_identities(store)
-                any_lane = (_holds_somewhere(guard, var) for guard in store.when if var in guard.vars)
+                any_lane = (in_some_lane(guard, var) for guard in store.when if var in guard.vars)
                 when = tuple(dict.fromkeys((*filter(None, any_lane), *store.when)))
                 return replace(statement, body=(replace(store, when=when),))
         return statement
@@ -46,10 +44,3 @@ def _without_identities(store: Store) -> Store:
             if is_identity and conjunction(tests) == condition:
                 return replace(store, value=Binary(operator, own, term), when=store.when + tests)
     return store
-
-
-def _holds_somewhere(guard: Bound, lane: Var) -> Bound | None:
-    """What must hold for the guard to hold in some lane. None if that says nothing."""
-    reach = span(guard.index, guard.vars - {lane})
-    low = None if guard.low is None else guard.low - reach.extent + 1
-    return simplify_bound(Bound(reach.base, low, guard.high))

@@ -20,7 +20,7 @@ _ACCUMULATORS = 4
 _FEWEST_LANES = 8
 _FOLD = 4  # how many times fewer partial results each round of combining leaves
 _SHORTEST_VECTOR_LOOP = 4
-_READ_STRIDES = (0, 1, 2)  # every second element takes two loads and a shuffle
+_READ_STRIDES = (-1, 0, 1, 2)  # a shuffle serves the first and the last
 
 
 def _lanes(block: Block, context: Context) -> int:
