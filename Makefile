@@ -51,6 +51,7 @@ bench: $(STAMP).dev
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.cpu
 	$(BIN)/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.polybench.cpu
 	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/python -m benchmarks.winograd
 	$(BIN)/python -m benchmarks.tensor_cores
@@ -60,6 +61,7 @@ bench: $(STAMP).dev
 	$(BIN)/python -m benchmarks.dot_product
 	$(BIN)/python -m benchmarks.pictures
 	$(BIN)/python -m benchmarks.widget
+	$(BIN)/python -m benchmarks.redraw
 
 # A machine with a GPU may have its own Python with CuPy and PyTorch, and no way to install more.
 GPU_PYTHON ?= $(shell for python in $(BIN)/python $(PYTHON); do \

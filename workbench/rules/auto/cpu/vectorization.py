@@ -7,12 +7,20 @@ from functools import partial
 
 from workbench.analysis.accesses import write_of
 from workbench.analysis.roles import is_spatial
+from workbench.integers import ceil_div, round_up
 from workbench.ir.dtypes import itemsize
 from workbench.ir.nodes import Block, Loop, Site
 from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.row_groups import reduces_along_memory
-from workbench.rules.common.queries import is_contiguous_in, is_untouched, offset_of, own_loops, reduction_extent
+from workbench.rules.common.queries import (
+    is_contiguous_in,
+    is_untouched,
+    offset_of,
+    own_loops,
+    reduction_extent,
+    times_read,
+)
 from workbench.rules.common.schedule_helpers import if_legal, names, own_loops_of, reorder_levels
 from workbench.schedule import Schedule
 
@@ -20,6 +28,10 @@ _ACCUMULATORS = 4
 _FEWEST_LANES = 8
 _FOLD = 4  # how many times fewer partial results each round of combining leaves
 _SHORTEST_VECTOR_LOOP = 4
+_CACHE_BYTES = 2**20
+_ROWS_AT_ONCE = 4
+_MANY_ROWS = 32  # more than a processor prefetches side by side
+_LONGEST_RUN_BYTES = 16 * 1024  # of accumulators, in a first-level cache
 _READ_STRIDES = (-1, 0, 1, 2)  # a shuffle serves the first and the last
 
 
@@ -37,6 +49,15 @@ def _even_lanes(block: Block, loop: Loop, context: Context) -> int:
     vector = context.cpu.vector_bytes // itemsize(block.buffer.dtype)
     dividing = [lanes for lanes in range(max(wanted // 2, vector), 2 * wanted, vector) if loop.extent % lanes == 0]
     return min(dividing, key=lambda lanes: abs(lanes - wanted), default=wanted)
+
+
+def _run_length(block: Block, groups: int, lanes: int, context: Context) -> int:
+    """How many `groups` of lanes go down a matrix together. If it fits no cache, only long runs arrive in time."""
+    is_streamed = any(buffer.nbytes > _CACHE_BYTES and times_read(block, buffer) <= 1 for buffer in block.inputs)
+    if not is_streamed or reduction_extent(block) < _MANY_ROWS:
+        return 1
+    longest = max(_LONGEST_RUN_BYTES // (lanes * itemsize(block.buffer.dtype)), 1)
+    return ceil_div(groups, round_up(ceil_div(groups, longest), context.cores))
 
 
 def _serial_loops(site: Site, context: Context) -> list[Loop]:
@@ -61,10 +82,12 @@ def vectorize_reductions(program: Program, context: Context) -> Iterator[Proposa
         finding = f"{block.name} combines {reduction_extent(block):,} values one at a time, each waiting for the last."
         if spatial and is_contiguous_in(site, spatial[-1].var, _READ_STRIDES):
             loop = spatial[-1]
+            lanes = _even_lanes(block, loop, context)
+            run = _run_length(block, ceil_div(loop.extent, lanes), lanes, context)
             yield Proposal(
                 f"Vectorize {block.name} across its outputs",
                 f"{finding} Neighbouring outputs can advance together, in registers.",
-                partial(_across_outputs, name=block.name, loop=loop.name, lanes=_even_lanes(block, loop, context)),
+                partial(_across_outputs, name=block.name, loop=loop.name, lanes=lanes, run=run),
             )
         elif not is_spatial(innermost) and reduces_along_memory(block):
             # A short innermost loop has too few values for so many partial results.
@@ -78,13 +101,20 @@ def vectorize_reductions(program: Program, context: Context) -> Iterator[Proposa
                 )
 
 
-def _across_outputs(sch: Schedule, name: str, loop: str, lanes: int) -> None:
+def _across_outputs(sch: Schedule, name: str, loop: str, lanes: int, run: int) -> None:
     """for j: for k: S[j] += X[k, j]   ->   for j0: for k: vectorized j1: S_local[j1] += X[k, j]"""
-    _, vector = sch.split(loop, factors=[None, lanes])
-    others = [other for other in own_loops_of(sch, name) if other.name != vector.name]
+    _, *inner = sch.split(loop, factors=[None, run, lanes] if run > 1 else [None, lanes])
+    *_, vector = inner
+    if run > 1:
+        # A long run's accumulators are in memory, so a few rows are added between a load and a store.
+        last_reduction = [other for other in own_loops_of(sch, name) if not is_spatial(other)][-1]
+        _, rows = sch.split(last_reduction.name, factors=[None, _ROWS_AT_ONCE])
+        sch.unroll(rows)
+        inner.insert(1, rows)
+    others = [other for other in own_loops_of(sch, name) if other.name not in names(inner)]
     spatial = [other for other in others if is_spatial(other)]
     reduction = [other for other in others if other not in spatial]
-    reorder_levels(sch, names(spatial), names(reduction), [vector])
+    reorder_levels(sch, names(spatial), names(reduction), inner)
     sch.vectorize(vector)
     output = sch.step.block_named(name).block.buffer
     if spatial and not sch.program.allocation_path(output):
