@@ -12,9 +12,11 @@ import pytest
 import workbench as wb
 from runtime.handmade import doubling, parallel_kernel, ramp
 from workbench.runtime import KernelFault, backends
+from workbench.targets.cpus import host_cores
 
 FOUR = wb.Target("cpu", cores=4)
 NAP = "int usleep(unsigned); usleep(100);"
+needs_two_cores = pytest.mark.skipif(host_cores() < 2, reason="needs two cores")
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a system compiler")
 
 
@@ -42,19 +44,20 @@ def test_every_compiler_runs_a_loop_on_all_of_its_threads(compiler, monkeypatch)
         if not find_spec(compiler):
             pytest.skip("needs ziglang")
         monkeypatch.setenv("CC", f"{sys.executable} -m ziglang cc")
+    cores = host_cores()
 
-    assert sorted(meeting(FOUR)(ramp(4))) == [0, 1, 2, 3]
+    assert sorted(meeting(wb.Target("cpu"))(ramp(cores))) == list(range(cores))
     check = wb.build(lower_triangle(), FOUR).check()
-    assert check.ok and "4 threads" in check.where
+    assert check.ok and f", {min(4, cores)} thread" in check.where
 
 
-def test_a_loop_for_fewer_threads_never_gets_a_higher_number():
-    meeting(FOUR)(ramp(4))
-    kernel = parallel_kernel(doubling(64), f"B[i] = worker; {NAP}", wb.Target("cpu", cores=2))
+def test_there_are_no_more_threads_than_cores():
+    kernel = parallel_kernel(doubling(64), "B[i] = A[i] * 2;", wb.Target("cpu", cores=host_cores() + 3))
 
-    assert set(kernel(ramp(64))) <= {0, 1}
+    assert f", {host_cores()} thread" in kernel.check().where
 
 
+@needs_two_cores
 def test_the_others_take_over_the_range_of_a_thread_that_is_held_up():
     # An even deal would leave 63 iterations behind the one that waits.
     body = f"static _Atomic int done; while (i == 0 && done < 96) {{ {NAP} }} ++done; B[i] = A[i] * 2;"
@@ -63,6 +66,7 @@ def test_the_others_take_over_the_range_of_a_thread_that_is_held_up():
     np.testing.assert_array_equal(kernel(ramp(128)), 2 * ramp(128))
 
 
+@needs_two_cores
 @pytest.mark.parametrize(("fault", "message"), [("__builtin_trap();", "crashed"), (f"for (;;) {{ {NAP} }}", "limit")])
 def test_a_fault_on_another_thread_is_reported(fault, message):
     body = f"if (A[0] && worker) {{ {fault} }} while (A[0]) {{ {NAP} }}"

@@ -89,7 +89,8 @@ def _features(case, interpreted, check, ptx):
     if interpreted:
         return {step.method for step in interpret_case(*case).trace}
     kernel, sch, dropped = run_case(*case, check, ptx)
-    marks = [mark for mark in ("__syncthreads", "__shfl", "copy_async", "float4", "omp") if mark in kernel.source]
+    features = ("__syncthreads", "__shfl", "copy_async", "float4", "parallel_for")
+    marks = [mark for mark in features if mark in kernel.source]
     if dropped:
         marks.append("cut short by build")
     return {step.method for step in sch.trace}.union(marks)

@@ -2,6 +2,7 @@
 
 A `Kernel` hands `jobs` to the `worker` process. There `runners` picks a device's runner from `backends/`, or else the
 `emulator/`. `checking/` judges results, for which `ptx/` interprets what NVRTC emits. `vendor/` times baselines.
+A CPU kernel that is called stays `resident` in the worker.
 """
 
 from workbench.report import Report

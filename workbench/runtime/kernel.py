@@ -62,10 +62,7 @@ class Kernel:
         self._lowered = lowered
         self.time_limit: float | None = None
         self._code = replace(module, origins=())
-        self._steps = module.steps
-        self._fixed: Arrays = {}  # the bound inputs, and what the setup launches made of them
-        self._device_caller = DeviceCaller(module, self._steps, self._fixed)
-        self._host_caller = HostCaller(self._code, self._steps, self._fixed)
+        self._prepare_calls(module.steps, {})
         self._checks = DeviceChecks(module)
 
     @property
@@ -81,7 +78,7 @@ class Kernel:
     @property
     def inputs(self) -> tuple[Buffer, ...]:
         """What a call takes: the program's inputs, less those that are bound."""
-        return tuple(self._free().values())
+        return self._inputs
 
     @cached_property
     def passes(self) -> Mapping[str, str]:
@@ -96,13 +93,12 @@ class Kernel:
 
     def __call__(self, *arrays: object, time_limit: float | None = None) -> Any:
         """The output, or a tuple of outputs: CuPy arrays if any input is on a GPU, and otherwise NumPy arrays."""
-        free = self._free()
-        inputs = tuple(free.values())
-        check_count(inputs, arrays)
+        free = self._free
+        check_count(self._inputs, arrays)
         if any(map(on_device, arrays)):
             outputs = self._device_caller(free, arrays)
         elif self.module.target.kind in ("cpu", "c"):
-            outputs = self._host_caller(list(map(host_argument, inputs, arrays)), self._limit(time_limit))
+            outputs = self._host_caller(list(map(host_argument, self._inputs, arrays)), self._limit(time_limit))
         else:
             given = {at: host_argument(free[at], array) for at, array in zip(free, arrays, strict=True)}
             require_memory(sum(map(nbytes, self.module.arrays)), "Running this kernel")
@@ -184,7 +180,7 @@ class Kernel:
 
     def bind(self, /, **arrays: object) -> Kernel:
         """A kernel of the remaining inputs. `arrays` are copied, and the setup launches that they settle run now."""
-        free = {buffer.name: (at, buffer) for at, buffer in self._free().items()}
+        free = {buffer.name: (at, buffer) for at, buffer in self._free.items()}
         fixed = dict(self._fixed)
         for name, array in arrays.items():
             if name not in free:
@@ -197,10 +193,7 @@ class Kernel:
             written = {position for launch in settled for position in launch.writes}
             fixed |= self._run(setup, fixed, written, None)
         kernel = copy(self)
-        kernel._steps = only(self._steps, set(self.module.launches) - settled)
-        kernel._fixed = fixed
-        kernel._device_caller = DeviceCaller(self.module, kernel._steps, fixed)
-        kernel._host_caller = HostCaller(self._code, kernel._steps, fixed)
+        kernel._prepare_calls(only(self._steps, set(self.module.launches) - settled), fixed)
         kernel._checks = DeviceChecks(self.module, parent=self._checks)
         return kernel
 
@@ -212,6 +205,15 @@ class Kernel:
         launches = "1 launch" if count == 1 else f"{count} launches"
         return f"<Kernel ({listed(self.inputs)}) -> {listed(self.reference.outputs)}; {self.target}; {launches}>"
 
+    def _prepare_calls(self, steps: Steps, fixed: Arrays) -> None:
+        """A call runs `steps`. `fixed` has the bound inputs, and what the setup launches made of them."""
+        self._steps = steps
+        self._fixed = fixed
+        self._free = {at: buffer for at, buffer in enumerate(self.reference.inputs) if at not in fixed}
+        self._inputs = tuple(self._free.values())
+        self._device_caller = DeviceCaller(self.module, steps, fixed)
+        self._host_caller = HostCaller(self._code, steps, fixed)
+
     def _run(self, steps: Steps, given: Arrays, wanted: Iterable[int], time_limit: float | None) -> Arrays:
         limit = self._limit(time_limit)
         job = self._checks.job(partial(self.check, time_limit=limit), limit)
@@ -222,9 +224,6 @@ class Kernel:
             raise WorkbenchError(f"Only a CUDA kernel has {language}, and this one is for '{self.target}'.")
         code = in_builder(read, self._code, time_limit=self._limit(time_limit))
         return listing(code, self.module, self._lowered)
-
-    def _free(self) -> dict[int, Buffer]:
-        return {at: buffer for at, buffer in enumerate(self.reference.inputs) if at not in self._fixed}
 
     def _bound(self) -> Arrays:
         return {at: values for at, values in self._fixed.items() if at < len(self.reference.inputs)}

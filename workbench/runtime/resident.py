@@ -17,6 +17,7 @@ from time import monotonic
 
 from workbench.arrays import Values, installed_memory, require_memory
 from workbench.codegen.module import Module
+from workbench.codegen.tasks import PARALLEL_FOR
 from workbench.errors import WorkbenchError
 from workbench.runtime.backends.cpu import ARRAY_ALIGNMENT, CpuRunner, NativeSteps
 from workbench.runtime.memory import POISON, Arrays, guarded
@@ -53,6 +54,7 @@ class HostCaller:
         self._module = module
         self._steps = steps
         self._fixed = fixed
+        self._is_serial = PARALLEL_FOR not in module.source
 
     def __call__(self, arguments: Sequence[Values], time_limit: float) -> list[Values]:
         """The outputs, given an argument for each input that is not fixed."""
@@ -73,7 +75,7 @@ class HostCaller:
             place[...] = values
         for place, values in resident.resets:
             place[...] = values
-        _, error = worker.ask(resident.request, time_limit, started)
+        _, error = worker.ask(resident.request, time_limit, started, spin=self._is_serial)
         outputs = [place.copy() for place in resident.outputs]
         if is_new:
             _evict(worker, time_limit)

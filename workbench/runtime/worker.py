@@ -10,7 +10,6 @@ import atexit
 import os
 import pickle
 import queue
-import select
 import signal
 import socket
 import subprocess
@@ -25,6 +24,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from workbench.errors import WorkbenchError
+from workbench.runtime.spinning import Spinner
 from workbench.runtime.turns import Holders, Wait
 from workbench.targets.cpus import host_cores
 from workbench.targets.devices import DEVICE_SETTINGS
@@ -115,8 +115,7 @@ class Worker:
         self.jobs = os.fdopen(job_writer, "wb")
         self.replies = os.fdopen(reply_reader, "rb")
         self._files, file_reader = socket.socketpair()
-        self._reply_poll = select.poll()
-        self._reply_poll.register(reply_reader, select.POLLIN)
+        self._reply = Spinner(reply_reader)
         shared = (job_reader, reply_writer, self.notes.fileno(), file_reader.fileno())
         arguments = [str(argument) for argument in (*shared, os.getpid(), *sys.path)]
         try:
@@ -134,15 +133,19 @@ class Worker:
             os.close(reply_writer)
             file_reader.close()
 
-    def ask(self, job: Job | bytes, time_limit: float, since: float | None = None) -> Reply:
-        """Run a job, which may be pickled already. Its time counts from `since`, or else from when it is sent."""
+    def ask(self, job: Job | bytes, time_limit: float, since: float | None = None, spin: bool = False) -> Reply:
+        """Run a job, which may be pickled already. Its time counts from `since`, or else from when it is sent.
+
+        `spin` is for a job that may be short, and leaves this process a core.
+        """
         try:
             if isinstance(job, bytes):
                 self.jobs.write(job)
             else:
                 pickle.dump(job, self.jobs, protocol=5)
             self.jobs.flush()
-            self._wait_for_reply(time_limit, since or time.monotonic())
+            if not (spin and self._reply.spin()):
+                self._wait_for_reply(time_limit, since or time.monotonic())
             reply: Reply = pickle.load(self.replies)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise KernelFault(self._crash_report()) from None
@@ -155,7 +158,7 @@ class Worker:
 
     def _wait_for_reply(self, time_limit: float, since: float) -> None:
         deadline = since + time_limit
-        while not self._reply_poll.poll(1000 * max(0, min(deadline - time.monotonic(), POLL_SECONDS))):
+        while not self._reply.wait(min(deadline - time.monotonic(), POLL_SECONDS)):
             require_wanted()
             if time.monotonic() >= deadline:
                 raise TimeLimitError(
@@ -331,11 +334,13 @@ def received_file() -> Iterator[int]:
 
 def _answer(jobs: int, replies: int) -> None:
     with os.fdopen(jobs, "rb") as reader, os.fdopen(replies, "wb") as writer:
+        next_job = Spinner(jobs)
         while reader.peek(1):
             note("preparing the data")
             # Neither the job nor its reply gets a name, so that an idle worker holds none of their arrays.
             pickle.dump(_attempt(*pickle.load(reader)), writer, protocol=5)
             writer.flush()
+            next_job.spin()
 
 
 def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Reply:

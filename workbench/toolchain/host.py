@@ -94,7 +94,8 @@ class Compiler:
             (folder / "source").write_text(source, encoding="utf-8")
             # Linking apart keeps a sanitizer flag from pulling in the sanitizer's own library.
             run_tool(self.command, folder, "-x", self.language, *self.flags, *flags, "-c", "source", "-o", "code.o")
-            run_tool(self.command, folder, "-shared", "code.o", *link_flags, "-lm", "-o", "code.so")
+            # Without -O2, ziglang would first spend half a minute building its libraries for debugging.
+            run_tool(self.command, folder, "-O2", "-shared", "code.o", *link_flags, "-lm", "-o", "code.so")
             (folder / "code.o").unlink()
 
         # Machines may share a cache, so the key says what "native" means on this one.

@@ -22,6 +22,7 @@ from workbench.runtime.memory import POISON, Arrays, guarded, pointers
 from workbench.runtime.steps import Steps, calls, depths, dispatcher, launch_numbers, names, total_bytes
 from workbench.runtime.worker import STACK_BYTES
 from workbench.targets import Target
+from workbench.targets.cpus import host_cores
 from workbench.toolchain.activity import note
 from workbench.toolchain.host import Compiler, find_compiler, kernel_flags, loaded
 
@@ -129,7 +130,8 @@ class CpuRunner:
             source += _POOL_HOOK
             flags.append(f"-D{OWN_THREADS}")
             note("starting the threads")
-            count = self.support.start_threads(target.cores, ctypes.c_size_t(STACK_BYTES))
+            wanted = min(target.cpu.cores, host_cores())  # any more would only get in each other's way
+            count = self.support.start_threads(wanted, ctypes.c_size_t(STACK_BYTES))
         self._path = compiler.library(source, flags)
         threads = f"{count} threads" if count > 1 else f"{count} thread"
         self.where = f"CPU ({processor_name()}, {threads}){manner}"

@@ -4,7 +4,6 @@
    its data stays in one core's cache. A thread works from the front of its own range, then steals from the back of the
    others'. The caller is thread 0. It waits only for pieces that are being run, never for a thread to turn up. */
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <time.h>
@@ -28,8 +27,9 @@ static void semaphore_wait(semaphore* it) { while (sem_wait(it)) continue; }
 enum {
   MOST_THREADS = 1024,
   PIECES_PER_THREAD = 32,
-  SPIN_NS = 50000, /* a few times what sleeping and waking cost */
-  APART = 128,     /* bytes; some processors fetch cache lines in pairs */
+  LONG_SPIN_NS = 50000, /* a few times what sleeping and waking cost */
+  BRIEF_SPIN_NS = 2000,
+  APART = 128, /* bytes; some processors fetch cache lines in pairs */
 };
 
 typedef void task(const void* arguments, long long first, long long last, int worker);
@@ -44,6 +44,7 @@ typedef union {
 static struct thread {
   _Alignas(APART) _Atomic uint64_t range;
   atomic_int asleep;
+  unsigned failed_spins;
   semaphore alarm;
 } pool[MOST_THREADS];
 
@@ -78,14 +79,25 @@ static int has_pieces(int self) {
 
 static int is_finished(int self) { return loop.unfinished == 0; }
 
+/* Spinning is in vain when the awaited thread has no core, and may even keep it off this one. After two such spins in
+   a row most are brief, and a long one now and then finds out whether things have changed. */
 static int spin_until(int ready(int), int self) {
+  unsigned* failures = &pool[self].failed_spins;
+  const int allowed_ns = *failures < 2 || *failures % 32 == 0 ? LONG_SPIN_NS : BRIEF_SPIN_NS;
   for (long long deadline = 0;;) {
-    for (int spin = 0; spin < 32; ++spin) {
-      if (ready(self)) return 1;
+    for (int spin = 0; spin < 16; ++spin) {
+      if (ready(self)) {
+        if (spin || deadline) *failures = 0;
+        return 1;
+      }
       relax();
     }
-    if (!deadline) deadline = now_ns() + SPIN_NS;
-    else if (now_ns() > deadline) return 0;
+    const long long now = now_ns();
+    if (!deadline) deadline = now + allowed_ns;
+    if (now > deadline) {
+      ++*failures;
+      return 0;
+    }
   }
 }
 
