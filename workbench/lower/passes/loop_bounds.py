@@ -23,7 +23,7 @@ from workbench.lower.statements import Body, For, Statement, allocated_in, scope
 
 @launch_pass(requires=[no_bound_loops, interleaved, guards_on_stores], ensures=[keeps_every_block])
 def bound_loops(function: Function, state: State) -> Function:
-    """Finds the iterations of each loop, and of the host's, in which a thread block stores nothing that lasts."""
+    """Finds the iterations of each loop, and of the host's, in which a core or thread block stores nothing lasting."""
     root = function.root
     counters = frozenset(function.counters)
     # The host evaluates its conditions as linear forms.
@@ -40,7 +40,7 @@ def _bounded(body: Body, uniform: frozenset[Var], known: Facts) -> Body:
     """`uniform` are the variables on which a thread block agrees, and `known` is what holds of them here."""
     result: list[Statement] = []
     for statement in body:
-        if isinstance(statement, For) and statement.kind in ("serial", "unrolled"):
+        if isinstance(statement, For) and statement.kind in ("serial", "unrolled", "parallel"):
             inside = uniform | {statement.var}
             when: Facts = ()
             if statement.var.extent > 1:

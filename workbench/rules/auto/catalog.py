@@ -66,6 +66,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
 
 CPU_RULES: tuple[Heuristic, ...] = (
     updates.make_updates_a_reduction,
+    distribution.sum_products_first,
     tile_transforms.transform_tiles,
     updates.distribute_products,
     fusion.inline_elementwise,
@@ -78,6 +79,7 @@ CPU_RULES: tuple[Heuristic, ...] = (
     stencils.slide_windows,
     vectorization.vectorize_reductions,
     vectorization.vectorize_updates,
+    plain_loops.cut_at_pivots,
     plain_loops.vectorize_plain_loops,
     fusion.fuse_epilogue,
     cpu_transposes.transpose_in_tiles,

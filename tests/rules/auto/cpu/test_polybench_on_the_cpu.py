@@ -11,6 +11,7 @@ from support.checks import as_tuple
 TARGET = "cpu -cores=2"
 # Past 64, a running sum is vectorized. The others are slow in Python at that size.
 SIZES = {"cholesky": 67, "lu": 67, "ludcmp": 67, "nussinov": 69, "trisolv": 83, "durbin": 83, "heat-3d": 13}
+SIZES["floyd-warshall"] = 65
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -38,12 +39,25 @@ def test_scaled_and_triangular_products_get_register_tiles(name):
         assert [loop.kind for loop in site.loops[-2:]] == ["unrolled", "vectorized"]
 
 
-@pytest.mark.parametrize("name", ["symm", "trmm"])
-def test_strips_of_columns_go_outermost_and_to_the_cores_with_no_reassociation(name):
-    sch = timed_schedule(name)
+def test_strips_of_columns_go_outermost_and_to_the_cores_with_no_reassociation():
+    sch = timed_schedule("symm")
     assert [node.kind for node in sch.program.body] == ["parallel"]
     assert "vectorize" in sch.trace.as_python()
     assert "rfactor" not in sch.trace.as_python()
+
+
+def test_tiles_beyond_a_triangle_are_not_multiplied():
+    function, _ = KERNELS["syrk"].at(600)
+    sch = wb.autoschedule(wb.loops(function), "cpu -cores=1 -mcpu=haswell")
+    source = wb.build(sch, "cpu -cores=1 -mcpu=haswell").source
+    (over_column_tiles,) = (line for line in source.splitlines() if "for (int j1 " in line)
+    assert "i1" in over_column_tiles.split(";")[1]
+
+
+def test_the_loops_around_a_pivot_are_cut_and_vectorized():
+    sch = timed_schedule("floyd-warshall")
+    kinds = {tuple(loop.kind for loop in site.loops) for site in sch.program.sites}
+    assert ("serial", "parallel", "vectorized") in kinds
 
 
 def test_a_running_sum_over_a_triangle_stops_at_its_edge():

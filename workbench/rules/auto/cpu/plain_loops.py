@@ -22,6 +22,7 @@ from workbench.ir.nodes import Loop, Site, loops_of
 from workbench.ir.program import Program
 from workbench.primitives.updates import updates_over
 from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.pivots import Pivot, cut_at, pivots_of
 from workbench.rules.common.queries import is_plain_loop, iterations, offset_of
 from workbench.rules.common.schedule_helpers import if_legal, own_loops_of
 from workbench.schedule import Schedule
@@ -59,6 +60,31 @@ def vectorize_plain_loops(program: Program, context: Context) -> Iterator[Propos
             yield _in_strips(site, free[-1], _CHAINS, 1, context)
         elif is_sum and len(innermost.sites) == 1:
             yield _by_lanes(site, innermost, vector)
+
+
+def cut_at_pivots(program: Program, context: Context) -> Iterator[Proposal]:
+    """Loops that only one iteration keeps in order, since it writes what all the others read."""
+    for nest in program.body:
+        if not isinstance(nest, Loop) or not _is_plain_nest(nest) or len(nest.sites) > 1:
+            continue
+        (site,) = nest.sites
+        if len(site.loops) < 2 or site.loops[-1].extent < _LONG_SUM or context.decisions.has_loops_of(site):
+            continue
+        pivots = pivots_of(site.loops[:2])
+        if pivots and pivots[0].loop == site.loops[-1].name:
+            loops = " and ".join(pivot.loop for pivot in reversed(pivots))
+            yield Proposal(
+                f"Cut {loops} at the pivot",
+                "One iteration writes what the others read. Those before it and those after it are independent.",
+                partial(_cut, pivots=pivots),
+            )
+
+
+def _cut(sch: Schedule, pivots: list[Pivot]) -> None:
+    for pivot in pivots:
+        for part in cut_at(sch, pivot):
+            if race(sch.program.path_to[sch.step.loop_named(part)]):
+                raise ScheduleError(f"{part} still carries a dependence.")
 
 
 def _is_plain_nest(loop: Loop) -> bool:
