@@ -18,8 +18,8 @@ from workbench.ir.program import Program
 from workbench.primitives.orders import buffers_in
 from workbench.primitives.updates import term_of
 from workbench.rules.auto.heuristic import Context, Proposal
-from workbench.rules.common.queries import is_plain_loop
-from workbench.rules.common.schedule_helpers import name_of
+from workbench.rules.common.queries import is_plain_loop, iterations, own_loops
+from workbench.rules.common.schedule_helpers import name_of, names
 from workbench.schedule import Schedule
 
 _SHORTEST_SUM = 8
@@ -130,14 +130,17 @@ def sum_products_first(program: Program, context: Context) -> Iterator[Proposal]
 
 
 def _is_product(site: Site) -> bool:
-    """Whether it is an update by several operands, summed over its innermost loop, among plain loops."""
+    """Whether it is an update by several operands, summed over loops of its own, among plain loops."""
     block = site.block
     term = term_of(block)
     if term is None or len(site.loops) < 3 or len(list(loads(term))) < 2:
         return False
-    summed = site.loops[-1]
-    is_sum = summed.var not in _written(site) and len(summed.body) == 1 and summed.extent >= _SHORTEST_SUM
-    return is_sum and all(map(is_plain_loop, loops_of(site.loops[:1])))
+    return iterations(_summed_loops(site)) >= _SHORTEST_SUM and all(map(is_plain_loop, loops_of(site.loops[:1])))
+
+
+def _summed_loops(site: Site) -> list[Loop]:
+    """Those that hold only the update, and stay at one element."""
+    return [loop for loop in own_loops(site) if loop.var not in _written(site)]
 
 
 def _written(site: Site) -> set[Var]:
@@ -147,9 +150,9 @@ def _written(site: Site) -> set[Var]:
 def _is_ordered_by_its_target(site: Site) -> bool:
     """A loop that only repeats the update is more of its sum, and does not count."""
     group = accesses([site], site.block.buffer)
-    for depth, loop in enumerate(site.loops[:-1]):
-        is_summed = loop.var not in _written(site) and len(loop.sites) == 1
-        if not is_summed and carried_conflict(group, site.vars[:depth], loop.var):
+    summed = _summed_loops(site)
+    for depth, loop in enumerate(site.loops):
+        if loop not in summed and carried_conflict(group, site.vars[:depth], loop.var):
             return True
     return False
 
@@ -173,8 +176,12 @@ def _reads_results(site: Site) -> bool:
 
 def _sum_first(sch: Schedule, name: str) -> None:
     before = sch.program
-    loops = sch.step.block_named(name).loops
-    sums = name_of(sch.rfactor(sch.add_unit_loop(loops[-1].name), factor_axis=0))
+    site = sch.step.block_named(name)
+    own, summed = names(own_loops(site)), names(_summed_loops(site))
+    order = [*(loop for loop in own if loop not in summed), *summed]
+    if order != own:
+        sch.reorder(*order)
+    sums = name_of(sch.rfactor(sch.add_unit_loop(summed[0]), factor_axis=0))
     isolate(sch, sch.step.block_named(sums).loops[0].name, [sums])
     if len(sch.step.block_named(sums).loops[0].sites) > 1:
         raise ScheduleError(f"The sums of {name} need what its loops compute.")

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
-from workbench.analysis.accesses import accesses, write_of
+from workbench.analysis.accesses import accesses
 from workbench.analysis.conflicts import carried_conflict, find_conflict
 from workbench.analysis.dependences import race, shared_accesses, sites_under, sweeps
-from workbench.errors import ScheduleError
 from workbench.integers import ceil_div
 from workbench.ir.dtypes import itemsize
 from workbench.ir.nodes import Block, Loop, Node, Site, common_loops
@@ -200,11 +200,14 @@ def _is_sum(site: Site, loop: Loop) -> bool:
     if any(is_pinned(site, other) for other in site.loops):  # the partial results would be made for all its iterations
         return False
     write, *others = accesses([site], block.buffer)
-    in_term = [access for access in others if access.indices != write.indices]
-    is_fixed = all(loop.var not in index.vars for index in write_of(site).simple_indices)
-    is_read_once = sum(load == block.target for load in reads(block)) == 1
-    if not is_fixed or not is_read_once:
+    written = {var for index in write.simple_indices for var in index.vars}
+    # rfactor sums over every loop that holds nothing else and stays at one element.
+    alone = takewhile(lambda outer: len(outer.body) == 1, reversed(site.loops))
+    if [outer for outer in alone if outer.var not in written] != [loop]:
         return False
+    if sum(load == block.target for load in reads(block)) > 1:
+        return False
+    in_term = [access for access in others if access.indices != write.indices]
     return not any(find_conflict(write, access, site.vars[:-1]) for access in in_term)
 
 
@@ -256,8 +259,6 @@ def _factor_sum(sch: Schedule, name: str) -> str:
     # rfactor copies the outer loops that hold nothing else, and the sum is to stay beside its use.
     for depth in range(len(around) + 1):
         first, second = (sch.step.block_named(block).loops for block in (sums, name))
-        if len(second) <= len(around):
-            raise ScheduleError(f"{name} is also summed over an outer loop.")
         if len(common_loops(first, second)) == depth:
             sch.merge(first[depth].name, second[depth].name)
     sch.set_scope(sums, 0, "local")
