@@ -3,6 +3,9 @@
 Each side is timed in turns with its peer. Run it on an idle machine, with any compiler in $CC.
 """
 
+# To mypy, a shape such as `float32[size, size]` is no type.
+# mypy: disable-error-code="index, no-untyped-def, valid-type"
+
 import subprocess
 import sys
 import time
@@ -29,7 +32,7 @@ def doubling(size: int) -> wb.Program:
 def stencil(size: int, steps: int) -> wb.Schedule:
     """Two short parallel loops in each of many time steps."""
 
-    def jacobi(A: wb.float32[size, size], B: wb.float32[size, size]):  # type: ignore[no-untyped-def, name-defined]
+    def jacobi(A: wb.float32[size, size], B: wb.float32[size, size]):
         for _ in range(steps):
             for i in range(1, size - 1):
                 for j in range(1, size - 1):
@@ -48,7 +51,7 @@ def stencil(size: int, steps: int) -> wb.Schedule:
 def triangle(size: int) -> wb.Schedule:
     """The last iteration of the parallel loop does the most work, and the first none."""
 
-    def gram(A: wb.float32[size, size], C: wb.float32[size, size]):  # type: ignore[no-untyped-def, name-defined]
+    def gram(A: wb.float32[size, size], C: wb.float32[size, size]):
         for i in range(size):
             for j in range(i):
                 for k in range(size):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from benchmarks import common, compiler, cpu
+from benchmarks import calls, common, compiler, cpu
 from benchmarks.sass import marks
 from benchmarks.schedules import gpu_matmul
 from support.tools import needs_nvrtc
@@ -95,3 +95,10 @@ def test_the_compiler_benchmark_runs_on_huge_tensors(tmp_path, monkeypatch):
     *times, _ = compiler.in_new_process(1_000_000, str(tmp_path))
 
     assert len(times) == 4 and all(each > 0 for each in times)
+
+
+def test_the_loops_that_are_timed_under_load_are_parallel_and_right():
+    for sch in (calls.stencil(20, 3), calls.triangle(12)):
+        kernel = wb.build(sch, "cpu")
+        with calls.busy(1):
+            assert "workbench_parallel_for" in kernel.source and kernel.check().ok

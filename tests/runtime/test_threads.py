@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +12,10 @@ import pytest
 
 import workbench as wb
 from runtime.handmade import doubling, parallel_kernel, ramp
+from support.fuzz import run_case
+from support.random_loops import random_loops
+from support.random_programs import random_program
+from support.random_schedules import random_schedule
 from workbench.runtime import KernelFault, backends
 from workbench.targets.cpus import host_cores
 
@@ -145,3 +150,21 @@ def test_the_names_of_a_loops_function_do_not_hide_the_programs():
     sch.parallel("last")
 
     assert wb.build(sch, FOUR).check().ok
+
+
+def with_parallel_loops(program, rng, target):
+    """A random schedule in which loops at any depth are then made parallel."""
+    sch = random_schedule(program, rng, target)
+    for block in sch.blocks():
+        loops = sch.get_loops(block)
+        for loop in rng.sample(loops, min(2, len(loops))):
+            with suppress(wb.ScheduleError):
+                sch.parallel(loop)
+    return sch
+
+
+@pytest.mark.parametrize("generator", [random_program, random_loops])
+def test_a_parallel_loop_gets_all_that_it_needs_from_around_it(generator, cases):
+    kernels = [run_case(rng, FOUR, generator, with_parallel_loops)[0] for _, rng in cases.each(range(8))]
+
+    assert any("{.index = " in kernel.source for kernel in kernels)
