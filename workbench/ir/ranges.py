@@ -18,7 +18,7 @@ class Range:
     absorbed: Facts
 
 
-def _is_tail_guard(bound: Bound) -> bool:
+def is_tail_guard(bound: Bound) -> bool:
     """An uneven split's guard. It fails only in the last tile, and a constant number of iterations is worth more.
 
     It is known by its shape: an upper bound on a mixed-radix sum, in which each stride outweighs all below it.
@@ -38,7 +38,7 @@ def narrowed(var: Var, conditions: Iterable[Bound], unbounded: frozenset[Var] = 
     for bound in conditions:
         factor = bound.index.coefficient(var)
         rest = bound.index - var.index * factor
-        if not factor or var in rest.vars or _is_tail_guard(bound):
+        if not factor or var in rest.vars or is_tail_guard(bound):
             continue
         absorbed.append(bound)
         if factor < 0:

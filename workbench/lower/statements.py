@@ -342,7 +342,8 @@ def substituted(body: Body, values: Mapping[Var, Index], extra: Facts = ()) -> B
 
     def rule(statement: Statement) -> Statement | Body:
         if isinstance(statement, For):
-            return replace(statement, when=tuple(bound.substitute(values) for bound in statement.when))
+            when = simplify_bounds(bound.substitute(values) for bound in statement.when)
+            return () if NEVER in when else replace(statement, when=when)
         return simplified(statement, values, extra) if isinstance(statement, Store) else statement
 
     return rebuild(body, rule)

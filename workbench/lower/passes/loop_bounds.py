@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from workbench.analysis.regions import span
 from workbench.ir.index import Bound, Var
+from workbench.ir.ranges import is_tail_guard
 from workbench.ir.simplify import NEVER, Facts, holds, simplify_bounds
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
@@ -29,7 +30,7 @@ def bound_loops(function: Function, state: State) -> Function:
     # The host evaluates its conditions as linear forms.
     when = tuple(bound for bound in _needed_for_work(root, counters) if not bound.index.depth)
     uniform = counters.union(function.blocks)
-    in_block = tuple(bound for bound in _needed_for_work(root, uniform) if not holds(bound, when))
+    in_block = _worth_skipping(root, uniform, when)
     body = _bounded(root.body, uniform, when + in_block)
     if in_block:
         body = (replace(scope(body), when=in_block),)
@@ -42,12 +43,16 @@ def _bounded(body: Body, uniform: frozenset[Var], known: Facts) -> Body:
     for statement in body:
         if isinstance(statement, For) and statement.kind in ("serial", "unrolled", "parallel"):
             inside = uniform | {statement.var}
-            when: Facts = ()
-            if statement.var.extent > 1:
-                when = tuple(bound for bound in _needed_for_work(statement, inside) if not holds(bound, known))
+            when = _worth_skipping(statement, inside, known) if statement.var.extent > 1 else ()
             statement = replace(statement, body=_bounded(statement.body, inside, known + when), when=when)
         result.append(statement)
     return tuple(result)
+
+
+def _worth_skipping(loop: For, uniform: frozenset[Var], known: Facts) -> Facts:
+    """The tail of a split is left alone: it is in one tile only, and `split_interior` frees the others of its test."""
+    needed = _needed_for_work(loop, uniform)
+    return tuple(bound for bound in needed if not holds(bound, known) and not is_tail_guard(bound))
 
 
 def _needed_for_work(loop: For, uniform: frozenset[Var]) -> Facts:

@@ -12,6 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.index import Bound, Var
+from workbench.ir.simplify import simplify_bounds
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_on_stores, keeps_every_block, no_staged_loops, synchronized
@@ -79,5 +80,5 @@ def _iterations(loop: For, body: Body, start: int, end: int) -> For:
     """A loop that runs `body` for the iterations of `loop` from `start` to below `end`."""
     var = Var(loop.var.name, end - start)
     shift = {loop.var: var.index + start}
-    when = tuple(bound.substitute(shift) for bound in loop.when)
+    when = simplify_bounds(bound.substitute(shift) for bound in loop.when)
     return replace(loop, var=var, body=substituted(body, shift), when=when)
