@@ -2,6 +2,7 @@
 
 import threading
 import time
+from base64 import b64decode
 from itertools import count
 
 import pytest
@@ -11,6 +12,7 @@ import workbench as wb
 from widgets.driver import until
 from workbench.runtime.worker import in_worker
 from workbench_widgets import Workbench
+from workbench_widgets.panes.graph.poster import Poster
 
 MAKE = "bench = Workbench(program, auto=False)"
 
@@ -203,3 +205,20 @@ def test_closing_leaves_a_picture_of_the_last_step(notebook):
     notebook.run("b", "bench.schedule.split('i', [None, 4])\nbench.close()")
 
     assert bench._poster["data"]["image/png"] != first
+
+
+def test_a_step_taken_while_the_first_picture_is_drawn_reaches_the_picture(notebook, monkeypatch):
+    bench = notebook.run("a", MAKE)
+    png = Poster.png
+
+    def overtaken(poster):
+        monkeypatch.setattr(Poster, "png", png)
+        bench.schedule.split("i", [None, 4])
+        return png(poster)
+
+    monkeypatch.setattr(Poster, "png", overtaken)
+    notebook.run("b", "bench")
+
+    assert bench._snapshot.pending
+    until(lambda: bench._poster)
+    assert b64decode(bench._poster["data"]["image/png"]) == bench._snapshot._poster.png()

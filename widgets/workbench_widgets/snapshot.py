@@ -37,17 +37,22 @@ class Snapshot:
         return self._timer is not None and self._timer.is_alive()
 
     def display(self) -> None:
+        drawn = self._poster
         self._latest = self._bundle()
         output = display(self._latest, metadata=self._metadata, raw=True, display_id=True)  # type: ignore[no-untyped-call]
         if output:
             self._outputs.append(output)
+            if self._poster is not drawn:  # a result came meanwhile, and found no output to refresh
+                self._refresh_soon()
 
     def update(self, poster: Poster) -> None:
         if poster == self._poster:
             return
         self._poster = poster
-        if not self._outputs:
-            return
+        if self._outputs:
+            self._refresh_soon()
+
+    def _refresh_soon(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = threading.Timer(_SETTLE_SECONDS, self._refresh)
