@@ -20,12 +20,12 @@ from workbench.search.sweeps.listing import actions
 from workbench.search.sweeps.running import begun
 from workbench_widgets.background import explained
 from workbench_widgets.common.formatting import format_configuration
+from workbench_widgets.common.searches import Redraws, chosen_way, ways
 from workbench_widgets.panes.sweep.choices import Choices
 from workbench_widgets.panes.sweep.runs import Run, run_view
 from workbench_widgets.runner import Runner
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
-_REDRAW_SECONDS = 0.3  # cells may come faster than the page can use them
 _BUILDERS = max(worker.BUILDERS - 1, 1)  # a core is left for clicks, and a builder for the current step
 
 
@@ -42,7 +42,7 @@ class SweepPane:
         self._problem = ""
         self._run: Run | None = None
         self._runs = 0
-        self._redraw: threading.Timer | None = None
+        self._redraws = Redraws(state)
 
     def handle(self, message: Message) -> None:
         state = self._state
@@ -76,7 +76,7 @@ class SweepPane:
             self._form = self._choices.view() or self._form  # the last step's stays until this one's is ready
         return {
             "form": self._form,
-            "ways": [(by, f"by {by}") for by in self._ways()],
+            "ways": [(by, f"by {by}") for by in ways(state)],
             "by": self._by(),
             "has_usage": state.target.kind == "cuda",
             "cannot": self._why_not(),
@@ -120,21 +120,13 @@ class SweepPane:
                 return number
         return None
 
-    def _ways(self) -> list[By]:
-        """Where latencies can come from, the surer first."""
-        ways: list[By] = [] if self._state.untimed else ["measurement"]
-        if self._state.target.kind == "cuda":
-            ways.append("estimate")
-        return ways
-
     def _by(self) -> By | None:
-        ways = self._ways()
-        return next((by for by in ways if by == self._chosen_by), ways[0] if ways else None)
+        return chosen_way(self._state, self._chosen_by)
 
     def _why_not(self) -> str:
         if self._state.tuning:
             return "A search is running. Stop it, or wait for it to end."
-        return "" if self._ways() else self._state.untimed
+        return "" if self._by() else self._state.untimed
 
     def _would_resume(self) -> bool:
         run = self._run
@@ -227,14 +219,7 @@ class SweepPane:
         return attempt is not None and attempt.job.action != "check" and self._state.executor is None
 
     def _arrived(self, _: SweepRow) -> None:
-        def redraw() -> None:
-            self._redraw = None
-            self._state.changed()
-
-        if not self._redraw:
-            timer = self._redraw = threading.Timer(_REDRAW_SECONDS, redraw)
-            timer.daemon = True
-            timer.start()
+        self._redraws.ask()
 
     def _open_cell(self, run: Run, number: int) -> None:
         state = self._state

@@ -18,12 +18,12 @@ from workbench.search.results import By, Place, carried_over
 from workbench.search.tuner import recorded_trials
 from workbench_widgets.background import explained
 from workbench_widgets.common.formatting import format_configuration
+from workbench_widgets.common.searches import Redraws, chosen_way, ways
 from workbench_widgets.panes.tuning.runs import Run, Scope, job_view, run_view
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
 MOST_TRIALS = 100_000
 _FIRST_TRIALS = 64
-_REDRAW_SECONDS = 0.3  # trials may come faster than the page can use them
 _MODES = {
     "knobs": "Search the knobs",
     "finish": "Finish this schedule",
@@ -50,7 +50,7 @@ class TuningPane:
         self._chosen_by = ""
         self._trials = _FIRST_TRIALS
         self._problem = ""
-        self._redraw: threading.Timer | None = None
+        self._redraws = Redraws(state)
 
     def handle(self, message: Message) -> None:
         match message:
@@ -87,7 +87,7 @@ class TuningPane:
             "modes": [(mode, self._label(mode)) for mode in self._scopes()],
             "mode": self._mode(),
             "trials": self._trials,
-            "ways": [(by, f"by {by}") for by in self._ways()],
+            "ways": [(by, f"by {by}") for by in ways(state)],
             "by": self._by(),
             "resume": None if job else self._resume_view(),
             "untimed": "" if self._by() else state.untimed,
@@ -164,19 +164,8 @@ class TuningPane:
             return next(mode for mode, scope in scopes.items() if scope == run.scope)
         return self._chosen_mode if self._chosen_mode in scopes else next(iter(scopes))
 
-    def _ways(self) -> list[By]:
-        """What trials can be ranked by, the surer first."""
-        ways: list[By] = [] if self._state.untimed else ["measurement"]
-        if self._state.target.kind == "cuda":
-            ways.append("estimate")
-        return ways
-
     def _by(self) -> By | None:
-        ways = self._ways()
-        for by in ways:
-            if by == self._chosen_by:
-                return by
-        return ways[0] if ways else None
+        return chosen_way(self._state, self._chosen_by)
 
     def _choose(self, message: Message) -> None:
         if "mode" in message:
@@ -265,17 +254,10 @@ class TuningPane:
             state.changed()
 
     def _arrived(self, run: Run, trial: Trial) -> None:
-        def redraw() -> None:
-            self._redraw = None
-            self._state.changed()
-
         if trial.number < len(run.trials):  # one that was resumed, and has stayed on show
             return
         run.trials.append(trial)
-        if not self._redraw:
-            timer = self._redraw = threading.Timer(_REDRAW_SECONDS, redraw)
-            timer.daemon = True
-            timer.start()
+        self._redraws.ask()
 
     def _open_trial(self, run: Run, number: int) -> None:
         state = self._state
