@@ -416,10 +416,12 @@ def peel(program: Program, loop: LoopArg, n: IntArg) -> Outcome:
 
 def _lengths(loop: Var, factors: Sequence[int | None]) -> list[int]:
     given = [factor for factor in factors if factor is not None]
-    if not given or len(factors) > MAX_PARTS or len(given) < len(factors) - 1 or min(given) < 1:
+    if len(factors) > MAX_PARTS:
+        raise ScheduleError(f"{loop.name} can be cut into at most {MAX_PARTS} parts.", where=[loop.name])
+    if not given or len(given) < len(factors) - 1 or min(given) < 1:
         raise ScheduleError(
-            f"The lengths of the parts of {loop.name} must be 1 to {MAX_PARTS} positive integers, of which one may "
-            f"be None, not {list(factors)!r:.200}.",
+            f"The lengths of the parts of {loop.name} must be positive integers, of which one may be None, "
+            f"not {list(factors)!r:.200}.",
             where=[loop.name],
         )
     rest = loop.extent - sum(given)
