@@ -26,6 +26,7 @@ _SERVER_OPTIONS = (
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
+    "--LanguageServerManager.autodetect=False",
 )
 # The server and its kernels neither read nor change the user's own.
 _PRIVATE_FOLDERS = (
@@ -63,9 +64,9 @@ class Lab:
         blank: dict[str, object] = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
         notebook = {
             "nbformat": 4,
-            "nbformat_minor": 4,
+            "nbformat_minor": 5,
             "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
-            "cells": [blank | {"source": cell} for cell in cells],
+            "cells": [blank | {"id": f"cell-{number}", "source": cell} for number, cell in enumerate(cells)],
         }
         (self.folder / name).write_text(json.dumps(notebook))
 

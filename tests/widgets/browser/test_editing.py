@@ -1,8 +1,11 @@
+"""Scheduling by clicks, drags, keys and suggestions, and changing earlier steps."""
+
 import re
 
+import pytest
 from playwright.sync_api import expect
 
-from widgets.browser.user import MATMUL, apply, current, open_tab, pane, pick, press, row, run
+from widgets.browser.user import MATMUL, apply, current, loops, open_tab, pane, pick, press, row, run
 
 
 def test_from_a_naive_matmul_to_a_checked_shared_memory_kernel_by_clicks(page):
@@ -111,3 +114,103 @@ Workbench(wb.program([A], [wb.compute((8,), lambda i: A[i] * 2, name='<b>"x"')])
         open_tab(pane(widget, "Code"), tab)
         expect(pane(widget, "Code")).to_contain_text(text)
         expect(widget.locator("b, i")).to_have_count(0)
+
+
+def test_accepting_the_winograd_suggestions_gives_a_correct_kernel(page):
+    widget = run(page, "Workbench(wb.ops.conv2d_winograd(1, 8, 8, 16, 16), auto=False)")
+    advice = pane(widget, "Suggestions")
+    press(advice, "Preview")
+    expect(pane(widget, "Loop nest")).to_contain_text("Preview:")
+    expect(current(widget)).to_contain_text("start")
+
+    while advice.get_by_role("button", name="Accept").count():
+        before = current(widget).get_attribute("data-key")
+        title = advice.locator("strong").first.inner_text()
+        press(advice, "Accept")
+        expect(current(widget)).not_to_have_attribute("data-key", before)
+        expect(current(widget)).to_contain_text(title)
+        expect(advice.locator("[aria-busy=false]")).to_be_attached()
+    press(widget, "Check")
+
+    expect(widget.get_by_role("status")).to_contain_text("✓ correct")
+    expect(pane(widget, "Code")).to_contain_text("bgemm(")
+    assert widget.locator(".wb-canvas").evaluate("canvas => canvas.scrollWidth <= canvas.clientWidth")
+    widget.get_by_role("button", name="Unfold inverse").click()
+    expect(row(widget, "inverse")).to_be_visible()
+
+
+def test_a_loop_is_dragged_to_reorder_and_the_graph_is_zoomed_and_panned(page):
+    widget = run(page, MATMUL)
+    canvas = widget.locator(".wb-canvas")
+
+    row(widget, "k").drag_to(row(widget, "i"), force=True)
+    expect(loops(widget)).to_contain_text(["k", "i", "j"])
+
+    for _ in range(6):
+        press(widget, "Zoom in")
+    box, left = canvas.bounding_box(), canvas.evaluate("canvas => canvas.scrollLeft")
+    page.mouse.move(box["x"] + 30, box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 90, box["y"] + box["height"] / 2, steps=3)
+    page.mouse.up()
+    assert canvas.evaluate("canvas => canvas.scrollLeft") == pytest.approx(left - 60, abs=1)
+    expect(row(widget, "k")).to_have_attribute("aria-pressed", "true")
+
+
+def test_loops_are_reordered_fused_and_split_by_keyboard(page):
+    widget = run(page, MATMUL)
+
+    row(widget, "i").press("Alt+ArrowDown")
+    expect(loops(widget)).to_contain_text(["j", "i", "k"])
+    for key in ("ArrowUp", "Shift+Space"):
+        page.keyboard.press(key)
+    expect(widget.get_by_role("tab", name="fuse")).to_be_visible()
+    widget.get_by_role("button", name="Apply").press("Enter")
+    expect(row(widget, "j_i")).to_have_attribute("aria-pressed", "true")
+
+    page.keyboard.press("Control+z")
+    expect(loops(widget)).to_have_count(3)
+
+    pick(widget, "k")
+    open_tab(widget, "split")
+    widget.get_by_role("textbox", name="factors").click(click_count=3)
+    page.keyboard.type("4\n")
+    expect(row(widget, "k1")).to_contain_text("4")
+
+
+def test_changing_an_earlier_step_branches_and_the_two_ends_can_be_compared(page):
+    widget = run(page, MATMUL)
+    history, diff = pane(widget, "History"), pane(widget, "Diff")
+    pick(widget, "i")
+    apply(widget, "split", "8")
+    apply(widget, "bind")
+
+    history.get_by_role("button", name="split i").click()
+    expect(current(widget)).to_contain_text("split")
+    press(history, "Change…")
+    press(history, "4")
+    press(history, "Replay 1 later step")
+    expect(row(widget, "i0")).to_contain_text(re.compile(r"16\s+blockIdx.x"))
+    history.get_by_role("button", name="bind i0").first.click(modifiers=["Shift"])
+
+    expect(diff.locator(".wb-removed").first).to_contain_text("bound(8")
+    expect(diff.locator(".wb-added").first).to_contain_text("bound(16")
+    expect(diff).to_contain_text("16×1")
+
+
+def test_a_knob_reschedules_and_a_sketch_opens(page):
+    source = """def template(tile):
+    sch = wb.Schedule(wb.ops.matmul(64, 64, 64))
+    sch.split("k", [None, tile])
+    return sch
+Workbench(wb.Knobs(template, {"tile": [4, 16]}), "cpu", auto=False)"""
+    widget = run(page, source)
+    press(widget, "16")
+    expect(row(widget, "k1")).to_contain_text("16")
+
+    open_tab(widget, "Design space")
+    press(widget, "Next sketch")
+    expect(pane(widget, "Loop nest")).to_contain_text("Preview: Sketch 2")
+    press(widget, "Open")
+
+    expect(current(widget)).to_contain_text("Sketch 2")

@@ -1,4 +1,4 @@
-"""What runs and waits, what the tuner says of its trials, and what is known of a step afterwards."""
+"""What runs and waits, what the tuner and a sweep say of their kernels, and what is known of a step."""
 
 import re
 import shutil
@@ -8,10 +8,16 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.lab import run_cell
-from widgets.browser.user import apply, current, pane, pick, press, row, run
+from widgets.browser.user import apply, current, open_tab, pane, pick, press, row, run
 from widgets.driver import until
+from workbench.targets import devices
 
 SMALL = "wb.ops.matmul(24, 24, 24)"
+TILED = """
+sch = wb.Schedule(wb.ops.matmul(128, 128, 32))
+wb.moves.tile(sch, "C", (16, 16), (2, 2))
+Workbench(sch, "cuda -card=A100", auto=False)
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -182,3 +188,109 @@ Workbench(wb.Knobs(template, {"size": [16, 48]}), "cpu", auto=False)"""
 
     press(widget, "Redo")
     expect(current(widget)).to_contain_text("size=48")
+
+
+def test_a_sweep_fills_its_map_says_why_a_cell_is_refused_and_opens_a_branch(page):
+    widget = run(page, TILED)
+    press(widget, "Sweep")
+    sweep = pane(widget, "Sweep")
+    first, second = (sweep.get_by_label(f"{which} factor's values") for which in ("First", "Second"))
+    expect(second).to_have_value("2, 4, 8, 16, 32")
+
+    def cell(rows, columns):
+        return sweep.get_by_role("button", name=f"block_tile[0]={rows}, block_tile[1]={columns}:")
+
+    first.fill("16, 128")
+    second.fill("16, 128")
+    press(sweep, "Start")
+
+    expect(sweep).to_contain_text("estimated for A100: 4 kernels, 1 with no time")
+    expect(cell(16, 16)).to_have_attribute("aria-current", "true")
+    expect(cell(16, 128)).to_have_text(re.compile(r"^≈ [\d.]+ µs$"))
+    expect(sweep.get_by_role("button", name=re.compile("estimated, fastest"))).to_have_count(1)
+    for box in (sweep, sweep.locator(".wb-sweep-chart")):
+        assert box.evaluate("box => box.scrollHeight <= box.clientHeight && box.scrollWidth <= box.clientWidth")
+
+    cell(128, 128).hover()
+    expect(sweep.get_by_role("status")).to_contain_text("4,096 threads")
+
+    cell(16, 128).click()
+    expect(pane(widget, "History")).to_contain_text("Tile C: 16×128")
+    expect(cell(16, 128)).to_have_attribute("aria-current", "true")
+
+    for key in ("ArrowLeft", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(pane(widget, "History")).to_contain_text("Tile C: 128×16")
+    expect(cell(128, 16)).to_be_focused()
+
+    sweep.get_by_label("Figure").select_option("occupancy")
+    expect(cell(16, 16)).to_have_text(re.compile(r"^\d+%$"))
+
+    sweep.get_by_label("Second factor", exact=True).select_option("")
+    first.press("Enter")
+    line = sweep.get_by_role("group", name="Line over block_tile[0]")
+    expect(line.get_by_role("button")).to_have_text([re.compile("%")] * 2)
+
+
+@pytest.mark.skipif(devices.installed_gpu() is not None, reason="needs a machine with no GPU")
+def test_with_no_gpu_every_pane_shows_an_estimate_for_the_chosen_card(page):
+    widget = run(page, "Workbench(wb.ops.matmul(64, 64, 64))")
+    results, bar, latency = widget.get_by_role("status"), pane(widget, "Estimate"), pane(widget, "Latency")
+    expect(bar).to_contain_text("No estimate. C is not on the GPU yet")
+    expect(pane(widget, "Suggestions").locator(".wb-estimated").first).to_be_visible()
+    graph_before = pane(widget, "Loop nest").evaluate("pane => pane.offsetTop")
+
+    pick(widget, "i")
+    apply(widget, "add_unit_loop")
+    apply(widget, "bind")
+
+    expect(bar).to_contain_text("C runs on one thread")
+    expect(results).to_contain_text(re.compile(r"emulator.*≈ [\d.]+ [µm]s, estimated for H100 likely"))
+    assert pane(widget, "Loop nest").evaluate("pane => pane.offsetTop") == graph_before
+    expect(widget.get_by_text("No GPU here")).to_have_count(1)
+    expect(widget.get_by_role("button", name="Measure")).to_be_disabled()
+    expect(current(widget).locator(".wb-estimated")).to_have_css("font-style", "italic")
+    open_tab(widget, "Latency")
+    expect(latency.get_by_role("img", name="latency by step")).to_be_visible()
+    open_tab(latency, "By launch")
+    expect(latency.get_by_role("img", name="Estimated limits")).to_have_count(1)
+
+    widget.get_by_label("Target").select_option("RTX 3090")
+    expect(results).to_contain_text("estimated for RTX 3090")
+    expect(latency).to_contain_text("Estimated for RTX 3090")
+    press(bar, "Why? ▾")
+    expect(bar).to_contain_text("Why the range is wide")
+    page.keyboard.press("Escape")
+    expect(bar).not_to_contain_text("Why the range is wide")
+
+
+def test_the_rows_that_are_scrolled_to_get_their_estimates(page):
+    source = """bench = Workbench(wb.autoschedule(wb.ops.matmul(8, 8, 8), "cuda"), auto=False)
+fork = bench.history.current
+for note in range(30):
+    bench.history.jump(fork)
+    bench.schedule.annotate("C", "note", note)
+bench"""
+    history = pane(run(page, source), "History")
+    expect(current(history)).to_contain_text("≈")
+
+    history.get_by_role("group", name="Steps").evaluate("list => list.scrollTo(0, 0)")
+
+    expect(history.get_by_role("button", name="annotate C note 0 ")).to_contain_text("≈")
+
+
+def test_a_cpus_latency_is_measured_and_looks_like_no_estimate(page):
+    widget = run(page, "Workbench(wb.ops.matmul(64, 64, 64), 'hexagon', auto=False)")
+    results, latency = widget.get_by_role("status"), pane(widget, "Latency")
+    expect(results).to_contain_text("Only CUDA kernels are estimated")
+
+    press(widget, "Switch to the CPU")
+    press(widget, "Measure")
+
+    expect(results).to_contain_text(re.compile(r"CPU.*[µm]s ± .*NumPy.*FLOP/s"))
+    expect(current(widget)).to_contain_text(re.compile(r"CPU [\d.]+ [µm]s"))
+    open_tab(widget, "Latency")
+    expect(latency.get_by_role("img", name="latency by step")).to_be_visible()
+    open_tab(latency, "By launch")
+    expect(latency.locator(".wb-bar")).to_have_count(1)
+    expect(widget).not_to_contain_text("≈")

@@ -105,7 +105,7 @@ def test_a_search_does_not_start_beside_a_sweep():
     state.sweeping = True
 
     page.send("tune")
-    assert page.pane("tuning")["run"] is None and "A sweep is running" in page.pane("tuning")["problem"]
+    assert page.pane("tuning")["run"] is None and "during a sweep" in page.pane("tuning")["problem"]
 
     state.sweeping = False
     state.changed()
