@@ -218,7 +218,7 @@ def test_a_reduction_loop_can_be_partitioned():
 @pytest.mark.parametrize(
     ("factors", "reason"),
     [([], "positive"), ([None], "positive"), ([0, 3], "positive"), ([None, 2, None], "one may"),
-     ([20, 3], "only 22"), ([22, None], "no more than"), ([1] * 99, "1 to 64")],
+     ([20, 3], "only 22"), ([22, None], "no more than"), ([1] * 99, "at most 64")],
 )  # fmt: skip
 def test_lengths_that_do_not_fit_are_refused(factors, reason):
     with pytest.raises(wb.ScheduleError, match=reason):

@@ -2,6 +2,7 @@ import pytest
 
 import workbench as wb
 from widgets.driver import Driver
+from widgets.plain_programs import two_statements
 from workbench.moves.catalog import MOVES
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import IntArg, LoopArg, Outcome, primitive
@@ -285,3 +286,14 @@ def test_cache_read_goes_one_level_further_in_each_time(page):
         page.pick("block:C")
 
     assert {block.name for block in page.schedule.blocks()} >= {"A_shared_local", "B_shared_local"}
+
+
+def test_statements_are_reordered_only_in_a_loop_that_has_several(page):
+    page.pick("loop:k")
+    assert "only one statement" in needs(page, "reorder_statements")
+
+    page = Driver(two_statements, "cpu")
+    page.pick("loop:i")
+
+    assert page.forms["reorder_statements"]["order"]["chips"] == [("1, 0", "B first")]
+    assert "The order `1, 0` in i would swap" in page.apply("reorder_statements")["reason"]

@@ -31,6 +31,7 @@ _KEYWORDS = {
     "reorder": "interchange permute swap",
     "skew": "wavefront diagonal",
     "fission": "distribute distribution cut",
+    "reorder_statements": "swap permute code motion",
     "peel": "prologue epilogue boundary",
     "loop_partition": "borders boundary edges interior padding peel index set splitting",
     "rolling_buffer": "sliding window circular ring line buffer storage folding stencil",

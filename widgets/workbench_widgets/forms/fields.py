@@ -62,6 +62,7 @@ def relabel(form: Form, step: Step) -> None:
     form["use"] = relabelled(form["use"], step)
     for field in form["fields"]:
         field["options"] = [(value, relabelled(text, step)) for value, text in field["options"]]
+        field["chips"] = [(value, relabelled(text, step)) for value, text in field["chips"]]
 
 
 def _rank(primitive: Primitive) -> tuple[bool, bool, int]:

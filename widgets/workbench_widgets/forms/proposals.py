@@ -22,6 +22,7 @@ from workbench_widgets.common.picks import key_of
 
 _MAX_THREADS = 1024  # in a thread block
 _MAX_CHIPS = 10
+_ONE_STATEMENT = "This loop holds only one statement."
 
 Choices = Sequence[tuple[str, str]]  # each a value, as the control holds it, and its label
 
@@ -65,6 +66,8 @@ def what_is_lacking(primitive: str, program: Program, picked: Sequence[Node]) ->
             return "Move the block into a loop of its consumer first, with compute_at."
         case "loop_partition" | "peel", [Loop(extent=1)]:
             return "This loop has only one iteration."
+        case "reorder_statements", [Loop(body=[_])]:
+            return _ONE_STATEMENT
         case _ if primitive in _NEEDS_A_CHOICE:
             parameter, lack = _NEEDS_A_CHOICE[primitive]
             proposal = propose(primitive, parameter, program, picked)
@@ -195,9 +198,14 @@ def _cuts(_: Program, loops: Sequence[Loop]) -> Proposal:
     return Proposal("1", options)
 
 
-def _rotated(_: Program, loops: Sequence[Loop]) -> Proposal:
-    """The first statement goes last."""
-    return Proposal(", ".join(map(str, [*range(1, len(loops[0].body)), 0])))
+def _statement_order(_: Program, loops: Sequence[Loop]) -> Proposal:
+    """Each chip brings one statement to the front."""
+    body = loops[0].body
+    chips = []
+    for position, node in enumerate(body[1:_MAX_CHIPS], start=1):
+        others = [other for other in range(len(body)) if other != position]
+        chips.append((", ".join(map(str, [position, *others])), f"{node.name} first"))
+    return Proposal(chips[0][0] if chips else "0", chips=chips)
 
 
 def _among(loops: Sequence[Loop], preferred: Sequence[Loop]) -> Proposal:
@@ -287,7 +295,7 @@ def _row_axis(_: Program, block: Block) -> Proposal:
 _NEEDS_A_CHOICE = {
     "skew": ("inner", "No loop is around this one or inside it."),
     "merge": ("b", "No loop is beside this one."),
-    "fission": ("at", "This loop holds only one statement."),
+    "fission": ("at", _ONE_STATEMENT),
 }
 _FIXED = {
     "cache_write.storage_scope": Proposal("local"),
@@ -313,7 +321,7 @@ _FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
     "skew.inner": _nested_with,
     "merge.b": _neighbours,
     "fission.at": _cuts,
-    "reorder_statements.order": _rotated,
+    "reorder_statements.order": _statement_order,
 }
 _FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {
     "compute_at.loop": _consumer_loop,

@@ -40,7 +40,9 @@ _SENTENCES = [
 ]
 _ARGUMENT = re.compile(r"(\w+) cannot use its argument `(\w+)`\. (It\b)?")
 _CALL = re.compile(r"(?<![\w.])(?:sch\.)?(\w+)\(((?:[^()]|\([^()]*\))*)\)")
-_LIST = re.compile(r"(?<![\w\]])\[((?:None|[-+\d.e]+)(?:, (?:None|[-+\d.e]+))*)\]")
+_ITEM = r"(?:None|[-+\d.e]+)"
+_LIST = re.compile(rf"(?<![\w\]])\[({_ITEM}(?:, {_ITEM})*)\]")
+_CUT_LIST = re.compile(rf"(?<![\w\]])\[((?:{_ITEM}, ){{8}})[\w, -]*")  # a message quotes only the start of a long one
 
 
 def label_of(primitive: str, parameter: str) -> str:
@@ -61,7 +63,8 @@ def in_form_words(text: str) -> str:
         text = re.sub(pattern, replacement, text)
     text = _ARGUMENT.sub(_field, text)
     text = _CALL.sub(_call, text)
-    return _LIST.sub(lambda found: f"`{_typed(found[1])}`", text)
+    text = _LIST.sub(lambda found: f"`{_typed(found[1])}`", text)
+    return _CUT_LIST.sub(lambda found: f"`{_typed(found[1])}…`", text)
 
 
 def _typed(items: str) -> str:

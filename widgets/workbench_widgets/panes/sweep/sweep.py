@@ -20,10 +20,10 @@ from workbench.search.sweeps.listing import actions
 from workbench.search.sweeps.running import begun
 from workbench_widgets.background import explained
 from workbench_widgets.common.formatting import format_configuration
-from workbench_widgets.common.searches import Redraws, chosen_way, ways
 from workbench_widgets.panes.sweep.choices import Choices
 from workbench_widgets.panes.sweep.runs import Run, run_view
 from workbench_widgets.runner import Runner
+from workbench_widgets.searches import Redraws, chosen_way, ways
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
 _BUILDERS = max(worker.BUILDERS - 1, 1)  # a core is left for clicks, and a builder for the current step

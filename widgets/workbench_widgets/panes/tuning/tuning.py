@@ -18,8 +18,8 @@ from workbench.search.results import By, Place, carried_over
 from workbench.search.tuner import recorded_trials
 from workbench_widgets.background import explained
 from workbench_widgets.common.formatting import format_configuration
-from workbench_widgets.common.searches import Redraws, chosen_way, ways
 from workbench_widgets.panes.tuning.runs import Run, Scope, job_view, run_view
+from workbench_widgets.searches import Redraws, chosen_way, ways
 from workbench_widgets.state import Message, Offer, View, WidgetState
 
 MOST_TRIALS = 100_000
