@@ -183,8 +183,7 @@ def reorder_statements(program: Program, loop: LoopArg, order: IntsArg) -> Outco
     old = program.loop(loop)
     if sorted(order) != list(range(len(old.body))):
         raise ScheduleError(
-            f"The order must name each position in {loop.name} once, from 0 to {len(old.body) - 1}, "
-            f"not {list(order)!r:.200}.",
+            f"The order must name each position in {loop.name} once, from 0 to {len(old.body) - 1}.",
             where=[loop.name],
         )
     # Iterations keep their order, so only two statements of one iteration can swap.
@@ -193,7 +192,7 @@ def reorder_statements(program: Program, loop: LoopArg, order: IntsArg) -> Outco
             continue
         if conflict := iteration_conflict(program.path_to[loop], old.body[behind], old.body[ahead]):
             raise ScheduleError(
-                f"The order {list(order)} in {loop.name} would swap two accesses to {conflict.first.buffer.name}.",
+                f"That order in {loop.name} would swap two accesses to {conflict.first.buffer.name}.",
                 conflict=conflict,
                 hint=f"Position {behind} must stay before position {ahead}.",
                 where=[loop.name],
