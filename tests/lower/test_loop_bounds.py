@@ -118,3 +118,23 @@ def test_the_host_launches_only_the_triangle():
     ]
     (launch,) = kernel.report().launches
     assert (launch.repeats, launch.flops) == (36, 2 * TILE * TILE)
+
+
+def test_a_thread_block_above_the_diagonal_fetches_nothing():
+    @wb.loops
+    def outer_product(x: wb.float32[N], A: wb.float32[N, N]):
+        for i in range(N):
+            for j in range(i + 1):
+                A[i, j] = x[j] * i
+
+    sch = wb.Schedule(outer_product)
+    ib, i = sch.split("i", [None, TILE])
+    jb, _ = sch.split("j", [None, TILE])
+    sch.reorder(jb, i)
+    for loop, axis in ((ib, "blockIdx.y"), (jb, "blockIdx.x"), (i, "threadIdx.x")):
+        sch.bind(loop, axis)
+    fetch = sch.cache_read("A", "x", "shared")
+    sch.compute_at(fetch, jb)
+    sch.bind(sch.get_loops(fetch)[-1], "threadIdx.x")
+    (launch,) = assert_kernel_is_right(sch, "cuda").report().launches
+    assert sum(access.count for access in launch.accesses if access.buffer == "x") == 36 * TILE
