@@ -100,13 +100,16 @@ def restart_kernel(page: Page) -> None:
 
 
 @contextmanager
-def serve(folder: Path, python: str = sys.executable) -> Iterator[Lab]:
-    """The server, its extensions and its kernels are those of the environment of `python`."""
+def serve(folder: Path, python: str = sys.executable, checkout: Path | None = None) -> Iterator[Lab]:
+    """The server and its kernels are those of the environment of `python`, with the workbench from any `checkout`."""
     token = secrets.token_hex(16)
     settings = folder / ".jupyter_config_dir/lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')  # its pop-up covers buttons
-    with server(folder, [python, "-m", "jupyterlab", *_SERVER_OPTIONS], {"JUPYTER_TOKEN": token}) as origin:
+    variables = {"JUPYTER_TOKEN": token}
+    if checkout:
+        variables["PYTHONPATH"] = os.pathsep.join(map(str, (checkout, checkout / "widgets")))
+    with server(folder, [python, "-m", "jupyterlab", *_SERVER_OPTIONS], variables) as origin:
         yield Lab(folder, origin, token)
 
 

@@ -3,18 +3,18 @@
 import argparse
 import inspect
 import subprocess
-import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median, quantiles
 
 from playwright.sync_api import Browser, Locator, expect, sync_playwright
 
 from benchmarks import schedules
-from benchmarks.lab import CHROMIUM, Lab, run_cell, serve
+from benchmarks.lab import CHROMIUM, run_cell, serve
 from benchmarks.widget import split_and_undo
 
-_ROOT = Path(__file__).parent.parent
+_ROOT = Path(__file__).resolve().parent.parent
 _FACTORS = range(2, 33)  # each makes a graph and a kernel that no cache has seen
 _WARM_UP = 3
 # The rules change between commits, so both sides take the same steps by hand.
@@ -28,10 +28,11 @@ def check_out(commit: str, folder: Path) -> Path:
     return folder
 
 
-def open_widget(lab: Lab, browser: Browser, name: str, tree: Path) -> Locator:
-    lab.add_kernel(name, sys.executable, import_path=[tree, tree / "widgets"])
+def open_widget(stack: ExitStack, browser: Browser, tree: Path) -> Locator:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    lab = stack.enter_context(serve(folder, checkout=tree))
     page = browser.new_page(viewport={"width": 1366, "height": 768})
-    lab.open(page, f"{name}.ipynb", kernel=name)
+    lab.open(page, "redraw.ipynb")
     expect(run_cell(page, "print(wb.__file__)", index=1)).to_contain_text(str(tree))
     return run_cell(page, _CELL).locator(".wb")
 
@@ -44,11 +45,11 @@ def main() -> None:
         raise SystemExit("This needs Chromium on the PATH (apt-get install chromium).")
 
     expect.set_options(timeout=120_000)
-    with tempfile.TemporaryDirectory() as folder, serve(Path(folder)) as lab, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright, ExitStack() as stack:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         widgets = {
-            commit: open_widget(lab, browser, "earlier", check_out(commit, Path(folder, "earlier"))),
-            "this tree": open_widget(lab, browser, "present", _ROOT),
+            commit: open_widget(stack, browser, check_out(commit, Path(folder, "earlier"))),
+            "this tree": open_widget(stack, browser, _ROOT),
         }
         times: dict[str, list[float]] = {name: [] for name in widgets}
         for factor in _FACTORS:

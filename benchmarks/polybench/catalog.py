@@ -40,7 +40,7 @@ def data(*shapes: int | tuple[int, ...]) -> list[Array]:
 
 def positive_definite(n: int) -> Array:
     (a,) = data((n, n))
-    return (a + a.T) / 2 + n * np.eye(n)
+    return np.asarray((a + a.T) / 2 + n * np.eye(n))
 
 
 def steps(size: int) -> int:

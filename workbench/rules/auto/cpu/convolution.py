@@ -214,7 +214,7 @@ def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, conte
     band, row_tile, rows = cut(2, [job.row_tiles, tile.rows])
     column_tile, columns = sch.split(loop_of[convolution.pixels[-1]], factors=[None, tile.columns])
     tiled = (convolution.channel, *convolution.pixels[-3:])
-    outer = [loop_of[axis] for axis in site.block.spatial_axes if axis not in tiled]
+    outer: list[Handle | None] = [loop_of[axis] for axis in site.block.spatial_axes if axis not in tiled]
     outer += [image_group, band, panel_group]
     reduction = [loop_of[axis] for axis in site.block.reduce_axes]
     run = _run_of_channels(convolution)
@@ -225,8 +225,9 @@ def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, conte
     reorder_levels(sch, outer, [panel, image, row_tile, column_tile], reduction, [rows, columns, channels])
     jobs = fused(sch, outer)
     sch.parallel(jobs)
-    for loop in filter(None, (rows, columns)):
-        sch.unroll(loop)
+    if rows:
+        sch.unroll(rows)
+    sch.unroll(columns)
     sch.vectorize(channels)
 
     _accumulate_in_registers(sch, name, convolution.channel, column_tile)
