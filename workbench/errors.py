@@ -82,7 +82,8 @@ class BuildError(WorkbenchError):
         buffers: Iterable[str] = (),
     ) -> None:
         super().__init__(f"{reason} {advice}" if advice else reason)
-        self.reason = reason  # without the advice, which a repair that has been tried can take the place of
+        self.reason = reason
+        """Why it cannot, without the advice."""
         self.cause = cause  # the kind of fault, such as "threads", or "" for a rare one
         self.amount = amount  # where a limit was passed, how much was asked for
         self.loop_names = tuple(loops)  # of those at fault, where they are known

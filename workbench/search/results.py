@@ -108,9 +108,11 @@ class Place(NamedTuple):
     """A trial in a run's ranking."""
 
     trial: Trial
+    """The trial."""
     us: float
     """The time that counts: its median as a finalist, or else its only time or its estimate."""
     timed_again: bool
+    """Whether it was a finalist."""
     overruled: bool
     """Whether that time is less than the winner's, and yet did not win when the finalists were timed again."""
 
