@@ -60,7 +60,7 @@ def timed_click(element: Locator, selector: str) -> float:
 
 def settle(widget: Locator) -> None:
     expect(widget.locator(".wb-canvas svg")).to_be_visible()
-    expect(widget.locator("[aria-busy=true], .wb-busy")).to_have_count(0)
+    expect(widget.locator("[aria-busy=true]:visible, .wb-busy:visible")).to_have_count(0)
 
 
 def open_form(widget: Locator, name: str) -> None:

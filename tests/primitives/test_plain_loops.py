@@ -147,9 +147,26 @@ def test_triangles_and_skews_become_loop_bounds():
 
 
 def test_autoschedule_keeps_a_time_step_on_the_host():
-    sch = wb.autoschedule(wb.loops(jacobi), "cuda")
+    @wb.loops
+    def wide(A: wb.float32[200, 200], B: wb.float32[200, 200]):
+        for _t in range(3):
+            for i in range(1, 199):
+                for j in range(1, 199):
+                    B[i, j] = 0.25 * (A[i - 1, j] + A[i + 1, j] + A[i, j - 1] + A[i, j + 1])
+            for p in range(1, 199):
+                for q in range(1, 199):
+                    A[p, q] = B[p, q]
+
+    sch = wb.autoschedule(wide, "cuda")
     assert [loop.kind for loop in sch.get_loops("B")] == ["serial", "blockIdx.x", "threadIdx.x"]
     assert wb.build(sch, "cuda").check().ok
+
+
+def test_autoschedule_runs_a_tiny_stencil_in_one_launch():
+    kernel = wb.build(wb.autoschedule(wb.loops(jacobi), "cuda"), "cuda")
+    assert list(kernel.module.steps) == list(kernel.module.launches)
+    assert len(kernel.module.launches) == 1
+    assert kernel.check().ok
 
 
 def test_handles_outlive_skew_reverse_and_peel():

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 
 import workbench as wb
 from benchmarks import calls, common, compiler, cpu
+from benchmarks.polybench import KERNELS
+from benchmarks.polybench import cpu as polybench
 from benchmarks.sass import marks
 from benchmarks.schedules import gpu_matmul
 from support.tools import needs_nvrtc
@@ -84,10 +87,20 @@ def test_with_no_gpu_a_bare_checkout_shows_the_marks_and_no_time():
     assert "hand matmul 1024x1024x1024: not measured" in shown and "% FFMA" in shown and "µs" not in shown
 
 
-def test_the_cpu_benchmark_gives_a_ratio(monkeypatch):
+def test_the_cpu_benchmark_gives_a_ratio(monkeypatch, capsys):
     monkeypatch.setattr(cpu, "_ROUNDS", 1)
 
-    assert re.search(r"NumPy .* \d+\.\d\dx .* CPU", cpu.compare(48, 40, 56, wb.Target("cpu")))
+    case = cpu.Case("small", wb.ops.matmul(48, 40, 56), cpu._multiplying)
+
+    assert cpu.compare(case, wb.Target("cpu")) > 0
+    assert re.search(r"small .* (NumPy|PyTorch) .* \d+\.\d\d×", capsys.readouterr().out)
+
+
+def test_the_polybench_benchmark_checks_against_gcc_and_gives_a_ratio(monkeypatch, tmp_path):
+    monkeypatch.setattr(polybench, "_ROUNDS", 1)
+    monkeypatch.setitem(KERNELS, "syrk", replace(KERNELS["syrk"], timed_size=24))
+
+    assert polybench.compare("syrk", tmp_path) > 0
 
 
 def test_the_compiler_benchmark_runs_on_huge_tensors(tmp_path, monkeypatch):

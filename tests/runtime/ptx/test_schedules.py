@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from benchmarks.polybench import KERNELS
 from support import workloads
 from support.checks import as_tuple, inputs_for
 from support.fuzz import run_case
@@ -44,6 +45,10 @@ def sweep(A: wb.int32[70, 70]):
     for i in range(1, 70):
         for j in range(1, 70):
             A[i, j] = A[i - 1, j] - A[i, j - 1] + A[i, j]
+
+
+def polybench(name, size):
+    return wb.loops(KERNELS[name].at(size)[0])
 
 
 def summed(shape, axis):
@@ -120,6 +125,10 @@ STARTS = {
     "transposition": transposition,
     "plain loops": lambda: updated_matvec,
     "wavefront": lambda: sweep,
+    "a scaled product": lambda: polybench("gemm", 20),
+    "sums before their overwrite": lambda: polybench("doitgen", 12),
+    "a pivot": lambda: polybench("floyd-warshall", 40),
+    "a triangular product": lambda: polybench("symm", 40),
     "a user's cache": with_caches,
     "a stranded cache": with_a_stranded_cache,
     "badly bound": badly_bound,
