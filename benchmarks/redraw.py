@@ -12,11 +12,12 @@ from playwright.sync_api import Browser, Locator, expect, sync_playwright
 
 from benchmarks import schedules
 from benchmarks.lab import CHROMIUM, run_cell, serve
-from benchmarks.widget import split_and_undo
+from benchmarks.widget import settle, split_and_undo
 
 _ROOT = Path(__file__).resolve().parent.parent
 _FACTORS = range(2, 33)  # each makes a graph and a kernel that no cache has seen
 _WARM_UP = 3
+_PAUSE_MS = 400
 # The rules change between commits, so both sides take the same steps by hand.
 _CELL = inspect.getsource(schedules) + "\nWorkbench(gpu_matmul(1024, 1024, 1024), 'cuda')"
 
@@ -56,12 +57,15 @@ def main() -> None:
             for name, widget in widgets.items():
                 _, edit = split_and_undo(widget, factor, ".wb-canvas svg")
                 times[name].append(edit)
+                # What one side does in the background would otherwise slow the other.
+                widget.page.wait_for_timeout(_PAUSE_MS)
+                settle(widget)
 
     for name, all_times in times.items():
         low, middle, high = quantiles(all_times[_WARM_UP:])
         print(f"{name:12} median {middle:4.0f} ms, quartiles {low:.0f} to {high:.0f} ms")
     earlier, present = (median(all_times[_WARM_UP:]) for all_times in times.values())
-    print(f"Apply to redraw takes {present / earlier:.2f} of the time in {commit}   goal 0.75")
+    print(f"Apply to redraw is {earlier / present:.2f}× as fast as in {commit}, at {present / earlier:.2f} of its time")
 
 
 if __name__ == "__main__":

@@ -81,7 +81,9 @@ def split_and_undo(widget: Locator, factor: int, awaited: str) -> tuple[float, f
     open_form(widget, "split")
     widget.get_by_label("factors", exact=True).fill(str(factor))
     settle(widget)
-    edit = timed_click(widget.get_by_role("button", name="Apply"), awaited)
+    apply = widget.get_by_role("button", name="Apply")
+    apply.focus()  # as the mouse's button does on its way down
+    edit = timed_click(apply, awaited)
     timed_click(widget.get_by_role("button", name="Undo"), ".wb-canvas svg")
     return pick, edit
 
@@ -142,7 +144,7 @@ def measure(page: Page) -> None:
     show("stencil: a refused Apply to its red arrow", refusals(widget))
 
     widget = scheduled(page, "matmul(512, 512, 512)", _DEVICE)
-    _, edits = splits(widget, ".wb-figure")
+    _, edits = splits(widget, ".wb-readout .wb-fine-print")
     if _DEVICE == "cuda":
         show("512³ matmul: Apply to its GPU latency", edits, "goal 1500 ms")
     else:

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench.arrays import check_count, host_argument, require_memory
 from workbench.codegen.module import Module
@@ -17,8 +17,6 @@ from workbench.ir.program import Program
 from workbench.lower.host import Lowered
 from workbench.lower.snapshots import PassTexts
 from workbench.report import Report
-from workbench.report.estimate import Estimate, estimate, require_cuda
-from workbench.report.listings import Listing, listing
 from workbench.runtime import jobs
 from workbench.runtime.backends.device_arrays import DeviceCaller, host_copy, on_device
 from workbench.runtime.executors import Executor, device_lock, on_executor
@@ -31,6 +29,11 @@ from workbench.runtime.worker import AbandonedError, TimeLimitError, in_builder,
 from workbench.targets import Target
 from workbench.toolchain.line_info import Code, ptx_with_lines, sass_with_lines
 from workbench.toolchain.nvrtc import compile_cuda
+
+# These are loaded on first use, which spares `import workbench` a tenth of its time.
+if TYPE_CHECKING:
+    from workbench.report.estimate import Estimate
+    from workbench.report.listings import Listing
 
 T = TypeVar("T")
 
@@ -152,6 +155,8 @@ class Kernel:
         It needs no GPU, and is never a measurement. It compiles the kernel to read its machine code. A `quick` one
         does not, and nor does one where NVRTC is missing or fails; their ranges are wider.
         """
+        from workbench.report.estimate import estimate, require_cuda
+
         require_cuda(self.target)
         if quick:
             return estimate(self.module, self.lowered, None, "it is a quick estimate")
@@ -220,6 +225,8 @@ class Kernel:
         return in_worker(job, self._code, steps, given, wanted, time_limit=limit)
 
     def _listing(self, language: str, read: Callable[[Module], Code], time_limit: float | None) -> Listing:
+        from workbench.report.listings import listing
+
         if self.target.kind != "cuda":
             raise WorkbenchError(f"Only a CUDA kernel has {language}, and this one is for '{self.target}'.")
         code = in_builder(read, self._code, time_limit=self._limit(time_limit))
