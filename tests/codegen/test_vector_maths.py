@@ -56,7 +56,7 @@ def test_every_16_bit_float_gives_the_rounded_float32_result(dtype):
     x = np.arange(2**16, dtype="uint16").view(numpy_dtype(dtype))
     in_float32 = vector_kernel(x.size, "float32", "cpu")(x.astype("float32"))
     for got, wide in zip(vector_kernel(x.size, dtype, "cpu")(x), in_float32, strict=True):
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             np.testing.assert_array_equal(got.astype("float32"), wide.astype(x.dtype).astype("float32"))
 
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 import workbench as wb
+from benchmarks.schedules import gpu_matmul
 from support.checks import bound
 from support.tools import needs_nvrtc
 from workbench.runtime import compile_cuda, disassemble
@@ -29,8 +30,7 @@ def staged_matmul(arch="sm_90"):
 @pytest.fixture(scope="module")
 def tiled():
     """NVRTC gives this one other code when it is asked for line information."""
-    target = "cuda -arch=sm_80"
-    return wb.build(wb.autoschedule(wb.ops.matmul(512, 512, 512), target), target)
+    return wb.build(gpu_matmul(512, 512, 512, block=(16, 32), stages=4, thread=(4, 4)), "cuda -arch=sm_80")
 
 
 def source_of(kernel, launch, opcode):

@@ -296,4 +296,4 @@ def test_statements_are_reordered_only_in_a_loop_that_has_several(page):
     page.pick("loop:i")
 
     assert page.forms["reorder_statements"]["order"]["chips"] == [("1, 0", "B first")]
-    assert "The order `1, 0` in i would swap" in page.apply("reorder_statements")["reason"]
+    assert "That order in i would swap" in page.apply("reorder_statements")["reason"]
