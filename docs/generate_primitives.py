@@ -19,6 +19,7 @@ before one that it adds. `python docs/generate_primitives.py` writes this page f
 FAMILIES = {
     "loops": "Shaping loops",
     "orders": "Changing the order",
+    "partitioning": "Cutting a range",
     "kinds": "How a loop runs",
     "placement": "Placing blocks",
     "rolling": "Sliding windows",

@@ -18,7 +18,7 @@ from workbench_widgets.forms.subjects import PICKABLE, asked_parameters, is_pair
 from workbench_widgets.forms.values import VERBATIM, example_of
 from workbench_widgets.forms.wording import help_in_form_words, label_of
 
-_FAMILIES = ("loops", "kinds", "orders", "caches", "placement", "inlining", "reductions", "storage")
+_FAMILIES = ("loops", "kinds", "orders", "partitioning", "caches", "placement", "inlining", "reductions", "storage")
 
 Control = Literal["text", "select", "flag", "several", "order"]
 
