@@ -98,6 +98,14 @@ def test_a_scheduled_winograd_opens_at_its_product_and_fits_half_of_a_cell():
     assert len([key for key in page.rows if key.startswith("block:")]) == len(page.schedule.blocks())
 
 
+def test_an_unscheduled_program_opens_at_the_block_that_its_moves_are_for():
+    page = Driver(wb.ops.conv2d_winograd(1, 56, 56, 64, 64))
+
+    (tile,) = (form for form in page.pane("editor")["forms"] if form["name"] == "tile")
+    assert tile["use"] == "It is for the block bgemm."
+    assert "block:bgemm" in page.rows and "block:data_pack" not in page.rows
+
+
 def test_a_size_counts_its_padding():
     schedule = wb.Schedule(wb.ops.matmul(64, 64, 32))
     schedule.compute_at(schedule.cache_read("C", 0, "shared"), schedule.split("i", [None, 32])[0])

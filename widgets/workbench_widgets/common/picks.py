@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from workbench.ir.nodes import Loop, Node, loops_of
+from workbench.ir.nodes import Loop, Node, Site, loops_of
 from workbench.ir.program import Program
+from workbench.rules.common.queries import iterations
 
 
 def loop_key(name: str) -> str:
@@ -25,3 +26,8 @@ def find(program: Program, keys: Iterable[str]) -> list[Node]:
     nodes: list[Node] = [*loops_of(program.body), *(site.block for site in program.sites)]
     known = {key_of(node): node for node in nodes}
     return [known[key] for key in dict.fromkeys(keys) if key in known]
+
+
+def main_site(program: Program) -> Site | None:
+    """The block with the most work, which stands in for a pick while there is none."""
+    return max(program.sites, key=lambda site: iterations(site.block.axes), default=None)

@@ -14,10 +14,10 @@ from workbench.ir.program import Program
 from workbench.moves import registers, splitting, staging, tiling
 from workbench.moves.catalog import MOVES
 from workbench.moves.taking import shape_text
-from workbench.rules.common.queries import iterations, only_moves_data
+from workbench.rules.common.queries import only_moves_data
 from workbench.schedule.handles import BlockHandle
 from workbench.schedule.step import Move
-from workbench_widgets.common.picks import block_key
+from workbench_widgets.common.picks import block_key, main_site
 from workbench_widgets.forms.fields import Field, Form, summary_of
 from workbench_widgets.forms.proposals import Choices
 
@@ -108,7 +108,7 @@ def changed_numbers(form: Form, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _subject(program: Program, picked: Sequence[Node]) -> Site | None:
     if not picked:
-        return max(program.sites, key=lambda site: iterations(site.block.axes), default=None)
+        return main_site(program)
     if len(picked) == 1 and isinstance(picked[0], Block):
         return program.site_of[picked[0].key]
     return None

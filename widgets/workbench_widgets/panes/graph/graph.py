@@ -6,7 +6,7 @@ from workbench.ir.index import Var
 from workbench.ir.nodes import Loop, loops_of
 from workbench.ir.program import Program
 from workbench.lower import stored_shapes
-from workbench_widgets.common.picks import key_of
+from workbench_widgets.common.picks import key_of, main_site
 from workbench_widgets.panes.graph import markup
 from workbench_widgets.panes.graph.nest import NestGraph, unit_loops
 from workbench_widgets.state import Message, View, WidgetState
@@ -102,16 +102,18 @@ def _hidden_by(program: Program) -> dict[str, list[str]]:
 
 
 def _folded_at_first(program: Program, changed: set[str]) -> set[str]:
-    """All nests but the one that has just changed the most, or else the largest."""
+    """All nests but the one that has just changed the most, or else the one with the block that the moves are for."""
     nests = [node for node in program.body if isinstance(node, Loop)]
     rows = len(program.path_to) + len(program.sites)
     if len(nests) < 2 or rows <= _MOST_ROWS:
         return set()
 
-    def interest(nest: Loop) -> tuple[int, int]:
+    main = main_site(program)
+
+    def interest(nest: Loop) -> tuple[int, bool, int]:
         keys = [key_of(loop) for loop in loops_of((nest,))]
         keys += [key_of(site.block) for site in nest.sites]
-        return len(changed.intersection(keys)), len(keys)
+        return len(changed.intersection(keys)), main is not None and nest in main.loops, len(keys)
 
     unfolded = max(nests, key=interest)
     return {nest.name for nest in nests} - {unfolded.name}
