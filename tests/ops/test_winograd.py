@@ -50,13 +50,26 @@ def test_the_weight_matrix_of_f_4_3():
     assert want == wb.winograd.matrices(4, 3).G
 
 
-@pytest.mark.parametrize("kernel", range(3, 8))
-@pytest.mark.parametrize("tile", range(2, 9))
-def test_the_matrices_filter_exactly(tile, kernel):
-    found, rng = wb.winograd.matrices(tile, kernel), np.random.default_rng(0)
-    a, b, g = (np.array(matrix, dtype=object) for matrix in (found.A, found.B, found.G))
-    signal, taps = rng.integers(-9, 9, tile + kernel - 1).astype(object), rng.integers(-9, 9, kernel).astype(object)
-    assert list(a.T @ ((g @ taps) * (b.T @ signal))) == list(np.correlate(signal, taps))
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("kernel", range(1, 8))
+def test_the_matrices_filter_exactly(kernel, stride):
+    rng = np.random.default_rng(0)
+    for tile in range(1, 9):
+        plain = wb.winograd.matrices(tile, kernel, stride=stride)
+        assert plain.alpha == (tile if kernel == 1 else (tile - 1) * stride + kernel)
+        scaled = wb.winograd.matrices(tile, kernel, scales=rng.integers(1, 9, (2, plain.alpha)) / 3, stride=stride)
+        for found in (plain, scaled):
+            a, b, g = (np.array(matrix, dtype=object) for matrix in (found.A, found.B, found.G))
+            signal, taps = rng.integers(-9, 9, len(b)).astype(object), rng.integers(-9, 9, kernel).astype(object)
+            assert list(a.T @ ((g @ taps) * (b.T @ signal))) == list(np.correlate(signal, taps)[::stride])
+
+
+def test_scales_move_factors_from_g_into_b_and_a():
+    found = wb.winograd.matrices(2, 3, scales=([1, "1/2", 0.5, 1], [3, 1, 1, 1]))
+    assert rows("1 0 -1 0; 0 -1/2 1/2 0; 0 1/2 1/2 0; 0 -1 0 1") == found.B.T
+    assert rows("1/3 0 0; 1 -1 1; 1 1 1; 0 0 1") == found.G
+    assert rows("3 0; 1 -1; 1 1; 0 1") == found.A
+    assert found.B == wb.winograd.matrices(2, 3, scales="1, 1/2, 1/2, 1").B
 
 
 @pytest.mark.parametrize(
@@ -80,8 +93,8 @@ def test_matrices_display_as_mathematics():
         ({"points": [0, 1, -1, 0.5, "1/2"]}, "1/2 is repeated"),
         ({"points": [0, 1, -1]}, "needs 5 points"),
         ({"points": [0, 1, -1, 2, float("inf")]}, "Infinity is always added"),
-        ({"tile": 9}, "from 2 to 8"),
-        ({"kernel": 2}, "from 3 to 7"),
+        ({"tile": 9}, "from 1 to 8"),
+        ({"kernel": 8}, "from 1 to 7"),
         ({"kernel": (3, 5)}, "one whole number"),
         ({"dtype": "int8"}, "floating-point"),
         ({"layout": "NHCW"}, "'NHWC' or 'NCHW'"),
