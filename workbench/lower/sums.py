@@ -103,10 +103,7 @@ class Gatherer:
         numbers = {value: number for number, value in enumerate(values)}
         forms = tuple(_form(one, numbers) for one in sums)
 
-        shared: tuple[LinearForm, ...] = ()
-        if dtype in FLOATS:
-            largest = _LARGEST_HALF_RATIO if dtype == "float16" else _LARGEST_RATIO
-            shared, forms = share_sums(forms, len(values), largest)
+        shared, forms = with_shared_sums(forms, len(values), dtype)
         if shared:
             registers = self._registers(len(shared), first)
             values += registers
@@ -123,6 +120,20 @@ class Gatherer:
         return [Load(buffer, (constant(number),)) for number in range(count)]
 
 
+def with_shared_sums(
+    forms: tuple[LinearForm, ...], values: int, dtype: str
+) -> tuple[tuple[LinearForm, ...], tuple[LinearForm, ...]]:
+    """`share_sums`, as far as it is safe in `dtype`."""
+    if dtype not in FLOATS:
+        return (), forms
+    return share_sums(forms, values, _LARGEST_HALF_RATIO if dtype == "float16" else _LARGEST_RATIO)
+
+
+def starting_order(scale: float) -> tuple[bool, bool]:
+    """A term with the scale 1, or else -1, starts a sum with no multiplication."""
+    return scale != 1, scale != -1
+
+
 def _form(one: _Sum, numbers: Mapping[Expr, int]) -> LinearForm:
     return tuple((numbers[value], scale) for value, scale in one.terms.items() if scale)
 
@@ -137,8 +148,7 @@ def _assignments(one: _Sum, terms: list[Term]) -> Iterator[Store]:
     target = one.store.target
     total: Expr = target
     if one.afresh:
-        # A term with the scale 1, or else -1, starts the sum with no multiplication.
-        terms = sorted(terms, key=lambda term: (term.scale != 1, term.scale != -1))
+        terms = sorted(terms, key=lambda term: starting_order(term.scale))
         total = multiplied(terms.pop(0)) if terms else rounded(0, target.dtype)
         if not terms:
             yield replace(one.store, value=total)

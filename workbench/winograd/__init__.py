@@ -1,6 +1,7 @@
 """Tools for trying Winograd ideas. The convolution itself is `wb.ops.conv2d_winograd`."""
 
 from workbench.ops.winograd.matrices import matrices
+from workbench.winograd.assessment import assess
 from workbench.winograd.comparison import compare
 
-__all__ = ["compare", "matrices"]
+__all__ = ["assess", "compare", "matrices"]
