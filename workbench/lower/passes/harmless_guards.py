@@ -39,18 +39,25 @@ def drop_harmless_guards(function: Function, state: State) -> Function:
     root = function.root
     allocated = set(allocated_in(root))
     partly_written: set[Buffer] = set()
+    # A table cannot grow to fit. The other stores to such a buffer keep their guards too, or `fold_tables` could not
+    # merge a sum's init with its terms.
+    from_tables = {store.target.buffer for store in stores(root) if _looks_up(store)}
 
     def visit(store: Store) -> Store:
         buffer = store.target.buffer
         if buffer.scope not in PRIVATE_SCOPES:
             return store
-        if store.when and _can_run_past_edge(store, partly_written):
+        if store.when and buffer not in from_tables and _can_run_past_edge(store, partly_written):
             store = replace(store, when=_needed_guards(store, allocated))
         if store.when or _reads_any(store.value, partly_written):
             partly_written.add(buffer)
         return store
 
     return function.with_root(replace(root, body=map_stores(root.body, visit)))
+
+
+def _looks_up(store: Store) -> bool:
+    return any(isinstance(node, Lookup) for node in walk_expr(store.value))
 
 
 def _reads_any(expr: Expr, buffers: Container[Buffer]) -> bool:
@@ -60,13 +67,10 @@ def _reads_any(expr: Expr, buffers: Container[Buffer]) -> bool:
 def _can_run_past_edge(store: Store, partly_written: Container[Buffer]) -> bool:
     if store.target.buffer.layout:  # past the edge, a layout need not be one-to-one
         return False
-    nodes = list(walk_expr(store.value))
-    if any(isinstance(node, Lookup) for node in nodes):  # a table cannot grow to fit
-        return False
     if isinstance(store, TileCall):
         return True
     # LLVM would conclude that the guard on the write always holds, and drop it from stores to memory as well.
-    return not any(_needs_defined(node) and _reads_any(node, partly_written) for node in nodes)
+    return not any(_needs_defined(node) and _reads_any(node, partly_written) for node in walk_expr(store.value))
 
 
 def _needs_defined(node: Expr) -> bool:
