@@ -80,13 +80,12 @@ class CudaPrinter(FunctionPrinter):
 
     @property
     def dynamic_shared(self) -> bool:
-        _, shared_bytes = self._function.shared_offsets
-        return shared_bytes > self._target.gpu.static_shared
+        return self._function.shared_space.nbytes > self._target.gpu.static_shared
 
     def _head(self) -> str:
         function = self._function
         grid, block = launch_shape(function.hardware)
-        _, shared_bytes = function.shared_offsets
+        shared_bytes = function.shared_space.nbytes
         extra = f", {shared_bytes} bytes of dynamic shared memory" if self.dynamic_shared else ""
         self._line(f"// Launch with grid {grid}, block {block}{extra}.")
         bounds = str(prod(block))
@@ -97,17 +96,18 @@ class CudaPrinter(FunctionPrinter):
     def _prologue(self) -> None:
         for tag, var in self._function.hardware.items():
             self._line(f"const {self._index_type} {self._c.name(var)} = {tag};", loop=var)
-        offsets, _ = self._function.shared_offsets
-        for buffer, offset in offsets.items():
-            scalar = self._c.type(buffer.dtype)
-            name = self._c.name(buffer)
-            if self.dynamic_shared:
-                self._preamble.need(_DYNAMIC_SHARED)
-                self._line(
-                    f"{scalar}* const {name} = ({scalar}*)(dynamic_shared() + {offset});  // {buffer.size} elements"
-                )
-            else:
-                self._line(f"__shared__ {self._c.dialect.aligned} {scalar} {name}[{buffer.size}];")
+        space = self._function.shared_space
+        aligned = self.dialect.aligned
+        if self.dynamic_shared:
+            self._preamble.need(_DYNAMIC_SHARED)
+            self._point_into_shared("dynamic_shared()")
+        elif space.overlapping:
+            name = self._c.names(space, "shared_space")
+            self._line(f"__shared__ {aligned} unsigned char {name}[{space.nbytes}];")
+            self._point_into_shared(name)
+        else:
+            for buffer in space.offsets:
+                self._line(f"__shared__ {aligned} {self._c.type(buffer.dtype)} {self._c.name(buffer)}[{buffer.size}];")
 
     @cached_property
     def _moved_wide(self) -> set[Buffer]:

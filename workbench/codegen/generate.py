@@ -68,7 +68,7 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
         lines.extend(printer.lines(name, parameters))
 
         grid, block = launch_shape(step.hardware)
-        _, shared_bytes = step.shared_offsets
+        shared_bytes = step.shared_space.nbytes
         dynamic_bytes = shared_bytes if printer.dynamic_shared else 0
         return Launch(
             name,

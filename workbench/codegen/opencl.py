@@ -111,8 +111,14 @@ class OpenClPrinter(FunctionPrinter):
         c = self._c
         for tag, var in self._function.hardware.items():
             self._line(f"const {self._index_type} {c.name(var)} = {self._hardware_index(tag)};", loop=var)
-        for buffer in self._function.buffers("shared"):
-            self._line(f"__local {c.type(buffer.dtype)} {c.name(buffer)}[{buffer.size}] {self.dialect.aligned};")
+        space = self._function.shared_space
+        if space.overlapping:
+            name = c.names(space, "shared_space")
+            self._line(f"__local unsigned char {name}[{space.nbytes}] {self.dialect.aligned};")
+            self._point_into_shared(name, "local ")
+        else:
+            for buffer in space.offsets:
+                self._line(f"__local {c.type(buffer.dtype)} {c.name(buffer)}[{buffer.size}] {self.dialect.aligned};")
 
     def _hardware_index(self, tag: str) -> str:
         if tag in BLOCK_TAGS:

@@ -88,6 +88,13 @@ class FunctionPrinter(ABC):
             return ""
         return self.dialect.unroll.format(extent=min(loop.var.extent, _LONGEST_UNROLL_PRAGMA))
 
+    def _point_into_shared(self, start: str, qualifier: str = "") -> None:
+        """Declares each shared buffer as a pointer to its place among the bytes from `start` on."""
+        for buffer, offset in self._function.shared_space.offsets.items():
+            pointer = f"{qualifier}{self._c.type(buffer.dtype)}*"
+            name = self._c.name(buffer)
+            self._line(f"{pointer} const {name} = ({pointer})({start} + {offset});  // {buffer.size} elements")
+
     def _pointer(self, array: Buffer) -> str:
         pointer = f"{self._c.type(array.dtype)}*"
         return pointer if array in self._function.writes else f"const {pointer}"

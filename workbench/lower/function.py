@@ -4,15 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
 
 from workbench.analysis.matching import Fragment, Match
-from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Block, Node
 from workbench.ir.simplify import Facts
 from workbench.lower.statements import Barrier, For, Store, allocated_in, stores, walk
-from workbench.targets.devices import VECTOR_BYTES
+
+
+@dataclass(frozen=True, eq=False)
+class SharedSpace:
+    """A thread block's `nbytes` of shared memory, and the byte at which each buffer starts."""
+
+    offsets: Mapping[Buffer, int] = field(default_factory=dict)
+    nbytes: int = 0
+
+    @cached_property
+    def overlapping(self) -> list[tuple[Buffer, Buffer]]:
+        """The pairs of buffers that have bytes in common."""
+        pairs = []
+        for (one, first), (two, second) in combinations(self.offsets.items(), 2):
+            if first < second + two.nbytes and second < first + one.nbytes:
+                pairs.append((one, two))
+        return pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +49,7 @@ class Function:
         work: How many stores the whole launch executes. From `count_work`.
         when: What must hold of `counters` for the host to launch it. From `bound_loops`.
         worker: The number of the CPU thread. From `flatten_buffers`, until `bind_worker` has defined it.
+        shared_space: Where its shared buffers lie. From `share_space`.
         wide_indices: Whether indices need 64 bits. From `name_indices`.
     """
 
@@ -48,6 +66,7 @@ class Function:
     work: int = 0
     when: Facts = ()
     worker: Var | None = None
+    shared_space: SharedSpace = field(default_factory=SharedSpace)
     wide_indices: bool = False
 
     def with_root(self, root: For) -> Function:
@@ -108,16 +127,6 @@ class Function:
     def buffers(self, scope: str) -> list[Buffer]:
         """The buffers that it allocates in that memory."""
         return [buffer for buffer in allocated_in(self.root) if buffer.scope == scope]
-
-    @property
-    def shared_offsets(self) -> tuple[dict[Buffer, int], int]:
-        """Where each shared buffer starts, in bytes, and their total."""
-        offsets = {}
-        total = 0
-        for buffer in self.buffers("shared"):
-            offsets[buffer] = total
-            total += round_up(buffer.nbytes, VECTOR_BYTES)
-        return offsets, total
 
 
 def launch_shape(hardware: Mapping[str, Var]) -> tuple[tuple[int, int, int], tuple[int, int, int]]:

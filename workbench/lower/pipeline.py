@@ -41,6 +41,7 @@ from workbench.lower.passes.pipelining import pipeline_fetches
 from workbench.lower.passes.reduction_inits import split_reduction_inits
 from workbench.lower.passes.scalar_types import keep_scalar_types
 from workbench.lower.passes.scalarize import scalarize
+from workbench.lower.passes.shared_space import share_space
 from workbench.lower.passes.swizzles import swizzle
 from workbench.lower.passes.tables import fold_tables
 from workbench.lower.passes.threads import distribute_threads
@@ -104,6 +105,7 @@ GPU = Pipeline(
         vectorize_for_gpu,
         drop_idle_waits,
         swizzle,
+        share_space,
         hoist_guards,
         name_indices,
         check_memory,

@@ -247,6 +247,14 @@ def swizzled(function: Function) -> Problems:
 
 
 @launch_property
+def shared_placed(function: Function) -> Problems:
+    """Each shared buffer has its place in the thread block's memory."""
+    for buffer in function.buffers("shared"):
+        if buffer not in function.shared_space.offsets:
+            yield f"{buffer.name} has no place"
+
+
+@launch_property
 def guards_hoisted(function: Function) -> Problems:
     """Each guard is an `if` statement. Code generation prints no other."""
     for store in stores(function.root):

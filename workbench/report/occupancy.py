@@ -32,14 +32,13 @@ class Occupancy:
 def occupancy(gpu: Gpu, threads: int, shared_bytes: int, registers: int | None = None) -> Occupancy:
     """For blocks of `threads` threads. With `registers` unknown, the result is an upper limit."""
     warps = ceil_div(threads, gpu.warp)
-    limits = {"warp slots": gpu.threads_per_sm // gpu.warp // warps, "block slots": gpu.blocks_per_sm}
+    limits = gpu.block_limits(threads, shared_bytes)
     if registers:
         per_warp = round_up(registers * gpu.warp, _REGISTERS_AT_A_TIME)
         warps_in_a_partition = gpu.registers_per_sm // _PARTITIONS // per_warp
         limits["registers"] = warps_in_a_partition * _PARTITIONS // warps
     if shared_bytes:
-        for_the_driver, unit = (1024, 128) if gpu.capability >= 80 else (0, 256)
-        limits["shared memory"] = gpu.shared_per_sm // round_up(shared_bytes + for_the_driver, unit)
+        limits["shared memory"] = limits.pop("shared memory")  # it is named last
     blocks = min(limits.values())
     tightest = tuple(resource for resource, limit in limits.items() if limit == blocks)
     return Occupancy(blocks, blocks * warps, blocks * warps * gpu.warp / gpu.threads_per_sm, tightest)

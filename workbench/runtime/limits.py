@@ -26,6 +26,5 @@ def launch_needs(program: Program, target: Target, quick: bool = False) -> list[
     needs = []
     for function in functions_in(lower(program, target, fold=not quick).steps):
         _, block = launch_shape(function.hardware)
-        _, shared_bytes = function.shared_offsets
-        needs.append(LaunchNeeds(function.name, prod(block), shared_bytes))
+        needs.append(LaunchNeeds(function.name, prod(block), function.shared_space.nbytes))
     return needs

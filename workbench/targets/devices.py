@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from workbench.integers import ceil_div, round_up
 from workbench.targets import driver
 from workbench.targets.cards import is_geforce, likest_card
 
@@ -61,6 +62,15 @@ class Gpu:
     @property
     def has_async_copy(self) -> bool:
         return self.capability >= 80
+
+    def block_limits(self, threads: int, shared_bytes: int) -> dict[str, int]:
+        """How many such thread blocks each resource of an SM allows, but for its registers."""
+        warps = ceil_div(threads, self.warp)
+        limits = {"warp slots": self.threads_per_sm // self.warp // warps, "block slots": self.blocks_per_sm}
+        if shared_bytes:
+            for_the_driver, unit = (1024, 128) if self.capability >= 80 else (0, 256)
+            limits["shared memory"] = self.shared_per_sm // round_up(shared_bytes + for_the_driver, unit)
+        return limits
 
     def tensor_speed(self, factor_bytes: int) -> float:
         """The tensor cores' rate for factors of that size, over `tensor_tflops`."""

@@ -5,7 +5,7 @@ Guards are still on the stores here, and a barrier has none, so every thread rea
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from workbench.analysis.accesses import Access
 from workbench.analysis.conflicts import forced_equal, proved_apart
@@ -24,31 +24,11 @@ from workbench.lower.properties import (
     synchronized,
 )
 from workbench.lower.state import State
-from workbench.lower.statements import Barrier, Body, For, Statement, Store, count_barriers, rebuild_root, stores
+from workbench.lower.statements import Barrier, For, Statement, Store, count_barriers, rebuild_root, stores
+from workbench.lower.stretches import BarrierPlacer
 
 Use = tuple[Store, Access]
 _REGISTERS = ("local", "warp")  # a shuffle is all the synchronising that the second needs
-
-
-@dataclass
-class _Stretch:
-    """A run of statements, with the accesses before its first barrier and those after its last."""
-
-    body: list[Statement] = field(default_factory=list)
-    head: list[Use] = field(default_factory=list)
-    tail: list[Use] = field(default_factory=list)
-    has_barrier: bool = False
-
-    def extend(self, other: _Stretch) -> None:
-        self.body += other.body
-        if not self.has_barrier:
-            self.head += other.head
-        self.tail = other.tail if other.has_barrier else self.tail + other.tail
-        self.has_barrier |= other.has_barrier
-
-
-def _barrier() -> _Stretch:
-    return _Stretch([Barrier()], has_barrier=True)
 
 
 def _needs_no_more_barriers(before: Function, after: Function, state: State) -> Problems:
@@ -72,7 +52,7 @@ def _with_barriers(function: Function) -> For:
         return rebuild_root(root, lambda statement: () if isinstance(statement, Barrier) else statement)
     common = (*function.counters, *function.blocks)
     placer = _Placer(function.threads, _passed_between_threads(root, common, function.threads))
-    return replace(root, body=tuple(placer.sequence(root.body, common).body))
+    return placer.with_barriers(root, common)
 
 
 def _passed_between_threads(root: For, common: tuple[Var, ...], threads: tuple[Var, ...]) -> set[Buffer]:
@@ -92,41 +72,17 @@ def _passed_between_threads(root: For, common: tuple[Var, ...], threads: tuple[V
     return passed
 
 
-@dataclass(frozen=True, slots=True)
-class _Placer:
-    """Orders the `threads` at the `watched` buffers. `same` holds the counters that two accesses have in common."""
+@dataclass(frozen=True)
+class _Placer(BarrierPlacer[Use]):
+    """Orders the `threads` at the `watched` buffers."""
 
     threads: tuple[Var, ...]
     watched: set[Buffer]
 
-    def sequence(self, body: Body, same: tuple[Var, ...]) -> _Stretch:
-        whole = _Stretch()
-        for statement in body:
-            part = self._single(statement, same)
-            if self._hazard(whole.tail, part.head, same):
-                whole.extend(_barrier())
-            whole.extend(part)
-        return whole
-
-    def _single(self, statement: Statement, same: tuple[Var, ...]) -> _Stretch:
-        match statement:
-            case Store():
-                uses = self._uses(statement, same)
-                return _Stretch([statement], uses, uses)
-            case For():
-                inner = self.sequence(statement.body, (*same, statement.var))
-                # The end of one iteration meets the start of a later one, so the counter is not in common.
-                if statement.var.extent > 1 and self._hazard(inner.tail, inner.head, same):
-                    inner.extend(_barrier())
-                # A loop that may skip all of its iterations does not separate what stands before it from what follows.
-                separates = inner.has_barrier and not statement.when
-                return replace(inner, body=[replace(statement, body=tuple(inner.body))], has_barrier=separates)
-            case Barrier():
-                return _barrier()
-        return _Stretch([statement])
-
-    def _uses(self, store: Store, same: tuple[Var, ...]) -> list[Use]:
+    def uses(self, store: Statement, same: tuple[Var, ...]) -> list[Use]:
         """No barrier fits inside one store, so threads that meet there are refused."""
+        if not isinstance(store, Store):
+            return []
         watched = [access for access in store.accesses((*same, *self.threads)) if access.buffer in self.watched]
         for access in watched:
             # If the target is watched at all, its write comes first.
@@ -134,7 +90,7 @@ class _Placer:
                 raise BuildError(f"The threads that run {store.block.name} would race on {access.buffer.name}.")
         return [(store, access) for access in watched]
 
-    def _hazard(self, earlier: list[Use], later: list[Use], same: tuple[Var, ...]) -> bool:
+    def hazard(self, earlier: list[Use], later: list[Use], same: tuple[Var, ...]) -> bool:
         return any(self._conflict(first, second, same) for first in earlier for second in later)
 
     def _conflict(self, earlier: Use, later: Use, same: tuple[Var, ...]) -> bool:

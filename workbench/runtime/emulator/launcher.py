@@ -25,6 +25,7 @@ _FLAGS = (
     *("-std=c++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-ffp-contract=off", "-fsigned-char"),
     *("-fsanitize=bounds,alignment,object-size", "-fsanitize-recover=alignment,object-size"),
     "-fno-sanitize-recover=bounds",
+    "-fno-strict-aliasing",  # kernels move halves as words, and keep several types in one space
     f"-I{_FOLDER}",
 )
 _POISON_LOCALS = "-ftrivial-auto-var-init=pattern"

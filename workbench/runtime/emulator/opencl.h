@@ -6,6 +6,7 @@
 #define __kernel extern "C"
 #define __global
 #define __local __shared__
+#define local  // generated source spells it so in a pointer's type, and `__local` where it declares an array
 #define __constant const
 #define restrict
 #define INFINITY __builtin_inff()
