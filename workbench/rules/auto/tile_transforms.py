@@ -41,7 +41,7 @@ _THREADS = 128
 
 
 @dataclass(frozen=True, slots=True)
-class _Transform:
+class Transform:
     """The tensor that is transformed, the axes within a tile, and the results that one tile gives."""
 
     operand: Load
@@ -49,7 +49,7 @@ class _Transform:
     outputs: int
 
 
-def _table_blocks(program: Program, block: Block) -> list[Block]:
+def table_blocks(program: Program, block: Block) -> list[Block]:
     """The producers of its inputs that only hold a constant table."""
     tables = []
     for buffer in block.inputs:
@@ -57,9 +57,9 @@ def _table_blocks(program: Program, block: Block) -> list[Block]:
     return tables
 
 
-def _as_transform(program: Program, block: Block) -> _Transform | None:
+def as_transform(program: Program, block: Block) -> Transform | None:
     """A sum counts if all of its factors but one are tables, and those cover its reduction axes."""
-    tables = {table.buffer for table in _table_blocks(program, block)}
+    tables = {table.buffer for table in table_blocks(program, block)}
     operands = []
     tile_axes: set[Var] = set()
     for factor in factors_of(block.value):
@@ -72,7 +72,7 @@ def _as_transform(program: Program, block: Block) -> _Transform | None:
     inputs = iterations(block.reduce_axes)
     outputs = iterations(axis for axis in block.spatial_axes if axis in tile_axes)
     if 1 < inputs <= _LARGEST_TILE and 1 < outputs <= _LARGEST_TILE:
-        return _Transform(operands[0], frozenset(tile_axes), outputs)
+        return Transform(operands[0], frozenset(tile_axes), outputs)
     return None
 
 
@@ -81,7 +81,7 @@ def transform_tiles(program: Program, context: Context) -> Iterator[Proposal]:
         block = site.block
         if block.reducer != "sum" or not is_untouched(site):
             continue
-        transform = _as_transform(program, block)
+        transform = as_transform(program, block)
         if not transform:
             continue
         shape = "×".join(str(axis.extent) for axis in block.reduce_axes)
@@ -99,17 +99,17 @@ def transform_tiles(program: Program, context: Context) -> Iterator[Proposal]:
 
 
 def _schedule(sch: Schedule, name: str, context: Context) -> None:
-    for table in _table_blocks(sch.program, sch.step.block_named(name).block):
+    for table in table_blocks(sch.program, sch.step.block_named(name).block):
         sch.compute_inline(table.name)
     epilogue = _prepare_epilogue(sch, name)
     site = sch.step.block_named(name)
     block = site.block
-    transform = _as_transform(sch.program, block)
+    transform = as_transform(sch.program, block)
     assert transform
 
     # Neighbouring threads take neighbouring elements of the result, or with an epilogue, of the operand.
     coalesced = transform.operand if epilogue else block.target
-    outer_axes = _in_memory_order(block, [a for a in block.spatial_axes if a not in transform.tile_axes], coalesced)
+    outer_axes = in_memory_order(block, [a for a in block.spatial_axes if a not in transform.tile_axes], coalesced)
     loop_of = loop_of_each_axis(site)
     over_tiles = [loop_of[axis] for axis in outer_axes]
     within_tile = [loop_of[axis] for axis in block.axes if axis in transform.tile_axes]
@@ -125,17 +125,18 @@ def _schedule(sch: Schedule, name: str, context: Context) -> None:
     _compute_in_registers(sch, stages, tile_loop)
 
     if epilogue and _attach_epilogue(sch, name, epilogue, tile_loop):
-        _unroll(sch, [*stages, epilogue, name])
+        unroll_stages(sch, [*stages, epilogue, name])
         if context.target.is_gpu:
             _vectorize_stores(sch, epilogue)
     else:
-        _unroll(sch, [*stages, name])
+        unroll_stages(sch, [*stages, name])
 
 
-def _in_memory_order(block: Block, axes: list[Var], access: Load) -> list[Var]:
-    """`axes` as they come in the access's indices, after those that it does not use."""
+def in_memory_order(block: Block, axes: list[Var], access: Load) -> list[Var]:
+    """`axes` as they come in the element's stored position, after those that it does not use."""
+    layout = access.buffer.layout
     order = []
-    for index in access.indices:
+    for index in layout.apply(access.indices) if layout else access.indices:
         order += [axis for axis in block.axes if axis in index.vars]
     return sorted(axes, key=lambda axis: order.index(axis) if axis in order else -1)
 
@@ -172,7 +173,7 @@ def _distribute_tiles(sch: Schedule, block: Block, loops: list[str], tiles: int,
     return name_of(vector)
 
 
-def _sole_gather(program: Program, operand: str) -> str | None:
+def sole_gather(program: Program, operand: str) -> str | None:
     """The block that only moves data into `operand`, for one reader."""
     for site in program.sites:
         buffer = site.block.buffer
@@ -184,7 +185,7 @@ def _sole_gather(program: Program, operand: str) -> str | None:
 
 def _gather_tile(sch: Schedule, reader: str, operand: str) -> str:
     """The block that brings a tile of `operand` to the reader: the program's own, or else a new cache."""
-    return _sole_gather(sch.program, operand) or name_of(cache_operand(sch, reader, operand, "local"))
+    return sole_gather(sch.program, operand) or name_of(cache_operand(sch, reader, operand, "local"))
 
 
 def _compute_in_registers(sch: Schedule, stages: list[str], tile_loop: str) -> None:
@@ -195,7 +196,7 @@ def _compute_in_registers(sch: Schedule, stages: list[str], tile_loop: str) -> N
             sch.set_scope(stage, 0, "local")
     while True:
         source = sch.step.block_named(stages[0]).block.inputs[0]
-        gather = _sole_gather(sch.program, source.name)
+        gather = sole_gather(sch.program, source.name)
         if gather is None:
             return
         sch.compute_inline(gather)
@@ -210,7 +211,7 @@ def _attach_epilogue(sch: Schedule, name: str, epilogue: str, tile_loop: str) ->
     return sch.step is not start
 
 
-def _unroll(sch: Schedule, stages: list[str]) -> None:
+def unroll_stages(sch: Schedule, stages: list[str]) -> None:
     for stage in stages:
         for loop in own_loops_of(sch, stage):
             sch.unroll(loop.name)
