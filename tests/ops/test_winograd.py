@@ -88,15 +88,12 @@ def test_matrices_display_as_mathematics():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"stride": 2}, "stride must be 1"),
         ({"dilation": (1, 2)}, "dilation must be 1"),
         ({"points": [0, 1, -1, 0.5, "1/2"]}, "1/2 is repeated"),
         ({"points": [0, 1, -1]}, "needs 5 points"),
         ({"points": [0, 1, -1, 2, float("inf")]}, "Infinity is always added"),
         ({"tile": 9}, "from 1 to 8"),
         ({"kernel": 8}, "from 1 to 7"),
-        ({"kernel": (3, 5)}, "one whole number"),
-        ({"dtype": "int8"}, "floating-point"),
         ({"layout": "NHCW"}, "'NHWC' or 'NCHW'"),
         ({"dtype": "float16", "points": [0, 1, -1, 300, -300]}, "too large for float16"),
     ],

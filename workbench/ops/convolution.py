@@ -1,24 +1,28 @@
-"""Direct two-dimensional convolutions."""
+"""Direct convolutions, and the layer that they share with Winograd's."""
 
 from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from workbench.errors import WorkbenchError
 from workbench.frontend.expressions import functions
 from workbench.frontend.expressions.functions import ReduceAxis, Reduction
-from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, positive, program, reduce_axis
+from workbench.frontend.expressions.tensors import Tensor, placeholder, positive, program, reduce_axis
 from workbench.frontend.expressions.values import Value
 from workbench.ir.definitions import ready_made
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type, as_result
+from workbench.ops.named_axes import At, Index, stage
 
 Pair = int | Sequence[int]
 Padding = int | str | Sequence[int]
 T = TypeVar("T")
+
+IMAGE_LAYOUTS = ("NHWC", "NCHW")
+SEQUENCE_LAYOUTS = ("NWC", "NCW")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +47,13 @@ class Window:
     def outputs(self) -> int:
         return (self.padded - (self.kernel - 1) * self.dilation - 1) // self.stride + 1
 
-    def source(self, output: Value, tap: Value) -> Value:
+    def source(self, output: Index, tap: Index) -> Index:
         """The padded position that an output reads for one of the kernel's taps."""
         return output * self.stride + tap * self.dilation
 
-    def inside(self, position: Value) -> list[Value]:
+    def inside(self, position: Index) -> list[Value | bool]:
         """The conditions for a padded position to be in the image, less those that always hold."""
-        conditions = []
+        conditions: list[Value | bool] = []
         if self.before:
             conditions.append(position >= self.before)
         if self.after:
@@ -105,52 +109,137 @@ def windows(h: int, w: int, kernel: Pair, stride: Pair, padding: Padding, dilati
     return along_h, along_w
 
 
-def checked_layout(layout: str) -> str:
-    if layout not in ("NHWC", "NCHW"):
-        raise WorkbenchError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}.")
+def checked_layout(layout: str, allowed: tuple[str, ...] = IMAGE_LAYOUTS) -> str:
+    if layout not in allowed:
+        raise WorkbenchError(f"layout must be {' or '.join(map(repr, allowed))}, not {layout!r}.")
     return layout
 
 
-def arrange(layout: str, n: T, h: T, w: T, c: T) -> tuple[T, T, T, T]:
-    """An image's sizes or indices, in the order of `layout`."""
-    return (n, h, w, c) if checked_layout(layout) == "NHWC" else (n, c, h, w)
+def arrange(layout: str, n: T, h: T, w: T, c: T) -> tuple[T, ...]:
+    """An image's sizes or indices, in the order of `layout`. A sequence has no height."""
+    by_letter = {"N": n, "H": h, "W": w, "C": c}
+    return tuple(by_letter[letter] for letter in layout)
 
 
-def _arrange_weight(layout: str, h: T, w: T, ci: T, co: T) -> tuple[T, T, T, T]:
-    return (h, w, ci, co) if layout == "NHWC" else (co, ci, h, w)
+def arrange_weight(layout: str, h: T, w: T, ci: T, co: T) -> tuple[T, ...]:
+    taps = (h, w) if "H" in layout else (w,)
+    return (*taps, ci, co) if layout.endswith("C") else (co, ci, *taps)
+
+
+def channels_of_a_group(ci: int, co: int, groups: int) -> tuple[int, int]:
+    ci, co, groups = positive(ci, "ci"), positive(co, "co"), positive(groups, "groups")
+    if ci % groups or co % groups:
+        raise WorkbenchError(f"groups must divide both ci and co, and {groups} does not divide both {ci} and {co}.")
+    return ci // groups, co // groups
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """The sizes of a convolution. A sequence is an image of one row, and `ci` and `co` are those of one group."""
+
+    layout: str
+    n: int
+    along_h: Window
+    along_w: Window
+    groups: int
+    ci: int
+    co: int
+
+    @classmethod
+    def of_images(cls, layout: str, n: int, sides: tuple[Window, Window], ci: int, co: int, groups: int = 1) -> Layer:
+        own_ci, own_co = channels_of_a_group(ci, co, groups)
+        return cls(checked_layout(layout), positive(n, "n"), *sides, int(groups), own_ci, own_co)
+
+    @classmethod
+    def of_sequences(cls, layout: str, n: int, along_w: Window, ci: int, co: int, groups: int) -> Layer:
+        one_row = Window(size=1, kernel=1, stride=1, dilation=1, before=0, after=0)
+        layer = cls.of_images("NHWC", n, (one_row, along_w), ci, co, groups)
+        return replace(layer, layout=checked_layout(layout, SEQUENCE_LAYOUTS))
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        return arrange(self.layout, self.n, self.along_h.size, self.along_w.size, self.groups * self.ci)
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return arrange_weight(self.layout, self.along_h.kernel, self.along_w.kernel, self.ci, self.groups * self.co)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return arrange(self.layout, self.n, self.along_h.outputs, self.along_w.outputs, self.groups * self.co)
+
+    def group_of(self, co: Index) -> tuple[Index, Index]:
+        """The group of an output channel, and its number within that."""
+        return (0, co) if self.groups == 1 else (co // self.co, co % self.co)
+
+    def input_channel(self, co: Index, ci: Index) -> Index:
+        """Among all input channels, the one numbered `ci` in the group of the output channel `co`."""
+        return self.group_of(co)[0] * self.ci + ci
+
+    def like_result(self, name: str, element: Callable[[At], object], channel: str = "co") -> Tensor:
+        """A stage of the result's shape, over the axes n, h, w and `channel`."""
+        return stage(name, arrange(self.layout, "n", "h", "w", channel), self.result_shape, element)
+
+    def like_weight(self, name: str, element: Callable[[At], object]) -> Tensor:
+        """A stage of the weight's shape, over the axes y, x, ci and co."""
+        return stage(name, arrange_weight(self.layout, "y", "x", "ci", "co"), self.weight_shape, element)
+
+
+def sequence_window(w: int, kernel: int, stride: int, padding: Padding, dilation: int) -> Window:
+    """The window of a convolution in one dimension, whose `padding` may be (left, right)."""
+    if isinstance(padding, list | tuple) and len(padding) not in (1, 2):
+        raise WorkbenchError(f"padding must be a number, (left, right), 'same' or 'valid', not {padding!r}.")
+    if not isinstance(padding, str):
+        ends = padding if isinstance(padding, list | tuple) else [padding]
+        padding = [0, ends[0], 0, ends[-1]]
+    steps = [(1, positive(value, what)) for value, what in ((kernel, "kernel"), (stride, "stride"))]
+    return windows(1, w, *steps, padding, (1, positive(dilation, "dilation")))[1]
 
 
 def padded(data: Tensor, layout: str, along_h: Window, along_w: Window, annotations: dict[str, str]) -> Tensor:
-    """The stage data_pad: `data` with zeros around it."""
+    """`data` with zeros around it, in a stage named as data_pad is."""
 
-    def nhwc(pn: Value, ph: Value, pw: Value, pc: Value) -> Value:
-        pixel = data[arrange(layout, pn, ph - along_h.before, pw - along_w.before, pc)]
-        inside = [*along_h.inside(ph), *along_w.inside(pw)]
+    def element(at: At) -> Value:
+        pixel = data[arrange(layout, at.pn, at.ph - along_h.before, at.pw - along_w.before, at.pc)]
+        inside = [*along_h.inside(at.ph), *along_w.inside(at.pw)]
         return functions.if_then_else(functions.all(inside), pixel, 0) if inside else pixel
-
-    def nchw(pn: Value, pc: Value, ph: Value, pw: Value) -> Value:
-        return nhwc(pn, ph, pw, pc)
 
     channels = data.shape[layout.index("C")]
     shape = arrange(layout, data.shape[0], along_h.padded, along_w.padded, channels)
-    element = nhwc if layout == "NHWC" else nchw
-    return compute(shape, element, "data_pad", annotations)
+    return stage(f"{data.name}_pad", arrange(layout, "pn", "ph", "pw", "pc"), shape, element, annotations)
 
 
-def _summand(
-    data: Tensor, weight: Tensor, layout: str, along_h: Window, along_w: Window, out_dtype: str | None
-) -> tuple[Callable[..., Value], ReduceAxis, ReduceAxis]:
-    """A pixel times a tap, as a function of their indices, and the two reduction axes that run over the taps."""
-    unpadded = (along_h.padded, along_w.padded) == (along_h.size, along_w.size)
-    image = data if unpadded else padded(data, layout, along_h, along_w, {})
-    rh, rw = reduce_axis(along_h.kernel, "rh"), reduce_axis(along_w.kernel, "rw")
+def _image(data: Tensor, layer: Layer) -> Tensor:
+    if all(window.padded == window.size for window in (layer.along_h, layer.along_w)):
+        return data
+    return padded(data, layer.layout, layer.along_h, layer.along_w, {})
+
+
+def _convolved(layer: Layer, data: Tensor, weight: Tensor, out_dtype: str | None, name: str, channel: str) -> Tensor:
+    layout, along_h, along_w = layer.layout, layer.along_h, layer.along_w
+    image = _image(data, layer)
     wide = accumulator_type(data.dtype, weight.dtype, out_dtype)
+    rh = reduce_axis(along_h.kernel, "rh") if "H" in layout else 0
+    rw = reduce_axis(along_w.kernel, "rw")
+    is_depthwise = layer.ci == 1 and (layer.groups > 1 or name == "depthwise_conv2d")
+    rc = 0 if is_depthwise else reduce_axis(layer.ci, "rc")
+    axes = [axis for axis in arrange(layout, 0, rh, rw, rc) if isinstance(axis, ReduceAxis)]
 
-    def term(n: Value, h: Value, w: Value, channel: Value, ci: Value, co: Value) -> Value:
-        pixel = image[arrange(layout, n, along_h.source(h, rh), along_w.source(w, rw), channel)]
-        return pixel.astype(wide) * weight[_arrange_weight(layout, rh, rw, ci, co)].astype(wide)
+    def element(at: At) -> Reduction:
+        co = getattr(at, channel)
+        y, x = along_h.source(at.h, rh), along_w.source(at.w, rw)
+        pixel = image[arrange(layout, at.n, y, x, layer.input_channel(co, rc))]
+        return functions.sum(pixel.astype(wide) * weight[arrange_weight(layout, rh, rw, rc, co)].astype(wide), axes)
 
-    return term, rh, rw
+    return as_result(layer.like_result(name, element, channel), out_dtype)
+
+
+def _direct(
+    layer: Layer, name: str, dtype: str, out_dtype: str | None, weight_dtype: str | None, constant_weights: bool
+) -> Program:
+    data = placeholder(layer.data_shape, dtype, name="data")
+    weight = placeholder(layer.weight_shape, weight_dtype or dtype, name="weight", constant=constant_weights)
+    return program([data, weight], [_convolved(layer, data, weight, out_dtype, name, "co")])
 
 
 @ready_made
@@ -170,31 +259,43 @@ def conv2d(
     *,
     weight_dtype: str | None = None,
     constant_weights: bool = False,
+    groups: int = 1,
 ) -> Program:
     """A convolution of `n` images of `h` × `w` from `ci` to `co` channels, in the stages data_pad and conv2d.
 
     `layout` is "NHWC", with HWIO weights, or "NCHW", with OIHW. `kernel`, `stride` and `dilation` are each a number
     or a pair. `padding` may also be (top, left, bottom, right), "same" or "valid". The types are those of `matmul`.
-    With `constant_weights`, whatever a schedule makes of the weights alone is a setup launch.
+    With `constant_weights`, whatever a schedule makes of the weights alone is a setup launch. With `groups`, each
+    group of output channels reads its own `ci // groups` input channels, and the weight has that many.
     """
-    along_h, along_w = windows(h, w, kernel, stride, padding, dilation)
-    data = placeholder(arrange(layout, n, h, w, ci), dtype, name="data")
-    weight_shape = _arrange_weight(layout, along_h.kernel, along_w.kernel, ci, co)
-    weight = placeholder(weight_shape, weight_dtype or dtype, name="weight", constant=constant_weights)
-    term, rh, rw = _summand(data, weight, layout, along_h, along_w, out_dtype)
-    rc = reduce_axis(ci, "rc")
-    axes = [rh, rw, rc] if layout == "NHWC" else [rc, rh, rw]
+    layer = Layer.of_images(layout, n, windows(h, w, kernel, stride, padding, dilation), ci, co, groups)
+    return _direct(layer, "conv2d", dtype, out_dtype, weight_dtype, constant_weights)
 
-    def nhwc(n: Value, h: Value, w: Value, co: Value) -> Reduction:
-        return functions.sum(term(n, h, w, rc, rc, co), axes)
 
-    def nchw(n: Value, co: Value, h: Value, w: Value) -> Reduction:
-        return nhwc(n, h, w, co)
+@ready_made
+def conv1d(
+    n: int,
+    w: int,
+    ci: int,
+    co: int,
+    kernel: int = 3,
+    stride: int = 1,
+    padding: Padding = 1,
+    layout: str = "NWC",
+    dilation: int = 1,
+    dtype: str = "float32",
+    out_dtype: str | None = None,
+    *,
+    weight_dtype: str | None = None,
+    constant_weights: bool = False,
+    groups: int = 1,
+) -> Program:
+    """`conv2d` for `n` sequences of length `w`, in the stages data_pad and conv1d.
 
-    shape = arrange(layout, n, along_h.outputs, along_w.outputs, co)
-    element = nhwc if layout == "NHWC" else nchw
-    total = compute(shape, element, name="conv2d")
-    return program([data, weight], [as_result(total, out_dtype)])
+    `layout` is "NWC", with WIO weights, or "NCW", with OIW. `padding` is a number, (left, right), "same" or "valid".
+    """
+    layer = Layer.of_sequences(layout, n, sequence_window(w, kernel, stride, padding, dilation), ci, co, groups)
+    return _direct(layer, "conv1d", dtype, out_dtype, weight_dtype, constant_weights)
 
 
 @ready_made
@@ -215,18 +316,45 @@ def depthwise_conv2d(
 
     The weight is [kh, kw, 1, c] for NHWC and [c, 1, kh, kw] for NCHW.
     """
-    along_h, along_w = windows(h, w, kernel, stride, padding, dilation)
-    data = placeholder(arrange(layout, n, h, w, c), dtype, name="data")
-    weight = placeholder(_arrange_weight(layout, along_h.kernel, along_w.kernel, 1, c), dtype, name="weight")
-    term, rh, rw = _summand(data, weight, layout, along_h, along_w, out_dtype)
+    layer = Layer.of_images(layout, n, windows(h, w, kernel, stride, padding, dilation), c, c, groups=c)
+    data = placeholder(layer.data_shape, dtype, name="data")
+    weight = placeholder(layer.weight_shape, dtype, name="weight")
+    return program([data, weight], [_convolved(layer, data, weight, out_dtype, "depthwise_conv2d", "c")])
 
-    def nhwc(n: Value, h: Value, w: Value, c: Value) -> Reduction:
-        return functions.sum(term(n, h, w, c, 0, c), [rh, rw])
 
-    def nchw(n: Value, c: Value, h: Value, w: Value) -> Reduction:
-        return nhwc(n, h, w, c)
+@ready_made
+def conv2d_weight_gradient(
+    n: int,
+    h: int,
+    w: int,
+    ci: int,
+    co: int,
+    kernel: Pair = 3,
+    stride: Pair = 1,
+    padding: Padding = 1,
+    layout: str = "NHWC",
+    dilation: Pair = 1,
+    dtype: str = "float32",
+    out_dtype: str | None = None,
+    *,
+    groups: int = 1,
+) -> Program:
+    """The gradient of a loss by the weights of the `conv2d` with these arguments, in the weight's shape.
 
-    shape = arrange(layout, n, along_h.outputs, along_w.outputs, c)
-    element = nhwc if layout == "NHWC" else nchw
-    total = compute(shape, element, name="depthwise_conv2d")
-    return program([data, weight], [as_result(total, out_dtype)])
+    Its inputs are `data` and `gradient`, which is the loss's gradient by that convolution's result.
+    """
+    layer = Layer.of_images(layout, n, windows(h, w, kernel, stride, padding, dilation), ci, co, groups)
+    data = placeholder(layer.data_shape, dtype, name="data")
+    gradient = placeholder(layer.result_shape, dtype, name="gradient")
+    image = _image(data, layer)
+    wide = accumulator_type(dtype, out_dtype)
+    rn = reduce_axis(layer.n, "rn")
+    rh, rw = reduce_axis(layer.along_h.outputs, "rh"), reduce_axis(layer.along_w.outputs, "rw")
+
+    def element(at: At) -> Reduction:
+        y, x = layer.along_h.source(rh, at.y), layer.along_w.source(rw, at.x)
+        pixel = image[arrange(layout, rn, y, x, layer.input_channel(at.co, at.ci))]
+        slope = gradient[arrange(layout, rn, rh, rw, at.co)]
+        return functions.sum(pixel.astype(wide) * slope.astype(wide), [rn, rh, rw])
+
+    return program([data, gradient], [as_result(layer.like_weight("weight_gradient", element), out_dtype)])

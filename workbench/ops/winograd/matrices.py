@@ -79,6 +79,8 @@ class WinogradMatrices:
     """The input transform."""
     G: Matrix
     """The weight transform."""
+    divisor: int = 1
+    """Matrices that were scaled to integers give this multiple of the result, for each side."""
 
     @property
     def tile(self) -> int:
