@@ -63,32 +63,3 @@ def varying_blocks(loop: Loop) -> set[Block]:
     indexed_by_loop = {block for block in blocks_of(loop) if loop.var in block.used_loops}
     varying, _ = spread_variation(indexed_by_loop, uses, private_buffers(loop))
     return varying
-
-
-def fetches(loop: Loop) -> list[Node]:
-    """The statements of the loop that can run ahead: they fill its own shared buffers from unchanging global ones."""
-    written = {block.buffer for block in blocks_of(loop)}
-    return [node for node in loop.body if _is_fetch(node, loop, written)]
-
-
-def _is_fetch(node: Node, loop: Loop, written: set[Buffer]) -> bool:
-    """Whether `node` can run in an earlier iteration of `loop`, which writes the buffers `written`.
-
-    It then reads the same values, since nothing in the loop changes its inputs. And it disturbs nothing, since it is
-    the only writer of buffers that each iteration has to itself.
-    """
-    blocks = blocks_of(node)
-    filled = {block.buffer for block in blocks}
-    temporaries = private_buffers(node)
-    if any(buffer.scope in ON_CHIP_SHARED for buffer in temporaries):
-        return False
-    if not all(buffer in loop.allocates and buffer.scope in ON_CHIP_SHARED for buffer in filled - temporaries):
-        return False
-    for other in loop.body:
-        if other is not node and any(block.buffer in filled for block in blocks_of(other)):
-            return False
-    for block in blocks:
-        sources = set(block.inputs) - temporaries
-        if any(buffer.scope not in ("global", "constant") or buffer in written for buffer in sources):
-            return False
-    return True

@@ -19,10 +19,23 @@ from workbench.ir.simplify import NEVER, Facts, simplify_bounds
 
 
 @dataclass(frozen=True, eq=False)
+class Ahead:
+    """What the stores of one fetch have in common: the pipeline of `loop` runs them `lead` iterations early.
+
+    Their shared targets are kept in `copies`. If the fetch `only_copies` from global memory, it may be asynchronous.
+    """
+
+    loop: Var
+    lead: int
+    copies: int
+    only_copies: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Store:
     """`target = value` wherever the guards `when` hold, on behalf of `block`. Subclasses do the same by other means.
 
-    `ahead` is the loop whose pipeline runs it early. With `everywhere`, no thread may skip it. `spread` holds the
+    `ahead` is set if a pipeline runs it early. With `everywhere`, no thread may skip it. `spread` holds the
     hardware indices whose values fill one copy of the target together; `distribute_threads` sets it.
     """
 
@@ -30,7 +43,7 @@ class Store:
     value: Expr
     block: Block
     when: Facts = ()
-    ahead: Var | None = None
+    ahead: Ahead | None = None
     everywhere: bool = False
     spread: frozenset[Var] = frozenset()
 
@@ -59,6 +72,9 @@ class Store:
     @cached_property
     def vars(self) -> frozenset[Var]:
         return vars_in(self.target).union(vars_in(self.value), *(bound.vars for bound in self.when))
+
+    def runs_ahead_in(self, loop: Var) -> bool:
+        return self.ahead is not None and self.ahead.loop is loop
 
     def accesses(self, loops: tuple[Var, ...]) -> list[Access]:
         return [

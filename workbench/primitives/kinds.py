@@ -60,6 +60,10 @@ def pipeline(program: Program, loop: LoopArg, stages: IntArg = 3) -> Outcome:
     """Fetch the loop's shared tiles `stages - 1` iterations ahead, into `stages` copies of each. 1 turns it off.
 
     Each iteration then needs one barrier. From sm_80, plain copies of 4, 8 or 16 bytes are made with `cp.async`.
+
+    A tile may also be computed, directly or through local buffers. Its global loads then go to registers before the
+    rest of the iteration, and its arithmetic and stores come after. A tile that is computed from other tiles is made
+    one iteration ahead, into two copies, and those are fetched one iteration earlier.
     """
     if not 1 <= stages <= _MAX_STAGES:
         raise ScheduleError(f"A pipeline has from 1 to {_MAX_STAGES} stages, not {stages}.", where=[loop.name])

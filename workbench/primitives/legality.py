@@ -12,8 +12,9 @@ from functools import partial
 
 from workbench.analysis.conflicts import Conflict
 from workbench.analysis.dependences import only_reduces, race
+from workbench.analysis.fetches import fetches, obstacles
 from workbench.analysis.matching import match_all, tile_of
-from workbench.analysis.roles import ON_CHIP_SHARED, fetches, varying_blocks
+from workbench.analysis.roles import ON_CHIP_SHARED, varying_blocks
 from workbench.analysis.wellformed import check_index_size
 from workbench.errors import ScheduleError
 from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_LOOP_DEPTH
@@ -164,9 +165,9 @@ def _check_pipeline(loop: Loop) -> None:
             where=[loop.name],
         )
     if not fetches(loop):
+        reasons = " ".join(obstacles(loop)) or "No block directly in it fills a shared buffer from global memory."
         raise ScheduleError(
-            f"The pipeline of {loop.name} would have nothing to run ahead: no block directly in it fills a shared "
-            "buffer from global memory.",
+            f"The pipeline of {loop.name} would have nothing to run ahead. {reasons}",
             hint=f"Use cache_read(..., 'shared') and compute_at {loop.name}; "
             f"pipeline({loop.name}, 1) removes a pipeline.",
             where=[loop.name],

@@ -12,6 +12,7 @@ from math import prod
 
 from workbench.analysis.accesses import accesses
 from workbench.analysis.dependences import private_path
+from workbench.analysis.fetches import pipeline_of
 from workbench.analysis.regions import samples_of
 from workbench.analysis.rings import runs_in_turn, stored_levels
 from workbench.analysis.roles import ON_CHIP_SHARED
@@ -91,9 +92,8 @@ def _stored_shape(program: Program, buffer: Buffer) -> tuple[int, ...]:
             samples.append((index.substitute(values), tuple(fact.substitute(values) for fact in facts)))
         levels = stored_levels(samples, fixed, rolling)
         shape.append(prod(level.count for level in levels))
-    if is_shared and path and path[-1].stages > 1:
-        shape.insert(0, path[-1].stages)
-    return tuple(shape)
+    copies = [fetch.copies for fetch in pipeline_of(path[-1]) if buffer in fetch.tiles] if path else []
+    return (*copies, *shape)
 
 
 def _one_counter_per_axis(sites: Iterable[Site], fixed: frozenset[Var]) -> dict[Var, Var]:

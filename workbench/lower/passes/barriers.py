@@ -102,7 +102,7 @@ class _Placer(BarrierPlacer[Use]):
             return False
         if first.writes != second.writes:
             writer, reader = (first_store, second_store) if first.writes else (second_store, first_store)
-            if writer.ahead in same and reader.ahead is not writer.ahead:
+            if writer.ahead and writer.ahead.loop in same and reader.ahead is not writer.ahead:
                 return False  # a fetch that runs ahead fills another stage than the one this iteration reads
             if first.buffer.scope == "shared":
                 # Sharing is what the buffer is for, so an exact answer would rarely save a barrier.

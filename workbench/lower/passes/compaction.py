@@ -124,9 +124,10 @@ def _slicing(function: Function, buffer: Buffer, path: tuple[For, ...], is_opera
 
     outer = [(var.index, var.extent) for var in sliced]
     loop = path[-1]
-    if any(store.ahead is loop.var and store.target.buffer is buffer for store in stores(loop)):
-        stage = simplify(loop.var.index.digit(1, loop.stages))
-        outer.insert(0, (stage, loop.stages))
+    ahead = next((store.ahead for store in stores(loop) if store.target.buffer is buffer), None)
+    if ahead and ahead.loop is loop.var and buffer.scope == "shared":
+        stage = simplify(loop.var.index.digit(1, ahead.copies))
+        outer.insert(0, (stage, ahead.copies))
     fixed = frozenset((*function.counters, *replicated, *in_turn, *sliced, *lanes))
     rolling = _loops_in_turn(loop, buffer) if buffer.rolling and not is_operand else []
     return _Slicing(fixed, outer, lanes, rolling)

@@ -74,7 +74,7 @@ class _Vectorizer:
         return statement
 
     def _can_run_ahead(self, store: Store, source: Load | None, width: int) -> bool:
-        if source is None or store.ahead is None or store.block.key not in self.unordered:
+        if source is None or store.block.key not in self.unordered:
             return False
         is_fetch = source.buffer.scope == "global" and store.target.buffer.scope == "shared"
         return is_fetch and width * itemsize(store.target.dtype) >= _SMALLEST_ASYNC_COPY
@@ -160,19 +160,13 @@ def _copy(store: Store, lane: Var, width: int, asynchronous: bool = False) -> Bo
 def _unordered_blocks(root: For) -> set[BlockKey]:
     """The fetches that may be asynchronous. Such a copy reads and writes at any time until its wait.
 
-    So no fetch of its pipeline may write what it reads, or give an element that it writes another value.
+    So its fetch may do nothing but copy, and may not give an element that it writes another value.
     """
-    early = [store for store in stores(root) if store.ahead]
-    writers: dict[tuple[Var | None, Buffer], list[Block]] = {}
-    for store in early:
-        writers.setdefault((store.ahead, store.target.buffer), []).append(store.block)
-
-    unordered = set()
-    for store in early:
-        reads_a_fetch = any((store.ahead, load.buffer) in writers for load, _ in loads(store.value))
-        if not reads_a_fetch and _give_one_value(writers[store.ahead, store.target.buffer]):
-            unordered.add(store.block.key)
-    return unordered
+    writers: dict[Buffer, list[Block]] = {}
+    for store in stores(root):
+        if store.ahead and store.ahead.only_copies:
+            writers.setdefault(store.target.buffer, []).append(store.block)
+    return {block.key for blocks in writers.values() if _give_one_value(blocks) for block in blocks}
 
 
 def _give_one_value(blocks: list[Block]) -> bool:

@@ -60,7 +60,8 @@ def _can_hold(steps: For, fetches: Body) -> bool:
     waits = any(isinstance(statement, Barrier | Commit) for statement, _ in walk((*fetches, steps)))
     # A long gather gains nothing there, and its addresses would compete with the fragments for registers.
     long = any(loop.kind == "serial" and loop.var.extent > _LONGEST_FETCH for loop in loops(*fetches))
-    return on_tensor_cores and steps.kind == "unrolled" and not waits and not long
+    is_fetch = any(store.ahead for store in stores(steps))  # then it may read what the others load
+    return on_tensor_cores and steps.kind == "unrolled" and not (waits or long or is_fetch)
 
 
 def _holding(steps: For, fetches: Body) -> For:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import prod
 
+from workbench.analysis.fetches import pipeline_of
 from workbench.analysis.nests import main_block_name
-from workbench.analysis.roles import fetches
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, substitute
 from workbench.ir.index import Var
@@ -18,7 +18,7 @@ from workbench.lower.host import HostLoop
 from workbench.lower.launches import allocated_outside, flat_arrays, gpu_launches, integer_annotation
 from workbench.lower.properties import explicit_inits, guards_on_stores, launches
 from workbench.lower.state import State
-from workbench.lower.statements import ARRAY_SCOPES, Body, For, Statement, Store, scope, simplified
+from workbench.lower.statements import ARRAY_SCOPES, Ahead, Body, For, Statement, Store, scope, simplified
 
 
 @program_pass(requires=[explicit_inits], provides=[launches, guards_on_stores])
@@ -63,7 +63,7 @@ def _gpu_steps(state: State) -> State:
 
 
 def _statements(
-    body: tuple[Node, ...], pipelines: bool, unroll_within: int = 0, ahead: Mapping[Block, Var] = {}
+    body: tuple[Node, ...], pipelines: bool, unroll_within: int = 0, ahead: Mapping[Block, Ahead] = {}
 ) -> Body:
     """`unroll_within` is the limit of `pragma_auto_unroll_max_step`, and `ahead` the pipeline of each fetch."""
     statements: list[Statement] = []
@@ -88,22 +88,19 @@ def _statements(
     return tuple(statements)
 
 
-def _store_of(block: Block, ahead: Var | None) -> tuple[Store, ...]:
+def _store_of(block: Block, ahead: Ahead | None) -> tuple[Store, ...]:
     target = Load(block.buffer, tuple(index.substitute(block.bindings) for index in block.target.indices))
     value = substitute(block.stored_value, block.bindings)
     return simplified(Store(target, value, block, block.conditions, ahead))
 
 
-def _running_ahead(loop: Loop) -> dict[Block, Var]:
-    """The blocks that the loop's pipeline runs early, each mapped to the loop."""
-    early: dict[Block, Var] = {}
-    if loop.stages == 1 or loop.extent == 1:
-        return early
-    for fetch in fetches(loop):
-        blocks = blocks_of(fetch)
-        # Registers cannot be indexed by a stage, so a warp's fetch stays in its own iteration.
-        if all(block.buffer.scope != "warp" for block in blocks):
-            early.update(dict.fromkeys(blocks, loop.var))
+def _running_ahead(loop: Loop) -> dict[Block, Ahead]:
+    """The blocks that the loop's pipeline runs early."""
+    early: dict[Block, Ahead] = {}
+    for fetch in pipeline_of(loop) if loop.extent > 1 else ():
+        ahead = Ahead(loop.var, fetch.lead, fetch.copies, fetch.only_copies)
+        for node in fetch.nodes:
+            early.update(dict.fromkeys(blocks_of(node), ahead))
     return early
 
 

@@ -7,7 +7,7 @@ TVM gives each statement of a loop a stage of its own. A pipeline here has two g
 
 from __future__ import annotations
 
-from workbench.analysis.roles import fetches
+from workbench.analysis.fetches import fetches
 from workbench.errors import ScheduleError, did_you_mean
 from workbench.ir.nodes import Loop, blocks_of
 
@@ -53,7 +53,7 @@ def _stages(loop: Loop, numbers: list[int]) -> int:
     last = max(numbers)
     ahead = fetches(loop)
     if last and not ahead:
-        raise _refusal(loop, STAGE, numbers, "only copies from global to shared memory run ahead, and it has none.")
+        raise _refusal(loop, STAGE, numbers, "only what fills shared memory from global runs ahead, and it has none.")
     possible = [0 if node in ahead else last for node in loop.body]
     if numbers != possible:
         reason = f"the shared fetches run in stage 0 and all else in the last, as in {possible}. {_statements(loop)}"

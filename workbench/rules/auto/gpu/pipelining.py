@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from operator import methodcaller
 
+from workbench.analysis.fetches import fetches
 from workbench.analysis.nests import main_block_name
-from workbench.analysis.roles import fetches, is_spatial
+from workbench.analysis.roles import is_spatial
 from workbench.ir.buffer import Buffer
 from workbench.ir.nodes import Loop, blocks_of
 from workbench.ir.program import Program
@@ -43,7 +44,7 @@ def pipeline_fetches(program: Program, context: Context) -> Iterator[Proposal]:
 def _shared_tiles(loop: Loop) -> list[Buffer]:
     """The shared buffers that each iteration of the loop allocates and fetches."""
     fetched = [block.buffer for fetch in fetches(loop) for block in blocks_of(fetch)]
-    return [buffer for buffer in fetched if buffer in loop.allocates and buffer.scope == "shared"]
+    return [buffer for buffer in dict.fromkeys(fetched) if buffer in loop.allocates and buffer.scope == "shared"]
 
 
 def usual_stages(stage_bytes: int, k_tiles: int, gpu: Gpu) -> int:
