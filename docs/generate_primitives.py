@@ -28,6 +28,7 @@ FAMILIES = {
     "storage": "Storage",
     "reductions": "Reductions",
     "factorizing": "Factoring sums",
+    "zeros": "Skipping zeros",
     "matrices": "Contractions as matmuls",
     "padding": "Padding",
     "tensorizing": "Intrinsics",

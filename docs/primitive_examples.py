@@ -49,6 +49,13 @@ def convolution() -> wb.Program:
     return wb.program([x, w], [wb.compute((8, 4), lambda h, o: wb.sum(x[h + r, c] * w[r, c, o], [r, c]), name="Y")])
 
 
+def padded_convolution() -> wb.Program:
+    x, w = wb.placeholder((4, 2), name="X"), wb.placeholder((3, 2), name="W")
+    r, c = wb.reduce_axis(3, name="r"), wb.reduce_axis(2, name="c")
+    padded = wb.compute((6, 2), lambda p, q: wb.if_then_else((p >= 1) & (p < 5), x[p - 1, q], 0), name="P")
+    return wb.program([x, w], [wb.compute((4,), lambda h: wb.sum(padded[h + r, c] * w[r, c], [r, c]), name="Y")])
+
+
 @wb.loops
 def stencil(A: wb.float32[5, 9]):
     for i in range(1, 5):
@@ -106,6 +113,7 @@ EXAMPLES = {
     "decompose_reduction": (row_sums(), "", 'init = sch.decompose_reduction("S", "k")'),
     "rfactor": (row_sums(), 'sch.split("k", [8, 4])', 'parts = sch.rfactor("k1", factor_axis=1)'),
     "distribute_sum": (scaled_sums(), "", 'sums = sch.distribute_sum("S")'),
+    "skip_zeros": (padded_convolution(), 'sch.compute_inline("P")', 'kept = sch.skip_zeros("Y")'),
     "factorize": (two_sided(), "", 'first_pass = sch.factorize("Y")'),
     "to_matmul": (convolution(), "", 'sch.to_matmul("Y")'),
     "pad_einsum": (row_sums(), "", 'sch.pad_einsum("S", [1, 12])'),

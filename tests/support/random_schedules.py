@@ -147,7 +147,7 @@ def decompose(c, sch):
 
 
 def restructure(c, sch):
-    c.pick([sch.factorize, sch.to_matmul, sch.distribute_sum])(c.block())
+    c.pick([sch.factorize, sch.to_matmul, sch.distribute_sum, sch.skip_zeros])(c.block())
 
 
 def pad(c, sch):

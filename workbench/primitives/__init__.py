@@ -17,6 +17,7 @@ from workbench.primitives import (
     sampling,
     storage,
     tensorizing,
+    zeros,
 )
 from workbench.primitives.declare import PRIMITIVES
 
@@ -38,4 +39,5 @@ __all__ = [
     "sampling",
     "storage",
     "tensorizing",
+    "zeros",
 ]

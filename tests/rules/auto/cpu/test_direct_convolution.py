@@ -46,7 +46,7 @@ def test_random_convolutions_give_what_numpy_does(cases):
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_constant_weights_are_packed_once_and_pixels_are_not_gathered(layout):
-    program = wb.ops.conv2d(2, 14, 14, 32, 64, layout=layout, constant_weights=True)
+    program = wb.ops.conv2d(2, 30, 30, 32, 64, layout=layout, constant_weights=True)
     sch = wb.autoschedule(program, "cpu -cores=2")
     kernel = assert_kernel_is_right(sch, "cpu -cores=2")
 
@@ -55,6 +55,20 @@ def test_constant_weights_are_packed_once_and_pixels_are_not_gathered(layout):
     assert "if" not in str(sch.step.block_named("conv2d").block.value)
     temporaries = [array for array in kernel.module.arrays if array.role in ("temporary", "scratch")]
     assert sum(np.prod(array.shape) for array in temporaries) <= 2 * sum(buffer.size for buffer in program.inputs)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_a_small_image_is_not_padded_and_an_infinite_weight_still_gives_nan(layout):
+    program = wb.ops.conv2d(2, 7, 6, 8, 40, layout=layout, constant_weights=True)
+    sch = wb.autoschedule(program, "cpu -cores=2")
+    kernel = wb.build(sch, "cpu -cores=2")
+    assert "skip_zeros" in sch.trace.as_python()
+    assert sum(not launch.setup for launch in kernel.module.launches) == 1
+
+    data, weight = inputs_for(program)
+    weight[0, 0, 0, 0] = np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(kernel(data + 9, weight), convolved(data + 9, weight, layout, 1, 1, 1))
 
 
 def test_a_pipeline_of_stencils_rolls_in_bands():

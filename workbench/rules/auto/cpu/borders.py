@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 from operator import methodcaller
+from typing import NamedTuple
+
+import numpy as np
 
 from workbench.analysis.accesses import accesses
 from workbench.ir.buffer import Buffer
-from workbench.ir.index import Var
+from workbench.ir.expr import Const, Load, Select, implied_bounds
+from workbench.ir.index import Bound, Var
 from workbench.ir.nodes import Site
 from workbench.ir.program import Program
 from workbench.ir.simplify import interval
 from workbench.rules.auto.heuristic import Context, Proposal
-from workbench.rules.common.queries import has_branch, is_plain_loop, is_unscheduled, only_moves_data, own_loops
+from workbench.rules.common.queries import (
+    has_branch,
+    is_plain_loop,
+    is_unscheduled,
+    iterations,
+    only_moves_data,
+    own_loops,
+)
 from workbench.rules.common.schedule_helpers import Handle, if_legal
 from workbench.schedule import Schedule
 
 _SHORTEST_INTERIOR = 4
+_MOST_POINTS = 1000  # along so long a side, the border does not count
 
 
 def pad_inside(sch: Schedule, image: Buffer, loop: Handle) -> None:
@@ -25,6 +38,35 @@ def pad_inside(sch: Schedule, image: Buffer, loop: Handle) -> None:
         if only_moves_data(writer.block) and is_unscheduled(writer):
             with if_legal(sch):
                 sch.compute_at(writer.block.name, loop)
+
+
+class ZeroPadding(NamedTuple):
+    """A stage, and about what share of a block's reads of it are its zeros."""
+
+    name: str
+    share: float
+
+
+def zero_padding_of(program: Program, read: Load) -> ZeroPadding | None:
+    """The stage that makes what is `read`, if it only puts zeros around a tensor, for this one reader."""
+    writers = program.writers(read.buffer)
+    if len(writers) != 1 or len(program.readers(read.buffer)) != 1 or program.is_argument(read.buffer):
+        return None
+    (site,) = writers
+    match site.block.value:
+        case Select(test, Load(), Const(0)) if is_unscheduled(site) and only_moves_data(site.block):
+            at = dict(zip(site.block.spatial_axes, read.indices, strict=True))
+            inside = prod(_share_holding(bound.substitute(at)) for bound in implied_bounds(test))
+            return ZeroPadding(site.block.name, 1 - inside)
+    return None
+
+
+def _share_holding(bound: Bound) -> float:
+    axes = list(bound.vars)
+    if iterations(axes) > _MOST_POINTS:
+        return 1
+    points = np.indices([axis.extent for axis in axes])
+    return float(np.mean(bound.evaluate(dict(zip(axes, points, strict=True)))))
 
 
 def partition_borders(program: Program, context: Context) -> Iterator[Proposal]:

@@ -4,6 +4,8 @@ parallel for jobs:                 each has a band of rows of some images, and s
     pad the band
     for each panel, for each tile of pixels:
         for the taps and the input channels: the register tile, unrolled over pixels and vectorized over channels
+
+A small image with constant weights is not padded: the taps that would fall on its zeros are skipped.
 """
 
 from __future__ import annotations
@@ -25,7 +27,7 @@ from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 from workbench.primitives.sampling import divisors
 from workbench.rules.auto.choices import powers_of_two
-from workbench.rules.auto.cpu.borders import pad_inside
+from workbench.rules.auto.cpu.borders import pad_inside, zero_padding_of
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import (
     is_constant,
@@ -55,6 +57,10 @@ _FEWEST_PIXELS = 2
 _SHORTEST_RUN, _LONGEST_RUN = 8, 32  # of input channels, whose rows of pixels should fit a first-level cache
 _DEEP = 256  # taps, from which it costs little to transpose a tile on its way out
 _BUSY_ACCUMULATORS = 10  # with fewer, multiply-adds wait for each other
+_STREAMING = 4  # the multiply-adds' worth of time in which a second-level cache delivers a vector
+_MOST_VECTORS = 5
+_MOST_UNROLLED_TAPS = 7  # along a row, times the tiles in it
+_SHARE_WORTH_SKIPPING = 0.06  # of the taps
 _OPTIONS = 8  # of tiles and of jobs, which a tuner may try
 
 
@@ -154,12 +160,12 @@ def _register_tile(block: Block, convolution: Convolution, context: Context) -> 
         pixels = tile.rows * tile.columns
         tiles = ceil_div(height, tile.rows) * ceil_div(width, tile.columns) * ceil_div(channels, tile.channels)
         loads = pixels + 2 * tile.vectors  # weights come from further away than pixels
-        per_tile = max(pixels * tile.vectors, _BUSY_ACCUMULATORS, loads) + loads / 8
+        per_tile = max(pixels * tile.vectors, _BUSY_ACCUMULATORS, loads, _STREAMING * tile.vectors) + loads / 8
         panel_bytes = iterations(convolution.taps) * tile.channels * size
         return tiles * per_tile * (1.25 if panel_bytes > _CACHE_BYTES else 1)
 
     fitting = []
-    for vectors, columns in product(range(1, 5), range(1, min(width, registers) + 1)):
+    for vectors, columns in product(range(1, _MOST_VECTORS + 1), range(1, min(width, registers) + 1)):
         most_pixels = (registers - 1 - vectors) // vectors
         # A tile spans rows only where it has all of each.
         most_rows = min(height, most_pixels // columns, height if columns == width else 1)
@@ -198,10 +204,14 @@ def _shares(count: int, cores: int) -> list[int]:
 
 
 def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, context: Context) -> None:
-    site = sch.step.block_named(name)
-    loop_of = loop_of_each_axis(site)
     repacks = not is_constant(sch.program, convolution.weight.buffer)
     job = _jobs(name, convolution, tile, context, repacks)
+    padding = None if repacks else _padding_to_skip(sch.program, convolution, tile)
+    if padding:
+        sch.compute_inline(padding)
+        name = sch.skip_zeros(name).name
+    site = sch.step.block_named(name)
+    loop_of = loop_of_each_axis(site)
 
     def cut(position: int, factors: list[int]) -> list[Handle | None]:
         """Split the pixel axis at that position from the end, if there is one."""
@@ -229,10 +239,31 @@ def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, conte
         sch.unroll(rows)
     sch.unroll(columns)
     sch.vectorize(channels)
+    if padding:
+        # The compiler then knows which columns each tap leaves out.
+        along_width = _taps_along_width(convolution)
+        for loop in (column_tile, *(loop_of[axis] for axis in along_width)):
+            sch.unroll(loop)
 
     _accumulate_in_registers(sch, name, convolution.channel, column_tile)
     _pack_weights(sch, name, convolution, tile, panel if repacks else None)
-    pad_inside(sch, convolution.image.buffer, jobs)
+    if not padding:
+        pad_inside(sch, convolution.image.buffer, jobs)
+
+
+def _taps_along_width(convolution: Convolution) -> list[Var]:
+    width = convolution.pixels[-1]
+    beside = frozenset().union(*(index.vars for index in convolution.image.indices if width in index.vars))
+    return [axis for axis in convolution.taps if axis in beside]
+
+
+def _padding_to_skip(program: Program, convolution: Convolution, tile: _Tile) -> str | None:
+    """The stage that pads the image with zeros, if many taps fall on those and a row is short enough to unroll."""
+    column_tiles = ceil_div(convolution.pixels[-1].extent, tile.columns)
+    if column_tiles * iterations(_taps_along_width(convolution)) > _MOST_UNROLLED_TAPS:
+        return None
+    padding = zero_padding_of(program, convolution.image)
+    return padding.name if padding and padding.share >= _SHARE_WORTH_SKIPPING else None
 
 
 def _run_of_channels(convolution: Convolution) -> _Run | None:

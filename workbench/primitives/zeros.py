@@ -1,0 +1,105 @@
+"""Leaving out of a sum the products with a padding's zeros.
+
+Zero times an infinity or a NaN is NaN, so those products cannot simply go. They do not depend on the padded tensor,
+though, so their sum is worked out apart, with little work. It is 0 or NaN, and adding it changes no rounding.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.errors import ScheduleError
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import FLOATS
+from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Select, identity_of, indices_in, operands, reads, vars_in
+from workbench.ir.index import Var
+from workbench.ir.names import Names
+from workbench.ir.nodes import Block
+from workbench.ir.program import Program
+from workbench.primitives.declare import BlockArg, Outcome, primitive
+from workbench.primitives.moving import require_renestable
+from workbench.primitives.naming import block_names
+from workbench.primitives.nests import renested
+
+
+def _padded_factor(product: Expr) -> Select | None:
+    """The first factor that is 0 where a test of indices fails."""
+    if isinstance(product, Select):
+        is_zero = isinstance(product.otherwise, Const) and product.otherwise.value == 0
+        return product if is_zero and not any(reads(product.condition)) else None
+    if isinstance(product, Cast) and product.value.dtype in FLOATS and product.dtype not in FLOATS:
+        return None  # a NaN would become some integer, and the sum of those would depend on their number
+    if isinstance(product, Cast) or (isinstance(product, Binary) and product.operator == "*"):
+        return next(filter(None, map(_padded_factor, operands(product))), None)
+    return None
+
+
+def _with_factor(product: Expr, old: Select, new: Expr) -> Expr:
+    """The factors keep their grouping, on which rounding and overflow depend."""
+    match product:
+        case _ if product is old:
+            return new
+        case Cast(value):
+            return replace(product, value=_with_factor(value, old, new))
+        case Binary("*", left, right):
+            return Binary("*", _with_factor(left, old, new), _with_factor(right, old, new))
+    return product
+
+
+def _sum(name: str, spatial: tuple[Var, ...], term: Expr, summed: tuple[Var, ...]) -> Block:
+    buffer = Buffer(name, tuple(axis.extent for axis in spatial), term.dtype)
+    target = Load(buffer, tuple(axis.index for axis in spatial))
+    return Block(name, spatial, target, term, summed, "sum" if summed else None)
+
+
+def _skipped_sums(block: Block, test: Expr, product: Expr, names: Names) -> tuple[Block, Block]:
+    """The sum of `product` where `test` fails: first over the axes that the test ignores, then over the others."""
+    tested = vars_in(test)
+    in_memory_order = (axis for index in indices_in(product) for axis in block.axes if axis in index.vars)
+    used = tuple(dict.fromkeys(in_memory_order))
+    ignored = tuple(axis for axis in used if axis in block.reduce_axes and axis not in tested)
+    free = tuple(axis for axis in used if axis not in ignored)
+    by_tap = _sum(names.fresh(f"{block.name}_zeros"), free, product, ignored)
+
+    needed = tested.union(free)
+    spatial = tuple(axis for axis in block.spatial_axes if axis in needed)
+    taps = tuple(axis for axis in block.reduce_axes if axis in needed)
+    term = Select(test, identity_of("sum", product.dtype), by_tap.target)
+    return by_tap, _sum(names.fresh(f"{block.name}_skipped"), spatial, term, taps)
+
+
+@primitive
+def skip_zeros(program: Program, block: BlockArg) -> Outcome:
+    """Have a sum pass over the terms in which a factor is a padding's zero, and return the block that sums the others.
+
+    Y[i] += (X[i + k - 1, c] if test else 0) * W[k, c]   ->   Y_zeros[k] += 0 * W[k, c]
+                                                              Y_skipped[i] += 0 if test else Y_zeros[k]
+                                                              Y_kept[i] += X[i + k - 1, c] * W[k, c] if test else 0
+                                                              Y[i] = Y_kept[i] + Y_skipped[i]
+
+    Inline the padding first. The test must be of indices alone. `Y_skipped` is 0, or NaN where the program has NaN
+    because a weight is not finite; with constant weights it is setup work. A sum of integers needs only the third line.
+    The blocks get fresh loops.
+    """
+    old = block.block
+    is_whole_sum = old.reducer == "sum" and not old.domain and not old.accumulates
+    factor = _padded_factor(old.value) if is_whole_sum else None
+    if factor is None or factor is old.value:
+        raise ScheduleError(
+            f"{old.name} has no zeros to skip: that needs a whole sum of a product, in which a factor is 0 wherever a "
+            "test of indices fails.",
+            hint="Do this before decompose_reduction." if old.accumulates else "If a stage pads it, inline that first.",
+        )
+    require_renestable(program, block, "rid of its zeros")
+    dtype = old.value.dtype
+    term = Select(factor.condition, _with_factor(old.value, factor, factor.then), identity_of("sum", dtype))
+    with_zero = _with_factor(old.value, factor, factor.otherwise)
+    if dtype not in FLOATS:
+        return Outcome(renested(program, block, [], replace(old, value=term), []), old.key)
+
+    names = block_names(program)
+    kept = _sum(names.fresh(f"{old.name}_kept"), old.spatial_axes, term, old.reduce_axes)
+    by_tap, skipped = _skipped_sums(old, factor.condition, with_zero, names)
+    both = Binary("+", kept.target, skipped.target)
+    total = replace(old, value=both, reduce_axes=(), reducer=None, bindings={})
+    return Outcome(renested(program, block, [by_tap, skipped, kept], total, []), kept.key)
