@@ -1,7 +1,7 @@
 """Packed, register-tiled matmuls on a CPU.
 
 parallel for panel, band:          a job: a panel of B's columns, and a band of A's rows
-    pack the panel
+    pack the panel, unless B is constant and was packed beforehand
     for each M-tile of the band:
         for each N-tile of the panel:
             for k: the register tile, unrolled along M and vectorized along N
@@ -23,7 +23,13 @@ from workbench.primitives.sampling import divisors
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
-from workbench.rules.common.queries import combining_block, only_moves_data, outermost_reduction_depth, times_read
+from workbench.rules.common.queries import (
+    combining_block,
+    is_constant,
+    only_moves_data,
+    outermost_reduction_depth,
+    times_read,
+)
 from workbench.rules.common.schedule_helpers import (
     Handle,
     cache_operand,
@@ -189,9 +195,15 @@ def _must_pack_rows(program: Program, matmul: Contraction) -> bool:
 
 
 def _pack_panel(sch: Schedule, name: str, matmul: Contraction, tile_n: int, loop: Handle) -> Handle:
-    """Copy B[k, n] to [n // tile_n, k, n % tile_n], so that a register tile reads one run of memory."""
+    """Copy B[k, n] to [n // tile_n, k, n % tile_n], so that a register tile reads one run of memory.
+
+    That is done in each iteration of `loop`, or for a constant B, once for all calls.
+    """
     n = [index.as_var for index in matmul.right.indices].index(matmul.columns[0])
-    packer = _pack(sch, name, matmul.right, loop)
+    if is_constant(sch.program, matmul.right.buffer):
+        packer = cache_operand(sch, name, matmul.right.buffer.name, "global")
+    else:
+        packer = _pack(sch, name, matmul.right, loop)
     sch.transform_layout(packer, ("write", 0), lambda *at: [at[n] // tile_n, *at[:n], *at[n + 1 :], at[n] % tile_n])
     return packer
 
