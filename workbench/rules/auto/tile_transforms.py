@@ -121,10 +121,10 @@ def _schedule(sch: Schedule, name: str, context: Context) -> None:
     passes = [new.name for new in sch.blocks() if new not in known]
     tile_loop = _distribute_tiles(sch, block, over_tiles, iterations(outer_axes), context)
     first_pass = passes[0] if passes else name
-    stages = [_gather_tile(sch, first_pass, transform.operand.buffer.name), *passes]
-    _compute_in_registers(sch, stages, tile_loop)
+    stages = [gather_tile(sch, first_pass, transform.operand.buffer.name), *passes]
+    compute_in_registers(sch, stages, tile_loop)
 
-    if epilogue and _attach_epilogue(sch, name, epilogue, tile_loop):
+    if epilogue and attach_epilogue(sch, name, epilogue, tile_loop):
         unroll_stages(sch, [*stages, epilogue, name])
         if context.target.is_gpu:
             _vectorize_stores(sch, epilogue)
@@ -183,12 +183,12 @@ def sole_gather(program: Program, operand: str) -> str | None:
     return None
 
 
-def _gather_tile(sch: Schedule, reader: str, operand: str) -> str:
+def gather_tile(sch: Schedule, reader: str, operand: str) -> str:
     """The block that brings a tile of `operand` to the reader: the program's own, or else a new cache."""
     return sole_gather(sch.program, operand) or name_of(cache_operand(sch, reader, operand, "local"))
 
 
-def _compute_in_registers(sch: Schedule, stages: list[str], tile_loop: str) -> None:
+def compute_in_registers(sch: Schedule, stages: list[str], tile_loop: str) -> None:
     """Move the stages into the loop over tiles, and inline any paddings and gathers into the first."""
     for stage in reversed(stages):
         sch.compute_at(stage, tile_loop)
@@ -202,7 +202,7 @@ def _compute_in_registers(sch: Schedule, stages: list[str], tile_loop: str) -> N
         sch.compute_inline(gather)
 
 
-def _attach_epilogue(sch: Schedule, name: str, epilogue: str, tile_loop: str) -> bool:
+def attach_epilogue(sch: Schedule, name: str, epilogue: str, tile_loop: str) -> bool:
     """Have the epilogue take each tile from registers. Returns whether that was legal."""
     start = sch.step
     with if_legal(sch):
