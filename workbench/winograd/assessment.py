@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from math import inf, isfinite
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir.dtypes import FLOATS, tensor_dtype
 from workbench.ops.contractions import accumulator_type
-from workbench.ops.winograd.matrices import WinogradMatrices, matrices
-from workbench.winograd.samples import Sample, Source
+from workbench.ops.convolution import Pair
+from workbench.ops.winograd.algorithms import Algorithms, BothScales, Points, per_axis
+from workbench.ops.winograd.integers import BYTES, BitWidths, bit_widths
+from workbench.winograd.samples import Sample, source
 from workbench.winograd.transforms import Operations, Transform
 
-_TILES = 32
-_FILTERS = 16
+TILES = 32
+FILTERS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +26,11 @@ class Assessment:
     """The cost and the accuracy of one algorithm in one type."""
 
     error: float
-    """The norm of the error over the norm of the float64 result. It is infinite if the type overflows."""
+    """The norm of the error over the norm of the float64 result: 0 for integers, and infinite on overflow."""
     operations: Mapping[str, Operations]
     """The arithmetic of "data_pack", "kernel_pack" and "inverse", for one tile of one channel."""
+    bits: Mapping[str, int] | None
+    """For integers, the bits that each stage needs, by name. It is None for floats."""
 
     @property
     def cost(self) -> int:
@@ -34,37 +38,70 @@ class Assessment:
         return self.operations["data_pack"].instructions + self.operations["inverse"].instructions
 
 
-def assessed(axes: Sequence[WinogradMatrices], dtype: str, sample: Sample) -> Assessment:
-    wide = accumulator_type(dtype)
-    with np.errstate(all="ignore"):
-        data_pack = Transform.of([np.array(axis.B).T for axis in axes], dtype)
-        kernel_pack = Transform.of([np.array(axis.G) for axis in axes], dtype)
-        inverse = Transform.of([np.array(axis.A).T for axis in axes], wide)
+def checked_dtype(dtype: object) -> str:
+    name = tensor_dtype(dtype)
+    if name not in FLOATS and name not in BYTES:
+        raise WorkbenchError(f"Winograd needs a floating-point type, int8 or uint8, not {name}.")
+    return name
 
-        left = np.moveaxis(data_pack(sample.patches), -1, 0)[..., :, None]
-        right = np.moveaxis(kernel_pack(sample.filters), -1, 0)[..., None, :]
+
+def _transforms(axes: Algorithms, dtype: str, wide: str) -> dict[str, Transform]:
+    return {
+        "data_pack": Transform.of([np.array(axis.B).T for axis in axes], dtype),
+        "kernel_pack": Transform.of([np.array(axis.G) for axis in axes], dtype),
+        "inverse": Transform.of([np.array(axis.A).T for axis in axes], wide),
+    }
+
+
+def _operations(transforms: Mapping[str, Transform]) -> dict[str, Operations]:
+    return {name: transform.operations for name, transform in transforms.items()}
+
+
+def assessed_in_floats(axes: Algorithms, dtype: str, sample: Sample) -> Assessment:
+    with np.errstate(all="ignore"):
+        transforms = _transforms(axes, dtype, accumulator_type(dtype))
+        left = np.moveaxis(transforms["data_pack"](sample.patches), -1, 0).copy()[..., None, :]
+        right = np.moveaxis(transforms["kernel_pack"](sample.filters), -1, 0).copy()[..., None]
         # One channel after another, as a kernel adds them: BLAS would keep partial sums, and be more accurate.
         products = left[0] * right[0]
         for channel in range(1, len(left)):
             products += left[channel] * right[channel]
-        error = float(np.linalg.norm(inverse(products) - sample.exact) / np.linalg.norm(sample.exact))
-    transforms = {"data_pack": data_pack, "kernel_pack": kernel_pack, "inverse": inverse}
-    operations = {name: transform.operations for name, transform in transforms.items()}
-    return Assessment(error if np.isfinite(error) else np.inf, operations)
+        difference = transforms["inverse"](products).swapaxes(-1, -2) - sample.exact
+        error = float(np.sqrt(np.square(difference).sum() / np.square(sample.exact).sum()))
+    return Assessment(error if isfinite(error) else inf, _operations(transforms), None)
+
+
+def assessed_in_integers(axes: Algorithms, dtype: str, channels: int) -> Assessment:
+    widths: BitWidths = bit_widths(axes, (dtype, dtype), channels, ("kernel_pack", "conv2d_winograd"))
+    with np.errstate(all="ignore"):
+        operations = _operations(_transforms(axes, "int64", "int64"))
+    return Assessment(0.0 if widths.fits else inf, operations, widths.stages)
 
 
 def assess(
-    tile: int = 4, kernel: int = 3, points: Any = None, scales: Any = None, dtype: str = "float32", channels: int = 64
+    tile: Pair = 4,
+    kernel: Pair = 3,
+    points: Points | None = None,
+    scales: BothScales | None = None,
+    dtype: str = "float32",
+    channels: int | None = None,
+    *,
+    stride: Pair = 1,
+    activations: object = None,
+    weights: object = None,
+    layout: str = "NHWC",
 ) -> Assessment:
-    """The operations and the error of `wb.ops.conv2d_winograd` with these arguments, in a few milliseconds.
+    """The operations and the error of `wb.ops.conv2d_winograd` with these arguments, in milliseconds.
 
-    Operations are those that lowering leaves after folding the tables and sharing sums. The error is on uniform
-    inputs in ±1 with `channels` input channels, rounded at each step as a suggested schedule's kernel rounds.
+    Operations are those that lowering leaves after folding the tables and sharing sums. The error comes from running
+    them in NumPy, rounded at each step as a suggested schedule's kernel rounds.
+
+    It is found on tiles drawn from `activations` and `weights`, which are arrays as the convolution takes them in
+    `layout`. One that is not given is uniform in ±1, with 64 input `channels` by default.
     """
-    dtype = tensor_dtype(dtype)
-    if dtype not in FLOATS:
-        raise WorkbenchError(f"assess needs a floating-point type, not {dtype}.")
-    axes = [matrices(tile, kernel, points, **({} if scales is None else {"scales": scales}))] * 2
-    patch = tuple(len(axis.B) for axis in axes)
-    taps = tuple(len(axis.G[0]) for axis in axes)
-    return assessed(axes, dtype, Source(dtype, channels).sample(patch, taps, _TILES, _FILTERS, seed=0))
+    dtype = checked_dtype(dtype)
+    axes = per_axis(tile, kernel, stride, points, scales, dtype)
+    data = source(dtype, tuple(axis.kernel for axis in axes), channels, activations, weights, layout)
+    if dtype in BYTES:
+        return assessed_in_integers(axes, dtype, data.channels)
+    return assessed_in_floats(axes, dtype, data.sample(axes, TILES, FILTERS, seed=[0]))

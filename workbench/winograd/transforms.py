@@ -1,4 +1,4 @@
-"""A transform as the sums that lowering leaves of it: they can be counted, and run in NumPy with a kernel's rounding."""
+"""A transform as the sums that lowering leaves of it, to be counted, or run in NumPy with a kernel's rounding."""
 
 from __future__ import annotations
 
