@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, overload
 
 from workbench.winograd.assessment import Assessment
 from workbench.winograd.naming import error_text, points_text
-from workbench.winograd.tables import COLOURS, GREY, Table
+from workbench.winograd.tables import COLOURS, GREY, INTEGER_STAGES, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_INTEGER_STAGES = ("data_pack", "kernel_pack", "bgemm", "inverse")
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,7 +85,7 @@ class PointSearch(Sequence[Candidate]):
         return pareto_front([(candidate.cost, candidate._loss) for candidate in self])
 
     def _table(self) -> Table:
-        figures = [f"{stage} bits" for stage in _INTEGER_STAGES] + ["int32"]
+        figures = [f"{stage} bits" for stage in INTEGER_STAGES] + ["int32"]
         scaled = []
         if not self.default.bits:
             figures = ["error", "of default"]
@@ -109,7 +108,7 @@ class PointSearch(Sequence[Candidate]):
 
     def _figures(self, candidate: Candidate) -> list[str]:
         if candidate.bits:
-            return [*(str(candidate.bits[stage]) for stage in _INTEGER_STAGES), error_text(candidate.error)]
+            return [*(str(candidate.bits[stage]) for stage in INTEGER_STAGES), error_text(candidate.error)]
         default = self.default.error
         has_ratio = isfinite(candidate.error) and 0 < default < inf
         return [error_text(candidate.error, 2), f"{candidate.error / default:.2f}" if has_ratio else ""]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import isfinite
@@ -11,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 from workbench.report.display import format_time
 from workbench.report.estimate import Estimate
 from workbench.report.estimate.results import format_estimate
+from workbench.winograd.naming import error_text
+from workbench.winograd.tables import COLOURS, GREY, INTEGER_STAGES, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")  # told apart with any colour vision
-_GREY = "#8C8C8C"
+_SHORT_TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
+_BAR = 0.6
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,7 @@ class Method:
     name: str
     """Such as "direct" or "F(4, 3)"."""
     points: tuple[str, ...]
-    """Its interpolation points, but for infinity."""
+    """Its interpolation points, but for infinity. Where the two axes differ, each axis's points are one text."""
     saving: float | None
     """Direct convolution's multiplications over those of the batched matmul, for whole tiles."""
     saving_here: float | None
@@ -44,31 +45,65 @@ class Method:
     """The time of the launches that run once for constant weights."""
     estimate: Estimate | None = None
     """For a CUDA target that this machine cannot time, the estimate. The three fields above are then empty."""
+    dtype: str = "float32"
+    """The type of the kernel whose latency is given."""
+    error: float | None = None
+    """The relative error in that type. It is 0 for integers that cannot overflow."""
+    bits: Mapping[str, int] | None = None
+    """For integers, the bits that each stage needs, by name."""
+    cost: int | None = None
+    """The instructions of a tile's input and output transforms."""
+    fused: bool | None = None
+    """Whether the transforms and the matmul share a launch in the kernel whose latency is given."""
+    note: str = ""
+    """Why it has no latency where others have one."""
 
     @property
     def _total_us(self) -> float | None:
         return self.estimate.us if self.estimate else self.median_us
 
     @property
-    def _launches_us(self) -> Mapping[str, float]:
-        if self.estimate:
-            return {launch.name: launch.us for launch in self.estimate.launches if not launch.setup}
-        return self.stages_us
+    def _stages_us(self) -> Mapping[str, float]:
+        """Empty for one launch, which may have the name of a stage and yet do all the work."""
+        launches = dict(self.stages_us)
+        for launch in self.estimate.launches if self.estimate else ():
+            if not launch.setup:
+                launches[launch.name] = launches.get(launch.name, 0) + launch.us
+        return launches if len(launches) > 1 else {}
+
+    @property
+    def _errors(self) -> dict[str, float]:
+        errors = {"fp32": self.error_fp32, "fp16": self.error_fp16}
+        if self.dtype in _SHORT_TYPES:
+            errors.setdefault(_SHORT_TYPES[self.dtype], self.error)
+        return {name: error for name, error in errors.items() if error is not None}
 
     def _latency(self, us: float | None) -> str:
         if not us:
             return ""
         return format_estimate(us) if self.estimate else format_time(us)
 
-
-def _error(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:.1e}" if isfinite(value) else "overflows"
+    @property
+    def _bar_label(self) -> str:
+        """Always in microseconds, which is the axis's unit."""
+        if not self._total_us:
+            return self.note
+        digits, mark = (2, "≈ ") if self.estimate else (3, "")
+        suffix = ", fused" if self.fused and not self.name.endswith("fused") else ""
+        return f"{mark}{float(f'{self._total_us:.{digits}g}'):,.10g} µs{suffix}"
 
 
 def _saving(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}×"
+
+
+def _points(method: Method) -> str:
+    is_per_axis = any("," in text for text in method.points)
+    return ("; " if is_per_axis else ", ").join(method.points)
+
+
+def _bits(method: Method) -> str:
+    return " / ".join(str(method.bits[stage]) for stage in INTEGER_STAGES) if method.bits else ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,95 +132,115 @@ class Comparison:
 
     @property
     def _stages(self) -> list[str]:
-        """The launches of the methods that have several."""
-        names: list[str] = []
-        for method in self.methods:
-            if len(method._launches_us) > 1:
-                names += method._launches_us
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(name for method in self.methods for name in method._stages_us))
 
-    def _cells(self) -> list[list[str]]:
-        timing = [*self._stages, "total"] if self._has_latency else []
-        rows = [["method", "points", "fewer multiplies", "in this layer", "fp32 error", "fp16 error", *timing]]
-        for method in self.methods:
-            savings = [_saving(method.saving), _saving(method.saving_here)]
-            errors = [_error(method.error_fp32), _error(method.error_fp16)]
-            times = {**method._launches_us, "total": method._total_us}
-            latencies = [method._latency(times.get(name)) for name in timing]
-            rows.append([method.name, ", ".join(method.points), *savings, *errors, *latencies])
-        return rows
+    @property
+    def _error_types(self) -> list[str]:
+        return list(dict.fromkeys(name for method in self.methods for name in method._errors))
+
+    @property
+    def _has_bits(self) -> bool:
+        return any(method.bits for method in self.methods)
+
+    def _table(self) -> Table:
+        methods = self.methods
+        columns = {
+            "method": [method.name for method in methods],
+            "points": list(map(_points, methods)),
+            "fewer multiplies": [_saving(method.saving) for method in methods],
+            "in this layer": [_saving(method.saving_here) for method in methods],
+            "transform cost": [str(method.cost or "") for method in methods],
+        }
+        for name in self._error_types:
+            columns[f"{name} error"] = [error_text(method._errors.get(name)) for method in methods]
+        if self._has_bits:
+            columns[f"bits of {' / '.join(INTEGER_STAGES)}"] = list(map(_bits, methods))
+            columns["int32"] = ["" if method._errors else error_text(method.error) for method in methods]
+        if self._has_latency:
+            if any(method.fused for method in methods):
+                columns["fused"] = [{True: "yes", False: "no", None: ""}[method.fused] for method in methods]
+            for stage in self._stages:
+                columns[stage] = [method._latency(method._stages_us.get(stage)) for method in methods]
+            columns["total"] = [method._latency(method._total_us) or method.note for method in methods]
+        return Table(self._caption, [list(columns), *zip(*columns.values(), strict=True)])
 
     def __repr__(self) -> str:
-        rows = self._cells()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [self._caption]
-        for row in rows:
-            cells = map(str.ljust, row, widths)
-            lines.append("  ".join(cells).rstrip())
-        return "\n".join(lines)
+        return self._table().text()
 
     def _repr_html_(self) -> str:
-        def line(cells: list[str], tag: str) -> str:
-            tagged = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
-            return f"<tr>{tagged}</tr>"
-
-        head, *rows = self._cells()
-        caption = html.escape(self._caption)
-        body = "".join(line(row, "td") for row in rows)
-        return f"<table><caption>{caption}</caption><thead>{line(head, 'th')}</thead><tbody>{body}</tbody></table>"
+        return self._table().html()
 
     def plot(self) -> Figure:
-        """A matplotlib figure of savings, errors and latency by stage, with a row for each method."""
+        """A matplotlib figure of savings, errors or bits, and latency by stage, with a row for each method."""
         from matplotlib.figure import Figure
 
-        columns = 3 if self._has_latency else 2
-        figure = Figure(figsize=(4 * columns, 1.5 + 0.42 * len(self.methods)), layout="constrained")
-        panels = figure.subplots(1, columns, sharey=True)
-        self._plot_savings(panels[0])
-        self._plot_errors(panels[1])
+        drawings = [self._plot_savings]
+        if self._error_types:
+            drawings.append(self._plot_errors)
+        if self._has_bits:
+            drawings.append(self._plot_bits)
         if self._has_latency:
-            self._plot_latency(panels[2])
-        panels[0].set_yticks(range(len(self.methods)), [m.name for m in self.methods], parse_math=False)
-        panels[0].invert_yaxis()
-        for panel in panels:
+            drawings.append(self._plot_latency)
+        figure = Figure(figsize=(max(4 * len(drawings), 8), 1.5 + 0.42 * len(self.methods)), layout="constrained")
+        panels = figure.subplots(1, len(drawings), sharey=True, squeeze=False)[0]
+        for draw, panel in zip(drawings, panels, strict=True):
+            draw(panel)
             panel.spines[["top", "right"]].set_visible(False)
             if panel.get_legend_handles_labels()[0]:
-                panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, columnspacing=1)
-        figure.suptitle(self._caption, fontsize="medium", parse_math=False)
+                placing: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
+                panel.legend(frameon=False, columnspacing=1, handlelength=1.2, handletextpad=0.4, **placing)
+        panels[0].set_yticks(range(len(self.methods)), [m.name for m in self.methods], parse_math=False)
+        panels[0].set_ylim(len(self.methods) - 0.5, -0.5)
+        figure.suptitle(self._caption, fontsize="medium", parse_math=False, wrap=True)
         return figure
 
     def _plot_savings(self, panel: Axes) -> None:
         rows = [(n, m.saving, m.saving_here) for n, m in enumerate(self.methods) if m.saving and m.saving_here]
         places, whole, here = zip(*rows, strict=True)
-        panel.barh(places, whole, 0.6, color=_COLOURS[0], alpha=0.3, label="whole tiles")
-        bars = panel.barh(places, here, 0.6, color=_COLOURS[0], label="this layer")
-        panel.bar_label(bars, fmt="%.2f×", padding=-36, color="white")
+        for label, savings, shift, alpha in (("whole tiles", whole, -0.2, 0.3), ("this layer", here, 0.2, 1)):
+            shifted = [place + shift for place in places]
+            bars = panel.barh(shifted, savings, 0.38, color=COLOURS[0], alpha=alpha, label=label)
+            panel.bar_label(bars, fmt=_saving, padding=3, fontsize="small")
         panel.set_xlabel("times fewer multiplications")
+        panel.margins(x=0.15)
 
     def _plot_errors(self, panel: Axes) -> None:
-        series = (
-            ("fp32", "o", _COLOURS[0], [method.error_fp32 for method in self.methods]),
-            ("fp16", "s", _COLOURS[1], [method.error_fp16 for method in self.methods]),
-        )
-        for label, marker, colour, errors in series:
-            by_row = {row: error for row, error in enumerate(errors) if error and isfinite(error)}
-            panel.plot(list(by_row.values()), list(by_row), marker, color=colour, label=label)
+        for number, name in enumerate(self._error_types):
+            shift = 0.24 * (number - (len(self._error_types) - 1) / 2)  # so that equal errors do not hide each other
+            errors = {row + shift: m._errors[name] for row, m in enumerate(self.methods) if m._errors.get(name)}
+            finite = {row: error for row, error in errors.items() if isfinite(error)}
+            panel.plot(list(finite.values()), list(finite), "os^D"[number], color=COLOURS[number], label=name)
+            for row in errors.keys() - finite.keys():
+                look: dict[str, Any] = {"color": COLOURS[number], "ha": "right", "va": "center", "fontsize": "small"}
+                panel.text(1, row, f"{name} overflows", transform=panel.get_yaxis_transform(), **look)
         panel.set(xscale="log", xlabel="relative error against float64")
         panel.grid(axis="x", alpha=0.3)
 
+    def _plot_bits(self, panel: Axes) -> None:
+        widest = {row: max(method.bits.values()) for row, method in enumerate(self.methods) if method.bits}
+        colours = [COLOURS[2] if bits <= 32 else COLOURS[5] for bits in widest.values()]
+        bars = panel.barh(list(widest), list(widest.values()), _BAR, color=colours)
+        panel.bar_label(bars, padding=3, bbox={"color": "white", "pad": 1})
+        panel.axvline(32, color=GREY, linestyle="--", linewidth=1, label="int32")
+        panel.set_xlabel("bits of the widest stage")
+        panel.margins(x=0.12)
+
     def _plot_latency(self, panel: Axes) -> None:
-        ends = [0.0] * len(self.methods)
+        """A bar is as long as the call. Launches timed alone do not add up to that, so they only divide it."""
         look: dict[str, Any] = {"hatch": "//", "edgecolor": "white"} if self.estimated_for else {}
-        for number, stage in enumerate(self._stages):
-            times = [m._launches_us.get(stage, 0.0) for m in self.methods]
-            colour = _COLOURS[number % len(_COLOURS)]
-            panel.barh(range(len(ends)), times, 0.6, left=ends, color=colour, label=stage, **look)
-            ends = [end + time for end, time in zip(ends, times, strict=True)]
-        for n, (method, end) in enumerate(zip(self.methods, ends, strict=True)):
+        unlisted = set(self._stages)
+        for row, method in enumerate(self.methods):
             total = method._total_us or 0.0
-            if not end:
-                panel.barh(n, total, 0.6, color=_GREY, **look)
-            tip = (end or total, n)
-            panel.annotate(method._latency(total), tip, xytext=(4, 0), textcoords="offset points", va="center")
-        panel.set_xlabel("estimated latency, µs" if self.estimated_for else "latency, µs")
-        panel.margins(x=0.2)
+            alone = sum(method._stages_us.values())
+            start = 0.0
+            for stage, us in method._stages_us.items():
+                colour = COLOURS[self._stages.index(stage) % len(COLOURS)]
+                label = stage if stage in unlisted else None
+                unlisted.discard(stage)
+                panel.barh(row, total * us / alone, _BAR, left=start, color=colour, label=label, **look)
+                start += total * us / alone
+            if total and not alone:
+                panel.barh(row, total, _BAR, color=GREY, **look)
+            panel.annotate(method._bar_label, (total, row), xytext=(4, 0), textcoords="offset points", va="center")
+        panel.set_xlabel("estimated latency, µs" if self.estimated_for else "latency of a call, µs")
+        panel.set_xlim(0, 1.45 * max(method._total_us or 0.0 for method in self.methods))

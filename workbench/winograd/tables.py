@@ -8,6 +8,7 @@ from html import escape
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")  # told apart with any colour vision
 GREY = "#8C8C8C"
+INTEGER_STAGES = ("data_pack", "kernel_pack", "bgemm", "inverse")
 
 
 @dataclass(frozen=True, slots=True)
