@@ -4,5 +4,6 @@ from workbench.ops.winograd.convolution import bits
 from workbench.ops.winograd.matrices import matrices
 from workbench.winograd.assessment import assess
 from workbench.winograd.comparison import compare
+from workbench.winograd.point_search import search_points
 
-__all__ = ["assess", "bits", "compare", "matrices"]
+__all__ = ["assess", "bits", "compare", "matrices", "search_points"]

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-
 @dataclass(frozen=True, repr=False)
 class Candidate(Assessment):
     """A set of points. Its error, operations and cost are those of the points alone, without `scales`."""
@@ -170,8 +169,12 @@ class PointSearch(Sequence[Candidate]):
             panel.set_ylabel("bits of the widest stage")
             panel.yaxis.set_major_locator(MaxNLocator(integer=True))
         else:
-            is_inexact = any(0 < candidate.error < inf or 0 < candidate.scaled.error < inf for candidate in self)
-            panel.set(ylabel="relative error against float64", yscale="log" if is_inexact else "linear")
+            errors = [error for each in self for error in (each.error, each.scaled.error) if 0 < error < inf]
+            if errors and max(errors) > 10 * min(errors):
+                panel.set_yscale("log")
+            else:
+                panel.yaxis.set_major_formatter("{x:.2e}")
+            panel.set_ylabel("relative error against float64")
         panel.margins(0.1)
         panel.grid(alpha=0.3, which="both")
         panel.spines[["top", "right"]].set_visible(False)

@@ -47,9 +47,11 @@ BothPoints = tuple[Points, ...]
 # Work is limited by counts and not by the clock, so that the result is the same on a busy machine.
 _SCREENED_POSITIONS = 4000  # the sets that are screened, times the positions of a transformed tile
 _KEPT_POSITIONS = 600  # the same for the most accurate ones, which are kept beside the Pareto front
+_FRESH_POSITIONS = 12_000  # the tiles of the second sample, times their positions
 _MOST_SCREENED = 120
 _FEWEST_KEPT, _MOST_KEPT = 3, 12
 _NOISE = 1.03  # the screening cannot tell apart errors within this factor
+_FRESH_NOISE = 1.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,11 @@ def _scores(default: Algorithms, data: Source, sample: Sample | None) -> list[Sc
 def _without_mirror_images(sets: Iterable[Points]) -> list[Points]:
     """Negating every point changes only signs."""
     return list(dict.fromkeys(max(points, in_order([-point for point in points])) for points in sets))
+
+
+def _is_same(one: BothPoints, other: BothPoints, is_even: bool) -> bool:
+    pairs = [[in_order(left), in_order(right)] for left, right in zip(one, other, strict=True)]
+    return all(len(_without_mirror_images(pair) if is_even else set(pair)) == 1 for pair in pairs)
 
 
 def _proposed(default: Algorithms, scores: Sequence[Score], pools: Sequence[Points], is_even: bool) -> list[BothPoints]:
@@ -185,22 +192,26 @@ def search_points(
     positions = prod(axis.alpha for axis in default)
     is_even = not sample or (data.activations is None and data.weights is None)
     proposed = _proposed(default, _scores(default, data, sample), POOLS if sample else POOLS[1:2], is_even)
-    same_as_default = tuple(map(in_order, default_points))
-    others = [points for points in proposed if points != same_as_default]
+    others = [points for points in proposed if not _is_same(points, default_points, is_even)]
     screened = [default_points, *others[: min(_SCREENED_POSITIONS // positions, _MOST_SCREENED)]]
     found = {points: assessed(points, sample) for points in screened}
 
-    fresh = data.sample(default, 4 * TILES, 2 * FILTERS, seed=[seed, 2]) if sample else None
+    fresh = (
+        data.sample(default, max(_FRESH_POSITIONS // max(positions, 36), 4 * TILES), 2 * FILTERS, seed=[seed, 2])
+        if sample
+        else None
+    )
     candidates = []
     for points in _shortlist(found, default_points, min(max(_KEPT_POSITIONS // positions, _FEWEST_KEPT), _MOST_KEPT)):
         alone = assessed(points, fresh)
         scales = _best_scales(problem, points, found[points], sample) if sample else None
         scaled = assessed(points, fresh, scales) if scales else alone
-        if scaled.error >= alone.error and scaled.cost >= alone.cost:
+        if scaled.error * _FRESH_NOISE >= alone.error and scaled.cost >= alone.cost:
             scales, scaled = None, alone
         given = _as_given(points, default), _as_given(scales, default)
         candidates.append(
             Candidate(alone.error, alone.operations, alone.bits, *given, scaled, is_default=points == default_points)
         )
     candidates.sort(key=_rank)
-    return PointSearch(f"{name_of(default)} in {dtype}, on {data.description}", tuple(candidates))
+    inputs = f"on {data.description}" if sample else f"for the worst inputs with {data.channels} input channels"
+    return PointSearch(f"{name_of(default)} in {dtype}, {inputs}", tuple(candidates))

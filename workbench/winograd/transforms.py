@@ -30,8 +30,19 @@ class Operations:
 
 def rounded(values: Array, dtype: str) -> Array:
     """`values` as `dtype` holds them. Types of 16 bits come back in float32, in which NumPy is fast."""
+    if dtype == "float16" and values.dtype == "float32":
+        return _to_half(values)
     held = values.astype(numpy_dtype(dtype), copy=False)
     return held.astype("float32") if held.itemsize == 2 else held
+
+
+def _to_half(values: Array) -> Array:
+    """Adding a number whose last place is float16's rounds there. NumPy's conversion takes several times as long."""
+    powers_of_two = (values.view("uint32") & np.uint32(0x7F800000)).view("float32")
+    shift = np.clip(powers_of_two, np.float32(2**-14), np.float32(2**16)) * np.float32(1.5 * 2**13)
+    # Scaling float16's range up to float32's and back turns what is beyond it into infinity.
+    with np.errstate(over="ignore"):
+        return np.asarray((values + shift - shift) * np.float32(2**112) * np.float32(2**-112))
 
 
 @dataclass(frozen=True, slots=True)
