@@ -160,6 +160,7 @@ class CPrinter(FunctionPrinter):
             case Let():
                 pass  # the thread's number is a parameter of the loop's function
             case VectorStore():
-                self._line(vector_assignment(statement, self._c), block=statement.block.name)
+                for line in vector_assignment(statement, self._c):
+                    self._line(line, block=statement.block.name)
             case _:
                 raise AssertionError(f"{statement} is not for a CPU")

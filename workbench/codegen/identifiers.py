@@ -33,6 +33,7 @@ _FAMILIES = re.compile(
     r"|[A-Z_0-9]+_(MAX|MIN|BIT|WIDTH|ENDIAN|ORDER)|(maximum|minimum|floor_div|floor_mod|absolute)_(float|double|int|long)"
     r"|(choose|evens|reversed|maximum|minimum|absolute|floor_div|floor_mod|(from|to)_b?float16)_(u?char|int|float|double)\d+"
     r"|(fabs|sqrt|exp|exp_parts|log|tanh)_(float|double)\d+"
+    r"|masked_(load|store)_(int|float|double)\d+"
     r"|SNAN\w*|(PTHREAD|RENAME|TIMER)_[A-Z_]+"
 )
 # A function's name is also visible to the linker, so it must not be one that the C or CUDA libraries declare.

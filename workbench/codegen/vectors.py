@@ -6,11 +6,23 @@ integers as wide as the values that it chooses between, each 0 or -1.
 
 from __future__ import annotations
 
-from workbench.codegen import vector_maths
+from workbench.codegen import masked, vector_maths
 from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Text, tests_of, within
 from workbench.ir.dtypes import FLOATS, HALVES
-from workbench.ir.expr import COMPARISONS, Binary, Cast, Expr, Load, Lookup, Select, Unary, substitute, vars_in
-from workbench.ir.index import ZERO, Bound, Index, Var, constant
+from workbench.ir.expr import (
+    COMPARISONS,
+    Binary,
+    Cast,
+    Expr,
+    Load,
+    Lookup,
+    Select,
+    Unary,
+    conjunction,
+    substitute,
+    vars_in,
+)
+from workbench.ir.index import ZERO, Bound, Index, constant
 from workbench.lower.statements import VectorStore
 from workbench.lower.vectors import lane_bytes, start_of_run
 
@@ -66,14 +78,16 @@ _CALLS = {"maximum": ("choose",), "minimum": ("choose",), "absolute": ("choose",
 _NAMES = {"max": "maximum", "min": "minimum", "//": "floor_div", "%": "floor_mod"}
 
 
-def vector_assignment(store: VectorStore, scalars: Expressions) -> str:
-    """The C statement. `scalars` prints the parts that are the same in every lane."""
-    vectors = _Vectors(scalars, store.lane)
+def vector_assignment(store: VectorStore, scalars: Expressions) -> list[str]:
+    """The lines of the C statement. `scalars` prints the parts that are the same in every lane."""
+    vectors = _Vectors(scalars, store)
+    if store.mask:
+        return vectors.masked_assignment()
     target = vectors.memory(store.target)
     if store.increment is not None and store.target.dtype not in HALVES:
         increment, _ = vectors.value(store.increment)
-        return f"{target} += {increment};"
-    return f"{target} = {vectors.stored(store.value)};"
+        return [f"{target} += {increment};"]
+    return [f"{target} = {vectors.stored(store.value)};"]
 
 
 def _element(dtype: str) -> str:
@@ -83,14 +97,46 @@ def _element(dtype: str) -> str:
 class _Vectors:
     """Prints what `lower/passes/cpu_vectors.py` accepts."""
 
-    def __init__(self, scalars: Expressions, lane: Var) -> None:
+    def __init__(self, scalars: Expressions, store: VectorStore) -> None:
         self._scalars = scalars
-        self._lane = lane
+        self._store = store
+        self._lane = store.lane
+        self._masks: dict[str, str] = {}  # their definitions, by name
+
+    def masked_assignment(self) -> list[str]:
+        target = self._store.target
+        mask, value = self._running(target.dtype), self.stored(self._store.value)
+        if target.buffer in self._store.whole:
+            old = self.memory(target)
+            action = f"{old} = {self._call('choose', target.dtype, mask, value, old)[0]}"
+        else:
+            action, _ = self._call("masked_store", target.dtype, self._address(target), mask, value)
+        return ["{", *(f"  {line};" for line in (*self._masks.values(), action)), "}"]
+
+    def _masked_load(self, load: Load) -> Text:
+        """Idle lanes are 0. What lies on the stack there could be subnormal, and slow."""
+        mask = self._running(load.dtype)
+        if load.buffer in self._store.whole:
+            zeros = f"({self._type(_element(load.dtype))}){{0}}"
+            return self._call("choose", load.dtype, mask, self.memory(load), zeros)
+        return self._call("masked_load", load.dtype, self._address(load), mask)
+
+    def _running(self, dtype: str) -> str:
+        """The name of the mask of the lanes that pass the store's guards."""
+        size = lane_bytes(dtype)
+        name = f"workbench_mask{8 * size}"
+        self._masks[name] = (
+            f"const {self._type(_MASKS[size])} {name} = {self._mask(conjunction(self._store.mask), size)}"
+        )
+        return name
 
     def memory(self, load: Load) -> str:
+        return f"*{self._address(load)}"
+
+    def _address(self, load: Load) -> str:
         first = Load(load.buffer, (load.indices[0].substitute({self._lane: ZERO}),))
         element = "ushort" if load.dtype in HALVES else _element(load.dtype)
-        return f"*({self._type(element)}*)&{self._scalars.element(first)}"
+        return f"({self._type(element)}*)&{self._scalars.element(first)}"
 
     def stored(self, expr: Expr) -> str:
         """`expr` in the type that a buffer holds."""
@@ -120,6 +166,8 @@ class _Vectors:
                 first = within(self._scalar(expr.substitute({self._lane: ZERO})), SUM)
                 return f"{first} + ({vector}){{{', '.join(map(str, steps))}}}", SUM
             case Load() if start_of_run(expr, self._lane) is not None:
+                if self._store.mask:
+                    return self._masked_load(expr)
                 if expr.dtype in HALVES:
                     return self._call(f"from_{expr.dtype}", expr.dtype, self.memory(expr))
                 return self.memory(expr), PREFIX
@@ -274,6 +322,8 @@ def _lane_order(helper: str, lanes: int) -> str:
 
 
 def _template(helper: str, dtype: str, vector_bytes: int) -> str:
+    if helper in masked.HELPERS:
+        return masked.template(helper, lane_bytes(dtype), vector_bytes)
     if helper in vector_maths.HELPERS:
         return vector_maths.template(helper, "float64" if dtype == "float64" else "float32")
     return _HELPERS.get(helper) or _by_instruction(helper, vector_bytes)

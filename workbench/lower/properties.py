@@ -23,6 +23,7 @@ from workbench.lower.statements import (
     Let,
     Store,
     TileCall,
+    VectorStore,
     Wait,
     allocated_in,
     indices_of,
@@ -256,9 +257,9 @@ def shared_placed(function: Function) -> Problems:
 
 @launch_property
 def guards_hoisted(function: Function) -> Problems:
-    """Each guard is an `if` statement. Code generation prints no other."""
+    """Each guard is an `if` statement or a vector's mask. Code generation prints no other."""
     for store in stores(function.root):
-        if store.when:
+        if store.when != (store.mask if isinstance(store, VectorStore) else ()):
             yield f"a store of {store.block.name} still carries a guard"
 
 

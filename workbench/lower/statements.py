@@ -117,9 +117,17 @@ class Copy(Store):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VectorStore(Store):
-    """The store for all values of `lane` at once. Its target is contiguous in `lane`, and a read may be strided."""
+    """The store for all values of `lane` at once. Its target is contiguous in `lane`, and a read may be strided.
+
+    Guards that depend on `lane` are its mask. The other lanes touch no memory, except in the `whole` buffers.
+    """
 
     lane: Var
+    whole: frozenset[Buffer] = frozenset()
+
+    @property
+    def mask(self) -> Facts:
+        return tuple(guard for guard in self.when if self.lane in guard.vars)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -3,16 +3,21 @@
 All lanes of a vector do the same, so a test that may stop some of them becomes a branch:
 
     for lane: if at + lane < n: B[at + lane] = ...   ->   if at + 7 < n: B[at : at + 8] = ...
-                                                          else: the same in narrower vectors, and then scalars
+                                                          else: the same under a mask
+
+What has no masked form goes on in narrower vectors, and then scalars.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
+from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import (
+    COMPARISONS,
     Binary,
     Cast,
     Const,
@@ -32,12 +37,21 @@ from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.simplify import NEVER, Facts, interval, simplify_bounds
 from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
+from workbench.lower.masks import (
+    can_be_masked,
+    ends_with_its_buffer,
+    padded,
+    private_buffers,
+    stays_inside,
+    whole_buffers,
+)
 from workbench.lower.properties import flat, interleaved, no_vector_loops
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, rebuild_root, stores
+from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, rebuild_root, simplified, stores
 from workbench.lower.vectors import by_arms, in_pieces, in_some_lane, lane_bytes, start_of_run
 
 _NARROWING = 4  # how many times narrower the vectors are that follow a failed test
+_CHEAP = ("+", "-", "*", "abs", "max", "min", "and", "or", "not", *COMPARISONS)
 
 
 @launch_pass(requires=[flat, interleaved], provides=[no_vector_loops])
@@ -46,8 +60,52 @@ def vectorize_for_cpu(function: Function, state: State) -> Function:
     vector_bytes = state.target.cpu.vector_bytes
     if state.target.kind == "hexagon":
         return function.with_root(_replace_loops(function.root, "vectorized", _for_hexagon, vector_bytes))
-    root = _replace_loops(function.root, "vectorized", _untested, vector_bytes)
-    return function.with_root(_replace_loops(root, "simd", _tested, vector_bytes))
+    root = _with_masked_tails(function.root, vector_bytes)
+    root = _replace_loops(root, "vectorized", _untested, vector_bytes)
+    tested = partial(_tested, private=private_buffers(root))
+    return function.with_root(_replace_loops(root, "simd", tested, vector_bytes))
+
+
+def _with_masked_tails(root: For, vector_bytes: int) -> For:
+    """for l < 19: ...   ->   for l < 16: ...; for l < 16: if l < 3: ..., where that beats narrower vectors"""
+    private = private_buffers(root)
+    overrun: set[Buffer] = set()
+
+    def cut(loop: For, lanes: int) -> Body:
+        (store,) = stores(loop)
+        lanes = min(lanes, 1 << (loop.var.extent - 1).bit_length())
+        remainder = loop.var.extent % lanes
+        if not remainder or not _pays_to_mask(store, loop.var, private):
+            return (loop,)
+        lane = Var(loop.var.name, lanes)
+        start = loop.var.extent - remainder
+        tail = simplified(store, {loop.var: lane.index + start}, (Bound(lane.index, None, remainder),))
+        known = tuple(guard for guard in store.when if loop.var not in guard.vars)
+        if not tail or not _has_masked_form(tail[0], lane, known):
+            return (loop,)
+        overrun.update(load.buffer for load in store.elements if ends_with_its_buffer(load, loop.var))
+        parts = [replace(loop, var=lane, body=tail)]
+        if start:
+            head = Var(loop.var.name, start)
+            parts.insert(0, replace(loop, var=head, body=simplified(store, {loop.var: head.index})))
+        return tuple(part for part in parts if part.body)
+
+    root = _replace_loops(root, "vectorized", cut, vector_bytes)
+    return padded(root, overrun & private, vector_bytes)
+
+
+def _pays_to_mask(store: Store, lane: Var, private: set[Buffer]) -> bool:
+    """Narrower vectors are as good for a sum or a copy, and they keep the rows of a register tile apart.
+
+    A private row, though, is best written in the vectors that will read it, since those then come from the stores.
+    """
+    rows = [load for load in store.elements if load.buffer in private and lane in vars_in(load)]
+    if rows:
+        return all(ends_with_its_buffer(load, lane) for load in rows)
+    for node in walk(store.value):
+        if isinstance(node, Unary | Binary) and node.operator not in _CHEAP and lane in vars_in(node):
+            return True
+    return False
 
 
 def _untested(loop: For, lanes: int) -> Body:
@@ -63,8 +121,8 @@ def _untested(loop: For, lanes: int) -> Body:
     return in_pieces(loop, lanes, widen, "simd")
 
 
-def _tested(loop: For, lanes: int) -> Body:
-    return in_pieces(loop, lanes, _under_a_test, "simd", tests_lanes=True)
+def _tested(loop: For, lanes: int, private: set[Buffer]) -> Body:
+    return in_pieces(loop, lanes, partial(_under_a_test, private=private), "simd", tests_lanes=True)
 
 
 def _for_hexagon(loop: For, lanes: int) -> Body:
@@ -165,29 +223,32 @@ def _risky_reads(store: Store, lane: Var) -> Iterator[Facts]:
                 is_guarded = True
             else:
                 known += implied_bounds(condition, truth)
-        if is_guarded and not _stays_inside(read, known):
+        if is_guarded and not stays_inside(read, known):
             yield tests
 
 
-def _stays_inside(read: Load | Lookup, facts: Facts) -> bool:
-    shape = read.buffer.shape if isinstance(read, Load) else read.table.shape
-    ends = (interval(index, facts) for index in read.indices)
-    return all(low >= 0 and high < size for (low, high), size in zip(ends, shape, strict=True))
-
-
-def _under_a_test(store: Store, lane: Var) -> Body | None:
-    """A vector store for when every lane passes the same tests, and narrower ones for when they do not."""
+def _under_a_test(store: Store, lane: Var, private: set[Buffer]) -> Body | None:
+    """A vector store for when every lane passes the same tests, and a masked or narrower ones for when they do not."""
     guards = tuple(guard for guard in store.when if lane in guard.vars)
     common = tuple(guard for guard in store.when if lane not in guard.vars)
     common = simplify_bounds((*common, *filter(None, (in_some_lane(guard, lane) for guard in guards))))
     versions = _vector_versions(store, lane, guards)
-    if not versions:
+    body: Body
+    if guards and _has_masked_form(store, lane, common):
+        whole = whole_buffers(store, lane, common, private)
+        body = (replace(_vector_store(store, lane), when=guards, whole=whole),)
+    elif versions:
+        body = _tested(For(lane, (replace(store, when=guards),)), lane.extent // _NARROWING, private)
+    else:
         return None
-    by_lane = For(lane, (replace(store, when=guards),))
-    body = _tested(by_lane, lane.extent // _NARROWING)
     for tests, vector in reversed(versions):
         body = (If(conjunction(tests), (vector,), body),) if tests else (vector,)
     return (If(conjunction(common), body),) if common else body
+
+
+def _has_masked_form(store: Store, lane: Var, known: Facts) -> bool:
+    has_masks = all(_has_vector_form(guard, lane) for guard in store.when)
+    return has_masks and _is_vector_store(store, lane) and can_be_masked(store, lane, known)
 
 
 def _vector_versions(store: Store, lane: Var, guards: Facts) -> list[tuple[Facts, VectorStore]]:

@@ -19,7 +19,7 @@ from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_hoisted, keeps_every_block, no_vector_loops
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, If, Statement, Store, scope, synchronizes
+from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, scope, synchronizes
 
 _Guarded = tuple[Facts, Statement]
 """A statement, and the guards that have been lifted out of it."""
@@ -37,6 +37,9 @@ def _hoisted(body: Body) -> Body:
 
 
 def _lift(statement: Statement) -> _Guarded:
+    if isinstance(statement, VectorStore):
+        mask = statement.mask
+        return tuple(guard for guard in statement.when if guard not in mask), replace(statement, when=mask)
     if isinstance(statement, Store):
         return statement.when, replace(statement, when=())
     if isinstance(statement, If):

@@ -25,7 +25,7 @@ from workbench.rules.common.schedule_helpers import if_legal, names, own_loops_o
 from workbench.schedule import Schedule
 
 _ACCUMULATORS = 4
-_FEWEST_LANES = 8
+_SHORTEST_REDUCTION = 16
 _FOLD = 4  # how many times fewer partial results each round of combining leaves
 _SHORTEST_VECTOR_LOOP = 4
 _CACHE_BYTES = 2**20
@@ -91,9 +91,12 @@ def vectorize_reductions(program: Program, context: Context) -> Iterator[Proposa
             )
         elif not is_spatial(innermost) and reduces_along_memory(block):
             # A short innermost loop has too few values for so many partial results.
-            while lanes > _FEWEST_LANES and innermost.extent < 2 * lanes:
+            vector = context.cpu.vector_bytes // itemsize(block.buffer.dtype)
+            while lanes > vector and innermost.extent < 4 * lanes:
                 lanes //= 2
-            if innermost.extent >= 2 * lanes:
+            while lanes > innermost.extent:
+                lanes //= 2
+            if innermost.extent >= _SHORTEST_REDUCTION:
                 yield Proposal(
                     f"Vectorize {block.name} along its reduction axis",
                     f"{finding} {lanes} partial results can advance together.",

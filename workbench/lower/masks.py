@@ -1,0 +1,77 @@
+"""Which stores can run as one vector with some of its lanes switched off, on a processor.
+
+A masked access touches no memory in those lanes, so it may hang over an array's edge. It also keeps its array out of
+registers, and a load that follows a masked store must wait for the cache. So a buffer that only one thread can see is
+read and written in whole vectors, in which the idle lanes keep their values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from workbench.integers import round_up
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import itemsize
+from workbench.ir.expr import Load, Lookup, reads, vars_in
+from workbench.ir.index import Var
+from workbench.ir.simplify import Facts, interval
+from workbench.lower.statements import For, Store, loops, replace_buffers
+from workbench.lower.vectors import start_of_run
+
+_NARROWEST_MASKED = 4  # bytes; AVX2 has no masks for narrower elements
+
+
+def private_buffers(root: For) -> set[Buffer]:
+    """Those on the stack that no other thread can reach."""
+    private: set[Buffer] = set()
+    for loop in loops(root):
+        if all(inner.kind != "parallel" for inner in loops(*loop.body)):
+            private.update(buffer for buffer in loop.allocates if buffer.scope == "local")
+    return private
+
+
+def stays_inside(read: Load | Lookup, facts: Facts) -> bool:
+    shape = read.buffer.shape if isinstance(read, Load) else read.table.shape
+    ends = (interval(index, facts) for index in read.indices)
+    return all(low >= 0 and high < size for (low, high), size in zip(ends, shape, strict=True))
+
+
+def _accesses(store: Store) -> Iterator[Load | Lookup]:
+    yield store.target
+    for read, _ in reads(store.value):
+        yield read
+
+
+def can_be_masked(store: Store, lane: Var, known: Facts) -> bool:
+    """Whether each access has a masked form or needs none. `known` holds in every lane, and perhaps no lane runs."""
+    for access in _accesses(store):
+        is_run = isinstance(access, Load) and start_of_run(access, lane) is not None
+        if is_run and itemsize(access.dtype) < _NARROWEST_MASKED:
+            return False
+        if not is_run and not stays_inside(access, known):
+            return False
+    return True
+
+
+def whole_buffers(store: Store, lane: Var, known: Facts, private: Container[Buffer]) -> frozenset[Buffer]:
+    """The private buffers that hold all the lanes of each vector that the store touches."""
+    runs = [load for load in store.elements if lane in vars_in(load) and load.buffer in private]
+    overrun = {load.buffer for load in runs if not stays_inside(load, known)}
+    return frozenset(load.buffer for load in runs) - overrun
+
+
+def ends_with_its_buffer(load: Load, lane: Var) -> bool:
+    """Whether the last lane always takes the buffer's last element."""
+    start = start_of_run(load, lane)
+    return start is not None and not start.terms and start.const + lane.extent == load.buffer.size
+
+
+def padded(root: For, buffers: set[Buffer], vector_bytes: int) -> For:
+    """`root` with those buffers lengthened to a whole number of vectors."""
+    longer = {}
+    for buffer in buffers:
+        size = round_up(buffer.size, vector_bytes // itemsize(buffer.dtype))
+        if size > buffer.size:
+            longer[buffer] = replace(buffer, shape=(size,))
+    return replace_buffers(root, longer)
