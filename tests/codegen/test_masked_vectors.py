@@ -112,3 +112,13 @@ def test_no_lane_touches_memory_outside_an_array(target, case, tmp_path):
     x = np.arange(95).reshape(5, 19) % 7
     expected = 2 * x if case == "edges" else softmax(x)
     np.testing.assert_allclose(np.array(printed.split(), float).reshape(2, 5, 19), [expected] * 2, rtol=1e-5)
+
+
+def test_a_private_row_may_be_first_written_under_a_mask():
+    x, k = wb.placeholder((12, 6), name="X"), wb.reduce_axis(6, name="k")
+    row = wb.compute((11, 6), lambda i, j: x[i, j] - 2 * x[i + 1, j], name="row")
+    most = wb.compute(11, lambda i: wb.max(row[i, k], k), name="most")
+    sch = wb.Schedule(wb.program([x], [most]))
+    sch.compute_at("row", sch.get_loops("most")[0])
+    sch.vectorize(sch.get_loops("row")[-1])
+    assert_kernel_is_right(sch, "cpu")

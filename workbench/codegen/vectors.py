@@ -113,14 +113,6 @@ class _Vectors:
             action, _ = self._call("masked_store", target.dtype, self._address(target), mask, value)
         return ["{", *(f"  {line};" for line in (*self._masks.values(), action)), "}"]
 
-    def _masked_load(self, load: Load) -> Text:
-        """Idle lanes are 0. What lies on the stack there could be subnormal, and slow."""
-        mask = self._running(load.dtype)
-        if load.buffer in self._store.whole:
-            zeros = f"({self._type(_element(load.dtype))}){{0}}"
-            return self._call("choose", load.dtype, mask, self.memory(load), zeros)
-        return self._call("masked_load", load.dtype, self._address(load), mask)
-
     def _running(self, dtype: str) -> str:
         """The name of the mask of the lanes that pass the store's guards."""
         size = lane_bytes(dtype)
@@ -166,8 +158,8 @@ class _Vectors:
                 first = within(self._scalar(expr.substitute({self._lane: ZERO})), SUM)
                 return f"{first} + ({vector}){{{', '.join(map(str, steps))}}}", SUM
             case Load() if start_of_run(expr, self._lane) is not None:
-                if self._store.mask:
-                    return self._masked_load(expr)
+                if self._store.mask and expr.buffer not in self._store.whole:
+                    return self._call("masked_load", expr.dtype, self._address(expr), self._running(expr.dtype))
                 if expr.dtype in HALVES:
                     return self._call(f"from_{expr.dtype}", expr.dtype, self.memory(expr))
                 return self.memory(expr), PREFIX

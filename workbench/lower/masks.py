@@ -1,8 +1,8 @@
 """Which stores can run as one vector with some of its lanes switched off, on a processor.
 
 A masked access touches no memory in those lanes, so it may hang over an array's edge. It also keeps its array out of
-registers, and a load that follows a masked store must wait for the cache. So a buffer that only one thread can see is
-read and written in whole vectors, in which the idle lanes keep their values.
+registers, and a load that follows a masked store must wait for the cache. So a small buffer that only one thread can
+see is read and written in whole vectors, in which the idle lanes keep their values.
 """
 
 from __future__ import annotations
@@ -13,22 +13,23 @@ from dataclasses import replace
 from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Load, Lookup, reads, vars_in
+from workbench.ir.expr import Const, Load, Lookup, reads, vars_in
 from workbench.ir.index import Var
 from workbench.ir.simplify import Facts, interval
-from workbench.lower.statements import For, Store, loops, replace_buffers
+from workbench.lower.statements import For, Statement, Store, VectorStore, loops, rebuild_root, replace_buffers, stores
 from workbench.lower.vectors import start_of_run
 
 _NARROWEST_MASKED = 4  # bytes; AVX2 has no masks for narrower elements
+_LARGEST_BLENDED = 2048  # bytes; such a buffer is cleared each time that it is allocated
 
 
 def private_buffers(root: For) -> set[Buffer]:
-    """Those on the stack that no other thread can reach."""
+    """The small ones on the stack that no other thread can reach."""
     private: set[Buffer] = set()
     for loop in loops(root):
         if all(inner.kind != "parallel" for inner in loops(*loop.body)):
             private.update(buffer for buffer in loop.allocates if buffer.scope == "local")
-    return private
+    return {buffer for buffer in private if buffer.nbytes <= _LARGEST_BLENDED}
 
 
 def stays_inside(read: Load | Lookup, facts: Facts) -> bool:
@@ -75,3 +76,22 @@ def padded(root: For, buffers: set[Buffer], vector_bytes: int) -> For:
         if size > buffer.size:
             longer[buffer] = replace(buffer, shape=(size,))
     return replace_buffers(root, longer)
+
+
+def with_blended_buffers_cleared(root: For) -> For:
+    """Adds vectorized loops of zeros. To GCC, a whole vector is undefined if any lane of it was never written."""
+
+    def rule(loop: Statement) -> Statement:
+        if not isinstance(loop, For) or not loop.allocates:
+            return loop
+        vectors = [store for store in stores(loop) if isinstance(store, VectorStore)]
+        blocks = {buffer: store.block for store in vectors for buffer in store.whole}
+        clearing = []
+        for buffer in loop.allocates:
+            if buffer in blocks:
+                at = Var("cleared", buffer.size)
+                zero = Store(Load(buffer, (at.index,)), Const(0, buffer.dtype), blocks[buffer])
+                clearing.append(For(at, (zero,), "vectorized"))
+        return replace(loop, body=(*clearing, *loop.body))
+
+    return rebuild_root(root, rule)

@@ -44,6 +44,7 @@ from workbench.lower.masks import (
     private_buffers,
     stays_inside,
     whole_buffers,
+    with_blended_buffers_cleared,
 )
 from workbench.lower.properties import flat, interleaved, no_vector_loops
 from workbench.lower.state import State
@@ -63,7 +64,9 @@ def vectorize_for_cpu(function: Function, state: State) -> Function:
     root = _with_masked_tails(function.root, vector_bytes)
     root = _replace_loops(root, "vectorized", _untested, vector_bytes)
     tested = partial(_tested, private=private_buffers(root))
-    return function.with_root(_replace_loops(root, "simd", tested, vector_bytes))
+    root = _replace_loops(root, "simd", tested, vector_bytes)
+    root = with_blended_buffers_cleared(root)
+    return function.with_root(_replace_loops(root, "vectorized", tested, vector_bytes))
 
 
 def _with_masked_tails(root: For, vector_bytes: int) -> For:
