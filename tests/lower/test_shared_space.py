@@ -81,7 +81,7 @@ def test_a_launch_that_fits_only_by_sharing_is_built_and_every_figure_agrees():
 
     assert kernel.module.launches[0].dynamic_shared_bytes == 160 * KB
     assert launch_needs(sch.program, kernel.target, quick=True)[0].shared_bytes == 160 * KB
-    with pytest.raises(wb.BuildError, match="needs 163,840 bytes.*share space"):
+    with pytest.raises(wb.BuildError, match=r"needs 163,840 bytes.*share space"):
         wb.build(sch, "cuda -arch=sm_86")
 
 

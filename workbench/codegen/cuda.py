@@ -6,6 +6,7 @@ from functools import cached_property
 from math import prod
 
 from workbench.codegen.dialects import Dialect, Half
+from workbench.codegen.pairs import pair_assignment
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
@@ -19,6 +20,7 @@ from workbench.lower.statements import (
     LaneRead,
     Shuffle,
     Statement,
+    VectorStore,
     Wait,
     stores,
     touched_buffers,
@@ -111,7 +113,7 @@ class CudaPrinter(FunctionPrinter):
 
     @cached_property
     def _moved_wide(self) -> set[Buffer]:
-        wide = [store for store in stores(self._function.root) if isinstance(store, Copy | Call)]
+        wide = [store for store in stores(self._function.root) if isinstance(store, Copy | Call | VectorStore)]
         return set(touched_buffers(*wide))
 
     def _is_aligned(self, buffer: Buffer) -> bool:
@@ -132,6 +134,8 @@ class CudaPrinter(FunctionPrinter):
                 self._line(self._lane_read(statement), block=statement.block.name)
             case Copy():
                 self._line(self._copy(statement), block=statement.block.name)
+            case VectorStore():
+                self._line(pair_assignment(statement, self._c), block=statement.block.name)
             case _:
                 raise AssertionError(f"{statement} is not for a GPU")
 

@@ -152,6 +152,9 @@ class Expressions:
             return self.value(expr)
         if isinstance(expr, Load):
             return self.element(expr)
+        if isinstance(expr, Select):  # a choice needs no conversion
+            test = within(self.text(expr.condition), OR)
+            return f"({test} ? {self.stored(expr.then)} : {self.stored(expr.otherwise)})"
         if isinstance(expr, Cast):
             return self._narrowed(self.text(expr.value), expr.dtype, expr.value.dtype == "float64")
         return self._narrowed(self._unrounded(expr), expr.dtype)

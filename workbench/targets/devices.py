@@ -63,6 +63,12 @@ class Gpu:
     def has_async_copy(self) -> bool:
         return self.capability >= 80
 
+    def paired_operators(self, dtype: str) -> tuple[str, ...]:
+        """What one instruction does to two values of a 16-bit float type. "-" is also the sign."""
+        if dtype in ("float16", "bfloat16") and self.capability >= 80:
+            return "+", "-", "*", "abs", "max", "min"
+        return ("+", "-", "*", "abs") if dtype == "float16" and self.capability else ()
+
     def block_limits(self, threads: int, shared_bytes: int) -> dict[str, int]:
         """How many such thread blocks each resource of an SM allows, but for its registers."""
         warps = ceil_div(threads, self.warp)

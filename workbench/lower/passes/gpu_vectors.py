@@ -5,6 +5,8 @@ A GPU has wide moves and scalar arithmetic, so a computation goes through regist
     for lane < 4: B[at + lane] = A[at + lane] * 2   ->   copy(A_lanes[0], A[at], elements=4)
                                                          for lane < 4: B_lanes[lane] = A_lanes[lane] * 2
                                                          copy(B[at], B_lanes[0], elements=4)
+
+On 16-bit floats the arithmetic takes two lanes at a time. It rounds each result, as it does one lane at a time.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from math import copysign
 from workbench.analysis.prover import pinned
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Binary, Const, Expr, Load, Select, loads, rewrite_loads, vars_in
+from workbench.ir.expr import Binary, Const, Expr, Load, Select, Unary, loads, map_operands, rewrite_loads, vars_in
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.nodes import Block, BlockKey
 from workbench.ir.simplify import split_multiples
@@ -30,24 +32,27 @@ from workbench.lower.statements import (
     For,
     Statement,
     Store,
+    VectorStore,
     loop_over,
     rebuild_root,
     scope,
+    scoped,
     simplified,
     stores,
     touched_buffers,
 )
 from workbench.lower.vectors import by_arms, in_pieces, is_uniform, start_of_run
+from workbench.targets import Gpu
 
 _SMALLEST_ASYNC_COPY = 4  # bytes
 
 
 @launch_pass(requires=[flat, interleaved, no_warp_buffers, synchronized], provides=[no_vector_loops, aligned_copies])
 def vectorize_for_gpu(function: Function, state: State) -> Function:
-    """Turns vectorized loops into the widest aligned copies, and makes a pipeline's copies asynchronous."""
+    """Turns vectorized loops into wide copies and 16-bit pairs, and makes a pipeline's copies asynchronous."""
     gpu = state.target.gpu
     unordered = _unordered_blocks(function.root) if gpu.has_async_copy else set()
-    vectorizer = _Vectorizer(gpu.vector_bytes, unordered)
+    vectorizer = _Vectorizer(gpu, unordered)
     root = rebuild_root(function.root, _one_choice)
     root = rebuild_root(root, vectorizer.vector_loop)
     if unordered:
@@ -57,16 +62,16 @@ def vectorize_for_gpu(function: Function, state: State) -> Function:
 
 @dataclass(frozen=True, slots=True)
 class _Vectorizer:
-    """No access is wider than `vector_bytes`. The `unordered` blocks' copies to shared memory become asynchronous."""
+    """The `unordered` blocks' copies to shared memory become asynchronous."""
 
-    vector_bytes: int
+    gpu: Gpu
     unordered: Container[BlockKey]
 
     def vector_loop(self, statement: Statement) -> Statement | Body:
         if not isinstance(statement, For) or statement.kind != "vectorized":
             return statement
         narrowest = min(itemsize(buffer.dtype) for buffer in touched_buffers(statement))
-        return in_pieces(statement, self.vector_bytes // narrowest, self._widen, "serial")
+        return in_pieces(statement, self.gpu.vector_bytes // narrowest, self._widen, "serial")
 
     def scalar_fetch(self, statement: Statement) -> Statement | Body:
         if type(statement) is Store and self._can_run_ahead(statement, _copied(statement.value), 1):
@@ -89,12 +94,61 @@ class _Vectorizer:
             in_memory = [self._width(load, lane) for load in store.elements if load.buffer.scope != "local"]
             if width > 1 and source is store.value and width == max(in_memory, default=0):
                 return _copy(store, lane, width)
+        if self._suits_pairs(store, lane):
+            return self._in_pairs(store, lane)
         return by_arms(store, lane, self._widen) or self._through_registers(store, lane)
+
+    def _is_paired(self, expr: Expr) -> bool:
+        return isinstance(expr, Unary | Binary) and expr.operator in self.gpu.paired_operators(expr.dtype)
+
+    def _is_in_pairs(self, expr: Expr, lane: Var) -> bool:
+        """Whether each two lanes of it are one register."""
+        return isinstance(expr, Load) and expr.buffer.scope == "local" and self._width(expr, lane) > 1
+
+    def _suits_pairs(self, store: Store, lane: Var) -> bool:
+        """Arithmetic does, and so does a move within registers, which would otherwise take their pairs apart."""
+        value = store.value
+        if type(store) is not Store or not self.gpu.paired_operators(value.dtype):
+            return False
+        if self._is_paired(value):
+            return lane in vars_in(value)
+        return self._is_in_pairs(store.target, lane) and (isinstance(value, Const) or self._is_in_pairs(value, lane))
+
+    def _in_pairs(self, store: Store, lane: Var) -> Body:
+        """Each operand that is not in registers yet is brought there, as widely as it can be, whatever it is."""
+        registers: dict[Expr, Load] = {}
+
+        def operand(expr: Expr) -> Expr:
+            if lane not in vars_in(expr) or self._is_in_pairs(expr, lane):
+                return expr
+            if self._is_paired(expr):
+                return map_operands(expr, operand)
+            source = next((load.buffer for load, _ in loads(expr)), store.target.buffer)
+            return registers.setdefault(expr, _lanes(source.name, expr.dtype, lane))
+
+        def moved(target: Load, value: Expr) -> Body:
+            move = replace(store, target=target, value=value)
+            return self._widen(move, lane) or loop_over(lane, (move,), "unrolled")
+
+        value = operand(store.value)
+        body = [statement for expr, register in registers.items() for statement in moved(register, expr)]
+        allocates = [register.buffer for register in registers.values()]
+        result = store.target
+        if not self._is_in_pairs(result, lane):
+            result = _lanes(result.buffer.name, result.dtype, lane)
+            allocates.append(result.buffer)
+
+        pair, half = Var(f"{lane.name}_pair", lane.extent // 2), Var(lane.name, 2)
+        paired = VectorStore(result, value, store.block, store.when, lane=half)
+        body += loop_over(pair, simplified(paired, {lane: pair.index * 2 + half.index}), "unrolled")
+        if result is not store.target:
+            body += moved(store.target, result)
+        return scoped(tuple(body), tuple(allocates))
 
     def _width(self, load: Load, lane: Var) -> int:
         """How many lanes one aligned access can serve: 1 if none."""
         start = start_of_run(load, lane)
-        width = min(lane.extent, self.vector_bytes // itemsize(load.dtype))
+        width = min(lane.extent, self.gpu.vector_bytes // itemsize(load.dtype))
         while width > 1 and (start is None or not _is_multiple(start, width)):
             width //= 2
         return width
@@ -107,8 +161,7 @@ class _Vectorizer:
         registers: dict[Load, Load] = {}
         for load, width in widths.items():
             if width > 1:
-                buffer = Buffer(f"{load.buffer.name}_lanes", (lane.extent,), load.dtype, "local")
-                registers[load] = Load(buffer, (lane.index,))
+                registers[load] = _lanes(load.buffer.name, load.dtype, lane)
         if not registers:
             return None
 
@@ -122,6 +175,11 @@ class _Vectorizer:
         if store.target in registers:
             body += _copy(replace(store, value=result), lane, widths[store.target])
         return (scope(body, tuple(register.buffer for register in registers.values())),)
+
+
+def _lanes(name: str, dtype: str, lane: Var) -> Load:
+    """A new register for each lane."""
+    return Load(Buffer(f"{name}_lanes", (lane.extent,), dtype, "local"), (lane.index,))
 
 
 def _is_multiple(index: Index, factor: int) -> bool:

@@ -12,7 +12,7 @@ from workbench.codegen.ranges import range_of
 from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.ir.expr import Binary, Cast, Expr, Load, Select, Unary, operands, vars_in
 from workbench.lower.function import Function
-from workbench.lower.statements import Barrier, Call, For, Shuffle, VectorStore, Wait, walk
+from workbench.lower.statements import Barrier, Call, For, Shuffle, Wait, walk
 from workbench.report.estimate import hardware
 from workbench.report.estimate.accesses import LoopFacts
 from workbench.report.estimate.traffic import Cost, Shape
@@ -107,7 +107,7 @@ def arithmetic_of(found: Sequence[Occurrence], shape: Shape, gpu: Gpu) -> Arithm
             counts.shuffles += steps * times
             counts.float32 += steps * times * (store.reducer == "sum")
         else:
-            counts.add(store.value, times * (store.lane.extent if isinstance(store, VectorStore) else 1))
+            counts.add(store.value, times)  # a pair of 16-bit floats takes one instruction too
     return counts
 
 

@@ -38,6 +38,8 @@ from workbench.schedule import Schedule
 
 _LARGEST_TILE = 200
 _THREADS = 128
+_TILE_REGISTERS = 72
+_BUSY_THREADS = 512  # on each SM
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,14 +165,40 @@ def _distribute_tiles(sch: Schedule, block: Block, loops: list[str], tiles: int,
     if not loops:
         loops = [sch.add_unit_loop(sch.get_loops(block.name)[0]).name]
     if context.target.is_gpu:
-        most = min(context.gpu.threads_per_block, tiles)
-        threads = context.choose(f"{block.name}.threads", min(_THREADS, most), powers_of_two(context.gpu.warp, most))
-        return name_of(bind_to_grid(sch, loops, threads))
+        return _tiles_to_threads(sch, block, loops, tiles, context)
     lanes = context.cpu.vector_bytes // itemsize(block.buffer.dtype)
     outer, vector = sch.split(loops[-1], factors=[None, lanes])
     sch.parallel(fused(sch, [*loops[:-1], outer]))
     sch.vectorize(vector)
     return name_of(vector)
+
+
+def _tiles_to_threads(sch: Schedule, block: Block, loops: list[str], tiles: int, context: Context) -> str:
+    """A thread takes one tile, or of 16-bit floats a vector of neighbouring ones."""
+    lanes = _paired_lanes(block, sch.step.loop_named(loops[-1]).extent, tiles, context)
+    vector = None
+    if lanes > 1:
+        outer, vector = sch.split(loops[-1], factors=[None, lanes])
+        loops = [*loops[:-1], name_of(outer)]
+        sch.vectorize(vector)
+    most = min(context.gpu.threads_per_block, tiles // lanes)
+    threads = context.choose(f"{block.name}.threads", min(_THREADS, most), powers_of_two(context.gpu.warp, most))
+    thread = bind_to_grid(sch, loops, threads)
+    return name_of(vector or thread)
+
+
+def _paired_lanes(block: Block, neighbours: int, tiles: int, context: Context) -> int:
+    """Two tiles take the registers and instructions of one. More widen the accesses, if enough threads remain."""
+    gpu = context.gpu
+    if not gpu.paired_operators(block.buffer.dtype):
+        return 1
+    options = [lanes for lanes in powers_of_two(1, gpu.vector_bytes // 2) if neighbours % lanes == 0]
+    usual = 1
+    for lanes in options:
+        registers = iterations(block.reduce_axes) * lanes // 2
+        if lanes <= 2 or (registers <= _TILE_REGISTERS and tiles // lanes >= gpu.sms * _BUSY_THREADS):
+            usual = lanes
+    return context.choose(f"{block.name}.lanes", usual, options)
 
 
 def sole_gather(program: Program, operand: str) -> str | None:

@@ -1,5 +1,6 @@
 // IEEE half precision as a storage type. Not every host compiler has _Float16 in C++, so this works on the bits.
 #pragma once
+#include "pairs.h"
 
 struct __half {
   unsigned short emu_value;
@@ -23,3 +24,5 @@ inline __half __double2half(double value) {
 }
 
 inline __half __float2half(float value) { return __double2half(value); }
+
+EMU_PAIR(__half2, __half, __half2float, __float2half, __half2half2)
