@@ -6,6 +6,7 @@ import workbench as wb
 from support.checks import TARGETS, assert_nvrtc_is_silent
 from support.fuzz import assert_means, random_case, run_case
 from support.random_loops import random_loops
+from support.random_stages import staged_program, staged_schedule
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -20,6 +21,12 @@ def test_kernels(seed, target, cases):
 @pytest.mark.parametrize("seed", range(10, 34))
 def test_kernels_of_plain_loops(seed, cases):
     kernel, _, _ = run_case(cases.one(seed), TARGETS[seed % 2], random_loops)  # compares with Python
+    assert kernel.module.launches
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_kernels_of_staged_chains(seed, cases):
+    kernel, _, _ = run_case(cases.one(seed), "cuda", staged_program, staged_schedule)  # compares with NumPy
     assert kernel.module.launches
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -141,3 +142,28 @@ def test_a_load_under_a_test_of_memory_is_not_made_early():
 
     assert "G_ahead" in source
     assert "X_ahead" not in source
+
+
+@pytest.mark.parametrize("k_tiles", ["range(i + 1)", "range(i, 8)", "range(i // 2, i)"])
+def test_a_chain_runs_ahead_in_a_loop_that_skips_iterations(k_tiles):
+    source = f"""def f(A: wb.float32[8, 32], out: wb.float32[8, 32]):
+    for i in range(8):
+        for k in {k_tiles}:
+            t = np.empty(32, np.float32)
+            u = np.empty(32, np.float32)
+            for a in range(32):
+                t[a] = A[k, a]
+            for b in range(32):
+                u[b] = t[31 - b] * 2 + t[b]
+            for j in range(32):
+                out[i, j] += u[31 - j]"""
+    sch = wb.Schedule(wb.loops(define(source, np=np)))
+    sch.bind("i", "blockIdx.x")
+    for tile in "tu":
+        sch.set_scope(tile, 0, "shared")
+    for loop in "abj":
+        sch.bind(loop, "threadIdx.x")
+    sch.pipeline("k", 3)
+
+    assert copies(sch) == {"t": 3, "u": 2}
+    assert "copy_async" in assert_kernel_is_right(sch, "cuda").source

@@ -3,6 +3,7 @@
 python -m support.fuzz 0 5000      # from tests/: the long run, half on each target
 python -m support.fuzz 0 500 --loops --target opencl      # plain loops, on one target
 python -m support.fuzz 0 500 --deep      # many steps of a few kinds
+python -m support.fuzz 0 500 --staged      # pipelined chains of tiles that share space, many in 16-bit floats
 python -m support.fuzz 0 5000 --check      # each right kernel must also pass `check()`
 python -m support.fuzz 0 5000 --ptx      # CUDA for three architectures, executed as PTX
 python -m support.fuzz 0 5000 --deep --interpret      # no kernels, so it tests the primitives alone, and sooner
@@ -23,7 +24,10 @@ from support.ptx import ARCHS, run_ptx
 from support.random_loops import random_loops
 from support.random_programs import random_program
 from support.random_schedules import bind_the_rest, deep_schedule, random_schedule
+from support.random_stages import staged_program, staged_schedule
 from support.regressions import as_test
+from workbench.analysis.fetches import pipeline_of
+from workbench.ir.nodes import loops_of
 from workbench.lower.verifier import verify_lowering
 
 
@@ -89,16 +93,21 @@ def _features(case, interpreted, check, ptx):
     if interpreted:
         return {step.method for step in interpret_case(*case).trace}
     kernel, sch, dropped = run_case(*case, check, ptx)
-    features = ("__syncthreads", "__shfl", "copy_async", "float4", "parallel_for")
+    features = ("__syncthreads", "__shfl", "copy_async", "float4", "parallel_for", "shared_space", "_ahead", "2_rn(")
     marks = [mark for mark in features if mark in kernel.source]
+    if any(fetch.lead >= loop.stages for loop in loops_of(sch.program.body) for fetch in pipeline_of(loop)):
+        marks.append("a chain of tiles")
     if dropped:
         marks.append("cut short by build")
     return {step.method for step in sch.trace}.union(marks)
 
 
-def main(first, last, target, generator, scheduler, interpreted, check, ptx):
+def main(first, last, target, generator, scheduler, interpreted, check, ptx, staged):
+    if staged:
+        generator, scheduler = staged_program, staged_schedule
+
     def labels(seed, rng):
-        own_target = f"cuda -arch={ARCHS[seed % 3]}" if ptx else TARGETS[seed % 2]
+        own_target = f"cuda -arch={ARCHS[seed % 3]}" if ptx or staged else TARGETS[seed % 2]
         case = rng, target or own_target, generator, scheduler
         return ["right", *_features(case, interpreted, check, ptx)]
 
@@ -112,6 +121,7 @@ if __name__ == "__main__":
     parser.add_argument("--target")
     parser.add_argument("--loops", dest="generator", action="store_const", const=random_loops, default=random_program)
     parser.add_argument("--deep", dest="scheduler", action="store_const", const=deep_schedule, default=random_schedule)
+    parser.add_argument("--staged", action="store_true")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--interpret", dest="interpreted", action="store_true")
     how.add_argument("--check", action="store_true")
