@@ -11,6 +11,7 @@ from workbench.rules.auto.cpu import (
     stencils,
     vectorization,
 )
+from workbench.rules.auto.cpu import fused_transforms as cpu_fused_transforms
 from workbench.rules.auto.cpu import matmul as cpu_matmul
 from workbench.rules.auto.cpu import transposes as cpu_transposes
 from workbench.rules.auto.gpu import (
@@ -67,6 +68,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
 CPU_RULES: tuple[Heuristic, ...] = (
     updates.make_updates_a_reduction,
     distribution.sum_products_first,
+    cpu_fused_transforms.fuse_transforms,
     tile_transforms.transform_tiles,
     updates.distribute_products,
     fusion.inline_elementwise,

@@ -53,6 +53,16 @@ class Chain:
         return self.matmul.right if self.tiles_are_rows else self.matmul.left
 
     @property
+    def tile_axis(self) -> Var:
+        """The matmul's axis that runs over the tiles."""
+        return (self.matmul.rows if self.tiles_are_rows else self.matmul.columns)[0]
+
+    @property
+    def channel_axis(self) -> Var:
+        """The matmul's axis that only the weights have."""
+        return (self.matmul.columns if self.tiles_are_rows else self.matmul.rows)[0]
+
+    @property
     def input_runs_along_k(self) -> bool:
         """Whether neighbours in the input belong to tiles of different k, as the channels of an NHWC image do."""
         (k,) = axes_at(self.forward.block.target, self.tiles, self.matmul.k_axes)

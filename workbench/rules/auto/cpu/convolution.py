@@ -26,8 +26,8 @@ from workbench.ir.index import Var
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 from workbench.primitives.sampling import divisors
-from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.cpu.borders import pad_inside, zero_padding_of
+from workbench.rules.auto.cpu.register_tiles import CACHE_BYTES, MOST_VECTORS, cycles_per_step, most_rows, shares
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import (
     is_constant,
@@ -48,7 +48,6 @@ from workbench.rules.common.schedule_helpers import (
 )
 from workbench.schedule import Schedule
 
-_CACHE_BYTES = 768 * 1024  # the part of a second-level cache that a panel and a job's pixels may fill
 _BYTES_PER_CYCLE = 32  # from beyond that cache
 _REPACKING = 4  # how many times as much it costs to pack a panel as to read it
 _HALO = 2  # the rows that neighbouring bands both read, more or less
@@ -56,9 +55,6 @@ _FEWEST_CHANNELS = 4
 _FEWEST_PIXELS = 2
 _SHORTEST_RUN, _LONGEST_RUN = 8, 32  # of input channels, whose rows of pixels should fit a first-level cache
 _DEEP = 256  # taps, from which it costs little to transpose a tile on its way out
-_BUSY_ACCUMULATORS = 10  # with fewer, multiply-adds wait for each other
-_STREAMING = 4  # the multiply-adds' worth of time in which a second-level cache delivers a vector
-_MOST_VECTORS = 5
 _MOST_UNROLLED_TAPS = 7  # along a row, times the tiles in it
 _SHARE_WORTH_SKIPPING = 0.06  # of the taps
 _OPTIONS = 8  # of tiles and of jobs, which a tuner may try
@@ -149,27 +145,24 @@ def _height_and_width(convolution: Convolution) -> tuple[int, int]:
 
 
 def _register_tile(block: Block, convolution: Convolution, context: Context) -> _Tile:
-    registers = context.cpu.vector_registers
     size = itemsize(block.buffer.dtype)
     lanes = context.cpu.vector_bytes // size
     height, width = _height_and_width(convolution)
     channels = convolution.channel.extent
 
     def cost(tile: _Tile) -> float:
-        """Multiply-adds' worth of time for each tap, counting those that tails waste."""
+        """Cycles for each tap, counting those that tails waste."""
         pixels = tile.rows * tile.columns
         tiles = ceil_div(height, tile.rows) * ceil_div(width, tile.columns) * ceil_div(channels, tile.channels)
-        loads = pixels + 2 * tile.vectors  # weights come from further away than pixels
-        per_tile = max(pixels * tile.vectors, _BUSY_ACCUMULATORS, loads, _STREAMING * tile.vectors) + loads / 8
+        per_tile = cycles_per_step(pixels, tile.vectors)
         panel_bytes = iterations(convolution.taps) * tile.channels * size
-        return tiles * per_tile * (1.25 if panel_bytes > _CACHE_BYTES else 1)
+        return tiles * per_tile * (1.25 if panel_bytes > CACHE_BYTES else 1)
 
     fitting = []
-    for vectors, columns in product(range(1, _MOST_VECTORS + 1), range(1, min(width, registers) + 1)):
-        most_pixels = (registers - 1 - vectors) // vectors
+    for vectors, columns in product(range(1, MOST_VECTORS + 1), range(1, min(width, context.cpu.vector_registers) + 1)):
         # A tile spans rows only where it has all of each.
-        most_rows = min(height, most_pixels // columns, height if columns == width else 1)
-        fitting += [_Tile(rows, columns, vectors, lanes) for rows in range(1, most_rows + 1)]
+        tallest = min(height, most_rows(vectors, context.cpu) // columns, height if columns == width else 1)
+        fitting += [_Tile(rows, columns, vectors, lanes) for rows in range(1, tallest + 1)]
     best = sorted(fitting, key=cost)[:_OPTIONS]
     return best[context.choose(f"{block.name}.pixel_tile", 0, range(len(best)))]
 
@@ -188,19 +181,14 @@ def _jobs(name: str, convolution: Convolution, tile: _Tile, context: Context, re
     def cycles(job: _Job) -> float:
         rows = job.row_tiles * tile.rows
         image_bytes = job.images * min(rows + _HALO, height) * row_bytes
-        image_passes = 1 if image_bytes + panel_bytes < _CACHE_BYTES else 1 + job.panels
+        image_passes = 1 if image_bytes + panel_bytes < CACHE_BYTES else 1 + job.panels
         moved = image_bytes * image_passes + job.panels * panel_bytes * (_REPACKING if repacks else 1)
         count = others * prod(ceil_div(total, share) for total, share in zip(whole, job, strict=True))
         return ceil_div(count, context.cores) * (job.panels * job.images * rows * row_cycles + moved / _BYTES_PER_CYCLE)
 
-    options = [_Job(*shares) for shares in product(*(_shares(count, context.cores) for count in whole))]
+    options = [_Job(*sizes) for sizes in product(*(shares(count, context.cores) for count in whole))]
     best = sorted(options, key=cycles)[:_OPTIONS]
     return best[context.choose(f"{name}.job", 0, range(len(best)))]
-
-
-def _shares(count: int, cores: int) -> list[int]:
-    """The sizes of 1, 2, 3 and so on equal parts of `count`."""
-    return sorted({ceil_div(count, parts) for parts in [*range(1, 9), *powers_of_two(1, 2 * count), cores]})
 
 
 def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, context: Context) -> None:

@@ -1,0 +1,81 @@
+"""The sizes of a CPU's fused transforms: the register tile, and the block of tiles that stays in cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+from workbench.integers import ceil_div
+from workbench.ir.dtypes import itemsize
+from workbench.primitives.sampling import divisors
+from workbench.rules.auto.cpu.register_tiles import CACHE_BYTES, MOST_VECTORS, cycles_per_step, most_rows, shares
+from workbench.rules.auto.heuristic import Context
+from workbench.rules.auto.transform_chains import Chain
+from workbench.rules.common.queries import iterations
+
+_LAST_CACHE_BYTES = 24 * 2**20
+_FROM_CACHE, _FROM_LAST_CACHE, _FROM_MEMORY = 48, 18, 9  # bytes in a cycle
+_TRANSFORM_CYCLES = 5  # for each vector that a transform makes or takes
+_MOST_BLOCK_ROWS = 64
+_OPTIONS = 12  # which a tuner may try
+
+
+@dataclass(frozen=True, slots=True)
+class Blocking:
+    """A register tile has `rows` tiles, by `vectors` vectors of `lanes` channels. A panel is as wide as that.
+
+    A job has `row_tiles` register tiles' rows, and `rounds` × `panels` panels. It inverts after each round.
+    """
+
+    rows: int
+    vectors: int
+    lanes: int
+    row_tiles: int
+    panels: int
+    rounds: int
+
+    @property
+    def channels(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def tiles(self) -> int:
+        return self.rows * self.row_tiles
+
+
+def choose_blocking(chain: Chain, context: Context) -> Blocking:
+    """The one with which the busiest core finishes first."""
+    size = itemsize(chain.product.buffer.dtype)
+    lanes = context.cpu.vector_bytes // size
+    positions = iterations(chain.positions)
+    batch, _, _, k = chain.matmul.sizes
+    groups = batch // positions
+    tiles, channels = chain.tile_axis.extent, chain.channel_axis.extent
+    weight_bytes = chain.weights.buffer.nbytes
+
+    def cycles(blocking: Blocking) -> float:
+        panels = blocking.panels * blocking.rounds
+        blocks = ceil_div(tiles, blocking.tiles)
+        jobs = groups * blocks * ceil_div(channels, panels * blocking.channels)
+        held = positions * blocking.tiles * (k + blocking.panels * blocking.channels) * size
+        step = cycles_per_step(blocking.rows, blocking.vectors)
+        fits = blocks > context.cores and held + weight_bytes < 1.25 * CACHE_BYTES
+        rate = _FROM_CACHE if fits else _FROM_LAST_CACHE if weight_bytes < _LAST_CACHE_BYTES else _FROM_MEMORY
+        # Only the first register tile waits for the weights, and the others find them in cache.
+        steps = max(step, blocking.channels * size / rate) + (blocking.row_tiles - 1) * step
+        multiplying = panels * (k * steps + blocking.tiles * blocking.vectors)
+        transforming = blocking.tiles * (ceil_div(k, lanes) + panels * blocking.vectors) * _TRANSFORM_CYCLES
+        spilling = max(held - CACHE_BYTES, 0) * (1 + blocking.rounds) / _FROM_LAST_CACHE
+        return ceil_div(jobs, context.cores) * (positions * (multiplying + transforming) + spilling)
+
+    options = []
+    for vectors in range(1, min(ceil_div(channels, lanes), MOST_VECTORS) + 1):
+        all_panels = ceil_div(channels, vectors * lanes)
+        limit = min(most_rows(vectors, context.cpu), tiles)
+        for rows, in_job in product(range(ceil_div(limit, 2), limit + 1), shares(all_panels, context.cores)):
+            for row_tiles, panels in product(
+                range(1, min(ceil_div(tiles, rows), _MOST_BLOCK_ROWS // rows) + 1), divisors(in_job)
+            ):
+                options.append(Blocking(rows, vectors, lanes, row_tiles, panels, in_job // panels))
+    best = sorted(options, key=cycles)[:_OPTIONS]
+    return best[context.choose(f"{chain.product.name}.blocking", 0, range(len(best)))]
