@@ -1,6 +1,7 @@
-"""The largest error of the vector `exp`, `log` and `tanh` over every float32: python -m benchmarks.vector_maths"""
+"""The largest error of the vector functions over every float32: python -m benchmarks.vector_maths"""
 
 import argparse
+import math
 
 import numpy as np
 
@@ -8,7 +9,12 @@ import workbench as wb
 from benchmarks.common import Array
 from workbench.frontend.expressions.tensors import Tensor
 
-FUNCTIONS = ("exp", "log", "tanh")
+FUNCTIONS = ("exp", "log", "tanh", "erf", "sin", "cos", "rsqrt", "sigmoid", "floor", "round")
+_NOT_IN_NUMPY = {
+    "erf": lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
 _CHUNK = 2**22
 
 
@@ -24,10 +30,26 @@ def vector_kernel(length: int, dtype: str, target: wb.Target | str) -> wb.Kernel
     return wb.build(sch, target)
 
 
-def errors_in_ulp(name: str, x: Array, got: Array) -> Array:
-    """Against NumPy in a wider type. A wrong NaN, infinity or sign counts as an infinite error."""
+def pow_kernel(length: int, dtype: str, target: wb.Target | str) -> wb.Kernel:
+    x, y = wb.placeholder((length,), dtype, name="X"), wb.placeholder((length,), dtype, name="Y")
+    sch = wb.Schedule(wb.program([x, y], [wb.compute((length,), lambda i: wb.pow(x[i], y[i]), name="P")]))
+    sch.vectorize("i")
+    return wb.build(sch, target)
+
+
+def exponents_for(x: Array, rng: np.random.Generator) -> Array:
+    """Those that spread the powers of `x` over all of float32's range. They are whole where it is negative."""
     with np.errstate(all="ignore"):
-        exact = getattr(np, name)(x.astype(np.longdouble if x.dtype == np.float64 else np.float64))
+        y = rng.uniform(-152, 130, x.shape) / np.log2(np.abs(x.astype(np.float64)))
+        return np.where(x < 0, np.rint(y), y).astype(x.dtype)
+
+
+def errors_in_ulp(name: str, x: Array, got: Array, *others: Array) -> Array:
+    """Against NumPy in a wider type. A wrong NaN, infinity or sign counts as an infinite error."""
+    function = _NOT_IN_NUMPY.get(name) or getattr(np, name)
+    wide = np.longdouble if x.dtype == np.float64 else np.float64
+    with np.errstate(all="ignore"):
+        exact = function(*(operand.astype(wide) for operand in (x, *others)))
         rounded = exact.astype(x.dtype)
         errors = np.abs(got - exact) / np.spacing(np.abs(rounded))
     is_same = (got == rounded) | (np.isnan(got) & np.isnan(rounded))
@@ -42,14 +64,18 @@ def main() -> None:
     arguments = parser.parse_args()
 
     kernel = vector_kernel(_CHUNK, "float32", arguments.target)
-    worst = dict.fromkeys(FUNCTIONS, (0.0, 0.0))
+    powers = pow_kernel(_CHUNK, "float32", arguments.target)
+    rng = np.random.default_rng(0)
+    worst = dict.fromkeys((*FUNCTIONS, "pow"), (0.0, 0.0))
     for first in range(0, 2**32, _CHUNK * arguments.stride):
         x = (first + np.arange(_CHUNK) * arguments.stride).astype(np.uint32).view(np.float32)
-        for name, got in zip(FUNCTIONS, kernel(x), strict=True):
-            errors = errors_in_ulp(name, x, got)
+        found = {name: errors_in_ulp(name, x, got) for name, got in zip(FUNCTIONS, kernel(x), strict=True)}
+        y = exponents_for(x, rng)
+        found["pow"] = errors_in_ulp("pow", x, powers(x, y), y)
+        for name, errors in found.items():
             worst[name] = max(worst[name], (float(errors.max()), float(x[errors.argmax()])))
     for name, (error, at) in worst.items():
-        print(f"{name:5} at most {error:.2f} ulp, at {at!r}   goal 2")
+        print(f"{name:7} at most {error:.2f} ulp, at {at!r}   goal 2")
 
 
 if __name__ == "__main__":

@@ -20,11 +20,12 @@ SUBJECTS = {
     "Programs": (
         "programs.md",
         "wb.placeholder wb.compute wb.reduce_axis wb.constant wb.program wb.include wb.loops wb.Program wb.evaluate "
-        "wb.float16 wb.bfloat16 wb.float32 wb.float64 wb.int8 wb.uint8 wb.int32",
+        "wb.float16 wb.bfloat16 wb.float32 wb.float64 wb.int8 wb.uint8 wb.int16 wb.int32 wb.uint32 wb.int64",
     ),
     "Expressions": (
         "programs.md#expressions",
-        "wb.abs wb.exp wb.log wb.sqrt wb.tanh wb.maximum wb.minimum wb.if_then_else wb.all wb.any wb.sum wb.max wb.min",
+        "wb.abs wb.exp wb.log wb.sqrt wb.rsqrt wb.pow wb.sin wb.cos wb.tanh wb.erf wb.sigmoid wb.floor wb.round "
+        "wb.maximum wb.minimum wb.if_then_else wb.all wb.any wb.sum wb.max wb.min",
     ),
     "Ready-made programs": ("programs.md#ready-made-programs", "wb.ops."),
     "Schedules": ("schedules.md", "wb.Schedule wb.Trace wb.load"),

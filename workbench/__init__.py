@@ -10,20 +10,39 @@ from workbench.frontend.expressions.functions import (
     abs,
     all,
     any,
+    cos,
+    erf,
     exp,
+    floor,
     if_then_else,
     log,
     max,
     maximum,
     min,
     minimum,
+    pow,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
     sqrt,
     sum,
     tanh,
 )
 from workbench.frontend.expressions.inclusion import include
 from workbench.frontend.expressions.tensors import compute, constant, placeholder, program, reduce_axis
-from workbench.frontend.expressions.types import bfloat16, float16, float32, float64, int8, int32, uint8
+from workbench.frontend.expressions.types import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint32,
+)
 from workbench.frontend.loops import loops
 from workbench.ir.program import Program
 from workbench.reference.evaluate import evaluate
@@ -79,17 +98,22 @@ __all__ = [
     "build",
     "compute",
     "constant",
+    "cos",
     "design_space",
+    "erf",
     "evaluate",
     "exp",
     "factors",
     "float16",
     "float32",
     "float64",
+    "floor",
     "if_then_else",
     "include",
     "int8",
+    "int16",
     "int32",
+    "int64",
     "intrinsics",
     "load",
     "log",
@@ -101,9 +125,14 @@ __all__ = [
     "moves",
     "ops",
     "placeholder",
+    "pow",
     "program",
     "reduce_axis",
+    "round",
+    "rsqrt",
     "rules",
+    "sigmoid",
+    "sin",
     "spatial_pack",
     "sqrt",
     "suggest",
@@ -113,6 +142,7 @@ __all__ = [
     "teach",
     "tune",
     "uint8",
+    "uint32",
     "winograd",
 ]
 
@@ -122,7 +152,7 @@ def __getattr__(name: str) -> object:
         return resolve_name(_LAZY[name])
     missing = f"module 'workbench' has no attribute {name!r}"
     if advice := instead_of_name(name):
-        # With no name, Python does not add a guess of its own, such as int8 for int64 or min for sin.
+        # With no name, Python does not add a guess of its own, such as int8 for int4 or tanh for tan.
         raise AttributeError(f"{missing}. {advice}", name=None, obj=None)
     raise AttributeError(missing)
 

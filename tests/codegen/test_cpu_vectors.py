@@ -12,6 +12,7 @@ from support.draws import step
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
 from workbench.runtime import assembly
 
+IN_VECTORS = [dtype for dtype in TENSOR_DTYPES if dtype != "int64"]
 LENGTH = 83  # has a remainder at every width
 
 
@@ -31,7 +32,9 @@ def values_of(dtype, rng):
 
 
 def random_condition(rng, tensors, i, depth):
-    a, b = (random_value(rng, tensors, i, rng.choice(TENSOR_DTYPES), depth - 1) for _ in range(2))
+    a, b = (random_value(rng, tensors, i, rng.choice(IN_VECTORS), depth - 1) for _ in range(2))
+    if "uint32" in (a.dtype, b.dtype) and {a.dtype, b.dtype}.isdisjoint(FLOATS):  # or they would meet in int64
+        a, b = a.astype("uint32"), b.astype("uint32")
     options = [a < b, a == b, a != b, a >= b, i < 40, 2 * i - 9 >= 30, i == 17, tensors["int32"][1] > 0]
     first, second, third = (rng.choice(options) for _ in range(3))
     return rng.choice([first, first, ~first, first & second, first | second, wb.if_then_else(first, second, third)])
@@ -43,7 +46,7 @@ def random_value(rng, tensors, i, dtype, depth):
         padded = wb.if_then_else(i >= 3, x[i - 3], 1)
         return rng.choice([x[i], x[i], x[i + 5], x[2 * i], x[LENGTH - i], x[3], i.astype(dtype), padded])
     a, b = (random_value(rng, tensors, i, dtype, depth - 1) for _ in range(2))
-    other = random_value(rng, tensors, i, rng.choice(TENSOR_DTYPES), depth - 1)
+    other = random_value(rng, tensors, i, rng.choice(IN_VECTORS), depth - 1)
     if other.dtype in FLOATS and dtype not in FLOATS:  # only what fits has a defined conversion
         other = wb.if_then_else(abs(other) < 100, abs(other), 0)
     if (other.dtype, dtype) == ("float64", "float16"):  # this one conversion stays scalar
@@ -52,14 +55,16 @@ def random_value(rng, tensors, i, dtype, depth):
     options = [a + b, a - b, -a, abs(a), wb.if_then_else(test, a, b), test.astype(dtype), other.astype(dtype)]
     # abs hides the sign of max(0, -0), and keeps a product from being contracted with a sum.
     options += [abs(wb.maximum(a, b)), abs(wb.minimum(a, 2)), abs(a * b)]
-    return rng.choice(options + ([a / b, wb.sqrt(a)] if dtype in FLOATS else [a // 3, a % 7, a // 4]))
+    if dtype in FLOATS:
+        return rng.choice([*options, a / b, wb.sqrt(a), wb.floor(a), wb.round(a)])
+    return rng.choice([*options, a // 3, a % 7, a // 4, a & b, a | 6, a ^ b, ~a, a << b, a >> b, a >> 3, a << 2])
 
 
 def random_case(rng, stages):
     tensors = {dtype: wb.placeholder((2 * LENGTH,), dtype) for dtype in TENSOR_DTYPES}
 
     def element(i):
-        return random_value(rng, tensors, i, rng.choice(TENSOR_DTYPES), rng.choice([1, 1, 2]))
+        return random_value(rng, tensors, i, rng.choice(IN_VECTORS), rng.choice([1, 1, 2]))
 
     drawn = [step(rng, wb.compute, (LENGTH,), element) for _ in range(stages)]
     outputs = [tensor for tensor in drawn if tensor is not False]

@@ -10,7 +10,7 @@ import workbench as wb
 from support.checks import TARGETS, assert_nvrtc_is_silent, bound
 from support.opencl import OPENCL, running_on, sharing_launches
 from support.ptx import require_nvrtc
-from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
+from workbench.ir.dtypes import FLOATS, NARROW_INTEGERS, TENSOR_DTYPES, numpy_dtype
 from workbench.runtime import compile_cuda
 
 target = running_on(*TARGETS, *OPENCL)
@@ -207,6 +207,8 @@ def test_reductions_start_from_their_identity(target):
             outputs.append(wb.compute(len(rows), lambda i, a=a, k=k, name=name: getattr(wb, name)(a[i, k], k)))
             with np.errstate(all="ignore"):
                 want = getattr(array, name)(axis=1)
-            expected.append(want.astype("int32") if name == "sum" and dtype not in FLOATS else want)
+            expected.append(
+                want.astype("int32") if name == "sum" and dtype in NARROW_INTEGERS else want.astype(array.dtype)
+            )
     for got, want in zip(built(wb.program(inputs, outputs), target)(*arrays), expected, strict=True):
         assert_same(got, want, str(want.dtype))

@@ -1,4 +1,4 @@
-"""The vector `exp`, `log` and `tanh` against NumPy's in a wider type."""
+"""The vector functions against NumPy's in a wider type."""
 
 import platform
 import re
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from benchmarks.vector_maths import FUNCTIONS, errors_in_ulp, vector_kernel
+from benchmarks.vector_maths import FUNCTIONS, errors_in_ulp, exponents_for, pow_kernel, vector_kernel
 from workbench.ir.dtypes import numpy_dtype
 from workbench.runtime import assembly
 
@@ -19,6 +19,7 @@ def hard_values(dtype):
     limits = np.finfo(dtype)
     ends = [limits.smallest_subnormal, limits.smallest_normal, limits.max]
     seams = [0, 1, 0.625, 0.5**0.5, 2**0.5, np.log(2) / 2, limits.nmant // 2, np.inf, np.nan, *ends, *np.log(ends)]
+    seams += [0.5, 1.5, 2.5, 2, 3, 4, np.pi / 2, np.pi, 100 * np.pi, 2**23, 2**24, 2**52]
     seams = np.array(seams, dtype)
     with np.errstate(over="ignore"):
         near = np.concatenate([seams, np.nextafter(seams, np.inf), np.nextafter(seams, -np.inf)])
@@ -45,6 +46,17 @@ def test_each_is_within_2_ulp_and_has_numpys_special_values(dtype, target):
     assert_within_2_ulp(dtype, target)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cpu -mcpu=x86-64", marks=on_x86, id="with no FMA")])
+def test_pow_is_within_2_ulp_and_has_numpys_special_values(dtype, target):
+    hard, spread = hard_values(dtype), values(dtype)
+    x = np.concatenate([np.repeat(hard, hard.size), spread])
+    y = np.concatenate([np.tile(hard, hard.size), exponents_for(spread, np.random.default_rng(0))])
+    got = pow_kernel(x.size, dtype, target)(x, y)
+    errors = errors_in_ulp("pow", x, got, y)
+    assert errors.max() <= 2, (x[errors.argmax()], y[errors.argmax()], got[errors.argmax()])
+
+
 def test_a_wrong_special_value_would_be_noticed():
     x = np.array([-0.0, np.nan, 0, -1], "float32")
     assert np.isinf(errors_in_ulp("tanh", x[:2], np.array([0.0, 1], "float32"))).all()
@@ -62,10 +74,11 @@ def test_every_16_bit_float_gives_the_rounded_float32_result(dtype):
 
 @on_x86
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_no_library_is_called(dtype):
+def test_the_library_is_called_only_for_huge_angles_and_some_float64_functions(dtype):
     code = assembly(vector_kernel(64, dtype, "cpu -mcpu=haswell").module)
     assert re.search(r"vfmadd\w+p[sd]\s.*ymm", code)
-    assert not re.search(r"\bcall\b", code)
+    called = set(re.findall(r"\bcallq?\s+_?([a-z]+)\b", code))
+    assert called <= ({"sinf", "cosf", "sincosf"} if dtype == "float32" else {"sin", "cos", "sincos", "erf"})
 
 
 def test_an_array_may_be_named_like_a_helper():

@@ -1,6 +1,7 @@
 """Random functions that mix every element type with Python's own numbers, and what Python computes for them."""
 
 import math
+import re
 import warnings
 
 import numpy as np
@@ -17,15 +18,18 @@ UNARY += ["math.floor({})", "math.ceil({})", "math.fabs({})", "math.sqrt(abs({})
 UNARY += ["np.float32({})", "np.float16({})", "np.floor({})", "np.rint({})", "np.sign({})", "np.square({})"]
 BINARY = [f"{{}} {operator} {{}}" for operator in ("+", "+", "-", "-", "*", "*", "/", "//", "%", "<", ">=", "==")]
 BINARY += ["max({}, {})", "min({}, {})"] * 2 + ["np.maximum({}, {})", "np.fmin({}, {})", "np.add({}, {})"]
+BITS = ["int({}) & int({})", "int({}) ^ int({})", "int({}) | 5", "~int({})", "int({}) >> 3", "int({}) << 7"]
+BITS += [f"{{}} {operator} {{}}" for operator in ("&", "|", "^", "<<", ">>")]
 TERNARY = ["{} if {} > 1 else {}", "{} if i % 3 == 0 or {} < 0 else {}", "np.where({} > 0, {}, {})", "0 < {} < {} + {}"]
 # These may differ from NumPy's in the last bit, which a later step could magnify. So they only come last.
 INEXACT = ["math.exp({} % 90)", "math.log(abs({}) + 1)", "math.tanh({})", "math.pow({}, 3)"]
+INEXACT += ["math.erf({})", "math.sin({})", "math.cos({})", "abs({}) ** 1.7", "1.5 ** ({} % 90)"]
 
 
 def expression(rng, names, depth):
     if depth == 0 or rng.random() < 0.1:
         return rng.choice([rng.choice(CONSTANTS), *rng.choices(names, k=3)])
-    form = rng.choice(rng.choice([UNARY, BINARY, BINARY, BINARY + TERNARY * 3]))
+    form = rng.choice(rng.choice([UNARY, BINARY, BINARY + BITS, BINARY + TERNARY * 3]))
     return f"({form.format(*(f'({expression(rng, names, depth - 1)})' for _ in range(form.count('{}'))))})"
 
 
@@ -50,6 +54,7 @@ def random_source(rng):
 def random_values(rng, dtype):
     floats = [0.0, 1, -1, 0.1, 0.7, -2.5, 2.5, 3.5, 3, 100, 300, -250.5, 1e-3, *[np.nan] * (rng.random() < 0.2)]
     integers = {"int8": [-128, -3, 127], "uint8": [200, 255], "int32": [-3, 50_000, -(2**31), 2**24 + 1]}
+    integers |= {"int16": [-(2**15), -3, 30_000], "uint32": [50_000, 2**32 - 1], "int64": [-3, 2**40 + 1, -(2**62)]}
     choices = floats if dtype in FLOATS else [1, 2, 7, 100, *integers[dtype]]
     return np.array(rng.choices(choices, k=SIZE)).astype(numpy_dtype(dtype))
 
@@ -66,7 +71,21 @@ def random_case(rng):
                 function(*arrays[:3], expected)
         except (ArithmeticError, ValueError, TypeError):
             continue
-        return source, define(source, np=np, math=math), arrays, expected
+        function = define(source, np=np, math=math)
+        if not _is_rightly_refused(source, function):
+            return source, function, arrays, expected
+
+
+def _is_rightly_refused(source, function):
+    """No type holds both floats and int64s, and a variable that may be a float has no bits."""
+    if "wb.int64" not in source and not re.search("[&|^]|<<|>>", source):
+        return False
+    try:
+        wb.loops(function)
+    except wb.WorkbenchError as error:
+        causes = ("holds both floats and integers", "not supported for the input types", "unsupported operand type")
+        return any(cause in str(error) for cause in causes)
+    return False
 
 
 def _bounded(to_integer):

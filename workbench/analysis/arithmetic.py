@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from workbench.ir.expr import Binary, Expr, Select, Unary, operands
+from workbench.ir.expr import Binary, Expr, Select, Unary, loads, operands
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 
@@ -19,7 +19,8 @@ def operations(expr: Expr) -> int:
     if isinstance(expr, Select):
         return max(operations(expr.then), operations(expr.otherwise))
     count = sum(map(operations, operands(expr)))
-    if isinstance(expr, Unary | Binary) and expr.dtype not in ("bool", "int64"):
+    is_on_indices = expr.dtype == "int64" and not any(loads(expr))
+    if isinstance(expr, Unary | Binary) and expr.dtype != "bool" and not is_on_indices:
         count += 1
     return count
 

@@ -73,6 +73,7 @@ CUDA = Dialect(
     nan="__int_as_float(0x7fc00000)",
     math_header="",
     wraps_signed=False,
+    has_rsqrt=True,
     constant_symbol="__constant__",
 )
 

@@ -12,7 +12,9 @@ _COMMON_TYPES = {
     "float64": "double",
     "int8": "signed char",
     "uint8": "unsigned char",
+    "int16": "short",
     "int32": "int",
+    "uint32": "unsigned",
     "int64": "long long",
     "bool": "int",
 }
@@ -61,6 +63,7 @@ class Dialect:
     math_header: str
     wraps_signed: bool
     float_suffix: str = "f"
+    has_rsqrt: bool = False
     constant_symbol: str = ""
     types: Mapping[str, str] = field(default_factory=dict)
     preambles: Mapping[str, str] = field(default_factory=dict)

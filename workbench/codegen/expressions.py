@@ -12,9 +12,12 @@ from workbench.codegen import helpers
 from workbench.codegen.dialects import Dialect
 from workbench.codegen.identifiers import Identifiers
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import FLOATS, HALVES, itemsize
+from workbench.ir.dtypes import FLOATS, HALVES, NARROW_INTEGERS, itemsize
 from workbench.ir.expr import (
+    BIT_OPERATORS,
     COMPARISONS,
+    ROUNDINGS,
+    SHIFTS,
     Binary,
     Cast,
     Const,
@@ -24,8 +27,8 @@ from workbench.ir.expr import (
     Select,
     Table,
     Unary,
-    loads,
     operands,
+    walk,
 )
 from workbench.ir.index import Bound, Index, Var, row_major
 from workbench.ir.printer import format_index, format_number
@@ -39,8 +42,13 @@ _INFIX = {
     "*": ("*", PRODUCT),
     "/": ("/", PRODUCT),
     **{operator: (operator, COMPARE) for operator in COMPARISONS},
+    # In C these bind more loosely than a comparison. They are always bracketed, and so are their operands.
+    **{operator: (operator, CHOICE) for operator in BIT_OPERATORS},
 }
 _HELPERS = {"max": "maximum", "min": "minimum", "//": "floor_div", "%": "floor_mod", "abs": "absolute"}
+_HELPERS |= {"**": "power", "<<": "shift_left", ">>": "shift_right", "rsqrt": "rsqrt", "sigmoid": "sigmoid"}
+_IN_LIBRARY = {"abs": "fabs", "round": "rint", "**": "pow"}  # where it has another name
+_SIGNS = {"-": "-", "not": "!", "~": "~"}
 Text = tuple[str, int]
 """C text, and how tightly it binds."""
 
@@ -74,7 +82,7 @@ def _working_type(dtype: str) -> str:
     """The type in which C does arithmetic on it."""
     if dtype in HALVES:
         return "float32"
-    return "int32" if dtype in ("int8", "uint8") else dtype
+    return "int32" if dtype in NARROW_INTEGERS else dtype
 
 
 def within(text: Text, binding: int) -> str:
@@ -87,9 +95,23 @@ def _may_overflow(expr: Expr) -> bool:
     if not isinstance(expr, Unary | Binary) or expr.operator not in ("+", "-", "*"):
         return False
     if expr.dtype == "int64":  # arithmetic on indices alone is known to fit
-        return any(loads(expr))
+        return any(isinstance(node, Load | Lookup | Cast | Const) or _is_bitwise(node) for node in walk(expr))
     # One operation on two bytes fits in 32 bits.
     return expr.dtype == "int32" and not all(map(_is_widened_byte, operands(expr)))
+
+
+def _is_bitwise(expr: Expr) -> bool:
+    return isinstance(expr, Binary) and expr.operator in (*BIT_OPERATORS, "**")
+
+
+def is_plain_count(count: Expr) -> bool:
+    """Whether C defines a shift by it, and NumPy means the same."""
+    match count:
+        case Const(value, dtype):
+            return 0 <= value < 8 * itemsize(dtype)
+        case Index():
+            return not count.terms and 0 <= count.const < 64
+    return False
 
 
 def _is_widened_byte(expr: Expr) -> bool:
@@ -179,9 +201,9 @@ class Expressions:
         text = self._unrounded(expr)
         if not isinstance(expr, Binary | Unary) or expr.operator in ("max", "min"):
             return text
-        if expr.dtype in HALVES and (isinstance(expr, Binary) or expr.operator not in ("-", "abs")):
+        if expr.dtype in HALVES and (isinstance(expr, Binary) or expr.operator not in ("-", "abs", *ROUNDINGS)):
             return self._widened(self._narrowed(text, expr.dtype), expr.dtype)
-        return self._cast(text, expr.dtype) if expr.dtype in ("int8", "uint8") else text
+        return self._cast(text, expr.dtype) if expr.dtype in NARROW_INTEGERS else text
 
     def _narrowed(self, text: Text, dtype: str, from_double: bool = False) -> str:
         self.type(dtype)
@@ -236,10 +258,15 @@ class Expressions:
                 plain = right.value >= 0 if isinstance(right, Const) else isinstance(right, Load)
                 second = self.text(right) if plain else self._modular(right)
                 return f"{within(self._modular(left), binding)} {operator} {within(second, binding + 1)}", binding
-        unsigned = f"unsigned {self.type('int64')}" if expr.dtype == "int64" else "unsigned"
-        return f"({unsigned}){within(self.text(expr), PREFIX)}", PREFIX
+        return f"({self._unsigned(expr.dtype)}){within(self.text(expr), PREFIX)}", PREFIX
+
+    def _unsigned(self, dtype: str) -> str:
+        """The unsigned type that is as wide as the working type of `dtype`."""
+        return f"unsigned {self.type('int64')}" if itemsize(dtype) == 8 else "unsigned"
 
     def _literal(self, value: int | float, dtype: str) -> Text:
+        if dtype == "uint32":
+            return f"{value}u", PREFIX
         if dtype not in FLOATS:
             if value in (-(2**31), -(2**63)):  # C reads these as the negation of a number that does not fit
                 return f"{int(value) + 1} - 1", SUM
@@ -264,7 +291,7 @@ class Expressions:
             self.preamble.need(f"{self.dialect.table} {scalar} {name}[{size}] = {{\n{entries}\n}};")
             return name
         # NVRTC has no constant expression for an infinity or a NaN, so such a table is given by its bits.
-        word = "unsigned" if dtype == "float32" else f"unsigned {self.type('int64')}"
+        word = self._unsigned(dtype)
         as_bits = np.array(table.values, dtype).view(f"u{itemsize(dtype)}")
         entries = _rows(f"{bits:#x}u" for bits in as_bits.tolist())
         both = f"union {name}_bits_t {{ {word} bits[{size}]; {scalar} values[{size}]; }}"
@@ -285,21 +312,39 @@ class Expressions:
         if _working_type(value.dtype) == dtype:
             return text
         # A float goes through int, so that a negative one wraps in an unsigned byte as it does in NumPy.
-        if value.dtype in FLOATS and dtype in ("int8", "uint8"):
+        if value.dtype in FLOATS and dtype in NARROW_INTEGERS:
             text = self._cast(text, "int32")
         return self._cast(text, dtype)
 
     def _unary(self, operator: str, value: Expr) -> Text:
-        if operator in ("-", "not"):
-            symbol = "-" if operator == "-" else "!"
-            return symbol + within(self.text(value), ATOM), PREFIX
-        if value.dtype not in FLOATS:
-            return self._helper(operator, value)
+        if operator in _SIGNS:
+            return _SIGNS[operator] + within(self.text(value), ATOM), PREFIX
+        is_in_library = operator != "sigmoid" and (operator != "rsqrt" or self.dialect.has_rsqrt)
+        if value.dtype in FLOATS and is_in_library:
+            return self._library_call(operator, value)
+        return self._helper(operator, value)
+
+    def _library_call(self, operator: str, *arguments: Expr) -> Text:
         self.preamble.need(self.dialect.math_header)
-        function = "fabs" if operator == "abs" else operator
-        return f"{function}{self.dialect.math_suffix(value.dtype)}({self.value(value)})", ATOM
+        function = _IN_LIBRARY.get(operator, operator) + self.dialect.math_suffix(arguments[0].dtype)
+        return f"{function}({', '.join(map(self.value, arguments))})", ATOM
+
+    def _shift(self, operator: str, value: Expr, count: Expr) -> Text:
+        if not is_plain_count(count):
+            return self._helper(operator, value, count)
+        dtype = _working_type(value.dtype)
+        text, places = self.text(value), (self.value(count), ATOM)
+        if operator == ">>" or dtype == "uint32":
+            return self.infix(operator, self._cast(text, dtype) if dtype == "int64" else text, places)
+        # C does not define a left shift of a negative number, or one into the sign.
+        bits = f"({self._unsigned(dtype)}){within(text, PREFIX)}", PREFIX
+        return self._cast(self.infix(operator, bits, places), dtype)
 
     def _binary(self, operator: str, left: Expr, right: Expr) -> Text:
+        if operator in SHIFTS:
+            return self._shift(operator, left, right)
+        if operator == "**" and left.dtype in FLOATS:
+            return self._library_call(operator, left, right)
         if operator not in _INFIX:
             return self._helper(operator, left, right)
         if operator in COMPARISONS:
@@ -324,6 +369,8 @@ class Expressions:
             left, right = AND + 1, AND + 1
         elif operator == "and":
             left, right = AND, AND
+        elif operator in BIT_OPERATORS:
+            left, right = PREFIX, PREFIX
         elif binding == COMPARE:
             left, right = COMPARE + 1, COMPARE + 1
         else:  # arithmetic groups from the left, and rounding makes the grouping matter
@@ -340,10 +387,10 @@ class Expressions:
         family = _HELPERS[operator]
         scalar = self.type(dtype)
         name = f"{family}_{scalar.split()[0]}"
-        templates = helpers.ARITHMETIC if dtype in FLOATS else helpers.INTEGER_ARITHMETIC
-        template = templates[family]
+        template = helpers.template(family, dtype)
         if "{f}" in template:
             self.preamble.need(self.dialect.math_header)
         suffixes = {"f": self.dialect.math_suffix(dtype), "literal": _literal_suffix(dtype)}
-        self.preamble.need(template.format(inline=self.dialect.inline, type=scalar, name=name, **suffixes))
+        widths = {"unsigned": self._unsigned(dtype), "bits": 8 * itemsize(dtype)}
+        self.preamble.need(template.format(inline=self.dialect.inline, type=scalar, name=name, **suffixes, **widths))
         return name

@@ -38,8 +38,10 @@ _MATH = """\
 // A freestanding compiler need not have <math.h>. Only the functions that are called must be linked in.
 float expf(float), logf(float), sqrtf(float), tanhf(float), fabsf(float), floorf(float);
 double exp(double), log(double), sqrt(double), tanh(double), fabs(double), floor(double);
-float fmodf(float, float), copysignf(float, float);
-double fmod(double, double), copysign(double, double);"""
+float erff(float), sinf(float), cosf(float), rintf(float);
+double erf(double), sin(double), cos(double), rint(double);
+float fmodf(float, float), copysignf(float, float), powf(float, float);
+double fmod(double, double), copysign(double, double), pow(double, double);"""
 
 C99 = replace(
     C,

@@ -23,6 +23,7 @@ CUDARTAPI CUDARTAPI_CDECL IF_DEVICE_OR_CUDACC MAX_CANON MAX_INPUT NFDBITS PIPE_B
 WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED
 fpclassify signbit isfinite isinf isnan isnormal isgreater isgreaterequal isless islessequal islessgreater isunordered
 exp expf log logf sqrt sqrtf tanh tanhf fabs fabsf floor floorf fmod fmodf copysign copysignf
+erf erff sin sinf cos cosf rint rintf pow powf rsqrt rsqrtf
 bfloat16 from_bfloat16 to_bfloat16 WORKBENCH_OWN_THREADS dynamic_shared copy_async commit_copies wait_copies
 """
 _RESERVED = frozenset(_LANGUAGE.split())
@@ -30,10 +31,11 @@ _RESERVED = frozenset(_LANGUAGE.split())
 _FAMILIES = re.compile(
     r"(u?(char|short|int|long|longlong)|float|double)\d+(_\d+a)?|\w+_t|cuda[A-Z]\w*|CU[a-z]\w+|(emu|omp|GOMP|workbench|intrinsic|mma|ldmatrix)_\w*"
     r"|(M|FP|FLT|DBL|LDBL|HUGE|MATH|CU|CUDA|CUDART|NV|EXIT|SEEK|CLOCK|CLOCKS|TIME|NL|BC|ADJ|STA|MOD|L|P|FD)_[A-Z0-9_a-z]*[A-Z]\w*"
-    r"|[A-Z_0-9]+_(MAX|MIN|BIT|WIDTH|ENDIAN|ORDER)|(maximum|minimum|floor_div|floor_mod|absolute)_(float|double|int|long)"
-    r"|(choose|evens|reversed|maximum|minimum|absolute|floor_div|floor_mod|(from|to)_b?float16)_(u?char|int|float|double)\d+"
-    r"|(fabs|sqrt|exp|exp_parts|log|tanh)_(float|double)\d+"
-    r"|masked_(load|store)_(int|float|double)\d+"
+    r"|[A-Z_0-9]+_(MAX|MIN|BIT|WIDTH|ENDIAN|ORDER)"
+    r"|(maximum|minimum|floor_div|floor_mod|absolute|power|shift_left|shift_right|sigmoid|rsqrt)_(float|double|int|long|unsigned)"
+    r"|(choose|evens|reversed|maximum|minimum|absolute|floor_div|floor_mod|shift_left|shift_right|(from|to)_b?float16)_(u?char|short|u?int|float|double)\d+"
+    r"|(fabs|sqrt|exp|exp_parts|log|tanh|erf|sin|cos|rsqrt|sigmoid|pow|floor|round)_(float|double)\d+"
+    r"|masked_(load|store)_(u?int|float|double)\d+"
     r"|SNAN\w*|(PTHREAD|RENAME|TIMER)_[A-Z_]+"
 )
 # A function's name is also visible to the linker, so it must not be one that the C or CUDA libraries declare.

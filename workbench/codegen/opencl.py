@@ -9,6 +9,7 @@ from workbench.codegen.dialects import BFLOAT16_AS_BITS, Dialect, Half
 from workbench.codegen.identifiers import Vocabulary
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import NARROW_INTEGERS
 from workbench.ir.expr import Cast, Expr, Load
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.function import launch_shape
@@ -65,6 +66,7 @@ OPENCL = Dialect(
     math_header="",
     wraps_signed=False,
     float_suffix="",
+    has_rsqrt=True,
     types={"int8": "char", "int64": "long"},
     preambles={"float64": ENABLE_FLOAT64},
     vocabulary=Vocabulary(_RESERVED, _BUILT_IN),
@@ -171,4 +173,4 @@ class OpenClPrinter(FunctionPrinter):
         """Shuffles take nothing narrower than 32 bits."""
         held = value.value if isinstance(value, Cast) else value
         text = self._c.value(value)
-        return f"(int){text}" if held.dtype in ("int8", "uint8") else text
+        return f"(int){text}" if held.dtype in NARROW_INTEGERS else text

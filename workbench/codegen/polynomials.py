@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
-from math import factorial
+from math import factorial, pi, sqrt
 
 Polynomial = Sequence[Fraction]
 """Its coefficients, the constant one first."""
@@ -29,6 +29,27 @@ def tanh_series() -> Polynomial:
         square = sum((odd[k] * odd[n - 1 - k] for k in range(n)), Fraction(0))
         odd.append(-square / (2 * n + 1))
     return odd[1:]
+
+
+def sin_series() -> Polynomial:
+    """P in sin(x) = x P(x²)."""
+    return [Fraction((-1) ** n, factorial(2 * n + 1)) for n in range(_TERMS)]
+
+
+def erf_series() -> Polynomial:
+    """P in erf(x) = x P(x²)."""
+    return [Fraction(2 / sqrt(pi)) * Fraction((-1) ** n, factorial(n) * (2 * n + 1)) for n in range(2 * _TERMS)]
+
+
+def erfc_series(centre: Fraction) -> Polynomial:
+    """P in 1 - erf(centre + t) = P(t). Each coefficient follows from the earlier ones, as erf'' = -2 x erf'."""
+    terms = [coefficient * centre ** (2 * n) for n, coefficient in enumerate(erf_series())]
+    value = centre * sum(terms)
+    slope = sum((2 * n + 1) * term for n, term in enumerate(terms))
+    series = [Fraction(float(1 - value)), Fraction(float(-slope))]
+    for n in range(_TERMS):
+        series.append(-2 * (centre * (n + 1) * series[n + 1] + n * series[n]) / ((n + 1) * (n + 2)))
+    return series
 
 
 def economized(series: Polynomial, low: float, high: float, degree: int) -> Polynomial:

@@ -7,10 +7,11 @@ integers as wide as the values that it chooses between, each 0 or -1.
 from __future__ import annotations
 
 from workbench.codegen import masked, vector_maths
-from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Text, tests_of, within
+from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Text, is_plain_count, tests_of, within
 from workbench.ir.dtypes import FLOATS, HALVES
 from workbench.ir.expr import (
     COMPARISONS,
+    REAL_FUNCTIONS,
     Binary,
     Cast,
     Expr,
@@ -27,14 +28,16 @@ from workbench.lower.statements import VectorStore
 from workbench.lower.vectors import lane_bytes, start_of_run
 
 _ELEMENTS = {"int8": "char", "uint8": "uchar", "int32": "int", "int64": "int", "float64": "double"}
+_ELEMENTS |= {"int16": "short", "uint32": "uint"}
 _SPELLINGS = {
     "char": "signed char",
     "uchar": "unsigned char",
     "ushort": "unsigned short",
     "uint": "unsigned",
     "longlong": "long long",
+    "ulonglong": "unsigned long long",
 }
-_BYTES = ("char", "uchar")
+_WIDTHS = {"char": 1, "uchar": 1, "short": 2, "int": 4, "uint": 4, "float": 4, "double": 8}
 _MASKS = {1: "char", 2: "short", 4: "int", 8: "longlong"}
 
 _SHUFFLE = """\
@@ -45,6 +48,7 @@ _SHUFFLE = """\
 #endif
 }}"""
 # {v} is the vector type, {m} that of its masks, {u} that of its bits, and {h} that of 16-bit floats' bits.
+# {n} is that of unsigned integers as wide as its own, which have {bits} bits.
 _HELPERS = {
     "choose": "{v} {name}({m} mask, {v} a, {v} b) {{ return ({v})((mask & ({m})a) | (~mask & ({m})b)); }}",
     "maximum": "{v} {name}({v} a, {v} b) {{ return choose_{v}(({m})((a > b) | (a != a)), a, b); }}",
@@ -52,6 +56,12 @@ _HELPERS = {
     "absolute": "{v} {name}({v} a) {{ return choose_{v}(({m})(a < 0), -a, a); }}",
     "floor_div": "{v} {name}({v} a, {v} b) {{ return a / b + ({v})(a % b < 0); }}  // for b > 0",
     "floor_mod": "{v} {name}({v} a, {v} b) {{ return a % b + (b & ({v})(a % b < 0)); }}  // for b > 0",
+    "shift_left": """\
+{v} {name}({v} a, {v} n) {{ return ({v})(({n})a << (({n})n & ({bits} - 1))) & ({v})(({n})n < {bits}); }}""",
+    "shift_right": """\
+{v} {name}({v} a, {v} n) {{
+  return choose_{v}(({m})(({n})n < {bits}), a >> (n & ({bits} - 1)), a >> ({bits} - 1) >> 1);
+}}""",
     "fabs": "{v} {name}({v} a) {{ return ({v})(({m})a & ~({m})-({v}){{0}}); }}",
     "evens": "{v} {name}({v} a, {v} b) {{  // every second element, where b starts at the last of a\n" + _SHUFFLE,
     "reversed": "{v} {name}({v} a) {{\n  const {v} b = a;\n" + _SHUFFLE,
@@ -74,8 +84,9 @@ _INSTRUCTIONS = {
     ),
 }
 _EXTENSIONS = {32: "__F16C__", 64: "__AVX512F__"}  # by a vector's bytes; F16C implies AVX
-_CALLS = {"maximum": ("choose",), "minimum": ("choose",), "absolute": ("choose",), **vector_maths.CALLS}
+_CALLS = {**dict.fromkeys(("maximum", "minimum", "absolute", "shift_right"), ("choose",)), **vector_maths.CALLS}
 _NAMES = {"max": "maximum", "min": "minimum", "//": "floor_div", "%": "floor_mod"}
+_NAMES |= {"**": "pow", "<<": "shift_left", ">>": "shift_right"}
 
 
 def vector_assignment(store: VectorStore, scalars: Expressions) -> list[str]:
@@ -143,7 +154,9 @@ class _Vectors:
         match expr:
             case _ if expr.dtype not in HALVES or not self._varies(expr):
                 pass
-            case Cast() | Unary("sqrt" | "exp" | "log" | "tanh") | Binary("+" | "-" | "*" | "/"):
+            case Unary(operator) if operator not in REAL_FUNCTIONS:
+                pass
+            case Cast() | Unary() | Binary("+" | "-" | "*" | "/" | "**"):
                 return self._call(f"from_{expr.dtype}", expr.dtype, self.stored(expr))
         return self._unrounded(expr)
 
@@ -183,6 +196,8 @@ class _Vectors:
                 return self._either(condition, self.value(then)[0], self.value(otherwise)[0]), ATOM
             case Unary(operator, value):
                 return self._unary(operator, value)
+            case Binary(">>", left, right) if is_plain_count(right):
+                return self._scalars.infix(">>", self.value(left), self._scalar(right))
             case Binary(operator, left, right) if operator in _NAMES:
                 return self._call(_NAMES[operator], expr.dtype, self.value(left)[0], self.value(right)[0])
             case Binary(operator, left, right):
@@ -210,8 +225,8 @@ class _Vectors:
     def _unary(self, operator: str, value: Expr) -> Text:
         text = self.value(value)
         dtype = value.dtype
-        if operator == "-":
-            return f"-{within(text, ATOM)}", PREFIX
+        if operator in ("-", "~"):
+            return f"{operator}{within(text, ATOM)}", PREFIX
         if operator == "abs":
             helper = "fabs" if dtype in FLOATS else "absolute"
             return self._call(helper, dtype, text[0])
@@ -227,12 +242,11 @@ class _Vectors:
         if source == element:
             return text
         # GCC converts lane by lane unless the width at most doubles or halves.
-        between = []
-        if source in _BYTES and element not in _BYTES:
-            between = ["short", "int"]
-        elif element in _BYTES and source not in _BYTES:
-            between = ["int", "short"]
-        steps = [step for step in dict.fromkeys([*between, element]) if step != source]
+        widths = _WIDTHS[source], _WIDTHS[element]
+        between = [step for step in ("short", "int") if min(widths) < _WIDTHS[step] < max(widths)]
+        if min(widths) < 4 and "float" in (source, element):
+            between.append("int")
+        steps = [*(between if widths[0] < widths[1] else reversed(between)), element]
         return self._through(text[0], steps), ATOM
 
     def _through(self, text: str, elements: list[str]) -> str:
@@ -293,7 +307,8 @@ class _Vectors:
         lanes = self._lane.extent
         vector = self._type(_element(dtype))
         template = _template(helper, dtype, size * lanes)
-        elements = {"m": _MASKS[size], "u": "uint", "h": "ushort"}
+        elements = {"m": _MASKS[size], "u": "uint", "h": "ushort", "n": f"u{_MASKS[size]}"}
+        elements |= {"w": "double", "l": "ulonglong"}
         types = {}
         for key, element in elements.items():
             if "{" + key + "}" in template:  # naming a type defines it, so only those in use are named
@@ -301,7 +316,7 @@ class _Vectors:
         letter, suffix = ("d", "") if dtype == "float64" else ("s", "f")
         name = f"{helper}_{vector}"
         facts = {"lanes": lanes, "letter": letter, "suffix": suffix, "order": _lane_order(helper, lanes)}
-        definition = template.format(name=name, v=vector, **facts, **types)
+        definition = template.format(name=name, v=vector, bits=8 * size, **facts, **types)
         self._scalars.preamble.need(f"static inline {definition}")
         return name
 

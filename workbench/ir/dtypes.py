@@ -1,4 +1,4 @@
-"""Element types. Tensors hold `TENSOR_DTYPES`; a variable of plain loops may also be an int64, but not a bool."""
+"""Element types. Tensors hold `TENSOR_DTYPES`. An index is an int64, and a condition a bool, which no tensor holds."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from workbench.errors import WorkbenchError
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 HALVES = ("float16", "bfloat16")
-TENSOR_DTYPES = (*FLOATS, "int8", "uint8", "int32")
+NARROW_INTEGERS = ("int8", "uint8", "int16")
+UNSIGNED = ("uint8", "uint32")
+TENSOR_DTYPES = (*FLOATS, *NARROW_INTEGERS, "int32", "uint32", "int64")
 OTHER_DTYPES = {
-    **dict.fromkeys(
-        ("int", "long", "longlong", "int64", "uint", "uint32", "uint64"),
-        "Use 'int32' if the values are below 2**31, or else 'float64', which holds whole numbers up to 2**53.",
-    ),
-    **dict.fromkeys(("short", "int16", "uint16"), "Use 'int32'."),
+    **dict.fromkeys(("long", "longlong"), "Use 'int64'."),
+    **dict.fromkeys(("uint", "uint64"), "Use 'float64' if values may round, or 'int64' if they are below 2**63."),
+    "int": "Use 'int64' for NumPy's int, or 'int32' for C's.",
+    "short": "Use 'int16'.",
+    "uint16": "Use 'int16' if the values are below 2**15, or else 'int32'.",
     **dict.fromkeys(("bool", "uint4", "ubyte"), "Use 'uint8'."),
     **dict.fromkeys(("int4", "byte"), "Use 'int8'."),
     **dict.fromkeys(("half", "fp16", "f16", "float8", "float8_e4m3fn", "float8_e5m2"), "Use 'float16'."),

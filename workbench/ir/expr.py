@@ -12,8 +12,12 @@ from workbench.ir.index import Bound, Index, Var
 from workbench.ir.simplify import NEVER, Facts, simplify, simplify_bound
 
 COMPARISONS = ("<", "<=", "==", "!=")
-UNARY_OPERATORS = ("-", "not", "abs", "exp", "log", "sqrt", "tanh")
-BINARY_OPERATORS = ("+", "-", "*", "/", "//", "%", "max", "min", "and", "or", *COMPARISONS)
+REAL_FUNCTIONS = ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "rsqrt", "sigmoid")
+ROUNDINGS = ("floor", "round")  # to a whole float; a tie goes to the even side
+SHIFTS = ("<<", ">>")
+BIT_OPERATORS = ("&", "|", "^", *SHIFTS)
+UNARY_OPERATORS = ("-", "not", "~", "abs", *REAL_FUNCTIONS, *ROUNDINGS)
+BINARY_OPERATORS = ("+", "-", "*", "/", "//", "%", "**", "max", "min", "and", "or", *COMPARISONS, *BIT_OPERATORS)
 COMBINERS = {"sum": "+", "max": "max", "min": "min"}
 
 
@@ -77,7 +81,11 @@ class Unary:
 
 @dataclass(frozen=True, slots=True)
 class Binary:
-    """Means what NumPy means: `//` and `%` round down and give 0 for an integer divisor of 0; `max` keeps NaN."""
+    """Means what NumPy means: `//` and `%` round down and give 0 for an integer divisor of 0; `max` keeps NaN.
+
+    A shift by a negative count, or by the type's width or more, shifts every bit out. An integer to a negative power
+    is rounded towards zero, and is 0 for a base of 0.
+    """
 
     operator: str
     left: Expr

@@ -30,8 +30,9 @@ from workbench.ir.simplify import NEVER, Facts
 
 _LONGEST_STATEMENT = 80
 # Precedences, loosest first.
-_CHOICE, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(9)
+_CHOICE, _OR, _AND, _NOT, _COMPARE, _BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _SIGN, _ATOM = range(13)
 _PRECEDENCE = {"or": _OR, "and": _AND, "+": _SUM, "-": _SUM} | dict.fromkeys(COMPARISONS, _COMPARE)
+_PRECEDENCE |= {"|": _BIT_OR, "^": _BIT_XOR, "&": _BIT_AND, "<<": _SHIFT, ">>": _SHIFT}
 
 
 def format_index(index: Index, name: Callable[[Var], str] = lambda var: var.name, divide: str = "//") -> str:
@@ -147,8 +148,8 @@ def _format(expr: Expr) -> tuple[str, int]:
             return f"{array.name}[{', '.join(map(_shown, indices)) or '()'}]", _ATOM
         case Cast(value, dtype):
             return f"{dtype}({format_expr(value)})", _ATOM
-        case Unary("-", value):
-            return f"-{format_expr(value, _ATOM)}", _SIGN
+        case Unary("-" | "~" as sign, value):
+            return f"{sign}{format_expr(value, _ATOM)}", _SIGN
         case Unary("not", Bound(_, int(low), int(high)) as equality) if high == low + 1:
             return format_bound(equality, "!="), _COMPARE
         case Unary("not", value):
@@ -157,6 +158,8 @@ def _format(expr: Expr) -> tuple[str, int]:
             return f"{function}({format_expr(value)})", _ATOM
         case Binary("max" | "min" as function, left, right):
             return f"{function}({format_expr(left)}, {format_expr(right)})", _ATOM
+        case Binary("**", base, exponent):
+            return f"pow({format_expr(base)}, {format_expr(exponent)})", _ATOM
         case Binary(operator, left, right):
             precedence = _PRECEDENCE.get(operator, _PRODUCT)
             # Operators associate to the left, but Python would read two comparisons as a chain.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from workbench.frontend.expressions import functions
 from workbench.frontend.expressions.functions import Reduction
 from workbench.frontend.expressions.tensors import Tensor, compute, placeholder, program, reduce_axis
@@ -16,7 +18,9 @@ def accumulator_type(dtype: object, *others: object) -> str:
     types = {tensor_dtype(given or dtype) for given in (dtype, *others)}
     if "float64" in types:
         return "float64"
-    return "int32" if types.isdisjoint(FLOATS) else "float32"
+    if not types.isdisjoint(FLOATS):
+        return "float32"
+    return "int32" if types.isdisjoint(("uint32", "int64")) else np.result_type(*types).name
 
 
 def as_result(total: Tensor, out_dtype: object) -> Tensor:

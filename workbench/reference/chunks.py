@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,12 @@ from workbench.ir.dtypes import numpy_dtype
 from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Lookup, Select, Unary, operands
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.nodes import Block
+from workbench.reference import functions
 from workbench.reference.noise import Noise
 
 Box = Mapping[Var, range]
 
-UNARY: dict[str, np.ufunc] = {
+UNARY: dict[str, Callable[..., Any]] = {
     "-": np.negative,
     "not": np.logical_not,
     "abs": np.absolute,
@@ -26,14 +27,28 @@ UNARY: dict[str, np.ufunc] = {
     "log": np.log,
     "sqrt": np.sqrt,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
+    "erf": functions.erf,
+    "rsqrt": functions.rsqrt,
+    "sigmoid": functions.sigmoid,
+    "floor": np.floor,
+    "round": np.rint,
+    "~": np.invert,
 }
-BINARY: dict[str, np.ufunc] = {
+BINARY: dict[str, Any] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
     "//": np.floor_divide,
     "%": np.remainder,
+    "**": functions.power,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "<<": np.left_shift,
+    ">>": np.right_shift,
     "max": np.maximum,
     "min": np.minimum,
     "and": np.logical_and,

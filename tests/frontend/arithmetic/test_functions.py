@@ -129,7 +129,7 @@ def refused_calls():
     for name in FORMULAS:
         function = getattr(np, name)
         yield f"np.{name}({'x, y' if function.nin == 2 else 'x'})"
-    yield from ("x ** y", "round(x, 2)")
+    yield "round(x, 2)"
 
 
 @pytest.mark.parametrize("translate", [in_compute, in_loops])
@@ -162,7 +162,7 @@ def test_another_type_is_offered_one_that_holds_its_values(name):
     assert np.can_cast(name, widest) or (widest == "float64" and np.dtype(name).itemsize > 8)
 
 
-@pytest.mark.parametrize(("name", "advice"), [("int64", "'int32'"), ("floor", "np.floor"), ("sin", "beforehand")])
+@pytest.mark.parametrize(("name", "advice"), [("uint16", "'int32'"), ("ceil", "np.ceil"), ("atan", "beforehand")])
 def test_a_name_that_the_package_lacks_gets_advice_and_no_guess(name, advice):
     with pytest.raises(AttributeError, match=advice) as missing:
         getattr(wb, name)

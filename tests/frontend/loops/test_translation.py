@@ -129,7 +129,7 @@ def test_loops_and_counterexamples_have_the_users_values():
         ("A[i] = missing", "missing is not defined"),
         ("A[i] = 1 // 0", "cannot be worked out"),
         ("A[i] = 9 ** 9 ** 9", "exponent"),
-        ("A[i] = (-1) ** i", "exponent must be a constant"),
+        ("A[i] = 2 ** (i - 1)", "exponent may be negative"),
         ("A[i] = sum(A[j] for j in range(i))", "Comprehensions"),
         ("A[i] = (1, 2)[i]", "Only an argument can be indexed"),
         ("A[i] = 'text'", "str cannot be part"),

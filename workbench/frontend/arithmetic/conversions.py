@@ -15,11 +15,16 @@ from workbench.ir.index import Index
 from workbench.ir.simplify import interval
 
 Span = tuple[float, float]
+ON_LOW_BITS = ("+", "-", "*", "&", "|", "^")
+"""The low bits of their results depend only on those of their operands."""
+_MOST_BITS = 256  # past this, a size counts as infinite
 # The other types that hold every value of each.
 _WIDER = {
-    "bool": ("int8", "uint8", "int32", "int64", *FLOATS),
-    "int8": ("int32", "int64", *FLOATS),
-    "uint8": ("int32", "int64", *FLOATS),
+    "bool": ("int8", "uint8", "int16", "int32", "uint32", "int64", *FLOATS),
+    "int8": ("int16", "int32", "int64", *FLOATS),
+    "uint8": ("int16", "int32", "uint32", "int64", *FLOATS),
+    "int16": ("int32", "int64", "float32", "float64"),
+    "uint32": ("int64", "float64"),
     "int32": ("int64", "float64"),
     "float16": ("float32", "float64"),
     "bfloat16": ("float32", "float64"),
@@ -67,8 +72,7 @@ def cast(expr: Expr, dtype: str) -> Expr:
         case Select(test, then, otherwise) if expr.dtype == "int64" or Const in (type(then), type(otherwise)):
             return Select(test, cast(then, dtype), cast(otherwise, dtype))
         case Binary(operator, left, right) if (expr.dtype, dtype) == ("int64", "int32"):
-            # The low bits of a sum or a product depend only on those of its operands.
-            if operator in ("+", "-", "*") or (fits(left, dtype) and fits(right, dtype)):
+            if operator in ON_LOW_BITS or (fits(left, dtype) and fits(right, dtype)):
                 return Binary(operator, cast(left, dtype), cast(right, dtype))
     return convert(expr, dtype)
 
@@ -93,6 +97,8 @@ def span(expr: Expr, known: Mapping[Expr, Span] = {}) -> Span:
         case Select(_, left, right) | Binary("max" | "min", left, right):
             ends = (*span(left, known), *span(right, known))
             return min(ends), max(ends)
+        case Binary("&", _, Index() as mask) | Binary("&", Index() as mask, _) if interval(mask)[0] >= 0:
+            return 0, interval(mask)[1]
         case Binary(operator, left, right) if expr.dtype == "int64":
             return _combined(operator, span(left, known), span(right, known))
     if expr.dtype in ("int64", *FLOATS):
@@ -113,11 +119,23 @@ def _combined(operator: str, left: Span, right: Span) -> Span:
         return left[0] + right[0], left[1] + right[1]
     if operator == "-":
         return left[0] - right[1], left[1] - right[0]
-    first, second = magnitude(left), magnitude(right)
-    if operator == "%":
-        size = second
-    elif operator == "//":
-        size = first
-    else:
-        size = first * second if first and second else 0  # 0 * inf would be NaN
+    size = size_of_result(operator, magnitude(left), magnitude(right))
     return -size, size
+
+
+def size_of_result(operator: str, left: float, right: float) -> float:
+    """A bound on the absolute value of an operation on unlimited integers, given those on its operands."""
+    match operator:
+        case "+" | "-" | "&" | "|" | "^":
+            return left + right
+        case "%":
+            return right
+        case "//" | ">>":
+            return left
+        case "<<":
+            return left * 2**right if right < _MOST_BITS else inf
+        case "**" if left <= 1:
+            return 1
+        case "**":
+            return left**right if right < _MOST_BITS else inf
+    return left * right if left and right else 0  # 0 * inf would be NaN

@@ -38,11 +38,12 @@ from workbench.frontend.expressions.types import ArrayType
 from workbench.frontend.expressions.ufuncs import UFUNCS, clip
 from workbench.frontend.expressions.values import Value, select
 from workbench.ir.dtypes import tensor_dtype
+from workbench.ir.expr import REAL_FUNCTIONS, ROUNDINGS
 
 Function = Callable[..., Any]
 _LARGEST_COUNT = 1024  # of a factorial, so that working out a constant takes no time
-_OF_FLOATS = ("exp", "log", "sqrt", "tanh", "fabs", "isnan", "isinf", "isfinite")
-_OF_TENSOR_EXPRESSIONS = ("exp", "log", "sqrt", "tanh", "abs", "if_then_else", "all", "any")
+_OF_FLOATS = ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "fabs", "isnan", "isinf", "isfinite")
+_OF_TENSOR_EXPRESSIONS = (*REAL_FUNCTIONS, *ROUNDINGS, "pow", "abs", "if_then_else", "all", "any")
 
 
 def converter(dtype: Any) -> Function:
@@ -105,7 +106,7 @@ def _of_constants(function: Function, name: str, advice: str, *numbers: Dynamic)
 
 def _real(name: str) -> Function:
     """A function of `math` converts its arguments to Python floats, whatever they were."""
-    symbolic = _log if name == "log" else UFUNCS[name]
+    symbolic = {**UFUNCS, "log": _log, "erf": functions.erf}[name]
     return partial(apply, Operation(getattr(math, name), symbolic, "float"))
 
 
@@ -148,5 +149,5 @@ def known_function(function: Any, name: str) -> Function:
         return partial(_of_constants, function, name, instead_of(function.__name__))
     raise WorkbenchError(
         f"{name} cannot be called in @wb.loops, which is parsed and never run. The functions are min, max, abs, exp, "
-        "log, sqrt, tanh, pow, round, len and the conversions."
+        "log, sqrt, sin, cos, tanh, erf, pow, round, len and the conversions."
     )

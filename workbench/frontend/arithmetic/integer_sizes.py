@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import groupby
 
-from workbench.frontend.arithmetic.conversions import magnitude, span
+from workbench.frontend.arithmetic.conversions import magnitude, size_of_result, span
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.expr import Binary, Cast, Expr, Load, Select, substitute
+from workbench.ir.expr import Binary, Cast, Expr, Load, Select, Unary, substitute
 from workbench.ir.index import Index, Var, constant
 from workbench.ir.nodes import Block, Loop, Node, sites_of
 from workbench.ir.simplify import Facts
@@ -66,6 +66,12 @@ class IntegerSizes:
                 return self.size(cap, sizes)
             case Binary("//", left, Index() as divisor) if span(divisor)[0] > 0:
                 return ceil_div(self.size(left, sizes), int(span(divisor)[0]))
+            case Binary(">>", left, Index() as count) if span(count)[0] >= 0:
+                return (self.size(left, sizes) >> int(span(count)[0])) + 1
+            case Binary("&", left, right) if self._is_natural(left) or self._is_natural(right):
+                return min(self.size(side, sizes) for side in (left, right) if self._is_natural(side))
+            case Unary("floor" | "round" | "-", inner) if expr.dtype in FLOATS:
+                return self.size(inner, sizes)
             case Select(_, left, right) | Binary("max" | "min", left, right):
                 return max(self.size(left, sizes), self.size(right, sizes))
             case Cast(inner, "int64") if inner.dtype == "float16":
@@ -89,7 +95,9 @@ class IntegerSizes:
                 return True
             case Cast(inner, "int64") if inner.dtype == "int32":
                 return self._is_natural(inner)
-            case Binary("max", left, right):
+            case Binary("|" | "^" | "<<" | ">>" | "**", left, right) if expr.dtype == "int64":
+                return self._is_natural(left) and self._is_natural(right)
+            case Binary("max" | "&", left, right):
                 return self._is_natural(left) or self._is_natural(right)
             case Select(_, left, right) | Binary("+" | "*" | "//" | "%" | "min", left, right) if expr.dtype == "int64":
                 return self._is_natural(left) and self._is_natural(right)
@@ -97,11 +105,9 @@ class IntegerSizes:
 
     @staticmethod
     def _of_arithmetic(operator: str, left: int, right: int) -> int:
-        if operator in ("+", "-"):
-            return left + right
-        if operator == "*":
-            return left * right
-        return right if operator == "%" else left
+        size = int(min(size_of_result(operator, left, right), UNBOUNDED))
+        stays_in_64_bits = operator in ("&", "|", "^") and max(left, right) <= LARGEST_INT64
+        return min(size, LARGEST_INT64) if stays_in_64_bits else size
 
     def _run(self, body: Sequence[Node], sizes: Sizes, depth: int) -> Sizes:
         """The sizes after `body`."""

@@ -35,6 +35,7 @@ DTYPES = {
     "int32": "int32",
     "int64": "int64",
     **{dtype: dtype for dtype in FLOATS},
+    "uint32": "uint32",
 }
 _PYTHON_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
 
@@ -185,7 +186,8 @@ def as_expression(number: Dynamic) -> Value:
     """As `wb.compute` would have it, with one type whichever way its choices go."""
 
     def stand_in(leaf: Number) -> Value:
-        return Value(Const(0, DTYPES[leaf.kind]), weak=leaf.kind in _PYTHON_TYPES)
+        dtype = "int16" if leaf.kind == "int16" else DTYPES[leaf.kind]
+        return Value(Const(0, dtype), weak=leaf.kind in _PYTHON_TYPES)
 
     def wider(first: Value, second: Value) -> Value:
         return Value(Const(0, common_type(first, second)), first.weak and second.weak)

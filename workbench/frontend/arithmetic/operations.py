@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.arithmetic.conversions import cast, fits, holds, rounded
+from workbench.frontend.arithmetic.conversions import cast, fits, holds, rounded, span
 from workbench.frontend.arithmetic.numbers import (
     DTYPES,
     Choice,
@@ -36,7 +36,7 @@ from workbench.frontend.arithmetic.numbers import (
 from workbench.frontend.expressions import ufuncs
 from workbench.frontend.expressions.ufuncs import UFUNCS
 from workbench.frontend.expressions.values import Value, binary, derived, is_index, select
-from workbench.ir.dtypes import FLOATS
+from workbench.ir.dtypes import FLOATS, UNSIGNED
 from workbench.ir.expr import Binary, Cast, Const, Expr, Select, walk
 from workbench.ir.index import ZERO
 
@@ -201,7 +201,7 @@ def _computed(operation: Operation, signature: _Signature, operands: Sequence[Dy
     dtypes = [DTYPES[kind] for kind in signature.operands]
     dtype = DTYPES[signature.result]
     # A NumPy integer from outside the function may be part of an index. What fits its type has not wrapped.
-    is_narrow = signature.result in ("int8", "uint8", "int32")
+    is_narrow = signature.result in ("int8", "uint8", "int32", "uint32")
     if is_narrow and operation.symbolic in _AFFINE and all(map(_is_index, operands)):
         exact = _symbolically(operation, [converted(operand, "int64") for operand in operands])
         if is_index(exact.expr) and fits(exact.expr, dtype):
@@ -308,7 +308,7 @@ def _source_of_nan(expr: Expr) -> Expr:
 def _invert(x: Value) -> Value:
     if x.dtype == "bool":
         return ~x
-    all_ones = 255 if x.dtype == "uint8" else -1
+    all_ones = np.iinfo(x.dtype).max if x.dtype in UNSIGNED else -1
     return all_ones - x
 
 
@@ -324,9 +324,15 @@ def ufunc(name: str, python: Callable[..., Any]) -> Operation:
 
 
 def power(python: Callable[..., Any], base: Dynamic, exponent: Dynamic, works_in: str | None = None) -> Dynamic:
-    """`python(base, exponent)`, where that is `**`, `math.pow` or `np.power`. The exponent must be a constant."""
+    """`python(base, exponent)`, where that is `**`, `math.pow` or `np.power`."""
     if not isinstance(exponent, Number) or exponent.value is not None:
-        return dynamic(converted(base, "float64") ** converted(exponent, "float64"))  # which explains the refusal
+        result = apply(Operation(python, operator.pow, works_in), base, exponent)
+        if any(leaf.kind == "int" for leaf in leaves(result)) and span(converted(exponent, "int64").expr)[0] < 0:
+            raise WorkbenchError(
+                "A Python int to a negative power is a float, and this exponent may be negative. Make the base a "
+                "float, as in `2.0 ** n`."
+            )
+        return result
     constant = exponent.constant
     plain = float(constant) if DTYPES[exponent.kind] in FLOATS else int(constant)
     operation = Operation(lambda x: python(x, constant), lambda x: x**plain, works_in)

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import WorkbenchError
-from workbench.frontend.arithmetic.conversions import cast, span
+from workbench.frontend.arithmetic.conversions import ON_LOW_BITS, cast, span
 from workbench.frontend.arithmetic.integer_sizes import LARGEST_INT64, UNBOUNDED, IntegerSizes
 from workbench.frontend.expressions.values import Value
 from workbench.ir.buffer import Buffer
@@ -150,7 +150,7 @@ class WideIntegers:
                     f"{held.buffer.name} holds both floats and integers that may pass 2**53, which a float rounds. "
                     "Use one variable for the integers and another for the floats."
                 )
-            case Cast(Cast(inner, "int64"), "int8" | "uint8" | "int32") if inner.dtype in FLOATS:
+            case Cast(Cast(inner, "int64"), "int8" | "uint8" | "int16" | "int32" | "uint32") if inner.dtype in FLOATS:
                 return Cast(Cast(self._low(inner), "int64"), expr.dtype)  # Python refuses one that does not fit
             case Cast(inner, "int64") if inner.dtype == "int64":
                 return self._low(inner)
@@ -158,18 +158,23 @@ class WideIntegers:
                 return _low_bits_of_float(self._low(inner))
             case Cast(inner, dtype) if dtype in FLOATS and self._is_wide(inner):
                 return cast(self._nearest(inner), dtype)
-            case Binary(operator, left, right) if operator not in ("+", "-", "*") and self._is_wide(left, right):
+            case Binary(operator, left, right) if operator not in ON_LOW_BITS and self._is_wide(left, right):
                 return self._of_wide(operator, left, right)
         return map_operands(expr, self._low)
 
     def _of_wide(self, operator: str, left: Expr, right: Expr) -> Expr:
-        """A comparison, max, min, `//` or `%`, which the low bits of its operands do not settle."""
+        """A comparison, max, min, `//`, `%`, shift or power, which the low bits of its operands do not settle."""
         if operator in COMPARISONS:
             self._require_within(_EXACT_WITH_ESTIMATE, "compare it", left, right)
             return Binary(operator, self._nearest(Binary("-", left, right)), _float(0))
         if operator in ("max", "min"):
             return self._low(_as_choice(operator, left, right))
+        if operator == ">>":
+            return self._shifted_right(left, right)
         plain = Binary(operator, self._low(left), self._low(right))
+        if operator in ("<<", "**"):
+            self._require_within(LARGEST_INT64, "take it as an exponent", right)
+            return plain
         if operator == "%" and _is_power_of_two(right):  # it divides 2**64
             return plain
         if self._size(self._possible, right) <= _INT32:
@@ -182,6 +187,14 @@ class WideIntegers:
         first, second = self._estimate(left), self._estimate(right)
         both_fit = Binary("and", _is_below(first, 2**63), _is_below(second, 2**63))
         return Select(both_fit, plain, _low_bits_of_float(Binary(operator, first, second)))
+
+    def _shifted_right(self, left: Expr, count: Expr) -> Expr:
+        """x >> n == x // 2**n"""
+        low, high = span(count)
+        if low == high and 0 <= low < 63:
+            return self._of_wide("//", left, Const(2 ** int(low), "int64"))
+        self._require_within(LARGEST_INT64, "shift it by this count", left, count)
+        return Binary(">>", self._low(left), self._low(count))
 
     def _estimate(self, expr: Expr) -> Expr:
         """The integer as a float64, with the rounding errors of its steps."""
@@ -197,6 +210,11 @@ class WideIntegers:
                     return Select(self._low(test), self._estimate(then), self._estimate(otherwise))
                 case Binary("max" | "min" as operator, left, right):
                     return self._estimate(_as_choice(operator, left, right))
+                case Binary("<<" | ">>" as operator, left, count):
+                    scale = Binary("**", _float(2), self._estimate(count))
+                    return Binary("*" if operator == "<<" else "//", self._estimate(left), scale)
+                case Binary("&" | "|" | "^"):
+                    self._require_within(LARGEST_INT64, "find the high bits of &, | or ^", expr)
                 case Binary(operator, left, right):
                     if operator in ("+", "-") and self._size(self._usual, left) > _EXACT_WITH_ESTIMATE:
                         self._require_within(_EXACT_WITH_ESTIMATE, "add two of them", right)  # they could cancel

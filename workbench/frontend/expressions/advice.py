@@ -9,7 +9,7 @@ from workbench.ir.dtypes import OTHER_DTYPES
 
 # These formulas round differently from the functions, so they are only offered. The names are NumPy's and math's.
 FORMULAS = {
-    "exp2": "np.exp(x * math.log(2))",
+    "exp2": "2.0 ** x",
     "expm1": "np.exp(x) - 1",
     "log2": "np.log(x) / math.log(2)",
     "log10": "np.log(x) / math.log(10)",
@@ -20,9 +20,9 @@ FORMULAS = {
     **dict.fromkeys(("arcsinh", "asinh"), "np.log(x + np.sqrt(x * x + 1))"),
     **dict.fromkeys(("arccosh", "acosh"), "np.log(x + np.sqrt(x * x - 1))"),
     **dict.fromkeys(("arctanh", "atanh"), "np.log((1 + x) / (1 - x)) / 2"),
-    "cbrt": "np.sign(x) * np.exp(np.log(abs(x)) / 3)",
+    "cbrt": "np.sign(x) * abs(x) ** (1 / 3)",
     "hypot": "np.sqrt(x * x + y * y)",
-    "float_power": "np.exp(y * np.log(x))",
+    "tan": "np.sin(x) / np.cos(x)",
     "fmod": "np.sign(x) * (abs(x) % abs(y))",
     "copysign": "np.where(y < 0, -abs(x), abs(x))",
     "heaviside": "np.where(x == 0, y, x > 0)",
@@ -36,8 +36,9 @@ def instead_of(name: str) -> str:
     if name in FORMULAS:
         return f"Write `{FORMULAS[name]}`."
     return (
-        "Kernels have arithmetic, comparisons, exp, log, sqrt, tanh, abs, maximum, minimum and rounding. Work anything "
-        "else out with NumPy beforehand, and pass it in as an array."
+        "Kernels have arithmetic, comparisons, bit operations, powers, exp, log, sqrt, rsqrt, sin, cos, tanh, erf, "
+        "sigmoid, abs, maximum, minimum and rounding. Work anything else out with NumPy beforehand, and pass it in as "
+        "an array."
     )
 
 
@@ -46,7 +47,7 @@ def instead_of_name(name: str) -> str | None:
     if name in OTHER_DTYPES:
         return OTHER_DTYPES[name]
     ufunc = vars(np).get(name)
-    if name in ("where", "clip", "round") or (isinstance(ufunc, np.ufunc) and ufunc.__name__ in UFUNCS):
+    if name in ("where", "clip") or (isinstance(ufunc, np.ufunc) and ufunc.__name__ in UFUNCS):
         return f"Use np.{name}, which takes a kernel's values."
     is_in_math = not name.startswith("_") and callable(vars(math).get(name))
     if is_in_math or isinstance(ufunc, np.ufunc):

@@ -13,9 +13,12 @@ from workbench.frontend.expressions.values import (
     binary,
     condition,
     logical,
+    power,
     real_function,
+    rounded,
     select,
 )
+from workbench.ir.dtypes import NARROW_INTEGERS
 from workbench.ir.index import Index, Var
 
 
@@ -51,13 +54,13 @@ def _reduce(reducer: str, term: object, axis: Axes | None) -> Reduction:
         other = f" For the {reducer} of two values, use wb.{reducer}imum." if reducer != "sum" else ""
         raise WorkbenchError(f"wb.{reducer} needs axis= one wb.reduce_axis or a list of different ones.{other}")
     value = as_value(term)
-    if reducer == "sum" and value.dtype in ("int8", "uint8"):
+    if reducer == "sum" and value.dtype in NARROW_INTEGERS:
         value = value.astype("int32")
     return Reduction(reducer, value, variables)
 
 
 def sum(term: object, axis: Axes | None = None) -> Reduction:
-    """The sum of `term` over `axis`, which is one `wb.reduce_axis` or a list. 8-bit integers are summed in int32.
+    """The sum of `term` over `axis`, which is one `wb.reduce_axis` or a list. Narrow integers are summed in int32.
 
     Like every reduction, it must be the whole body of its `wb.compute`.
     """
@@ -107,6 +110,46 @@ def sqrt(x: object) -> Value:
 def tanh(x: object) -> Value:
     """The hyperbolic tangent."""
     return real_function("tanh", x)
+
+
+def erf(x: object) -> Value:
+    """The error function."""
+    return real_function("erf", x)
+
+
+def sin(x: object) -> Value:
+    """The sine of `x` radians."""
+    return real_function("sin", x)
+
+
+def cos(x: object) -> Value:
+    """The cosine of `x` radians."""
+    return real_function("cos", x)
+
+
+def rsqrt(x: object) -> Value:
+    """`1 / sqrt(x)`."""
+    return real_function("rsqrt", x)
+
+
+def sigmoid(x: object) -> Value:
+    """`1 / (1 + exp(-x))`, with no overflow on the way."""
+    return real_function("sigmoid", x)
+
+
+def pow(x: object, y: object) -> Value:
+    """`x` to the power `y`, as `np.power`. Either may come from data. A negative `x` to a fraction gives NaN."""
+    return power(x, y)
+
+
+def floor(x: object) -> Value:
+    """The greatest whole number that is at most `x`, in the type of `x`."""
+    return rounded("floor", x)
+
+
+def round(x: object) -> Value:
+    """The nearest whole number, in the type of `x`. A tie goes to the even one."""
+    return rounded("round", x)
 
 
 def if_then_else(test: object, then: object, otherwise: object) -> Value:

@@ -185,7 +185,7 @@ def compute(
 def _stored_type(value: Value) -> str:
     if value.weak:
         return "float32" if value.dtype in FLOATS else "int32"
-    return "int32" if value.dtype in ("bool", "int64") else value.dtype
+    return "int32" if value.dtype == "bool" else value.dtype
 
 
 def constant(
@@ -212,7 +212,8 @@ def _table(values: Any, dtype: str, name: str) -> Table:
                 f"{name} has {given.size:,} entries, past the limit of {MAX_TABLE_ENTRIES:,} for a table. "
                 "Pass it as wb.placeholder(..., constant=True)."
             )
-        given = np.vectorize(float, otypes=["float64"])(given)  # NumPy alone would read None as NaN
+        if dtype in FLOATS or given.dtype.kind != "i":  # a float64 does not hold every int64
+            given = np.vectorize(float, otypes=["float64"])(given)  # NumPy alone would read None as NaN
     except (TypeError, ValueError, OverflowError) as error:
         raise WorkbenchError(f"The values of {name} are not a rectangular table of numbers: {error}") from None
     shape = checked_shape(given.shape, name)

@@ -1,11 +1,12 @@
 """The ufuncs that a kernel can compute, each defined by the few operations that the IR has.
 
-Those are Python's operators, `.astype`, `np.where`, `np.maximum`, `np.minimum`, `np.exp`, `np.log`, `np.sqrt` and
-`np.tanh`. A `Value` implements them, and looks every other ufunc up here.
+Those are Python's operators and roundings, `.astype`, `np.where`, `np.maximum`, `np.minimum`, `np.power` and the real
+functions, such as `np.exp`. A `Value` implements them, and looks every other ufunc up here.
 """
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 from collections.abc import Callable
@@ -15,14 +16,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.ir.dtypes import FLOATS, HALVES
+from workbench.ir.dtypes import FLOATS, HALVES, UNSIGNED
 
 Operand: TypeAlias = Any
 """Anything with a `dtype` and the operations above."""
-
-_LARGEST_POWER = 16
-# From here on, the type has no bits left for a fraction.
-_ALL_WHOLE_FROM = {"float16": 2.0**10, "bfloat16": 2.0**7, "float32": 2.0**23, "float64": 2.0**52}
 
 
 def truth(x: Operand) -> Operand:
@@ -34,19 +31,10 @@ def _as_float(x: Operand) -> Operand:
     return x if x.dtype in FLOATS else x * 1.0
 
 
-def power(base: Operand, exponent: object) -> Operand:
-    """`base ** exponent` for a constant exponent: a square root, or repeated multiplication."""
-    if not isinstance(exponent, numbers.Real):
-        raise WorkbenchError(f"An exponent must be a number, not {exponent!r:.80}.")
-    if exponent == 0.5:
-        return np.sqrt(base)
-    if exponent not in range(-_LARGEST_POWER, _LARGEST_POWER + 1):
-        raise WorkbenchError(
-            f"A power must be 0.5 or a whole number from -{_LARGEST_POWER} to {_LARGEST_POWER}. For a positive x, "
-            "write any other x ** y as `np.exp(y * np.log(x))`."
-        )
+def multiplied_out(base: Operand, exponent: Any) -> Operand:
+    """`base ** exponent` for a small whole exponent, which may be a float."""
     if base.dtype in HALVES and exponent not in (1, 2):  # NumPy rounds only the result
-        return power(base.astype("float32"), exponent).astype(base.dtype)
+        return multiplied_out(base.astype("float32"), exponent).astype(base.dtype)
     if not isinstance(exponent, numbers.Integral) or exponent < 0:
         base = _as_float(base)
     count = abs(int(float(exponent)))
@@ -56,38 +44,10 @@ def power(base: Operand, exponent: object) -> Operand:
     return 1 / product if exponent < 0 else product
 
 
-def _rounded(to_whole: Callable[[Operand], Operand], x: Operand) -> Operand:
-    """Integers, large floats, infinities and NaN stay as they are."""
-    if x.dtype not in FLOATS:
-        return x
-    may_have_fraction = abs(x) < _ALL_WHOLE_FROM[x.dtype]
-    return np.where(may_have_fraction, to_whole(x), x)
-
-
-def _down(x: Operand) -> Operand:
-    return x // 1
-
-
-def _up(x: Operand) -> Operand:
-    return -_down(-x)
-
-
-def _toward_zero(x: Operand) -> Operand:
-    return np.where(x < 0, _up(x), _down(x))
-
-
-def _to_nearest(x: Operand) -> Operand:
-    """Ties go to the even side: what lies above the even number below rounds to 0, 1 or 2. Every step is exact."""
-    rest = abs(x) % 2
-    rounded_rest = np.where(rest <= 0.5, 0, np.where(rest < 1.5, 1, 2))
-    size = abs(x) - rest + rounded_rest
-    return np.where(x < 0, -size, size)
-
-
 def _sign(x: Operand) -> Operand:
     if x.dtype in FLOATS:
         return np.where(x > 0, 1, np.where(x < 0, -1, abs(x)))  # what is left is a zero or NaN
-    if x.dtype != "uint8":
+    if x.dtype not in UNSIGNED:
         x = np.maximum(x, -1)
     return np.minimum(x, 1)
 
@@ -111,7 +71,7 @@ def clip(x: Operand, low: Operand, high: Operand) -> Operand:
     return x
 
 
-# By NumPy's names. Each takes values, except that an exponent is a number.
+# By NumPy's names. Each takes values.
 UFUNCS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -121,6 +81,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "remainder": operator.mod,
     "divmod": divmod,
     "power": operator.pow,
+    "float_power": lambda x, y: x.astype("float64") ** y.astype("float64"),
     "negative": operator.neg,
     "positive": operator.pos,
     "absolute": abs,
@@ -132,14 +93,16 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "sqrt": np.sqrt,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "fmax": partial(_without_nan, np.maximum),
     "fmin": partial(_without_nan, np.minimum),
-    "floor": partial(_rounded, _down),
-    "ceil": partial(_rounded, _up),
-    "trunc": partial(_rounded, _toward_zero),
-    "rint": partial(_rounded, _to_nearest),
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "trunc": math.trunc,
+    "rint": round,
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,

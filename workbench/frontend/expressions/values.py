@@ -13,17 +13,18 @@ from workbench.analysis.wellformed import check_index_size
 from workbench.errors import WorkbenchError
 from workbench.frontend.expressions import ufuncs
 from workbench.frontend.expressions.advice import instead_of
-from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
-from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Select, Unary
+from workbench.ir.dtypes import FLOATS, NARROW_INTEGERS, UNSIGNED, numpy_dtype, tensor_dtype
+from workbench.ir.expr import BIT_OPERATORS, COMPARISONS, Binary, Cast, Const, Expr, Select, Unary
 from workbench.ir.index import Bound, Index, constant
 from workbench.ir.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_NODES, MAX_EXTENT
 from workbench.ir.printer import format_expr
 from workbench.ir.simplify import interval
 
-_NO_BITS = (
-    "Tensor expressions have no bit operations. Write `x * 8` for x << 3, `x // 8` for x >> 3, `x % 8` for x & 7, and "
-    "`-1 - x` for ~x. To join conditions with & or |, put each comparison in brackets."
-)
+_LONGEST_PRODUCT = 16  # the largest whole power that `**` multiplies out
+_ACCURATE_PRODUCT = 3  # a longer product may be off by more than 2 ulp
+_LARGEST_INDEX_SHIFT = 31
+_OF_SCIPY = {"erf": "erf", "expit": "sigmoid"}
+_ON_CONDITIONS = {"&": "and", "|": "or"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +44,10 @@ class Value:
 
     def astype(self, dtype: object) -> Value:
         """The value converted to the element type `dtype`, as NumPy converts it."""
-        return derived(convert(self.expr, tensor_dtype(dtype)), self, weak=False)
+        name = tensor_dtype(dtype)
+        if name == "int64" and is_index(self.expr):  # from here on it wraps, as an index does not
+            return derived(Cast(self.expr, name), self, weak=False)
+        return derived(convert(self.expr, name), self, weak=False)
 
     def __add__(self, other: object) -> Value:
         return binary("+", self, other)
@@ -88,12 +92,7 @@ class Value:
         return other // self, other % self
 
     def __pow__(self, exponent: object, modulus: object = None) -> Value:
-        if isinstance(exponent, Value):
-            raise WorkbenchError(
-                f"An exponent must be a constant, and {exponent} is not. For a positive x, write x ** y as "
-                "`np.exp(y * np.log(x))`. For (-1) ** y, write `1 - y % 2 * 2`."
-            )
-        result: Value = ufuncs.power(self, exponent)
+        result = power(self, exponent, _LONGEST_PRODUCT)
         return result if modulus is None else result % modulus
 
     def __rpow__(self, base: object) -> Value:
@@ -102,20 +101,16 @@ class Value:
     def __round__(self, digits: object = None) -> Value:
         if digits is not None:
             raise WorkbenchError("A kernel rounds only to whole numbers. For two digits, write `round(x * 100) / 100`.")
-        return self._rounded("rint")
+        return rounded("round", self)
 
     def __floor__(self) -> Value:
-        return self._rounded("floor")
+        return rounded("floor", self)
 
     def __ceil__(self) -> Value:
-        return self._rounded("ceil")
+        return -rounded("floor", -self) if self.dtype in FLOATS else self
 
     def __trunc__(self) -> Value:
-        return self._rounded("trunc")
-
-    def _rounded(self, ufunc: str) -> Value:
-        result: Value = ufuncs.UFUNCS[ufunc](self)
-        return result
+        return select(self < 0, self.__ceil__(), self.__floor__()) if self.dtype in FLOATS else self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object, **keywords: object) -> Any:
         if method != "__call__" or keywords:
@@ -158,20 +153,27 @@ class Value:
         return binary("!=", self, other)
 
     def __and__(self, other: object) -> Value:
-        return logical("and", *_conditions(self, other))
+        return binary("&", self, other)
 
     def __or__(self, other: object) -> Value:
-        return logical("or", *_conditions(self, other))
+        return binary("|", self, other)
 
     def __xor__(self, other: object) -> Value:
-        return binary("!=", *_conditions(self, other))
+        return binary("^", self, other)
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
-    def _refuse_bits(self, _: object) -> NoReturn:
-        raise WorkbenchError(_NO_BITS)
+    def __lshift__(self, count: object) -> Value:
+        return binary("<<", self, count)
 
-    __lshift__ = __rshift__ = __rlshift__ = __rrshift__ = _refuse_bits
+    def __rlshift__(self, other: object) -> Value:
+        return binary("<<", other, self)
+
+    def __rshift__(self, count: object) -> Value:
+        return binary(">>", self, count)
+
+    def __rrshift__(self, other: object) -> Value:
+        return binary(">>", other, self)
 
     def _refuse_elements(self, *_: object) -> NoReturn:
         raise WorkbenchError(
@@ -181,8 +183,10 @@ class Value:
     __matmul__ = __rmatmul__ = __len__ = __iter__ = __reversed__ = __contains__ = _refuse_elements
 
     def __invert__(self) -> Value:
-        (test,) = _conditions(self)
-        return derived(Unary("not", test.expr), self)
+        _require_bits("~", self)
+        if self.dtype == "int64":
+            return -1 - self  # so that an index stays one
+        return derived(Unary("not" if self.dtype == "bool" else "~", self.expr), self)
 
     def __neg__(self) -> Value:
         if self.dtype == "int64":
@@ -193,6 +197,8 @@ class Value:
         return self
 
     def __abs__(self) -> Value:
+        if self.dtype == "uint32":
+            return self
         if self.dtype == "int64":
             return select(self < 0, -self, self)
         return derived(Unary("abs", _numeric(self).expr), self)
@@ -228,15 +234,16 @@ class Value:
 
 
 def _apply_ufunc(name: str, operands: tuple[Any, ...]) -> Any:
+    if name in _OF_SCIPY:
+        return real_function(_OF_SCIPY[name], *operands)
     if name not in ufuncs.UFUNCS:
         raise WorkbenchError(f"np.{name} cannot be applied to a kernel's value. {instead_of(name)}")
     # NumPy may have wrapped a number in an array.
     operands = tuple(x[()] if isinstance(x, np.ndarray) else x for x in operands)
     match name:
         case "power":
-            base, exponent = operands
-            return as_value(base) ** exponent
-        case "exp" | "log" | "sqrt" | "tanh":
+            return power(*operands)
+        case "exp" | "log" | "sqrt" | "tanh" | "sin" | "cos":
             return real_function(name, *operands)
         case "maximum":
             return binary("max", *operands)
@@ -245,12 +252,13 @@ def _apply_ufunc(name: str, operands: tuple[Any, ...]) -> Any:
     return ufuncs.UFUNCS[name](*map(as_value, operands))
 
 
-def _conditions(*operands: object) -> list[Value]:
-    """The operands of &, |, ^ or ~. If all are integers, bit operations were meant, and the error says so."""
-    values = [as_value(operand) for operand in operands]
-    if all(value.dtype not in (*FLOATS, "bool") for value in values):
-        raise WorkbenchError(_NO_BITS)
-    return [condition(value) for value in values]
+def _require_bits(operator: str, *operands: Value) -> None:
+    for value in operands:
+        if value.dtype in FLOATS:
+            raise WorkbenchError(
+                f"{operator} takes integers or conditions, and {value} is a float. Convert it with .astype. To join "
+                "comparisons with & or |, put each in brackets."
+            )
 
 
 def derived(expr: Expr, *operands: Value, weak: bool | None = None) -> Value:
@@ -297,8 +305,10 @@ def as_value(operand: object) -> Value:
     if isinstance(operand, bool | np.bool_):
         return Value(Const(bool(operand), "bool"), weak=True)
     if isinstance(operand, numbers.Integral):
-        if abs(int(operand)) > MAX_EXTENT:
-            raise WorkbenchError("An integer in an expression is past the limit of 2**48. Write it as a float.")
+        if not -(2**63) <= int(operand) < 2**63:
+            raise WorkbenchError("An integer in an expression is past the limit of 2**63. Write it as a float.")
+        if abs(int(operand)) > MAX_EXTENT:  # too large for an index
+            return Value(Const(int(operand), "int64"), weak=True)
         return Value(constant(int(operand)), weak=True)
     if isinstance(operand, numbers.Real):
         return Value(Const(float(operand), "float64"), weak=True)
@@ -327,6 +337,21 @@ def convert(expr: Expr, dtype: str) -> Expr:
     return Const(converted.item(), dtype)
 
 
+def _exact_ends(value: Value) -> tuple[int, int] | None:
+    """The least and the greatest value of an index or a Python int."""
+    match value.expr:
+        case Index() as index:
+            return interval(index)
+        case Const(number, "int64") if value.weak:
+            return int(number), int(number)
+    return None
+
+
+def _holds(dtype: str, ends: tuple[int, int]) -> bool:
+    limits = np.iinfo(dtype)
+    return limits.min <= ends[0] and ends[1] <= limits.max
+
+
 def adopt(value: Value, dtype: str) -> Expr:
     """`value` as a `dtype`. A weak value is worked out in that type, and a number must fit it."""
     expr = value.expr
@@ -334,10 +359,12 @@ def adopt(value: Value, dtype: str) -> Expr:
         then = adopt(Value(expr.then, weak=True), dtype)
         otherwise = adopt(Value(expr.otherwise, weak=True), dtype)
         return Select(expr.condition, then, otherwise)
-    if isinstance(expr, Index) and dtype not in FLOATS:
-        low, high = interval(expr)
-        if not np.iinfo(dtype).min <= low <= high <= np.iinfo(dtype).max:
-            what = f"{value} reaches {max(low, high, key=abs)}, which" if expr.terms else low
+    ends = _exact_ends(value)
+    if ends and dtype not in FLOATS:
+        low, high = ends
+        if not _holds(dtype, ends):
+            outside = high if _holds(dtype, (low, low)) else low
+            what = f"{value} reaches {outside}, which" if low != high else low
             raise WorkbenchError(f"{what} does not fit in {dtype}. Choose a wider type with .astype first.")
     return convert(expr, dtype)
 
@@ -355,7 +382,8 @@ def common_type(left: Value, right: Value) -> str:
         if weak.dtype in FLOATS:
             return "float64"
         # An index is exact, so it must not wrap in a narrow type.
-        return strong.dtype if _known_number(weak.expr) is not None else "int32"
+        is_number = _known_number(weak.expr) is not None
+        return "int32" if strong.dtype in NARROW_INTEGERS and not is_number else strong.dtype
     if {left.dtype, right.dtype} == {"int8", "uint8"}:
         return "int32"
     # NumPy has no rule for bfloat16; with another type it behaves as the float32 that holds it.
@@ -395,10 +423,31 @@ def select(test: object, then: object, otherwise: object) -> Value:
 
 
 def real_function(name: str, operand: object) -> Value:
-    """exp, log, sqrt or tanh. An integer becomes a float64 first."""
+    """One of `REAL_FUNCTIONS`. An integer becomes a float64 first."""
     value = as_value(operand)
     argument = adopt(value, float_type(value.dtype))
     return derived(Unary(name, argument), value)
+
+
+def rounded(name: str, operand: object) -> Value:
+    """One of `ROUNDINGS`. It keeps the type, so an integer stays as it is."""
+    value = as_value(operand)
+    return derived(Unary(name, value.expr), value) if value.dtype in FLOATS else value
+
+
+def power(base: object, exponent: object, longest: int = _ACCURATE_PRODUCT) -> Value:
+    """`base ** exponent`. A constant whole power up to `longest` is multiplied out, and 0.5 is a square root."""
+    value = _numeric(as_value(base))
+    if not isinstance(exponent, numbers.Real):
+        return binary("**", value, exponent)
+    if exponent == 0.5:
+        return real_function("sqrt", value)
+    # The reciprocal of a product is 0 where only the product overflows.
+    lowest = -longest if longest > _ACCURATE_PRODUCT else -1
+    if exponent in range(lowest, longest + 1):
+        product: Value = ufuncs.multiplied_out(value, exponent)
+        return product
+    return binary("**", value, float(exponent) if exponent < 0 else exponent)
 
 
 def is_index(expr: Expr) -> bool:
@@ -419,8 +468,14 @@ def arms(value: Value) -> tuple[Value, Value, Value] | None:
 
 
 def binary(operator: str, first: object, second: object) -> Value:
-    """Arithmetic, a comparison, max or min, with both operands converted to the type that it works in."""
+    """Arithmetic, a comparison or a bit operation, with both operands converted to the type that it works in."""
     left, right = as_value(first), as_value(second)
+    if operator in BIT_OPERATORS:
+        _require_bits(operator, left, right)
+    if left.dtype == right.dtype == "bool" and operator in _ON_CONDITIONS:
+        return logical(_ON_CONDITIONS[operator], left, right)
+    if left.dtype == right.dtype == "bool" and operator == "^":
+        return binary("!=", left, right)
     if is_index(left.expr) and is_index(right.expr):
         exact = _on_indices(operator, left, right)
         if exact is not None:
@@ -430,16 +485,28 @@ def binary(operator: str, first: object, second: object) -> Value:
     dtype = common_type(left, right)
     if operator == "/":
         dtype = float_type(dtype)
-    if operator in COMPARISONS and dtype not in FLOATS:  # a number that does not fit can still be compared
-        is_wide = _may_pass_int32(left.expr) or _may_pass_int32(right.expr)
-        dtype = "int64" if is_wide else "int32"
+    if operator in COMPARISONS and dtype not in FLOATS:
+        dtype = _compared_as(left, right)
     return derived(Binary(operator, adopt(left, dtype), adopt(right, dtype)), left, right)
+
+
+def _compared_as(left: Value, right: Value) -> str:
+    """A type that holds both integers, since a number that does not fit the other's can still be compared."""
+    if not _may_pass_int32(left.expr) and not _may_pass_int32(right.expr):
+        return "int32"
+    has_uint32 = "uint32" in (left.dtype, right.dtype)
+    return "uint32" if has_uint32 and _fits_uint32(left) and _fits_uint32(right) else "int64"
 
 
 def _may_pass_int32(expr: Expr) -> bool:
     if isinstance(expr, Index):
         return max(map(abs, interval(expr))) >= 2**31
-    return expr.dtype == "int64"
+    return expr.dtype in ("uint32", "int64")
+
+
+def _fits_uint32(value: Value) -> bool:
+    ends = _exact_ends(value)
+    return _holds("uint32", ends) if ends else value.dtype in UNSIGNED
 
 
 def _on_indices(operator: str, left: Value, right: Value) -> Value | None:
@@ -476,6 +543,8 @@ def _index_arithmetic(operator: str, a: Index, b: Index) -> Index | None:
         return b * a.const
     if operator == "*" and not b.terms:
         return a * b.const
+    if operator in BIT_OPERATORS:
+        return _index_bits(operator, a, b)
     if operator in ("//", "%") and not b.terms:
         if b.const == 0:
             raise WorkbenchError(f"`{format_expr(a)} {operator} 0` divides by zero.")
@@ -484,6 +553,24 @@ def _index_arithmetic(operator: str, a: Index, b: Index) -> Index | None:
         if operator == "//":
             return (a * sign).digit(abs(b.const))
         return (a * sign).digit(1, abs(b.const)) * sign
+    return None
+
+
+def _index_bits(operator: str, a: Index, b: Index) -> Index | None:
+    """a << 3 == a * 8,   a >> 3 == a // 8,   a & 0b11100 == a // 4 % 8 * 4"""
+    if operator == "&" and not a.terms:
+        a, b = b, a
+    if b.terms or b.const < 0:
+        return None
+    if operator == "<<" and b.const <= _LARGEST_INDEX_SHIFT:
+        return a * (1 << b.const)
+    if operator == ">>" and b.const <= _LARGEST_INDEX_SHIFT:
+        return a.digit(1 << b.const)
+    if operator == "&" and b.const:
+        lowest_bit = b.const & -b.const
+        count = b.const // lowest_bit + 1
+        if count.bit_count() == 1:
+            return a.digit(lowest_bit, count) * lowest_bit
     return None
 
 

@@ -114,7 +114,7 @@ def apply(kind: ast.AST, *operands: object) -> Any:
         raise WorkbenchError("This operator is not supported in @wb.loops. Write it with arithmetic and comparisons.")
     name, python = OPERATORS[type(kind)]
     values = [scalar(operand) for operand in operands]
-    if name in ("power", "left_shift"):
+    if name in ("power", "left_shift") and all(map(_is_python_int, values)):
         _limit_exponent(values[1])
     if name in ("floor_divide", "remainder") and all(map(_is_python_int, values)) and unwrapped(values[1]) == 0:
         raise WorkbenchError("This cannot be worked out: it divides by zero.")
@@ -183,7 +183,7 @@ class Expressions:
             case ast.Attribute(owner, name):
                 found = self(owner)
                 if isinstance(found, Number) and name == "dtype":
-                    return DTYPES[found.kind]
+                    return "int16" if found.kind == "int16" else DTYPES[found.kind]
                 if isinstance(found, Number | Choice) or not hasattr(found, name):
                     raise WorkbenchError(f"{ast.unparse(owner)} has no attribute {name}.")
                 return getattr(found, name)

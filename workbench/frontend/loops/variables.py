@@ -28,7 +28,8 @@ Kinds = dict[str, object]
 State = dict[Scalar, Kinds]
 
 _TAGS = list(DTYPES)
-_STORAGE = ("int8", "uint8", "int32", "float16", "bfloat16", "float32", "float64", "int64")  # in order of preference
+# In order of preference.
+_STORAGE = ("int8", "uint8", "int32", "uint32", "float16", "bfloat16", "float32", "float64", "int64")
 
 
 @dataclass
@@ -166,10 +167,13 @@ class Variable:
         updates = [node for node in _value_parts(expr) if isinstance(node, Binary) and self._reads_itself(node)]
         if all(node.operator in ("max", "min") for node in updates):
             self.start = max(self.start, size)
-        elif all(node.operator != "*" and not all(map(self._reads_itself, operands(node))) for node in updates):
+        elif not any(map(self._multiplies, updates)):
             self.growth += size * runs
         else:
             self.growth = 2**31
+
+    def _multiplies(self, update: Binary) -> bool:
+        return update.operator in ("*", "<<", "**") or all(map(self._reads_itself, operands(update)))
 
     def _reads_itself(self, expr: Expr) -> bool:
         return self.place in _value_parts(expr)

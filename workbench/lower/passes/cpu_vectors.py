@@ -211,6 +211,8 @@ def _has_vector_form(expr: Expr, lane: Var) -> bool:
             return False
         case Binary("//" | "%"):
             return False
+        case Binary("**") if expr.dtype not in FLOATS:
+            return False
     return all(_has_vector_form(operand, lane) for operand in operands(expr))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from operator import methodcaller
 
-from workbench.ir.expr import loads, walk
+from workbench.ir.expr import REAL_FUNCTIONS, loads, walk
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.report.display import format_bytes
@@ -21,7 +21,7 @@ from workbench.rules.common.queries import (
     times_read,
 )
 
-_COSTLY_FUNCTIONS = ("exp", "log", "sqrt", "tanh")
+_COSTLY_FUNCTIONS = (*REAL_FUNCTIONS, "**")
 _MOST_RECOMPUTED_NODES = 64
 _MOST_NODES = 120
 

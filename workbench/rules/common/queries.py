@@ -8,7 +8,7 @@ from math import prod
 from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.roles import feeds, first_reduction_loop
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Const, Load, Lookup, Select, Unary, loads, substitute, vars_in, walk
+from workbench.ir.expr import Binary, Const, Load, Lookup, Select, Unary, loads, substitute, vars_in, walk
 from workbench.ir.index import Index, Var, row_major
 from workbench.ir.limits import MAX_BLOCKS
 from workbench.ir.memo import memoized
@@ -216,7 +216,7 @@ def has_branch(block: Block) -> bool:
 
 def calls(block: Block, functions: Iterable[str]) -> bool:
     """Whether it uses any of these math functions."""
-    used = {node.operator for node in walk(block.value) if isinstance(node, Unary)}
+    used = {node.operator for node in walk(block.value) if isinstance(node, Unary | Binary)}
     return not used.isdisjoint(functions)
 
 

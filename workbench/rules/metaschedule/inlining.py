@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from workbench.ir.expr import REAL_FUNCTIONS, ROUNDINGS
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 from workbench.rules.common.queries import any_reduction, calls, has_branch, leaf_site, reads, reads_in_step, site_of
@@ -14,7 +15,7 @@ from workbench.schedule.handles import BlockHandle
 
 INLINE_RULE = "meta_schedule.inline_rule"
 AUTO_TENSORIZE = "meta_schedule.auto_tensorize"
-_FUNCTIONS = ("abs", "exp", "log", "sqrt", "tanh")
+_FUNCTIONS = ("abs", *REAL_FUNCTIONS, *ROUNDINGS)
 
 
 def _inlined(sch: Schedule, block: BlockHandle | str) -> Schedule | None:

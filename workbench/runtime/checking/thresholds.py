@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from math import copysign, nan, sqrt
+from math import copysign, log, nan, sqrt
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from workbench.runtime.checking.queries import expressions_in, reduction_length
 
 _CHOICES = (*COMPARISONS, "max", "min")
 _INVERSES = {"-": np.negative, "exp": np.log, "log": np.exp, "sqrt": np.square, "tanh": np.arctanh}
+_INVERSES |= {"sin": np.arcsin, "cos": np.arccos, "erf": np.arctanh}  # tanh is close enough to erf
 _MOST_STEPS = 200  # for each comparison, since stages that read each other twice have exponentially many paths
 
 Goal = tuple[Expr, float]
@@ -83,6 +84,10 @@ def _operand_goals(program: Program, expr: Expr, value: float) -> list[Goal]:
             return [(then, value), (otherwise, value)]
         case Unary("abs", operand):
             return [(operand, value), (operand, -value)]
+        case Unary("rsqrt", operand) if value > 0:
+            return [(operand, 1 / value / value)]
+        case Unary("sigmoid", operand) if 0 < value < 1:
+            return [(operand, log(value / (1 - value)))]
         case Unary(operator, operand) if operator in _INVERSES:
             inverse = float(_INVERSES[operator](value))
             return [(operand, inverse)] if np.isfinite(inverse) else []
@@ -119,4 +124,8 @@ def _left_operand(operator: str, right: float, result: float) -> float:
             return result / right
         case "/" | "//":
             return result * right
+        case ">>" if 0 <= right < 64:
+            return result * 2**right
+        case "**" if right and result > 0:
+            return float(np.power(result, 1 / right))
     return result

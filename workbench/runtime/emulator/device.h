@@ -38,7 +38,12 @@ float expf(float), logf(float), sqrtf(float), tanhf(float), fabsf(float), floorf
 float fmodf(float, float), copysignf(float, float), fmaf(float, float, float);
 double exp(double), log(double), sqrt(double), tanh(double), fabs(double), floor(double);
 double fmod(double, double), copysign(double, double), fma(double, double, double);
+float erff(float), sinf(float), cosf(float), rintf(float), powf(float, float);
+double erf(double), sin(double), cos(double), rint(double), pow(double, double);
 }
+// Some C libraries have functions of these names, and others do not.
+#define rsqrt(x) (1 / sqrt(x))
+#define rsqrtf(x) ((float)rsqrt((double)(x)))
 
 template <class To, class From> __forceinline__ To emu_bits(From from) {
   To to = To();

@@ -38,7 +38,9 @@ template <class T> T intel_sub_group_shuffle_xor(T value, unsigned distance) {
 #define EMU_UNARY(name) \
   __forceinline__ float name(float x) { return name##f(x); }
 EMU_UNARY(exp) EMU_UNARY(log) EMU_UNARY(sqrt) EMU_UNARY(tanh) EMU_UNARY(fabs) EMU_UNARY(floor)
+EMU_UNARY(erf) EMU_UNARY(sin) EMU_UNARY(cos) EMU_UNARY(rint)
 #undef EMU_UNARY
+__forceinline__ float pow(float a, float b) { return powf(a, b); }
 __forceinline__ float fmod(float a, float b) { return fmodf(a, b); }
 __forceinline__ float copysign(float a, float b) { return copysignf(a, b); }
 

@@ -18,9 +18,10 @@ from workbench.ir.program import Program
 
 LINE_WIDTH = 110
 # Precedences, loosest first.
-_COMPARE, _SUM, _PRODUCT, _SIGN, _ATOM = range(5)
+_COMPARE, _BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _SIGN, _ATOM = range(9)
 _PRECEDENCE = {"+": _SUM, "-": _SUM} | dict.fromkeys(COMPARISONS, _COMPARE)
-_FUNCTIONS = {"max": "maximum", "min": "minimum", "and": "all", "or": "any"}
+_PRECEDENCE |= {"|": _BIT_OR, "^": _BIT_XOR, "&": _BIT_AND, "<<": _SHIFT, ">>": _SHIFT}
+_FUNCTIONS = {"**": "pow", "max": "maximum", "min": "minimum", "and": "all", "or": "any"}
 
 
 def tensor_expressions(program: Program) -> list[str]:
@@ -145,7 +146,7 @@ class _Stage:
                 return self._format(value)
             case Unary("-", value):
                 return f"-{self._text(value, _ATOM)}", _SIGN
-            case Unary("not", value):
+            case Unary("not" | "~", value):
                 return f"~{self._text(value, _ATOM)}", _SIGN
             case Unary(function, value):
                 return f"wb.{function}({self._text(value)})", _ATOM
@@ -159,7 +160,7 @@ class _Stage:
             case Binary(operator, left, right):
                 precedence = _PRECEDENCE.get(operator, _PRODUCT)
                 # Operators associate to the left, but Python would read two comparisons as a chain.
-                left_text = self._text(left, max(precedence, _SUM))
+                left_text = self._text(left, _SUM if precedence == _COMPARE else precedence)
                 return f"{left_text} {operator} {self._text(right, precedence + 1)}", precedence
             case Select(condition, then, otherwise):
                 return f"wb.if_then_else({', '.join(map(self._text, (condition, then, otherwise)))})", _ATOM

@@ -22,7 +22,10 @@ from workbench.ir.buffer import SCOPES, Alignment, Buffer, Layout
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES, numpy_dtype
 from workbench.ir.expr import (
     BINARY_OPERATORS,
+    BIT_OPERATORS,
     COMBINERS,
+    REAL_FUNCTIONS,
+    ROUNDINGS,
     UNARY_OPERATORS,
     Binary,
     Cast,
@@ -44,7 +47,7 @@ from workbench.primitives.invariants import check_invariants
 from workbench.schedule.formats.documents import typed
 
 Scope = Mapping[str, Var]
-_VALUE_DTYPES = (*TENSOR_DTYPES, "int64", "bool")
+_VALUE_DTYPES = (*TENSOR_DTYPES, "bool")
 
 
 def encode_program(program: Program) -> dict[str, Any]:
@@ -264,8 +267,10 @@ def _constant(value: Any, dtype: str) -> int | float:
 
 def _applicable(expr: Unary | Binary) -> Expr:
     dtype = operands(expr)[0].dtype
-    if expr.operator in ("/", "exp", "log", "sqrt", "tanh"):
+    if expr.operator in ("/", *REAL_FUNCTIONS, *ROUNDINGS):
         applies = dtype in FLOATS
+    elif expr.operator in ("~", *BIT_OPERATORS):
+        applies = dtype not in (*FLOATS, "bool")
     elif expr.operator in ("and", "or", "not"):
         applies = dtype == "bool"
     else:
@@ -301,7 +306,7 @@ class _Decoder:
         alignments = []
         for axis, factor, offset in entry["alignments"]:
             alignments.append(Alignment(_integer(axis), positive(factor, "A factor"), _integer(offset)))
-        dtype = _one_of(entry["dtype"], (*TENSOR_DTYPES, "int64"))
+        dtype = _one_of(entry["dtype"], TENSOR_DTYPES)
         scope = _one_of(entry["scope"], SCOPES)
         is_constant = typed(entry["constant"], bool)
         swizzled = typed(entry.get("swizzled", False), bool)
