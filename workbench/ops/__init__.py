@@ -1,5 +1,6 @@
 """Ready-made programs."""
 
+from workbench.ops.attention import attention
 from workbench.ops.contractions import batch_matmul, matmul
 from workbench.ops.convolution import conv1d, conv2d, conv2d_weight_gradient, depthwise_conv2d
 from workbench.ops.rows import softmax
@@ -8,6 +9,7 @@ from workbench.ops.winograd.convolution import conv1d_winograd, conv2d_winograd,
 from workbench.ops.winograd.gradient import conv2d_winograd_weight_gradient
 
 __all__ = [
+    "attention",
     "batch_matmul",
     "conv1d",
     "conv1d_winograd",

@@ -1,0 +1,144 @@
+"""Derives running sums, their corrections and a last step from a sum's term.
+
+A late factor that all terms share needs no correction, since it can wait until the sum is finished. What is left is
+rescaled or shifted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from workbench.analysis.online.algebra import as_type, is_zero, without_casts
+from workbench.analysis.online.rescaling import is_exponential, magnitude_under, rescaled, weight_of
+from workbench.analysis.online.setting import Setting, Sum, Sums
+from workbench.analysis.online.shifting import shifted
+from workbench.errors import ScheduleError
+from workbench.ir.dtypes import FLOATS
+from workbench.ir.expr import Binary, Branches, Cast, Const, Expr, Select, Unary, map_operands, operands, walk
+
+
+@dataclass(frozen=True, slots=True)
+class _Factor:
+    """The term is multiplied or divided by `value`, where `branches` hold."""
+
+    operator: str
+    value: Expr
+    branches: Branches
+
+
+def _can_wait(setting: Setting, expr: Expr) -> bool:
+    """A maximum of |x| cannot: it is there to keep the terms from overflowing."""
+    return setting.is_late(expr) and not setting.varies(expr) and not magnitude_under(setting.statistic_in(expr))
+
+
+def _factored(setting: Setting, expr: Expr, branches: Branches) -> tuple[Expr, list[_Factor]]:
+    """`expr` without the late factors that are the same in every term, and those factors."""
+    if not setting.is_late(expr) or expr.dtype not in FLOATS:
+        return expr, []
+    if _can_wait(setting, expr):
+        return Const(1.0, expr.dtype), [_Factor("*", expr, branches)]
+    rest, factors = _factored_operands(setting, expr, branches)
+    if factors and expr.dtype == "float16" and not _is_fraction(setting, rest, branches):
+        raise setting.refusal(
+            expr,
+            "without that factor it could leave the range of float16",
+            "Round to float16 before applying the factor, or use bfloat16.",
+        )
+    return rest, factors
+
+
+def _factored_operands(setting: Setting, expr: Expr, branches: Branches) -> tuple[Expr, list[_Factor]]:
+    match expr:
+        case Binary("*" | "/" as operator, value, factor) | Binary("*" as operator, factor, value) if _can_wait(
+            setting, factor
+        ):
+            rest, factors = _factored(setting, value, branches)
+            return rest, [*factors, _Factor(operator, factor, branches)]
+        case Binary("*", left, right):
+            (left, first), (right, second) = _factored(setting, left, branches), _factored(setting, right, branches)
+            one = Const(1.0, expr.dtype)
+            return right if left == one else Binary("*", left, right), first + second
+        case Binary("/", left, right):
+            left, factors = _factored(setting, left, branches)
+            return Binary("/", left, right), factors
+        case Cast(value) | Unary("-", value):
+            rest, factors = _factored(setting, value, branches)
+            return map_operands(expr, lambda _: rest), factors
+        case Select(condition, then, otherwise) if is_zero(otherwise) and not setting.is_late(condition):
+            rest, factors = _factored(setting, then, (*branches, (condition, True)))
+            return Select(condition, rest, otherwise), factors
+        case Select(condition, then, otherwise) if is_zero(then) and not setting.is_late(condition):
+            rest, factors = _factored(setting, otherwise, (*branches, (condition, False)))
+            return Select(condition, then, rest), factors
+        case Unary("exp", exponent):
+            return _factored_exponential(setting, exponent, branches)
+    return expr, []
+
+
+def _summands(setting: Setting, expr: Expr, negated: bool = False) -> Iterator[tuple[Expr, bool]]:
+    """The parts of a late sum, each with whether it is subtracted."""
+    parts = expr if setting.varies(expr) else setting.expand(expr)
+    if setting.is_late(expr) and isinstance(parts, Binary) and parts.operator in ("+", "-"):
+        yield from _summands(setting, parts.left, negated)
+        yield from _summands(setting, parts.right, negated != (parts.operator == "-"))
+    else:
+        yield expr, negated
+
+
+def _factored_exponential(setting: Setting, exponent: Expr, branches: Branches) -> tuple[Expr, list[_Factor]]:
+    """`exp(x - m - log(l))` is `exp(x - m) / exp(log(l))`."""
+    kept, factors = [], []
+    for part, negated in _summands(setting, exponent):
+        if _can_wait(setting, part) and not setting.statistic_in(part):
+            factors.append(_Factor("/" if negated else "*", Unary("exp", part), branches))
+        else:
+            kept.append(Unary("-", part) if negated else part)
+    if not factors or not any(map(setting.is_late, kept)):
+        return Unary("exp", exponent), []
+    return Unary("exp", reduce(partial(Binary, "+"), kept)), factors
+
+
+def _is_fraction(setting: Setting, expr: Expr, branches: Branches) -> bool:
+    """Whether it is a weight between 0 and 1, which float16 holds as well as it did the whole."""
+    expr = without_casts(expr)
+    if isinstance(expr, Select):
+        arms = ((expr.then, True), (expr.otherwise, False))
+        return all(_is_fraction(setting, arm, (*branches, (expr.condition, truth))) for arm, truth in arms)
+    if is_exponential(expr) and setting.is_late(expr):
+        return weight_of(setting, expr, branches).is_at_most_one
+    return is_zero(expr)
+
+
+def _needs_rescaling(setting: Setting, term: Expr) -> bool:
+    for node in walk(term):
+        if is_exponential(node) and setting.varies(node) and setting.is_late(node):
+            return True
+        if isinstance(node, Binary) and node.operator in ("*", "/"):
+            shared = [operand for operand in operands(node) if not setting.varies(operand)]
+            if any(magnitude_under(setting.statistic_in(operand)) for operand in shared):
+                return True
+    return False
+
+
+def derive(setting: Setting, term: Expr) -> tuple[list[Sum], Expr]:
+    """The running sums that stand for the sum of `term`, in the order of their updates, and that sum from theirs."""
+    if setting.is_late(term) and term.dtype not in ("float32", "float64"):
+        raise ScheduleError(
+            f"Its sum is kept in {term.dtype}, where the corrections would lose too much.",
+            hint="Convert its terms to float32.",
+        )
+    sums = Sums(setting, term.dtype)
+    rest, factors = _factored(setting, term, ())
+    result: Expr
+    if not setting.is_late(rest):
+        result = sums.add("acc", rest, idle=rest).total
+    elif _needs_rescaling(setting, rest):
+        result = rescaled(sums, rest)
+    else:
+        result = shifted(sums, rest)
+    for factor in factors:
+        scaled = Binary(factor.operator, result, as_type(factor.value, term.dtype))
+        result = sums.where_used([factor.branches], scaled, result)
+    return sums.all, result
