@@ -27,6 +27,7 @@ FAMILIES = {
     "caches": "Caches",
     "storage": "Storage",
     "reductions": "Reductions",
+    "online": "Online reductions",
     "factorizing": "Factoring sums",
     "zeros": "Skipping zeros",
     "matrices": "Contractions as matmuls",

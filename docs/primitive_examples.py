@@ -112,6 +112,11 @@ EXAMPLES = {
     "transform_layout": (row_sums(), SHARED, 'sch.transform_layout("S", "A_shared", lambda i, k: (k // 8, i, k % 8))'),
     "decompose_reduction": (row_sums(), "", 'init = sch.decompose_reduction("S", "k")'),
     "rfactor": (row_sums(), 'sch.split("k", [8, 4])', 'parts = sch.rfactor("k1", factor_axis=1)'),
+    "compute_online": (
+        wb.ops.softmax(1, 32),
+        'sch.split("km", [4, 8])',
+        'tile = sch.compute_online("row_total", "km0")',
+    ),
     "distribute_sum": (scaled_sums(), "", 'sums = sch.distribute_sum("S")'),
     "skip_zeros": (padded_convolution(), 'sch.compute_inline("P")', 'kept = sch.skip_zeros("Y")'),
     "factorize": (two_sided(), "", 'first_pass = sch.factorize("Y")'),

@@ -7,6 +7,7 @@ from math import prod
 
 import workbench as wb
 from support import draws
+from workbench.primitives.online import candidate_loops
 
 THREADS = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
 TAGS = ["blockIdx.x", "blockIdx.y", "vthread.x", "vthread.y", *THREADS]
@@ -150,6 +151,17 @@ def restructure(c, sch):
     c.pick([sch.factorize, sch.to_matmul, sch.distribute_sum, sch.skip_zeros])(c.block())
 
 
+def compute_online(c, sch):
+    """Few sums depend on an earlier reduction, so every block is tried."""
+    blocks = sch.blocks()
+    for block in c.rng.sample(blocks, len(blocks)):
+        with contextlib.suppress(wb.ScheduleError), sch.transaction():
+            loops = candidate_loops(sch.program, sch.step.block_named(block.name).block)
+            sch.compute_online(block, c.pick(loops).name)
+            return
+    sch.compute_online(c.block(), c.loop())
+
+
 def pad(c, sch):
     block = c.block()
     sch.pad_einsum(block, [c.factor() for _ in sch.step.block_named(block.name).block.bindings])
@@ -279,14 +291,14 @@ MOVES = [split, split, split_evenly, fuse, fuse, reorder, reorder, set_kind, vec
 MOVES += [compute_at, compute_at, reverse_compute_at, reverse_compute_at, reverse_compute_at, move_anywhere, inline]
 MOVES += [sample_location, cache_read, cache_write, cache_in_place, decompose, rfactor, store_differently]
 MOVES += [add_unit_loop, auto_unroll, place_past_a_tail]
-MOVES += [restructure, fold_table, fold_table]
+MOVES += [restructure, compute_online, fold_table, fold_table]
 MOVES += [skew, reverse, fission, reorder_statements, merge, merge, peel, partition, roll]
 GPU_MOVES = [bind, bind, tile_on_threads, tile_on_threads, fetch_together, fetch_together, reduce_on_threads, pipeline]
 # The moves that decide what is computed when. Those above also change how it is stored and who runs it.
 RESHAPING = [split, fuse, reorder, skew, reverse, fission, merge, peel, partition, add_unit_loop, set_kind]
 RESHAPING += [reorder_statements]
 PLACING = [compute_at, reverse_compute_at, move_anywhere, inline, strand, cache_read, cache_write, cache_in_place]
-PLACING += [decompose, rfactor, restructure, pad, place_past_a_tail, roll]
+PLACING += [decompose, rfactor, restructure, compute_online, pad, place_past_a_tail, roll]
 
 
 def runs(program):

@@ -17,6 +17,7 @@ from workbench.analysis.online.derivation import derive
 from workbench.analysis.online.setting import Reading, Setting, Statistic
 from workbench.analysis.reduction_inits import init_block
 from workbench.analysis.regions import clip, hull
+from workbench.analysis.roles import feeds
 from workbench.analysis.wellformed import check_block, check_expression_size
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.buffer import Buffer
@@ -92,6 +93,29 @@ def _compute_online(program: Program, site: Site, var: Var) -> Outcome:
         except ScheduleError as refusal:
             refusals.append(refusal)
     raise refusals[0]
+
+
+def candidate_loops(program: Program, block: Block) -> list[Var]:
+    """The loops of the earlier reductions that the sum reads a result of for each row, and that have as many terms."""
+    if block.reducer != "sum" or block.accumulates:
+        return []
+    site = program.site_of[block.key]
+    terms = set(block.reduce_axes)
+    count = prod(axis.extent for axis in terms)
+    reads = [load for load, _ in loads(written_out(program, block.value))]
+    shared = {load.buffer for load in reads if all(terms.isdisjoint(index.vars) for index in load.indices)}
+    found: list[Var] = []
+    for earlier in program.sites[: program.sites.index(site)]:
+        other = earlier.block
+        if other.buffer not in shared:
+            continue
+        if other.reducer and prod(axis.extent for axis in other.reduce_axes) == count:
+            found += [var for var in earlier.vars if feeds(other, var, other.reduce_axes)][:1]
+        elif other.reducer or other.buffer in other.inputs:
+            around = [var for source in other.inputs for writer in program.writers(source) for var in writer.vars]
+            tiling = [var for var in around if any(own.total is other.buffer for own in tiled_reductions(program, var))]
+            found += tiling[-1:]
+    return [var for var in dict.fromkeys(found) if var not in site.vars]
 
 
 def _own_depth(site: Site) -> int:
@@ -194,7 +218,7 @@ class _Fusion:
         self.peers = [other for other in found if other is tiled or self._goes_in_step(other)]
         unfinished = [other.block.buffer for other in reductions_over(program, var)]
         unfinished += [inner.buffer for inner in blocks_of(program.loop(var)) if is_overwritten(program, inner.buffer)]
-        self.late = dependents(program, [*unfinished, *(other.total for other in found)])
+        self.late = dependents(program, [*unfinished, *(other.parts.buffer for other in found)])
         self.blocks = TileSums(program, var, self.frame, block.name)
 
     def _goes_in_step(self, other: Tiled) -> bool:
@@ -275,7 +299,10 @@ class _Fusion:
         return Outcome(program, self.blocks.tile_sums[0].key)
 
     def _with_tile_blocks(self) -> Program:
-        blocks, program = self.blocks, self.program
+        blocks = self.blocks
+        read = {buffer for node in blocks.last for block in blocks_of(node) for buffer in block.inputs}
+        read -= {*self.late, *blocks.per_tile, *blocks.lasting}
+        program = _with_producers_first(self.program, self.var, len(self.shared), read)
         loop = program.loop(self.var)
         body = (*blocks.first, *loop.body, *blocks.last)
         loop = replace(loop, body=body, allocates=(*loop.allocates, *blocks.per_tile))
@@ -283,8 +310,7 @@ class _Fusion:
         if self.shared:
             owner = program.loop(self.shared[-1].var)
             program = program.splice(owner.var, replace(owner, allocates=(*owner.allocates, *blocks.lasting)))
-        read = {buffer for node in blocks.last for block in blocks_of(node) for buffer in block.inputs}
-        return _with_producers_first(program, self.var, len(self.shared), read - self.late - set(blocks.per_tile))
+        return program
 
     def _finishing(self, program: Program, value: Expr) -> Program:
         """The program in which the block keeps only its spatial loops, and gives `value`."""
@@ -349,7 +375,7 @@ class _Fusion:
             raise ScheduleError(f"It would read {buffer.name} before that is finished.")
 
     def _covers(self, site: Site) -> bool:
-        """Whether the tiles' sums are made for each element that the block needs in an iteration of the shared loops."""
+        """Whether each iteration of the shared loops sums the tiles of all elements that the block needs in it."""
         tiled, old = self.tiled, self.site.block
         bindings = {axis: index.substitute(old.bindings) for axis, index in self.frame.at.items()}
         bindings |= {axis: axis.renamed(axis.name).index for axis in (tiled.tile, tiled.within)}

@@ -84,7 +84,7 @@ def _does_the_same(old: Node, new: Node) -> bool:
 
 
 class TileSums:
-    """Collects the nests that go `before` a loop, `first` and `last` in it, and the blocks that come `after` it."""
+    """Collects the nests that go `before` a loop, `first` and `last` in it, and the blocks that combine parts `after` it."""
 
     def __init__(self, program: Program, var: Var, frame: Frame, name: str) -> None:
         self._program = program
@@ -114,7 +114,9 @@ class TileSums:
         self._running |= running
         frame = self._frame
         names = [self._block_names.fresh(f"{self._name}_{own.role}") for own in sums]
-        totals = {own.total: element_of(name, frame.element, own.total.dtype) for own, name in zip(sums, names, strict=True)}
+        totals = {
+            own.total: element_of(name, frame.element, own.total.dtype) for own, name in zip(sums, names, strict=True)
+        }
         parts = {own.total: self._tile_sum(own) for own in sums}
         finished: dict[Load, Expr] = dict(totals)
         for own in sums:
@@ -124,7 +126,9 @@ class TileSums:
                 self.after.append(Block(total.buffer.name, frame.element, total, carried, (frame.tiled.tile,), "sum"))
                 continue
             domain, skipped = self._skipping(own, needed)
-            self._update(total, with_loads(self._with_shared_parts(own.carried, totals), totals), parts[own.total], domain)
+            self._update(
+                total, with_loads(self._with_shared_parts(own.carried, totals), totals), parts[own.total], domain
+            )
             if skipped:
                 finished[own.total] = Binary("+", total, skipped)
         return finished
@@ -171,7 +175,11 @@ class TileSums:
         if isinstance(expr, Load) or not self._is_running(expr):
             return expr
         widens = isinstance(expr, Cast) and itemsize(expr.dtype) > itemsize(expr.value.dtype)
-        if expr.dtype != "bool" and self._frame.tiled.within not in vars_in(expr) and self._frame.tiled.within.extent > 1:
+        if (
+            expr.dtype != "bool"
+            and self._frame.tiled.within not in vars_in(expr)
+            and self._frame.tiled.within.extent > 1
+        ):
             return self._stage(f"{self._first_running(expr)}_base", expr)
         if expr.dtype != "bool" and not widens and is_stage(expr):
             value = self._staged(expr, branches, lambda _: False)
@@ -249,10 +257,18 @@ class TileSums:
         term = Select(conjunction(frame.inside), own.idle, zero) if frame.inside else own.idle
         groups = {axis: Var(axis.name, ceil_div(axis.extent, tiled.height(axis))) for axis in grouped}
         first_rows = {axis: group.index * tiled.height(axis) for axis, group in groups.items()}
-        term = map_indices(Select(conjunction(domain), zero, term), lambda index: simplify(index.substitute(first_rows)))
+        term = map_indices(
+            Select(conjunction(domain), zero, term), lambda index: simplify(index.substitute(first_rows))
+        )
         axes = tuple(groups.get(axis, axis) for axis in frame.element)
         target = element_of(self._block_names.fresh(f"{self._name}_skipped"), axes, term.dtype)
-        self.after.append(Block(target.buffer.name, axes, target, term, (tiled.tile, tiled.within), "sum"))
+        spans = {axis: frame.spans[axis] for axis in frame.element}
+        spans |= {
+            group: Span(simplify(spans[axis].base.digit(tiled.height(axis))), 1) for axis, group in groups.items()
+        }
+        block = Block(target.buffer.name, axes, target, term, (tiled.tile, tiled.within), "sum")
+        self.before.append(nest_over(block, spans, tiled.guards, self._loop_names))
+        self.lasting.append(target.buffer)
         place = (axis.index.digit(tiled.height(axis)) if axis in groups else axis.index for axis in frame.element)
         return domain, Load(target.buffer, tuple(place))
 

@@ -15,7 +15,7 @@ from workbench.primitives.declare import Primitive
 from workbench.rules.common.queries import only_moves_data
 from workbench_widgets.forms.fields import Form, summary_of
 from workbench_widgets.forms.moves import MOVES, TITLES, why_not_ready
-from workbench_widgets.forms.proposals import borders_of, what_is_lacking
+from workbench_widgets.forms.proposals import borders_of, online_loops, what_is_lacking
 from workbench_widgets.forms.subjects import subject_kind, takes
 from workbench_widgets.forms.wording import help_in_form_words
 
@@ -45,6 +45,7 @@ _KEYWORDS = {
     "reverse_compute_at": "place epilogue fusion",
     "compute_inline": "fusion",
     "reverse_compute_inline": "epilogue fusion",
+    "compute_online": "flash attention softmax welford variance running fusion rescale",
     "rfactor": "split-k parallel",
     "storage_align": "padding bank conflicts",
     "swizzle": "bank conflicts",
@@ -104,6 +105,8 @@ def _for_block(program: Program, block: Block) -> Iterator[str]:
     has_producer = any(program.writers(buffer) for buffer in block.inputs if buffer is not block.buffer)
     if _is_read_through_a_window(program, block):
         yield "rolling_buffer"
+    if online_loops(program, block):
+        yield "compute_online"
     if block.reducer or block.buffer in block.inputs:
         yield from ("cache_read", "cache_write")
         if block.reducer and not block.accumulates:

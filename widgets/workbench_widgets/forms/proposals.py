@@ -14,6 +14,7 @@ from workbench.analysis.roles import ON_CHIP_SHARED, is_spatial
 from workbench.intrinsics import registry
 from workbench.ir.nodes import BLOCK_TAGS, TAGS, THREAD_TAGS, Block, Loop, Node, blocks_of, common_loops, loops_of
 from workbench.ir.program import Program
+from workbench.primitives.online import candidate_loops
 from workbench.primitives.placement import consumer_loops
 from workbench.rules.auto.cpu.borders import interior
 from workbench.rules.common.queries import has_branch
@@ -240,6 +241,15 @@ def _producer_loop(program: Program, block: Block) -> Proposal:
     return _among(loops, threads[-1:] or outside[-1:])
 
 
+def online_loops(program: Program, block: Block) -> list[Loop]:
+    """The loops in which the sum could share the work of a reduction that it depends on, the likeliest first."""
+    return [program.loop(var) for var in candidate_loops(program, block)]
+
+
+def _online_loop(program: Program, block: Block) -> Proposal:
+    return _first_of(loop_choices(online_loops(program, block)))
+
+
 def _own_loop(program: Program, block: Block) -> Proposal:
     loops = program.site_of[block.key].loops
     return _among(loops, _reductions(loops))
@@ -295,6 +305,7 @@ def _row_axis(_: Program, block: Block) -> Proposal:
 _NEEDS_A_CHOICE = {
     "skew": ("inner", "No loop is around this one or inside it."),
     "merge": ("b", "No loop is beside this one."),
+    "compute_online": ("loop", "It is for a sum that needs the result of an earlier reduction along the same axis."),
     "fission": ("at", _ONE_STATEMENT),
 }
 _FIXED = {
@@ -326,6 +337,7 @@ _FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
 _FOR_BLOCK: dict[str, Callable[[Program, Block], Proposal]] = {
     "compute_at.loop": _consumer_loop,
     "reverse_compute_at.loop": _producer_loop,
+    "compute_online.loop": _online_loop,
     "decompose_reduction.loop": _own_loop,
     "sample_compute_location.decision": _places,
     "cache_read.read_buffer_index": _inputs,

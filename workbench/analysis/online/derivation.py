@@ -131,6 +131,9 @@ def derive(setting: Setting, term: Expr) -> tuple[list[Sum], Expr]:
         )
     sums = Sums(setting, term.dtype)
     rest, factors = _factored(setting, term, ())
+    extremes = [setting.statistic_in(factor.value) for factor in factors]
+    if sum(1 for statistic in extremes if statistic and statistic.reducer != "sum") > 1:
+        raise setting.refusal(term, "its powers could overflow before they were scaled", "Scale by the maximum of |x|.")
     result: Expr
     if not setting.is_late(rest):
         result = sums.add("acc", rest, idle=rest).total

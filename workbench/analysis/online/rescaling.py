@@ -2,8 +2,8 @@
 
     exp(x - new) == exp(x - old) * exp(old - new)          x / new == x / old * (old / new)
 
-The algebra would allow any m. But only the extreme of x itself keeps a running term from overflowing where the final one
-does not, so that is proved too.
+The algebra would allow any m. But only the extreme of x itself keeps a running term from overflowing where the final
+one does not, so that is proved too.
 """
 
 from __future__ import annotations
@@ -106,13 +106,17 @@ class Weight:
             return Binary("-", self.statistic.read_as(expr, end), self.statistic.read_as(expr, start))
         match expr:
             case Binary("+" | "-" as operator, left, right) if setting.is_late(left) and setting.is_late(right):
-                return Binary(operator, self._change(setting, left, start, end), self._change(setting, right, start, end))
+                return Binary(
+                    operator, self._change(setting, left, start, end), self._change(setting, right, start, end)
+                )
             case Binary("-", _, right) | Unary("-", right) if setting.is_late(right):
                 return self._change(setting, right, end, start)
             case Binary("+" | "-") | Select():
                 (late,) = filter(setting.is_late, operands(expr))
                 return self._change(setting, late, start, end)
-        return map_operands(expr, lambda part: self._change(setting, part, start, end) if setting.is_late(part) else part)
+        return map_operands(
+            expr, lambda part: self._change(setting, part, start, end) if setting.is_late(part) else part
+        )
 
     def is_defined(self) -> Expr:
         """False in a row whose weights are all NaN: its maximum is NaN, or -inf, which is then taken from -inf."""

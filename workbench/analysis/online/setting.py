@@ -101,7 +101,9 @@ class Setting:
 
     def refusal(self, expr: Expr, why: str, hint: str = "") -> ScheduleError:
         needs = " and ".join(dict.fromkeys(load.buffer.name for load in self.late_loads(expr)))
-        return ScheduleError(f"There is no correction for `{format_expr(expr):.200}` as {needs} changes: {why}.", hint=hint)
+        return ScheduleError(
+            f"There is no correction for `{format_expr(expr):.200}` as {needs} changes: {why}.", hint=hint
+        )
 
 
 @dataclass(slots=True)
