@@ -37,6 +37,12 @@ def row_sums() -> wb.Program:
     return wb.program([a], [wb.compute((4,), lambda i: wb.sum(a[i, k], k), name="S")])
 
 
+def variance() -> wb.Program:
+    x, j, k = wb.placeholder((8,), name="X"), wb.reduce_axis(8, name="j"), wb.reduce_axis(8, name="k")
+    s = wb.compute((), lambda: wb.sum(x[j], j), name="S")
+    return wb.program([x], [wb.compute((), lambda: wb.sum((x[k] - s[()] / 8) ** 2, k), name="V")])
+
+
 def two_sided() -> wb.Program:
     x, t = wb.placeholder((4, 4), name="X"), wb.placeholder((4, 4), name="T")
     a, b = wb.reduce_axis(4, name="a"), wb.reduce_axis(4, name="b")
@@ -112,11 +118,7 @@ EXAMPLES = {
     "transform_layout": (row_sums(), SHARED, 'sch.transform_layout("S", "A_shared", lambda i, k: (k // 8, i, k % 8))'),
     "decompose_reduction": (row_sums(), "", 'init = sch.decompose_reduction("S", "k")'),
     "rfactor": (row_sums(), 'sch.split("k", [8, 4])', 'parts = sch.rfactor("k1", factor_axis=1)'),
-    "compute_online": (
-        wb.ops.softmax(1, 32),
-        'sch.split("km", [4, 8])',
-        'tile = sch.compute_online("row_total", "km0")',
-    ),
+    "compute_online": (variance(), 'sch.split("j", [2, 4])', 'tile = sch.compute_online("V", "j0")'),
     "distribute_sum": (scaled_sums(), "", 'sums = sch.distribute_sum("S")'),
     "skip_zeros": (padded_convolution(), 'sch.compute_inline("P")', 'kept = sch.skip_zeros("Y")'),
     "factorize": (two_sided(), "", 'first_pass = sch.factorize("Y")'),

@@ -11,6 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = [
     "constant_scope",
     "estimate",
+    "online",
     "opencl",
     "rules",
     "spatial_pack",

@@ -10,7 +10,7 @@ from workbench.ir.nodes import Block
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "max": np.maximum, "min": np.minimum}
 OPERATORS |= {"sum": operator.add, "and": operator.and_, "or": operator.or_, "<": operator.lt}
-OPERATORS |= {"%": operator.mod, "==": operator.eq}
+OPERATORS |= {"%": operator.mod, "==": operator.eq, "/": np.divide}
 STARTS = {"sum": 0.0, "max": -np.inf, "min": np.inf}
 
 
@@ -65,5 +65,6 @@ def interpret(program, arrays):
                     memory[buffer].fill(np.nan)
                 run(node.body, {**loops, node.var: counter})
 
-    run(program.body, {})
+    with np.errstate(invalid="ignore", divide="ignore"):
+        run(program.body, {})
     return [memory[buffer] for buffer in program.outputs]

@@ -28,7 +28,10 @@ def test_every_primitive_has_a_form(page):
     page.schedule.compute_at(page.schedule.cache_read("C_update", "A", "global"), "k")
     page.pick("block:A_global")
 
-    assert offered | set(page.forms) >= set(PRIMITIVES)
+    softmax = Driver(wb.ops.softmax(4, 8), "cpu")
+    softmax.pick("block:row_total")
+
+    assert offered | set(page.forms) | set(softmax.forms) >= set(PRIMITIVES)
 
 
 def test_with_nothing_picked_the_subject_is_the_program(page):
@@ -276,6 +279,20 @@ def test_rolling_buffer_has_a_form_once_a_stencils_producer_is_placed():
 
     assert page.pane("editor")["likely"][0] == "rolling_buffer"
     assert page.apply("rolling_buffer") is None
+    assert wb.build(page.schedule, "cpu").check().ok
+
+
+def test_compute_online_offers_the_loop_over_the_maximums_tiles_to_each_later_sum():
+    page = Driver(wb.ops.attention(1, 2, 12, 4), "cpu")
+    page.pick("block:QK")
+    assert "earlier reduction" in needs(page, "compute_online")
+    page.schedule.split("km", [None, 4])
+
+    for name in ("row_total", "O"):
+        page.pick(f"block:{name}")
+        assert page.pane("editor")["likely"][0] == "compute_online"
+        assert page.apply("compute_online") is None
+        assert last_step(page).endswith(f'sch.compute_online("{name}", km0)')
     assert wb.build(page.schedule, "cpu").check().ok
 
 

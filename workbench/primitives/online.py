@@ -173,13 +173,13 @@ def _line_up(block: Block, tiled: Tiled, row: Sequence[Index]) -> tuple[dict[Var
     values = {}
     for own, parts in digits.items():
         value, reach = ZERO, 1
-        for step, axis in [*sorted(parts, key=lambda part: part[0]), (own.extent, None)]:
+        for step, row_axis in [*sorted(parts, key=lambda part: part[0]), (own.extent, None)]:
             if step > reach:
                 column = Var(names.fresh(own.name), max(step // reach, 1))
                 at[column] = simplify(own.index.digit(reach, column.extent))
                 value += column.index * reach
-            if axis:
-                value, reach = value + axis.index * step, step * axis.extent
+            if row_axis:
+                value, reach = value + row_axis.index * step, step * row_axis.extent
         values[own] = value
     there_and_back = all(simplify(value.substitute(at)) == simplify(own.index) for own, value in values.items())
     same_size = prod(axis.extent for axis in at) == prod(axis.extent for axis in values)

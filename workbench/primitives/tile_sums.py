@@ -84,7 +84,7 @@ def _does_the_same(old: Node, new: Node) -> bool:
 
 
 class TileSums:
-    """Collects the nests that go `before` a loop, `first` and `last` in it, and the blocks that combine parts `after` it."""
+    """Collects the nests that go `before` a loop, and `first` and `last` in it. Parts are combined `after` it."""
 
     def __init__(self, program: Program, var: Var, frame: Frame, name: str) -> None:
         self._program = program
@@ -171,15 +171,12 @@ class TileSums:
         return bool(columns) and not isinstance(expr, Load) and vars_in(expr).isdisjoint(columns)
 
     def _staged(self, expr: Expr, branches: Branches, is_stage: Callable[[Expr], bool]) -> Expr:
-        """`expr` with a block for each largest part that `is_stage`, and for each that a tile's terms have in common."""
+        """`expr` with a block for each largest part that `is_stage`, and for each that a tile's terms share."""
         if isinstance(expr, Load) or not self._is_running(expr):
             return expr
         widens = isinstance(expr, Cast) and itemsize(expr.dtype) > itemsize(expr.value.dtype)
-        if (
-            expr.dtype != "bool"
-            and self._frame.tiled.within not in vars_in(expr)
-            and self._frame.tiled.within.extent > 1
-        ):
+        within = self._frame.tiled.within
+        if expr.dtype != "bool" and within.extent > 1 and within not in vars_in(expr):
             return self._stage(f"{self._first_running(expr)}_base", expr)
         if expr.dtype != "bool" and not widens and is_stage(expr):
             value = self._staged(expr, branches, lambda _: False)
@@ -238,7 +235,7 @@ class TileSums:
     def _skipping(self, own: Sum, needed: Facts) -> tuple[Facts, Load | None]:
         """The tiles that a sum must visit, and the sum of its terms in the others, unless that is 0.
 
-        There a weight is 0, but 0 times NaN or an infinity is NaN. A tile's rows share those products, so they are cheap.
+        There a weight is 0, but 0 times NaN or an infinity is NaN. A tile's rows share those products.
         """
         frame, tiled = self._frame, self._frame.tiled
         if own.idle is None:

@@ -10,6 +10,7 @@ This is the pairwise update of a variance, and no difference of squares. The las
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
@@ -155,7 +156,7 @@ def _combined(operator: str, left: _Series, right: _Series) -> _Series:
     return result
 
 
-def _moved(order: _Order, totals: _Series, shifts: list[Expr]) -> Expr:
+def _moved(order: _Order, totals: _Series, shifts: Sequence[Expr]) -> Expr:
     """The coefficient of `order` after the shifts. They multiply a sum one by one, so that 0 stays 0."""
     result = totals[order]
     for higher, total in totals.items():
