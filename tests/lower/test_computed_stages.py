@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import workbench as wb
@@ -149,21 +148,18 @@ def test_a_chain_runs_ahead_in_a_loop_that_skips_iterations(k_tiles):
     source = f"""def f(A: wb.float32[8, 32], out: wb.float32[8, 32]):
     for i in range(8):
         for k in {k_tiles}:
-            t = np.empty(32, np.float32)
-            u = np.empty(32, np.float32)
-            for a in range(32):
-                t[a] = A[k, a]
-            for b in range(32):
-                u[b] = t[31 - b] * 2 + t[b]
             for j in range(32):
-                out[i, j] += u[31 - j]"""
-    sch = wb.Schedule(wb.loops(define(source, np=np)))
+                u = A[k, 31 - j] * 2 + A[k, j]
+                out[i, j] += u"""
+    sch = wb.Schedule(wb.loops(define(source)))
     sch.bind("i", "blockIdx.x")
-    for tile in "tu":
-        sch.set_scope(tile, 0, "shared")
-    for loop in "abj":
-        sch.bind(loop, "threadIdx.x")
+    sch.set_scope("u", 0, "shared")
+    sch.fission("j", -1)
+    fetch = sch.cache_read("u", "A", "shared")
+    sch.compute_at(fetch, "k")
+    for block in fetch, "u", "out":
+        sch.bind(sch.get_loops(block)[-1], "threadIdx.x")
     sch.pipeline("k", 3)
 
-    assert copies(sch) == {"t": 3, "u": 2}
+    assert copies(sch) == {"A_shared": 3, "u": 2}
     assert "copy_async" in assert_kernel_is_right(sch, "cuda").source
