@@ -1,6 +1,6 @@
 """`autoschedule`'s float32 kernels against the faster of NumPy and PyTorch, on the same cores.
 
-python -m benchmarks.cpu [rows] [resnet] [convolutions] [depthwise] [matmuls]
+python -m benchmarks.cpu [rows] [resnet] [winograd] [convolutions] [depthwise] [matmuls]
 
 A ratio is the library's time over ours. Without PyTorch, only the matmuls have a peer.
 """
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from statistics import geometric_mean, median
 from typing import Any
 
@@ -111,6 +112,14 @@ def resnet() -> Iterator[Case]:
     return _convolutions([(n, 56 >> s, 64 << s, 64 << s, 3, 1, 1) for n in (1, 8) for s in range(4)])
 
 
+def winograd() -> Iterator[Case]:
+    """F(4×4, 3×3) with constant weights, against oneDNN's direct convolution."""
+    for n, stage in product((1, 8, 32), range(4)):
+        side, channels = 56 >> stage, 64 << stage
+        program = wb.ops.conv2d_winograd(n, side, side, channels, channels, constant_weights=True)
+        yield Case(f"F(4×4) NHWC n{n} {side}² {channels}", program, partial(_one_dnn, "NHWC", 1, 1))
+
+
 def convolutions() -> Iterator[Case]:
     strided = [(1, 224, 3, 64, 7, 2, 1), (1, 56, 64, 128, 3, 2, 1), (1, 28, 256, 512, 1, 2, 1)]
     return _convolutions([*strided, (1, 33, 48, 80, 3, 1, 2), (1, 56, 64, 256, 1, 1, 1), (1, 14, 1024, 256, 1, 1, 1)])
@@ -163,7 +172,7 @@ def compare(case: Case, target: wb.Target) -> float:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (rows, resnet, convolutions, depthwise, matmuls)}
+    groups = {group.__name__: group for group in (rows, resnet, winograd, convolutions, depthwise, matmuls)}
     wanted = sys.argv[1:] or (list(groups) if _HAS_TORCH else ["matmuls"])
     if not set(wanted) <= set(groups) or not (_HAS_TORCH or wanted == ["matmuls"]):
         raise SystemExit(f"Name some of {', '.join(groups)}. All but the last need PyTorch.")

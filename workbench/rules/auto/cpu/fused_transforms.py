@@ -28,7 +28,7 @@ from workbench.rules.auto.tile_transforms import (
     unroll_stages,
 )
 from workbench.rules.auto.transform_chains import Chain, Stage, axes_at, transform_chains
-from workbench.rules.common.queries import loop_of_each_axis, own_loops
+from workbench.rules.common.queries import loop_of_each_axis, own_loops, reads
 from workbench.rules.common.schedule_helpers import (
     Handle,
     cache_operand,
@@ -44,7 +44,7 @@ from workbench.schedule import Schedule
 def fuse_transforms(program: Program, context: Context) -> Iterator[Proposal]:
     for chain in transform_chains(program, context):
         forward, product, inverse = chain.forward.block, chain.product, chain.inverse.block
-        if not context.choose(f"{product.name}.one_launch", 1, (0, 1)):
+        if not context.choose(f"{product.name}.one_launch", int(_sums_over_channels(program, chain)), (0, 1)):
             continue
         blocking = choose_blocking(chain, context)
         yield Proposal(
@@ -54,6 +54,19 @@ def fuse_transforms(program: Program, context: Context) -> Iterator[Proposal]:
             "while it is in cache.",
             partial(_fuse, chain=chain, blocking=blocking),
         )
+
+
+def _sums_over_channels(program: Program, chain: Chain) -> bool:
+    """Whether K runs straight along the input. In a weight gradient it runs over tiles, which make poor vectors."""
+    operand = chain.forward.transform.operand
+    (k,) = axes_at(chain.forward.block.target, chain.tiles, chain.matmul.k_axes)
+    assert k
+    for site in program.writers(operand.buffer):
+        axis = site.block.target.indices[_dimension_of(k, operand)].as_var
+        indices = (index for load in reads(site.block) for index in load.indices)
+        if not axis or not any(index.coefficient(axis) for index in indices):
+            return False
+    return True
 
 
 def _fuse(sch: Schedule, chain: Chain, blocking: Blocking) -> None:
@@ -71,7 +84,8 @@ def _fuse(sch: Schedule, chain: Chain, blocking: Blocking) -> None:
 
     sch.reverse_compute_at(chain.inverse.block.name, rounds, preserve_unit_loops=True)
     (channel,) = axes_at(chain.inverse.transform.operand, chain.product.target, (chain.channel_axis,))
-    _transform_in_vectors(sch, chain.inverse, channel, blocking.lanes, chain.epilogue and chain.epilogue.name)
+    epilogue = chain.epilogue.name if chain.epilogue else None
+    _transform_in_vectors(sch, chain.inverse, channel, blocking.lanes, epilogue)
 
     _keep_tiles_whole(sch, forward.name, chain.tiles, k, chain.positions, blocking.lanes)
     _keep_tiles_whole(sch, write_back, chain.product.target, chain.channel_axis, chain.positions, blocking.lanes)
