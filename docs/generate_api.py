@@ -19,8 +19,9 @@ a result. `python docs/generate_api.py` writes this page from the docstrings."""
 SUBJECTS = {
     "Programs": (
         "programs.md",
-        "wb.placeholder wb.compute wb.reduce_axis wb.constant wb.program wb.include wb.loops wb.Program wb.evaluate "
-        "wb.float16 wb.bfloat16 wb.float32 wb.float64 wb.int8 wb.uint8 wb.int16 wb.int32 wb.uint32 wb.int64",
+        "wb.placeholder wb.compute wb.reduce_axis wb.constant wb.einsum wb.program wb.include wb.loops "
+        "wb.Program wb.evaluate wb.float16 wb.bfloat16 wb.float32 wb.float64 wb.int8 wb.uint8 "
+        "wb.int16 wb.int32 wb.uint32 wb.int64",
     ),
     "Expressions": (
         "programs.md#expressions",

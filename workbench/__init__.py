@@ -45,6 +45,7 @@ from workbench.frontend.expressions.types import (
 )
 from workbench.frontend.loops import loops
 from workbench.ir.program import Program
+from workbench.ops.einsum import einsum
 from workbench.reference.evaluate import evaluate
 from workbench.runtime import Kernel
 from workbench.runtime.build import build
@@ -100,6 +101,7 @@ __all__ = [
     "constant",
     "cos",
     "design_space",
+    "einsum",
     "erf",
     "evaluate",
     "exp",
