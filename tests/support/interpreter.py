@@ -11,6 +11,8 @@ from workbench.ir.nodes import Block
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "max": np.maximum, "min": np.minimum}
 OPERATORS |= {"sum": operator.add, "and": operator.and_, "or": operator.or_, "<": operator.lt}
 OPERATORS |= {"%": operator.mod, "==": operator.eq, "/": np.divide}
+OPERATORS |= {"&": lambda a, mask: a % (mask + 1), ">>": lambda a, count: a // 2**count}
+UNARY = {"floor": np.floor, "round": np.rint, "abs": np.abs, "-": np.negative, "not": np.logical_not}
 STARTS = {"sum": 0.0, "max": -np.inf, "min": np.inf}
 
 
@@ -34,6 +36,11 @@ def interpret(program, arrays):
                 return memory[buffer][position(expr, point, buffer.shape)]
             case ir.Lookup(table):
                 return np.reshape(table.values, table.shape)[position(expr, point, table.shape)]
+            case ir.Gather(position=place, index=index, value=inner):
+                found = value(index, point)  # a schedule may compute elements that nothing needs, from unwritten ones
+                return np.nan if np.isnan(found) else value(inner, {**point, place: int(found)})
+            case ir.Unary(name, inner):
+                return UNARY[name](value(inner, point))
             case ir.Cast(inner):
                 return value(inner, point)
             case ir.Select(condition, then, otherwise):

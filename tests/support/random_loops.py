@@ -30,8 +30,8 @@ def run_in_python(function, program, arrays):
 class Writer:
     """With `tidy`, most loops cover whole arrays and most indices are bare counters, as more primitives then apply."""
 
-    def __init__(self, rng, size, scalars):
-        self.rng, self.size, self.scalars = rng, size, scalars
+    def __init__(self, rng, size, scalars, gathers):
+        self.rng, self.size, self.scalars, self.gathers = rng, size, scalars, gathers
         self.tidy = rng.random() < 0.5
         self.ranks = {name: rng.choice([1, 2, 2]) for name in "ABCD"[: rng.randint(2, 4)]}
 
@@ -50,9 +50,17 @@ class Writer:
         order = self.rng.sample(counters, len(counters)) if self.chance(0.3, 0.2) else counters
         return f"{name}[{', '.join(self.index(counters, bare) for bare in (order * 2)[: self.ranks[name]])}]"
 
+    def gathered(self, counters):
+        """An element whose first index comes from data, which the loops may be changing."""
+        name = self.rng.choice(list(self.ranks))
+        first = self.rng.choice(["int({}) % 3", "int({} % 3)"]).format(self.element(counters))
+        return f"{name}[{', '.join([first, self.rng.choice(counters)][: self.ranks[name]])}]"
+
     def value(self, counters, scalars):
         """Small whole numbers, whatever is read, so that a sum is exact in any order."""
         parts = [self.element(counters) for _ in range(self.rng.randint(1, 2))] + scalars[-1:]
+        if self.gathers and self.rng.random() < 0.3:
+            parts.append(self.gathered(counters))
         return f"({' + 3 * '.join(parts)} + {self.rng.choice(counters)}) % 11"
 
     def test(self, counters):
@@ -107,13 +115,13 @@ class Writer:
         return "\n    ".join([f"def f({', '.join(arguments)}):", *nests]) + "\n"
 
 
-def random_source(rng, largest=7, scalars=True):
-    return Writer(rng, rng.randint(3, largest), scalars).source()
+def random_source(rng, largest=7, scalars=True, gathers=False):
+    return Writer(rng, rng.randint(3, largest), scalars, gathers).source()
 
 
 def random_loops(rng):
     """A program, its inputs, and the outputs that Python gives."""
-    function = define(random_source(rng))
+    function = define(random_source(rng, gathers=rng.random() < 0.15))
     program, numbers = wb.loops(function), np.random.default_rng(rng.getrandbits(32))
     arrays = [numbers.integers(0, 11, buffer.shape).astype("float32") for buffer in program.inputs]
     return program, arrays, run_in_python(function, program, arrays)

@@ -25,6 +25,13 @@ class Builder:
         self.arrays.append(values.astype(self.dtype))
         return self.inputs[-1], values
 
+    def indices(self, count, low, high):
+        values = np.random.default_rng(self.rng.getrandbits(32)).integers(low, high, count)
+        dtype = self.rng.choice(["int32", "int64", "int16"])
+        self.inputs.append(wb.placeholder((count,), dtype, name=f"In{len(self.inputs)}"))
+        self.arrays.append(values.astype(dtype))
+        return self.inputs[-1], values
+
     def stage(self, element, values):
         self.stages.append((wb.compute(values.shape, element, name=next(self.names)), values))
         return self.stages[-1]
@@ -183,9 +190,37 @@ def transform(b, x, v):
     return b.stage(element, v @ ws[0] if len(ws) == 1 else ws[0].T @ v @ ws[1])
 
 
+def take(b, x, v):
+    """Picks along one axis by an input's indices."""
+    axis = b.rng.randrange(v.ndim)
+    ids, w = b.indices(b.rng.choice(b.extents), 0, v.shape[axis])
+    return b.stage(lambda *i: x[put(i, axis, ids[i[axis]])], np.take(v, w, axis))
+
+
+def take_or_pad(b, x, v):
+    axis = b.rng.randrange(v.ndim)
+    ids, w = b.indices(b.rng.choice(b.extents), -2, v.shape[axis])
+    is_padding = np.expand_dims(w < 0, [d for d in range(v.ndim) if d != axis])
+    taken = np.where(is_padding, 5, np.take(v, np.maximum(w, 0), axis))
+    return b.stage(lambda *i: wb.if_then_else(ids[i[axis]] < 0, 5, x[put(i, axis, ids[i[axis]])]), taken)
+
+
+def look_up(b, x, v):
+    """Each element's own bits pick from a table, which is an input or a constant."""
+    w = np.array([b.rng.randint(-3, 3) for _ in range(4)])
+    table, w = b.input((4,)) if b.rng.random() < 0.5 else (wb.constant(w, b.dtype, name="entries"), w)
+    return b.stage(lambda *i: table[x[i].astype("int32") >> 1 & 3], w[v >> 1 & 3])
+
+
+def halve(b, x, v):
+    rounding, ours = b.rng.choice([(np.floor, wb.floor), (np.rint, wb.round)])
+    return b.stage(lambda *i: ours(x[i] / 2).astype(b.dtype), rounding(v / 2).astype(int))
+
+
 STAGES = [scale, relu, add_position, pad, pad, clamp, transpose, transpose, reshape, reshape, mirror, add_mirrored]
 STAGES += [rotate, stencil, stencil, subsample, upsample, outer, diagonal, join, join, reduce, reduce, centre_rows]
 STAGES += [matmul, matmul, matmul, matmul, convolve, transform, transform]
+STAGES += [take, take, take_or_pad, look_up, halve]
 
 
 def random_program(rng):

@@ -64,8 +64,10 @@ class Witness(ABC):
     @property
     def element(self) -> Element:
         """The element that both touch."""
-        source, _ = self._points
-        return Element(self.first.buffer.name, tuple(index.evaluate(source) for index in self.first.indices))
+        source, sink = self._points
+        # A read's index may come from data, and a write's does not.
+        write, point = (self.first, source) if self.first.writes else (self.second, sink)
+        return Element(write.buffer.name, tuple(index.evaluate(point) for index in write.indices))
 
     @property
     def steps(self) -> dict[Var, int]:

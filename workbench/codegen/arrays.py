@@ -15,7 +15,7 @@ from workbench.lower.statements import touched_buffers
 
 
 def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:
-    """The runtime's description of each flat array: inputs, outputs, temporaries, then scratch."""
+    """The runtime's description of each flat array: inputs, outputs, temporaries, then scratch and alarms."""
     arrays: dict[Buffer, Array] = {}
     for buffer in program.inputs:
         flat = lowered.arrays[buffer]
@@ -36,6 +36,8 @@ def describe_arrays(program: Program, lowered: Lowered) -> dict[Buffer, Array]:
         reads = [flat for flat in touched_buffers(function.root) if flat in read]
         for flat in function.writes + reads:
             arrays.setdefault(flat, Array(flat.name, flat.shape, flat.dtype, "scratch"))
+        if function.alarm:
+            arrays[function.alarm] = Array(function.alarm.name, (1,), "int32", "alarm")
     return arrays
 
 

@@ -87,7 +87,7 @@ class CPrinter(FunctionPrinter):
         c = self._c
         self._preamble.need(PARALLEL_FOR)
         start, stop, bounded = with_bounds(loop, self._function.root)
-        mentioned = mentioned_in(bounded)
+        mentioned = {*mentioned_in(bounded), self._function.alarm}
         captured = [thing for thing in c.names.things if isinstance(thing, Var | Buffer) and thing in mentioned]
         self._parallel_loops += 1
         function = f"workbench_{self._name}_loop{self._parallel_loops}"
@@ -105,7 +105,7 @@ class CPrinter(FunctionPrinter):
     def _loop_function(self, name: str, loop: For, captured: Sequence[Var | Buffer]) -> None:
         """Some iterations of `loop`. Compilers heed `restrict` only on parameters, so it is apart from its task."""
         c = self._c
-        written = {store.target.buffer for store in stores(loop)}
+        written = {self._function.alarm, *(store.target.buffer for store in stores(loop))}
         parameters = []
         for thing in captured:
             if isinstance(thing, Buffer):

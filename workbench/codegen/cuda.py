@@ -10,7 +10,7 @@ from workbench.codegen.pairs import pair_assignment
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Load, Select
+from workbench.ir.expr import Gather, Select
 from workbench.lower.function import launch_shape
 from workbench.lower.statements import (
     Barrier,
@@ -142,8 +142,7 @@ class CudaPrinter(FunctionPrinter):
 
     def _copy(self, copy: Copy) -> str:
         c = self._c
-        source = copy.value.then if isinstance(copy.value, Select) else copy.value
-        assert isinstance(source, Load)
+        source = copy.value if isinstance(copy.value, Gather) else copy.source
         size = copy.lanes * itemsize(source.dtype)
         to = c.element(copy.target)
         origin = c.element(source)

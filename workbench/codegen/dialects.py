@@ -50,6 +50,7 @@ class Dialect:
     """`float_suffix` tells `expf` from `exp`. `types` has its own spellings, and `preambles` what precedes a type.
 
     `constant_symbol` declares a constant buffer at file scope. Where there is none, such a buffer is a parameter.
+    `array_space` stands before the type of a pointer to an array.
     """
 
     halves: Mapping[str, Half]
@@ -64,6 +65,7 @@ class Dialect:
     wraps_signed: bool
     float_suffix: str = "f"
     has_rsqrt: bool = False
+    array_space: str = ""
     constant_symbol: str = ""
     types: Mapping[str, str] = field(default_factory=dict)
     preambles: Mapping[str, str] = field(default_factory=dict)

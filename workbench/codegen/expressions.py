@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import numpy as np
 
@@ -22,15 +23,18 @@ from workbench.ir.expr import (
     Cast,
     Const,
     Expr,
+    Gather,
     Load,
     Lookup,
     Select,
     Table,
     Unary,
     operands,
+    vars_in,
     walk,
 )
-from workbench.ir.index import Bound, Index, Var, row_major
+from workbench.ir.gathers import needs_check
+from workbench.ir.index import Bound, Index, Position, Var, row_major
 from workbench.ir.printer import format_index, format_number
 
 CHOICE, OR, AND, COMPARE, SUM, PRODUCT, PREFIX, ATOM = range(8)
@@ -137,14 +141,22 @@ def _rows(entries: Iterable[str]) -> str:
 
 
 class Expressions:
-    """Prints the expressions of one function. A value of a narrow type is held in its working type, exactly."""
+    """Prints the expressions of one function. A value of a narrow type is held in its working type, exactly.
 
-    def __init__(self, preamble: Preamble) -> None:
+    Indices have the type `index_dtype`. One from data that is out of range sets the array `alarm`.
+    """
+
+    def __init__(self, preamble: Preamble, index_dtype: str = "int32", alarm: Buffer | None = None) -> None:
+        self._index_dtype = index_dtype
+        self._alarm = alarm
+        self._positions: dict[Position, str] = {}
         self.preamble = preamble
         self.dialect = preamble.dialect
         self.names = Identifiers(self.dialect.vocabulary, preamble.file_names.taken)
 
     def name(self, thing: Var | Buffer) -> str:
+        if isinstance(thing, Position):
+            return self._positions[thing]
         if isinstance(thing, Buffer) and thing in self.preamble.symbols:
             return self._symbol(thing)
         return self.names(thing, thing.name)
@@ -162,7 +174,25 @@ class Expressions:
     def index(self, index: Index) -> str:
         return format_index(index, self.name, divide="/")
 
-    def element(self, load: Load) -> str:
+    def gathered(self, gather: Gather, show: Callable[[Expr], Text]) -> Text:
+        """What `show` makes of the gather's value, with its index written out wherever the position stands."""
+        index = self.text(gather.index)
+        is_checked = needs_check(gather)
+        if is_checked:
+            assert self._alarm
+            facts = {"inline": self.dialect.inline, "long": self.type("int64"), "space": self.dialect.array_space}
+            self.preamble.need(helpers.CHECKED_INDEX.format(**facts))
+            index = f"checked_index({index[0]}, {gather.position.extent}, {self.name(self._alarm)})", ATOM
+        self._positions[gather.position] = self._cast(index, self._index_dtype)[0]
+        text = show(gather.value)
+        del self._positions[gather.position]
+        if is_checked and gather.position not in vars_in(gather.value):  # as in a dimension of size 1
+            return f"((void){index[0]}, {text[0]})", ATOM
+        return text
+
+    def element(self, load: Load | Gather) -> str:
+        if isinstance(load, Gather):
+            return self.gathered(load, lambda inner: (self.element(cast(Load, inner)), ATOM))[0]
         return f"{self.name(load.buffer)}[{self.index(load.indices[0])}]"
 
     def value(self, expr: Expr) -> str:
@@ -177,6 +207,8 @@ class Expressions:
         if isinstance(expr, Select):  # a choice needs no conversion
             test = within(self.text(expr.condition), OR)
             return f"({test} ? {self.stored(expr.then)} : {self.stored(expr.otherwise)})"
+        if isinstance(expr, Gather):
+            return self.gathered(expr, lambda value: (self.stored(value), ATOM))[0]
         if isinstance(expr, Cast):
             return self._narrowed(self.text(expr.value), expr.dtype, expr.value.dtype == "float64")
         return self._narrowed(self._unrounded(expr), expr.dtype)
@@ -225,7 +257,9 @@ class Expressions:
             case Const(value, dtype):
                 return self._literal(value, _working_type(dtype))
             case Index():
-                return self.index(expr), ATOM if expr.as_var else SUM
+                return self.index(expr), ATOM if type(expr.as_var) is Var else SUM
+            case Gather():
+                return self.gathered(expr, self.text)
             case Bound():
                 return self._bound(expr)
             case Load() if expr.dtype in HALVES:

@@ -8,7 +8,7 @@ from math import prod
 
 from workbench.codegen.dialects import Dialect
 from workbench.codegen.identifiers import Identifiers
-from workbench.codegen.module import Array, Launch, Module, Origin, Repeat
+from workbench.codegen.module import Array, Launch, Module, Origin, Repeat, launches_in
 from workbench.codegen.printer import LINE_WIDTH
 from workbench.errors import BuildError
 from workbench.integers import round_up
@@ -44,6 +44,7 @@ class _Memory:
     areas: dict[str, int]
     parameters: dict[str, str] = field(default_factory=dict)
     pointers: dict[int, str] = field(default_factory=dict)
+    alarms: list[int] = field(default_factory=list)
 
 
 def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Module:
@@ -96,6 +97,8 @@ def _place_arrays(memory: _Memory, module: Module, dialect: Dialect, on_chip: Co
             start = round_up(memory.areas[area], memory.alignment)
             memory.pointers[position] = f"({scalar}*)((char*){area} + {start})"
             memory.areas[area] = start + _nbytes(array)
+        if array.role == "alarm":
+            memory.alarms.append(position)
     memory.parameters.update(dict.fromkeys(memory.areas, "void*"))
 
 
@@ -114,10 +117,16 @@ def _missing_types(module: Module, dialect: Dialect) -> list[str]:
 
 def _entry_point(name: str, steps: Sequence[Launch | Repeat], memory: _Memory) -> list[str]:
     declared = [f"{kind} {parameter}" for parameter, kind in memory.parameters.items()]
-    head = f"void {name}({', '.join(declared)}) {{"
+    used = {position for launch in launches_in(tuple(steps)) for position in launch.arrays}
+    alarms = [f"*{memory.pointers[position]}" for position in memory.alarms if position in used]
+    opening = f"{'int' if alarms else 'void'} {name}("
+    head = f"{opening}{', '.join(declared)}) {{"
     if len(head) > LINE_WIDTH:
-        head = f"void {name}(\n    " + ",\n    ".join(declared) + ") {"
-    return [*head.splitlines(), *_calls(steps, memory.pointers, ()), "}"]
+        head = f"{opening}\n    " + ",\n    ".join(declared) + ") {"
+    body = [*(f"  {alarm} = 0;" for alarm in alarms), *_calls(steps, memory.pointers, ())]
+    if alarms:
+        body.append(f"  return {' | '.join(alarms)};  // 1 if an index from data was out of range")
+    return [*head.splitlines(), *body, "}"]
 
 
 def _between(before: str, module: Module, after: str) -> Module:

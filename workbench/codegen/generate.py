@@ -61,6 +61,9 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
         used = [buffer for buffer in touched_buffers(step.root) if buffer in positions]
         used.sort(key=lambda array: positions[array])
         parameters = [array for array in used if array not in preamble.symbols]
+        if step.alarm:
+            parameters.append(step.alarm)
+            writes = [*writes, step.alarm]
         symbols = [Symbol(preamble.symbols[array], positions[array]) for array in used if array in preamble.symbols]
         printer = printer_type(step, target, preamble)
         if lines:

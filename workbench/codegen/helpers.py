@@ -72,6 +72,14 @@ UNSIGNED_ARITHMETIC = {
 }}""",
 }
 
+CHECKED_INDEX = """\
+// An index that is out of range sets the alarm, and the nearest element is read in its place.
+{inline} {long} checked_index({long} index, {long} size, {space}int* alarm) {{
+  if ((unsigned {long})index < (unsigned {long})size) return index;
+  *alarm = 1;
+  return index < 0 ? 0 : size - 1;
+}}"""
+
 
 def template(family: str, dtype: str) -> str:
     """The definition of a function on `dtype`, which is a type that C does arithmetic in."""

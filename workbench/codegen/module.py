@@ -18,13 +18,14 @@ class Array:
     `name` is the user's. A "temporary" carries a buffer of the scheduled program from one launch to the next: it is
     flat, and holds that buffer's element `axes` at `offset`. A "scratch" array has no such simple meaning. An
     array that is updated in place is both an input and an output: launches use the output, which starts as a copy of
-    the input at the position `copy_of`.
+    the input at the position `copy_of`. A launch sets its "alarm", which starts as 0, if an index from data is out of
+    range.
     """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
-    role: Literal["input", "output", "temporary", "scratch"]
+    role: Literal["input", "output", "temporary", "scratch", "alarm"]
     constant: bool = False
     axes: tuple[Var, ...] = ()
     offset: Index | None = None

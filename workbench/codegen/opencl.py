@@ -10,7 +10,7 @@ from workbench.codegen.identifiers import Vocabulary
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import NARROW_INTEGERS
-from workbench.ir.expr import Cast, Expr, Load
+from workbench.ir.expr import Cast, Expr, Gather, Load
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS
 from workbench.lower.function import launch_shape
 from workbench.lower.statements import Barrier, Copy, LaneRead, Shuffle, Statement, stores
@@ -67,6 +67,7 @@ OPENCL = Dialect(
     wraps_signed=False,
     float_suffix="",
     has_rsqrt=True,
+    array_space="__global ",
     types={"int8": "char", "int64": "long"},
     preambles={"float64": ENABLE_FLOAT64},
     vocabulary=Vocabulary(_RESERVED, _BUILT_IN),
@@ -163,7 +164,7 @@ class OpenClPrinter(FunctionPrinter):
             case LaneRead(target=target, value=value, block=block, source=source):
                 theirs = f"intel_sub_group_shuffle({self._offered(value)}, {c.index(source)})"
                 self._line(f"{c.element(target)} = {theirs};", block=block.name)
-            case Copy(target=target, value=Load() as value, block=block, lanes=lanes):
+            case Copy(target=target, value=Load() | Gather() as value, block=block, lanes=lanes):
                 vector = f"vload{lanes}(0, &{c.element(value)})"
                 self._line(f"vstore{lanes}({vector}, 0, &{c.element(target)});", block=block.name)
             case _:

@@ -49,8 +49,9 @@ class FunctionPrinter(ABC):
         self._function = function
         self._target = target
         self._preamble = preamble
-        self._c = Expressions(preamble)
-        self._index_type = self._c.type("int64" if function.wide_indices else "int32")
+        index_dtype = "int64" if function.wide_indices else "int32"
+        self._c = Expressions(preamble, index_dtype, function.alarm)
+        self._index_type = self._c.type(index_dtype)
         self._lines: list[Line] = []
         self._depth = 0
         self._loops: tuple[Var, ...] = ()
@@ -97,7 +98,7 @@ class FunctionPrinter(ABC):
 
     def _pointer(self, array: Buffer) -> str:
         pointer = f"{self._c.type(array.dtype)}*"
-        return pointer if array in self._function.writes else f"const {pointer}"
+        return pointer if array in (*self._function.writes, self._function.alarm) else f"const {pointer}"
 
     def _signature(self, name: str, arrays: Sequence[Buffer]) -> str:
         c = self._c

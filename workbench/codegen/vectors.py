@@ -15,6 +15,7 @@ from workbench.ir.expr import (
     Binary,
     Cast,
     Expr,
+    Gather,
     Load,
     Lookup,
     Select,
@@ -147,6 +148,8 @@ class _Vectors:
             return self.value(expr)[0]
         if isinstance(expr, Load) and start_of_run(expr, self._lane) is not None:
             return self.memory(expr)
+        if isinstance(expr, Gather) and not self._varies(expr.index):
+            return self._scalars.gathered(expr, lambda value: (self.stored(value), ATOM))[0]
         return self._call(f"to_{expr.dtype}", expr.dtype, self._unrounded(expr)[0])[0]
 
     def value(self, expr: Expr) -> Text:
@@ -184,7 +187,9 @@ class _Vectors:
                 return self._call(
                     "reversed", expr.dtype, self.memory(Load(buffer, (offset - (self._lane.extent - 1),)))
                 )
-            case Load() | Lookup():
+            case Gather(_, index) if not self._varies(index):
+                return self._scalars.gathered(expr, self.value)
+            case Load() | Lookup() | Gather():
                 lanes = (substitute(expr, {self._lane: constant(lane)}) for lane in range(self._lane.extent))
                 return f"({vector}){{{', '.join(map(self._scalars.value, lanes))}}}", PREFIX
             case Cast(value, dtype):

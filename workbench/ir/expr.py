@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import identity
-from workbench.ir.index import Bound, Index, Var
+from workbench.ir.index import Bound, Index, Position, Var
 from workbench.ir.simplify import NEVER, Facts, simplify, simplify_bound
 
 COMPARISONS = ("<", "<=", "==", "!=")
@@ -109,7 +109,25 @@ class Select:
         return self.then.dtype
 
 
-Expr = Const | Index | Bound | Load | Lookup | Cast | Unary | Binary | Select
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """`value`, in whose indices `position` is the integer `index`. It is an error if that is past the position's range.
+
+        table[ids[i], j]   is   Gather(p, ids[i], table[p, j])
+
+    A read that uses the position means nothing outside its gather, so no rewrite may take it out.
+    """
+
+    position: Position
+    index: Expr
+    value: Expr
+
+    @property
+    def dtype(self) -> str:
+        return self.value.dtype
+
+
+Expr = Const | Index | Bound | Load | Lookup | Cast | Unary | Binary | Select | Gather
 TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
 
 
@@ -121,7 +139,7 @@ def operands(expr: Expr) -> tuple[Expr, ...]:
     match expr:
         case Cast(value) | Unary(_, value):
             return (value,)
-        case Binary(_, left, right):
+        case Binary(_, left, right) | Gather(_, left, right):
             return left, right
         case Select(condition, then, otherwise):
             return condition, then, otherwise
@@ -148,6 +166,8 @@ def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
             return Binary(operator, change(left), change(right))
         case Select(condition, then, otherwise):
             return Select(change(condition), change(then), change(otherwise))
+        case Gather(position, index, value):
+            return Gather(position, change(index), change(value))
     return expr
 
 
@@ -202,7 +222,16 @@ def indices_in(expr: Expr) -> Iterator[Index]:
 
 
 def vars_in(expr: Expr) -> frozenset[Var]:
-    return frozenset().union(*(index.vars for index in indices_in(expr)))
+    """The variables that it takes from outside, which the positions of its own gathers are not."""
+    found = frozenset().union(*(index.vars for index in indices_in(expr)))
+    if any(type(var) is Position for var in found):
+        return found.difference(node.position for node in walk(expr) if isinstance(node, Gather))
+    return found
+
+
+def is_gathered(read: Load | Lookup) -> bool:
+    """Whether an index of it comes from data."""
+    return any(isinstance(var, Position) for index in read.indices for var in index.vars)
 
 
 def conjunction(conditions: tuple[Expr, ...]) -> Expr:

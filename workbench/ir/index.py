@@ -64,10 +64,16 @@ class Var:
         return frozenset((self,))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Var, (self.name, self.extent, self.parts, self.start, self.step)
+        return type(self), (self.name, self.extent, self.parts, self.start, self.step)
 
     def __repr__(self) -> str:
         return self.name
+
+
+class Position(Var):
+    """Stands for an index that comes from data. No loop runs over it, so to analysis it may be anywhere at any time."""
+
+    __slots__ = ()
 
 
 class Digit:

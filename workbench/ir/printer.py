@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from math import gcd, lcm
 
@@ -14,6 +15,7 @@ from workbench.ir.expr import (
     Cast,
     Const,
     Expr,
+    Gather,
     Load,
     Lookup,
     Select,
@@ -22,13 +24,15 @@ from workbench.ir.expr import (
     simplify_expr,
     substitute,
 )
-from workbench.ir.index import Atom, Bound, Index, Var
+from workbench.ir.gathers import renamed
+from workbench.ir.index import Atom, Bound, Index, Position, Var
 from workbench.ir.names import Names
 from workbench.ir.nodes import TAGS, Annotations, Block, Loop, Node, blocks_of, loops_of
 from workbench.ir.ranges import Range, narrowed
 from workbench.ir.simplify import NEVER, Facts
 
 _LONGEST_STATEMENT = 80
+_IS_ELEMENT = re.compile(r"\w+(\[[^][]*\])?")
 # Precedences, loosest first.
 _CHOICE, _OR, _AND, _NOT, _COMPARE, _BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _SIGN, _ATOM = range(13)
 _PRECEDENCE = {"or": _OR, "and": _AND, "+": _SUM, "-": _SUM} | dict.fromkeys(COMPARISONS, _COMPARE)
@@ -37,6 +41,8 @@ _PRECEDENCE |= {"|": _BIT_OR, "^": _BIT_XOR, "&": _BIT_AND, "<<": _SHIFT, ">>": 
 
 def format_index(index: Index, name: Callable[[Var], str] = lambda var: var.name, divide: str = "//") -> str:
     """The index as text, largest stride first. It is also C, given `divide="/"` and digits of non-negative values."""
+    if isinstance(index.as_var, Position):
+        return name(index.as_var)
     terms = [(coefficient, _format_atom(atom, name, divide)) for atom, coefficient in index.terms]
     terms.sort(key=lambda term: (term[0] < 0, -abs(term[0]), term[1]))
     signed = []
@@ -60,9 +66,11 @@ def _sign(number: int) -> str:
 
 
 def _format_atom(atom: Atom, name: Callable[[Var], str], divide: str) -> str:
+    if isinstance(atom, Position):  # it is named by a whole expression
+        return name(atom) if _IS_ELEMENT.fullmatch(name(atom)) else f"({name(atom)})"
     if isinstance(atom, Var):
         return name(atom)
-    text = format_index(atom.of, name, divide)
+    text = _format_atom(atom.of.as_var, name, divide) if atom.of.as_var else format_index(atom.of, name, divide)
     if not atom.of.as_var:
         text = f"({text})"
     if atom.step > 1:
@@ -141,7 +149,11 @@ def _format(expr: Expr) -> tuple[str, int]:
         case Const(value, dtype):
             return format_number(value, dtype), _SIGN
         case Index():
+            if isinstance(expr.as_var, Position):
+                return _format_atom(expr.as_var, lambda var: var.name, "//"), _ATOM
             return _shown(expr), _ATOM if _as_shown(expr).as_var else _SUM
+        case Gather():
+            return _format(renamed(expr, format_expr(expr.index)).value)
         case Bound():
             return format_bound(expr), _COMPARE
         case Load(array, indices) | Lookup(array, indices):

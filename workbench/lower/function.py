@@ -9,6 +9,7 @@ from itertools import combinations
 
 from workbench.analysis.matching import Fragment, Match
 from workbench.ir.buffer import Buffer
+from workbench.ir.gathers import has_checks
 from workbench.ir.index import Var
 from workbench.ir.nodes import BLOCK_TAGS, THREAD_TAGS, Block, Node
 from workbench.ir.simplify import Facts
@@ -105,6 +106,13 @@ class Function:
         """The arrays that it writes, in order."""
         written = dict.fromkeys(store.target.buffer for store in stores(self.root))
         return [buffer for buffer in written if buffer.scope == "global"]
+
+    @cached_property
+    def alarm(self) -> Buffer | None:
+        """The array that it sets if an index from data is out of range. None if no index can be."""
+        if any(has_checks(store.value) for store in stores(self.root)):
+            return Buffer(f"{self.name}_alarm", (1,), "int32")
+        return None
 
     @property
     def ordered_by_barriers(self) -> set[Buffer]:

@@ -14,6 +14,7 @@ from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Const, Load, Lookup, reads, vars_in
+from workbench.ir.gathers import gathers
 from workbench.ir.index import Var
 from workbench.ir.simplify import Facts, interval
 from workbench.lower.statements import For, Statement, Store, VectorStore, loops, rebuild_root, replace_buffers, stores
@@ -46,6 +47,9 @@ def _accesses(store: Store) -> Iterator[Load | Lookup]:
 
 def can_be_masked(store: Store, lane: Var, known: Facts) -> bool:
     """Whether each access has a masked form or needs none. `known` holds in every lane, and perhaps no lane runs."""
+    for gather, _ in gathers(store.value):
+        if lane in vars_in(gather.index):  # an idle lane has no index
+            return False
     for access in _accesses(store):
         is_run = isinstance(access, Load) and start_of_run(access, lane) is not None
         if is_run and itemsize(access.dtype) < _NARROWEST_MASKED:

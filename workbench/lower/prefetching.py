@@ -16,7 +16,7 @@ from workbench.analysis.fetches import is_gather
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer, Layout
 from workbench.ir.dtypes import identity, itemsize
-from workbench.ir.expr import Branches, Const, Expr, Load, Select, loads, map_operands, vars_in
+from workbench.ir.expr import Branches, Const, Expr, Gather, Load, Select, loads, map_operands, vars_in
 from workbench.ir.index import Var, row_major
 from workbench.lower.statements import Body, For, Statement, Store
 
@@ -68,6 +68,10 @@ class _Splitter:
             return value
         if is_gather(value) and all(source.scope == "global" for source in sources):
             return self._register(_under(branches, value), sources[0], store, path)
+        if isinstance(value, Gather):  # its reads cannot leave it
+            if all(source.scope == "global" for source in sources):
+                return self._register(_under(branches, value), sources[-1], store, path)
+            return replace(value, index=self._from_registers(value.index, branches, store, path))
         if not isinstance(value, Select):
             return map_operands(value, lambda operand: self._from_registers(operand, branches, store, path))
         if any(loads(value.condition)):  # which arm's loads are in range is not known yet

@@ -222,7 +222,7 @@ def aligned_copies(function: Function) -> Problems:
     for store in stores(function.root):
         if not isinstance(store, Copy):
             continue
-        for load in store.elements:
+        for load in (store.target, store.source):
             remainder = simplify(load.indices[0].digit(1, store.lanes), store.when)
             if remainder != ZERO:
                 yield f"a copy of {store.lanes} elements at {format_expr(load)} may not be aligned"

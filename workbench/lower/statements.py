@@ -11,7 +11,19 @@ from typing import TypeVar
 from workbench.analysis.accesses import Access, touched
 from workbench.analysis.roles import spread_variation
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Binary, Expr, Load, indices_in, loads, map_indices, rewrite_loads, simplify_expr, vars_in
+from workbench.ir.expr import (
+    Binary,
+    Expr,
+    Load,
+    Select,
+    indices_in,
+    loads,
+    map_indices,
+    rewrite_loads,
+    simplify_expr,
+    vars_in,
+)
+from workbench.ir.gathers import innermost
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.intrinsic import Form
 from workbench.ir.nodes import Block
@@ -106,13 +118,20 @@ class LaneRead(Store):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Copy(Store):
-    """Moves `lanes` adjacent elements in one aligned access. `value` is the first, or a choice between it and zero.
+    """Moves `lanes` adjacent elements in one aligned access. `value` reads the first, or else may be zero.
 
     An `asynchronous` copy is only issued; it lands at the `Wait` that covers its `Commit`.
     """
 
     lanes: int
     asynchronous: bool = False
+
+    @property
+    def source(self) -> Load:
+        """The first element that it reads. Any other read only finds a gather's index."""
+        source = innermost(self.value.then if isinstance(self.value, Select) else self.value)
+        assert isinstance(source, Load)
+        return source
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from workbench.analysis.dependences import added_instance, late_init, overlap, repeated_instance, runs_all_of
 from workbench.errors import ScheduleError
-from workbench.ir.expr import loads
+from workbench.ir.expr import is_gathered, loads
 from workbench.ir.names import Names
 from workbench.ir.nodes import Loop, Site, blocks_of, common_loops, sites_of
 from workbench.ir.program import Program
@@ -34,6 +34,8 @@ def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_lo
     spans = visited(block, frozenset(loop.var for loop in shared))
     taken = _other_loop_names(program, site)
     for anchor in dict.fromkeys(load for load, branches in loads(block.value) if not branches):
+        if is_gathered(anchor):  # any iteration may write its element
+            continue
         writers = program.writers(anchor.buffer)
         if anchor.buffer not in program.inputs and is_overwritten(program, anchor.buffer):
             writers = writers[:1]  # later ones need not write all that the iteration reads
@@ -54,7 +56,7 @@ def masked_followers(program: Program, site: Site, path: tuple[Loop, ...], keep_
     for anchor, conditional in dict.fromkeys((load, bool(branches)) for load, branches in loads(block.value)):
         for producer in program.writers(anchor.buffer):
             inside = producer.loops[: len(path)] == path and producer.block is not block
-            if inside and (conditional or producer.block.domain):
+            if inside and not is_gathered(anchor) and (conditional or producer.block.domain):
                 yield Follower(block, anchor, producer, len(path), spans, taken, keep_unit_loops, masked=True)
 
 

@@ -10,6 +10,7 @@ from workbench.analysis.solve import counterexample
 from workbench.analysis.wellformed import check_expression_size
 from workbench.errors import ScheduleError
 from workbench.ir.expr import Expr, Load, Select, conjunction, identity_of, rewrite_guarded_loads, substitute
+from workbench.ir.gathers import with_fresh_positions
 from workbench.ir.nodes import Block, BlockKey, Site
 from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
@@ -34,7 +35,7 @@ def _expanded(source: Block, load: Load, facts: Facts) -> Expr:
     if load.buffer is not source.buffer:
         return load
     at = dict(zip(element_axes(source) or (), load.indices, strict=True))
-    value = substitute(source.value, at)
+    value = substitute(with_fresh_positions(source.value), at)
     domain = tuple(bound.substitute(at) for bound in source.domain)
     if counterexample(domain, facts) is None:
         return value

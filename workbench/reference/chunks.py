@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from workbench.arrays import Values
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import numpy_dtype
-from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Lookup, Select, Unary, operands
-from workbench.ir.index import Bound, Index, Var
+from workbench.ir.expr import Binary, Cast, Const, Expr, Gather, Load, Lookup, Select, Unary, operands
+from workbench.ir.index import Bound, Index, Position, Var
 from workbench.ir.nodes import Block
 from workbench.reference import functions
 from workbench.reference.noise import Noise
@@ -79,8 +79,15 @@ class Chunk:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.box.values()))
 
+    def at(self, position: Position, index: Values) -> Chunk:
+        """The chunk inside a gather. `check_indices` refuses a bad index wherever its value is not thrown away."""
+        inside = np.clip(index.astype(np.int64), 0, position.extent - 1)
+        return replace(self, points={**self.points, position: inside})
+
     def value(self, expr: Expr) -> Values:
         """`expr` at every point of the box, in its own dtype."""
+        if isinstance(expr, Gather):
+            return self.at(expr.position, self.value(expr.index)).value(expr.value)
         result: Any
         parts = [self.value(operand) for operand in operands(expr)]
         match expr:
@@ -88,11 +95,8 @@ class Chunk:
                 result = value
             case Index() | Bound():
                 result = expr.evaluate(self.points)
-            case Load(buffer, indices):
-                result = self._gather(self.memory[buffer], indices)
-            case Lookup(table, indices):
-                entries = np.array(table.values, numpy_dtype(table.dtype)).reshape(table.shape)
-                result = self._gather(entries, indices)
+            case Load() | Lookup():
+                result = self._gather(self.array(expr), expr.indices)
             case Cast():
                 result = parts[0]
             case Unary(operator):
@@ -105,6 +109,11 @@ class Chunk:
         if self.noise:
             return np.asarray(self.noise.disturb(expr, values, parts))
         return values
+
+    def array(self, read: Load | Lookup) -> Values:
+        if isinstance(read, Load):
+            return self.memory[read.buffer]
+        return np.array(read.table.values, numpy_dtype(read.dtype)).reshape(read.table.shape)
 
     def _gather(self, array: Values, indices: tuple[Index, ...]) -> Any:
         view = self.view(array, indices)
@@ -123,7 +132,7 @@ class Chunk:
         for index, size, stride in zip(indices, array.shape, array.strides, strict=True):
             first = low = high = index.const
             for atom, coefficient in index.terms:
-                if not isinstance(atom, Var):
+                if not isinstance(atom, Var) or isinstance(atom, Position):
                     return None
                 at_start = coefficient * self.box[atom][0]
                 at_end = coefficient * self.box[atom][-1]

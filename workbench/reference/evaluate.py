@@ -7,6 +7,7 @@ with the simplifier or with lowering, so this is an independent judge of both.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
@@ -19,11 +20,13 @@ from workbench.errors import WorkbenchError
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, identity, itemsize, numpy_dtype
-from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Select, identity_of, vars_in
+from workbench.ir.expr import COMBINERS, Binary, Cast, Const, Expr, Select, conjunction, identity_of, loads, vars_in
+from workbench.ir.gathers import gathers, has_checks
 from workbench.ir.index import Var
-from workbench.ir.nodes import Block
+from workbench.ir.nodes import Block, map_blocks
 from workbench.ir.program import Program
 from workbench.reference.chunks import BINARY, Box, Chunk
+from workbench.reference.indices import check_indices
 from workbench.reference.noise import Noise, Terms, is_whole
 from workbench.reference.ordered import depends_on_order, run_in_order
 
@@ -38,8 +41,8 @@ def evaluate(program: Program, *arrays: object) -> Any:
     """What `program` computes from these inputs, worked out in NumPy with no compiler.
 
     Pass an array for each of the program's inputs, in order, with exactly its shape and dtype. None is changed.
-    Returns the output, or a tuple if there are several. Raises `WorkbenchError` for arrays that do not match, and for
-    a program whose buffers do not fit in memory.
+    Returns the output, or a tuple if there are several. Raises `WorkbenchError` for arrays that do not match, for
+    an index from data that is out of range, and for a program whose buffers do not fit in memory.
     """
     values = evaluate_buffers(program, *arrays)
     outputs = tuple(values[buffer] for buffer in program.outputs)
@@ -66,10 +69,45 @@ def evaluate_buffers(program: Program, *arrays: object, noise: Noise | None = No
             else:
                 for site in program.sites:
                     block_noise = noise.in_block(site.block.name) if noise else None
+                    _check_indices(site.block, memory)
                     _run(site.block, memory, block_noise)
     except MemoryError as error:
         raise WorkbenchError(f"There is not enough free memory to evaluate this program. {error}") from None
     return memory
+
+
+def require_valid_indices(program: Program, *arrays: object) -> None:
+    """Raise what `evaluate` would for a bad index. Only the blocks that an index depends on are computed."""
+    if depends_on_order(program):
+        evaluate_buffers(program, *arrays)
+        return
+    checked = [site.block for site in program.sites if has_checks(site.block.value)]
+    needed: set[Buffer] = set()
+    for block in checked:
+        for gather, branches in gathers(block.value):
+            for expr in (gather.index, *(condition for condition, _ in branches)):
+                needed.update(load.buffer for load, _ in loads(expr))
+    for site in reversed(program.sites):
+        if site.block.buffer in needed:
+            needed.update(site.block.inputs)
+    body = map_blocks(program.body, lambda block: block if block.buffer in needed else None)
+    memory = evaluate_buffers(replace(program, outputs=(), body=body), *arrays)
+    with np.errstate(all="ignore"):
+        for block in checked:
+            _check_indices(block, memory)
+
+
+def _check_indices(block: Block, memory: dict[Buffer, Values]) -> None:
+    if not has_checks(block.value):
+        return
+    groups = []
+    for gather, branches in gathers(block.value):
+        tests = (*block.domain, *(condition for condition, _ in branches))
+        groups.append(vars_in(gather.index).union(*map(vars_in, tests)))
+    varying = frozenset(block.axes).intersection(frozenset().union(*groups))
+    for box in _boxes(block.axes, _chunk_sizes(block.axes, [varying], _CHUNK)):
+        chunk = Chunk.over(box, memory)
+        check_indices(block.value, chunk, chunk.value(conjunction(block.domain)), block.name)
 
 
 def _run(block: Block, memory: dict[Buffer, Values], noise: Noise | None) -> None:

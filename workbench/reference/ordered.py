@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import product
 from math import prod
@@ -25,7 +25,9 @@ from workbench.ir.expr import (
     Binary,
     Cast,
     Expr,
+    Gather,
     Load,
+    Lookup,
     Select,
     Unary,
     conjunction,
@@ -33,12 +35,15 @@ from workbench.ir.expr import (
     loads,
     operands,
     substitute,
+    vars_in,
 )
-from workbench.ir.index import ZERO, Bound, Index, Var, row_major
+from workbench.ir.gathers import gathers, has_checks
+from workbench.ir.index import ZERO, Bound, Index, Position, Var, row_major
 from workbench.ir.memo import memoized
 from workbench.ir.nodes import Block, Loop, Node, blocks_of, loops_of
 from workbench.ir.program import Program
 from workbench.reference.chunks import BINARY, UNARY, Box, Chunk
+from workbench.reference.indices import check_indices, refuse_index
 from workbench.reference.noise import Noise
 
 Memory = Mapping[Buffer, Values]
@@ -211,6 +216,7 @@ def _is_independent(loop: Loop) -> bool:
     """
     inner = frozenset(other.var for other in loops_of(loop.body))
     blocks = blocks_of(loop)
+    inner |= {gather.position for block in blocks for gather, _ in gathers(block.value)}
 
     def apart(uses: list[_Use]) -> bool:
         dimensions = zip(*(use.load.indices for use in uses), strict=True)
@@ -324,6 +330,7 @@ def _assign_together(assignment: _Assignment, chunk: Chunk) -> None:
     target = assignment.target
     array = chunk.memory[target.buffer]
     runs = chunk.value(assignment.condition)
+    check_indices(assignment.value, chunk, runs, assignment.name)
     view = chunk.view(array, target.indices) if runs.all() and array.ndim else None
     if view is not None:
         view[...] = chunk.value(assignment.value)
@@ -356,7 +363,7 @@ def _assign_one_by_one(statements: list[tuple[_Assignment, Index, Box]], memory:
         times.append(listed(time))
         arrays.append(memory[assignment.target.buffer].reshape(-1))
         places.append(listed(_position(assignment.target)).tolist())
-        values.append(_at_run(assignment.value, listed, chunk, changing))
+        values.append(_Runs(assignment.name, listed, chunk, changing).value(assignment.value))
     order = np.argsort(np.concatenate(times), kind="stable")
     counts = [len(own) for own in times]
     statement_numbers = np.repeat(np.arange(len(counts)), counts)[order]
@@ -365,28 +372,67 @@ def _assign_one_by_one(statements: list[tuple[_Assignment, Index, Box]], memory:
         arrays[statement][places[statement][run]] = values[statement](run)
 
 
-def _at_run(expr: Expr, listed: Callable[[Expr], Values], chunk: Chunk, changing: set[Buffer]) -> Callable[[int], Any]:
-    """The value at a statement's nth run. What reads none of the `changing` buffers is `listed` beforehand."""
-    if changing.isdisjoint(load.buffer for load, _ in loads(expr)):
-        return listed(expr).__getitem__
-    parts = [_at_run(part, listed, chunk, changing) for part in operands(expr)]
-    if chunk.noise and isinstance(expr, Cast | Unary | Binary):
-        return partial(_with_noise, expr, parts, chunk.noise.for_scalars(expr))
-    match expr:
-        case Load(buffer):
-            array = chunk.memory[buffer].reshape(-1)
-            places = listed(_position(expr)).tolist()
-            return lambda n: array[places[n]]
-        case Cast(_, dtype):
-            return lambda n: parts[0](n).astype(numpy_dtype(dtype))
-        case Unary(name):
-            return lambda n: UNARY[name](parts[0](n))
-        case Binary(name):
-            combine = _ON_SCALARS[name]
-            first, second = parts
-            return lambda n: combine(first(n), second(n))
-    test, then, otherwise = parts
-    return lambda n: then(n) if test(n) else otherwise(n)
+@dataclass(frozen=True, slots=True)
+class _Runs:
+    """A statement's runs, in order. What reads none of the `changing` buffers is `listed` beforehand.
+
+    `positions` holds those of the gathers that are being worked out.
+    """
+
+    block: str
+    listed: Callable[[Expr], Values]
+    chunk: Chunk
+    changing: set[Buffer]
+    positions: dict[Var, int] = field(default_factory=dict)
+
+    def value(self, expr: Expr) -> Callable[[int], Any]:
+        """The value at the nth run."""
+        is_inside_gather = any(isinstance(var, Position) for var in vars_in(expr))
+        is_settled = self.changing.isdisjoint(load.buffer for load, _ in loads(expr))
+        if is_settled and not is_inside_gather and not has_checks(expr):
+            return self.listed(expr).__getitem__
+        parts = [self.value(part) for part in operands(expr)]
+        if self.chunk.noise and isinstance(expr, Cast | Unary | Binary):
+            return partial(_with_noise, expr, parts, self.chunk.noise.for_scalars(expr))
+        match expr:
+            case Load(buffer) if not is_inside_gather:
+                array = self.chunk.memory[buffer].reshape(-1)
+                places = self.listed(_position(expr)).tolist()
+                return lambda n: array[places[n]]
+            case Load() | Lookup() | Index() | Bound():
+                return self._inside_gather(expr)
+            case Gather():
+                return partial(self._gathered, expr, *parts)
+            case Cast(_, dtype):
+                return lambda n: parts[0](n).astype(numpy_dtype(dtype))
+            case Unary(name):
+                return lambda n: UNARY[name](parts[0](n))
+            case Binary(name):
+                combine = _ON_SCALARS[name]
+                first, second = parts
+                return lambda n: combine(first(n), second(n))
+        test, then, otherwise = parts
+        return lambda n: then(n) if test(n) else otherwise(n)
+
+    def _gathered(self, gather: Gather, index: Callable[[int], Any], value: Callable[[int], Any], run: int) -> Any:
+        found = int(index(run))
+        if not 0 <= found < gather.position.extent:
+            point = {var: self.listed(var.index)[run] for var in self.chunk.box}
+            refuse_index(gather, found, self.block, point)
+        self.positions[gather.position] = found
+        return value(run)
+
+    def _inside_gather(self, leaf: Load | Lookup | Index | Bound) -> Callable[[int], Any]:
+        counters = {var: self.listed(var.index).tolist() for var in vars_in(leaf) if not isinstance(var, Position)}
+
+        def point(run: int) -> dict[Var, int]:
+            return self.positions | {var: values[run] for var, values in counters.items()}
+
+        if isinstance(leaf, Index | Bound):
+            return lambda n: numpy_dtype(leaf.dtype).type(leaf.evaluate(point(n)))
+        array = self.chunk.array(leaf)
+        flat, place = array.reshape(-1), row_major(leaf.indices, array.shape)
+        return lambda n: flat[place.evaluate(point(n))]
 
 
 def _with_noise(

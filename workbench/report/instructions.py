@@ -58,7 +58,7 @@ def memory_instructions(occurrence: Occurrence) -> Iterator[MemoryInstruction]:
 def _of_access(load: Load, branches: Branches, occurrence: Occurrence, writes: bool) -> MemoryInstruction:
     store = occurrence.store
     offset = load.indices[0].substitute(occurrence.lets)
-    lanes = store.lanes if isinstance(store, Copy) else 1
+    lanes = store.lanes if isinstance(store, Copy) and load in (store.target, store.source) else 1
     iterations = occurrence.iterations
     if isinstance(store, VectorStore) and store.lane in offset.vars:
         is_contiguous = store.lane not in (offset - store.lane.index).vars

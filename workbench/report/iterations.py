@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.ir.expr import Binary, Branches, Const, Expr, Unary, substitute, vars_in
+from workbench.ir.gathers import has_gathers, scattered
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.linking import linked_groups
 from workbench.ir.memo import memoized
@@ -61,6 +62,8 @@ def reached(function: Function) -> Iterator[Reached]:
 
     def visit(body: Body, loops: tuple[For, ...], branches: Branches, lets: Mapping[Var, Index]) -> Iterator[Reached]:
         for statement in body:
+            if isinstance(statement, Store) and has_gathers(statement.value):
+                statement = replace(statement, value=scattered(statement.value))
             yield Reached(statement, loops, branches, lets)
             match statement:
                 case Let(var, Index() as value):

@@ -22,7 +22,7 @@ from workbench.runtime.emulator import EmulatorRunner
 from workbench.runtime.memory import Arrays
 from workbench.runtime.results import Check, LaunchTime, Measurement
 from workbench.runtime.runners import runner_for
-from workbench.runtime.steps import Steps, only, total_bytes, with_copies
+from workbench.runtime.steps import Steps, cleared_alarms, only, total_bytes, with_copies
 from workbench.toolchain.activity import note
 from workbench.toolchain.nvrtc import Resources, compile_cuda
 
@@ -41,7 +41,7 @@ def for_evaluating(program: Program) -> Program:
 
 def run(module: Module, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
     """The arrays at the positions `wanted`, after `steps` have run on those `given`."""
-    return runner_for(module).run(steps, with_copies(module, given), wanted)
+    return runner_for(module).run(steps, with_copies(module, given) | cleared_alarms(module, given), wanted)
 
 
 def check(

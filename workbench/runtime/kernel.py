@@ -16,6 +16,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.program import Program
 from workbench.lower.host import Lowered
 from workbench.lower.snapshots import PassTexts
+from workbench.reference.evaluate import require_valid_indices
 from workbench.report import Report
 from workbench.runtime import jobs
 from workbench.runtime.backends.device_arrays import DeviceCaller, host_copy, on_device
@@ -24,7 +25,7 @@ from workbench.runtime.memory import Arrays
 from workbench.runtime.opencl_checks import DeviceChecks
 from workbench.runtime.resident import HostCaller
 from workbench.runtime.results import Check, Measurement
-from workbench.runtime.steps import Steps, nbytes, only, positions, runnable_once
+from workbench.runtime.steps import Steps, nbytes, only, returned, runnable_once
 from workbench.runtime.worker import AbandonedError, TimeLimitError, in_builder, in_worker, seconds_allowed
 from workbench.targets import Target
 from workbench.toolchain.line_info import Code, ptx_with_lines, sass_with_lines
@@ -105,9 +106,12 @@ class Kernel:
         else:
             given = {at: host_argument(free[at], array) for at, array in zip(free, arrays, strict=True)}
             require_memory(sum(map(nbytes, self.module.arrays)), "Running this kernel")
-            wanted = positions(self.module, "output")
-            results = self._run(self._steps, {**self._fixed, **given}, wanted, time_limit)
+            results = self._run(self._steps, {**self._fixed, **given}, returned(self.module), time_limit)
             outputs = list(results.values())
+        count = len(self.reference.outputs)
+        outputs, alarms = outputs[:count], outputs[count:]
+        if any(alarm[0] for alarm in alarms):
+            self._explain_alarm(arrays)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def check(
@@ -209,6 +213,11 @@ class Kernel:
         count = len(self.module.launches)
         launches = "1 launch" if count == 1 else f"{count} launches"
         return f"<Kernel ({listed(self.inputs)}) -> {listed(self.reference.outputs)}; {self.target}; {launches}>"
+
+    def _explain_alarm(self, arguments: tuple[object, ...]) -> None:
+        """Raise the error for the bad index. There is none if only an element that nothing needs had one."""
+        given = self._bound() | dict(zip(self._free, map(host_copy, self._inputs, arguments), strict=True))
+        require_valid_indices(self.reference, *(given[at] for at in sorted(given)))
 
     def _prepare_calls(self, steps: Steps, fixed: Arrays) -> None:
         """A call runs `steps`. `fixed` has the bound inputs, and what the setup launches made of them."""

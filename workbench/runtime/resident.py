@@ -22,7 +22,7 @@ from workbench.errors import WorkbenchError
 from workbench.runtime.backends.cpu import ARRAY_ALIGNMENT, CpuRunner, NativeSteps
 from workbench.runtime.memory import POISON, Arrays, guarded
 from workbench.runtime.shared_memory import guarded_shared_arrays, shared_arrays, shared_file
-from workbench.runtime.steps import Steps, positions, total_bytes
+from workbench.runtime.steps import Steps, cleared_alarms, positions, returned, total_bytes
 from workbench.runtime.worker import Reply, Worker, received_file, with_worker
 
 MOST_KERNELS = 32
@@ -36,7 +36,7 @@ _loaded: dict[int, tuple[list[NativeSteps], ExitStack]] = {}  # in the worker, b
 class _Resident:
     """The caller's side of a loaded kernel.
 
-    `inputs` has the place of each argument. `resets` has each output that starts as a fixed input, and that input.
+    `inputs` has the place of each argument. `resets` has each array that a call must start afresh, and its values.
     """
 
     ticket: int
@@ -57,7 +57,7 @@ class HostCaller:
         self._is_serial = PARALLEL_FOR not in module.source
 
     def __call__(self, arguments: Sequence[Values], time_limit: float) -> list[Values]:
-        """The outputs, given an argument for each input that is not fixed."""
+        """The outputs and then the alarms, given an argument for each input that is not fixed."""
         key = weakref.ref(self)
         outputs: list[Values] = with_worker(partial(self._call, key, arguments, time_limit), resident=key)
         return outputs
@@ -85,7 +85,7 @@ class HostCaller:
         """Have the worker load the kernel. The result is a `_Resident`."""
         module = self._module
         fixed = self._fixed
-        outputs = positions(module, "output")
+        outputs = returned(module)
         # Launches never read the input of an array that is updated in place, so it goes straight to the output.
         output_of = {module.arrays[at].copy_of: at for at in outputs}
         inputs = [output_of.get(at, at) for at in positions(module, "input") if at not in fixed]
@@ -108,11 +108,12 @@ class HostCaller:
             return None, error
         for at in constants:
             places[at][...] = fixed[at]
+        resets = {output_of[at]: fixed[at] for at in fixed if at in output_of} | cleared_alarms(module, fixed)
         resident = _Resident(
             ticket,
             total_bytes(module),
             inputs=[places[at] for at in inputs],
-            resets=[(places[output_of[at]], fixed[at]) for at in fixed if at in output_of],
+            resets=[(places[at], values) for at, values in resets.items()],
             outputs=[places[at] for at in outputs],
             request=pickle.dumps((_run, (ticket,))),
         )

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from workbench.arrays import Values
 from workbench.codegen.module import Array, Launch, Module, Repeat, launches_in
 from workbench.ir.dtypes import itemsize
 
@@ -71,6 +72,16 @@ def names(steps: Steps) -> str:
 def positions(module: Module, role: str) -> list[int]:
     """Where in `module.arrays` those with this role are."""
     return [position for position, array in enumerate(module.arrays) if array.role == role]
+
+
+def returned(module: Module) -> list[int]:
+    """Where the arrays are that a call hands back: the outputs, and then the alarms."""
+    return positions(module, "output") + positions(module, "alarm")
+
+
+def cleared_alarms(module: Module, known: Collection[int]) -> dict[int, Values]:
+    """A zero for each alarm but those `known`, which belong to setup launches that have run."""
+    return {position: np.zeros(1, np.int32) for position in positions(module, "alarm") if position not in known}
 
 
 def with_copies(module: Module, given: Mapping[int, T], copy: Callable[[T], T] = lambda values: values) -> dict[int, T]:

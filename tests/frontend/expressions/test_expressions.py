@@ -77,7 +77,7 @@ def test_a_read_that_can_leave_its_buffer_is_refused_with_an_example(element, ex
         (lambda: wb.compute((8,), lambda i: A.astype("int32")[i]), "whole tensor"),
         (lambda: wb.compute((8,), lambda i: A[i] >> 1), "takes integers or conditions"),
         (lambda: wb.compute((8,), lambda i: A[i, 0]), "takes 1 indices, not 2"),
-        (lambda: wb.compute((8,), lambda i: A[BYTES[i]]), "cannot be indexed by"),
+        (lambda: wb.compute((8,), lambda i: A[BYTES[i] > 0]), "which is a condition"),
         (lambda: wb.compute((8,), lambda i: A[i / 2]), "cannot be indexed by"),
         (lambda: wb.compute((8,), lambda i: A[i // 0]), "divides by zero"),
         (lambda: wb.compute((8,), lambda i: A[K]), "k, which is not one of its axes"),

@@ -19,12 +19,13 @@ from workbench.frontend.expressions.functions import ReduceAxis, Reduction
 from workbench.frontend.expressions.values import NotAValue, Value, adopt, arms, as_value, derived, select
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
-from workbench.ir.expr import Load, Lookup, Table, rewrite_loads, substitute
-from workbench.ir.index import Index, Var
+from workbench.ir.expr import Cast, Gather, Load, Lookup, Table, rewrite_loads, substitute
+from workbench.ir.index import Index, Position, Var
 from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_INTEGER_BITS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.names import Names
 from workbench.ir.nodes import Block, BlockKey, nest
 from workbench.ir.program import Program
+from workbench.ir.simplify import interval
 
 Shape = int | Sequence[int]
 
@@ -92,16 +93,32 @@ class Tensor(NotAValue):
                 test, then, otherwise = choice
                 before, after = values[:position], values[position + 1 :]
                 return select(test, self[*before, then, *after], self[*before, otherwise, *after])
-            if not isinstance(value.expr, Index):
-                raise WorkbenchError(
-                    f"{self.name} cannot be indexed by {value}. An index is built from axes and integers with +, -, "
-                    "wb.maximum, wb.minimum and wb.if_then_else, and with *, // and % by a constant."
-                )
-            indices.append(value.expr)
-        return Value(Load(self.buffer, tuple(indices)))
+            indices.append(_as_index(value, self.name))
+        positions = [
+            index.expr if isinstance(index.expr, Index) else Position("position", size).index
+            for index, size in zip(indices, self.shape, strict=True)
+        ]
+        element = Value(Load(self.buffer, tuple(positions)))
+        for index, place in reversed(list(zip(indices, positions, strict=True))):
+            if isinstance(place.as_var, Position):
+                element = derived(Gather(place.as_var, index.expr, element.expr), index, element)
+        return element
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self.shape}, {self.dtype!r})"
+
+
+def _as_index(value: Value, array: str) -> Value:
+    """The integer, less a conversion that changes nothing."""
+    if value.dtype in (*FLOATS, "bool"):
+        what = "a condition" if value.dtype == "bool" else "a float"
+        raise WorkbenchError(f"{array} cannot be indexed by {value}, which is {what}. Convert it with .astype first.")
+    match value.expr:
+        case Cast(Index() as index, "int32" | "int64") if max(map(abs, interval(index))) < 2**31:
+            return replace(value, expr=index)
+        case Cast(inner, "int64") if inner.dtype not in (*FLOATS, "bool", "int64"):
+            return replace(value, expr=inner)
+    return value
 
 
 def positive(value: object, what: str) -> int:
@@ -161,7 +178,7 @@ def compute(
     """A stage whose element at each index of `shape` is `element(*index)`, an expression or a reduction.
 
     Its loops are named after that function's arguments, and its block is `name`. `annotations` go on the block, for
-    rules to read. It refuses a read that can leave its tensor.
+    rules to read. It refuses a read that can leave its tensor. An index that comes from data is checked at each call.
     """
     name = checked_name(name)
     sizes = checked_shape(shape, name)

@@ -30,8 +30,8 @@ def loops(function: Callable[..., object]) -> Program:
     """The program that a function's nested `for` loops spell out. The function is parsed, and never run.
 
     Annotate each argument with its type, such as `wb.float32[64, 64]`. Every argument is an input, and those that
-    are written are also returned; the caller's arrays stay as they are. Indices, bounds and ifs must be affine. What
-    cannot be translated is refused, with the line that holds it.
+    are written are also returned; the caller's arrays stay as they are. Written indices, bounds and ifs must be
+    affine. What cannot be translated is refused, with the line that holds it.
     """
     source = Source(function)
     # A postponed annotation can name a local of the caller, which no closure holds.

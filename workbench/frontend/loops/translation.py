@@ -21,7 +21,7 @@ from workbench.frontend.loops.scopes import Scalar
 from workbench.frontend.loops.source import Source
 from workbench.frontend.loops.variables import Plan, State, Variable, joined, kinds_of, same, tag_of
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Load, loads, substitute
+from workbench.ir.expr import Gather, Load, loads, substitute
 from workbench.ir.index import Var
 from workbench.ir.limits import MAX_BLOCKS
 from workbench.ir.names import Names
@@ -220,6 +220,12 @@ class Translation:
         if not isinstance(target, ast.Subscript) and not isinstance(statement, ast.AugAssign):
             raise self._source.error(target, "Assign to one element, as in `A[i, j] = ...`, or to a new variable.")
         element = scalar(self._value(target))
+        if isinstance(element, Number) and element.value is not None and isinstance(element.value.expr, Gather):
+            raise self._source.error(
+                target,
+                "A write at an index that comes from data or is not affine (a scatter) is not supported. Loop over "
+                "the elements to write, and select: `H[b] += 1 if ids[i] == b else 0`.",
+            )
         if not isinstance(element, Number) or element.value is None or not isinstance(element.value.expr, Load):
             raise self._source.error(target, "Only an argument can be written, at affine indices with no min or max.")
         require_fit(number, element.kind)

@@ -22,8 +22,10 @@ from workbench.ir.expr import (
     Cast,
     Const,
     Expr,
+    Gather,
     Load,
     Lookup,
+    Select,
     Unary,
     conjunction,
     implied_bounds,
@@ -33,6 +35,7 @@ from workbench.ir.expr import (
     vars_in,
     walk,
 )
+from workbench.ir.gathers import has_checks
 from workbench.ir.index import Bound, Index, Var, constant
 from workbench.ir.simplify import NEVER, Facts, interval, simplify_bounds
 from workbench.lower.declare import launch_pass
@@ -197,6 +200,10 @@ def _has_vector_form(expr: Expr, lane: Var) -> bool:
             return True
         case Cast(value, "float16") if value.dtype == "float64":  # going through float32 would round twice
             return False
+        case Select(condition) if lane in vars_in(condition) and has_checks(expr):  # both arms would check theirs
+            return False
+        case Gather(_, index, value):  # if the index varies, it is read lane by lane
+            return expr.dtype != "int64" and (lane in vars_in(index) or _has_vector_form(value, lane))
         case Load() | Lookup():
             return expr.dtype != "int64" and all(_is_linear(index, lane) for index in expr.indices)
         case Index():

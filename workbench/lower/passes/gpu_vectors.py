@@ -11,14 +11,15 @@ On 16-bit floats the arithmetic takes two lanes at a time. It rounds each result
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import copysign
 
 from workbench.analysis.prover import pinned
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Binary, Const, Expr, Load, Select, Unary, loads, map_operands, rewrite_loads, vars_in
+from workbench.ir.expr import Binary, Const, Expr, Gather, Load, Select, Unary, loads, map_operands, operands, vars_in
+from workbench.ir.gathers import gathers, innermost
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.nodes import Block, BlockKey
 from workbench.ir.simplify import split_multiples
@@ -155,13 +156,16 @@ class _Vectorizer:
 
     def _through_registers(self, store: Store, lane: Var) -> Body | None:
         """Wide loads into registers, the arithmetic lane by lane, and a wide store."""
-        # A load in one arm of a choice may be out of range in the lanes that take the other.
-        certain = [load for load, branches in loads(store.value) if not branches]
-        widths = {load: self._width(load, lane) for load in (*certain, store.target) if load.buffer.scope != "local"}
-        registers: dict[Load, Load] = {}
-        for load, width in widths.items():
-            if width > 1:
-                registers[load] = _lanes(load.buffer.name, load.dtype, lane)
+        certain = list(_certain_reads(store.value, lane))
+        widths: dict[Expr, int] = {}
+        registers: dict[Expr, Load] = {}
+        for access in (*certain, store.target):
+            load = innermost(access)
+            assert isinstance(load, Load)
+            widths[access] = self._width(load, lane)
+            if widths[access] > 1 and load.buffer.scope != "local":
+                buffer = Buffer(f"{load.buffer.name}_lanes", (lane.extent,), load.dtype, "local")
+                registers[access] = Load(buffer, (lane.index,))
         if not registers:
             return None
 
@@ -170,7 +174,7 @@ class _Vectorizer:
         for load, register in loaded.items():
             body += _copy(replace(store, target=register, value=load), lane, widths[load])
         result = registers.get(store.target, store.target)
-        value = rewrite_loads(store.value, lambda load: loaded.get(load, load))
+        value = _replaced(store.value, loaded)
         body += loop_over(lane, (replace(store, target=result, value=value),), "unrolled")
         if store.target in registers:
             body += _copy(replace(store, value=result), lane, widths[store.target])
@@ -180,6 +184,33 @@ class _Vectorizer:
 def _lanes(name: str, dtype: str, lane: Var) -> Load:
     """A new register for each lane."""
     return Load(Buffer(f"{name}_lanes", (lane.extent,), dtype, "local"), (lane.index,))
+
+
+def _certain_reads(value: Expr, lane: Var) -> Iterator[Load | Gather]:
+    """The loads that all lanes make, and the gathers of one row for all. An arm of a choice may leave its array."""
+    match value:
+        case Load():
+            yield value
+        case Gather() if _is_row(value, lane):
+            yield value
+        case Gather(_, first) | Select(first):
+            yield from _certain_reads(first, lane)
+        case _:
+            for operand in operands(value):
+                yield from _certain_reads(operand, lane)
+
+
+def _is_row(gather: Gather, lane: Var) -> bool:
+    load = innermost(gather)
+    if not isinstance(load, Load):
+        return False
+    return all(lane not in vars_in(each.index) and each.position in vars_in(load) for each, _ in gathers(gather))
+
+
+def _replaced(value: Expr, registers: Mapping[Expr, Load]) -> Expr:
+    if isinstance(value, Load | Gather) and value in registers:
+        return registers[value]
+    return map_operands(value, lambda operand: _replaced(operand, registers))
 
 
 def _is_multiple(index: Index, factor: int) -> bool:

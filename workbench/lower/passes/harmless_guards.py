@@ -16,6 +16,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import HALVES
 from workbench.ir.expr import Binary, Cast, Expr, Load, Lookup, Unary, loads
 from workbench.ir.expr import walk as walk_expr
+from workbench.ir.gathers import has_gathers
 from workbench.ir.index import Bound
 from workbench.ir.simplify import Facts, holds, interval, simplify_bounds
 from workbench.lower.declare import Problems, launch_pass
@@ -66,6 +67,8 @@ def _reads_any(expr: Expr, buffers: Container[Buffer]) -> bool:
 
 def _can_run_past_edge(store: Store, partly_written: Container[Buffer]) -> bool:
     if store.target.buffer.layout:  # past the edge, a layout need not be one-to-one
+        return False
+    if has_gathers(store.value):  # an index from past the edge would raise a false alarm
         return False
     if isinstance(store, TileCall):
         return True

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from workbench.integers import ceil_div
 from workbench.ir.expr import Load, map_indices
-from workbench.ir.index import Atom, Digit, Index, Var
+from workbench.ir.index import Atom, Digit, Index, Position, Var
 from workbench.ir.printer import format_index
 from workbench.ir.simplify import interval
 from workbench.lower.declare import launch_pass
@@ -162,6 +162,8 @@ class _Namer:
         return self._name_digits(_non_negative(index))
 
     def _depth(self, atom: Atom) -> int:
+        if any(isinstance(var, Position) for var in atom.vars):  # it is known only inside its expression
+            return len(self._levels)
         return max(self._depths.get(var, 0) for var in atom.vars)
 
     def _let(self, value: Index, name: str) -> Var:
@@ -175,7 +177,7 @@ class _Namer:
         parts = []
         for atom, coefficient in index.terms:
             part = atom.index
-            if isinstance(atom, Digit):
+            if isinstance(atom, Digit) and self._depth(atom) < len(self._levels):
                 part = self._name_digits(atom.of).digit(atom.step, atom.count)
                 # The digit of an unrolled counter folds to a constant, and a vector's lane has no body to hold a name.
                 level = self._levels[self._depth(atom)]

@@ -14,7 +14,7 @@ from workbench.errors import BuildError
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, itemsize
-from workbench.ir.expr import Cast, Expr, Load, identity_of, rewrite_guarded_loads
+from workbench.ir.expr import Cast, Expr, Load, identity_of, is_gathered, rewrite_guarded_loads
 from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.nodes import Block
 from workbench.ir.printer import format_index
@@ -124,6 +124,13 @@ def _with_shuffles(store: Store, dealt: Mapping[Buffer, _Dealt]) -> Statement:
     def fetched(load: Load, facts: Facts) -> Expr:
         if load.buffer not in dealt:
             return load
+        if is_gathered(load):
+            raise BuildError(
+                f"{load.buffer.name} has warp scope, and {store.block.name} reads it at an index that comes from data. "
+                "Use the scope 'shared'.",
+                cause="warp layout",
+                buffers=[load.buffer.name],
+            )
         layout = dealt[load.buffer]
         slot = layout.slot(load, facts)
         if layout.is_own(load, facts):

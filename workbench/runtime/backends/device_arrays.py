@@ -14,7 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.runtime.backends.gpu import LoadedModule, cuda_errors, upload
 from workbench.runtime.memory import Arrays, typed
-from workbench.runtime.steps import Steps, positions, with_copies
+from workbench.runtime.steps import Steps, cleared_alarms, positions, returned, with_copies
 from workbench.targets.devices import VECTOR_BYTES
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -53,7 +53,7 @@ class DeviceCaller:
         return DeviceCaller, (self.module, self.steps, self.fixed)
 
     def __call__(self, buffers: Mapping[int, Buffer], arguments: tuple[Any, ...]) -> list[Any]:
-        """The outputs, as CuPy arrays. `buffers` has the input that each argument is for, by its position."""
+        """The outputs as CuPy arrays, and then the alarms. `buffers` has each argument's input, by its position."""
         if self.module.target.kind != "cuda":
             kernel = "An OpenCL kernel" if self.module.target.is_gpu else "A CPU kernel"
             raise WorkbenchError(f"{kernel} cannot read arrays on a GPU. Copy them to the host first.")
@@ -76,7 +76,8 @@ class DeviceCaller:
                 outputs = self._enqueue(cupy, device, given)
                 if has_foreign_array:
                     _finish_reading(cupy.cuda.get_current_stream())
-                return outputs
+                count = len(positions(self.module, "output"))
+                return outputs[:count] + [_alarm_on_host(cupy, alarm) for alarm in outputs[count:]]
 
     def _enqueue(self, cupy: Any, device: int, given: dict[int, Any]) -> list[Any]:
         """Start the launches on the current device, which is `device`, and return the arrays that they will fill."""
@@ -86,8 +87,10 @@ class DeviceCaller:
             loaded.settle(uploaded)
             self.resident[device] = loaded, uploaded
         code, fixed = self.resident[device]
-        outputs = positions(self.module, "output")
+        outputs = returned(self.module)
         known = fixed | given
+        for position in cleared_alarms(self.module, fixed):
+            known[position] = cupy.zeros(1, np.int32)  # unlike an upload, this can be captured
         for position in outputs:
             if position in fixed:  # the caller may change what it is handed
                 known[position] = fixed[position].copy()
@@ -117,6 +120,11 @@ class DeviceCaller:
                 code.enqueue(self.steps, arrays)
             finally:
                 self._last_call[device].record(stream)
+
+
+def _alarm_on_host(cupy: Any, alarm: Any) -> Any:
+    """This waits for the launches. In a graph's capture nothing has run, so there is nothing to report."""
+    return np.zeros(1, np.int32) if cupy.cuda.get_current_stream().is_capturing() else alarm.get()
 
 
 def _finish_reading(stream: Any) -> None:

@@ -23,6 +23,7 @@ from workbench.reference.ordered import depends_on_order
 from workbench.runtime.checking.accuracy import in_float64
 from workbench.runtime.checking.hazards import Watch
 from workbench.runtime.checking.queries import blocks_in, expressions_in, is_large
+from workbench.runtime.checking.valid_indices import clamping
 from workbench.runtime.memory import Arrays, element_name
 
 _MARGIN = 2.2
@@ -53,10 +54,10 @@ class Expected:
     def __init__(
         self, program: Program, given: Arrays, names: list[str] | None = None, watch: Watch | None = None
     ) -> None:
-        self.program = program
+        self.program = clamping(program)
         self.given = given
         self.names = names or [buffer.name for buffer in program.outputs]
-        self.values = self._evaluate(program, watch)
+        self.values = self._evaluate(self.program, watch)
         self._tolerances: dict[frozenset[tuple[str, float]], _Tolerances] = {}
 
     @cached_property

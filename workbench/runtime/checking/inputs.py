@@ -10,6 +10,7 @@ from workbench.arrays import Values
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, HALVES, numpy_dtype
 from workbench.ir.program import Program
+from workbench.runtime.checking.valid_indices import with_valid_indices
 from workbench.runtime.memory import Arrays
 
 Draw = Callable[[Buffer, "np.random.Generator"], Values]  # quoted, since NumPy loads that module on first use
@@ -29,7 +30,10 @@ def random_inputs(program: Program, bound: Arrays, draw: Draw, rng: np.random.Ge
     """An array for each of the program's inputs: the one that is `bound`, or else one that `draw` makes."""
     arrays = {}
     for position, buffer in enumerate(program.inputs):
-        arrays[position] = bound[position] if position in bound else draw(buffer, rng)
+        if position in bound:
+            arrays[position] = bound[position]
+        else:
+            arrays[position] = with_valid_indices(program, buffer, draw(buffer, rng), rng)
     return arrays
 
 

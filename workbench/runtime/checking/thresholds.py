@@ -12,7 +12,7 @@ from math import copysign, log, nan, sqrt
 import numpy as np
 
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Select, Unary, loads
+from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Gather, Load, Select, Unary, loads
 from workbench.ir.program import Program
 from workbench.runtime.checking.queries import expressions_in, reduction_length
 
@@ -78,7 +78,7 @@ def _operand_goals(program: Program, expr: Expr, value: float) -> list[Goal]:
                 if block.reducer == "sum":
                     goals.append((block.value, value / reduction_length(block)))
             return goals
-        case Cast(operand):
+        case Cast(operand) | Gather(_, _, operand):
             return [(operand, value)]
         case Select(_, then, otherwise):
             return [(then, value), (otherwise, value)]

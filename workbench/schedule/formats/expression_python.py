@@ -9,8 +9,9 @@ import numpy as np
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, TENSOR_DTYPES
-from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Load, Lookup, Select, Unary
-from workbench.ir.index import Bound, Index, Var
+from workbench.ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Gather, Load, Lookup, Select, Unary
+from workbench.ir.gathers import renamed
+from workbench.ir.index import Bound, Index, Position, Var
 from workbench.ir.names import Names, python_identifier
 from workbench.ir.nodes import Block
 from workbench.ir.printer import format_index, format_number
@@ -57,7 +58,7 @@ def quoted(text: str) -> str:
 
 
 def _axis(axis: Var) -> str:
-    return python_identifier(axis.name)
+    return axis.name if isinstance(axis, Position) else python_identifier(axis.name)
 
 
 def _index(index: Index) -> str:
@@ -138,6 +139,8 @@ class _Stage:
                 return _bound(expr, self._block.axes), _COMPARE
             case Load(buffer, indices):
                 return f"{self._tensors[buffer]}[{', '.join(map(_index, indices)) or '()'}]", _ATOM
+            case Gather():
+                return self._format(renamed(expr, self._text(expr.index)).value)
             case Lookup():
                 raise ValueError("A table is read only by its own stage.")
             case Cast(value, dtype) if dtype in TENSOR_DTYPES:

@@ -31,16 +31,20 @@ from workbench.ir.expr import (
     Cast,
     Const,
     Expr,
+    Gather,
     Load,
     Lookup,
     Select,
     Table,
     Unary,
     operands,
+    vars_in,
     walk,
 )
-from workbench.ir.index import Bound, Index, Var, constant
+from workbench.ir.gathers import renamed
+from workbench.ir.index import Bound, Index, Position, Var, constant
 from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
+from workbench.ir.names import Names
 from workbench.ir.nodes import ORDERED_KINDS, TAGS, Block, Loop, Node, loops_of
 from workbench.ir.program import Program
 from workbench.primitives.invariants import check_invariants
@@ -177,6 +181,9 @@ def _expr(expr: Expr) -> list[Any]:
             return [operator, _expr(left), _expr(right)]
         case Select(condition, then, otherwise):
             return ["select", _expr(condition), _expr(then), _expr(otherwise)]
+        case Gather(position, index):
+            name = Names(var.name for var in vars_in(expr)).fresh("position")
+            return ["gather", name, position.extent, _expr(index), _expr(renamed(expr, name).value)]
 
 
 def decode_program(data: Any) -> Program:
@@ -414,6 +421,12 @@ class _Decoder:
                 condition, then, otherwise = (self._expr(part, axes) for part in parts)
                 _require(condition.dtype == "bool" and then.dtype == otherwise.dtype, "a select mixes types")
                 return Select(condition, then, otherwise)
+            case ["gather", name, extent, index, value]:
+                position = Position(_name(name), positive(extent, "The range of an index"))
+                gather = Gather(position, self._expr(index, axes), self._expr(value, {**axes, name: position}))
+                _require(gather.index.dtype not in (*FLOATS, "bool"), "an index from data is not an integer")
+                _require(gather.dtype != "bool", "a gather gives a condition")
+                return gather
             case [operator, value] if operator in UNARY_OPERATORS:
                 return _applicable(Unary(operator, self._expr(value, axes)))
             case [operator, left, right] if operator in BINARY_OPERATORS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice, product
 from math import prod
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from workbench.analysis.accesses import Access, accesses
 from workbench.analysis.conflicts import Element, Instance
 from workbench.errors import WorkbenchError
-from workbench.ir.index import Bound, Index, Var
+from workbench.ir.index import Bound, Index, Position, Var
 from workbench.ir.nodes import ORDERED_KINDS, THREAD_TAGS, Loop, Site
 from workbench.ir.program import Program
 from workbench.ir.simplify import Facts
@@ -26,6 +26,7 @@ _Ends = tuple[Integers, Integers]
 _MOST_RUNS = 20_000
 _MOST_CANDIDATES = 400_000
 _PARTS = 8
+_MOST_GATHERED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,10 +133,7 @@ def dependences_among(program: Program, runs: Sequence[Run]) -> Iterator[Depende
     readers: defaultdict[object, list[Run]] = defaultdict(list)
     for run in runs:
         thread = tuple(run.counters[loop.var] for loop in run.site.loops if loop.kind in THREAD_TAGS)
-        for use in uses[run.site]:
-            if not all(fact.evaluate(run.counters) for fact in use.facts):
-                continue
-            element = Element(use.buffer.name, tuple(index.evaluate(run.counters) for index in use.simple_indices))
+        for use, element in _touched(uses[run.site], run):
             # Each iteration of a buffer's allocation scope has a fresh copy of it.
             place = element, *(run.counters[var] for var in owners[use.buffer])
             beside = {}
@@ -150,6 +148,18 @@ def dependences_among(program: Program, runs: Sequence[Run]) -> Iterator[Depende
                 last_writes[place] = beside | {thread: (run, use)}
             else:
                 readers[place].append(run)
+
+
+def _touched(uses: Sequence[Access], run: Run) -> Iterator[tuple[Access, Element]]:
+    """The elements that a run may touch. An index from data may be anywhere in its dimension."""
+    for use in uses:
+        used = frozenset().union(*(index.vars for index in use.simple_indices), *(fact.vars for fact in use.facts))
+        positions = sorted((var for var in used if isinstance(var, Position)), key=lambda var: var.serial)
+        # The window shows few writes, so a long dimension is cut short.
+        for values in islice(product(*(range(var.extent) for var in positions)), _MOST_GATHERED):
+            point = {**run.counters, **dict(zip(positions, values, strict=True))} if positions else run.counters
+            if all(fact.evaluate(point) for fact in use.facts):
+                yield use, Element(use.buffer.name, tuple(index.evaluate(point) for index in use.simple_indices))
 
 
 def kind_of(first: Access, second: Access) -> str:

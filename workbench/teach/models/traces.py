@@ -13,6 +13,7 @@ from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Branches, Load, loads
+from workbench.ir.gathers import scattered
 from workbench.ir.index import ZERO, Var
 from workbench.lower.function import Function
 from workbench.lower.host import HostLoop, Lowered
@@ -122,7 +123,7 @@ def _as_loops(steps: Sequence[Function | HostLoop]) -> Body:
 
 def _touched(store: Store) -> list[tuple[Load, Branches]]:
     """Each distinct read, from left to right, and then the write."""
-    return [*dict.fromkeys(loads(store.value)), (store.target, ())]
+    return [*dict.fromkeys(loads(scattered(store.value))), (store.target, ())]
 
 
 def _after(let: Let, values: _Values) -> _Values:

@@ -12,7 +12,7 @@ from workbench.analysis.regions import box
 from workbench.analysis.roles import is_spatial
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import loads
+from workbench.ir.expr import is_gathered, loads
 from workbench.ir.index import Var
 from workbench.ir.nodes import THREAD_TAGS, VIRTUAL_TAGS, Loop, Site
 from workbench.ir.program import Program
@@ -58,7 +58,7 @@ def _sharing_threads(site: Site, buffer: Buffer) -> int:
 
     # One fused thread loop: count the distinct elements that its threads read.
     (loop,) = threads
-    point = dict.fromkeys(site.vars, 0)
+    point = dict.fromkeys(used, 0)
     elements = set()
     for thread in range(min(loop.extent, _MOST_THREADS_COUNTED)):
         point[loop.var] = thread
@@ -67,8 +67,8 @@ def _sharing_threads(site: Site, buffer: Buffer) -> int:
 
 
 def _operands_to_stage(program: Program, site: Site) -> list[Buffer]:
-    """The global inputs that several threads share, and that are read with no condition."""
-    conditional = {load.buffer for load, branches in loads(site.block.value) if branches}
+    """The global inputs that several threads share, and that are read with no condition and at no index from data."""
+    conditional = {load.buffer for load, branches in loads(site.block.value) if branches or is_gathered(load)}
     operands = []
     for buffer in site.block.inputs:
         if buffer in conditional or buffer.scope != "global" or program.allocation_path(buffer):
