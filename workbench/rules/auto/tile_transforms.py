@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 
 from workbench.analysis.accesses import write_of
+from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Load, Lookup, factors_of, vars_in
+from workbench.ir.expr import Cast, Load, Lookup, factors_of, vars_in
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 from workbench.primitives.factorizing import is_separable
 from workbench.rules.auto.choices import powers_of_two
+from workbench.rules.auto.gpu.tile_staging import Route, bind_chunks, fetch_tiles, plan_staging, read_from_shared
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul, is_fresh
 from workbench.rules.common.queries import (
+    is_constant,
     is_unscheduled,
     is_untouched,
     iterations,
@@ -24,6 +27,8 @@ from workbench.rules.common.queries import (
     offset_of,
     only_moves_data,
     own_loops,
+    reads,
+    times_read,
 )
 from workbench.rules.common.schedule_helpers import (
     bind_to_grid,
@@ -40,6 +45,7 @@ _LARGEST_TILE = 200
 _THREADS = 128
 _TILE_REGISTERS = 72
 _BUSY_THREADS = 512  # on each SM
+_MOST_REPEATS = 8  # of an input's transform, where several outputs take the same tile
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +65,7 @@ def table_blocks(program: Program, block: Block) -> list[Block]:
     return tables
 
 
-def as_transform(program: Program, block: Block) -> Transform | None:
+def as_transform(program: Program, block: Block, largest: int = _LARGEST_TILE) -> Transform | None:
     """A sum counts if all of its factors but one are tables, and those cover its reduction axes."""
     tables = {table.buffer for table in table_blocks(program, block)}
     operands = []
@@ -68,63 +74,198 @@ def as_transform(program: Program, block: Block) -> Transform | None:
         if isinstance(factor, Lookup) or (isinstance(factor, Load) and factor.buffer in tables):
             tile_axes |= vars_in(factor)
         else:
-            operands.append(factor)
+            operands.append(factor.value if isinstance(factor, Cast) else factor)
     if len(operands) != 1 or not isinstance(operands[0], Load) or not tile_axes.issuperset(block.reduce_axes):
         return None
     inputs = iterations(block.reduce_axes)
     outputs = iterations(axis for axis in block.spatial_axes if axis in tile_axes)
-    if 1 < inputs <= _LARGEST_TILE and 1 < outputs <= _LARGEST_TILE:
+    if 1 < inputs <= largest and 1 <= outputs <= largest:
         return Transform(operands[0], frozenset(tile_axes), outputs)
     return None
 
 
+def _private_writer(program: Program, load: Load) -> Block | None:
+    """The untouched block that fills the load's buffer, for one reader."""
+    buffer = load.buffer
+    writers = program.writers(buffer)
+    if len(writers) != 1 or len(program.readers(buffer)) != 1 or buffer in (*program.inputs, *program.outputs):
+        return None
+    return writers[0].block if is_untouched(writers[0]) else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Between:
+    """An elementwise block that makes a transform's tiles from those of `feeders`, as a depthwise product does."""
+
+    block: Block
+    feeders: tuple[tuple[Block, Load], ...]
+    """Each transform, with the block's read of it."""
+
+
+def _between(program: Program, transform: Transform) -> _Between | None:
+    block = _private_writer(program, transform.operand)
+    if block is None or block.reducer or only_moves_data(block):
+        return None
+    pairs = zip(block.target.indices, transform.operand.indices, strict=True)
+    within_tile = {own.as_var for own, read in pairs if not read.vars.isdisjoint(transform.tile_axes)}
+    all_reads = list(dict.fromkeys(reads(block)))
+    feeders = []
+    for load in all_reads:
+        feeder = _private_writer(program, load)
+        earlier = as_transform(program, feeder) if feeder and feeder.reducer == "sum" else None
+        if not feeder or not earlier or is_constant(program, load.buffer):
+            continue
+        over_tiles = [
+            read
+            for own, read in zip(feeder.target.indices, load.indices, strict=True)
+            if own.vars.isdisjoint(earlier.tile_axes)
+        ]
+        is_read_once = sum(other.buffer is load.buffer for other in all_reads) == 1
+        if is_read_once and all(read.vars.isdisjoint(within_tile) for read in over_tiles):
+            feeders.append((feeder, load))
+    # The largest comes first. It is the one whose reads must be coalesced, and whose work must not be repeated much.
+    feeders.sort(key=lambda feeder: -feeder[1].buffer.size)
+    if not feeders or times_read(block, feeders[0][1].buffer) > _MOST_REPEATS:
+        return None
+    return _Between(block, tuple(feeders))
+
+
 def transform_tiles(program: Program, context: Context) -> Iterator[Proposal]:
-    for site in program.sites:
-        block = site.block
-        if block.reducer != "sum" or not is_untouched(site):
-            continue
-        transform = as_transform(program, block)
-        if not transform:
-            continue
-        shape = "×".join(str(axis.extent) for axis in block.reduce_axes)
-        if is_separable(block):
-            gain = f"One pass for each side replaces its {iterations(transform.tile_axes):,} products with far fewer"
-        else:
-            gain = f"It makes {transform.outputs} values from {shape}"
-        worker = "A thread" if context.target.is_gpu else "A vector lane"
+    sums = [site.block for site in program.sites if site.block.reducer == "sum" and is_untouched(site)]
+    transforms = {block: transform for block in sums if (transform := as_transform(program, block))}
+    betweens = {block: between for block in transforms if (between := _between(program, transforms[block]))}
+    for block, between in betweens.items():
+        fused_names = ", ".join([*(feeder.name for feeder, _ in between.feeders), between.block.name])
         yield Proposal(
-            f"Transform the tiles of {block.name} in registers",
-            f"{worker} can hold a whole {shape} tile of {transform.operand.buffer.name}, read once. "
-            f"{gain}, and unrolled, the tables' zeros and ones cost nothing.",
+            f"Compute {fused_names} and {block.name} in registers, a tile at a time",
+            f"{between.block.name} is elementwise, so a tile of {block.name} needs one tile of each transform before "
+            "it. No transformed tile then has to go through memory.",
             partial(_schedule, name=block.name, context=context),
         )
+    for block, transform in transforms.items():
+        if block not in betweens:
+            yield _in_registers(block, transform, context)
+    for block in sums:
+        if block not in transforms and is_separable(block) and as_transform(program, block, _LARGEST_TILE**2):
+            yield Proposal(
+                f"Transform the tiles of {block.name} one side at a time",
+                "A whole tile is too large for registers, but a row or a column of one is not.",
+                partial(_one_side_at_a_time, name=block.name),
+            )
+
+
+def _in_registers(block: Block, transform: Transform, context: Context) -> Proposal:
+    shape = "×".join(str(axis.extent) for axis in block.reduce_axes)
+    if is_separable(block):
+        gain = f"One pass for each side replaces its {iterations(transform.tile_axes):,} products with far fewer"
+    else:
+        gain = f"It makes {transform.outputs} values from {shape}"
+    worker = "A thread" if context.target.is_gpu else "A vector lane"
+    return Proposal(
+        f"Transform the tiles of {block.name} in registers",
+        f"{worker} can hold a whole {shape} tile of {transform.operand.buffer.name}, read once. "
+        f"{gain}, and unrolled, the tables' zeros and ones cost nothing.",
+        partial(_schedule, name=block.name, context=context),
+    )
+
+
+def _transform_named(sch: Schedule, name: str) -> tuple[Block, Transform]:
+    block = sch.step.block_named(name).block
+    transform = as_transform(sch.program, block)
+    assert transform
+    return block, transform
+
+
+def _inline_tables(sch: Schedule, name: str) -> None:
+    for table in table_blocks(sch.program, sch.step.block_named(name).block):
+        sch.compute_inline(table.name)
+
+
+def _factorize(sch: Schedule, name: str) -> list[str]:
+    """The passes of a transform, of which the last keeps its name."""
+    known = set(sch.blocks())
+    if is_separable(sch.step.block_named(name).block):
+        sch.factorize(name)
+    return [*(new.name for new in sch.blocks() if new not in known), name]
+
+
+def _one_side_at_a_time(sch: Schedule, name: str) -> None:
+    block = sch.step.block_named(name).block
+    transform = as_transform(sch.program, block, _LARGEST_TILE**2)
+    assert transform
+    first = _factorize(sch, name)[0]
+    # The first pass's last axis is the side that is still to do. The axes over tiles are the ones to keep together.
+    if block.spatial_axes[-1] not in transform.tile_axes:
+        sch.transform_layout(first, ("write", 0), lambda *at: [at[-1], *at[:-1]])
+
+
+def _route(program: Program, block: Block, transform: Transform, between: _Between | None) -> tuple[Route, int]:
+    """From a transform to the array that its tiles come from, and the position of the block that gathers them."""
+    route = [(block, transform.operand)]
+    if between:
+        feeder, load = between.feeders[0]
+        earlier = as_transform(program, feeder)
+        assert earlier
+        route += [(between.block, load), (feeder, earlier.operand)]
+    gather = len(route)
+    while sole_gather(program, route[-1][1].buffer.name):
+        (writer,) = program.writers(route[-1][1].buffer)
+        route.append((writer.block, next(reads(writer.block))))
+    if len(route) == gather:
+        route.append(_copy_of(route[-1][1].buffer))
+    return route, gather
+
+
+def _copy_of(buffer: Buffer) -> tuple[Block, Load]:
+    """A stand-in for the cache that will gather the tiles."""
+    axes = tuple(Var(f"i{dimension}", extent) for dimension, extent in enumerate(buffer.shape))
+    element = Load(buffer, tuple(axis.index for axis in axes))
+    return Block(buffer.name, axes, element, element), element
 
 
 def _schedule(sch: Schedule, name: str, context: Context) -> None:
-    for table in table_blocks(sch.program, sch.step.block_named(name).block):
-        sch.compute_inline(table.name)
+    between = _between(sch.program, _transform_named(sch, name)[1])
+    feeders = [feeder.name for feeder, _ in between.feeders] if between else []
+    for each in (name, *feeders):
+        _inline_tables(sch, each)
     epilogue = _prepare_epilogue(sch, name)
-    site = sch.step.block_named(name)
-    block = site.block
-    transform = as_transform(sch.program, block)
-    assert transform
+    block, transform = _transform_named(sch, name)
+    between = _between(sch.program, transform)
+    operands = {each: _transform_named(sch, each)[1].operand.buffer.name for each in feeders or [name]}
 
     # Neighbouring threads take neighbouring elements of the result, or with an epilogue, of the operand.
     coalesced = transform.operand if epilogue else block.target
     outer_axes = in_memory_order(block, [a for a in block.spatial_axes if a not in transform.tile_axes], coalesced)
-    loop_of = loop_of_each_axis(site)
-    over_tiles = [loop_of[axis] for axis in outer_axes]
+    staging = None
+    if context.target.kind == "cuda":
+        route, gather_at = _route(sch.program, block, transform, between)
+        staging = plan_staging(route, gather_at, outer_axes, context.gpu)
+    loop_of = loop_of_each_axis(sch.step.block_named(name))
+    over_tiles = {axis: loop_of[axis] for axis in outer_axes}
     within_tile = [loop_of[axis] for axis in block.axes if axis in transform.tile_axes]
-    reorder_levels(sch, over_tiles, within_tile)
+    reorder_levels(sch, list(over_tiles.values()), within_tile)
 
-    known = set(sch.blocks())
-    if is_separable(block):
-        sch.factorize(name)
-    passes = [new.name for new in sch.blocks() if new not in known]
-    tile_loop = _distribute_tiles(sch, block, over_tiles, iterations(outer_axes), context)
-    first_pass = passes[0] if passes else name
-    stages = [gather_tile(sch, first_pass, transform.operand.buffer.name), *passes]
-    compute_in_registers(sch, stages, tile_loop)
+    passes = {each: _factorize(sch, each) for each in (name, *feeders)}
+    if staging:
+        grid, tile_loop = bind_chunks(sch, over_tiles, staging)
+    else:
+        tile_loop = _distribute_tiles(sch, block, list(over_tiles.values()), iterations(outer_axes), context)
+
+    # Each run of stages starts at a gather. The product and the last transform's passes go after all of them.
+    last = [between.block.name, *passes[name][:-1]] if between else []
+    runs = []
+    for each, operand in operands.items():
+        own = passes[each] if between else passes[each][:-1]
+        runs.append([gather_tile(sch, passes[each][0], operand), *own])
+    if staging:
+        gather = runs[0][0]
+        runs[0][0] = read_from_shared(sch, passes[next(iter(operands))][0], gather)
+    stages = [stage for run in (*runs, last) for stage in run]
+    _move_into_registers(sch, stages, tile_loop)
+    for run in runs:
+        _inline_gathers(sch, gather if staging and run is runs[0] else run[0])
+    if staging:
+        fetch_tiles(sch, gather, runs[0][0], grid, staging, context.gpu)
 
     if epilogue and attach_epilogue(sch, name, epilogue, tile_loop):
         unroll_stages(sch, [*stages, epilogue, name])
@@ -218,12 +359,20 @@ def gather_tile(sch: Schedule, reader: str, operand: str) -> str:
 
 def compute_in_registers(sch: Schedule, stages: list[str], tile_loop: str) -> None:
     """Move the stages into the loop over tiles, and inline any paddings and gathers into the first."""
+    _move_into_registers(sch, stages, tile_loop)
+    _inline_gathers(sch, stages[0])
+
+
+def _move_into_registers(sch: Schedule, stages: list[str], tile_loop: str) -> None:
     for stage in reversed(stages):
         sch.compute_at(stage, tile_loop)
         if sch.step.block_named(stage).block.buffer.scope != "local":
             sch.set_scope(stage, 0, "local")
+
+
+def _inline_gathers(sch: Schedule, stage: str) -> None:
     while True:
-        source = sch.step.block_named(stages[0]).block.inputs[0]
+        source = sch.step.block_named(stage).block.inputs[0]
         gather = sole_gather(sch.program, source.name)
         if gather is None:
             return
@@ -242,7 +391,8 @@ def attach_epilogue(sch: Schedule, name: str, epilogue: str, tile_loop: str) -> 
 def unroll_stages(sch: Schedule, stages: list[str]) -> None:
     for stage in stages:
         for loop in own_loops_of(sch, stage):
-            sch.unroll(loop.name)
+            if loop.kind != "vectorized":
+                sch.unroll(loop.name)
 
 
 def _vectorize_stores(sch: Schedule, name: str) -> None:
