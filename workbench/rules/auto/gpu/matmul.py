@@ -92,7 +92,7 @@ def _split_side(
     A thread's elements are adjacent where the operand's are, so that one load brings several. Otherwise they are
     spread out by virtual threads, and neighbouring lanes take neighbouring rows.
     """
-    adjacent = 1 if matmul.is_k_major(operand) else min(per_thread, VECTOR)
+    adjacent = 1 if matmul.is_k_major(operand) else gcd(per_thread, VECTOR)
     return split_off(sch, loop, [per_thread // adjacent, threads // lanes, lanes, adjacent])
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from math import inf
+from math import gcd, inf
 
-from workbench.integers import ceil_div
+from workbench.integers import ceil_div, round_up
 from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.report.estimate import hardware, time_us
 from workbench.report.estimate.work import Instructions
@@ -31,6 +31,8 @@ _K_TILES = (32, 16, 8)  # fewer floats would not fill a sector
 _FEWEST_THREADS_A_SIDE = 4  # with fewer, an operand is not worth sharing
 _MOST_THREADS, _MOST_TUNED_THREADS = 256, 512
 _WORKING_REGISTERS, _FOR_GATHERING = 32, 8
+_MOST_WASTE = 1.15  # outputs computed over outputs wanted, beyond which sides that are no power of two are tried
+_FITTED_THREAD_SIDES = (3, 5, 6, 7, 9, 10, 12)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +123,7 @@ def _multiplying(problem: Problem, tile: Tile, block: BlockTile, registers: int,
     # Neighbouring lanes want the same values of the left operand, and so share a pass over the banks.
     sharing = ((problem.left, tile.block_m, tile.thread_m, 2), (problem.right, tile.block_n, tile.thread_n, 1))
     for operand, side, per_thread, lanes_alike in sharing:
-        lanes = VECTOR if operand.is_k_major else min(per_thread, VECTOR)
+        lanes = VECTOR if operand.is_k_major else gcd(per_thread, VECTOR)
         load_bytes = min(lanes * operand.element_bytes, VECTOR_BYTES)
         count = problem.k * per_thread * operand.element_bytes / load_bytes
         loads += count
@@ -154,6 +156,13 @@ def tile_us(problem: Problem, tile: Tile, tile_k: int, gpu: Gpu) -> float:
     return time_us(work, gpu) if work else inf
 
 
+def _is_workable(tile: Tile, most_accumulators: int, gpu: Gpu) -> bool:
+    shares_operands = min(tile.threads_m, tile.threads_n) >= _FEWEST_THREADS_A_SIDE
+    # Large thread tiles have been timed only in blocks of as many threads as each has accumulators.
+    has_enough_threads = max(gpu.warp, tile.accumulators) <= tile.threads <= _MOST_THREADS
+    return shares_operands and has_enough_threads and tile.accumulators <= most_accumulators
+
+
 def _tiles(problem: Problem, most_accumulators: int, gpu: Gpu) -> Iterator[Tile]:
     fewest_threads_n = gpu.warp // _FEWEST_THREADS_A_SIDE if problem.m <= 4 else _FEWEST_THREADS_A_SIDE
     rows, columns = max(problem.m, _FEWEST_THREADS_A_SIDE), max(problem.n, fewest_threads_n)
@@ -163,11 +172,31 @@ def _tiles(problem: Problem, most_accumulators: int, gpu: Gpu) -> Iterator[Tile]
         tile = Tile(block_m, block_n, thread_m, min(thread_n, widest))
         # Where half of a tile's rows or columns lie past the edge, half of its threads have nothing to do.
         is_snug = block_m < 2 * rows and block_n < 2 * columns
-        shares_operands = min(tile.threads_m, tile.threads_n) >= _FEWEST_THREADS_A_SIDE
-        # Large thread tiles have been timed only in blocks of as many threads as each has accumulators.
-        has_enough_threads = max(gpu.warp, tile.accumulators) <= tile.threads <= _MOST_THREADS
-        if is_snug and shares_operands and has_enough_threads and tile.accumulators <= most_accumulators:
+        if is_snug and _is_workable(tile, most_accumulators, gpu):
             yield tile
+
+
+def _waste(extent: int, side: int) -> float:
+    return round_up(extent, side) / extent
+
+
+def _tile_waste(problem: Problem, tile: Tile) -> float:
+    return max(_waste(problem.m, tile.block_m), _waste(problem.n, tile.block_n))
+
+
+def _fitted_tiles(problem: Problem, tiles: Iterable[Tile]) -> Iterator[Tile]:
+    """`tiles`, with as many outputs for a thread along a wasteful side as leave few of them past the edge."""
+
+    def sides(extent: int, threads: int, usual: int) -> list[int]:
+        if _waste(extent, threads * usual) <= _MOST_WASTE:
+            return [usual]
+        return [side for side in _FITTED_THREAD_SIDES if _waste(extent, threads * side) <= _MOST_WASTE] or [usual]
+
+    for tile in tiles:
+        along_m = sides(problem.m, tile.threads_m, tile.thread_m)
+        along_n = sides(problem.n, tile.threads_n, tile.thread_n)
+        for thread_m, thread_n in product(along_m, along_n):
+            yield Tile(tile.threads_m * thread_m, tile.threads_n * thread_n, thread_m, thread_n)
 
 
 @lru_cache(4096)
@@ -207,6 +236,17 @@ def _best_tile(problem: Problem, most_accumulators: int, gpu: Gpu) -> tuple[Tile
         _, times[tile] = best_k_tile(problem, tile, gpu)
     # If none fits the target's limits, the last and smallest is the likeliest to, with steps left out.
     best = min(reversed(times), key=lambda tile: times[tile] / (_WORTH_OF_A_TIMING if tile in _MEASURED else 1))
+    if _tile_waste(problem, best) <= _MOST_WASTE:
+        return best, times[best]
+
+    fitted = {}
+    for tile in dict.fromkeys(_fitted_tiles(problem, times)):
+        if _tile_waste(problem, tile) <= _MOST_WASTE and _is_workable(tile, most_accumulators, gpu):
+            _, fitted[tile] = best_k_tile(problem, tile, gpu)
+    rival = min(fitted, key=fitted.__getitem__, default=None)
+    # Where the estimate cannot tell them apart, the one that does less work is the safer.
+    if rival and fitted[rival] < times[best] * _WORTH_OF_A_TIMING:
+        return rival, fitted[rival]
     return best, times[best]
 
 
