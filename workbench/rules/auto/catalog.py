@@ -7,8 +7,10 @@ from workbench.rules.auto.cpu import (
     dot_product,
     parallelism,
     plain_loops,
+    recurrences,
     row_fusion,
     stencils,
+    time_tiles,
     vectorization,
 )
 from workbench.rules.auto.cpu import fused_transforms as cpu_fused_transforms
@@ -79,10 +81,12 @@ CPU_RULES: tuple[Heuristic, ...] = (
     parallelism.split_long_reduction,
     row_fusion.rows_in_one_nest,
     stencils.slide_windows,
+    time_tiles.tile_in_time,
     vectorization.vectorize_reductions,
     vectorization.vectorize_updates,
     plain_loops.cut_at_pivots,
     plain_loops.vectorize_plain_loops,
+    recurrences.interleave_rows,
     fusion.fuse_epilogue,
     cpu_transposes.transpose_in_tiles,
     borders.partition_borders,

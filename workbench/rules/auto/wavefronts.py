@@ -55,7 +55,7 @@ def _sweep(sch: Schedule, name: str, context: Context) -> None:
     *outer, fronts = [loop for loop in sch.get_loops(name) if loop.extent > 1]
     unskewed_extent = fronts.extent
     parallel: list[Handle] = []
-    while outer and _skew_past(sch, outer[-1], fronts, longest=_MOST_STRETCH * unskewed_extent):
+    while outer and skew_past(sch, outer[-1], fronts, longest=_MOST_STRETCH * unskewed_extent):
         parallel.insert(0, outer.pop())
     width = iterations(parallel)
     if width * unskewed_extent < _NARROWEST_FRONT * fronts.extent:
@@ -74,7 +74,7 @@ def _sweep(sch: Schedule, name: str, context: Context) -> None:
         bind_to_grid(sch, parallel, choose_threads(name, width, context))
 
 
-def _skew_past(sch: Schedule, outer: Handle, fronts: Handle, longest: int) -> bool:
+def skew_past(sch: Schedule, outer: Handle, fronts: Handle, longest: int) -> bool:
     """Swap the two loops, after the least skew with which `outer` then carries no dependence, if there is one."""
     start = sch.step
     for factor in range(_STEEPEST_SKEW + 1):
