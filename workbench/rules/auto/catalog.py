@@ -85,6 +85,7 @@ CPU_RULES: tuple[Heuristic, ...] = (
     vectorization.vectorize_reductions,
     vectorization.vectorize_updates,
     plain_loops.cut_at_pivots,
+    plain_loops.update_rows_at_once,
     plain_loops.vectorize_plain_loops,
     recurrences.interleave_rows,
     fusion.fuse_epilogue,

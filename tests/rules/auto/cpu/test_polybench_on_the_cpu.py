@@ -9,8 +9,8 @@ from benchmarks.polybench.catalog import run_in_python
 from support.checks import as_tuple
 
 TARGET = "cpu -cores=2"
-# Past 64, a running sum is vectorized. The others are slow in Python at that size.
-SIZES = {"cholesky": 67, "lu": 67, "ludcmp": 67, "nussinov": 69, "trisolv": 83, "durbin": 83, "heat-3d": 13}
+# From these sizes, a running sum is vectorized. The others are slow in Python at that size.
+SIZES = {"cholesky": 125, "lu": 67, "ludcmp": 67, "nussinov": 69, "trisolv": 83, "durbin": 83, "heat-3d": 13}
 SIZES["floyd-warshall"] = 65
 
 

@@ -21,10 +21,12 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.nodes import Loop, Site, loops_of
 from workbench.ir.program import Program
 from workbench.primitives.updates import updates_over
+from workbench.rules.auto.distribution import isolate, require_modest_memory
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.pivots import Pivot, cut_at, pivots_of
+from workbench.rules.auto.time_steps import find_times, hoist_time
 from workbench.rules.common.queries import is_plain_loop, iterations, offset_of
-from workbench.rules.common.schedule_helpers import if_legal, own_loops_of
+from workbench.rules.common.schedule_helpers import Handle, if_legal, own_loops_of
 from workbench.schedule import Schedule
 
 _SHORTEST_LOOP = 8
@@ -33,6 +35,10 @@ _VECTORS_IN_A_STRIP = 8  # so many, since each waits for its last value to come 
 _CHAINS = 8  # recurrences that advance together with no vectors, each in cache lines of its own
 _PARTIAL_VECTORS = 2
 _LONG_SUM = 64
+_LEAST_MEAN_TERMS = 40  # to repay the combining of the lanes
+_LEAST_MEAN_GATHERED = 160  # the same, where a vector is filled lane by lane
+_ROW_STRIP = 16
+_FOLD = 4  # how many times fewer partial results each round of combining leaves
 _MINOR_SHARE = 1 / 16  # of the work of the heaviest statement
 
 
@@ -51,15 +57,62 @@ def vectorize_plain_loops(program: Program, context: Context) -> Iterator[Propos
         along_memory = [loop for loop in free if _strides(program, site, loop) <= {0, 1}]
         vector = context.cpu.vector_bytes // itemsize(site.block.buffer.dtype)
         is_sum = is_recurrence and innermost.extent >= _LONG_SUM and site in updates_over(program, innermost.var)
+        terms = _mean_length(site, innermost) if is_sum and len(innermost.sites) == 1 else 0
         if along_memory:
             vectors = _VECTORS_IN_A_STRIP if is_recurrence else _PARTIAL_VECTORS
             yield _in_strips(site, along_memory[-1], min(vectors * vector, _WIDEST_STRIP), vector, context)
-        elif is_sum and _strides(program, site, innermost) <= {-1, 0, 1} and len(innermost.sites) == 1:
+        elif terms >= _LEAST_MEAN_TERMS and _strides(program, site, innermost) <= {-1, 0, 1}:
             yield _by_lanes(site, innermost, _PARTIAL_VECTORS * vector)
         elif is_recurrence and free:
             yield _in_strips(site, free[-1], _CHAINS, 1, context)
-        elif is_sum and len(innermost.sites) == 1:
+        elif terms >= _LEAST_MEAN_GATHERED:
             yield _by_lanes(site, innermost, vector)
+
+
+def _mean_length(site: Site, loop: Loop) -> int:
+    """About half of its extent in a triangle, and a third in a tetrahedron."""
+    ties = [fact.vars for fact in site.block.facts if len(fact.vars) > 1]
+    tied = {loop.var}
+    for _ in ties:
+        tied = tied.union(*(tie for tie in ties if tie & tied))
+    return loop.extent // len(tied)
+
+
+def update_rows_at_once(program: Program, context: Context) -> Iterator[Proposal]:
+    """A sum down a column, whose neighbours along the row need its result, as in a triangular solve."""
+    for site in program.sites:
+        if len(site.loops) < 2 or context.decisions.has_loops_of(site):
+            continue
+        *_, row, terms = site.loops
+        if terms.extent < _LONG_SUM or not _is_plain_nest(row) or site not in updates_over(program, terms.var):
+            continue
+        if _strides(program, site, terms) <= {-1, 0, 1} or not _strides(program, site, row) <= {0, 1}:
+            continue
+        if race(program.path_to[row.var]):
+            yield Proposal(
+                f"Move {terms.name} outside {row.name} in {site.block.name}",
+                f"Each sum strides across rows. Once an element is finished, its term can go to all the later ones "
+                f"of {row.name} at once, along memory. Each keeps its own order.",
+                partial(_terms_outside, name=site.block.name),
+            )
+
+
+def _terms_outside(sch: Schedule, name: str) -> None:
+    """for j: (for k < j: X[j] -= X[k] * U[k, j]); X[j] /= U[j, j]   ->   for k: X[k] /= ...; for j > k: X[j] -= ..."""
+    before = sch.program
+    isolate(sch, sch.step.block_named(name).loops[-2].name, [name])
+    *around, row, terms = sch.step.block_named(name).loops
+    times = find_times((*around, row))
+    if not times or times[name].loops != (terms.name,):
+        raise ScheduleError(f"{terms.name} cannot be the outer loop.")
+    hoist_time(sch, row.name, times)
+    isolate(sch, row.name, [name])
+    innermost = sch.step.block_named(name).loops[-1]
+    if len(innermost.sites) > 1:
+        raise ScheduleError(f"{name} cannot have {innermost.name} to itself.")
+    _, lanes = sch.split(innermost.name, factors=[None, _ROW_STRIP])
+    sch.vectorize(lanes)
+    require_modest_memory(before, sch.program)
 
 
 def cut_at_pivots(program: Program, context: Context) -> Iterator[Proposal]:
@@ -152,7 +205,16 @@ def _by_lanes(site: Site, loop: Loop, lanes: int) -> Proposal:
 
 def _sum_by_lanes(sch: Schedule, name: str, loop: str, lanes: int) -> None:
     """for k: S -= X[k]   ->   for k0: vectorized k1: S_rf[k1] += X[k], and then S -= each of S_rf"""
+    over_lanes = _partial_results(sch, loop, lanes)
+    while lanes >= _FOLD**2:
+        lanes //= _FOLD
+        over_lanes = _partial_results(sch, over_lanes, lanes)
+    sch.unroll(over_lanes)
+
+
+def _partial_results(sch: Schedule, loop: Handle, lanes: int) -> Handle:
+    """Returns the loop that combines them."""
     _, over_lanes = sch.split(loop, factors=[None, lanes])
     partial_results = sch.rfactor(over_lanes, factor_axis=-1)
     sch.vectorize(own_loops_of(sch, partial_results)[-1].name)
-    sch.unroll(over_lanes)
+    return over_lanes
