@@ -72,3 +72,11 @@ def test_a_scaled_product_passes_its_check(target):
     sch = wb.autoschedule(wb.loops(function), target)
     assert "distribute_sum" in sch.trace.as_python()
     assert wb.build(sch, target).check().ok
+
+
+def test_a_factorisation_updates_whole_rows_with_no_reassociation():
+    sch = timed_schedule("lu")
+    assert "rfactor" not in sch.trace.as_python()
+    for site in sch.program.sites:
+        if site.block.value.operator == "-":
+            assert "vectorized" in [loop.kind for loop in site.loops]

@@ -15,6 +15,7 @@ from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.row_groups import reduces_along_memory
 from workbench.rules.common.queries import (
     is_contiguous_in,
+    is_plain_loop,
     is_untouched,
     offset_of,
     own_loops,
@@ -188,6 +189,8 @@ def vectorize_innermost(program: Program, context: Context) -> Iterator[Proposal
         if not loops:
             continue
         loop = loops[-1]
+        if len(loops) > 1 and loop.extent == 1 and is_plain_loop(loop):  # as `rfactor` may leave
+            loop = loops[-2]
         if loop.kind != "serial" or loop.extent < _SHORTEST_VECTOR_LOOP:
             continue
         # A reduction is left to `vectorize_reductions`, unless its loops must stay in the user's order.
