@@ -1,9 +1,13 @@
 """The comparison of Winograd's tiles and points."""
 
+import re
+from math import prod
+
 import pytest
 
 import workbench as wb
 from workbench.targets.devices import installed_gpu
+from workbench.winograd.display import Comparison, Method
 
 PAIRED = [0, 1, -1, 2, -2]
 
@@ -39,3 +43,84 @@ def test_with_no_gpu_a_cuda_target_gets_estimates_that_are_marked_as_such():
 def test_a_named_set_of_points_must_be_a_list():
     with pytest.raises(wb.WorkbenchError, match="a list of points"):
         wb.winograd.compare(1, 8, 8, 4, 4, points={"mine": 3}, measure=False)
+
+
+def number_in(text):
+    return float(re.sub(r"[^\d.]", "", text.get_text().partition("µs")[0]))
+
+
+def test_each_bar_is_as_long_as_its_label_says():
+    # Launches that are timed alone do not add up to the call, and one launch may have the name of a stage.
+    stages = {"data_pack": 900.0, "bgemm": 1500.0, "inverse": 600.0}
+    methods = (
+        Method("direct", (), 1.0, 1.0, 1e-7, 1e-7, 12_300.0, {"conv2d": 11_000.0}),
+        Method("F(4, 3)", ("0",), 4.0, 3.06, 1e-6, 1e-3, 2000.0, stages),
+        Method("F(8, 3) fused", ("0",), 5.76, 0.36, 1e-5, float("inf"), 950.0, {"bgemm": 940.0}, fused=True),
+    )
+    savings, errors, latency = Comparison("a layer", methods, "CPU").plot().axes
+
+    assert [number_in(text) for text in savings.texts] == [bar.get_width() for bar in savings.patches]
+    assert [text.get_text() for text in errors.texts] == ["fp16 overflows"]
+    for row, (method, text) in enumerate(zip(methods, latency.texts, strict=True)):
+        bars = [bar for bar in latency.patches if round(bar.get_center()[1]) == row]
+        assert len(bars) == len(method.stages_us)
+        assert bars[-1].get_x() + bars[-1].get_width() == pytest.approx(method.median_us) == number_in(text)
+        assert text.xy == (method.median_us, row) and "µs" in text.get_text()
+
+
+@pytest.mark.parametrize(
+    ("layer", "tile", "name"),
+    [
+        ({"kernel": (5, 3), "layout": "NCHW"}, (4, 2), "F(4×2, 5×3)"),
+        ({"kernel": (1, 7), "padding": (0, 3)}, 2, "F(1×2, 1×7)"),
+        ({"stride": 2, "groups": 2}, 4, "F(4, 3)"),
+        ({"groups": 8}, 2, "F(2, 3)"),
+    ],
+    ids=["per axis", "1×7", "stride and groups", "depthwise"],
+)
+def test_the_saving_is_that_of_the_programs(layer, tile, name):
+    def multiplications(program, block_name):
+        (block,) = (site.block for site in program.sites if site.block.name == block_name)
+        return prod(axis.extent for axis in block.axes)
+
+    _, method = wb.winograd.compare(1, 11, 9, 8, 8, tiles=[tile], dtype="int8", measure=False, **layer).methods
+    direct = multiplications(wb.ops.conv2d(1, 11, 9, 8, 8, **layer), "conv2d")
+    winograd = multiplications(wb.ops.conv2d_winograd(1, 11, 9, 8, 8, tile=tile, **layer), "bgemm")
+    assert (method.name, method.saving_here) == (name, pytest.approx(direct / winograd))
+
+
+def test_a_sequence_takes_the_options_of_conv1d():
+    options = {"kernel": 5, "padding": (3, 1), "layout": "NCW", "tiles": [], "measure": False}
+    _, method = wb.winograd.compare(1, 1, 21, 4, 4, points={"own": PAIRED}, **options).methods
+    assert (method.name, method.saving_here) == ("F(1×2, 1×5) own", pytest.approx(21 * 5 / (11 * 6)))
+
+
+def test_rows_come_from_searches_pairs_and_variants():
+    search = wb.winograd.search_points(3, 3, channels=8)
+    points = {"all": search, "one": search[1], "pair": (PAIRED, None)}
+    variants = {"brain": {"tile": 2, "dtype": "bfloat16"}, "bytes": {"tile": 6, "dtype": "int8"}}
+    table = wb.winograd.compare(1, 7, 7, 16, 8, tiles=[], points=points, variants=variants, measure=False)
+
+    _, brain, best, second, pair, integer = table.methods
+    assert [best.points, second.points] == [tuple(map(str, each.points)) for each in search[:2]]
+    assert (pair.name, pair.points) == ("F(4, 3) pair", ("0, 1, -1, 2, -2", "0, -1, 1, 1/2, -2"))
+    assert brain.error_fp32 < brain.error_fp16 < brain.error
+    assert integer.bits == wb.winograd.bits(16, tile=6).stages
+    assert all(word in repr(table) for word in ("bf16 error", "overflows", str(integer.bits["inverse"])))
+    assert [text.get_text() for text in table.plot().axes[2].texts] == [str(max(integer.bits.values()))]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"tiles": 4}, "tiles must be a list"),
+        ({"points": PAIRED}, "a dictionary from a name"),
+        ({"fused": "yes"}, "fused must be"),
+        ({"variants": {"mine": {"tiles": 2}}}, "some of tile, points"),
+        ({"layout": "NWC"}, "h must be 1"),
+        ({"groups": 3}, "groups"),
+    ],
+)
+def test_bad_arguments_are_refused_by_name(arguments, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.winograd.compare(1, 8, 8, 4, 4, measure=False, **arguments)

@@ -14,7 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.integers import ceil_div
 from workbench.ir.dtypes import FLOATS, numpy_dtype
 from workbench.ir.program import Program
-from workbench.ops.convolution import Padding, Pair, windows
+from workbench.ops.convolution import Padding, Pair, sequence_window, windows
 from workbench.reference.evaluate import evaluate
 from workbench.runtime.build import build
 from workbench.runtime.runners import why_not_timed
@@ -30,6 +30,11 @@ from workbench.winograd.variants import Variant, fusion_wishes, variants_of
 # The error depends on the tile and on the input channels summed over, and not on how many outputs there are.
 _ERROR_SIDE = 24
 _ERROR_OUTPUT_CHANNELS = 16
+_AS_IMAGES = {"NWC": "NHWC", "NCW": "NCHW"}
+
+
+def _image_layout(layout: str) -> str:
+    return _AS_IMAGES.get(str(layout), layout)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +53,21 @@ class _Layer:
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}
 
+    def as_one_row(self) -> _Layer:
+        """The same layer, if its options are those of `conv1d`."""
+        if self.h != 1:
+            raise WorkbenchError(f"A sequence has one row, so h must be 1 in a 1-D layout, not {self.h!r:.60}.")
+        along: Any = self.kernel, self.stride
+        window = sequence_window(self.w, along[0], along[1], self.padding, 1)
+        padding = 0, window.before, 0, window.after
+        return replace(self, kernel=(1, window.kernel), stride=(1, window.stride), padding=padding)
+
     def direct(self, dtype: str, layout: str = "NHWC") -> Program:
-        return ops.conv2d(**self._arguments, dtype=dtype, layout=layout)
+        return ops.conv2d(**self._arguments, dtype=dtype, layout=_image_layout(layout))
 
     def winograd(self, variant: Variant, constant_weights: bool) -> Program:
-        options = {name: getattr(variant, name) for name in ("tile", "points", "scales", "dtype", "layout")}
+        options = {name: getattr(variant, name) for name in ("tile", "points", "scales", "dtype")}
+        options["layout"] = _image_layout(variant.layout)
         return ops.conv2d_winograd(**self._arguments, **options, constant_weights=constant_weights)
 
     def description(self, dtype: str, layout: str) -> str:
@@ -138,7 +153,7 @@ class _Clock:
             if wish in (None, fused):
                 rows.append(self.timed(replace(row, fused=fused), schedule))
             else:
-                rows.append(replace(row, fused=wish, note=f"no {'fused' if wish else 'unfused'} schedule"))
+                rows.append(replace(row, note=f"no {'fused' if wish else 'unfused'} schedule"))
         return rows
 
 
@@ -166,7 +181,7 @@ def compare(
     """One layer by direct convolution, by each of `tiles` with its default points, and by each named set of `points`.
 
     A set's length gives its tile, and it may be a result of `search_points`. Each of `variants` is a further row, with
-    its own "tile", "points", "scales", "dtype", "layout" or "fused". A 1-D layer has `h=1` and `kernel=(1, r)`.
+    its own "tile", "points", "scales", "dtype", "layout" or "fused". A 1-D layer has `h=1`, in "NWC" or "NCW".
 
     Latencies are of `autoschedule`'s kernels on `target`, which is the GPU if there is one and else the CPU; cuDNN
     joins them where PyTorch is installed. For a CUDA target that this machine cannot time they are estimates, and are
@@ -178,8 +193,11 @@ def compare(
     clock = _Clock(Target(target))
     dtype = checked_dtype(dtype)
     layer = _Layer(n, h, w, ci, co, kernel, padding, stride, groups)
+    if str(layout) in _AS_IMAGES:
+        layer = layer.as_one_row()
     direct = layer.direct(dtype, layout)
-    asked = variants_of(Variant(kernel, stride, dtype, layout, fusion_wishes(fused)), tiles, points, variants)
+    base = Variant(layer.kernel, layer.stride, dtype, layout, fusion_wishes(fused))
+    asked = variants_of(base, tiles, points, variants)
 
     methods = [_winograd_row(layer, variant) for variant in asked]
     programs = []

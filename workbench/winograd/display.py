@@ -64,12 +64,12 @@ class Method:
 
     @property
     def _stages_us(self) -> Mapping[str, float]:
-        """Empty for one launch, which may have the name of a stage and yet do all the work."""
+        """Winograd's stages. One launch has none: it may have the name of a stage, but it does all the work."""
         launches = dict(self.stages_us)
         for launch in self.estimate.launches if self.estimate else ():
             if not launch.setup:
                 launches[launch.name] = launches.get(launch.name, 0) + launch.us
-        return launches if len(launches) > 1 else {}
+        return launches if len(launches) > 1 and self.points else {}
 
     @property
     def _errors(self) -> dict[str, float]:
@@ -154,7 +154,7 @@ class Comparison:
         for name in self._error_types:
             columns[f"{name} error"] = [error_text(method._errors.get(name)) for method in methods]
         if self._has_bits:
-            columns[f"bits of {' / '.join(INTEGER_STAGES)}"] = list(map(_bits, methods))
+            columns["bits"] = list(map(_bits, methods))
             columns["int32"] = ["" if method._errors else error_text(method.error) for method in methods]
         if self._has_latency:
             if any(method.fused for method in methods):
@@ -162,7 +162,8 @@ class Comparison:
             for stage in self._stages:
                 columns[stage] = [method._latency(method._stages_us.get(stage)) for method in methods]
             columns["total"] = [method._latency(method._total_us) or method.note for method in methods]
-        return Table(self._caption, [list(columns), *zip(*columns.values(), strict=True)])
+        key = f" Bits are of {' / '.join(INTEGER_STAGES)}." if self._has_bits else ""
+        return Table(self._caption + key, [list(columns), *zip(*columns.values(), strict=True)])
 
     def __repr__(self) -> str:
         return self._table().text()

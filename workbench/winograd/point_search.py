@@ -8,13 +8,15 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import cycle, islice, product
-from math import isfinite, prod
+from math import isfinite, log2, prod
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.integers import ceil_div
 from workbench.ops.convolution import Pair
 from workbench.ops.winograd.algorithms import Algorithms, per_axis
 from workbench.ops.winograd.integers import BYTES
@@ -39,7 +41,7 @@ from workbench.winograd.proposals import (
     pair_counts,
     scalings,
 )
-from workbench.winograd.samples import Sample, Source, source, stride_of
+from workbench.winograd.samples import SAMPLES_GROW_FROM, Sample, Source, source, stride_of
 from workbench.winograd.transforms import Array
 
 BothPoints = tuple[Points, ...]
@@ -48,10 +50,11 @@ BothPoints = tuple[Points, ...]
 _SCREENED_POSITIONS = 4000  # the sets that are screened, times the positions of a transformed tile
 _KEPT_POSITIONS = 600  # the same for the most accurate ones, which are kept beside the Pareto front
 _FRESH_POSITIONS = 12_000  # the tiles of the second sample, times their positions
-_MOST_SCREENED = 120
-_FEWEST_KEPT, _MOST_KEPT = 3, 12
+_SCREENED = 16, 120  # the fewest and the most
+_KEPT = 3, 12
 _NOISE = 1.03  # the screening cannot tell apart errors within this factor
 _FRESH_NOISE = 1.01
+_LARGEST_GAIN = 12  # as a power of two; the tables must stay in float16's range too
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,10 @@ class _Problem:
 
     def axes(self, points: BothPoints | None = None, scales: Any = None) -> Algorithms:
         return per_axis(self.tile, self.kernel, self.stride, points, scales, self.dtype)
+
+
+def _within(value: int, limits: tuple[int, int]) -> int:
+    return min(max(value, limits[0]), limits[1])
 
 
 def _moments(values: Array, axis: int, stride: int, size: int) -> Array:
@@ -103,7 +110,7 @@ def _proposed(default: Algorithms, scores: Sequence[Score], pools: Sequence[Poin
     counts = [len(axis.points) for axis in searched]
     kinds = []
     for pool, pairs in product(pools, dict.fromkeys(zip(*map(pair_counts, counts), strict=True))):
-        lists = [best_sets(*arguments, pool, score) for *arguments, score in zip(counts, pairs, scores, strict=False)]
+        lists = [best_sets(count, pairs[axis], pool, scores[axis]) for axis, count in enumerate(counts)]
         if is_even:
             lists = [_without_mirror_images(sets) for sets in lists]
         longest = max(map(len, lists))
@@ -123,11 +130,23 @@ def _shortlist(found: dict[BothPoints, Assessment], default: BothPoints, count: 
 def _rank(found: Assessment) -> tuple[float, ...]:
     if found.bits:
         return max(found.bits.values()), found.bits["data_pack"], found.bits["kernel_pack"], found.cost
-    return found.error, found.cost
+    return found.error, found.cost if isfinite(found.error) else 0  # those that overflow keep the formula's order
 
 
-def _scaled_axes(problem: _Problem, points: BothPoints) -> Iterator[tuple[Any, Algorithms]]:
-    for scales in dict.fromkeys(zip(*map(scalings, problem.axes(points)), strict=True)):
+def _gain(values: Array, passes: int, dtype: str) -> Fraction:
+    """The power of two that brings `values` near to 1 if each pass applies it. Only float16's range calls for one."""
+    if dtype != "float16":
+        return Fraction(1)
+    exponent = -round(log2(abs(values).max()) / passes)
+    return Fraction(2) ** _within(exponent, (-_LARGEST_GAIN, _LARGEST_GAIN))
+
+
+def _scaled_axes(problem: _Problem, points: BothPoints, sample: Sample) -> Iterator[tuple[Any, Algorithms]]:
+    plain = problem.axes(points)
+    passes = max(sum(axis.alpha > 1 for axis in plain), 1)
+    gains = [_gain(values, passes, problem.dtype) for values in (sample.patches, sample.filters)]
+    ways = [scalings(axis, *(gains if axis.alpha > 1 else [Fraction(1)] * 2)) for axis in plain]
+    for scales in dict.fromkeys(zip(*ways, strict=True)):
         try:
             yield scales, problem.axes(points, scales)
         except WorkbenchError:  # a scale is outside the range that `matrices` takes
@@ -137,7 +156,7 @@ def _scaled_axes(problem: _Problem, points: BothPoints) -> Iterator[tuple[Any, A
 def _best_scales(problem: _Problem, points: BothPoints, plain: Assessment, sample: Sample) -> Any:
     """The cheapest of the scalings that are about the most accurate, or None if no scaling is among those."""
     found = {None: plain}
-    for scales, axes in _scaled_axes(problem, points):
+    for scales, axes in _scaled_axes(problem, points, sample):
         found[scales] = assessed_in_floats(axes, problem.dtype, sample)
     least = min(each.error for each in found.values())
     if not isfinite(least):
@@ -190,10 +209,11 @@ def search_points(
         return assessed_in_floats(axes, dtype, on) if on else assessed_in_integers(axes, dtype, data.channels)
 
     positions = prod(axis.alpha for axis in default)
+    work = positions * ceil_div(data.channels, SAMPLES_GROW_FROM) if sample else positions
     is_even = not sample or (data.activations is None and data.weights is None)
     proposed = _proposed(default, _scores(default, data, sample), POOLS if sample else POOLS[1:2], is_even)
     others = [points for points in proposed if not _is_same(points, default_points, is_even)]
-    screened = [default_points, *others[: min(_SCREENED_POSITIONS // positions, _MOST_SCREENED)]]
+    screened = [default_points, *others[: _within(_SCREENED_POSITIONS // work, _SCREENED)]]
     found = {points: assessed(points, sample) for points in screened}
 
     fresh = (
@@ -202,7 +222,7 @@ def search_points(
         else None
     )
     candidates = []
-    for points in _shortlist(found, default_points, min(max(_KEPT_POSITIONS // positions, _FEWEST_KEPT), _MOST_KEPT)):
+    for points in _shortlist(found, default_points, _within(_KEPT_POSITIONS // work, _KEPT)):
         alone = assessed(points, fresh)
         scales = _best_scales(problem, points, found[points], sample) if sample else None
         scaled = assessed(points, fresh, scales) if scales else alone
@@ -212,6 +232,6 @@ def search_points(
         candidates.append(
             Candidate(alone.error, alone.operations, alone.bits, *given, scaled, is_default=points == default_points)
         )
-    candidates.sort(key=_rank)
+    candidates.sort(key=lambda candidate: (*_rank(candidate), candidate.scaled.error))
     inputs = f"on {data.description}" if sample else f"for the worst inputs with {data.channels} input channels"
     return PointSearch(f"{name_of(default)} in {dtype}, {inputs}", tuple(candidates))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
@@ -59,7 +59,8 @@ class Amplification:
         g = powers[..., :kernel] / (b * powers).sum(-1, keepdims=True)
         a = powers[..., : count + 2 - kernel]
         finite = (a * a).sum(-1) * _mean_square(b, self.inputs) * _mean_square(g, self.taps)
-        return finite.sum(-1) + _mean_square(product_of_all, self.inputs) * self.taps[-1, -1]
+        at_infinity = _mean_square(product_of_all, self.inputs) * self.taps[-1, -1]
+        return np.asarray(finite.sum(-1) + at_infinity)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +90,7 @@ class Growth:
         g_sizes = sum(abs(p) ** power * q ** (self.kernel - 1 - power) for power in range(self.kernel))
         matmul = (b_sizes * g_sizes).max(-1)
         inverse = divisor * self.kernel
-        return np.maximum(matmul, inverse) + 1e-3 * np.minimum(matmul, inverse)
+        return np.asarray(np.maximum(matmul, inverse) + 1e-3 * np.minimum(matmul, inverse))  # the lesser breaks ties
 
 
 def _prime_exponents(largest: int) -> dict[int, Array]:
@@ -120,7 +121,7 @@ def _numerators(points: Array) -> tuple[Array, Array]:
 
 def _mean_square(rows: Array, moments: Array) -> Array:
     flat = rows.reshape(-1, len(moments))
-    return np.einsum("ij,ij->i", flat @ moments, flat).reshape(rows.shape[:-1])
+    return np.asarray(np.einsum("ij,ij->i", flat @ moments, flat)).reshape(rows.shape[:-1])
 
 
 def pair_counts(count: int) -> tuple[int, ...]:
@@ -182,14 +183,22 @@ def _unchanged(row: Sequence[Fraction]) -> Fraction:
     return Fraction(1)
 
 
-def scalings(plain: WinogradMatrices) -> Iterator[AxisScales]:
+def scalings(plain: WinogradMatrices, data_gain: Fraction, weight_gain: Fraction) -> Iterator[AxisScales]:
     """Ways to scale `plain`. Two of its matrices can be made exact or cheap, and the third takes what is left over.
 
-    With 16 bits the third had best be A, which is applied in float32.
+    With 16 bits the third had best be A, which is applied in float32. The last ways also multiply B and G by the
+    gains, which bring the transformed tiles into the middle of the type's range.
     """
+
+    def leaving_a(b_scales: Points, g_scales: Iterable[Fraction]) -> AxisScales:
+        return b_scales, tuple(1 / (b * g) for b, g in zip(b_scales, g_scales, strict=True))
+
     for for_b in (_whole, _most_ones):
         b_scales = tuple(map(for_b, plain.B.T))
         for for_a in (_unchanged, _whole, _most_ones):
             yield b_scales, tuple(map(for_a, plain.A))
         for for_g in (_whole, _most_ones):
-            yield b_scales, tuple(1 / (scale * for_g(row)) for scale, row in zip(b_scales, plain.G, strict=True))
+            yield leaving_a(b_scales, map(for_g, plain.G))
+    for for_both in (_whole, _most_ones):
+        b_scales = tuple(data_gain * for_both(row) for row in plain.B.T)
+        yield leaving_a(b_scales, (weight_gain * for_both(row) for row in plain.G))

@@ -16,8 +16,8 @@ from workbench.ops.winograd.matrices import WinogradMatrices
 from workbench.winograd.transforms import Array, rounded
 
 _CHANNELS = 64
-_MOST_CHANNELS = 16_384
-_FEWEST_TILES = 4
+SAMPLES_GROW_FROM = 512  # channels
+_MOST_CHANNELS = 65_536
 # The user's axes, and the order that makes them [n, h, w, ci] and [y, x, co, ci].
 _AXES = {
     ("activations", "NHWC"): ("n, h, w, ci", (0, 1, 2, 3)),
@@ -52,9 +52,9 @@ class Source:
         return f"{data} with {self.channels} input channel{'s' if self.channels > 1 else ''}"
 
     def sample(self, axes: Sequence[WinogradMatrices], tiles: int, filters: int, seed: Sequence[int]) -> Sample:
-        """About as much work as that many `tiles` and `filters` are with the default channels."""
+        """`tiles` is for the default channels. More channels get fewer, as far as the noise allows, and fewer more."""
         rng = np.random.default_rng(seed)
-        tiles = max(_FEWEST_TILES, tiles * _CHANNELS // max(self.channels, 8))
+        tiles = tiles * _CHANNELS // min(max(self.channels, 8), SAMPLES_GROW_FROM)
         patches = rounded(self._patches(tuple(len(axis.B) for axis in axes), tiles, rng), self.dtype)
         weights = rounded(self._filters(tuple(axis.kernel for axis in axes), filters, rng), self.dtype)
 
