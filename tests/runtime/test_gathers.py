@@ -208,3 +208,22 @@ def test_it_is_printed_and_saved_as_it_was_written(tmp_path):
     assert "table[ids[i] >> 4 & 7, ids[ids[i]]]" in "\n".join(program_python(program))
     wb.Schedule(program).save(tmp_path / "lookup.json")
     assert str(wb.load(tmp_path / "lookup.json").program) == str(program)
+
+
+@pytest.mark.parametrize(("target", "dtype", "mark"), [("cpu", "float32", "vector_size"), ("cuda", "float16", "mma")])
+def test_a_matmul_of_gathered_rows_is_tiled_as_any_other(target, dtype, mark):
+    table, ids = wb.placeholder((50, 64), dtype, name="table"), wb.placeholder((70,), "int32", name="ids")
+    w, k = wb.placeholder((64, 128), dtype, name="W"), wb.reduce_axis(64)
+
+    def element(i, j):
+        return wb.sum(table[ids[i], k].astype("float32") * w[k, j].astype("float32"), k)
+
+    sch = wb.autoschedule(wb.program([table, ids, w], [wb.compute((70, 128), element, name="C")]), target)
+    assert "to_matmul" in [step.method for step in sch.trace]
+    kernel = wb.build(sch, target)
+    assert mark in kernel.source and kernel.check().ok
+
+
+def test_a_padding_cannot_make_up_indices():
+    sch = wb.Schedule(lookup(plain))
+    assert "index from data" in refusal(sch, "pad_einsum", "E", [4, 1]).reason

@@ -45,8 +45,6 @@ def interpret(program, arrays):
                 return value(inner, point)
             case ir.Select(condition, then, otherwise):
                 return value(then if value(condition, point) else otherwise, point)
-            case ir.Unary(name, inner) if name in ("abs", "-"):
-                return abs(value(inner, point)) if name == "abs" else -value(inner, point)
         return OPERATORS[expr.operator](value(expr.left, point), value(expr.right, point))
 
     def run_block(block, loops):

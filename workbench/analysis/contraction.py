@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import prod
 
-from workbench.ir.expr import Const, Load, loads, rewrite_loads, simplify_expr, vars_in
-from workbench.ir.index import Var
+from workbench.ir.expr import (
+    Const,
+    Expr,
+    Gather,
+    Load,
+    indices_in,
+    loads,
+    map_operands,
+    rewrite_loads,
+    simplify_expr,
+    substitute,
+    vars_in,
+)
+from workbench.ir.gathers import has_gathers
+from workbench.ir.index import ZERO, Var
 from workbench.ir.nodes import Block
 
 Axes = tuple[Var, ...]
@@ -18,6 +32,9 @@ class Contraction:
 
     `rows`, `columns` and `k_axes` are the axes that make up a matmul's M, N and K.
     `columns` is the group in which the output's last axis lies, unless that is a batch axis.
+
+    An operand that is read at indices from data is a key of `gathers`. It is then no real read, but one that moves with
+    the same axes: `table[i, k]` stands for `table[ids[i], k]`.
     """
 
     left: Load
@@ -26,6 +43,7 @@ class Contraction:
     rows: Axes
     columns: Axes
     k_axes: Axes
+    gathers: Mapping[Load, Gather] = field(default_factory=dict)
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -38,6 +56,7 @@ class Contraction:
         indices = _simple(self.left).indices + _simple(self.right).indices
         return (
             self.left.buffer is not self.right.buffer
+            and not self.gathers
             and len(self.rows) == len(self.columns) == len(self.k_axes) == 1
             and all(index.as_var or not index.terms for index in indices)
         )
@@ -59,18 +78,39 @@ def _simple(load: Load) -> Load:
     return simple
 
 
-def contraction_of(block: Block) -> Contraction | None:
-    """The block as a contraction, if it is one.
+def _stand_in(expr: Expr) -> Expr:
+    if not isinstance(expr, Gather):
+        return expr
+    place = sum(dict.fromkeys(indices_in(expr.index)), ZERO)
+    return _stand_in(substitute(expr.value, {expr.position: place}))
+
+
+def _operands_in(expr: Expr, found: dict[Expr, Expr]) -> Expr:
+    """`expr` with a stand-in for each gather. `found` gains each load and each gather, with what stands for it."""
+    if isinstance(expr, Load | Gather):
+        return found.setdefault(expr, _stand_in(expr))
+    return map_operands(expr, lambda operand: _operands_in(operand, found))
+
+
+def contraction_of(block: Block, with_gathers: bool = False) -> Contraction | None:
+    """The block as a contraction, if it is one. Only `with_gathers` may an operand have an index from data.
 
     What is reduced may be any function of the two operands alone, such as a scaled product or a squared difference.
     """
     if not block.reducer or block.domain:
         return None
-    reads = list(loads(block.value))
+    value = block.value
+    found: dict[Expr, Expr] = {}
+    if has_gathers(value):
+        value = _operands_in(value, found)
+        is_faithful = all(isinstance(load, Load) and vars_in(load) == vars_in(real) for real, load in found.items())
+        if not with_gathers or not is_faithful or len(found) != 2:
+            return None
+    reads = list(loads(value))
     operands = list(dict.fromkeys(load for load, _ in reads))
     if len(operands) != 2 or any(branches for _, branches in reads):
         return None
-    without_loads = rewrite_loads(block.value, lambda load: Const(0, load.dtype))
+    without_loads = rewrite_loads(value, lambda load: Const(0, load.dtype))
     if vars_in(without_loads):
         return None
     left, right = operands
@@ -86,4 +126,5 @@ def contraction_of(block: Block) -> Contraction | None:
         rows=tuple(axis for axis in spatial if axis not in on_right),
         columns=tuple(axis for axis in spatial if axis in on_right and axis not in on_left),
         k_axes=tuple(axis for axis in block.reduce_axes if axis.extent > 1),
+        gathers={load: real for real, load in found.items() if isinstance(load, Load) and isinstance(real, Gather)},
     )

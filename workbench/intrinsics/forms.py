@@ -7,7 +7,7 @@ from math import prod
 
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import COMBINERS, Binary, Load, Lookup, loads, vars_in, walk
+from workbench.ir.expr import COMBINERS, Binary, Gather, Load, Lookup, loads, vars_in, walk
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.intrinsic import Digits, Form, Operand
 from workbench.ir.nodes import Block, Site
@@ -57,7 +57,7 @@ def is_c_identifier(name: object) -> bool:
 
 def _check_iterations(block: Block, axes: Sequence[Var]) -> None:
     """The code is given only pointers, so it cannot know where in a larger nest its call stands."""
-    computes_with_indices = any(isinstance(node, Index | Bound | Lookup) for node in walk(block.stored_value))
+    computes_with_indices = any(isinstance(node, Index | Bound | Lookup | Gather) for node in walk(block.stored_value))
     if block.domain or block.partial or computes_with_indices:
         raise WorkbenchError(
             "An intrinsic means a full rectangle of iterations, which use their indices only to index."

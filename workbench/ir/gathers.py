@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from workbench.ir.expr import (
     Const,
     Expr,
     Gather,
+    Load,
     Select,
     indices_in,
     map_operands,
@@ -119,6 +120,13 @@ def _combined(operator: str, left: Ends, right: Ends) -> Ends | None:
 def innermost(expr: Expr) -> Expr:
     """What a gather, or a gather of gathers, reads. Anything else is itself."""
     return innermost(expr.value) if isinstance(expr, Gather) else expr
+
+
+def with_reads_replaced(expr: Expr, successors: Mapping[Expr, Load]) -> Expr:
+    """`expr` with others in place of some of its loads and whole gathers."""
+    if isinstance(expr, Load | Gather) and expr in successors:
+        return successors[expr]
+    return map_operands(expr, lambda operand: with_reads_replaced(operand, successors))
 
 
 def map_gathers(expr: Expr, change: Callable[[Gather], Expr]) -> Expr:

@@ -13,7 +13,8 @@ from math import prod
 from workbench.analysis.contraction import Axes, contraction_of
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Const, Load, rewrite_loads, simplify_expr, substitute
+from workbench.ir.expr import Const, Load, simplify_expr, substitute
+from workbench.ir.gathers import with_reads_replaced
 from workbench.ir.index import ZERO, Index, Var, row_major, unravel
 from workbench.ir.names import Names
 from workbench.ir.nodes import Block, Site
@@ -79,11 +80,12 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
     matrix already. Inline them into a shared fetch and a write-back, and the matrices are never stored: an implicit
     GEMM. Each matrix follows its operand's order in memory, unless `columns_last` makes the right one [K, N], or
     `terms_last` puts K last. The matmul gets fresh loops, so this also starts the schedule of a plain matmul over.
-    Any other reduction over a function of two operands, such as a distance, is treated alike.
+    Any other reduction over a function of two operands, such as a distance, is treated alike, and so is an operand
+    that is read at indices from data.
     """
     program, block = _undecomposed(program, block)
     old = block.block
-    found = contraction_of(old)
+    found = contraction_of(old, with_gathers=True)
     if found is None or old.accumulates:
         raise ScheduleError(
             f"{old.name} cannot become a matmul: it is not a whole sum of products of two tensors' elements.",
@@ -111,16 +113,16 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
         if columns_last and side == "j":
             k_last = False
         target, axes = matrix(load.buffer, (side, "k") if k_last else ("k", side))
-        source = simplify_expr(substitute(load, values))
-        assert isinstance(source, Load)
+        source = simplify_expr(substitute(found.gathers.get(load, load), values))
         # One tensor on both sides still needs two names, for each side to have a cache of its own.
-        if found.left.buffer is not found.right.buffer and _is_same_matrix(source, target):
+        is_own = found.left.buffer is not found.right.buffer
+        if is_own and isinstance(source, Load) and _is_same_matrix(source, target):
             operands.append(source)
         else:
             gathers.append(Block(target.buffer.name, axes, target, source))
             operands.append(target)
-    left, right = operands
-    value = rewrite_loads(old.value, lambda load: left if load == found.left else right)
+    reads = (found.gathers.get(load, load) for load in (found.left, found.right))
+    value = with_reads_replaced(old.value, dict(zip(reads, operands, strict=True)))
 
     result, spatial = matrix(old.buffer, ("i", "j"))
     position = tuple(_position(groups[role]) for role in (*batch, "i", "j"))

@@ -27,6 +27,7 @@ from workbench.ir.expr import (
     substitute,
     vars_in,
 )
+from workbench.ir.gathers import gathers
 from workbench.ir.index import ZERO, Bound, Index, Var
 from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.names import Names
@@ -150,6 +151,11 @@ def _require_paddable(program: Program, block: Block, longer: dict[Var, Var]) ->
         if axis in vars_in(without_loads) or any(index.as_var is None for index in uses):
             raise ScheduleError(
                 f"{lead} {axis.name}, which it uses as more than a plain index.",
+                hint=partial(_to_matmul_hint, program, block),
+            )
+        if any(axis in vars_in(gather.index) for gather, _ in gathers(block.value)):
+            raise ScheduleError(
+                f"{lead} {axis.name}, along which it takes an index from data. The padding would have none.",
                 hint=partial(_to_matmul_hint, program, block),
             )
         if axis in block.reduce_axes and not (block.reducer == "sum" and _vanishes(block.value, axis)):

@@ -10,6 +10,7 @@ from workbench.analysis.dependences import runs_before
 from workbench.analysis.wellformed import check_expression_size
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Expr, Load, rewrite_loads, substitute
+from workbench.ir.gathers import with_fresh_positions
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.primitives.moving import element_axes, is_overwritten
@@ -49,7 +50,7 @@ def written_out(program: Program, expr: Expr, wanted: Callable[[Load], bool] = l
         if block is None:
             return load
         at = dict(zip(element_axes(block) or (), load.indices, strict=True))
-        value = rewrite_loads(substitute(block.value, at), expanded)
+        value = rewrite_loads(substitute(with_fresh_positions(block.value), at), expanded)
         check_expression_size(value, block.name)
         return value
 

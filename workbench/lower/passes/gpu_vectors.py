@@ -11,7 +11,7 @@ On 16-bit floats the arithmetic takes two lanes at a time. It rounds each result
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from math import copysign
 
@@ -19,7 +19,7 @@ from workbench.analysis.prover import pinned
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Binary, Const, Expr, Gather, Load, Select, Unary, loads, map_operands, operands, vars_in
-from workbench.ir.gathers import gathers, innermost
+from workbench.ir.gathers import gathers, innermost, with_reads_replaced
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.nodes import Block, BlockKey
 from workbench.ir.simplify import split_multiples
@@ -174,7 +174,7 @@ class _Vectorizer:
         for load, register in loaded.items():
             body += _copy(replace(store, target=register, value=load), lane, widths[load])
         result = registers.get(store.target, store.target)
-        value = _replaced(store.value, loaded)
+        value = with_reads_replaced(store.value, loaded)
         body += loop_over(lane, (replace(store, target=result, value=value),), "unrolled")
         if store.target in registers:
             body += _copy(replace(store, value=result), lane, widths[store.target])
@@ -205,12 +205,6 @@ def _is_row(gather: Gather, lane: Var) -> bool:
     if not isinstance(load, Load):
         return False
     return all(lane not in vars_in(each.index) and each.position in vars_in(load) for each, _ in gathers(gather))
-
-
-def _replaced(value: Expr, registers: Mapping[Expr, Load]) -> Expr:
-    if isinstance(value, Load | Gather) and value in registers:
-        return registers[value]
-    return map_operands(value, lambda operand: _replaced(operand, registers))
 
 
 def _is_multiple(index: Index, factor: int) -> bool:

@@ -41,7 +41,7 @@ class MatmulLoops:
 @memoized_per_block
 def as_matmul(block: Block) -> Contraction | None:
     """The block as a matmul, if both operands are reused enough for tiles to pay."""
-    matmul = contraction_of(block)
+    matmul = contraction_of(block, with_gathers=True)
     if matmul is None:
         return None
     _, m, n, k = matmul.sizes
