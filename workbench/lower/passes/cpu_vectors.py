@@ -78,6 +78,7 @@ def _with_masked_tails(root: For, vector_bytes: int) -> For:
     overrun: set[Buffer] = set()
 
     def cut(loop: For, lanes: int) -> Body:
+        loop = _trimmed(loop, private)
         (store,) = stores(loop)
         lanes = min(lanes, 1 << (loop.var.extent - 1).bit_length())
         remainder = loop.var.extent % lanes
@@ -98,6 +99,20 @@ def _with_masked_tails(root: For, vector_bytes: int) -> For:
 
     root = _replace_loops(root, "vectorized", cut, vector_bytes)
     return padded(root, overrun & private, vector_bytes)
+
+
+def _trimmed(loop: For, private: set[Buffer]) -> For:
+    """for l < 32: if l < 22: ...   ->   for l < 22: ..., unless its target has room for whole vectors"""
+    (store,) = stores(loop)
+    var = loop.var
+    if store.target.buffer in private and stays_inside(store.target, ()):
+        return loop
+    _, last = interval(var.index, tuple(guard for guard in store.when if guard.vars == {var}))
+    if not 0 < last < var.extent - 1:
+        return loop
+    shorter = Var(var.name, last + 1)
+    body = simplified(store, {var: shorter.index})
+    return replace(loop, var=shorter, body=body) if body else loop
 
 
 def _pays_to_mask(store: Store, lane: Var, private: set[Buffer]) -> bool:

@@ -13,7 +13,7 @@ TARGET = "cpu -cores=2"
 
 
 def wide_line(A: f64[4001], B: f64[4001]):
-    for t in range(21):
+    for t in range(21):  # noqa: B007
         for i in range(2, 3999):
             B[i] = (A[i - 2] + A[i] + A[i + 2]) / 4
         for i in range(1, 3998):
@@ -37,7 +37,7 @@ def with_borders(A: f64[83, 37], B: f64[83, 37], heat: f64[11]):
 
 
 def cube(A: f64[67, 21, 11], B: f64[67, 21, 11]):
-    for t in range(7):
+    for t in range(7):  # noqa: B007
         for i in range(1, 66):
             for j in range(1, 20):
                 for k in range(1, 10):
@@ -50,14 +50,14 @@ def cube(A: f64[67, 21, 11], B: f64[67, 21, 11]):
 
 
 def in_place(A: f64[75, 45]):
-    for t in range(9):
+    for t in range(9):  # noqa: B007
         for i in range(1, 74):
             for j in range(2, 43):
                 A[i, j] = (A[i - 1, j + 2] + A[i, j - 1] + A[i, j + 1] + A[i + 1, j - 2]) / 4
 
 
 def wrapping(A: f64[80, 40], B: f64[80, 40]):
-    for t in range(8):
+    for t in range(8):  # noqa: B007
         for i in range(80):
             for j in range(40):
                 B[i, j] = (A[(i + 1) % 80, j] + A[(i + 79) % 80, j]) / 2
