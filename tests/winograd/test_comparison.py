@@ -8,14 +8,17 @@ import pytest
 import workbench as wb
 from workbench.targets.devices import installed_gpu
 from workbench.winograd.display import Comparison, Method
+from workbench.winograd.scheduling import scheduled
 
 PAIRED = [0, 1, -1, 2, -2]
 
 
 def test_the_comparison_trades_multiplications_for_error():
-    table = wb.winograd.compare(1, 7, 7, 16, 8, tiles=[2], points={"<paired>": PAIRED}, target="cpu")
+    variants = {"<paired>": {"points": PAIRED, "fused": False}}
+    table = wb.winograd.compare(1, 7, 7, 16, 8, tiles=[2], fused=True, variants=variants, target="cpu")
     direct_row, small, paired = table.methods
-    assert [(m.name, m.saving) for m in (small, paired)] == [("F(2, 3)", 2.25), ("F(4, 3) <paired>", 4)]
+    assert (small.fused, paired.fused, len(small.stages_us)) == (True, False, 1)
+    assert [(m.name, m.saving) for m in (small, paired)] == [("F(2, 3) fused", 2.25), ("F(4, 3) <paired>", 4)]
     assert paired.saving_here == pytest.approx(7 * 7 * 9 / (4 * 36))
     assert small.error_fp32 < paired.error_fp32 < 1e-5 < small.error_fp16 < paired.error_fp16 < 0.05
     assert list(paired.stages_us) == ["data_pack", "bgemm", "inverse"]
@@ -28,16 +31,32 @@ def test_the_comparison_trades_multiplications_for_error():
 @pytest.mark.skipif(installed_gpu() is not None, reason="needs a machine with no GPU")
 def test_with_no_gpu_a_cuda_target_gets_estimates_that_are_marked_as_such():
     target = "cuda -card=A100"
-    table = wb.winograd.compare(1, 8, 8, 16, 8, tiles=[2], target=target)
+    table = wb.winograd.compare(1, 8, 8, 16, 8, tiles=[2], target=target, fused=False)
 
     layer = wb.ops.conv2d_winograd(1, 8, 8, 16, 8, tile=2, constant_weights=True)
-    assert table.methods[1].estimate == wb.build(wb.autoschedule(layer, target), target).estimate()
+    assert table.methods[1].estimate == wb.build(scheduled(layer, target, fused=False), target).estimate()
     assert table.timed_on is None
     assert [(m.median_us, m.stages_us, m.setup_us) for m in table.methods] == [(None, {}, 0)] * 2
     for text in (repr(table), table._repr_html_()):
         assert "estimated for A100" in text and text.count("≈") == text.count("µs") == 5
     latency = table.plot().axes[2]
     assert "estimated" in latency.get_xlabel() and [text.get_text()[0] for text in latency.texts] == ["≈", "≈"]
+    ends = [bar.get_x() + bar.get_width() for bar in latency.patches]
+    assert [ends[0], ends[-1]] == pytest.approx([number_in(text) for text in latency.texts])
+
+
+def test_left_to_itself_the_schedule_is_autoschedules():
+    layer = wb.ops.conv2d_winograd(1, 8, 8, 16, 8, tile=2)
+    assert scheduled(layer, "cpu").trace.as_python() == wb.autoschedule(layer, "cpu").trace.as_python()
+
+
+def test_a_row_says_why_it_has_no_latency():
+    options = {"groups": 16, "dtype": "int8", "target": "cuda", "fused": "both"}
+    _, unfused, fused, large = wb.winograd.compare(1, 8, 8, 16, 16, tiles=[2, 8], **options).methods
+    assert [unfused.note, fused.note, large.note] == ["no unfused schedule", "", "overflows"]
+    assert fused.fused and (fused.estimate or fused.median_us)
+    with pytest.raises(wb.WorkbenchError, match="No unfused schedule"):
+        scheduled(wb.ops.conv2d_winograd(1, 8, 8, 16, 16, tile=2, groups=16), "cuda", fused=False)
 
 
 def test_a_named_set_of_points_must_be_a_list():

@@ -64,12 +64,17 @@ class Method:
 
     @property
     def _stages_us(self) -> Mapping[str, float]:
-        """Winograd's stages. One launch has none: it may have the name of a stage, but it does all the work."""
-        launches = dict(self.stages_us)
-        for launch in self.estimate.launches if self.estimate else ():
-            if not launch.setup:
-                launches[launch.name] = launches.get(launch.name, 0) + launch.us
-        return launches if len(launches) > 1 and self.points else {}
+        """The time of each of Winograd's stages. A fused launch has the name of one, but does the work of three."""
+        launches = list(self.stages_us.items())
+        if self.estimate:
+            launches = [(launch.name, launch.us) for launch in self.estimate.launches if not launch.setup]
+        if not self.fused and (len(launches) == 1 or not self.points):
+            return {}
+        stages: dict[str, float] = {}
+        for name, us in launches:
+            stage = "fused" if self.fused and name.startswith(("data_pack", "bgemm", "inverse")) else name
+            stages[stage] = stages.get(stage, 0) + us
+        return stages
 
     @property
     def _errors(self) -> dict[str, float]:
@@ -84,13 +89,17 @@ class Method:
         return format_estimate(us) if self.estimate else format_time(us)
 
     @property
+    def _bar_us(self) -> float:
+        """The total, with only the digits that its label shows."""
+        digits = 2 if self.estimate else 3
+        return float(f"{self._total_us or 0:.{digits}g}")
+
+    @property
     def _bar_label(self) -> str:
         """Always in microseconds, which is the axis's unit."""
         if not self._total_us:
             return self.note
-        digits, mark = (2, "≈ ") if self.estimate else (3, "")
-        suffix = ", fused" if self.fused and not self.name.endswith("fused") else ""
-        return f"{mark}{float(f'{self._total_us:.{digits}g}'):,.10g} µs{suffix}"
+        return f"{'≈ ' if self.estimate else ''}{self._bar_us:,.10g} µs"
 
 
 def _saving(value: float | None) -> str:
@@ -157,8 +166,6 @@ class Comparison:
             columns["bits"] = list(map(_bits, methods))
             columns["int32"] = ["" if method._errors else error_text(method.error) for method in methods]
         if self._has_latency:
-            if any(method.fused for method in methods):
-                columns["fused"] = [{True: "yes", False: "no", None: ""}[method.fused] for method in methods]
             for stage in self._stages:
                 columns[stage] = [method._latency(method._stages_us.get(stage)) for method in methods]
             columns["total"] = [method._latency(method._total_us) or method.note for method in methods]
@@ -188,7 +195,7 @@ class Comparison:
             draw(panel)
             panel.spines[["top", "right"]].set_visible(False)
             if panel.get_legend_handles_labels()[0]:
-                placing: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
+                placing: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 4}
                 panel.legend(frameon=False, columnspacing=1, handlelength=1.2, handletextpad=0.4, **placing)
         panels[0].set_yticks(range(len(self.methods)), [m.name for m in self.methods], parse_math=False)
         panels[0].set_ylim(len(self.methods) - 0.5, -0.5)
@@ -231,7 +238,7 @@ class Comparison:
         look: dict[str, Any] = {"hatch": "//", "edgecolor": "white"} if self.estimated_for else {}
         unlisted = set(self._stages)
         for row, method in enumerate(self.methods):
-            total = method._total_us or 0.0
+            total = method._bar_us
             alone = sum(method._stages_us.values())
             start = 0.0
             for stage, us in method._stages_us.items():
@@ -244,4 +251,4 @@ class Comparison:
                 panel.barh(row, total, _BAR, color=GREY, **look)
             panel.annotate(method._bar_label, (total, row), xytext=(4, 0), textcoords="offset points", va="center")
         panel.set_xlabel("estimated latency, µs" if self.estimated_for else "latency of a call, µs")
-        panel.set_xlim(0, 1.45 * max(method._total_us or 0.0 for method in self.methods))
+        panel.set_xlim(0, 1.35 * max(method._bar_us for method in self.methods))
