@@ -120,9 +120,10 @@ def _pays_to_mask(store: Store, lane: Var, private: set[Buffer]) -> bool:
 
     A private row, though, is best written in the vectors that will read it, since those then come from the stores.
     """
-    rows = [load for load in store.elements if load.buffer in private and lane in vars_in(load)]
-    if rows:
-        return all(ends_with_its_buffer(load, lane) for load in rows)
+    if store.target.buffer in private:
+        return ends_with_its_buffer(store.target, lane)
+    if any(load.buffer in private and ends_with_its_buffer(load, lane) for load in store.elements):
+        return True
     for node in walk(store.value):
         if isinstance(node, Unary | Binary) and node.operator not in _CHEAP and lane in vars_in(node):
             return True
