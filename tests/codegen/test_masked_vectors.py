@@ -122,3 +122,12 @@ def test_a_private_row_may_be_first_written_under_a_mask():
     sch.compute_at("row", sch.get_loops("most")[0])
     sch.vectorize(sch.get_loops("row")[-1])
     assert_kernel_is_right(sch, "cpu")
+
+
+def test_an_idle_lane_looks_nothing_up():
+    table, ids = wb.placeholder(5, name="T"), wb.placeholder(32, "int32", name="ids")
+    sch = wb.Schedule(wb.program([table, ids], [wb.compute(19, lambda i: table[ids[i]] / 2, name="Y")]))
+    sch.vectorize(sch.get_loops("Y")[0])
+    chosen = np.where(np.arange(32) < 19, np.arange(32) % 5, 99).astype("int32")
+    got = wb.build(sch, "cpu")(np.arange(5, dtype="float32"), chosen)
+    np.testing.assert_array_equal(got, chosen[:19] / 2)

@@ -10,14 +10,13 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
-from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Const, Load, Lookup, reads, vars_in
+from workbench.ir.expr import Const, Gather, Load, Lookup, reads, vars_in, walk
 from workbench.ir.gathers import gathers
 from workbench.ir.index import Var
 from workbench.ir.simplify import Facts, interval
-from workbench.lower.statements import For, Statement, Store, VectorStore, loops, rebuild_root, replace_buffers, stores
+from workbench.lower.statements import For, Statement, Store, VectorStore, loops, rebuild_root, stores
 from workbench.lower.vectors import start_of_run
 
 _NARROWEST_MASKED = 4  # bytes; AVX2 has no masks for narrower elements
@@ -50,6 +49,8 @@ def can_be_masked(store: Store, lane: Var, known: Facts) -> bool:
     for gather, _ in gathers(store.value):
         if lane in vars_in(gather.index):  # an idle lane has no index
             return False
+    if any(isinstance(node, Gather) for node in walk(store.value)):  # an idle lane's index would be used and checked
+        return False
     for access in _accesses(store):
         is_run = isinstance(access, Load) and start_of_run(access, lane) is not None
         if is_run and itemsize(access.dtype) < _NARROWEST_MASKED:
@@ -64,22 +65,6 @@ def whole_buffers(store: Store, lane: Var, known: Facts, private: Container[Buff
     runs = [load for load in store.elements if lane in vars_in(load) and load.buffer in private]
     overrun = {load.buffer for load in runs if not stays_inside(load, known)}
     return frozenset(load.buffer for load in runs) - overrun
-
-
-def ends_with_its_buffer(load: Load, lane: Var) -> bool:
-    """Whether the last lane always takes the buffer's last element."""
-    start = start_of_run(load, lane)
-    return start is not None and not start.terms and start.const + lane.extent == load.buffer.size
-
-
-def padded(root: For, buffers: set[Buffer], vector_bytes: int) -> For:
-    """`root` with those buffers lengthened to a whole number of vectors."""
-    longer = {}
-    for buffer in buffers:
-        size = round_up(buffer.size, vector_bytes // itemsize(buffer.dtype))
-        if size > buffer.size:
-            longer[buffer] = replace(buffer, shape=(size,))
-    return replace_buffers(root, longer)
 
 
 def with_blended_buffers_cleared(root: For) -> For:

@@ -17,7 +17,6 @@ from functools import partial
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import (
-    COMPARISONS,
     Binary,
     Cast,
     Const,
@@ -42,8 +41,6 @@ from workbench.lower.declare import launch_pass
 from workbench.lower.function import Function
 from workbench.lower.masks import (
     can_be_masked,
-    ends_with_its_buffer,
-    padded,
     private_buffers,
     stays_inside,
     whole_buffers,
@@ -51,11 +48,11 @@ from workbench.lower.masks import (
 )
 from workbench.lower.properties import flat, interleaved, no_vector_loops
 from workbench.lower.state import State
-from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, rebuild_root, simplified, stores
+from workbench.lower.statements import Body, For, If, Statement, Store, VectorStore, rebuild_root, stores
+from workbench.lower.tails import with_masked_tails
 from workbench.lower.vectors import by_arms, in_pieces, in_some_lane, lane_bytes, start_of_run
 
 _NARROWING = 4  # how many times narrower the vectors are that follow a failed test
-_CHEAP = ("+", "-", "*", "abs", "max", "min", "and", "or", "not", *COMPARISONS)
 
 
 @launch_pass(requires=[flat, interleaved], provides=[no_vector_loops])
@@ -64,70 +61,12 @@ def vectorize_for_cpu(function: Function, state: State) -> Function:
     vector_bytes = state.target.cpu.vector_bytes
     if state.target.kind == "hexagon":
         return function.with_root(_replace_loops(function.root, "vectorized", _for_hexagon, vector_bytes))
-    root = _with_masked_tails(function.root, vector_bytes)
+    root = with_masked_tails(function.root, partial(_most_lanes, vector_bytes=vector_bytes), _has_masked_form)
     root = _replace_loops(root, "vectorized", _untested, vector_bytes)
     tested = partial(_tested, private=private_buffers(root))
     root = _replace_loops(root, "simd", tested, vector_bytes)
     root = with_blended_buffers_cleared(root)
     return function.with_root(_replace_loops(root, "vectorized", tested, vector_bytes))
-
-
-def _with_masked_tails(root: For, vector_bytes: int) -> For:
-    """for l < 19: ...   ->   for l < 16: ...; for l < 16: if l < 3: ..., where that beats narrower vectors"""
-    private = private_buffers(root)
-    overrun: set[Buffer] = set()
-
-    def cut(loop: For, lanes: int) -> Body:
-        loop = _trimmed(loop, private)
-        (store,) = stores(loop)
-        lanes = min(lanes, 1 << (loop.var.extent - 1).bit_length())
-        remainder = loop.var.extent % lanes
-        if not remainder or not _pays_to_mask(store, loop.var, private):
-            return (loop,)
-        lane = Var(loop.var.name, lanes)
-        start = loop.var.extent - remainder
-        tail = simplified(store, {loop.var: lane.index + start}, (Bound(lane.index, None, remainder),))
-        known = tuple(guard for guard in store.when if loop.var not in guard.vars)
-        if not tail or not _has_masked_form(tail[0], lane, known):
-            return (loop,)
-        overrun.update(load.buffer for load in store.elements if ends_with_its_buffer(load, loop.var))
-        parts = [replace(loop, var=lane, body=tail)]
-        if start:
-            head = Var(loop.var.name, start)
-            parts.insert(0, replace(loop, var=head, body=simplified(store, {loop.var: head.index})))
-        return tuple(part for part in parts if part.body)
-
-    root = _replace_loops(root, "vectorized", cut, vector_bytes)
-    return padded(root, overrun & private, vector_bytes)
-
-
-def _trimmed(loop: For, private: set[Buffer]) -> For:
-    """for l < 32: if l < 22: ...   ->   for l < 22: ..., unless its target has room for whole vectors"""
-    (store,) = stores(loop)
-    var = loop.var
-    if store.target.buffer in private and stays_inside(store.target, ()):
-        return loop
-    _, last = interval(var.index, tuple(guard for guard in store.when if guard.vars == {var}))
-    if not 0 < last < var.extent - 1:
-        return loop
-    shorter = Var(var.name, last + 1)
-    body = simplified(store, {var: shorter.index})
-    return replace(loop, var=shorter, body=body) if body else loop
-
-
-def _pays_to_mask(store: Store, lane: Var, private: set[Buffer]) -> bool:
-    """Narrower vectors are as good for a sum or a copy, and they keep the rows of a register tile apart.
-
-    A private row, though, is best written in the vectors that will read it, since those then come from the stores.
-    """
-    if store.target.buffer in private:
-        return ends_with_its_buffer(store.target, lane)
-    if any(load.buffer in private and ends_with_its_buffer(load, lane) for load in store.elements):
-        return True
-    for node in walk(store.value):
-        if isinstance(node, Unary | Binary) and node.operator not in _CHEAP and lane in vars_in(node):
-            return True
-    return False
 
 
 def _untested(loop: For, lanes: int) -> Body:
