@@ -53,10 +53,10 @@ class _Group:
         return frozenset(buffer for buffer in self.writes if buffer.scope in ON_CHIP_SHARED)
 
 
-def is_gather(value: Expr) -> bool:
+def only_moves(value: Expr) -> bool:
     """Whether it is a load or a constant, or a choice among such by indices alone, as a padding is."""
     if isinstance(value, Select):
-        return not any(loads(value.condition)) and is_gather(value.then) and is_gather(value.otherwise)
+        return not any(loads(value.condition)) and only_moves(value.then) and only_moves(value.otherwise)
     return isinstance(value, Load | Const)
 
 
@@ -94,7 +94,7 @@ def pipeline_of(loop: Loop) -> list[Fetch]:
 def _only_copies(group: _Group) -> bool:
     for block in group.blocks:
         from_arrays = all(buffer.scope in _ARRAYS for buffer in block.inputs)
-        if block.reducer or block.buffer not in group.tiles or not from_arrays or not is_gather(block.value):
+        if block.reducer or block.buffer not in group.tiles or not from_arrays or not only_moves(block.value):
             return False
     return True
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from workbench.analysis.fetches import is_gather
+from workbench.analysis.fetches import only_moves
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer, Layout
 from workbench.ir.dtypes import identity, itemsize
@@ -66,7 +66,7 @@ class _Splitter:
         sources = [load.buffer for load, _ in loads(value)]
         if all(source.scope != "global" for source in sources):
             return value
-        if is_gather(value) and all(source.scope == "global" for source in sources):
+        if only_moves(value) and all(source.scope == "global" for source in sources):
             return self._register(_under(branches, value), sources[0], store, path)
         if isinstance(value, Gather):  # its reads cannot leave it
             if all(source.scope == "global" for source in sources):

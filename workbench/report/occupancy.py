@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from workbench.integers import ceil_div, round_up
 from workbench.targets import Gpu
+from workbench.targets.devices import REGISTER_PARTITIONS
 
 _REGISTERS_AT_A_TIME = 256  # for each warp
-_PARTITIONS = 4  # a warp's registers all come from one quarter of the SM
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -35,8 +35,8 @@ def occupancy(gpu: Gpu, threads: int, shared_bytes: int, registers: int | None =
     limits = gpu.block_limits(threads, shared_bytes)
     if registers:
         per_warp = round_up(registers * gpu.warp, _REGISTERS_AT_A_TIME)
-        warps_in_a_partition = gpu.registers_per_sm // _PARTITIONS // per_warp
-        limits["registers"] = warps_in_a_partition * _PARTITIONS // warps
+        warps_in_a_partition = gpu.registers_per_sm // REGISTER_PARTITIONS // per_warp
+        limits["registers"] = warps_in_a_partition * REGISTER_PARTITIONS // warps
     if shared_bytes:
         limits["shared memory"] = limits.pop("shared memory")  # it is named last
     blocks = min(limits.values())

@@ -20,6 +20,8 @@ KB = 1024
 WARP = 32  # threads, on every CUDA GPU
 VECTOR_BYTES = 16  # the widest access of one thread, and so the alignment that a kernel assumes of its arrays
 DEVICE_SETTINGS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")  # they decide which GPU is the first
+REGISTER_PARTITIONS = 4  # a warp's registers all come from one quarter of the SM
+_REGISTER_UNIT = 8
 _DRIVER_SECONDS = 60
 _MOST_LOCAL_BYTES = 511 * KB  # the hardware's 512 KB, less what the driver keeps of each thread's stack
 
@@ -68,6 +70,11 @@ class Gpu:
         if dtype in ("float16", "bfloat16") and self.capability >= 80:
             return "+", "-", "*", "abs", "max", "min"
         return ("+", "-", "*", "abs") if dtype == "float16" and self.capability else ()
+
+    def registers_allowed(self, threads: int, blocks: int) -> int:
+        """For each thread, if an SM is to hold so many blocks. Each partition must fit its share of the warps."""
+        resident = round_up(round_up(threads, WARP) * blocks, WARP * REGISTER_PARTITIONS)
+        return min(self.registers_per_sm // resident // _REGISTER_UNIT * _REGISTER_UNIT, self.registers_per_thread)
 
     def block_limits(self, threads: int, shared_bytes: int) -> dict[str, int]:
         """How many such thread blocks each resource of an SM allows, but for its registers."""

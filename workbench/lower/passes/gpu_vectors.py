@@ -164,8 +164,7 @@ class _Vectorizer:
             assert isinstance(load, Load)
             widths[access] = self._width(load, lane)
             if widths[access] > 1 and load.buffer.scope != "local":
-                buffer = Buffer(f"{load.buffer.name}_lanes", (lane.extent,), load.dtype, "local")
-                registers[access] = Load(buffer, (lane.index,))
+                registers[access] = _lanes(load.buffer.name, load.dtype, lane)
         if not registers:
             return None
 

@@ -57,9 +57,8 @@ class _Parts:
 @launch_pass(requires=[compact, interleaved, guards_on_stores], provides=[no_staged_loops])
 def pipeline_fetches(function: Function, state: State) -> Function:
     """Writes out each software pipeline: a prologue, and a loop whose fetches run ahead."""
-    gpu = state.target.gpu
-    resident = prod(var.extent for var in function.threads) * (function.min_blocks_per_sm or 1)
-    registers = min(gpu.registers_per_sm // resident, gpu.registers_per_thread)
+    threads = prod(var.extent for var in function.threads)
+    registers = state.target.gpu.registers_allowed(threads, function.min_blocks_per_sm or 1)
 
     def rule(statement: Statement) -> Statement:
         if isinstance(statement, For) and statement.stages > 1:

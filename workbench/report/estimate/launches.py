@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 
 from workbench.codegen.module import Launch, Module
 from workbench.errors import BuildError
-from workbench.integers import round_up
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, walk
 from workbench.lower.function import Function
 from workbench.lower.host import Lowered, functions_in
 from workbench.lower.statements import Call
-from workbench.report.estimate import hardware
 from workbench.report.estimate.accesses import LoopFacts, compiled_accesses
 from workbench.report.estimate.footprints import footprint_by_buffer
 from workbench.report.estimate.machine_counts import count_instructions
@@ -23,11 +21,8 @@ from workbench.report.instructions import memory_instructions
 from workbench.report.iterations import Occurrence, calls_of, occurrences
 from workbench.report.occupancy import occupancy
 from workbench.targets import Gpu
-from workbench.targets.devices import WARP
 from workbench.toolchain.machine_code import Instruction, read_instructions
 from workbench.toolchain.nvrtc import Cubin
-
-_REGISTER_UNIT = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +116,7 @@ def _work(
         costs.unhoisted(writes=True, words=counted.stored_words)
     else:
         is_rough = False
-        allowed = _registers_allowed(function, shape.threads, gpu)
+        allowed = gpu.registers_allowed(shape.threads, function.min_blocks_per_sm or 1)
         registers = min(registers_needed(function), allowed)
         instructions = guessed_instructions(function, found, arithmetic, costs.compiled, allowed)
 
@@ -144,9 +139,3 @@ def _work(
         traffic=replace(traffic, shared_cycles=traffic.shared_cycles + shuffles),
     )
     return work, is_rough
-
-
-def _registers_allowed(function: Function, threads: int, gpu: Gpu) -> int:
-    """By the launch bounds. A scheduler's share of the warps must fit its share of the registers."""
-    resident = round_up(round_up(threads, WARP) * (function.min_blocks_per_sm or 1), WARP * hardware.SCHEDULERS)
-    return min(gpu.registers_per_sm // resident // _REGISTER_UNIT * _REGISTER_UNIT, gpu.registers_per_thread)
