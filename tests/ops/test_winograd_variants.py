@@ -7,7 +7,10 @@ import pytest
 
 import workbench as wb
 from support.convolutions import convolve, random_layer, weight_gradient
+from workbench.rules.auto.heuristic import Context
+from workbench.rules.auto.tile_transforms import transform_tiles
 
+H100 = wb.Target("cuda", arch="sm_90")
 DIRECT = {
     "conv2d_winograd": "conv2d",
     "conv1d_winograd": "conv1d",
@@ -176,3 +179,85 @@ def test_what_is_unsupported_is_refused_by_name(op, options, cause):
 def test_refusals_in_one_dimension(options, cause):
     with pytest.raises(wb.WorkbenchError, match=cause):
         wb.ops.conv1d_winograd(1, 8, 4, 4, **options)
+
+
+def scheduled(program):
+    return wb.build(wb.autoschedule(program, H100), H100)
+
+
+def launches(kernel):
+    return [launch.name for launch in kernel.module.launches if not launch.setup]
+
+
+@pytest.mark.parametrize(
+    ("multiplier", "options"),
+    [
+        (1, {"constant_weights": True}),
+        (1, {"layout": "NCHW", "tile": 2}),
+        (2, {"tile": 2, "stride": 2, "dtype": "int8"}),
+        (1, {"kernel": (1, 3), "dtype": "float16", "tile": 2}),
+    ],
+)
+def test_depthwise_is_one_launch_after_setup(multiplier, options):
+    program = wb.ops.conv2d_winograd(2, 9, 10, 8, 8 * multiplier, groups=8, **options)
+    kernel, arrays = scheduled(program), random_arrays(program)
+    assert len(launches(kernel)) == 1
+    assert_agrees(kernel(*arrays), convolve(*arrays, groups=8, **options), 2e-3 if "dtype" in options else 1e-5)
+
+
+def test_a_tile_too_large_for_registers_is_transformed_a_side_at_a_time():
+    program = wb.ops.conv2d_winograd(1, 14, 14, 2, 2, stride=2, tile=7, pretransformed=True)
+    sch = wb.Schedule(program)
+    titles = {suggestion.title: suggestion for suggestion in wb.suggest(sch, "cpu")}
+    titles["Transform the tiles of data_pack one side at a time"].apply(sch)
+    arrays = random_arrays(program)
+    assert_agrees(wb.build(wb.autoschedule(sch, "cpu"), "cpu")(*arrays), wb.evaluate(program, *arrays), 1e-4)
+
+
+def unfused(program):
+    """With the transforms in launches of their own."""
+    sch = wb.Schedule(program)
+    for proposal in transform_tiles(program, Context(H100)):
+        proposal.steps(sch)
+    return wb.autoschedule(sch, H100)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_few_tiles_are_computed_beyond_the_36_that_there_are(layout):
+    program = wb.ops.conv2d_winograd(1, 24, 24, 256, 256, layout=layout, constant_weights=True)
+    computed = prod(loop.extent for loop in unfused(program).get_loops("bgemm"))
+    assert 36 <= computed / (36 * 256 * 256) <= 40
+
+
+@pytest.mark.parametrize(("m", "n"), [(36, 64), (64, 36)])
+def test_a_fitted_thread_tile_multiplies_rightly(m, n):
+    target = wb.Target("cuda", arch="sm_86", sms=1)
+    program = wb.ops.batch_matmul(4, m, n, 32)
+    sch, arrays = wb.autoschedule(program, target), random_arrays(program)
+    assert prod(loop.extent for loop in sch.get_loops("C")) <= 4 * 40 * 64 * 32
+    assert_agrees(wb.build(sch, target)(*arrays), np.matmul(*arrays), 1e-5)
+
+
+def test_nchw_is_staged_so_that_it_reads_whole_sectors():
+    program = wb.ops.conv2d_winograd(2, 16, 28, 8, 32, layout="NCHW")
+    kernel = wb.build(unfused(program), H100)
+    for launch in kernel.report().launches[:2]:
+        (fetch,) = [access for access in launch.accesses if access.scope == "global" and not access.writes]
+        assert fetch.sectors < 1.5 * fetch.ideal_sectors
+        assert {access.bank_ways for access in launch.accesses if access.scope == "shared" and not access.writes} == {1}
+    arrays = random_arrays(program)
+    assert_agrees(kernel(*arrays), convolve(*arrays, layout="NCHW"), 1e-5)
+
+
+def test_a_direct_convolution_in_groups_is_tiled_as_a_matmul():
+    program = wb.ops.conv2d(1, 8, 8, 32, 32, groups=2)
+    kernel, arrays = scheduled(program), random_arrays(program)
+    assert "__shared__" in kernel.source
+    assert_agrees(kernel(*arrays), convolve(*arrays, groups=2), 1e-5)
+
+
+def test_a_sum_over_as_many_channels_as_a_vector_has_lanes():
+    program = wb.ops.conv1d_winograd(3, 11, 16, 2, tile=2)
+    arrays = random_arrays(program)
+    want = convolve(*arrays, padding=(1, 1), layout="NWC")
+    assert_agrees(wb.build(wb.autoschedule(program, "cpu"), "cpu")(*arrays), want, 1e-5)

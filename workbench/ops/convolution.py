@@ -15,7 +15,7 @@ from workbench.frontend.expressions.values import Value
 from workbench.ir.definitions import ready_made
 from workbench.ir.program import Program
 from workbench.ops.contractions import accumulator_type, as_result
-from workbench.ops.named_axes import At, Index, stage
+from workbench.ops.named_axes import At, Index, Stages, stage
 
 Pair = int | Sequence[int]
 Padding = int | str | Sequence[int]
@@ -172,17 +172,13 @@ class Layer:
         """The group of an output channel, and its number within that."""
         return (0, co) if self.groups == 1 else (co // self.co, co % self.co)
 
-    def input_channel(self, co: Index, ci: Index) -> Index:
-        """Among all input channels, the one numbered `ci` in the group of the output channel `co`."""
-        return self.group_of(co)[0] * self.ci + ci
+    @property
+    def weight_axes(self) -> tuple[str, ...]:
+        return arrange_weight(self.layout, "y", "x", "ci", "co")
 
-    def like_result(self, name: str, element: Callable[[At], object], channel: str = "co") -> Tensor:
-        """A stage of the result's shape, over the axes n, h, w and `channel`."""
-        return stage(name, arrange(self.layout, "n", "h", "w", channel), self.result_shape, element)
-
-    def like_weight(self, name: str, element: Callable[[At], object]) -> Tensor:
-        """A stage of the weight's shape, over the axes y, x, ci and co."""
-        return stage(name, arrange_weight(self.layout, "y", "x", "ci", "co"), self.weight_shape, element)
+    @property
+    def result_axes(self) -> tuple[str, ...]:
+        return arrange(self.layout, "n", "h", "w", "co")
 
 
 def sequence_window(w: int, kernel: int, stride: int, padding: Padding, dilation: int) -> Window:
@@ -215,6 +211,35 @@ def _image(data: Tensor, layer: Layer) -> Tensor:
     return padded(data, layer.layout, layer.along_h, layer.along_w, {})
 
 
+def _by_groups(
+    layer: Layer,
+    name: str,
+    axes: Sequence[str],
+    shape: Sequence[int],
+    channel: str,
+    element: Callable[[At, Index, Index], Reduction],
+) -> Tensor:
+    """A stage whose axis `channel` runs over all output channels. `element` also takes the group and that channel."""
+
+    def whole(at: At) -> Reduction:
+        co = getattr(at, channel)
+        return element(at, layer.group_of(co)[0], co)
+
+    if layer.groups == 1 or 1 in (layer.ci, layer.co):
+        return stage(name, axes, shape, whole)
+
+    # With an axis of its own for the groups it is a batched matmul, which the rules can tile.
+    split = {"sums": " ".join(axes).replace(channel, f"g {channel}")}
+    stages = Stages(split, dict(zip(axes, shape, strict=True)) | {"g": layer.groups, channel: layer.co})
+    sums = stages.compute("sums", lambda at: element(at, at.g, at.g * layer.co + at.co), name=name)
+
+    def joined(at: At) -> Value:
+        group, co = layer.group_of(at.co)
+        return sums[stages.index("sums", at.but(g=group, co=co))]
+
+    return stage(f"{name}_joined", axes, shape, joined)
+
+
 def _convolved(layer: Layer, data: Tensor, weight: Tensor, out_dtype: str | None, name: str, channel: str) -> Tensor:
     layout, along_h, along_w = layer.layout, layer.along_h, layer.along_w
     image = _image(data, layer)
@@ -225,13 +250,13 @@ def _convolved(layer: Layer, data: Tensor, weight: Tensor, out_dtype: str | None
     rc = 0 if is_depthwise else reduce_axis(layer.ci, "rc")
     axes = [axis for axis in arrange(layout, 0, rh, rw, rc) if isinstance(axis, ReduceAxis)]
 
-    def element(at: At) -> Reduction:
-        co = getattr(at, channel)
+    def element(at: At, group: Index, co: Index) -> Reduction:
         y, x = along_h.source(at.h, rh), along_w.source(at.w, rw)
-        pixel = image[arrange(layout, at.n, y, x, layer.input_channel(co, rc))]
+        pixel = image[arrange(layout, at.n, y, x, group * layer.ci + rc)]
         return functions.sum(pixel.astype(wide) * weight[arrange_weight(layout, rh, rw, rc, co)].astype(wide), axes)
 
-    return as_result(layer.like_result(name, element, channel), out_dtype)
+    axes_of_result = [channel if axis == "co" else axis for axis in layer.result_axes]
+    return as_result(_by_groups(layer, name, axes_of_result, layer.result_shape, channel, element), out_dtype)
 
 
 def _direct(
@@ -266,7 +291,8 @@ def conv2d(
     `layout` is "NHWC", with HWIO weights, or "NCHW", with OIHW. `kernel`, `stride` and `dilation` are each a number
     or a pair. `padding` may also be (top, left, bottom, right), "same" or "valid". The types are those of `matmul`.
     With `constant_weights`, whatever a schedule makes of the weights alone is a setup launch. With `groups`, each
-    group of output channels reads its own `ci // groups` input channels, and the weight has that many.
+    group of output channels reads its own `ci // groups` input channels, and the weight has that many. If a group has
+    several inputs and outputs, conv2d has an axis g for the groups, and conv2d_joined merges it with the channels.
     """
     layer = Layer.of_images(layout, n, windows(h, w, kernel, stride, padding, dilation), ci, co, groups)
     return _direct(layer, "conv2d", dtype, out_dtype, weight_dtype, constant_weights)
@@ -351,10 +377,11 @@ def conv2d_weight_gradient(
     rn = reduce_axis(layer.n, "rn")
     rh, rw = reduce_axis(layer.along_h.outputs, "rh"), reduce_axis(layer.along_w.outputs, "rw")
 
-    def element(at: At) -> Reduction:
+    def element(at: At, group: Index, co: Index) -> Reduction:
         y, x = layer.along_h.source(rh, at.y), layer.along_w.source(rw, at.x)
-        pixel = image[arrange(layout, rn, y, x, layer.input_channel(at.co, at.ci))]
-        slope = gradient[arrange(layout, rn, rh, rw, at.co)]
+        pixel = image[arrange(layout, rn, y, x, group * layer.ci + at.ci)]
+        slope = gradient[arrange(layout, rn, rh, rw, co)]
         return functions.sum(pixel.astype(wide) * slope.astype(wide), [rn, rh, rw])
 
-    return program([data, gradient], [as_result(layer.like_weight("weight_gradient", element), out_dtype)])
+    total = _by_groups(layer, "weight_gradient", layer.weight_axes, layer.weight_shape, "co", element)
+    return program([data, gradient], [as_result(total, out_dtype)])

@@ -23,7 +23,7 @@ from workbench.ops.convolution import (
     sequence_window,
     windows,
 )
-from workbench.ops.named_axes import At, Index, Stages
+from workbench.ops.named_axes import At, Index, Stages, stage
 from workbench.ops.winograd.algorithms import Algorithms, BothScales, Points, Types, for_layer, for_sequences, per_axis
 from workbench.ops.winograd.integers import BitWidths, bit_widths, require_no_overflow
 from workbench.ops.winograd.matrices import Point, Scales
@@ -79,12 +79,12 @@ def _bit_widths(algorithms: Algorithms, types: Types, ci: int, result: str = "co
     return bit_widths(algorithms, (types.data, types.weight), ci, ("kernel_pack", result))
 
 
-def _rule(layer: Layer, algorithms: Algorithms, stage: str) -> dict[str, str]:
+def _rule(layer: Layer, algorithms: Algorithms, block: str) -> dict[str, str]:
     """The MetaSchedule rules for the transforms count on six loops, and on square tiles."""
     along_h, along_w = algorithms
     if layer.groups > 1 or along_h != along_w or along_h.tile == 1:
         return {}
-    return {"schedule_rule": f"conv2d_{layer.layout.lower()}_winograd_{stage}"}
+    return {"schedule_rule": f"conv2d_{layer.layout.lower()}_winograd_{block}"}
 
 
 def _convolution(
@@ -119,7 +119,7 @@ def _convolution(
         value = tiles[stages.index("inverse", within.but(p=tiling.number(at.n, at.h, at.w)))]
         return exactly_divided(value, algorithms)
 
-    return [data, weight], layer.like_result(name, untiled)
+    return [data, weight], stage(name, layer.result_axes, layer.result_shape, untiled)
 
 
 @ready_made

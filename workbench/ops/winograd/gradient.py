@@ -14,7 +14,7 @@ from workbench.ir.definitions import ready_made
 from workbench.ir.program import Program
 from workbench.ops.contractions import as_result
 from workbench.ops.convolution import Layer, Padding, Pair, Window, windows
-from workbench.ops.named_axes import At, Stages
+from workbench.ops.named_axes import At, Stages, stage
 from workbench.ops.winograd.algorithms import BothScales, Points, Types, for_layer
 from workbench.ops.winograd.integers import bit_widths, in_integers, require_no_overflow
 from workbench.ops.winograd.matrices import WinogradMatrices
@@ -40,7 +40,7 @@ _AXES = {
     },
     "NCHW": {
         "input_tile": "g ci p eps nu",
-        "data_pack": "eps nu g ci p",
+        "data_pack": "eps nu p g ci",
         "gradient_tile": "g co p eps nu",
         "gradient_pack": "eps nu g co p",
         "bgemm": "eps nu g co ci",
@@ -108,4 +108,5 @@ def conv2d_winograd_weight_gradient(
         group, own = layer.group_of(at.co)
         return exactly_divided(kernels[stages.index("inverse", at.but(vh=at.y, vw=at.x, g=group, co=own))], algorithms)
 
-    return program([data, gradient], [as_result(layer.like_weight("weight_gradient", tap), out_dtype)])
+    result = stage("weight_gradient", layer.weight_axes, layer.weight_shape, tap)
+    return program([data, gradient], [as_result(result, out_dtype)])

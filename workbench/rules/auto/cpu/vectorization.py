@@ -133,13 +133,13 @@ def _along_reduction(sch: Schedule, name: str, lanes: int) -> None:
     while lanes >= _FOLD**2:
         lanes //= _FOLD
         sch.unroll(_sum_by_lanes(sch, name, lanes))
-    if has_tail:
+    if has_tail and over_vectors:
         with if_legal(sch):
             sch.peel(over_vectors, -1)  # the test for the tail then stays out of the loop
 
 
-def _sum_by_lanes(sch: Schedule, name: str, lanes: int) -> str:
-    """Make a vector of partial results. Returns the name of their innermost reduction loop."""
+def _sum_by_lanes(sch: Schedule, name: str, lanes: int) -> str | None:
+    """Make a vector of partial results. Returns the name of their innermost reduction loop, if they have one."""
     innermost = sch.step.block_named(name).loops[-1]
     _, vector = sch.split(innermost.name, factors=[None, lanes])
     partial_results = sch.rfactor(vector, factor_axis=-1)
@@ -149,9 +149,9 @@ def _sum_by_lanes(sch: Schedule, name: str, lanes: int) -> str:
         sch.compute_at(partial_results, spatial[-1].name)
         over_lanes, *reduction = names(own_loops_of(sch, partial_results))
         reorder_levels(sch, reduction, [over_lanes])
-    *_, over_vectors, over_lanes = names(own_loops_of(sch, partial_results))
+    *outer, over_lanes = names(own_loops_of(sch, partial_results))
     sch.vectorize(over_lanes)
-    return over_vectors
+    return outer[-1] if outer else None
 
 
 def vectorize_updates(program: Program, context: Context) -> Iterator[Proposal]:
