@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
 from workbench.frontend.expressions import functions
@@ -186,10 +186,10 @@ def sequence_window(w: int, kernel: int, stride: int, padding: Padding, dilation
     if isinstance(padding, list | tuple) and len(padding) not in (1, 2):
         raise WorkbenchError(f"padding must be a number, (left, right), 'same' or 'valid', not {padding!r}.")
     if not isinstance(padding, str):
-        ends = padding if isinstance(padding, list | tuple) else [padding]
+        ends: Sequence[Any] = padding if isinstance(padding, list | tuple) else [padding]
         padding = [0, ends[0], 0, ends[-1]]
-    steps = [(1, positive(value, what)) for value, what in ((kernel, "kernel"), (stride, "stride"))]
-    return windows(1, w, *steps, padding, (1, positive(dilation, "dilation")))[1]
+    _, along_w = windows(1, w, (1, kernel), (1, stride), padding, (1, dilation))
+    return along_w
 
 
 def padded(data: Tensor, layout: str, along_h: Window, along_w: Window, annotations: dict[str, str]) -> Tensor:

@@ -115,6 +115,9 @@ STARTS = {
     "float16 convolution": lambda: wb.ops.conv2d(1, 9, 9, 16, 24, dtype="float16"),
     "depthwise": lambda: wb.ops.depthwise_conv2d(1, 9, 9, 8),
     "Winograd": lambda: wb.ops.conv2d_winograd(1, 10, 9, 16, 16),
+    "depthwise Winograd in bytes": lambda: wb.ops.conv2d_winograd(
+        1, 7, 9, 4, 4, tile=2, groups=4, layout="NCHW", dtype="int8"
+    ),
     "spatial pack": lambda: wb.ops.conv2d_spatial_pack(1, 7, 7, 16, 16),
     "softmax": lambda: wb.ops.softmax(5, 1000),
     "attention scores": lambda: matmul_then_softmax(40, 64, 16),

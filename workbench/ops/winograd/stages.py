@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import reduce
 from math import prod
 from operator import mul
@@ -23,10 +24,11 @@ from workbench.ops.winograd.algorithms import Algorithms
 from workbench.ops.winograd.matrices import Matrix
 
 NO_RULE = {"schedule_rule": "None"}
+_UNCHANGED = Matrix([(Fraction(1),)])
 
 
 def _table(matrix: Matrix, dtype: str, name: str) -> Tensor | None:
-    if matrix == ((1,),):
+    if matrix == _UNCHANGED:
         return None
     values = np.array(matrix)
     if dtype not in FLOATS:
@@ -57,7 +59,7 @@ class Transform:
         if along_h == along_w:
             table = _table(along_h, dtype, name)
             return cls(table, table, dtype, summed)
-        names = (name, name) if ((1,),) in (along_h, along_w) else (f"{name}_h", f"{name}_w")
+        names = (name, name) if _UNCHANGED in (along_h, along_w) else (f"{name}_h", f"{name}_w")
         return cls(_table(along_h, dtype, names[0]), _table(along_w, dtype, names[1]), dtype, summed)
 
     def entry(
