@@ -1,6 +1,6 @@
 """`autoschedule`'s float32 kernels against the faster of NumPy and PyTorch, on the same cores.
 
-python -m benchmarks.cpu [rows] [resnet] [winograd] [convolutions] [depthwise] [matmuls]
+python -m benchmarks.cpu [rows] [resnet] [winograd] [winograd_tiles] [convolutions] [depthwise] [matmuls]
 
 A ratio is the library's time over ours. Without PyTorch, only the matmuls have a peer.
 """
@@ -9,7 +9,7 @@ import os
 import sys
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -112,12 +112,26 @@ def resnet() -> Iterator[Case]:
     return _convolutions([(n, 56 >> s, 64 << s, 64 << s, 3, 1, 1) for n in (1, 8) for s in range(4)])
 
 
-def winograd() -> Iterator[Case]:
-    """F(4×4, 3×3) with constant weights, against oneDNN's direct convolution."""
+def _winograd(tiles: Sequence[int]) -> Iterator[Case]:
+    """With constant weights, against oneDNN's direct convolution. Of several tiles, a first timing picks one."""
+
+    def latency(program: wb.Program) -> float:
+        return wb.build(wb.autoschedule(program, "cpu"), "cpu").measure().median_us
+
     for n, stage in product((1, 8, 32), range(4)):
         side, channels = 56 >> stage, 64 << stage
-        program = wb.ops.conv2d_winograd(n, side, side, channels, channels, constant_weights=True)
-        yield Case(f"F(4×4) NHWC n{n} {side}² {channels}", program, partial(_one_dnn, "NHWC", 1, 1))
+        layer = partial(wb.ops.conv2d_winograd, n, side, side, channels, channels, constant_weights=True)
+        tile = min(tiles, key=lambda tile: latency(layer(tile=tile))) if tiles[1:] else tiles[0]
+        name = f"F({tile}×{tile}) NHWC n{n} {side}² {channels}"
+        yield Case(name, layer(tile=tile), partial(_one_dnn, "NHWC", 1, 1))
+
+
+def winograd() -> Iterator[Case]:
+    return _winograd([4])
+
+
+def winograd_tiles() -> Iterator[Case]:
+    return _winograd(range(2, 7))
 
 
 def convolutions() -> Iterator[Case]:
@@ -172,7 +186,9 @@ def compare(case: Case, target: wb.Target) -> float:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (rows, resnet, winograd, convolutions, depthwise, matmuls)}
+    groups = {
+        group.__name__: group for group in (rows, resnet, winograd, winograd_tiles, convolutions, depthwise, matmuls)
+    }
     wanted = sys.argv[1:] or (list(groups) if _HAS_TORCH else ["matmuls"])
     if not set(wanted) <= set(groups) or not (_HAS_TORCH or wanted == ["matmuls"]):
         raise SystemExit(f"Name some of {', '.join(groups)}. All but the last need PyTorch.")

@@ -16,6 +16,8 @@ from workbench.rules.common.queries import iterations
 _LAST_CACHE_BYTES = 24 * 2**20
 _FROM_CACHE, _FROM_LAST_CACHE, _FROM_MEMORY = 48, 18, 9  # bytes in a cycle
 _TRANSFORM_CYCLES = 5  # for each vector that a transform makes or takes
+_FETCH_CYCLES = 2  # for each vector of a register tile's rows, which lie too far apart to be prefetched
+_MOST_ROWS = 13  # with more, GCC runs out of registers
 _MOST_BLOCK_ROWS = 64
 _OPTIONS = 12  # which a tuner may try
 
@@ -58,7 +60,7 @@ def choose_blocking(chain: Chain, context: Context) -> Blocking:
         blocks = ceil_div(tiles, blocking.tiles)
         jobs = groups * blocks * ceil_div(channels, panels * blocking.channels)
         held = positions * blocking.tiles * (k + blocking.panels * blocking.channels) * size
-        step = cycles_per_step(blocking.rows, blocking.vectors)
+        step = cycles_per_step(blocking.rows, blocking.vectors) + blocking.rows * _FETCH_CYCLES / lanes
         fits = blocks > context.cores and held + weight_bytes < 1.25 * CACHE_BYTES
         rate = _FROM_CACHE if fits else _FROM_LAST_CACHE if weight_bytes < _LAST_CACHE_BYTES else _FROM_MEMORY
         # Only the first register tile waits for the weights, and the others find them in cache.
@@ -71,11 +73,10 @@ def choose_blocking(chain: Chain, context: Context) -> Blocking:
     options = []
     for vectors in range(1, min(ceil_div(channels, lanes), MOST_VECTORS) + 1):
         all_panels = ceil_div(channels, vectors * lanes)
-        limit = min(most_rows(vectors, context.cpu), tiles)
+        limit = min(most_rows(vectors, context.cpu), _MOST_ROWS, tiles)
         for rows, in_job in product(range(ceil_div(limit, 2), limit + 1), shares(all_panels, context.cores)):
-            for row_tiles, panels in product(
-                range(1, min(ceil_div(tiles, rows), _MOST_BLOCK_ROWS // rows) + 1), divisors(in_job)
-            ):
+            most_row_tiles = min(ceil_div(tiles, rows), _MOST_BLOCK_ROWS // rows)
+            for row_tiles, panels in product(range(1, most_row_tiles + 1), reversed(divisors(in_job))):
                 options.append(Blocking(rows, vectors, lanes, row_tiles, panels, in_job // panels))
     best = sorted(options, key=cycles)[:_OPTIONS]
     return best[context.choose(f"{chain.product.name}.blocking", 0, range(len(best)))]
