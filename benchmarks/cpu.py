@@ -38,10 +38,12 @@ class Case:
     peers: Callable[..., Peers]
 
 
-def gelu(m: int, n: int) -> wb.Program:
+def gelu(m: int, n: int, exact: bool = False) -> wb.Program:
     x = wb.placeholder((m, n), name="X")
 
     def element(i: Any, j: Any) -> Any:
+        if exact:
+            return 0.5 * x[i, j] * (1 + wb.erf(0.7071067811865476 * x[i, j]))
         return 0.5 * x[i, j] * (1 + wb.tanh(0.7978845608 * (x[i, j] + 0.044715 * x[i, j] ** 3)))
 
     return wb.program([x], [wb.compute((m, n), element, name="gelu")])
@@ -73,6 +75,7 @@ def rows() -> Iterator[Case]:
 
     for m, n in ((1500, 1000), (8192, 128), (64, 30522), (20000, 49)):
         yield Case(f"tanh GELU {m}×{n}", gelu(m, n), partial(_in_torch, partial(functional.gelu, approximate="tanh")))
+        yield Case(f"erf GELU {m}×{n}", gelu(m, n, exact=True), partial(_in_torch, functional.gelu))
         yield Case(f"softmax {m}×{n}", wb.ops.softmax(m, n), partial(_in_torch, partial(functional.softmax, dim=1)))
         yield Case(f"layer norm {m}×{n}", layer_norm(m, n), partial(_in_torch, normalized))
 

@@ -143,7 +143,7 @@ _FLOAT32_TEMPLATES = {
   const {m} sign = ({m})x & ({m})-({v}){{0}};
   {v} a = ({v})(({m})x ^ sign);
   a = choose_{v}(({m})(a > $erf_saturated), $erf_saturated - ({v}){{0}}, a);
-  const {v} z = a * a, t = a - $erf_centre;
+  const {v} z = a * a, t = a - $erf_centre, t2 = t * t, t4 = t2 * t2;
   const {v} small = a + a * $erf_of_z;
   const {v} large = 1 - $erfc_of_t;
   return ({v})(({m})choose_{v}(({m})(a < $erf_small), small, large) | sign);
@@ -209,6 +209,16 @@ def _horner(polynomial: Polynomial, variable: str, dtype: str) -> str:
     return f"({text} + {variable} * {_horner(rest, variable, dtype)})" if rest else text
 
 
+def _in_fours(polynomial: Polynomial) -> str:
+    """In t, by Estrin's scheme: Horner's would have each of many steps wait for the last."""
+    text = _horner(polynomial[:2], "t", "float32")
+    if len(polynomial) > 2:
+        text += f" + t2 * {_horner(polynomial[2:4], 't', 'float32')}"
+    if len(polynomial) > 4:
+        text += f" + t4 * {_in_fours(polynomial[4:])}"
+    return f"({text})"
+
+
 @cache
 def _float32_constants() -> dict[str, str]:
     narrow, wide = partial(_literal, dtype="float32"), partial(_literal, dtype="float64")
@@ -223,7 +233,7 @@ def _float32_constants() -> dict[str, str]:
         "erf_centre": narrow(_ERF_CENTRE),
         "erf_saturated": narrow(_ERF_SATURATED),
         "erf_of_z": _horner(economized([first - 1, *rest[:20]], 0, _ERF_SMALL**2, 6), "z", "float32"),
-        "erfc_of_t": _horner(economized(erfc, *reach, 14), "t", "float32"),
+        "erfc_of_t": _in_fours(economized(erfc, *reach, 14)),
         "wide_round": wide(1.5 * 2**52),
         "inverse_pi": wide(1 / _PI),
         "pi_high": wide(pi_high),
