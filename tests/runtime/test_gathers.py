@@ -141,8 +141,8 @@ def test_check_draws_valid_indices(index, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_an_embedding_is_copied_in_vectors(dtype):
-    table, ids = wb.placeholder((100, 1024), dtype, name="table"), wb.placeholder((4, 64), "int64", name="ids")
-    program = wb.program([table, ids], [wb.compute((4, 64, 1024), lambda b, t, j: table[ids[b, t], j], name="E")])
+    table, ids = wb.placeholder((100, 1024), dtype, name="table"), wb.placeholder((3, 87), "int64", name="ids")
+    program = wb.program([table, ids], [wb.compute((3, 87, 1024), lambda b, t, j: table[ids[b, t], j], name="E")])
     assert "*)&table[" in scheduled(program, "cpu").source
     kernel = scheduled(program, "cuda -arch=sm_90")
     assert_nvrtc_is_silent(kernel)
@@ -210,7 +210,9 @@ def test_it_is_printed_and_saved_as_it_was_written(tmp_path):
     assert str(wb.load(tmp_path / "lookup.json").program) == str(program)
 
 
-@pytest.mark.parametrize(("target", "dtype", "mark"), [("cpu", "float32", "vector_size"), ("cuda", "float16", "mma")])
+@pytest.mark.parametrize(
+    ("target", "dtype", "mark"), [("cpu", "float32", "vector_size"), ("cuda -arch=sm_80", "float16", "mma.sync")]
+)
 def test_a_matmul_of_gathered_rows_is_tiled_as_any_other(target, dtype, mark):
     table, ids = wb.placeholder((50, 64), dtype, name="table"), wb.placeholder((70,), "int32", name="ids")
     w, k = wb.placeholder((64, 128), dtype, name="W"), wb.reduce_axis(64)

@@ -18,10 +18,12 @@ from workbench.ir.expr import (
     Load,
     Select,
     indices_in,
+    loads,
     map_operands,
     operands,
     rewrite,
     substitute,
+    vars_in,
     walk,
 )
 from workbench.ir.index import Index, Position, constant
@@ -127,6 +129,15 @@ def with_reads_replaced(expr: Expr, successors: Mapping[Expr, Load]) -> Expr:
     if isinstance(expr, Load | Gather) and expr in successors:
         return successors[expr]
     return map_operands(expr, lambda operand: with_reads_replaced(operand, successors))
+
+
+def data_loads(expr: Expr) -> list[Load]:
+    """The loads, without those that only find an index for a row: they are few beside the row's own."""
+    indexing: set[Load] = set()
+    for gather, _ in gathers(expr):
+        if vars_in(gather) != vars_in(gather.index):
+            indexing.update(load for load, _ in loads(gather.index))
+    return [load for load, _ in loads(expr) if load not in indexing]
 
 
 def map_gathers(expr: Expr, change: Callable[[Gather], Expr]) -> Expr:

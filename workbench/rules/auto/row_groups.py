@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, loads, simplify_expr, vars_in
+from workbench.ir.gathers import data_loads
 from workbench.ir.index import ZERO
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
@@ -55,7 +56,7 @@ def reduces_along_memory(block: Block) -> bool:
 
     If all outputs read the same elements, the largest tensor decides.
     """
-    reads = [load for load, _ in loads(simplify_expr(block.value))]
+    reads = data_loads(simplify_expr(block.value))
     streamed = []
     for load in reads:
         used = vars_in(load)

@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench.errors import ScheduleError
 from workbench.ir.dtypes import itemsize
+from workbench.ir.gathers import data_loads
 from workbench.ir.index import Var
 from workbench.ir.nodes import Loop, Site
 from workbench.rules.common.queries import own_loops
@@ -94,7 +95,7 @@ def cache_operand(sch: Schedule, reader: str, operand: str, scope: str) -> Handl
 def aligned_lanes(site: Site, extent: int, vector_bytes: int) -> int:
     """The widest vector that divides a run of `extent` elements, and the rows of each global buffer of the block."""
     lanes = gcd(vector_bytes // itemsize(site.block.buffer.dtype), extent)
-    for buffer in (site.block.buffer, *site.block.inputs):
+    for buffer in (site.block.buffer, *(load.buffer for load in data_loads(site.block.value))):
         if buffer.scope == "global" and buffer.shape and buffer.shape[-1] > 1:
             lanes = gcd(lanes, buffer.shape[-1])
     return lanes

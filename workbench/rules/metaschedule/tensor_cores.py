@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.analysis.contraction import Contraction, contraction_of
 from workbench.analysis.matching import same_arithmetic
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.intrinsics.registry import named
 from workbench.ir.dtypes import itemsize
+from workbench.ir.expr import Expr, Load
+from workbench.ir.gathers import with_reads_replaced
 from workbench.ir.nodes import Block
 from workbench.rules.common.queries import TILING_STRUCTURE, has_reuse, site_of
 from workbench.rules.metaschedule.rule import Rule, attempt, checked_integers, checked_limit, draw, split_perfectly
@@ -41,10 +43,14 @@ def instruction_for(block: Block, target: Target, default: str = "mma_sync") -> 
     A block that names an intrinsic which cannot serve is refused.
     """
     name = str(block.annotations.get(WANTED_INTRINSIC, default))
-    if target.kind != "cuda" or name == "None" or not contraction_of(block):
+    found = contraction_of(block, with_gathers=True) if target.kind == "cuda" and name != "None" else None
+    if not found:
         return None
+    # A gather has the arithmetic of any read, and `to_matmul` will make it one.
+    stand_ins: dict[Expr, Load] = {gather: load for load, gather in found.gathers.items()}
+    as_matmul = replace(block, value=with_reads_replaced(block.value, stand_ins))
     warp_matmuls = [form for form in named(name).forms if form.lanes > 1 and len(form.axes) == 3]
-    forms = [form for form in warp_matmuls if same_arithmetic(form, block)]
+    forms = [form for form in warp_matmuls if same_arithmetic(form, as_matmul)]
     for form in forms:
         if not lacking(form, target):
             m, n, k = form.axes
