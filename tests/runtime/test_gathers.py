@@ -229,3 +229,9 @@ def test_a_matmul_of_gathered_rows_is_tiled_as_any_other(target, dtype, mark):
 def test_a_padding_cannot_make_up_indices():
     sch = wb.Schedule(lookup(plain))
     assert "index from data" in refusal(sch, "pad_einsum", "E", [4, 1]).reason
+
+
+@pytest.mark.parametrize("target", ["c", "hexagon"])
+def test_a_freestanding_entry_point_returns_its_alarm(target):
+    source = scheduled(lookup(plain), target).source
+    assert "int workbench_run(" in source and "return *(int*)((char*)workspace + 0);" in source

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.codegen.c import CPrinter
-from workbench.codegen.expressions import Expressions, Preamble, Text
+from workbench.codegen.expressions import Expressions, Text
 from workbench.codegen.freestanding import C99
 from workbench.codegen.identifiers import Vocabulary
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.expr import Expr, Lookup, Select, walk
-from workbench.lower.function import Function
+from workbench.ir.expr import Expr, Gather, Lookup, Select, walk
 from workbench.lower.statements import For, Let, Store, stores
-from workbench.targets import Target
 from workbench.targets.cpus import HVX_BYTES
 
 _OPAQUE = """\
@@ -53,10 +51,7 @@ class _NanSafeExpressions(Expressions):
 class HexagonPrinter(CPrinter):
     dialect = HEXAGON
     aligned_from = HVX_BYTES
-
-    def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
-        super().__init__(function, target, preamble)
-        self._c = _NanSafeExpressions(preamble)
+    expressions = _NanSafeExpressions
 
     def _pragma(self, loop: For) -> str:
         if loop.kind != "simd":
@@ -70,7 +65,7 @@ def _runs_straight(loop: For) -> bool:
         return False
     moving = {loop.var} | {statement.var for statement in loop.body if isinstance(statement, Let)}
     for store in stores(loop):
-        if any(isinstance(node, Select | Lookup) for node in walk(store.value)):
+        if any(isinstance(node, Select | Lookup | Gather) for node in walk(store.value)):
             return False
         for load in store.elements:
             (offset,) = load.indices

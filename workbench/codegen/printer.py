@@ -44,13 +44,14 @@ class FunctionPrinter(ABC):
     """What the dialects have in common. Each has a subclass, and one instance prints one function."""
 
     dialect: ClassVar[Dialect]
+    expressions: ClassVar[type[Expressions]] = Expressions
 
     def __init__(self, function: Function, target: Target, preamble: Preamble) -> None:
         self._function = function
         self._target = target
         self._preamble = preamble
         index_dtype = "int64" if function.wide_indices else "int32"
-        self._c = Expressions(preamble, index_dtype, function.alarm)
+        self._c = self.expressions(preamble, index_dtype, function.alarm)
         self._index_type = self._c.type(index_dtype)
         self._lines: list[Line] = []
         self._depth = 0

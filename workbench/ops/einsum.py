@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import mul
+from typing import Any
 
 import numpy as np
 
@@ -128,7 +129,7 @@ def _extents(operands: Sequence[_Operand]) -> dict[str, int]:
 def _order(operands: Sequence[_Operand], output: Sequence[str], extents: Mapping[str, int]) -> list[tuple[int, ...]]:
     """For each step, the positions of the operands that it takes. Its result then joins the end of the list."""
     numbers = {axis: number for number, axis in enumerate(extents)}
-    arguments: list[object] = []
+    arguments: list[Any] = []
     for operand in operands:
         arguments += [np.broadcast_to(False, operand.tensor.shape), [numbers[axis] for axis in operand.axes]]
     search = "optimal" if len(operands) <= _MOST_ORDERED_EXACTLY else "greedy"

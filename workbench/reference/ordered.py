@@ -402,7 +402,8 @@ class _Runs:
             case Load() | Lookup() | Index() | Bound():
                 return self._inside_gather(expr)
             case Gather():
-                return partial(self._gathered, expr, *parts)
+                index, value = parts
+                return partial(self._gathered, expr, index, value)
             case Cast(_, dtype):
                 return lambda n: parts[0](n).astype(numpy_dtype(dtype))
             case Unary(name):

@@ -216,7 +216,8 @@ class Kernel:
 
     def _explain_alarm(self, arguments: tuple[object, ...]) -> None:
         """Raise the error for the bad index. There is none if only an element that nothing needs had one."""
-        given = self._bound() | dict(zip(self._free, map(host_copy, self._inputs, arguments), strict=True))
+        given = dict(zip(self._free, map(host_copy, self._inputs, arguments), strict=True))
+        given.update(self._bound())
         require_valid_indices(self.reference, *(given[at] for at in sorted(given)))
 
     def _prepare_calls(self, steps: Steps, fixed: Arrays) -> None:

@@ -106,7 +106,8 @@ def _of_constants(function: Function, name: str, advice: str, *numbers: Dynamic)
 
 def _real(name: str) -> Function:
     """A function of `math` converts its arguments to Python floats, whatever they were."""
-    symbolic = {**UFUNCS, "log": _log, "erf": functions.erf}[name]
+    own: dict[str, Function] = {"log": _log, "erf": functions.erf}
+    symbolic = own.get(name) or UFUNCS[name]
     return partial(apply, Operation(getattr(math, name), symbolic, "float"))
 
 

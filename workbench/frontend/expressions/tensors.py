@@ -229,7 +229,7 @@ def _table(values: Any, dtype: str, name: str) -> Table:
                 f"{name} has {given.size:,} entries, past the limit of {MAX_TABLE_ENTRIES:,} for a table. "
                 "Pass it as wb.placeholder(..., constant=True)."
             )
-        if dtype in FLOATS or given.dtype.kind != "i":  # a float64 does not hold every int64
+        if dtype in FLOATS or given.dtype.kind not in "iu":  # a float64 does not hold every int64
             given = np.vectorize(float, otypes=["float64"])(given)  # NumPy alone would read None as NaN
     except (TypeError, ValueError, OverflowError) as error:
         raise WorkbenchError(f"The values of {name} are not a rectangular table of numbers: {error}") from None

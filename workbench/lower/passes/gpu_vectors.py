@@ -169,7 +169,7 @@ class _Vectorizer:
             return None
 
         body: list[Statement] = []
-        loaded = {load: register for load, register in registers.items() if load in certain}
+        loaded: dict[Expr, Load] = {load: register for load, register in registers.items() if load in certain}
         for load, register in loaded.items():
             body += _copy(replace(store, target=register, value=load), lane, widths[load])
         result = registers.get(store.target, store.target)

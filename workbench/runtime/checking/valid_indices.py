@@ -58,6 +58,7 @@ def with_valid_indices(program: Program, buffer: Buffer, values: Values, rng: np
         low, high = ceil(max(low, limits.min)), floor(min(high, limits.max))
     if not -inf < low <= high < inf:
         return values
+    drawn: Values
     if buffer.dtype in FLOATS:
         drawn = rng.uniform(low, high, buffer.shape)
     else:

@@ -157,7 +157,8 @@ def _touched(uses: Sequence[Access], run: Run) -> Iterator[tuple[Access, Element
         positions = sorted((var for var in used if isinstance(var, Position)), key=lambda var: var.serial)
         # The window shows few writes, so a long dimension is cut short.
         for values in islice(product(*(range(var.extent) for var in positions)), _MOST_GATHERED):
-            point = {**run.counters, **dict(zip(positions, values, strict=True))} if positions else run.counters
+            point = dict(run.counters)
+            point.update(zip(positions, values, strict=True))
             if all(fact.evaluate(point) for fact in use.facts):
                 yield use, Element(use.buffer.name, tuple(index.evaluate(point) for index in use.simple_indices))
 
