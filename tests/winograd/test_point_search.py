@@ -56,6 +56,7 @@ def test_the_result_is_a_sorted_sequence_with_a_front_and_the_default(found):
 def test_the_table_and_the_figure_show_the_front_and_the_default(found):
     for text in (repr(found), found._repr_html_()):
         assert "0, ±2/3, ±3/2" in text and text.count("Pareto") == len(found.front)
+    assert found.plot()._repr_png_()[0].startswith(b"\x89PNG")
     lines = {line.get_label(): line.get_xydata().tolist() for line in found.plot().axes[0].lines}
     assert lines["Pareto front"] == [[each.cost, each.error] for each in found.front]
     assert lines["default: 0, ±1, 1/2, -2"] == [[found.default.cost, found.default.error]]

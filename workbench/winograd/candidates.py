@@ -120,9 +120,9 @@ class PointSearch(Sequence[Candidate]):
 
     def plot(self) -> Figure:
         """A matplotlib figure of error, or bits, against cost. It marks the Pareto front and the default."""
-        from matplotlib.figure import Figure
+        from workbench.report.figures import NotebookFigure
 
-        figure = Figure(figsize=(9, 4.6), layout="constrained")
+        figure = NotebookFigure(figsize=(9, 4.6), layout="constrained")
         panel = figure.subplots()
         self._plot_scaled(panel)
         shown = [candidate for candidate in self if isfinite(candidate._loss)]

@@ -180,7 +180,7 @@ class Comparison:
 
     def plot(self) -> Figure:
         """A matplotlib figure of savings, errors or bits, and latency by stage, with a row for each method."""
-        from matplotlib.figure import Figure
+        from workbench.report.figures import NotebookFigure
 
         drawings = [self._plot_savings]
         if self._error_types:
@@ -189,7 +189,8 @@ class Comparison:
             drawings.append(self._plot_bits)
         if self._has_latency:
             drawings.append(self._plot_latency)
-        figure = Figure(figsize=(max(4 * len(drawings), 8), 1.5 + 0.42 * len(self.methods)), layout="constrained")
+        size = max(4 * len(drawings), 8), 1.5 + 0.42 * len(self.methods)
+        figure = NotebookFigure(figsize=size, layout="constrained")
         panels = figure.subplots(1, len(drawings), sharey=True, squeeze=False)[0]
         for draw, panel in zip(drawings, panels, strict=True):
             draw(panel)

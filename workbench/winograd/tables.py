@@ -32,5 +32,5 @@ class Table:
 
 def _html_row(cells: Sequence[str], tag: str) -> str:
     style = ' style="white-space: nowrap"' if tag == "td" else ""
-    tagged = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells)
-    return f"<tr{style}>{tagged}</tr>"
+    tagged = "".join(f"<{tag}{style}>{escape(cell)}</{tag}>" for cell in cells)
+    return f"<tr>{tagged}</tr>"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from io import BytesIO
 from math import inf
 from textwrap import fill
 from typing import Any, Protocol
@@ -12,17 +11,16 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from workbench.errors import WorkbenchError
 from workbench.report.display import format_time
+from workbench.report.figures import NotebookFigure
 from workbench.search.results import By
 from workbench.search.sweeps.rows import METRICS, Metric, SweepRow
 from workbench.targets import Target
 
-_SCREEN_DPI = 80
 _MOST_LABELLED = 16  # along one side, or the figures would not fit their cells
 _BEST, _GIVEN, _FAILED = "#d55e00", "#1f2328", "#8c959f"
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # names and values are the user's text
@@ -46,23 +44,14 @@ class Table(Protocol):
     def __iter__(self) -> Iterator[SweepRow]: ...
 
 
-class SweepFigure(Figure):
-    """It shows itself in a notebook, as a plain figure does only once pyplot has been used."""
-
-    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        image = BytesIO()
-        self.savefig(image, format="png", dpi=1.5 * _SCREEN_DPI)
-        return image.getvalue(), {"width": round(self.get_figwidth() * _SCREEN_DPI)}
-
-
-def figure_of(table: Table, metric: Metric, x: str | None, y: str | None) -> SweepFigure:
+def figure_of(table: Table, metric: Metric, x: str | None, y: str | None) -> NotebookFigure:
     _check_metric(table, metric)
     names = _plotted(table, x, y)
     cells = _cells(table, names)
     counts = [min(len(table.axes[name]), _MOST_LABELLED) for name in names]
     width = max(6.0, 2.2 + 0.85 * counts[-1])
     height = max(3.6, 1.8 + 0.42 * counts[0]) if len(names) == 2 else 3.6
-    figure = SweepFigure(figsize=(width, height), layout="constrained", facecolor="white")
+    figure = NotebookFigure(figsize=(width, height), layout="constrained", facecolor="white")
     axes = figure.subplots()
     draw = _heat_map if len(names) == 2 else _line
     draw(axes, table, metric, names, cells)
