@@ -238,6 +238,14 @@ def test_a_fitted_thread_tile_multiplies_rightly(m, n):
     assert_agrees(wb.build(sch, target)(*arrays), np.matmul(*arrays), 1e-5)
 
 
+def test_tensor_cores_take_36_rows_in_three_calls():
+    program = wb.ops.batch_matmul(4, 36, 64, 32, "float16")
+    target = wb.Target("cuda", arch="sm_86", sms=1)
+    sch, (left, right) = wb.autoschedule(program, target), random_arrays(program)
+    assert 'pad_einsum("C", [1, 48, ' in sch.trace.as_python()
+    assert_agrees(wb.build(sch, target)(left, right), left.astype("float64") @ right, 1e-5)
+
+
 def test_nchw_is_staged_so_that_it_reads_whole_sectors():
     program = wb.ops.conv2d_winograd(2, 16, 28, 8, 32, layout="NCHW")
     kernel = wb.build(unfused(program), H100)

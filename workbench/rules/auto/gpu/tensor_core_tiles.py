@@ -131,13 +131,18 @@ def _with_best_k_tile(
     return best, best_us
 
 
+def _warp_sides(extent: int) -> tuple[int, ...]:
+    """Where three calls cover a side, a fourth would be all padding."""
+    return (3 * SIDE, *_WARP_SIDES[1:]) if ceil_div(extent, SIDE) == 3 else _WARP_SIDES
+
+
 @lru_cache(256)
 def best_tiling(problem: Problem, instruction: Instruction, gpu: Gpu) -> tuple[WarpTiling, float]:
     """The tiling, and its estimate."""
     # Floats are rounded or split in registers, which leaves room for half as many accumulators.
     most_accumulators = 64 if problem.left.element_bytes == BANK_BYTES else 128
     times = {}
-    for warp_m, warp_n, (warps_m, warps_n) in product(_WARP_SIDES, _WARP_SIDES, _WARP_GRIDS):
+    for warp_m, warp_n, (warps_m, warps_n) in product(_warp_sides(problem.m), _warp_sides(problem.n), _WARP_GRIDS):
         tiling = WarpTiling(warp_m, warp_n, warps_m, warps_n)
         is_snug = tiling.block_m < 2 * max(problem.m, SIDE) and tiling.block_n < 2 * max(problem.n, SIDE)
         if is_snug and tiling.accumulators <= most_accumulators:
