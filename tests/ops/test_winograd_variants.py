@@ -9,6 +9,7 @@ import workbench as wb
 from support.convolutions import convolve, random_layer, weight_gradient
 from workbench.rules.auto.heuristic import Context
 from workbench.rules.auto.tile_transforms import transform_tiles
+from workbench.runtime.vendor.operators import guesses
 
 H100 = wb.Target("cuda", arch="sm_90")
 DIRECT = {
@@ -269,3 +270,7 @@ def test_a_sum_over_as_many_channels_as_a_vector_has_lanes():
     arrays = random_arrays(program)
     want = convolve(*arrays, padding=(1, 1), layout="NWC")
     assert_agrees(wb.build(wb.autoschedule(program, "cpu"), "cpu")(*arrays), want, 1e-5)
+
+
+def test_a_weight_gradient_is_not_taken_for_a_vendors_convolution():
+    assert guesses(wb.ops.conv2d_weight_gradient(2, 8, 8, 8, 8)) == []
