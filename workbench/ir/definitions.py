@@ -21,6 +21,14 @@ class OperatorCall(NamedTuple):
     keywords: Mapping[str, Any]
 
 
+class Inclusion(NamedTuple):
+    """A ready-made program inside a larger one, where it reads the buffers named `inputs` and fills `output`."""
+
+    call: OperatorCall
+    inputs: tuple[str, ...]
+    output: str
+
+
 class LoopsFunction(NamedTuple):
     """A function of plain loops, with the values that it took from `outside`, by name."""
 
@@ -33,6 +41,7 @@ class LoopsFunction(NamedTuple):
 
 
 definitions: WeakKeyDictionary[Program, OperatorCall | LoopsFunction] = WeakKeyDictionary()
+inclusions: WeakKeyDictionary[Program, tuple[Inclusion, ...]] = WeakKeyDictionary()
 
 
 def ready_made(operator: Callable[P, Program]) -> Callable[P, Program]:

@@ -5,8 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.errors import WorkbenchError
-from workbench.frontend.expressions.tensors import Tensor, define
+from workbench.frontend.expressions import tensors
+from workbench.frontend.expressions.tensors import Tensor, define, included_calls
+from workbench.ir.buffer import Buffer
+from workbench.ir.definitions import Inclusion, OperatorCall, definitions
 from workbench.ir.expr import Load, rewrite_loads
+from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 
 
@@ -19,17 +23,41 @@ def include(program: Program, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
     _check_arguments(program, inputs)
     buffers = {old: tensor.buffer for old, tensor in zip(program.inputs, inputs, strict=True)}
     for site in program.sites:
-        block = site.block
-        if block.buffer in buffers or block.partial or block.buffer.scope != "global":
-            raise WorkbenchError(f"{block.name} has been scheduled. Include the program first, and schedule the whole.")
-        value = rewrite_loads(block.value, lambda load: Load(buffers[load.buffer], load.indices))
-        own_buffer = replace(block.buffer)  # a program may be included twice
-        target = Load(own_buffer, block.target.indices)
-        # Guards and an intrinsic belong to the loops, which stay behind.
-        stage = replace(block, target=target, value=value, guards=(), intrinsic=None)
-        buffers[block.buffer] = define(stage, block.annotations).buffer
+        _define_again(site.block, buffers)
     outputs = tuple(Tensor(buffers[buffer]) for buffer in program.outputs)
-    return outputs[0] if len(outputs) == 1 else outputs
+    if len(outputs) > 1:
+        return outputs
+    call = definitions.get(program)
+    if isinstance(call, OperatorCall):
+        included_calls[outputs[0].buffer] = call, tuple(tensor.buffer for tensor in inputs)
+    return outputs[0]
+
+
+def with_replacement(host: Program, inclusion: Inclusion, replacement: Program) -> Program:
+    """The unscheduled `host`, with `replacement` included in the place of `inclusion`."""
+    by_name = {buffer.name: buffer for buffer in host.buffers}
+    buffers = {buffer: buffer for buffer in host.inputs}
+    for site in host.sites:
+        if site.block.name != inclusion.output:
+            _define_again(site.block, buffers)  # those of the old inclusion too, but nothing will need them
+            continue
+        result = include(replacement, *(Tensor(buffers[by_name[name]]) for name in inclusion.inputs))
+        assert isinstance(result, Tensor)
+        buffers[site.block.buffer] = result.buffer
+    inputs, outputs = ([Tensor(buffers[buffer]) for buffer in each] for each in (host.inputs, host.outputs))
+    return tensors.program(inputs, outputs)
+
+
+def _define_again(block: Block, buffers: dict[Buffer, Buffer]) -> None:
+    """Define the block's stage on the counterparts in `buffers`, and add its own."""
+    if block.buffer in buffers or block.partial or block.buffer.scope != "global":
+        raise WorkbenchError(f"{block.name} has been scheduled. Include the program first, and schedule the whole.")
+    value = rewrite_loads(block.value, lambda load: Load(buffers[load.buffer], load.indices))
+    own_buffer = replace(block.buffer)  # a program may be included twice
+    target = Load(own_buffer, block.target.indices)
+    # Guards and an intrinsic belong to the loops, which stay behind.
+    stage = replace(block, target=target, value=value, guards=(), intrinsic=None)
+    buffers[block.buffer] = define(stage, block.annotations).buffer
 
 
 def _check_arguments(program: Program, inputs: tuple[Tensor, ...]) -> None:

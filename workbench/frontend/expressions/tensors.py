@@ -18,6 +18,7 @@ from workbench.errors import WorkbenchError
 from workbench.frontend.expressions.functions import ReduceAxis, Reduction
 from workbench.frontend.expressions.values import NotAValue, Value, adopt, arms, as_value, derived, select
 from workbench.ir.buffer import Buffer
+from workbench.ir.definitions import Inclusion, OperatorCall, inclusions
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
 from workbench.ir.expr import Cast, Gather, Load, Lookup, Table, rewrite_loads, substitute
 from workbench.ir.index import Index, Position, Var
@@ -41,6 +42,8 @@ class _Stage:
         return replace(self.block, target=Load(buffer, self.block.target.indices))
 
 
+# By the result of an included program: the call that made that program, and what it was given.
+included_calls: WeakKeyDictionary[Buffer, tuple[OperatorCall, tuple[Buffer, ...]]] = WeakKeyDictionary()
 _stage_numbers = count()
 # A load names only a buffer; this finds the stage that fills it, for as long as any expression can read it.
 _stages: WeakKeyDictionary[Buffer, _Stage] = WeakKeyDictionary()
@@ -318,4 +321,16 @@ def program(inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor
         loops[block] = [Var(loop_names.fresh(axis.name), axis.extent) for axis in block.axes]
 
     body = tuple(nest(loops[block], _placed(block, own, loops[block])) for block in blocks)
-    return Program(tuple(own[b] for b in arguments), tuple(own[b] for b in results), body)
+    made = Program(tuple(own[b] for b in arguments), tuple(own[b] for b in results), body)
+    _note_inclusions(made, own)
+    return made
+
+
+def _note_inclusions(made: Program, own: Mapping[Buffer, Buffer]) -> None:
+    found = []
+    for buffer, copy in own.items():
+        if buffer in included_calls:
+            call, inputs = included_calls[buffer]
+            found.append(Inclusion(call, tuple(own.get(each, each).name for each in inputs), copy.name))
+    if found:
+        inclusions[made] = tuple(found)

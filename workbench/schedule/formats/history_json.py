@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from workbench.ir.program import Program
 from workbench.schedule.formats import documents
+from workbench.schedule.formats.calls_json import encode_calls, remember_calls
 from workbench.schedule.formats.documents import typed
 from workbench.schedule.formats.program_json import decode_program, encode_program
 from workbench.schedule.formats.python_text import check_size
@@ -99,6 +100,8 @@ def _encoded_entry(entry: Entry, number: int, target_text: Callable[[Target], st
         if entry.program not in _encoded_programs:
             _encoded_programs[entry.program] = encode_program(entry.program)
         item = {"program": _encoded_programs[entry.program]}
+        if number:  # the first program is the one that the cell gives
+            item |= encode_calls(entry.program)
     else:
         check_size(entry.text)  # or the file could not be opened again
         item = {"parent": entry.parent, "code": entry.text.split("\n")}
@@ -157,6 +160,7 @@ def _decoded_entry(
         key = json.dumps(encoded)
         if key not in programs:
             programs[key] = decode_program(encoded)
+        remember_calls(programs[key], item)
         # Encoded again, so that a field which a later release adds gets its default on both sides.
         entry = Entry(program_text(programs[key]), program=programs[key])
     else:
