@@ -61,11 +61,11 @@ def replayed(schedule: Schedule, steps: Sequence[Step], changes: Mapping[str, An
     scratch = schedule.copy()
     draws = _draws_until(first.parent, scratch)
     scratch.step = first.parent
-    _repeat(first, scratch, draws, changes)
+    repeat(first, scratch, draws, changes)
     yield scratch.step
     for position, step in enumerate(steps[1:], 1):
         try:
-            _repeat(step, scratch, draws, {})
+            repeat(step, scratch, draws, {})
         except ScheduleError as refusal:
             raise ReplayError(refusal, step, scratch.step) from None
         if step.move and step.move.size <= position:  # a move with a changed step is no longer what its numbers say
@@ -80,7 +80,7 @@ def transplanted(steps: Sequence[Step], scratch: Schedule) -> list[Step]:
     scratch.step = start
     counterparts = []
     for count, step in enumerate(steps, 1):
-        _repeat(step, scratch, draws, {})
+        repeat(step, scratch, draws, {})
         if step.move and step.move.size <= count:
             scratch.step = replace(scratch.step, move=step.move)
         counterparts.append(scratch.step)
@@ -100,7 +100,7 @@ def _draws_until(last: Step, scratch: Schedule) -> dict[str, Any]:
         if not step.parent or step.draws == step.parent.draws:
             continue
         scratch.step = step.parent
-        _repeat(step, scratch, draws, {})
+        repeat(step, scratch, draws, {})
         # The new handles refer to the scratch schedule's step, and must refer to the one that it repeated.
         for name in step.instructions[-1].target_names:
             if isinstance(draws[name], Location):
@@ -110,7 +110,7 @@ def _draws_until(last: Step, scratch: Schedule) -> dict[str, Any]:
     return draws
 
 
-def _repeat(step: Step, scratch: Schedule, draws: dict[str, Any], changes: Mapping[str, Any]) -> None:
+def repeat(step: Step, scratch: Schedule, draws: dict[str, Any], changes: Mapping[str, Any]) -> None:
     """Make the call of `step` on `scratch`, with `changes` to its arguments, and add what it samples to `draws`.
 
     Loops go by name, since a new factor can change how many stand around a block.
