@@ -88,8 +88,22 @@ def sweeping():
     yield views_of(page)
 
 
+def trying_variants():
+    page = Driver(wb.ops.conv2d_winograd(1, 4, 4, 2, 2, tile=2), "cpu")
+    page.schedule.compute_inline("B")
+    page.send("winograd", open=True)
+    page.send("winograd_measure")
+    yield views_of(page)
+    page.send("winograd_type", dtype="int8")
+    page.send("winograd_link", linked=False)
+    page.send("winograd_tile", axis=1, tile=1)
+    yield views_of(page)
+    page.send("winograd_open", schedule="replayed")
+    yield views_of(page)
+
+
 def test_the_views_have_the_types_that_the_page_expects(tmp_path):
-    states = [*editing(), *tuning(), *sweeping()]
+    states = [*editing(), *tuning(), *sweeping(), *trying_variants()]
 
     never_filled = {name for name in states[0] if not any(state[name] for state in states)}
     assert never_filled == {"_poster"}  # it takes a notebook

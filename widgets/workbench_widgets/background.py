@@ -6,15 +6,30 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar, cast
 
 from workbench import WorkbenchError
+from workbench.runtime import worker
 
 T = TypeVar("T")
-Lane = Literal["quick", "slow", "compiler", "pictures", "executor", "stored", "estimate", "backlog", "trials", "sweep"]
+Lane = Literal[
+    "quick",
+    "slow",
+    "compiler",
+    "pictures",
+    "executor",
+    "stored",
+    "estimate",
+    "backlog",
+    "trials",
+    "sweep",
+    "variants",
+    "points",
+]
 
 # Python's threads share one core. So every job lets the click's own answer go out first, and a slow one also waits
 # to see whether the user stays on this step.
@@ -29,7 +44,10 @@ _SETTLE_SECONDS: dict[Lane, float] = {
     "backlog": 0.15,
     "trials": 0.04,
     "sweep": 0.04,
+    "variants": 0.3,
+    "points": 0.15,
 }
+_GRACE_SECONDS = 1.5  # stopping a compile costs a new process, so one that may be about to end is given time to
 _SWITCH_SECONDS = 0.0005
 _FULL_COLLECTION_THRESHOLD = 300
 
@@ -93,6 +111,16 @@ class Background:
         with self._foreground:
             job = self._latest.get(name)
             return job is not None and job.key == key
+
+    @contextmanager
+    def abandoning(self, name: str, key: Hashable) -> Iterator[None]:
+        """Inside, a wait for the worker raises `AbandonedError` once the job is no longer wanted."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        token = worker.abandoned.set(lambda: time.monotonic() > deadline and not self.wants(name, key))
+        try:
+            yield
+        finally:
+            worker.abandoned.reset(token)
 
     def drop(self, name: str) -> None:
         """Give up the job of that name, and forget its value."""

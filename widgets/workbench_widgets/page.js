@@ -10,6 +10,7 @@ import { latencyPane } from "./panes/latency/latency.js";
 import { sweepButton, sweepPane } from "./panes/sweep/sweep.js";
 import { noticesElement, toolbarPane } from "./panes/toolbar/toolbar.js";
 import { tuningPane } from "./panes/tuning/tuning.js";
+import { openedVariantBar, winogradButton, winogradPane } from "./panes/winograd/winograd.js";
 import { keepFocus } from "./screen/focus.js";
 import { IS_FRAMED } from "./screen/full_window.js";
 import { Grid } from "./screen/grid.js";
@@ -30,12 +31,23 @@ export function page(widget) {
     history: historyPane(widget, earlierPane(widget)),
     latency: latencyPane(widget),
   };
-  const staged = { Code: codePane(widget), Tune: tuningPane(widget), Sweep: sweepPane(widget), Diff: diffPane(widget) };
+  const staged = {
+    Code: codePane(widget),
+    Tune: tuningPane(widget),
+    Sweep: sweepPane(widget),
+    Diff: diffPane(widget),
+    Winograd: winogradPane(widget),
+  };
   const stage = new Stage(widget, staged, noticesElement(widget));
-  const toolbar = toolbarPane(widget, { estimate: estimateBar(widget), sweep: sweepButton(widget), stage });
+  const toolbar = toolbarPane(widget, {
+    estimate: estimateBar(widget),
+    sweep: sweepButton(widget),
+    winograd: winogradButton(widget),
+    stage,
+  });
   for (const pane of [...Object.values(panes), ...Object.values(staged)]) pane.tabIndex = -1;
   keepFocus(widget);
   fitRoom(widget);
   widget.root.classList.toggle("wb-framed", IS_FRAMED);
-  return [toolbar, new Grid(widget, panes, stage).element];
+  return [toolbar, openedVariantBar(widget), new Grid(widget, panes, stage).element];
 }

@@ -18,6 +18,7 @@ import type { SketchesMessage, SketchesViews } from "./panes/sketches/types.js";
 import type { SweepMessage, SweepViews } from "./panes/sweep/types.js";
 import type { ToolbarMessage, ToolbarViews } from "./panes/toolbar/types.js";
 import type { TuningMessage, TuningViews } from "./panes/tuning/types.js";
+import type { WinogradMessage, WinogradViews } from "./panes/winograd/types.js";
 
 export type * from "./forms/types.js";
 export type * from "./panes/advice/types.js";
@@ -35,6 +36,7 @@ export type * from "./panes/sketches/types.js";
 export type * from "./panes/sweep/types.js";
 export type * from "./panes/toolbar/types.js";
 export type * from "./panes/tuning/types.js";
+export type * from "./panes/winograd/types.js";
 
 /** A view that Python has not filled is `{}`. */
 export type OrEmpty<View> = View | { [Key in keyof View]?: undefined };
@@ -64,7 +66,8 @@ export interface Views
     SketchesViews,
     SweepViews,
     ToolbarViews,
-    TuningViews {
+    TuningViews,
+    WinogradViews {
   _poster: OrEmpty<Poster>;
   _pulse: OrEmpty<Pulse>;
 }
@@ -86,7 +89,8 @@ export type Message =
   | SketchesMessage
   | SweepMessage
   | ToolbarMessage
-  | TuningMessage;
+  | TuningMessage
+  | WinogradMessage;
 
 /** What a view adds to each message. */
 export interface Envelope {

@@ -41,6 +41,7 @@ from workbench_widgets.panes.toolbar.results import caption, results_view
 from workbench_widgets.panes.toolbar.targets import TargetMenu
 from workbench_widgets.panes.toolbar.toolbar import Toolbar
 from workbench_widgets.panes.tuning.tuning import TuningPane
+from workbench_widgets.panes.winograd.winograd import WinogradPane
 from workbench_widgets.runner import Runner
 from workbench_widgets.snapshot import Snapshot
 from workbench_widgets.state import Message, View, WidgetState
@@ -114,6 +115,10 @@ class Workbench(anywidget.AnyWidget):
     _node = _view()
     _plots = _view()
     _diff = _view()
+    _winograd = _view()
+    _variant = _view()
+    _variant_latency = _view()
+    _searched_points = _view()
     _poster = _view()
     _pulse = _view()
 
@@ -163,6 +168,7 @@ class Workbench(anywidget.AnyWidget):
         self._diff_pane = DiffPane(state)
         self._sweep_pane = SweepPane(state, knobs, self._runner)
         self._tuning_pane = TuningPane(state, knobs, tuning_records)
+        self._winograd_pane = WinogradPane(state, self._runner)
         self._handling = False
         self._displayed_at = 0  # the last update before a cell last showed it
         self._lifetime = Lifetime(self, self._stage_changed)
@@ -199,6 +205,11 @@ class Workbench(anywidget.AnyWidget):
         """
         with self._change():
             self._autosave.restore(path)
+
+    def open_winograd(self) -> None:
+        """Open the Winograd view, as its button does. Raises a `WorkbenchError` if the program has none."""
+        with self._change():
+            self._winograd_pane.open()
 
     def __repr__(self) -> str:
         blocks = ", ".join(block.name for block in self.schedule.blocks())
@@ -293,6 +304,7 @@ class Workbench(anywidget.AnyWidget):
             self._knob_panel,
             self._tuning_pane,
             self._sweep_pane,
+            self._winograd_pane,
         ]
         with self._change():
             self._lifetime.show()
@@ -358,6 +370,8 @@ class Workbench(anywidget.AnyWidget):
         self._sketches = self._sketches_pane.view()
         self._tuning = self._tuning_pane.view()
         self._sweep = self._sweep_pane.view()
+        self._winograd = self._winograd_pane.view()
+        self._variant, self._variant_latency, self._searched_points = self._winograd_pane.trial_views()
         self._knobs = self._knob_panel.view() if self._knob_panel else {}
         self._earlier = self._autosave.offer()
         # Last, since it lists the errors of the background jobs that the others have asked for.

@@ -17,6 +17,7 @@
  * @property {number} from the least width of the widget, in pixels
  * @property {Split} root
  * @property {Part} tools what the stage covers while it shows the tuner, a sweep or the diff
+ * @property {Part} broad what it covers while it shows the Winograd view
  */
 
 /**
@@ -43,21 +44,22 @@ function above(share, first, second) {
 function threeColumns() {
   const steps = beside(0.56, "editor", "advice");
   const outcome = beside(0.56, "stage", above(0.52, "history", "latency"));
-  return { name: "wide", from: 1320, root: beside(0.31, "graph", above(0.35, steps, outcome)), tools: "stage" };
+  const broad = above(0.35, steps, outcome);
+  return { name: "wide", from: 1320, root: beside(0.31, "graph", broad), tools: "stage", broad };
 }
 
 /** @returns {Arrangement} */
 function twoColumns() {
   const tools = above(0.67, "stage", "advice");
   const root = beside(0.49, above(0.59, "graph", "editor"), above(0.75, tools, "history"));
-  return { name: "columns", from: 660, root, tools };
+  return { name: "columns", from: 660, root, tools, broad: root };
 }
 
 /** @returns {Arrangement} */
 function oneColumn() {
   const tools = above(0.3, "advice", "stage");
   const root = above(0.47, above(0.57, "graph", "editor"), above(0.72, tools, "history"));
-  return { name: "stack", from: 0, root, tools: "stage" };
+  return { name: "stack", from: 0, root, tools: "stage", broad: root };
 }
 
 /** The widest comes first. */

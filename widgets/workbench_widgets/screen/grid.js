@@ -106,7 +106,8 @@ export class Grid {
     const { clientWidth: width, clientHeight: height } = this.element;
     this.#divide(arrangement.root, { x: 0, y: 0, width, height });
 
-    const stagePart = this.#stage.showsTool ? arrangement.tools : "stage";
+    const { needs } = this.#stage;
+    const stagePart = needs === "stage" ? needs : arrangement[needs];
     const covered = placesIn(stagePart);
     for (const place of placesIn(arrangement.root)) {
       const box = this.#boxes.get(place === "stage" ? stagePart : place);

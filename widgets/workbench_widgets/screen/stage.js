@@ -2,7 +2,7 @@ import { fillTabs, h, tabListElement } from "../common/dom.js";
 
 /** @import { Connection } from "../common/connection.js" */
 
-const TITLES = /** @type {const} */ (["Code", "Latency", "Tune", "Sweep", "Diff"]);
+const TITLES = /** @type {const} */ (["Code", "Latency", "Tune", "Sweep", "Diff", "Winograd"]);
 
 /** @typedef {typeof TITLES[number]} Title */
 
@@ -32,12 +32,15 @@ export class Stage {
     const column = h("div.wb-stage-column", {}, [...this.#slots.values()], notices);
     this.element = h("div.wb-stage", {}, column, this.#rail);
     for (const title of TITLES) this.hold(title, panes[title] ?? null);
+    // It is the only tool that a cell can open, before there is a page.
+    if (this.#open.includes("Winograd")) this.show("Winograd");
     widget.onClose(() => this.#observer.disconnect());
   }
 
-  /** A tool needs more room than the code and the plots. */
-  get showsTool() {
-    return this.#front !== "Code" && this.#front !== "Latency";
+  /** A tool needs more room than the code and the plots, and the Winograd view more still. */
+  get needs() {
+    if (this.#front === "Winograd") return "broad";
+    return this.#front === "Code" || this.#front === "Latency" ? "stage" : "tools";
   }
 
   get #front() {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +14,6 @@ from workbench_widgets.background import Lane, explained
 from workbench_widgets.state import WidgetState
 
 _NEAREST_STEPS = 24  # of the current branch, for its plot
-_GRACE_SECONDS = 1.5  # stopping a compile costs a new process, so one that may be about to end is given time to
 _COMPILE_SECONDS = 20.0  # after this, the estimate does without the machine code and says so
 
 
@@ -73,16 +71,13 @@ class Estimator:
         here = job.step, job.target
         if here in self._final:
             return
-        deadline = time.monotonic() + _GRACE_SECONDS
-        token = worker.abandoned.set(lambda: time.monotonic() > deadline and not state.background.wants(name, job))
         try:
-            found = self._estimate(job, is_on_show)
+            with state.background.abandoning(name, job):
+                found = self._estimate(job, is_on_show)
         except worker.AbandonedError:
             return
         except Exception as error:  # shown in place of the estimate
             found = explained(error)
-        finally:
-            worker.abandoned.reset(token)
         with state.lock:
             if here in self._final:  # another lane got there first
                 return

@@ -61,9 +61,9 @@ export function noticesElement(widget) {
 
 /**
  * @param {Connection} widget
- * @param {{ estimate: HTMLElement, sweep: HTMLElement, stage: Stage }} parts
+ * @param {{ estimate: HTMLElement, sweep: HTMLElement, winograd: HTMLElement, stage: Stage }} parts
  */
-export function toolbarPane(widget, { estimate, sweep, stage }) {
+export function toolbarPane(widget, { estimate, sweep, winograd, stage }) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
   const undo = button("wb-button.wb-square", icon(BACK), () => widget.send({ do: "undo" }), {
     title: "Undo (Ctrl+Z)",
@@ -92,6 +92,7 @@ export function toolbarPane(widget, { estimate, sweep, stage }) {
   for (const [opener, title] of /** @type {const} */ ([
     [tuner, "Tune"],
     [sweep, "Sweep"],
+    [winograd, "Winograd"],
   ])) {
     /** @param {Event} click */
     function bringForward(click) {
@@ -119,7 +120,7 @@ export function toolbarPane(widget, { estimate, sweep, stage }) {
     h("div.wb-group", {}, targetMenu(widget)),
     h("div.wb-joined", {}, undo, redo),
     h("div.wb-group", {}, check, measure, autoLabel),
-    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep),
+    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep, winograd),
   ];
   const secondLine = h("div.wb-second-line", {}, estimate, untimedElement(widget));
   return h("header", {}, h("div.wb-toolbar", {}, groups, resultsElement(widget), fullWindowButton(widget)), secondLine);

@@ -1,0 +1,1 @@
+"""The Winograd view: variants of a Winograd convolution, and what each costs."""
