@@ -12,6 +12,7 @@ from support.checks import assert_nvrtc_is_silent, bound, refusal
 from support.opencl import OPENCL, running_on
 from support.ptx import require_nvrtc
 from support.random_loops import define
+from workbench.lower.verifier import verify_lowering
 from workbench.runtime.checking.inputs import ordinary, random_inputs
 from workbench.schedule.formats.program_python import program_python
 from workbench.targets import devices
@@ -235,3 +236,21 @@ def test_a_padding_cannot_make_up_indices():
 def test_a_freestanding_entry_point_returns_its_alarm(target):
     source = scheduled(lookup(plain), target).source
     assert "int workbench_run(" in source and "return *(int*)((char*)workspace + 0);" in source
+
+
+@pytest.mark.parametrize("stages", [1, 3])
+def test_gathered_rows_can_be_fetched_by_a_pipeline(stages):
+    table, ids = wb.placeholder((50, 64), name="table"), wb.placeholder((8,), "int32", name="ids")
+    k = wb.reduce_axis(64, name="k")
+    rows = wb.compute((8, 64), lambda r, c: table[ids[r], c], name="rows")
+    sch = wb.Schedule(wb.program([table, ids], [wb.compute((8,), lambda i: wb.sum(rows[i, k], k), name="S")]))
+    k0, _ = sch.split("k", [None, 16])
+    sch.bind("i", "threadIdx.x")
+    sch.compute_at("rows", k0)
+    sch.set_scope("rows", 0, "shared")
+    sch.vectorize(sch.get_loops("rows")[-1])
+    if stages > 1:
+        sch.pipeline(k0, stages)
+    kernel = wb.build(sch, "cuda")
+    verify_lowering(kernel.program, kernel.target)
+    assert "*(const float4*)&table[" in kernel.source and kernel.check().ok

@@ -1,6 +1,7 @@
 """The c and hexagon targets: their language, their entry points, and the emulated run."""
 
 import ctypes
+import math
 import re
 import shutil
 import subprocess
@@ -110,7 +111,8 @@ def test_random_schedules_are_right(target, cases):
 def test_hexagon_has_every_math_function():
     values = np.array([-30, -1, -0.99, -1e-9, 0, 1e-3, 0.5, 1, 2.5, 19, 400, np.inf, np.nan])
     ours = [wb.tanh, wb.exp, wb.log, wb.sqrt, lambda x: x // 0.3, lambda x: x % 0.3]
-    theirs = [np.tanh, np.exp, np.log, np.sqrt, *ours[4:]]
+    ours += [np.sin, np.cos, np.floor, np.rint, lambda x: 1.7**x, lambda x: x**x, wb.erf]
+    theirs = [np.tanh, np.exp, np.log, np.sqrt, *ours[4:-1], np.vectorize(math.erf)]
     for dtype, tolerance in (("float32", 1e-6), ("float64", 1e-14)):
         given = values.astype(dtype)
         for got, function in zip(wb.build(elementwise(given, *ours), "hexagon")(given), theirs, strict=True):

@@ -77,7 +77,7 @@ void* memcpy(void* to, const void* from, size_t size) {
 }
 
 #ifdef WITH_RUNTIME_LIBRARY /* which has every math function that a kernel calls but these */
-double exp(double);
+double exp(double), log(double), fma(double, double, double);
 
 double copysign(double size, double sign) {
   union { double value; unsigned long long bits; } result = {size}, from = {sign};
@@ -96,4 +96,49 @@ double tanh(double x) {
 }
 
 float tanhf(float x) { return tanh(x); }
+
+double rint(double x) {
+  const double size = copysign(x, 1);
+  return size < 0x1p52 ? copysign(size + 0x1p52 - 0x1p52, x) : x;
+}
+
+float rintf(float x) { return rint(x); }
+
+double erf(double x) {
+  const double size = copysign(x, 1), square = x * x, slope = 1.1283791670955126 * exp(-square);
+  if (size < 1.5) { /* x + 2x^3/3 + 4x^5/15 + ..., times the slope */
+    double sum = 1;
+    for (int odd = 61; odd > 1; odd -= 2) sum = 1 + sum * 2 * square / odd;
+    return x * (sum * slope);
+  }
+  double fraction = size; /* Laplace's continued fraction for 1 - erf */
+  for (int n = 120; n > 0; --n) fraction = size + n / (2 * fraction);
+  return copysign(1 - slope / (2 * fraction), x);
+}
+
+float erff(float x) { return erf(x); }
+
+/* What `high`, which is log(x) rounded, lacks of it. x is m times 2 to the n, and log(m) = 2s + 2s^3/3 + ... */
+static double rest_of_log(double x, double high) {
+  const double n = rint(high * 1.4426950408889634);
+  double m = x, series = 0;
+  for (int step = 0; step < n; ++step) m /= 2;
+  for (int step = 0; step > n; --step) m *= 2;
+  const double s = (m - 1) / (m + 1), lost = fma(-s, m - 1, m - 1 - 2 * s) / (m + 1);
+  for (int odd = 27; odd > 1; odd -= 2) series = (series + 2.0 / odd) * s * s;
+  return n * 0x1.62e42fee00000p-1 - high + 2 * s + (s * series + 2 * lost + n * 0x1.a39ef35793c76p-33);
+}
+
+double pow(double x, double y) {
+  const double size = copysign(x, 1), high = log(size), infinity = __builtin_inf();
+  const int is_whole = rint(y) == y, is_odd = is_whole && rint(y / 2) != y / 2;
+  if (y == 0 || x == 1) return 1;
+  if (x < 0 && size < infinity && !is_whole) return __builtin_nan("");
+  double result = size == 1 ? 1 : exp(y * high);
+  if (size != 1 && result > 0 && result < infinity) /* exp magnifies what the logarithm and the product lost */
+    result *= 1 + (fma(y, high, -(y * high)) + y * rest_of_log(size, high));
+  return is_odd ? copysign(result, x) : result;
+}
+
+float powf(float x, float y) { return pow(x, y); }
 #endif
