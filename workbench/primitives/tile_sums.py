@@ -144,9 +144,9 @@ class TileSums:
         term = self._staged(self._staged(simplify_expr(term), (), _is_weight), (), self._is_shared)
         stem = self._name if own.role == "acc" else f"{self._name}_{own.role}"
         name = self._block_names.fresh(f"{stem}_tile" if tiled.init else f"{stem}_rf")
-        axes = (*frame.element, tiled.tile)
+        axes = (*tiled.rows, tiled.tile, *frame.columns)
         parts = element_of(name, axes, term.dtype)
-        node = self._nest(Block(name, axes, parts, term, (tiled.within,), "sum"))
+        node = self._nest(Block(name, axes, parts, term, (tiled.within,), "sum", factored_from=self._name))
         self.last.append(node)
         self.tile_sums += blocks_of(node)
         (self.per_tile if tiled.init else self.lasting).append(parts.buffer)

@@ -14,6 +14,7 @@ from workbench.rules.auto.cpu import (
     vectorization,
 )
 from workbench.rules.auto.cpu import fused_transforms as cpu_fused_transforms
+from workbench.rules.auto.cpu import attention as cpu_attention
 from workbench.rules.auto.cpu import matmul as cpu_matmul
 from workbench.rules.auto.cpu import transposes as cpu_transposes
 from workbench.rules.auto.gpu import (
@@ -30,6 +31,7 @@ from workbench.rules.auto.gpu import (
     tensor_core_matmul,
     unrolling,
 )
+from workbench.rules.auto.gpu import attention as gpu_attention
 from workbench.rules.auto.gpu import matmul as gpu_matmul
 from workbench.rules.auto.gpu import plain_loops as gpu_plain_loops
 from workbench.rules.auto.gpu import transposes as gpu_transposes
@@ -42,6 +44,8 @@ GPU_RULES: tuple[Heuristic, ...] = (
     wavefronts.wavefront,
     subgroup_convolution.spatial_pack,
     tile_transforms.transform_tiles,
+    gpu_attention.split_keys,
+    gpu_attention.tile_attention,
     updates.distribute_products,
     fusion.inline_elementwise,
     matmul_row_fusion.fuse_where_it_pays,
@@ -72,6 +76,7 @@ CPU_RULES: tuple[Heuristic, ...] = (
     distribution.sum_products_first,
     cpu_fused_transforms.fuse_transforms,
     tile_transforms.transform_tiles,
+    cpu_attention.tile_attention,
     updates.distribute_products,
     fusion.inline_elementwise,
     dot_product.use_dot_product,
