@@ -100,6 +100,8 @@ def _softmax(score: Tensor, dtype: str) -> Tensor:
     *rows, length = score.shape
     km, ks = reduce_axis(length, name="km"), reduce_axis(length, name="ks")
     peak = compute(rows, lambda b, h, i: functions.max(score[b, h, i, km], km), name="row_max")
-    shifted = compute(score.shape, lambda b, h, i, j: functions.exp(score[b, h, i, j] - peak[b, h, i]), name="exp")
+    shifted = compute(
+        score.shape, lambda b, h, i, j: functions.exp(score[b, h, i, j] - peak[b, h, i]), name="shifted_exp"
+    )
     total = compute(rows, lambda b, h, i: functions.sum(shifted[b, h, i, ks], ks), name="row_total")
     return compute(score.shape, lambda b, h, i, j: (shifted[b, h, i, j] / total[b, h, i]).astype(dtype), name="P")

@@ -21,7 +21,7 @@ from workbench.analysis.roles import feeds
 from workbench.analysis.wellformed import check_block, check_expression_size
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Binary, Cast, Expr, Load, loads, simplify_expr, substitute
+from workbench.ir.expr import Binary, Cast, Expr, Gather, Load, loads, simplify_expr, substitute, walk
 from workbench.ir.index import ZERO, Digit, Index, Var, constant
 from workbench.ir.names import Names
 from workbench.ir.nodes import Block, Loop, Node, Site, blocks_of, common_loops
@@ -271,6 +271,9 @@ class _Fusion:
                     f"Its terms read `{format_expr(load)}`, which is not finished until after the loop, and is no "
                     "elementwise stage of one row."
                 )
+        for node in walk(term):
+            if isinstance(node, Gather) and any(load.buffer in self.late for load, _ in loads(node)):
+                raise ScheduleError(f"`{format_expr(node)}` reads at an index from data, and needs the finished loop.")
         return term
 
     def outcome(self) -> Outcome:

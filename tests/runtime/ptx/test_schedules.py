@@ -122,6 +122,8 @@ STARTS = {
     "softmax": lambda: wb.ops.softmax(5, 1000),
     "attention scores": lambda: matmul_then_softmax(40, 64, 16),
     "attention scores with a long K": lambda: matmul_then_softmax(40, 64, 300),
+    "attention": lambda: wb.ops.attention(1, 2, 40, 16, causal=True),
+    "decoding": lambda: wb.ops.attention(1, 2, 1, 16, key_length=300),
     "one long sum": lambda: summed((1, 300_001), 1),
     "column sums": lambda: summed((300, 70), 0),
     "short sums": lambda: summed((300, 3), 1),

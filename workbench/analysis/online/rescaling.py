@@ -277,5 +277,6 @@ def rescaled(sums: Sums, term: Expr) -> Expr:
         result = sums.where_used(walker.uses[key], finished, result)
     for test, uses in walker.uses.items():
         if not isinstance(test, _Divisor):
-            result = sums.where_used(uses, Select(test, result, Const(nan, sums.dtype)), result)
+            one = Const(1.0, sums.dtype)
+            result = Binary("*", result, sums.where_used(uses, Select(test, one, Const(nan, sums.dtype)), one))
     return result

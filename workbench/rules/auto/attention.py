@@ -1,4 +1,4 @@
-"""Finding attention, and fusing it into one loop over tiles of keys. Each target then schedules the blocks in that loop.
+"""Finding attention, and fusing it into one loop over tiles of keys. Each target then schedules that loop's blocks.
 
 Attention here is any maximum along rows whose later sums include a matmul, whatever computes the rows.
 """
@@ -16,8 +16,16 @@ from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.primitives.online import candidate_loops
 from workbench.primitives.stages import dependents, sources, written_out
-from workbench.rules.common.queries import is_unscheduled, is_untouched, iterations, own_loops, reads, reduces_over, times_read
-from workbench.rules.common.schedule_helpers import if_legal, names, reorder_levels
+from workbench.rules.common.queries import (
+    is_unscheduled,
+    is_untouched,
+    iterations,
+    own_loops,
+    reads,
+    reduces_over,
+    times_read,
+)
+from workbench.rules.common.schedule_helpers import cache_operand, if_legal, names, reorder_levels
 from workbench.schedule import Schedule
 
 
@@ -203,7 +211,7 @@ def _finish_rows(sch: Schedule, attention: Attention, loop: str) -> None:
 
 
 def query_axes(sch: Schedule, attention: Attention, loop: str) -> dict[str, Var]:
-    """For each block in the loop that has one, the axis that runs over the queries. It follows them from the maximum."""
+    """For each block in the loop that has one, the axis that runs over the queries, as traced from the maximum."""
     if attention.query is None:
         return {}
     blocks = [site.block for site in blocks_in(sch, loop)]
@@ -224,6 +232,25 @@ def query_axes(sch: Schedule, attention: Attention, loop: str) -> dict[str, Var]
                     dimensions.setdefault(load.buffer.name, load.indices.index(axis.index))
         if len(axes) == known:
             return axes
+
+
+def copy_operand(sch: Schedule, reader: str, operand: str, scope: str, loop: str) -> str:
+    """Copy a matmul's operand at the start of `loop`. The copy takes over the elementwise stages that only it reads."""
+    name = cache_operand(sch, reader, operand, scope).name
+    while stage := _own_stage(sch.program, sch.step.block_named(name).block):
+        sch.compute_inline(stage.name)
+    sch.compute_at(name, loop, index=-2)
+    return str(name)
+
+
+def _own_stage(program: Program, copy: Block) -> Block | None:
+    for buffer in copy.inputs:
+        if program.is_argument(buffer) or len(program.users(buffer)) != 2:
+            continue
+        (site,) = program.writers(buffer)
+        if not site.block.reducer and is_unscheduled(site) and times_read(copy, buffer) <= 1:
+            return site.block
+    return None
 
 
 def query_operands(sch: Schedule, attention: Attention, nest: Fused) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
 from workbench.rules.auto import distribution, fusion, tile_transforms, updates, wavefronts
+from workbench.rules.auto.cpu import attention as cpu_attention
 from workbench.rules.auto.cpu import (
     borders,
     convolution,
@@ -14,7 +15,6 @@ from workbench.rules.auto.cpu import (
     vectorization,
 )
 from workbench.rules.auto.cpu import fused_transforms as cpu_fused_transforms
-from workbench.rules.auto.cpu import attention as cpu_attention
 from workbench.rules.auto.cpu import matmul as cpu_matmul
 from workbench.rules.auto.cpu import transposes as cpu_transposes
 from workbench.rules.auto.gpu import (

@@ -21,11 +21,21 @@ from workbench.ir.index import Var
 from workbench.ir.nodes import Site
 from workbench.ir.program import Program
 from workbench.report.display import format_bytes
-from workbench.rules.auto.attention import Attention, attentions, blocks_in, fuse_attention, is_matmul, query_axes, query_operands, stays_inside
+from workbench.rules.auto.attention import (
+    Attention,
+    attentions,
+    blocks_in,
+    copy_operand,
+    fuse_attention,
+    is_matmul,
+    query_axes,
+    query_operands,
+    stays_inside,
+)
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import own_loops, reduces_over
-from workbench.rules.common.schedule_helpers import cache_operand, fused, names, reorder_levels
+from workbench.rules.common.schedule_helpers import fused, names, reorder_levels
 from workbench.schedule import Schedule
 
 _KEYS = 64
@@ -52,7 +62,7 @@ def tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
         yield Proposal(
             f"Compute {name} online, in tiles of {queries} queries and {keys} keys",
             f"The scores under {attention.peak.name} take {format_bytes(attention.score_bytes)}, and are passed over "
-            "several times. With a running maximum, a tile of them never leaves the cache, and masked tiles are skipped.",
+            "several times. With a running maximum, a tile of them stays in cache, and masked tiles are skipped.",
             partial(_tile, attention=attention, queries=queries, keys=keys, rows=rows),
         )
 
@@ -67,7 +77,7 @@ def _tile(sch: Schedule, attention: Attention, queries: int, keys: int, rows: in
     nest = fuse_attention(sch, attention, queries, keys)
     band = nest.outer[-1]
     for reader, operand in query_operands(sch, attention, nest):
-        sch.compute_at(cache_operand(sch, reader, operand, "global"), band)
+        copy_operand(sch, reader, operand, "global", band)
     for site in blocks_in(sch, nest.tiles):
         if is_matmul(site) and not _has_write_back(sch.program, site):
             sch.reverse_compute_at(sch.cache_write(site.block.name, 0, "local"), nest.tiles)

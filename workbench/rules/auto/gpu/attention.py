@@ -20,7 +20,7 @@ from workbench.analysis.accesses import reads_of
 from workbench.analysis.roles import feeds
 from workbench.errors import ScheduleError
 from workbench.integers import ceil_div, round_up
-from workbench.ir.dtypes import itemsize
+from workbench.ir.dtypes import HALVES, itemsize
 from workbench.ir.expr import vars_in
 from workbench.ir.index import Var
 from workbench.ir.nodes import Loop, Site
@@ -32,6 +32,7 @@ from workbench.rules.auto.attention import (
     Fused,
     attentions,
     blocks_in,
+    copy_operand,
     fuse_attention,
     fuse_in_parts,
     is_matmul,
@@ -62,24 +63,47 @@ _SIDE = 16  # threads along the keys
 _STEP = 4  # terms that a thread takes together, so that it reads shared memory in vectors
 _FEWEST_QUERIES = 8
 _MOST_COLUMNS = 256
+_LESS_PADDING = 0.9
 _WARPS = 4  # in the split form
 
 
+def _tile_side(count: int, longest: int) -> int:
+    """Half of `longest` if that pads a short axis much less."""
+    half = longest // 2
+    return half if round_up(count, half) < _LESS_PADDING * round_up(count, longest) else longest
+
+
+def _tile_shape(attention: Attention, context: Context) -> tuple[int, int, int]:
+    """The queries and the keys in a tile, and the threads along the queries."""
+    name, size = attention.product.name, itemsize(attention.product.buffer.dtype)
+    row_bytes = attention.columns * size
+    queries = min(ceil_power_of_two(attention.queries), _tile_side(attention.queries, 64 if row_bytes <= 512 else 32))
+    keys = _tile_side(attention.keys, 64) if row_bytes <= 256 else 32
+    while (queries + 2 * keys) * (row_bytes + 16) + queries * keys * size > context.gpu.shared_per_block:
+        if queries <= keys and keys > _SIDE:
+            keys //= 2
+        elif queries > _FEWEST_QUERIES:
+            queries //= 2
+        else:
+            break
+    queries = context.choose(f"{name}.queries", queries, powers_of_two(_FEWEST_QUERIES, 2 * queries))
+    keys = min(context.choose(f"{name}.keys", keys, powers_of_two(_SIDE, 128)), round_up(attention.keys, _SIDE))
+    rows = context.choose(f"{name}.thread_rows", 8 if queries >= 64 and size <= 4 else 4, (2, 4, 8))
+    return queries, keys, max(queries // rows, WARP // _SIDE)
+
+
 def tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
+    """Products of 16-bit floats are left to the tensor cores."""
     for attention in attentions(program):
-        if attention.queries < _FEWEST_QUERIES or attention.columns > _MOST_COLUMNS:
+        is_narrow = all(buffer.dtype in HALVES for buffer in attention.product.inputs)
+        if attention.queries < _FEWEST_QUERIES or attention.columns > _MOST_COLUMNS or is_narrow:
             continue
-        name, row_bytes = attention.product.name, attention.columns * itemsize(attention.product.buffer.dtype)
-        most_queries = min(ceil_power_of_two(attention.queries), 64 if row_bytes <= 512 else 32)
-        queries = context.choose(f"{name}.queries", most_queries, powers_of_two(_FEWEST_QUERIES, most_queries))
-        keys = context.choose(f"{name}.keys", 64 if row_bytes <= 256 else 32, (16, 32, 64, 128))
-        keys = min(keys, round_up(attention.keys, _SIDE))
-        rows = context.choose(f"{name}.thread_rows", 8 if row_bytes <= 256 else 4, (2, 4, 8))
-        groups = max(queries // rows, WARP // _SIDE)
+        name = attention.product.name
+        queries, keys, groups = _tile_shape(attention, context)
         yield Proposal(
             f"Compute {name} online in one launch, in tiles of {queries} queries and {keys} keys",
-            f"The scores under {attention.peak.name} take {format_bytes(attention.score_bytes)} of global memory. With a "
-            "running maximum, a tile of them never leaves the chip, and masked tiles are skipped.",
+            f"The scores under {attention.peak.name} take {format_bytes(attention.score_bytes)} of global memory. "
+            "With a running maximum, a tile of them never leaves the chip, and masked tiles are skipped.",
             partial(_tile, attention=attention, queries=queries, keys=keys, groups=groups, gpu=context.gpu),
         )
 
@@ -95,7 +119,7 @@ def _tile(sch: Schedule, attention: Attention, queries: int, keys: int, groups: 
         if block.buffer.scope == "global" and stays_inside(sch.program, block.buffer, band):
             sch.set_scope(block.name, 0, "local" if block.name in axes else "shared")
     for site in sites:
-        _distribute(sch, site.block.name, axes.get(site.block.name), groups)
+        _distribute(sch, site.block.name, axes.get(site.block.name), groups, queries // groups)
     for fetch, reader in fetches.items():
         site = sch.step.block_named(fetch)
         loops = own_loops(site)
@@ -115,11 +139,11 @@ def _stage_operands(sch: Schedule, attention: Attention, nest: Fused) -> dict[st
         block = site.block
         terms = set(block.reduce_axes)
         for buffer in dict.fromkeys(load.buffer for load in reads(block) if vars_in(load) & terms):
-            fetch = cache_operand(sch, block.name, buffer.name, "shared")
             if buffer in inside:  # the weights, which each thread has only for its own keys
+                cache_operand(sch, block.name, buffer.name, "shared")
                 continue
-            sch.compute_at(fetch, band if (block.name, buffer.name) in once else nest.tiles, index=-2)
-            fetches[fetch.name] = block.name
+            loop = band if (block.name, buffer.name) in once else nest.tiles
+            fetches[copy_operand(sch, block.name, buffer.name, "shared", loop)] = block.name
     return fetches
 
 
@@ -142,7 +166,7 @@ def _spread_rows_over_banks(sch: Schedule, fetch: str, reader: str, gpu: Gpu) ->
     sch.storage_align(fetch, 0, axis=len(tile.shape), factor=2 * vector, offset=vector)
 
 
-def _distribute(sch: Schedule, name: str, query: Var | None, groups: int) -> None:
+def _distribute(sch: Schedule, name: str, query: Var | None, groups: int, rows: int) -> None:
     """Queries go to threadIdx.y, and the block's other axis to threadIdx.x. With no such axis, all of those agree."""
     site = sch.step.block_named(name)
     loops = own_loops(site)
@@ -153,9 +177,9 @@ def _distribute(sch: Schedule, name: str, query: Var | None, groups: int) -> Non
         raise ScheduleError(f"{name} has more axes than a thread block has.")
     threads, inner = [], []
     if down:
-        thread, rows = sch.split(down[0].name, [groups, None])
+        thread, own_rows = sch.split(down[0].name, [groups, rows])
         threads.append((thread, "threadIdx.y"))
-        inner.append(rows)
+        inner.append(own_rows)
     serial: list[Handle] = list(names(terms))
     if not down and terms:  # the sum over the skipped keys
         *serial, last = serial
@@ -201,7 +225,7 @@ def split_keys(program: Program, context: Context) -> Iterator[Proposal]:
         keys = min(keys, round_up(attention.keys, _WARPS * WARP))
         yield Proposal(
             f"Compute {name} in parts of {keys} keys, and combine them",
-            f"Its {attention.rows:,} rows are too few to fill the GPU. Each part can have a maximum and sums of its own, "
+            f"Its {attention.rows:,} rows are too few to fill the GPU. Each part can have its own maximum and sums, "
             "which a short second launch corrects and adds.",
             partial(_in_parts, attention=attention, keys=keys),
         )
@@ -234,7 +258,9 @@ def _share_among_warps(sch: Schedule, name: str) -> None:
         per_lane, lane = sch.split(fused(sch, names(lanes)), [None, WARP])
         per_warp, warp = sch.split(fused(sch, names(warps)), [None, _WARPS])
         per_warp, together = sch.split(per_warp, [None, _STEP])
-        order = [warp, per_warp, lane, together, per_lane] if along_terms else [lane, warp, per_warp, together, per_lane]
+        order = (
+            [warp, per_warp, lane, together, per_lane] if along_terms else [lane, warp, per_warp, together, per_lane]
+        )
         sch.unroll(together)
         sch.unroll(per_lane)
     reorder_levels(sch, order)
