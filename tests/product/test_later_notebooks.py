@@ -1,5 +1,9 @@
 """Every notebook from 12 on. They are in a file of their own so that another core can run them."""
 
+import re
+
+import nbformat
+
 from support.notebooks import SEQUENCE, each_of, estimates_in, require_correct_kernels
 
 
@@ -9,6 +13,19 @@ def test_the_winograd_notebooks_estimate_falls_with_the_matmuls_schedule(tmp_pat
     plain, _, transforms, _, last, *_ = estimates_in(shown)
     assert plain > transforms > 2 * last
     assert "on the CPU" not in shown and ("Latency estimated for" in shown or "Latency on the GPU" in shown)
+    launches = re.findall(r"^    (.+?): ≈", shown[shown.index("fused: ≈") :], re.MULTILINE)
+    assert launches == ["kernel_pack (setup)", "bgemm"]
+
+
+def test_the_winograd_notebooks_first_cell_drives_its_derivation():
+    cells = {cell.id: cell for cell in nbformat.read(SEQUENCE[12], as_version=4).cells if cell.cell_type == "code"}
+    names = {}
+    exec(cells["parameters"].source + "\nm, side, channels = 6, 9, 6", names)
+    for name, cell in cells.items():
+        if name in ("cell-1", "cell-3", "cell-7"):
+            exec(cell.source, names)
+
+    assert names["tiles"] == 4 and abs(names["difference"]).max() < 1e-3
 
 
 def test_the_tuning_notebooks_search_by_estimate_gains_much(tmp_path):
