@@ -80,3 +80,9 @@ def test_a_factorisation_updates_whole_rows_with_no_reassociation():
     for site in sch.program.sites:
         if site.block.value.operator == "-":
             assert "vectorized" in [loop.kind for loop in site.loops]
+
+
+@pytest.mark.parametrize(("size", "is_shared"), [(700, False), (704, True)])
+def test_cores_share_a_row_of_sums_only_if_their_parts_meet_between_cache_lines(size, is_shared):
+    function, _ = KERNELS["lu"].at(size)
+    assert ("parallel" in wb.autoschedule(wb.loops(function), TARGET).trace.as_python()) == is_shared

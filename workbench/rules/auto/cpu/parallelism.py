@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from workbench.analysis.accesses import write_of
 from workbench.analysis.dependences import race, sweeps
 from workbench.analysis.nests import main_block_name
-from workbench.ir.nodes import BLOCK_TAGS, Loop, Node, loops_of
+from workbench.ir.dtypes import itemsize
+from workbench.ir.nodes import BLOCK_TAGS, Loop, Node, Site, loops_of
 from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import is_untouched, iterations, reduction_extent
 from workbench.rules.common.schedule_helpers import fused, names
 from workbench.schedule import Schedule
+from workbench.targets.cpus import CACHE_LINE
 
 _LEAST_PARALLEL_WORK = 2**15
 _JOBS_PER_CORE = 16
@@ -54,6 +57,18 @@ def _nests(program: Program, body: tuple[Node, ...]) -> Iterator[Loop]:
             yield node
 
 
+def _shares_cache_lines(program: Program, site: Site) -> bool:
+    """Whether the site's outer loop cuts one row into parts that are updated again and again, and meet inside lines."""
+    buffer = site.block.buffer
+    if program.allocation_path(buffer) or not buffer.shape or site.block.reducer:
+        return False
+    *row, column = write_of(program.site_of[site.block.key]).simple_indices
+    if any(not index.vars.isdisjoint(site.vars) for index in row):
+        return False
+    repeats = iterations(var for var in site.vars if var not in column.vars)
+    return repeats > 1 and bool(row) and buffer.shape[-1] * itemsize(buffer.dtype) % CACHE_LINE != 0
+
+
 def use_all_cores(program: Program, context: Context) -> Iterator[Proposal]:
     cores = context.cores
     if cores <= 1:
@@ -61,6 +76,8 @@ def use_all_cores(program: Program, context: Context) -> Iterator[Proposal]:
     for nest in _nests(program, program.body):
         work = sum(iterations(site.loops) for site in nest.sites)
         if work < _LEAST_PARALLEL_WORK or any(loop.kind in ("parallel", *BLOCK_TAGS) for loop in loops_of((nest,))):
+            continue
+        if nest not in program.body and all(_shares_cache_lines(program, site) for site in nest.sites):
             continue
         name = main_block_name(nest)
         jobs_per_core = context.choose(f"{name}.jobs_per_core", _JOBS_PER_CORE, (0, 1, 4, 16, 64))
