@@ -37,6 +37,7 @@ from workbench.lower.statements import (
     Store,
     TileCall,
     loop_paths,
+    map_stores,
     rebuild_root,
     stores,
     touched_buffers,
@@ -68,6 +69,7 @@ class _Slicing:
 )
 def compact_buffers(function: Function, state: State) -> Function:
     """Applies layouts, and shrinks each allocated buffer to its footprint, with regular gaps left out."""
+    function = function.with_root(_without_unread_registers(function.root))
     uses: dict[Buffer, dict[Use, None]] = {}
     operands: set[Buffer] = set()
     for store in stores(function.root):
@@ -100,6 +102,18 @@ def compact_buffers(function: Function, state: State) -> Function:
 
     # Those two facts are about the old buffers, and the new ones need neither.
     return replace(function, root=rebuild_root(function.root, rule), private_to={}, lane_parts=frozenset())
+
+
+def _without_unread_registers(root: For) -> For:
+    """A peeled iteration may fill a cache that only the arm which it does not take would read."""
+    all_stores = stores(root)
+    read = {load.buffer for store in all_stores for load in store.elements[1:]}
+    locals_written = [store for store in all_stores if type(store) is Store and store.target.buffer.scope == "local"]
+    unread = {store for store in locals_written if store.target.buffer not in read}
+    if not unread:
+        return root
+    body = map_stores(root.body, lambda store: () if store in unread else store)
+    return _without_unread_registers(replace(root, body=body))
 
 
 def _slicing(function: Function, buffer: Buffer, path: tuple[For, ...], is_operand: bool) -> _Slicing:
