@@ -201,8 +201,8 @@ def test_random_schedules(generator, form, target, rebuilt, cases):
 
 def test_random_arithmetic(rebuilt, cases):
     for _, rng in cases.each(range(8)):
-        source, _ = random_arithmetic.random_source(rng)
-        program = wb.loops(define(source, np=np, math=math))
+        _, function, _, _ = random_arithmetic.random_case(rng)
+        program = wb.loops(function)
         assert "@wb.loops" in rebuilt(wb.Schedule(program))
 
 

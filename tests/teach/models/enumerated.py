@@ -1,10 +1,11 @@
 """What a scheduled program does, found by running through all of its loops."""
 
+from itertools import product
 from math import prod
 
-from workbench.ir.expr import loads
+from workbench.ir.expr import loads, vars_in
 from workbench.ir.nodes import Block
-from workbench.report.iterations import taken
+from workbench.report.iterations import branch_vars, taken
 
 
 def executed(body, counters=()):
@@ -31,9 +32,16 @@ def label(block, counters):
 def touched(block, counters):
     """The reads and then the write of one run, each as a buffer, indices and whether it writes."""
     axes = axes_at(block, counters)
-    reads = [load for load, branches in loads(block.stored_value) if taken(branches, axes)]
-    uses = [*((load, False) for load in dict.fromkeys(reads)), (block.target, True)]
-    return [(load.buffer, tuple(index.evaluate(axes) for index in load.indices), writes) for load, writes in uses]
+    reads = {}
+    for load, branches in loads(block.stored_value):
+        # An index from data may be anywhere in its dimension.
+        positions = list(vars_in(load).union(branch_vars(branches)) - set(axes))
+        for values in product(*(range(position.extent) for position in positions)):
+            point = axes | dict(zip(positions, values, strict=True))
+            if taken(branches, point):
+                reads[load, tuple(index.evaluate(point) for index in load.indices)] = None
+    write = block.buffer, tuple(index.evaluate(axes) for index in block.target.indices), True
+    return [*((load.buffer, indices, False) for load, indices in reads), write]
 
 
 def work(program):
