@@ -21,6 +21,7 @@ from workbench.rules.auto.gpu import (
     access_patterns,
     binding,
     cache_placement,
+    fused_transforms,
     matmul_row_fusion,
     pipelining,
     reductions,
@@ -43,6 +44,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
     gpu_plain_loops.spread_around_pivots,
     wavefronts.wavefront,
     subgroup_convolution.spatial_pack,
+    fused_transforms.fuse_transforms_where_it_pays,
     tile_transforms.transform_tiles,
     gpu_attention.split_keys,
     gpu_attention.tile_attention,
@@ -104,5 +106,5 @@ CPU_RULES: tuple[Heuristic, ...] = (
 GPU_REPORT_RULES: tuple[Heuristic, ...] = (access_patterns.fix_access_patterns,)
 
 # Steps that may well be slower. They are suggested after the others, and `autoschedule` leaves them out.
-GPU_OFFERS: tuple[Heuristic, ...] = (matmul_row_fusion.offer_to_fuse,)
+GPU_OFFERS: tuple[Heuristic, ...] = (fused_transforms.offer_to_fuse_transforms, matmul_row_fusion.offer_to_fuse,)
 CPU_OFFERS: tuple[Heuristic, ...] = (wavefronts.wavefront,)

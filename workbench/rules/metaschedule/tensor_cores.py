@@ -105,11 +105,9 @@ def stage_operand(
     sch.compute_at(fetch, k_tile, preserve_unit_loops=sampled)
 
     element_bytes = itemsize(operand.dtype)
-    if found.is_k_major(operand):
-        _load_by_ldmatrix(sch, fragments, SIDE, instruction.k)
-        sch.swizzle(fetch)
-    elif element_bytes == 2:  # the only size that ldmatrix can transpose
-        _load_by_ldmatrix(sch, fragments, instruction.k, SIDE)
+    is_k_major = found.is_k_major(operand)
+    if is_k_major or element_bytes == 2:  # the only size that ldmatrix can transpose
+        load_fragments(sch, fragments, instruction, is_k_major)
         sch.swizzle(fetch)
     elif element_bytes == 4:  # four rows of eight are read at once, so rows lie eight banks apart
         sch.storage_align(fetch, 0, axis=-2, factor=16, offset=8)
@@ -118,7 +116,9 @@ def stage_operand(
     return fetch
 
 
-def _load_by_ldmatrix(sch: Schedule, fragments: BlockHandle, height: int, width: int) -> None:
+def load_fragments(sch: Schedule, fragments: BlockHandle, instruction: Instruction, is_k_major: bool) -> None:
+    """Do a copy from a shared tile to fragments by ldmatrix."""
+    height, width = (SIDE, instruction.k) if is_k_major else (instruction.k, SIDE)
     rows, columns = sch.get_loops(fragments)[-2:]
     row_tile, row = sch.split(rows, factors=[None, height])
     column_tile, column = sch.split(columns, factors=[None, width])

@@ -165,7 +165,13 @@ def _make_cooperative(sch: Schedule, name: str, gpu: Gpu) -> None:
         distribute_fetch(sch, loops, z_to_x, lanes)
 
 
-def distribute_fetch(sch: Schedule, loops: Sequence[Loop], threads: Sequence[tuple[str, int]], lanes: int) -> None:
+def distribute_fetch(
+    sch: Schedule,
+    loops: Sequence[Loop],
+    threads: Sequence[tuple[str, int]],
+    lanes: int,
+    longest_unrolled: int = _LONGEST_UNROLLED_FETCH,
+) -> None:
     """Distribute a copy's loops over `threads`, which are tags with their extents, in vectors of `lanes`."""
     factors = [*(extent for _, extent in threads), lanes]
     serial, *thread_loops, vector = split_off(sch, fused(sch, names(loops)), factors)
@@ -174,7 +180,7 @@ def distribute_fetch(sch: Schedule, loops: Sequence[Loop], threads: Sequence[tup
             sch.bind(loop, tag)
     if vector is not None:
         sch.vectorize(vector)
-    if iterations(loops) <= _LONGEST_UNROLLED_FETCH * prod(factors):
+    if iterations(loops) <= longest_unrolled * prod(factors):
         sch.unroll(serial)
 
 

@@ -45,7 +45,7 @@ def split_k(program: Program, context: Context) -> Iterator[Proposal]:
         most = min(k // _SHORTEST_SLICE, _MOST_TILES_PER_SM * sms // tiles)
         if most < 2:
             continue
-        usual = _best_slices(_slice_counts(k, most), _timer(program, site, matmul, context))
+        usual = _best_slices(_slice_counts(k, most), matmul_timer(program, site, matmul, context))
         options = [count for count in powers_of_two(1, most) if k % count == 0]
         slices = context.choose(f"{name}.parts", usual, options)
         if slices > 1:
@@ -77,7 +77,7 @@ def _best_slices(counts: list[int], us_in_slices: Callable[[int], float]) -> int
     return best
 
 
-def _timer(program: Program, site: Site, matmul: Contraction, context: Context) -> Callable[[int], float]:
+def matmul_timer(program: Program, site: Site, matmul: Contraction, context: Context) -> Callable[[int], float]:
     """The estimate for a number of slices, with the best tile of whichever rule will tile them."""
     gpu = context.gpu
     instruction = instruction_for(site.block, context.target)

@@ -1,0 +1,399 @@
+"""The primitives that make one launch of a tile transform, a batched matmul and the inverse transform."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd
+
+from workbench.ir.buffer import Buffer
+from workbench.ir.dtypes import itemsize
+from workbench.ir.expr import Load
+from workbench.ir.index import Var
+from workbench.ir.nodes import Block, Loop
+from workbench.primitives.factorizing import is_separable
+from workbench.report.requests import BANK_BYTES
+from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, products_padding, resident_blocks, working_threads
+from workbench.rules.auto.gpu.matmul_tiles import VECTOR
+from workbench.rules.auto.gpu.shared_memory import distribute_fetch, fetch_lanes
+from workbench.rules.auto.gpu.transform_chains import Chain, epilogue_of
+from workbench.rules.auto.tile_transforms import sole_gather, table_blocks, unroll_stages
+from workbench.rules.common.queries import is_constant, iterations
+from workbench.rules.common.schedule_helpers import (
+    Handle,
+    aligned_lanes,
+    cache_operand,
+    fused,
+    if_legal,
+    name_of,
+    names,
+    own_loops_of,
+    reorder_levels,
+    split_off,
+)
+from workbench.rules.metaschedule.tensor_cores import Instruction, contraction_named, load_fragments, padded_loops
+from workbench.schedule import Schedule
+from workbench.targets import Gpu
+
+
+def fuse_chain(sch: Schedule, chain: Chain, problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> None:
+    _Launch(sch, chain, problem, tiling, gpu).schedule()
+
+
+def _dimensions(access: Load, axes: Sequence[Var]) -> list[int]:
+    """The dimensions that those axes index."""
+    indexed = [index.as_var for index in access.indices]
+    return [indexed.index(axis) for axis in axes]
+
+
+@dataclass(frozen=True, slots=True)
+class _Levels:
+    """The pieces of M, N and K, outermost first. Those that would have one iteration are None."""
+
+    blocks: Sequence[Handle | None]
+    virtual: Sequence[Handle | None]
+    workers: Sequence[Handle | None]
+    k_tiles: Handle
+    k_step: Handle
+    repeats: Sequence[Handle | None]
+    innermost: Sequence[Handle]
+
+
+class _Launch:
+    """Takes the steps. Padding renames buffers and axes but keeps their order, so a side is known by its dimension."""
+
+    def __init__(self, sch: Schedule, chain: Chain, problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> None:
+        self._sch = sch
+        self._chain = chain
+        self._problem = problem
+        self._tiling = tiling
+        self._gpu = gpu
+        self._product = chain.product.name
+        self._threads = tiling.threads(problem)
+
+    def schedule(self) -> None:
+        sch = self._sch
+        for stage in (self._chain.forward, self._chain.inverse):
+            for table in table_blocks(sch.program, self._block(stage.block.name)):
+                sch.compute_inline(table.name)
+        grid, k_tiles, k_step, in_call = self._tile_product()
+        self._fetch_weights(k_tiles)
+        self._transform_input(k_tiles)
+        self._load_operands(k_step)
+        if instruction := self._problem.instruction:
+            sch.tensorize(in_call, instruction.name)
+        self._invert(grid)
+        if self._tiling.stages > 1:
+            sch.pipeline(k_tiles, self._tiling.stages)
+        sch.annotate(grid, "min_blocks_per_sm", resident_blocks(self._problem, self._tiling, self._gpu))
+
+    def _block(self, block: Handle) -> Block:
+        return self._sch.step.block_named(name_of(block)).block
+
+    def _operand(self, original: Load) -> Buffer:
+        """What the matmul now reads in place of one of its operands."""
+        matmul = contraction_named(self._sch, self._product)
+        return (matmul.left if original is self._chain.matmul.left else matmul.right).buffer
+
+    def _writer(self, buffer: Buffer) -> str:
+        return self._sch.program.writers(buffer)[0].block.name
+
+    def _side_and_k(self, operand: Load) -> list[int]:
+        """An operand's dimensions for M or N, and for K."""
+        matmul = self._chain.matmul
+        return _dimensions(operand, (*(matmul.rows if operand is matmul.left else matmul.columns), *matmul.k_axes))
+
+    def _loops_at(self, block: Handle, dimensions: Sequence[int], access: Load | None = None) -> list[Loop]:
+        """The block's own loops that run along those dimensions of what it writes, or of `access`."""
+        found = self._block(block)
+        loops = []
+        for dimension in dimensions:
+            used = found.feeding((access or found.target).indices[dimension].vars)
+            loops += [loop for loop in own_loops_of(self._sch, block) if loop.var in used]
+        return loops
+
+    def _tile_product(self) -> tuple[Handle, Handle, Handle, Handle]:
+        """Returns the loops over thread blocks, k-tiles and steps of k, and the outermost of one instruction."""
+        sch, tiling, matmul = self._sch, self._tiling, self._chain.matmul
+        instruction = self._problem.instruction
+        *batch, m, n, k = padded_loops(sch, self._product, (tiling.block_m, tiling.block_n, tiling.tile_k))
+        sides = (*matmul.rows, *matmul.columns)
+        batch_axes = [axis for axis in self._chain.product.spatial_axes if axis not in sides]
+        positions = [loop for loop, axis in zip(batch, batch_axes, strict=False) if axis in self._chain.positions]
+        groups = [loop for loop in batch if loop not in positions]
+        shared_out = max(at for at, loop in enumerate(positions) if loop.extent % tiling.positions == 0)
+        positions[shared_out], own_positions = split_off(sch, positions[shared_out], [tiling.positions])
+
+        levels = self._split_for_warps(m, n, k, instruction) if instruction else self._split_for_threads(m, n, k)
+        blocks, workers = [*groups, *levels.blocks], [*positions, *levels.workers]
+        own = [own_positions, levels.k_step, *levels.repeats]
+        reorder_levels(sch, blocks, levels.virtual, workers, [levels.k_tiles], own, levels.innermost)
+        grid, worker = fused(sch, blocks), fused(sch, workers)
+        sch.bind(grid, "blockIdx.x")
+        sch.bind(worker, "threadIdx.y" if instruction else "threadIdx.x")
+        for loop, tag in zip(levels.virtual, ("vthread.y", "vthread.x"), strict=False):
+            if loop is not None:
+                sch.bind(loop, tag)
+        for loop in own if instruction else (*own, *levels.innermost):
+            if loop is not None:
+                sch.unroll(loop)
+        self._gather_products(worker)
+        return grid, levels.k_tiles, levels.k_step, levels.innermost[0]
+
+    def _split_for_threads(self, m: Handle, n: Handle, k: Handle) -> _Levels:
+        """A thread's vectors lie apart, so that those of neighbouring lanes are adjacent.
+
+        Lanes go in pairs down M. Then both operands are read in pairs, which halves their passes over the banks.
+        """
+        sch, tiling = self._sch, self._tiling
+        threads_m, threads_n = tiling.block_m // tiling.own_m, tiling.block_n // tiling.own_n
+        block_m, virtual_m, pairs, pair, vector_m = split_off(
+            sch, m, [tiling.own_m // VECTOR, threads_m // 2, 2, VECTOR]
+        )
+        block_n, virtual_n, across, vector_n = split_off(sch, n, [tiling.own_n // VECTOR, threads_n, VECTOR])
+        k_tiles, k_step = sch.split(k, factors=[None, tiling.tile_k])
+        workers = [pairs, across, pair]
+        return _Levels([block_m, block_n], [virtual_m, virtual_n], workers, k_tiles, k_step, [], [vector_m, vector_n])
+
+    def _split_for_warps(self, m: Handle, n: Handle, k: Handle, instruction: Instruction) -> _Levels:
+        sch, tiling = self._sch, self._tiling
+        m_loops = split_off(sch, m, [tiling.block_m // tiling.own_m, tiling.own_m // instruction.m, instruction.m])
+        n_loops = split_off(sch, n, [tiling.block_n // tiling.own_n, tiling.own_n // instruction.n, instruction.n])
+        k_tiles, k_step, k_in_call = sch.split(k, factors=[None, tiling.tile_k // instruction.k, instruction.k])
+        blocks, warps, calls, in_call = zip(m_loops, n_loops, strict=True)
+        return _Levels(blocks, [], warps, k_tiles, k_step, calls, [*in_call, k_in_call])
+
+    def _gather_products(self, worker: Handle) -> None:
+        """Sum in registers, and then bring the positions of each tile together in shared memory."""
+        sch, matmul = self._sch, self._chain.matmul
+        gather = sch.cache_write(self._product, 0, "local")
+        sch.reverse_compute_at(gather, worker)
+        sch.set_scope(gather, 0, "shared")
+        self._store_last(gather, _dimensions(self._chain.product.target, (*matmul.rows, *matmul.columns)))
+        padding = products_padding(self._problem)
+        sch.storage_align(gather, 0, axis=-2, factor=2 * padding, offset=padding)
+        if self._problem.instruction:
+            for loop in own_loops_of(sch, gather)[:-2]:
+                sch.unroll(loop.name)
+        else:
+            self._unroll_around_vector(gather)
+
+    def _fetch_weights(self, k_tiles: Handle) -> None:
+        sch, original = self._sch, self._chain.weights
+        side, k = self._side_and_k(original)
+        # A thread loads a vector along its side for each k. ldmatrix takes either order.
+        is_k_last = bool(self._problem.instruction) and self._chain.matmul.is_k_major(original)
+        last = [side, k] if is_k_last else [k, side]
+        weights = self._operand(original)
+        is_padded = weights is not original.buffer
+        if is_padded and not is_constant(sch.program, weights):
+            fetch = self._writer(weights)
+            sch.set_scope(fetch, 0, "shared")
+            self._store_source_last(fetch, last)
+        else:
+            self._store_source_last(self._product, last, weights.name)
+            fetch = cache_operand(sch, self._product, self._operand(original).name, "shared")
+        sch.compute_at(fetch, k_tiles)
+        self._store_last(fetch, last)
+        source = self._block(fetch).inputs[0]
+        lanes = gcd(self._gpu.vector_bytes // itemsize(source.dtype), source.shape[last[-1]])
+        self._distribute_copy(fetch, self._loops_at(fetch, last), lanes)
+        if self._problem.instruction:
+            sch.swizzle(fetch)
+
+    def _store_source_last(self, reader: str, last: list[int], name: str | None = None) -> None:
+        """Have a global input of `reader` stored with those dimensions last. An argument is copied for that."""
+        inputs = self._block(reader).inputs
+        source = next(buffer for buffer in inputs if name in (None, buffer.name))
+        if last[-1] == len(source.shape) - 1:
+            return
+        if self._sch.program.is_argument(source):
+            self._store_last(cache_operand(self._sch, reader, source.name, "global"), last)
+        else:
+            self._store_last(self._writer(source), last)
+
+    def _store_last(self, writer: Handle, last: Sequence[int]) -> None:
+        """Store what a block writes with those dimensions last."""
+        rank = len(self._block(writer).buffer.shape)
+        order = [*(dimension for dimension in range(rank) if dimension not in last), *last]
+        if order != sorted(order):
+            self._sch.transform_layout(writer, ("write", 0), lambda *index: [index[dimension] for dimension in order])
+
+    def _transform_input(self, k_tiles: Handle) -> None:
+        """Fetch a k-tile of the input's tiles, and have each thread transform some of them."""
+        sch, chain, problem = self._sch, self._chain, self._problem
+        forward = chain.forward.block.name
+        side, k = self._side_and_k(chain.tiles)
+        store = self._writer(self._operand(chain.tiles))
+        if store == forward:
+            store = name_of(sch.cache_write(forward, 0, "local"))
+        else:
+            sch.set_scope(forward, 0, "local")
+        sch.set_scope(store, 0, "shared")
+        sch.compute_at(store, k_tiles)
+        if problem.instruction:
+            self._store_last(store, [side, k] if problem.input_runs_along_k else [k, side])
+            sch.swizzle(store)
+        else:
+            self._store_last(store, [k, side])
+            if problem.input_runs_along_k:
+                # A warp writes a few neighbours in each row, so rows lie that many banks apart.
+                neighbours = max(self._gpu.warp // self._tiling.tile_k, VECTOR)
+                sch.storage_align(store, 0, axis=-2, factor=2 * neighbours, offset=neighbours)
+
+        over_tiles = self._loops_at(store, [side, k] if problem.input_runs_along_k else [k, side])
+        thread = self._give_tiles_to_threads(store, over_tiles, problem.pair)
+        sch.compute_at(forward, thread)
+        passes = self._in_passes(forward, thread)
+        operand = chain.forward.transform.operand
+        fetch = sole_gather(sch.program, operand.buffer.name)
+        if fetch:
+            sch.set_scope(fetch, 0, "shared")
+        else:
+            fetch = name_of(cache_operand(sch, passes[0], operand.buffer.name, "shared"))
+        sch.compute_at(fetch, k_tiles)
+        self._fetch_input(fetch)
+        load = cache_operand(sch, passes[0], self._block(fetch).buffer.name, "local")
+        sch.compute_at(load, thread)
+        if problem.pair > 1:
+            self._in_vectors([name_of(load), *passes, store])
+        else:
+            if not problem.input_runs_along_k:
+                self._unroll_around_vector(load)
+            unroll_stages(sch, [*passes, store] + [name_of(load)] * problem.input_runs_along_k)
+
+    def _fetch_input(self, fetch: str) -> None:
+        sch, forward = self._sch, self._chain.forward
+        while gather := sole_gather(sch.program, self._block(fetch).inputs[0].name):
+            sch.compute_inline(gather)
+        # The rows of a tile go outermost, so that a warp reads along one row of the input, through several tiles.
+        operand = forward.transform.operand
+        within = sorted(_dimensions(operand, forward.block.reduce_axes))
+        rest = [dimension for dimension in range(len(operand.indices)) if dimension not in within[:-1]]
+        last = rest if not self._problem.input_runs_along_k else [d for d in rest if d not in within]
+        self._store_last(fetch, last)
+        self._distribute_copy(fetch, self._loops_at(fetch, last), self._problem.input_lanes)
+
+    def _load_operands(self, k_step: Handle) -> None:
+        """From the shared tiles to registers, for each step of k."""
+        sch, instruction = self._sch, self._problem.instruction
+        for original in (self._chain.matmul.left, self._chain.matmul.right):
+            tile = self._operand(original)
+            load = cache_operand(sch, self._product, tile.name, "local")
+            sch.compute_at(load, k_step)
+            if not instruction:
+                self._unroll_around_vector(load)
+                continue
+            load_fragments(sch, load, instruction, self._chain.matmul.is_k_major(original))
+
+    def _invert(self, grid: Handle) -> None:
+        """Have each thread invert some tiles of products, and store them through the epilogue."""
+        sch, chain, problem = self._sch, self._chain, self._problem
+        inverse = chain.inverse.block.name
+        products = self._block(inverse).inputs[0]
+        if products.scope == "global":
+            sch.compute_inline(self._writer(products))  # it only cuts off the padding
+        sch.reverse_compute_at(inverse, grid)
+        sides = _dimensions(chain.product.target, (*chain.matmul.rows, *chain.matmul.columns))
+        lanes = self._tiling.inverse_lanes(problem)
+        operand = chain.inverse.transform.operand
+        thread = self._give_tiles_to_threads(inverse, self._loops_at(inverse, sides, operand), lanes)
+
+        if chain.epilogue and not problem.stages_output:
+            store = chain.epilogue.name
+            sch.set_scope(inverse, 0, "local")
+        else:
+            store = name_of(sch.cache_write(inverse, 0, "local"))
+        sch.reverse_compute_at(store, thread)
+        passes = self._in_passes(inverse, thread)
+        if lanes > 1:
+            load = cache_operand(sch, passes[0], self._block(passes[0]).inputs[0].name, "local")
+            sch.compute_at(load, thread)
+            self._in_vectors([name_of(load), *passes, store])
+        else:
+            unroll_stages(sch, passes)
+            if problem.output_runs_along_n:
+                unroll_stages(sch, [store])
+            else:
+                self._unroll_around_vector(store)
+        if chain.epilogue and problem.stages_output:
+            store = self._stage_output(store, chain.epilogue.name, grid)
+        self._merge_epilogues(store)
+
+    def _stage_output(self, writer: str, epilogue: str, grid: Handle) -> str:
+        """Store the results from shared memory, with a warp along one row of the output, through several tiles."""
+        sch, inverse = self._sch, self._chain.inverse
+        made = [axis for axis in inverse.block.spatial_axes if axis in inverse.transform.tile_axes]
+        (columns,) = _dimensions(self._chain.product.target, self._chain.matmul.columns)
+        last = _dimensions(inverse.block.target, [inverse.transform.operand.indices[columns].as_var, made[-1]])
+        sch.set_scope(writer, 0, "shared")
+        self._store_last(writer, last)
+        sch.reverse_compute_at(epilogue, grid)
+        loops = own_loops_of(sch, epilogue)
+        along_row = [loops[-len(made) - 1], loops[-1]]
+        self._distribute_copy(epilogue, along_row, 1)
+        return epilogue
+
+    def _merge_epilogues(self, store: str) -> None:
+        sch = self._sch
+        while epilogue := epilogue_of(sch.program, self._block(store)):
+            start = sch.step
+            with if_legal(sch):
+                sch.reverse_compute_inline(epilogue.name)
+            if sch.step is start:
+                return
+
+    def _thread_axes(self, threads: int) -> list[tuple[str, int]]:
+        if self._problem.instruction and threads > self._gpu.warp:
+            return [("threadIdx.y", threads // self._gpu.warp), ("threadIdx.x", self._gpu.warp)]
+        return [("threadIdx.x", threads)]
+
+    def _distribute_copy(self, copy: Handle, innermost: Sequence[Loop], lanes: int) -> None:
+        loops = [*(loop for loop in own_loops_of(self._sch, copy) if loop not in innermost), *innermost]
+        self._sch.reorder(*names(loops))
+        lanes = gcd(lanes, loops[-1].extent)
+        distribute_fetch(self._sch, loops, self._thread_axes(self._threads), lanes, longest_unrolled=64)
+
+    def _give_tiles_to_threads(self, block: str, over_tiles: Sequence[Loop], lanes: int) -> Handle:
+        """Give a thread `lanes` neighbouring tiles at a time, and return the loop that then stands for those."""
+        sch = self._sch
+        within = [loop.name for loop in own_loops_of(sch, block) if loop not in over_tiles]
+        *outer, last = names(over_tiles)
+        last, vector = split_off(sch, last, [lanes])
+        reorder_levels(sch, outer, [last], within, [vector])
+        axes = self._thread_axes(working_threads(iterations(over_tiles) // lanes, self._threads))
+        _, *threads = sch.split(fused(sch, [*outer, last]), factors=[None, *(extent for _, extent in axes)])
+        for loop, (tag, _) in zip(threads, axes, strict=True):
+            sch.bind(loop, tag)
+        return threads[-1]
+
+    def _in_passes(self, transform: str, thread: Handle) -> list[str]:
+        """Transform one side of a tile at a time, in registers. Returns the passes in order."""
+        sch = self._sch
+        if not is_separable(self._block(transform)):
+            return [transform]
+        known = set(sch.blocks())
+        sch.factorize(transform)
+        earlier = [block.name for block in sch.blocks() if block not in known]
+        for name in reversed(earlier):
+            sch.set_scope(name, 0, "local")
+            sch.compute_at(name, thread)
+        return [*earlier, transform]
+
+    def _in_vectors(self, stages: Sequence[str]) -> None:
+        """Have each stage work on all of a thread's neighbouring tiles at once."""
+        sch = self._sch
+        for stage in stages:
+            loops = own_loops_of(sch, stage)
+            own = {loop.var for loop in loops}
+            # Their axis is the last that both the threads and the stage's own loops run along.
+            bindings = [index.vars for index in self._block(stage).bindings.values()]
+            (vector,) = own & next(used for used in reversed(bindings) if used & own and used - own)
+            sch.reorder(*(loop.name for loop in loops if loop.var is not vector), vector.name)
+            self._unroll_around_vector(stage)
+
+    def _unroll_around_vector(self, block: Handle) -> None:
+        *outer, vector = own_loops_of(self._sch, block)
+        for loop in outer:
+            self._sch.unroll(loop.name)
+        self._sch.vectorize(vector.name)

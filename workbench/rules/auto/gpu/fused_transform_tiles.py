@@ -1,0 +1,93 @@
+"""Chooses the tiles of a fused launch of transforms and matmul: those with the least estimated time on the card."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+from math import inf
+
+from workbench.report.estimate import time_us
+from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, fused_work
+from workbench.rules.auto.gpu.matmul_tiles import VECTOR
+from workbench.rules.auto.heuristic import Context
+from workbench.rules.metaschedule.tensor_cores import SIDE
+from workbench.targets import Gpu
+
+_BLOCK_ROWS = (64, 32, 16, 8)
+_BLOCK_COLUMNS = (64, 32)  # a row of products spans all the banks
+_THREAD_TILES = ((8, 8), (8, 4), (4, 4))
+_WARP_TILES = ((32, 64), (64, 32), (32, 32), (SIDE, 32), (32, SIDE), (SIDE, SIDE))
+_K_TILE_BYTES = (32, 16)  # a sector of the input, and for cards with little shared memory, half of one
+_FEWEST_WARPS = 8  # on an SM. With fewer, nothing hides the barriers between the stages
+_MOST_THREADS = 512
+
+
+def _tilings(problem: FusedProblem, gpu: Gpu) -> Iterator[FusedTiling]:
+    """Those with larger tiles come first."""
+    if problem.instruction:
+        own_tiles, k_tiles = _WARP_TILES, [problem.instruction.k]
+    else:
+        own_tiles = _THREAD_TILES
+        k_tiles = [max(size // problem.tile_bytes, VECTOR) for size in _K_TILE_BYTES]
+    counts = {count for side in problem.positions for count in range(1, side + 1) if side % count == 0}
+    stage_counts = (2, 1) if gpu.has_async_copy else (1,)
+    for (own_m, own_n), block_m, block_n in product(own_tiles, _BLOCK_ROWS, _BLOCK_COLUMNS):
+        is_snug = block_m < 2 * max(problem.m, SIDE) and block_n < 2 * max(problem.n, _BLOCK_COLUMNS[-1])
+        if not is_snug or block_m < own_m or block_n < own_n:
+            continue
+        for count in sorted(counts):
+            tiling = FusedTiling(block_m, block_n, own_m, own_n, count)
+            if not _has_whole_warps(problem, tiling, gpu):
+                continue
+            for tile_k, stages in product(dict.fromkeys(k_tiles), stage_counts):
+                if stages == 1 or problem.k > tile_k:
+                    yield replace(tiling, tile_k=tile_k, stages=stages)
+
+
+def _has_whole_warps(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> bool:
+    threads = tiling.threads(problem)
+    if threads % gpu.warp or threads > min(_MOST_THREADS, gpu.threads_per_block):
+        return False
+    if problem.instruction:
+        return True
+    # Half a warp shares a pass over the banks, so it must be at one position, with its lanes in pairs down M.
+    threads_m, threads_n = tiling.block_m // tiling.own_m, tiling.block_n // tiling.own_n
+    return threads_m >= 2 and threads_m * threads_n >= gpu.warp // 2
+
+
+@lru_cache(256)
+def _times(problem: FusedProblem, gpu: Gpu) -> dict[FusedTiling, float]:
+    """The estimate for each tiling that fits the card with no spills."""
+    times = {}
+    for tiling in _tilings(problem, gpu):
+        work = fused_work(problem, tiling, gpu)
+        if work and work.warps * work.blocks_per_sm >= _FEWEST_WARPS:
+            times[tiling] = time_us(work, gpu)
+    return times
+
+
+def best_fused_us(problem: FusedProblem, gpu: Gpu) -> float:
+    """The estimate for the best tiling. It is infinite if none fits the card."""
+    return min(_times(problem, gpu).values(), default=inf)
+
+
+def choose_fused_tiling(name: str, problem: FusedProblem, context: Context) -> FusedTiling:
+    """The best tiling. During a search, each of its figures is a choice, among those that fit with the earlier ones."""
+    times = _times(problem, context.gpu)
+    fitting = sorted(times, key=times.__getitem__)
+    figures = (
+        ("fused_rows", "block_m"),
+        ("fused_columns", "block_n"),
+        ("fused_own_rows", "own_m"),
+        ("fused_own_columns", "own_n"),
+        ("fused_positions", "positions"),
+        ("fused_depth", "tile_k"),
+        ("fused_stages", "stages"),
+    )
+    for word, figure in figures:
+        options = [getattr(tiling, figure) for tiling in fitting]
+        value = context.choose(f"{name}.{word}", options[0], options)
+        fitting = [tiling for tiling in fitting if getattr(tiling, figure) == value]
+    return fitting[0]
