@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
 
+from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block, Loop
 from workbench.primitives.factorizing import is_separable
-from workbench.report.requests import BANK_BYTES
 from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, products_padding, resident_blocks, working_threads
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
-from workbench.rules.auto.gpu.shared_memory import distribute_fetch, fetch_lanes
+from workbench.rules.auto.gpu.shared_memory import distribute_fetch
 from workbench.rules.auto.gpu.transform_chains import Chain, epilogue_of
 from workbench.rules.auto.tile_transforms import sole_gather, table_blocks, unroll_stages
-from workbench.rules.common.queries import is_constant, iterations
+from workbench.rules.common.queries import iterations
 from workbench.rules.common.schedule_helpers import (
+    THREADS,
     Handle,
-    aligned_lanes,
+    bind_to_grid,
     cache_operand,
     fused,
     if_legal,
@@ -85,7 +86,9 @@ class _Launch:
         self._invert(grid)
         if self._tiling.stages > 1:
             sch.pipeline(k_tiles, self._tiling.stages)
-        sch.annotate(grid, "min_blocks_per_sm", resident_blocks(self._problem, self._tiling, self._gpu))
+        # Left to itself, ptxas spills to fit one more thread block.
+        needed = ceil_div(self._tiling.blocks(self._problem), self._gpu.sms)
+        sch.annotate(grid, "min_blocks_per_sm", min(resident_blocks(self._problem, self._tiling, self._gpu), needed))
 
     def _block(self, block: Handle) -> Block:
         return self._sch.step.block_named(name_of(block)).block
@@ -184,33 +187,27 @@ class _Launch:
         # A thread loads a vector along its side for each k. ldmatrix takes either order.
         is_k_last = bool(self._problem.instruction) and self._chain.matmul.is_k_major(original)
         last = [side, k] if is_k_last else [k, side]
+        self._lay_out_weights(last)
         weights = self._operand(original)
-        is_padded = weights is not original.buffer
-        if is_padded and not is_constant(sch.program, weights):
-            fetch = self._writer(weights)
-            sch.set_scope(fetch, 0, "shared")
-            self._store_source_last(fetch, last)
-        else:
-            self._store_source_last(self._product, last, weights.name)
-            fetch = cache_operand(sch, self._product, self._operand(original).name, "shared")
+        fetch = cache_operand(sch, self._product, weights.name, "shared")
         sch.compute_at(fetch, k_tiles)
         self._store_last(fetch, last)
-        source = self._block(fetch).inputs[0]
-        lanes = gcd(self._gpu.vector_bytes // itemsize(source.dtype), source.shape[last[-1]])
-        self._distribute_copy(fetch, self._loops_at(fetch, last), lanes)
+        self._distribute_copy(fetch, self._loops_at(fetch, last), self._gpu.vector_bytes // itemsize(weights.dtype))
         if self._problem.instruction:
             sch.swizzle(fetch)
 
-    def _store_source_last(self, reader: str, last: list[int], name: str | None = None) -> None:
-        """Have a global input of `reader` stored with those dimensions last. An argument is copied for that."""
-        inputs = self._block(reader).inputs
-        source = next(buffer for buffer in inputs if name in (None, buffer.name))
-        if last[-1] == len(source.shape) - 1:
-            return
-        if self._sch.program.is_argument(source):
-            self._store_last(cache_operand(self._sch, reader, source.name, "global"), last)
-        else:
-            self._store_last(self._writer(source), last)
+    def _lay_out_weights(self, last: list[int]) -> None:
+        """Store them in whole tiles, with those dimensions last. If they are constant, that is done once."""
+        sch, original = self._sch, self._chain.weights
+        weights = self._operand(original)
+        if last[-1] != len(weights.shape) - 1:
+            if sch.program.is_argument(weights):
+                cache_operand(sch, self._product, weights.name, "global")
+            self._store_last(self._writer(self._operand(original)), last)
+        if self._operand(original).name != original.buffer.name:
+            copy = self._writer(self._operand(original))
+            loops = self._in_order(copy, self._loops_at(copy, last))
+            bind_to_grid(sch, names(loops), min(THREADS, self._gpu.threads_per_block))
 
     def _store_last(self, writer: Handle, last: Sequence[int]) -> None:
         """Store what a block writes with those dimensions last."""
@@ -241,38 +238,60 @@ class _Launch:
                 neighbours = max(self._gpu.warp // self._tiling.tile_k, VECTOR)
                 sch.storage_align(store, 0, axis=-2, factor=2 * neighbours, offset=neighbours)
 
-        over_tiles = self._loops_at(store, [side, k] if problem.input_runs_along_k else [k, side])
-        thread = self._give_tiles_to_threads(store, over_tiles, problem.pair)
+        over_tiles = [side, k] if problem.input_runs_along_k else [k, side]
+        thread = self._give_tiles_to_threads(store, self._loops_at(store, over_tiles), problem.pair)
         sch.compute_at(forward, thread)
         passes = self._in_passes(forward, thread)
-        operand = chain.forward.transform.operand
-        fetch = sole_gather(sch.program, operand.buffer.name)
-        if fetch:
-            sch.set_scope(fetch, 0, "shared")
+        operand = chain.forward.transform.operand.buffer.name
+        if self._tiling.stages_input:
+            operand = self._stage_input(passes[0], k_tiles)
+            load = name_of(cache_operand(sch, passes[0], operand, "local"))
         else:
-            fetch = name_of(cache_operand(sch, passes[0], operand.buffer.name, "shared"))
-        sch.compute_at(fetch, k_tiles)
-        self._fetch_input(fetch)
-        load = cache_operand(sch, passes[0], self._block(fetch).buffer.name, "local")
+            load = self._gather_input(passes[0], "local")
         sch.compute_at(load, thread)
         if problem.pair > 1:
-            self._in_vectors([name_of(load), *passes, store])
+            self._in_vectors([load, *passes, store])
+        elif problem.input_runs_along_k:
+            unroll_stages(sch, [load, *passes, store])
         else:
-            if not problem.input_runs_along_k:
-                self._unroll_around_vector(load)
-            unroll_stages(sch, [*passes, store] + [name_of(load)] * problem.input_runs_along_k)
+            self._unroll_around_vector(load)
+            unroll_stages(sch, [*passes, store])
 
-    def _fetch_input(self, fetch: str) -> None:
-        sch, forward = self._sch, self._chain.forward
+    def _gather_input(self, reader: str, scope: str) -> str:
+        """The block that brings the input's tiles to `scope`, with all its gathers and paddings inlined."""
+        sch, operand = self._sch, self._chain.forward.transform.operand.buffer.name
+        fetch = sole_gather(sch.program, operand)
+        if not fetch:
+            return name_of(cache_operand(sch, reader, operand, scope))
+        sch.set_scope(fetch, 0, scope)
         while gather := sole_gather(sch.program, self._block(fetch).inputs[0].name):
             sch.compute_inline(gather)
-        # The rows of a tile go outermost, so that a warp reads along one row of the input, through several tiles.
-        operand = forward.transform.operand
-        within = sorted(_dimensions(operand, forward.block.reduce_axes))
-        rest = [dimension for dimension in range(len(operand.indices)) if dimension not in within[:-1]]
-        last = rest if not self._problem.input_runs_along_k else [d for d in rest if d not in within]
+        return fetch
+
+    def _stage_input(self, reader: str, k_tiles: Handle) -> str:
+        """Fetch the input's tiles cooperatively, and return the name of their shared buffer."""
+        forward = self._chain.forward
+        fetch = self._gather_input(reader, "shared")
+        self._sch.compute_at(fetch, k_tiles)
+        side, k = self._side_and_k(self._chain.tiles)
+        axes = [forward.block.target.indices[dimension].as_var for dimension in (side, k)]
+        side, k = _dimensions(forward.transform.operand, axes)
+        if self._problem.input_runs_along_k:
+            last = [side, k]
+        else:  # a warp reads along one row of the input, through several tiles
+            last = [k, side, len(forward.transform.operand.indices) - 1]
         self._store_last(fetch, last)
+        tiles = self._problem.tile_count(self._tiling.block_m, self._tiling.block_n)
+        self._widen(fetch, {side: tiles, k: self._tiling.tile_k})
         self._distribute_copy(fetch, self._loops_at(fetch, last), self._problem.input_lanes)
+        return self._block(fetch).buffer.name
+
+    def _widen(self, block: Handle, extents: Mapping[int, int], access: Load | None = None) -> None:
+        """Where a whole dimension is shorter than a tile, loop over the tile, so that a warp keeps to its rows."""
+        for dimension, extent in extents.items():
+            for loop in self._loops_at(block, [dimension], access):
+                if loop.extent < extent:
+                    self._sch.split(loop.name, factors=[1, extent])
 
     def _load_operands(self, k_step: Handle) -> None:
         """From the shared tiles to registers, for each step of k."""
@@ -297,6 +316,7 @@ class _Launch:
         sides = _dimensions(chain.product.target, (*chain.matmul.rows, *chain.matmul.columns))
         lanes = self._tiling.inverse_lanes(problem)
         operand = chain.inverse.transform.operand
+        self._widen(inverse, {sides[0]: self._tiling.block_m, sides[1]: self._tiling.block_n}, operand)
         thread = self._give_tiles_to_threads(inverse, self._loops_at(inverse, sides, operand), lanes)
 
         if chain.epilogue and not problem.stages_output:
@@ -328,10 +348,14 @@ class _Launch:
         last = _dimensions(inverse.block.target, [inverse.transform.operand.indices[columns].as_var, made[-1]])
         sch.set_scope(writer, 0, "shared")
         self._store_last(writer, last)
-        sch.reverse_compute_at(epilogue, grid)
-        loops = own_loops_of(sch, epilogue)
-        along_row = [loops[-len(made) - 1], loops[-1]]
-        self._distribute_copy(epilogue, along_row, 1)
+        reader = cache_operand(sch, epilogue, self._block(writer).buffer.name, "local")
+        sch.reverse_compute_at(reader, grid)
+        self._widen(reader, {last[0]: self._tiling.block_n})
+        loops = self._in_order(reader, self._loops_at(reader, last))
+        # Whole rows at a time, so that a thread keeps to one column of one tile.
+        row = self._tiling.block_n * made[-1].extent
+        threads = self._threads // row * row or self._threads
+        sch.reverse_compute_at(epilogue, self._distribute(fused(sch, names(loops)), threads))
         return epilogue
 
     def _merge_epilogues(self, store: str) -> None:
@@ -348,11 +372,25 @@ class _Launch:
             return [("threadIdx.y", threads // self._gpu.warp), ("threadIdx.x", self._gpu.warp)]
         return [("threadIdx.x", threads)]
 
+    def _in_order(self, block: Handle, innermost: Sequence[Loop]) -> list[Loop]:
+        """Move those of the block's own loops innermost, and return them all."""
+        loops = [*(loop for loop in own_loops_of(self._sch, block) if loop not in innermost), *innermost]
+        if loops != list(own_loops_of(self._sch, block)):
+            self._sch.reorder(*names(loops))
+        return loops
+
     def _distribute_copy(self, copy: Handle, innermost: Sequence[Loop], lanes: int) -> None:
-        loops = [*(loop for loop in own_loops_of(self._sch, copy) if loop not in innermost), *innermost]
-        self._sch.reorder(*names(loops))
+        loops = self._in_order(copy, innermost)
         lanes = gcd(lanes, loops[-1].extent)
         distribute_fetch(self._sch, loops, self._thread_axes(self._threads), lanes, longest_unrolled=64)
+
+    def _distribute(self, loop: Handle, threads: int) -> Handle:
+        """Share a loop out among so many threads, and return the innermost loop over them."""
+        axes = self._thread_axes(threads)
+        _, *loops = self._sch.split(loop, factors=[None, *(extent for _, extent in axes)])
+        for each, (tag, _) in zip(loops, axes, strict=True):
+            self._sch.bind(each, tag)
+        return loops[-1]
 
     def _give_tiles_to_threads(self, block: str, over_tiles: Sequence[Loop], lanes: int) -> Handle:
         """Give a thread `lanes` neighbouring tiles at a time, and return the loop that then stands for those."""
@@ -361,11 +399,8 @@ class _Launch:
         *outer, last = names(over_tiles)
         last, vector = split_off(sch, last, [lanes])
         reorder_levels(sch, outer, [last], within, [vector])
-        axes = self._thread_axes(working_threads(iterations(over_tiles) // lanes, self._threads))
-        _, *threads = sch.split(fused(sch, [*outer, last]), factors=[None, *(extent for _, extent in axes)])
-        for loop, (tag, _) in zip(threads, axes, strict=True):
-            sch.bind(loop, tag)
-        return threads[-1]
+        threads = working_threads(iterations(over_tiles) // lanes, self._threads)
+        return self._distribute(fused(sch, [*outer, last]), threads)
 
     def _in_passes(self, transform: str, thread: Handle) -> list[str]:
         """Transform one side of a tile at a time, in registers. Returns the passes in order."""

@@ -32,7 +32,8 @@ def _tilings(problem: FusedProblem, gpu: Gpu) -> Iterator[FusedTiling]:
         own_tiles = _THREAD_TILES
         k_tiles = [max(size // problem.tile_bytes, VECTOR) for size in _K_TILE_BYTES]
     counts = {count for side in problem.positions for count in range(1, side + 1) if side % count == 0}
-    stage_counts = (2, 1) if gpu.has_async_copy else (1,)
+    # Threads that each load a tile of their own are coalesced only if neighbouring tiles are neighbours in memory.
+    ways_in = (1, 0) if problem.input_runs_along_k else (1,)
     for (own_m, own_n), block_m, block_n in product(own_tiles, _BLOCK_ROWS, _BLOCK_COLUMNS):
         is_snug = block_m < 2 * max(problem.m, SIDE) and block_n < 2 * max(problem.n, _BLOCK_COLUMNS[-1])
         if not is_snug or block_m < own_m or block_n < own_n:
@@ -41,9 +42,9 @@ def _tilings(problem: FusedProblem, gpu: Gpu) -> Iterator[FusedTiling]:
             tiling = FusedTiling(block_m, block_n, own_m, own_n, count)
             if not _has_whole_warps(problem, tiling, gpu):
                 continue
-            for tile_k, stages in product(dict.fromkeys(k_tiles), stage_counts):
+            for tile_k, stages, stages_input in product(dict.fromkeys(k_tiles), (2, 1), ways_in):
                 if stages == 1 or problem.k > tile_k:
-                    yield replace(tiling, tile_k=tile_k, stages=stages)
+                    yield replace(tiling, tile_k=tile_k, stages=stages, stages_input=stages_input)
 
 
 def _has_whole_warps(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> bool:
@@ -85,6 +86,7 @@ def choose_fused_tiling(name: str, problem: FusedProblem, context: Context) -> F
         ("fused_positions", "positions"),
         ("fused_depth", "tile_k"),
         ("fused_stages", "stages"),
+        ("fused_staged_input", "stages_input"),
     )
     for word, figure in figures:
         options = [getattr(tiling, figure) for tiling in fitting]

@@ -137,6 +137,10 @@ class FusedTiling:
     positions: int
     tile_k: int = 0
     stages: int = 1
+    stages_input: int = 1
+
+    def blocks(self, problem: FusedProblem) -> int:
+        return problem.groups * ceil_div(problem.m, self.block_m) * ceil_div(problem.n, self.block_n)
 
     def threads(self, problem: FusedProblem) -> int:
         return self.products(problem) // self.accumulators(problem)
@@ -180,14 +184,14 @@ def _shared_bytes(problem: FusedProblem, tiling: FusedTiling) -> int:
     """The products take the place of the k-tiles."""
     m, n = tiling.block_m, tiling.block_n
     tiles, positions = problem.tile_count(m, n), prod(problem.positions)
-    fetched = prod(problem.forward.inputs) * tiles * problem.input_bytes
+    fetched = prod(problem.forward.inputs) * tiles * problem.input_bytes * tiling.stages_input
     fetched += positions * problem.weight_count(m, n) * problem.weight_bytes
     padding = 0 if problem.instruction else WARP // tiling.tile_k
     transformed = positions * (tiles + padding) * problem.tile_bytes
     results = positions * m * (n + products_padding(problem))
     if problem.stages_output:
         results += prod(problem.inverse.outputs) * m * n
-    return max(tiling.tile_k * (fetched * tiling.stages + transformed), results * BANK_BYTES)
+    return max(tiling.tile_k * tiling.stages * (fetched + transformed), results * BANK_BYTES)
 
 
 def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
@@ -327,7 +331,7 @@ def fused_work(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> Work | N
         staging_trips=1 if is_asynchronous else k_tiles,
     )
 
-    blocks = problem.groups * ceil_div(problem.m, tiling.block_m) * ceil_div(problem.n, tiling.block_n)
+    blocks = tiling.blocks(problem)
     touched = problem.stored_input + sum(_stored_bytes(problem))
     traffic = Traffic(
         shared_cycles=count.shared_cycles / warps,
@@ -336,7 +340,7 @@ def fused_work(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> Work | N
         l2_bytes=l2_bytes / warps,
         dram_bytes=touched * cold_share(touched, gpu) / (blocks * warps),
     )
-    barriers = k_tiles * (2 if tiling.stages > 1 else 3) + 2
+    barriers = k_tiles * (1 if tiling.stages > 1 else 2 + tiling.stages_input) + 2
     return Work(
         blocks=blocks,
         threads=threads,
