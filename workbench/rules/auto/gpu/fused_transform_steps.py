@@ -13,7 +13,7 @@ from workbench.ir.expr import Load
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block, Loop
 from workbench.primitives.factorizing import is_separable
-from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, products_padding, resident_blocks, working_threads
+from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, copying_threads, products_padding, resident_blocks, working_threads
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
 from workbench.rules.auto.gpu.shared_memory import distribute_fetch
 from workbench.rules.auto.gpu.transform_chains import Chain, epilogue_of
@@ -35,6 +35,8 @@ from workbench.rules.common.schedule_helpers import (
 from workbench.rules.metaschedule.tensor_cores import Instruction, contraction_named, load_fragments, padded_loops
 from workbench.schedule import Schedule
 from workbench.targets import Gpu
+
+_LONGEST_UNROLLED_FETCH = 128
 
 
 def fuse_chain(sch: Schedule, chain: Chain, problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> None:
@@ -382,7 +384,9 @@ class _Launch:
     def _distribute_copy(self, copy: Handle, innermost: Sequence[Loop], lanes: int) -> None:
         loops = self._in_order(copy, innermost)
         lanes = gcd(lanes, loops[-1].extent)
-        distribute_fetch(self._sch, loops, self._thread_axes(self._threads), lanes, longest_unrolled=64)
+        extents = [*(loop.extent for loop in loops[:-1]), loops[-1].extent // lanes]
+        axes = self._thread_axes(copying_threads(extents, self._threads))
+        distribute_fetch(self._sch, loops, axes, lanes, _LONGEST_UNROLLED_FETCH)
 
     def _distribute(self, loop: Handle, threads: int) -> Handle:
         """Share a loop out among so many threads, and return the innermost loop over them."""

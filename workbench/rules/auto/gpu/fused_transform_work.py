@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd, prod
 
@@ -170,6 +171,20 @@ class FusedTiling:
 def working_threads(items: int, threads: int) -> int:
     """The most whole warps of the `threads` that can share `items` evenly. A tail would widen every buffer."""
     return next((count for count in range(threads, 0, -WARP) if items % count == 0), gcd(items, WARP))
+
+
+def copying_threads(extents: Sequence[int], threads: int) -> int:
+    """The most of the `threads` that cover a box of a copy with those extents, if that is whole warps.
+
+    A thread's copies then lie at fixed distances, and need one address between them.
+    """
+    count = 1
+    for extent in reversed(extents):
+        part = max(part for part in range(1, extent + 1) if extent % part == 0 and count * part <= threads)
+        count *= part
+        if part < extent:
+            break
+    return count if count % WARP == 0 else threads
 
 
 def products_padding(problem: FusedProblem) -> int:
