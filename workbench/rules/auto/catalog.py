@@ -106,5 +106,8 @@ CPU_RULES: tuple[Heuristic, ...] = (
 GPU_REPORT_RULES: tuple[Heuristic, ...] = (access_patterns.fix_access_patterns,)
 
 # Steps that may well be slower. They are suggested after the others, and `autoschedule` leaves them out.
-GPU_OFFERS: tuple[Heuristic, ...] = (fused_transforms.offer_to_fuse_transforms, matmul_row_fusion.offer_to_fuse,)
+GPU_OFFERS: tuple[Heuristic, ...] = (
+    fused_transforms.offer_to_fuse_transforms,
+    matmul_row_fusion.offer_to_fuse,
+)
 CPU_OFFERS: tuple[Heuristic, ...] = (wavefronts.wavefront,)

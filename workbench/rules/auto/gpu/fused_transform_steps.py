@@ -13,11 +13,19 @@ from workbench.ir.expr import Load
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block, Loop
 from workbench.primitives.factorizing import is_separable
-from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, copying_threads, products_padding, resident_blocks, working_threads
+from workbench.rules.auto.gpu.fused_transform_work import (
+    FusedProblem,
+    FusedTiling,
+    copying_threads,
+    products_padding,
+    resident_blocks,
+    tiles_padding,
+    working_threads,
+)
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
 from workbench.rules.auto.gpu.shared_memory import distribute_fetch
-from workbench.rules.auto.gpu.transform_chains import Chain, epilogue_of
 from workbench.rules.auto.tile_transforms import sole_gather, table_blocks, unroll_stages
+from workbench.rules.auto.transform_chains import Chain, epilogue_of
 from workbench.rules.common.queries import iterations
 from workbench.rules.common.schedule_helpers import (
     THREADS,
@@ -73,6 +81,7 @@ class _Launch:
         self._gpu = gpu
         self._product = chain.product.name
         self._threads = tiling.threads(problem)
+        self._tile_count = problem.tile_count(tiling.block_m, tiling.block_n)
 
     def schedule(self) -> None:
         sch = self._sch
@@ -121,7 +130,7 @@ class _Launch:
         """Returns the loops over thread blocks, k-tiles and steps of k, and the outermost of one instruction."""
         sch, tiling, matmul = self._sch, self._tiling, self._chain.matmul
         instruction = self._problem.instruction
-        *batch, m, n, k = padded_loops(sch, self._product, (tiling.block_m, tiling.block_n, tiling.tile_k))
+        *batch, m, n, k = padded_loops(sch, self._product, self._multiples())
         sides = (*matmul.rows, *matmul.columns)
         batch_axes = [axis for axis in self._chain.product.spatial_axes if axis not in sides]
         positions = [loop for loop, axis in zip(batch, batch_axes, strict=False) if axis in self._chain.positions]
@@ -144,6 +153,13 @@ class _Launch:
                 sch.unroll(loop)
         self._gather_products(worker)
         return grid, levels.k_tiles, levels.k_step, levels.innermost[0]
+
+    def _multiples(self) -> tuple[int, int, int]:
+        """What M, N and K are padded to. Threads can skip a tail, but fetch the weights' rows by whole vectors."""
+        tiling = self._tiling
+        if self._problem.instruction:
+            return tiling.block_m, tiling.block_n, tiling.tile_k
+        return (1, VECTOR, 1) if self._problem.tiles_are_rows else (VECTOR, 1, 1)
 
     def _split_for_threads(self, m: Handle, n: Handle, k: Handle) -> _Levels:
         """A thread's vectors lie apart, so that those of neighbouring lanes are adjacent.
@@ -235,11 +251,10 @@ class _Launch:
             sch.swizzle(store)
         else:
             self._store_last(store, [k, side])
-            if problem.input_runs_along_k:
-                # A warp writes a few neighbours in each row, so rows lie that many banks apart.
-                neighbours = max(self._gpu.warp // self._tiling.tile_k, VECTOR)
-                sch.storage_align(store, 0, axis=-2, factor=2 * neighbours, offset=neighbours)
+        if padding := tiles_padding(problem, self._tiling):
+            sch.storage_align(store, 0, axis=-2, factor=2 * padding, offset=padding)
 
+        self._widen(store, {side: self._tile_count, k: self._tiling.tile_k})
         over_tiles = [side, k] if problem.input_runs_along_k else [k, side]
         thread = self._give_tiles_to_threads(store, self._loops_at(store, over_tiles), problem.pair)
         sch.compute_at(forward, thread)
@@ -283,8 +298,7 @@ class _Launch:
         else:  # a warp reads along one row of the input, through several tiles
             last = [k, side, len(forward.transform.operand.indices) - 1]
         self._store_last(fetch, last)
-        tiles = self._problem.tile_count(self._tiling.block_m, self._tiling.block_n)
-        self._widen(fetch, {side: tiles, k: self._tiling.tile_k})
+        self._widen(fetch, {side: self._tile_count, k: self._tiling.tile_k})
         self._distribute_copy(fetch, self._loops_at(fetch, last), self._problem.input_lanes)
         return self._block(fetch).buffer.name
 
@@ -424,7 +438,7 @@ class _Launch:
         sch = self._sch
         for stage in stages:
             loops = own_loops_of(sch, stage)
-            own = {loop.var for loop in loops}
+            own = {loop.var for loop in loops if loop.extent > 1}
             # Their axis is the last that both the threads and the stage's own loops run along.
             bindings = [index.vars for index in self._block(stage).bindings.values()]
             (vector,) = own & next(used for used in reversed(bindings) if used & own and used - own)

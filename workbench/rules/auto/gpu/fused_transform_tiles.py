@@ -9,7 +9,7 @@ from itertools import product
 from math import inf
 
 from workbench.report.estimate import time_us
-from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, fused_work
+from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, FusedTiling, fused_work, k_tile_bytes
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
 from workbench.rules.auto.heuristic import Context
 from workbench.rules.metaschedule.tensor_cores import SIDE
@@ -19,32 +19,40 @@ _BLOCK_ROWS = (64, 32, 16, 8)
 _BLOCK_COLUMNS = (64, 32)  # a row of products spans all the banks
 _THREAD_TILES = ((8, 8), (8, 4), (4, 4))
 _WARP_TILES = ((32, 64), (64, 32), (32, 32), (SIDE, 32), (32, SIDE), (SIDE, SIDE))
-_K_TILE_BYTES = (32, 16)  # a sector of the input, and for cards with little shared memory, half of one
 _FEWEST_WARPS = 8  # on an SM. With fewer, nothing hides the barriers between the stages
 _MOST_THREADS = 512
 
 
-def _tilings(problem: FusedProblem, gpu: Gpu) -> Iterator[FusedTiling]:
-    """Those with larger tiles come first."""
-    if problem.instruction:
-        own_tiles, k_tiles = _WARP_TILES, [problem.instruction.k]
-    else:
-        own_tiles = _THREAD_TILES
-        k_tiles = [max(size // problem.tile_bytes, VECTOR) for size in _K_TILE_BYTES]
+def _block_tilings(problem: FusedProblem, gpu: Gpu) -> Iterator[FusedTiling]:
+    """The ways to share out a thread block's products, with no k-tile yet."""
+    own_tiles = _WARP_TILES if problem.instruction else _THREAD_TILES
     counts = {count for side in problem.positions for count in range(1, side + 1) if side % count == 0}
-    # Threads that each load a tile of their own are coalesced only if neighbouring tiles are neighbours in memory.
-    ways_in = (1, 0) if problem.input_runs_along_k else (1,)
     for (own_m, own_n), block_m, block_n in product(own_tiles, _BLOCK_ROWS, _BLOCK_COLUMNS):
         is_snug = block_m < 2 * max(problem.m, SIDE) and block_n < 2 * max(problem.n, _BLOCK_COLUMNS[-1])
-        if not is_snug or block_m < own_m or block_n < own_n:
-            continue
-        for count in sorted(counts):
-            tiling = FusedTiling(block_m, block_n, own_m, own_n, count)
-            if not _has_whole_warps(problem, tiling, gpu):
-                continue
-            for tile_k, stages, stages_input in product(dict.fromkeys(k_tiles), (2, 1), ways_in):
-                if stages == 1 or problem.k > tile_k:
-                    yield replace(tiling, tile_k=tile_k, stages=stages, stages_input=stages_input)
+        if is_snug and block_m >= own_m and block_n >= own_n:
+            tilings = (FusedTiling(block_m, block_n, own_m, own_n, count) for count in sorted(counts))
+            yield from (tiling for tiling in tilings if _has_whole_warps(problem, tiling, gpu))
+
+
+def _with_fetches(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> Iterator[FusedTiling]:
+    """The ways to bring its k-tiles to a thread block."""
+    # Threads that each load a tile of their own are coalesced only if neighbouring tiles are neighbours in memory.
+    for stages_input in (1, 0) if problem.input_runs_along_k else (1,):
+        single = replace(tiling, stages_input=stages_input)
+        double = replace(single, stages=2)
+        can_pipeline = problem.k > tiling.tile_k and k_tile_bytes(problem, double) <= gpu.shared_per_block
+        if can_pipeline:
+            yield double
+        # With cp.async, the pipelining rule would add the second stage anyway.
+        if not can_pipeline or not gpu.has_async_copy:
+            yield single
+
+
+def _k_tiles(problem: FusedProblem) -> list[int]:
+    """A whole sector of each input element's neighbours along K, and else half of one."""
+    if problem.instruction:
+        return [problem.instruction.k]
+    return [2 * VECTOR, VECTOR] if problem.k > VECTOR else [VECTOR]
 
 
 def _has_whole_warps(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> bool:
@@ -60,12 +68,16 @@ def _has_whole_warps(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> bo
 
 @lru_cache(256)
 def _times(problem: FusedProblem, gpu: Gpu) -> dict[FusedTiling, float]:
-    """The estimate for each tiling that fits the card with no spills."""
+    """The estimate for each tiling that fits the card with no spills, at the longest k-tile for which any does."""
     times = {}
-    for tiling in _tilings(problem, gpu):
-        work = fused_work(problem, tiling, gpu)
-        if work and work.warps * work.blocks_per_sm >= _FEWEST_WARPS:
-            times[tiling] = time_us(work, gpu)
+    for tile_k in _k_tiles(problem):
+        for block_tiling in _block_tilings(problem, gpu):
+            for tiling in _with_fetches(problem, replace(block_tiling, tile_k=tile_k), gpu):
+                work = fused_work(problem, tiling, gpu)
+                if work and work.warps * work.blocks_per_sm >= _FEWEST_WARPS:
+                    times[tiling] = time_us(work, gpu)
+        if times:
+            break
     return times
 
 
@@ -84,7 +96,6 @@ def choose_fused_tiling(name: str, problem: FusedProblem, context: Context) -> F
         ("fused_own_rows", "own_m"),
         ("fused_own_columns", "own_n"),
         ("fused_positions", "positions"),
-        ("fused_depth", "tile_k"),
         ("fused_stages", "stages"),
         ("fused_staged_input", "stages_input"),
     )

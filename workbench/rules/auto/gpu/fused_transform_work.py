@@ -16,7 +16,7 @@ from workbench.report.occupancy import occupancy
 from workbench.report.requests import BANK_BYTES, LINE_BYTES
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
 from workbench.rules.auto.gpu.matmul_work import access_cycles
-from workbench.rules.auto.gpu.transform_chains import Chain, Stage
+from workbench.rules.auto.transform_chains import Chain, Stage
 from workbench.rules.common.queries import iterations
 from workbench.rules.metaschedule.tensor_cores import Instruction
 from workbench.targets import Gpu
@@ -187,6 +187,11 @@ def copying_threads(extents: Sequence[int], threads: int) -> int:
     return count if count % WARP == 0 else threads
 
 
+def tiles_padding(problem: FusedProblem, tiling: FusedTiling) -> int:
+    """What each row of transformed tiles is padded by: the neighbours that a warp writes in each of its rows."""
+    return WARP // tiling.tile_k if problem.input_runs_along_k and not problem.instruction else 0
+
+
 def products_padding(problem: FusedProblem) -> int:
     """What each row of products is padded by, so that the rows that are written together lie in different banks.
 
@@ -195,18 +200,23 @@ def products_padding(problem: FusedProblem) -> int:
     return 2 * VECTOR if problem.instruction else VECTOR
 
 
+def k_tile_bytes(problem: FusedProblem, tiling: FusedTiling) -> int:
+    """The shared memory that all stages of the k-tiles take."""
+    m, n = tiling.block_m, tiling.block_n
+    tiles, positions = problem.tile_count(m, n), prod(problem.positions)
+    inputs = prod(problem.forward.inputs) * tiles * problem.input_bytes * tiling.stages_input
+    weights = positions * problem.weight_count(m, n) * problem.weight_bytes
+    transformed = positions * (tiles + tiles_padding(problem, tiling)) * problem.tile_bytes
+    return tiling.stages * tiling.tile_k * (inputs + weights + transformed)
+
+
 def _shared_bytes(problem: FusedProblem, tiling: FusedTiling) -> int:
     """The products take the place of the k-tiles."""
     m, n = tiling.block_m, tiling.block_n
-    tiles, positions = problem.tile_count(m, n), prod(problem.positions)
-    fetched = prod(problem.forward.inputs) * tiles * problem.input_bytes * tiling.stages_input
-    fetched += positions * problem.weight_count(m, n) * problem.weight_bytes
-    padding = 0 if problem.instruction else WARP // tiling.tile_k
-    transformed = positions * (tiles + padding) * problem.tile_bytes
-    results = positions * m * (n + products_padding(problem))
+    results = prod(problem.positions) * m * (n + products_padding(problem))
     if problem.stages_output:
         results += prod(problem.inverse.outputs) * m * n
-    return max(tiling.tile_k * tiling.stages * (fetched + transformed), results * BANK_BYTES)
+    return max(k_tile_bytes(problem, tiling), results * BANK_BYTES)
 
 
 def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
@@ -262,6 +272,15 @@ def _count_products(count: _Count, problem: FusedProblem, tiling: FusedTiling, k
         count.shared_cycles += count.shared((left + right) * problem.tile_bytes, VECTOR * problem.tile_bytes, 2)
 
 
+def _count_fetch(count: _Count, tiling: FusedTiling, size: int, width: int, run: float) -> None:
+    """A cooperative copy to shared memory."""
+    reading = count.global_(size, width, run)
+    if tiling.stages > 1 and width >= BANK_BYTES and count.gpu.has_async_copy:
+        count.shared_cycles += size / (width * WARP) * access_cycles(width / BANK_BYTES, count.gpu)
+    else:
+        count.staging_cycles += reading + count.shared(size, width)
+
+
 def _count_forward(count: _Count, problem: FusedProblem, tiling: FusedTiling, k: int) -> float:
     """The fetches and the forward transform. Returns the bytes that they take from the L2."""
     m, n, positions = tiling.block_m, tiling.block_n, prod(problem.positions)
@@ -270,23 +289,16 @@ def _count_forward(count: _Count, problem: FusedProblem, tiling: FusedTiling, k:
     weights = problem.weight_count(m, n) * k * positions * problem.weight_bytes
     run = tiling.tile_k * problem.input_bytes if problem.input_runs_along_k else LINE_BYTES / 2
     weight_run = tiling.tile_k if problem.instruction and problem.tiles_are_rows else problem.weight_count(m, n)
-    copies = (
-        (fetched, problem.input_lanes * problem.input_bytes, run),
-        (weights, VECTOR_BYTES, weight_run * problem.weight_bytes),
-    )
-    for size, width, length in copies:
-        reading = count.global_(size, width, length)
-        writing = size / (width * WARP) * access_cycles(width / BANK_BYTES, count.gpu)
-        if tiling.stages > 1 and width >= BANK_BYTES:
-            count.shared_cycles += writing
-        else:
-            count.staging_cycles += reading + count.shared(size, width)
-
-    count.arithmetic += tiles / problem.pair / WARP * problem.forward.arithmetic
+    _count_fetch(count, tiling, weights, VECTOR_BYTES, weight_run * problem.weight_bytes)
     width = problem.pair * problem.input_bytes
     if not problem.input_runs_along_k:
         width = gcd(problem.forward.inputs[-1] * problem.input_bytes, VECTOR_BYTES)
-    count.shared_cycles += count.shared(fetched, width)
+    if tiling.stages_input:
+        _count_fetch(count, tiling, fetched, problem.input_lanes * problem.input_bytes, run)
+        count.shared_cycles += count.shared(fetched, width)
+    else:
+        count.l1_cycles += count.global_(fetched, min(width, problem.input_lanes * problem.input_bytes), run)
+    count.arithmetic += tiles / problem.pair / WARP * problem.forward.arithmetic
     count.staging_cycles += count.shared(tiles * positions * problem.tile_bytes, problem.pair * problem.tile_bytes)
     return weights + fetched * max(SECTOR / run, 1)
 

@@ -22,8 +22,8 @@ from workbench.rules.auto.gpu.fused_transform_steps import fuse_chain
 from workbench.rules.auto.gpu.fused_transform_tiles import best_fused_us, choose_fused_tiling
 from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, fused_problem, separate_transforms_us
 from workbench.rules.auto.gpu.split_k import matmul_timer
-from workbench.rules.auto.gpu.transform_chains import Chain, transform_chains
 from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.transform_chains import Chain, transform_chains
 from workbench.rules.metaschedule.tensor_cores import instruction_for
 
 

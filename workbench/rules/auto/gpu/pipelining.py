@@ -29,6 +29,8 @@ def pipeline_fetches(program: Program, context: Context) -> Iterator[Proposal]:
         if not tiles or not is_bound(program.readers(tiles[0])[0]):
             continue
         stage_bytes = sum(tile_bytes(program, tile, len(path) - 1) for tile in tiles)
+        if 2 * stage_bytes > context.gpu.shared_per_block:
+            continue
         usual = usual_stages(stage_bytes, loop.extent, context.gpu)
         stages = context.choose(f"{main_block_name(loop)}.stages", usual, PIPELINE_STAGES)
         if stages > 1:
