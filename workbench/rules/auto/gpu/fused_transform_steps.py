@@ -139,7 +139,9 @@ class _Launch:
         positions[shared_out], own_positions = split_off(sch, positions[shared_out], [tiling.positions])
 
         levels = self._split_for_warps(m, n, k, instruction) if instruction else self._split_for_threads(m, n, k)
-        blocks, workers = [*groups, *levels.blocks], [*positions, *levels.workers]
+        # Thread blocks that run together share their tiles of the input, which is the larger operand.
+        blocks = [*groups, *(levels.blocks if self._problem.tiles_are_rows else reversed(levels.blocks))]
+        workers = [*positions, *levels.workers]
         own = [own_positions, levels.k_step, *levels.repeats]
         reorder_levels(sch, blocks, levels.virtual, workers, [levels.k_tiles], own, levels.innermost)
         grid, worker = fused(sch, blocks), fused(sch, workers)
@@ -293,10 +295,9 @@ class _Launch:
         side, k = self._side_and_k(self._chain.tiles)
         axes = [forward.block.target.indices[dimension].as_var for dimension in (side, k)]
         side, k = _dimensions(forward.transform.operand, axes)
-        if self._problem.input_runs_along_k:
-            last = [side, k]
-        else:  # a warp reads along one row of the input, through several tiles
-            last = [k, side, len(forward.transform.operand.indices) - 1]
+        # Where a tile's rows are contiguous, a warp reads along one row of the input, through several tiles.
+        row = len(forward.transform.operand.indices) - 1
+        last = [side, k] if self._problem.input_runs_along_k else [k, side, row]
         self._store_last(fetch, last)
         self._widen(fetch, {side: self._tile_count, k: self._tiling.tile_k})
         self._distribute_copy(fetch, self._loops_at(fetch, last), self._problem.input_lanes)

@@ -223,7 +223,12 @@ def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
     """With so many, ptxas seldom spills. The accumulators stay while a thread transforms a tile."""
     transforming = max(problem.forward.between, prod(problem.forward.inputs)) + max(problem.forward.inputs)
     multiplying = (tiling.own_m + tiling.own_n) // (2 if problem.instruction else 1)
-    return tiling.accumulators(problem) + max(transforming, multiplying) + _WORKING_REGISTERS
+    registers = tiling.accumulators(problem) + max(transforming, multiplying) + _WORKING_REGISTERS
+    # Each narrow load has a guard of its own, which the compiler keeps through the loop.
+    is_narrow = not tiling.stages_input or problem.input_lanes * problem.input_bytes < VECTOR_BYTES // 2
+    if is_narrow and (problem.input_runs_along_k or problem.input_bytes < BANK_BYTES):
+        registers += prod(problem.forward.inputs) // 2
+    return registers
 
 
 def resident_blocks(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> int:
