@@ -78,7 +78,7 @@ class FusedProblem:
     @property
     def pair(self) -> int:
         """The tiles that a thread transforms at once: as many as fill a word."""
-        return max(BANK_BYTES // self.tile_bytes, 1) if self.input_runs_along_k else 1
+        return gcd(max(BANK_BYTES // self.tile_bytes, 1), self.input_lanes)
 
     def tile_count(self, m: int, n: int) -> int:
         """Of an `m` × `n` part of the matmul, the side along which the transformed tiles lie."""
@@ -224,10 +224,14 @@ def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
     transforming = max(problem.forward.between, prod(problem.forward.inputs)) + max(problem.forward.inputs)
     multiplying = (tiling.own_m + tiling.own_n) // (2 if problem.instruction else 1)
     registers = tiling.accumulators(problem) + max(transforming, multiplying) + _WORKING_REGISTERS
-    # Each narrow load has a guard of its own, which the compiler keeps through the loop.
+    # A narrow load has a guard of its own, which the compiler keeps through the loop. A pipeline keeps its value too.
+    inputs = prod(problem.forward.inputs)
+    if not tiling.stages_input and tiling.stages > 1:
+        tiles = problem.tile_count(tiling.block_m, tiling.block_n) * tiling.tile_k // problem.pair
+        return registers + 2 * inputs * ceil_div(tiles, tiling.threads(problem))
     is_narrow = not tiling.stages_input or problem.input_lanes * problem.input_bytes < VECTOR_BYTES // 2
     if is_narrow and (problem.input_runs_along_k or problem.input_bytes < BANK_BYTES):
-        registers += prod(problem.forward.inputs) // 2
+        return registers + inputs // 2
     return registers
 
 
