@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
 from benchmarks.hardware.device import ROOT, Row
-from benchmarks.hardware.workloads import AIMS, CONVOLUTION, SPATIAL_PACK, WINOGRAD
+from benchmarks.hardware.workloads import AIMS, CONVOLUTION, FUSED, SPATIAL_PACK, WINOGRAD
 
 RESULTS = ROOT / "benchmarks" / "results" / "gpu.json"
 PAGE = ROOT / "docs" / "performance.md"
 _START, _END = "<!-- Written by python -m benchmarks.hardware.tables. -->", "<!-- End of the written part. -->"
-_AVERAGED = (CONVOLUTION, WINOGRAD, SPATIAL_PACK)  # their rows are layers of one network
+_AVERAGED = (CONVOLUTION, WINOGRAD, FUSED, SPATIAL_PACK)  # their rows are layers of one network
 
 
 def tally(outcome: Row) -> str:

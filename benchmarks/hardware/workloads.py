@@ -8,10 +8,12 @@ import workbench as wb
 from benchmarks import spatial_pack
 from benchmarks.common import RESNET_LAYERS
 from benchmarks.schedules import gpu_matmul
+from workbench.winograd.scheduling import scheduled
 
 Schedules = Callable[[wb.Target], list[wb.Schedule]]
 
 MATMUL, CONVOLUTION, WINOGRAD = "float32 matmul and softmax", "float32 direct convolution", "float32 Winograd"
+FUSED = "float32 Winograd in one launch and in three"
 HALF, SPATIAL_PACK, TUNED = "float16", "Spatial pack", "Tuned"
 TF32X3, TF32 = "float32 as three TF32 products", "TF32, which the library may use too"
 # Each table, with what is aimed at.
@@ -19,8 +21,9 @@ AIMS = {
     MATMUL: "by hand 0.95× and 0.82× cuBLAS at 1024³ and 4096³; `autoschedule` 0.9× and 0.8×, 0.7× at 1000×999×777, "
     "and level with PyTorch's softmax",
     CONVOLUTION: "",
-    WINOGRAD: "F(4×4, 3×3) in NHWC with constant weights, which are transformed beforehand: 2.8× cuDNN from raw "
-    "weights as a geometric mean, and 1.5× on each layer",
+    WINOGRAD: "F(4×4, 3×3) in NHWC with constant weights, which are transformed beforehand, fused or not by "
+    "the estimate: 3.3× cuDNN from raw weights as a geometric mean, 3× on n 32, 56², c 64, and 1.5× on each layer",
+    FUSED: "F(4×4, 3×3) in NHWC with constant weights: 3× cuDNN from raw weights on n 32, 56², c 64",
     HALF: "0.55× the faster of cuBLAS and Triton",
     TF32X3: "",
     TF32: "",
@@ -71,6 +74,11 @@ def auto(program: Callable[[], wb.Program], tensor_cores: tuple[str, str] | None
     return schedules
 
 
+def _launches(program: Callable[[], wb.Program], fused: bool) -> Schedules:
+    """The rules' Winograd schedule of that kind, whatever the estimate prefers."""
+    return lambda target: [scheduled(program(), target, fused)]
+
+
 def _on_tensor_cores(program: Callable[[], wb.Program], block: str, target: wb.Target) -> list[Contender]:
     if target.gpu.capability < 80:
         return []
@@ -117,12 +125,19 @@ def _convolutions(layer: tuple[int, int, int, int, int], draws: int, target: wb.
         Contender(WINOGRAD, "NHWC, constant weights", auto(constant)),
         Contender(WINOGRAD, "NHWC, raw weights", auto(winograd)),
         Contender(WINOGRAD, f"MetaSchedule rules, constant, best of {_METASCHEDULE_DRAWS}", metaschedule),
+        Contender(FUSED, "F(4×4), three launches", _launches(constant, fused=False)),
+        Contender(FUSED, "F(4×4), one launch", _launches(constant, fused=True)),
+        Contender(FUSED, "F(2×2), one launch", _launches(partial(constant, tile=2), fused=True)),
         *_on_tensor_cores(constant, "bgemm", target),
     )
     name, half = _layer_name(layer), _halves(direct)
     yield Workload(name, direct, contenders)
-    planar = Contender(WINOGRAD, "NCHW, constant weights", auto(partial(constant, layout="NCHW")))
-    yield Workload(name, partial(direct, layout="NCHW"), (planar,))
+    planar = partial(constant, layout="NCHW")
+    in_planes = (
+        Contender(WINOGRAD, "NCHW, constant weights", auto(planar)),
+        Contender(FUSED, "F(4×4), one launch, NCHW", _launches(planar, fused=True)),
+    )
+    yield Workload(name, partial(direct, layout="NCHW"), in_planes)
     yield Workload(name, half, (Contender(HALF, "`autoschedule`", auto(half), 5e-3),))
 
 

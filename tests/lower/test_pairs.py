@@ -8,6 +8,7 @@ from support.checks import assert_nvrtc_is_silent
 from support.ptx import require_nvrtc, run_ptx
 from workbench.ir.dtypes import numpy_dtype
 from workbench.lower.verifier import verify_lowering
+from workbench.winograd.scheduling import scheduled
 
 ROWS, COLUMNS = 6, 24
 ELEMENTS = {
@@ -77,7 +78,7 @@ def test_only_a_device_with_the_instructions_gets_pairs(target, dtype, paired):
 def test_winograds_input_transform_moves_vectors_and_converts_nothing():
     require_nvrtc()
     program = wb.ops.conv2d_winograd(32, 56, 56, 64, 64, tile=2, dtype="float16", constant_weights=True)
-    kernel = wb.build(wb.autoschedule(program, "cuda -arch=sm_90"), "cuda -arch=sm_90")
+    kernel = wb.build(scheduled(program, "cuda -arch=sm_90", fused=False), "cuda -arch=sm_90")
     (launch,) = (launch for launch in kernel.report().launches if launch.name == "data_pack")
     machine_code = wb.runtime.disassemble(wb.runtime.compile_cuda(kernel.module))["data_pack"]
 

@@ -9,6 +9,7 @@ import workbench as wb
 from benchmarks.sass import float_instructions
 from support.ptx import require_nvrtc
 from workbench.runtime import compile_cuda
+from workbench.winograd.scheduling import scheduled
 
 H100 = wb.Target("cuda", arch="sm_90")
 PAIRED = [0, 1, -1, 2, -2]
@@ -183,7 +184,7 @@ def test_bias_and_relu_are_fused_into_the_inverse(layout):
     bias, conv = wb.placeholder((8,), name="bias"), wb.include(plain, data, weight)
     biased = wb.compute(conv.shape, lambda *at: conv[at] + bias[at[layout.index("C")]], name="biased")
     program = wb.program([data, weight, bias], [wb.compute(conv.shape, lambda *at: wb.maximum(biased[at], 0), "relu")])
-    kernel = wb.build(wb.autoschedule(program))
+    kernel = wb.build(scheduled(program, "cuda", fused=False))
     assert [launch.name for launch in kernel.module.launches] == ["data_pack", "kernel_pack", "bgemm", "inverse"]
     x, w, b = random_arrays(program)
     want = np.maximum(direct(x, w, (1,) * 4, layout) + (b if layout == "NHWC" else b[:, None, None]), 0)
@@ -207,7 +208,9 @@ def test_heuristic_and_metaschedule_rules_are_both_suggested():
     suggestions = wb.suggest(wb.Schedule(wb.ops.conv2d_winograd(1, 8, 8, 8, 8, tile=2)), H100)
     titles = [suggestion.title for suggestion in suggestions]
     transforms = {f"Transform the tiles of {name} in registers" for name in ("data_pack", "kernel_pack", "inverse")}
-    assert set(titles[:3]) == transforms  # in the order of their gains
+    assert set(titles[:4]) == transforms | {
+        "Fuse data_pack, bgemm and inverse into one launch"
+    }  # in the order of their gains
     for name in ("data_pack", "inverse"):
         assert any(title.startswith(f"Schedule {name} by") and "Winograd" in title for title in titles)
 
@@ -219,6 +222,6 @@ def test_a_tiny_point_is_not_taken_for_zero():
 
 def test_pretransformed_weights_are_repacked_once():
     program = wb.ops.conv2d_winograd(1, 14, 14, 32, 64, tile=2, pretransformed=True)
-    launches = wb.build(wb.autoschedule(program), "cuda").module.launches
+    launches = wb.build(scheduled(program, "cuda", fused=False), "cuda").module.launches
     assert [launch.name for launch in launches if not launch.setup] == ["data_pack", "bgemm", "inverse"]
     assert sum(launch.setup for launch in launches) == 1

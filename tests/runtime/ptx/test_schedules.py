@@ -118,6 +118,7 @@ STARTS = {
     "depthwise Winograd in bytes": lambda: wb.ops.conv2d_winograd(
         1, 7, 9, 4, 4, tile=2, groups=4, layout="NCHW", dtype="int8"
     ),
+    "fused Winograd": lambda: wb.ops.conv2d_winograd(1, 10, 9, 20, 24, tile=2, constant_weights=True),
     "spatial pack": lambda: wb.ops.conv2d_spatial_pack(1, 7, 7, 16, 16),
     "softmax": lambda: wb.ops.softmax(5, 1000),
     "attention scores": lambda: matmul_then_softmax(40, 64, 16),

@@ -73,9 +73,11 @@ def _interiors(body: Body, threads: frozenset[Var]) -> _Pending:
         hot = store.block.reducer is not None
         costly = nest if hot else {loop.var for loop in path if loop.kind == "vectorized"}
         from_global = any(buffer.scope == "global" for buffer in store.block.inputs)
-        is_fetch = store.ahead is not None or (from_global and store.target.buffer.scope == "shared")
+        fills_tile = from_global and store.target.buffer.scope == "shared"
         for guard in store.when:
-            # The assembler works out each guarded copy's addresses afresh, and may wait for one load before the next.
+            # The assembler works out each guarded copy's addresses afresh, in about ten instructions. A guard that all
+            # threads share becomes a branch, and then each load is waited for before the next starts.
+            is_fetch = store.ahead is not None or (fills_tile and guard.vars.isdisjoint(threads))
             many_copies = is_fetch and prod(var.extent for var in guard.vars & nest) >= _MANY_COPIES
             if guard.vars.isdisjoint(costly) and not many_copies:
                 continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from workbench.analysis.contraction import Contraction
 from workbench.ir.buffer import Buffer
@@ -93,11 +94,16 @@ def transform_chains(program: Program, context: Context) -> Iterator[Chain]:
         inverse = _stage(program, _sole_reader(program, site.block.buffer))
         if not inverse or inverse.transform.operand.buffer is not site.block.buffer:
             continue
-        # Where both operands are transformed in each call, the larger is the one worth keeping out of memory.
-        for tiles in sorted((matmul.left, matmul.right), key=lambda load: -load.buffer.size):
+        for tiles in sorted((matmul.left, matmul.right), key=partial(_worth_fusing, program), reverse=True):
             if chain := _chain(program, site.block, matmul, tiles, inverse):
                 yield chain
                 break
+
+
+def _worth_fusing(program: Program, operand: Load) -> tuple[bool, int]:
+    """Where both operands are transformed in each call: the one whose tiles are gathered, or else the larger."""
+    sources = [buffer for site in program.writers(operand.buffer) for buffer in site.block.inputs]
+    return any(sole_gather(program, buffer.name) for buffer in sources), operand.buffer.size
 
 
 def _chain(program: Program, product: Block, matmul: Contraction, tiles: Load, inverse: Stage) -> Chain | None:
