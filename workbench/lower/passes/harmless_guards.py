@@ -8,8 +8,9 @@ other guards.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from itertools import islice, product
 
 from workbench.analysis.layouts import whole_layout
 from workbench.ir.buffer import Buffer
@@ -17,13 +18,14 @@ from workbench.ir.dtypes import HALVES
 from workbench.ir.expr import Binary, Cast, Expr, Load, Lookup, Unary, loads
 from workbench.ir.expr import walk as walk_expr
 from workbench.ir.gathers import has_gathers
-from workbench.ir.index import Bound
+from workbench.ir.index import Bound, Var
 from workbench.ir.simplify import Facts, holds, interval, simplify_bounds
 from workbench.lower.declare import Problems, launch_pass
 from workbench.lower.function import Function
 from workbench.lower.properties import guards_on_stores, memory_chosen, no_bound_loops
 from workbench.lower.state import State
 from workbench.lower.statements import PRIVATE_SCOPES, Store, TileCall, allocated_in, map_stores, stores
+from workbench.targets.devices import WARP
 
 
 def _only_drops_private_guards(before: Function, after: Function, state: State) -> Problems:
@@ -49,7 +51,7 @@ def drop_harmless_guards(function: Function, state: State) -> Function:
         if buffer.scope not in PRIVATE_SCOPES:
             return store
         if store.when and buffer not in from_tables and _can_run_past_edge(store, partly_written):
-            store = replace(store, when=_needed_guards(store, allocated))
+            store = replace(store, when=_needed_guards(store, allocated, function.threads))
         if store.when or _reads_any(store.value, partly_written):
             partly_written.add(buffer)
         return store
@@ -85,17 +87,25 @@ def _needs_defined(node: Expr) -> bool:
     return False
 
 
-def _needed_guards(store: Store, allocated: Container[Buffer]) -> Facts:
+def _needed_guards(store: Store, allocated: Container[Buffer], threads: Sequence[Var]) -> Facts:
     """A guard that holds at every element of the target fails only past its edge, so no real element changes."""
     in_range = simplify_bounds(_in_range(store.target))
     kept = store.when
     for guard in store.when:
-        if not holds(guard, in_range):
+        if not holds(guard, in_range) or _idles_a_warp(guard, threads):
             continue
         others = tuple(other for other in kept if other != guard)
         if all(load.buffer in allocated or _stays_inside(load, others + known) for load, known, _ in store.touches):
             kept = others
     return kept
+
+
+def _idles_a_warp(guard: Bound, threads: Sequence[Var]) -> bool:
+    """Whether the last warp never passes it. Without it, that warp would work, and its buffers would grow to fit."""
+    if not threads or not guard.vars <= set(threads):
+        return False
+    last_warp = islice(product(*(reversed(range(var.extent)) for var in threads)), WARP)
+    return not any(guard.evaluate(dict(zip(threads, thread, strict=True))) for thread in last_warp)
 
 
 def _in_range(load: Load) -> list[Bound]:

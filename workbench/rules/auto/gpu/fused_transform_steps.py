@@ -212,6 +212,7 @@ class _Launch:
         fetch = cache_operand(sch, self._product, weights.name, "shared")
         sch.compute_at(fetch, k_tiles)
         self._store_last(fetch, last)
+        self._widen(fetch, {side: self._problem.weight_count(self._tiling.block_m, self._tiling.block_n)})
         self._distribute_copy(fetch, self._loops_at(fetch, last), self._gpu.vector_bytes // itemsize(weights.dtype))
         if self._problem.instruction:
             sch.swizzle(fetch)
