@@ -1,4 +1,4 @@
-"""When each shared buffer holds something that is still needed, as spans of the launch's statements in order.
+"""When each on-chip buffer holds something that is still needed, as spans of the launch's statements in order.
 
 A buffer is alive from its first use to its last. Each iteration of its allocation scope starts afresh, but a loop
 further in may carry its values round, so a use in such a loop keeps it alive through all of that loop.
@@ -23,8 +23,8 @@ class Lifetime:
         return any(one.start < two.stop and two.start < one.stop for one in self.spans for two in other.spans)
 
 
-def shared_lifetimes(root: For) -> dict[Buffer, Lifetime]:
-    """Those of the shared buffers that something uses."""
+def lifetimes_in(scope: str, root: For) -> dict[Buffer, Lifetime]:
+    """Those of the buffers in that storage scope that something uses."""
     placed = list(walk((root,)))
     # One loop may stand in both arms of a branch. Its span then covers the two.
     starts: dict[For, int] = {}
@@ -39,7 +39,7 @@ def shared_lifetimes(root: For) -> dict[Buffer, Lifetime]:
         if not isinstance(store, Store):
             continue
         for buffer in store.buffers:
-            if buffer.scope != "shared":
+            if buffer.scope != scope:
                 continue
             depth = next(depth for depth, loop in enumerate(path) if buffer in loop.allocates)
             ends = needed[buffer][path[depth]]

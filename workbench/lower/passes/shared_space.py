@@ -19,7 +19,7 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
 from workbench.lower.declare import Problems, launch_pass
 from workbench.lower.function import Function, SharedSpace
-from workbench.lower.lifetimes import shared_lifetimes
+from workbench.lower.lifetimes import lifetimes_in
 from workbench.lower.properties import flat, shared_placed, swizzled, synchronized, waits_match_copies
 from workbench.lower.state import State
 from workbench.lower.statements import If, Statement, count_barriers, touched_buffers, walk
@@ -74,7 +74,7 @@ def share_space(function: Function, state: State) -> Function:
 
 
 def _never_together(function: Function) -> set[Pair]:
-    lifetimes = shared_lifetimes(function.root)
+    lifetimes = lifetimes_in("shared", function.root)
     pairs = combinations(lifetimes, 2)
     disjoint = {Pair((one, two)) for one, two in pairs if not lifetimes[one].overlaps(lifetimes[two])}
     for statement, _ in walk(function.root.body):

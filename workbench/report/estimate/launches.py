@@ -14,7 +14,8 @@ from workbench.lower.statements import Call
 from workbench.report.estimate.accesses import LoopFacts, compiled_accesses
 from workbench.report.estimate.footprints import footprint_by_buffer
 from workbench.report.estimate.machine_counts import count_instructions
-from workbench.report.estimate.source_counts import arithmetic_of, barriers_of, guessed_instructions, registers_needed
+from workbench.report.estimate.registers import registers_needed
+from workbench.report.estimate.source_counts import arithmetic_of, barriers_of, guessed_instructions
 from workbench.report.estimate.traffic import Costs, Residence, Shape, global_streams, traffic_of
 from workbench.report.estimate.work import Work
 from workbench.report.instructions import memory_instructions

@@ -15,6 +15,7 @@ from workbench.lower.function import Function
 from workbench.lower.statements import Barrier, Call, For, Shuffle, Wait, walk
 from workbench.report.estimate import hardware
 from workbench.report.estimate.accesses import LoopFacts
+from workbench.report.estimate.registers import WORKING_REGISTERS, live_words
 from workbench.report.estimate.traffic import Cost, Shape
 from workbench.report.estimate.work import Instructions
 from workbench.report.iterations import Occurrence, Reached, reached, resolved, share_of_call, share_taken
@@ -29,7 +30,6 @@ _LOOP = 4  # for a counter, a pointer, a comparison and a branch
 _MOST_PARTIAL_UNROLL = 16
 _UNROLLED_STATEMENTS = 64  # a short innermost loop is repeated until it has about so many
 _WORDS_IN_FLIGHT = 32
-_WORKING_REGISTERS = 24
 _DEPENDENT_CYCLES = 4  # from an operation to the next that uses its result
 
 
@@ -136,22 +136,6 @@ def barriers_of(function: Function) -> float:
     return barriers
 
 
-def registers_needed(function: Function) -> int:
-    """For the local buffers, a quarter more for values on their way in, and a usual number for indices."""
-    words = _local_words(function)
-    return words + words // 4 + _WORKING_REGISTERS
-
-
-def _local_words(function: Function) -> int:
-    """The most that are allocated at one time."""
-    words = 0
-    for statement, path in walk((function.root,)):
-        if isinstance(statement, For):
-            alive = [buffer for loop in (*path, statement) for buffer in loop.allocates if buffer.scope == "local"]
-            words = max(words, sum(buffer.nbytes for buffer in alive) // 4)
-    return words
-
-
 def guessed_instructions(
     function: Function, found: Sequence[Occurrence], arithmetic: Arithmetic, costs: Sequence[Cost], registers: int
 ) -> Instructions:
@@ -173,7 +157,7 @@ def guessed_instructions(
     waits = [statement for statement, _ in walk(function.root.body) if isinstance(statement, Wait)]
     loads = [cost for cost in costs if _reads(cost, "global") and not cost.access.asynchronous]
     # With one accumulator, each operation waits for the one before.
-    accumulators = max(_local_words(function), 1)
+    accumulators = max(live_words(function), 1)
     gap = max(_DEPENDENT_CYCLES / accumulators, 1.3)
     return Instructions(
         total=total,
@@ -230,7 +214,7 @@ def _local_memory(
     function: Function, found: Sequence[Occurrence], facts: LoopFacts, registers: int, floats: float
 ) -> tuple[float, float]:
     """The words loaded and stored because registers run out, or because a loop's counter cannot index them."""
-    needed = _local_words(function) + _WORKING_REGISTERS
+    needed = live_words(function) + WORKING_REGISTERS
     spilled = floats * max(needed - registers, 0) / needed
     loads = stores = spilled
     for occurrence in found:
