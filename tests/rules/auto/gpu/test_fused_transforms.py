@@ -10,6 +10,8 @@ from support.ptx import require_nvrtc, run_ptx
 from workbench.ir.dtypes import numpy_dtype
 from workbench.lower.verifier import verify_lowering
 from workbench.rules.auto.choices import Choices
+from workbench.rules.auto.gpu.fused_transforms import fuse_transforms_where_it_pays, offer_to_fuse_transforms
+from workbench.rules.auto.heuristic import Context
 from workbench.search.autoschedule import finish_by_rules
 from workbench.winograd.scheduling import scheduled
 
@@ -163,8 +165,11 @@ def test_a_smaller_card_gets_smaller_tiles(card, layout):
 
 
 def test_what_does_not_fit_is_not_offered():
-    sch = wb.Schedule(layer(LARGE, tile=8))
-    assert TITLE not in [each.title for each in wb.suggest(sch, wb.Target("cuda", card="T4"))]
+    program = layer(LARGE, tile=6)
+    rules = fuse_transforms_where_it_pays, offer_to_fuse_transforms
+    for card, offers in ("H100", 1), ("T4", 0):
+        context = Context(wb.Target("cuda", card=card))
+        assert sum(len(list(rule(program, context))) for rule in rules) == offers
 
 
 def test_a_search_can_steer_its_tiles():

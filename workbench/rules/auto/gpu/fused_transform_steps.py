@@ -269,13 +269,8 @@ class _Launch:
         else:
             load = self._gather_input(passes[0], "local")
         sch.compute_at(load, thread)
-        if problem.pair > 1:
-            self._in_vectors([load, *passes, store])
-        elif problem.input_runs_along_k:
-            unroll_stages(sch, [load, *passes, store])
-        else:
-            self._unroll_around_vector(load)
-            unroll_stages(sch, [*passes, store])
+        unroll_stages(sch, [*passes, store])
+        self._unroll_access(load, by_rows=not problem.input_runs_along_k)
 
     def _gather_input(self, reader: str, scope: str) -> str:
         """The block that brings the input's tiles to `scope`, with all its gathers and paddings inlined."""
@@ -344,16 +339,10 @@ class _Launch:
             store = name_of(sch.cache_write(inverse, 0, "local"))
         sch.reverse_compute_at(store, thread)
         passes = self._in_passes(inverse, thread)
-        if lanes > 1:
-            load = cache_operand(sch, passes[0], self._block(passes[0]).inputs[0].name, "local")
-            sch.compute_at(load, thread)
-            self._in_vectors([name_of(load), *passes, store])
-        else:
-            unroll_stages(sch, passes)
-            if problem.output_runs_along_n:
-                unroll_stages(sch, [store])
-            else:
-                self._unroll_around_vector(store)
+        load = name_of(cache_operand(sch, passes[0], self._block(passes[0]).inputs[0].name, "local"))
+        sch.compute_at(load, thread)
+        unroll_stages(sch, [load, *passes])
+        self._unroll_access(store, by_rows=not problem.output_runs_along_n)
         if chain.epilogue and problem.stages_output:
             store = self._stage_output(store, chain.epilogue.name, grid)
         self._merge_epilogues(store)
@@ -413,14 +402,18 @@ class _Launch:
         return loops[-1]
 
     def _give_tiles_to_threads(self, block: str, over_tiles: Sequence[Loop], lanes: int) -> Handle:
-        """Give a thread `lanes` neighbouring tiles at a time, and return the loop that then stands for those."""
+        """Give a thread `lanes` neighbouring tiles at a time, and return the loop that then stands for one."""
         sch = self._sch
         within = [loop.name for loop in own_loops_of(sch, block) if loop not in over_tiles]
         *outer, last = names(over_tiles)
         last, vector = split_off(sch, last, [lanes])
-        reorder_levels(sch, outer, [last], within, [vector])
+        reorder_levels(sch, outer, [last, vector], within)
         threads = working_threads(iterations(over_tiles) // lanes, self._threads)
-        return self._distribute(fused(sch, [*outer, last]), threads)
+        thread = self._distribute(fused(sch, [*outer, last]), threads)
+        if vector is None:
+            return thread
+        sch.vectorize(vector)
+        return vector
 
     def _in_passes(self, transform: str, thread: Handle) -> list[str]:
         """Transform one side of a tile at a time, in registers. Returns the passes in order."""
@@ -435,17 +428,12 @@ class _Launch:
             sch.compute_at(name, thread)
         return [*earlier, transform]
 
-    def _in_vectors(self, stages: Sequence[str]) -> None:
-        """Have each stage work on all of a thread's neighbouring tiles at once."""
-        sch = self._sch
-        for stage in stages:
-            loops = own_loops_of(sch, stage)
-            own = {loop.var for loop in loops if loop.extent > 1}
-            # Their axis is the last that both the threads and the stage's own loops run along.
-            bindings = [index.vars for index in self._block(stage).bindings.values()]
-            (vector,) = own & next(used for used in reversed(bindings) if used & own and used - own)
-            sch.reorder(*(loop.name for loop in loops if loop.var is not vector), vector.name)
-            self._unroll_around_vector(stage)
+    def _unroll_access(self, block: str, by_rows: bool) -> None:
+        """For the load or the store of a thread's tile. It goes `by_rows`, as vectors, where those are contiguous."""
+        if by_rows:
+            self._unroll_around_vector(block)
+        else:
+            unroll_stages(self._sch, [block])
 
     def _unroll_around_vector(self, block: Handle) -> None:
         *outer, vector = own_loops_of(self._sch, block)
