@@ -107,3 +107,23 @@ def test_weights_that_are_needed_afterwards_are_left_in_memory():
     both = type(program)(program.inputs, (*program.outputs, weights), program.body)
 
     assert "compute_online" not in wb.autoschedule(both, "cpu").trace.as_python()
+
+
+def test_one_long_row_is_shared_among_the_cores():
+    program, target = wb.ops.attention(1, 1, 1, 16, key_length=2500), wb.Target("cpu", cores=2)
+    sch, arrays = wb.autoschedule(program, target), attention_inputs(program)
+
+    assert [loop.extent for loop in sch.get_loops("O_rf") if loop.kind == "parallel"] == [3]
+    np.testing.assert_allclose(wb.build(sch, target)(*arrays), in_float64(arrays, {}), atol=2e-5)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_added_mask_skips_the_weights_and_still_lets_a_nan_score_through(target):
+    program = as_a_user_writes_it(length=100, heads=1)
+    q, k, v = attention_inputs(program)
+    k[-1, 0, 0] = np.nan
+    kernel = built(program, target)
+    lines = kernel.passes["bound_loops"].splitlines()
+
+    assert [">=" in line.partition(":")[0] for line in lines if "total_weight[" in line and "exp(" in line] == [True]
+    assert np.isnan(kernel(q, k, v)[0]).all()

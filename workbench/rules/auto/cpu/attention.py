@@ -27,6 +27,7 @@ from workbench.rules.auto.attention import (
     blocks_in,
     copy_operand,
     fuse_attention,
+    fuse_in_parts,
     is_matmul,
     query_axes,
     query_operands,
@@ -39,13 +40,22 @@ from workbench.rules.common.schedule_helpers import fused, names, reorder_levels
 from workbench.schedule import Schedule
 
 _KEYS = 64
+_PART = 1024  # keys, in the split form
 
 
 def tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
     for attention in attentions(program):
         lanes = context.cpu.vector_bytes // itemsize(attention.peak.buffer.dtype)
         name = attention.product.name
-        if attention.queries < max(lanes // 4, 2):
+        is_few = attention.queries < max(lanes // 4, 2)
+        if is_few and attention.rows // attention.queries < context.cores and attention.keys >= 2 * _PART:
+            yield Proposal(
+                f"Compute {name} in parts of {_PART} keys, and combine them",
+                f"Its {attention.rows} rows would leave cores idle. Each part can have its own maximum and sums.",
+                partial(_in_parts, attention=attention),
+            )
+            continue
+        if is_few:
             keys = min(context.choose(f"{name}.keys", 4 * _KEYS, powers_of_two(16, 1024)), attention.keys)
             yield Proposal(
                 f"Compute {name} online, {keys} keys at a time",
@@ -71,6 +81,11 @@ def _row_by_row(sch: Schedule, attention: Attention, keys: int) -> None:
     """With too few queries to fill a vector, the other rules vectorize each block along memory."""
     nest = fuse_attention(sch, attention, attention.queries, keys)
     sch.parallel(fused(sch, nest.outer))
+
+
+def _in_parts(sch: Schedule, attention: Attention) -> None:
+    nest = fuse_in_parts(sch, attention, _PART)
+    sch.parallel(fused(sch, [*nest.outer, nest.tiles]))
 
 
 def _tile(sch: Schedule, attention: Attention, queries: int, keys: int, rows: int) -> None:
