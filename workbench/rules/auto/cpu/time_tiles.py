@@ -197,5 +197,5 @@ def _part_innermost(sch: Schedule, loop: str) -> None:
     if any(isinstance(node, Loop) for node in own.body):
         return
     for at in reversed(range(1, len(own.body))):
-        if own.body[at - 1].buffer not in own.allocates:
+        if own.sites[at - 1].block.buffer not in own.allocates:
             sch.fission(loop, at)
