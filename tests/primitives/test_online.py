@@ -59,7 +59,7 @@ def assert_follows_program(sch, *inputs, target="cpu"):
 def test_a_sum_in_an_earlier_loop_gives_the_plain_values_even_in_awkward_rows(define):
     program = program_of(define, 14, 11)
     awkward = awkward_inputs(program)
-    if define in (sums.variance, sums.third_moment, sums.rms_norm_matmul, sums.cross_entropy):
+    if define in (sums.variance, sums.third_moment, sums.rms_norm_matmul, sums.layer_norm_matmul, sums.cross_entropy):
         awkward[0][[-5, -6, -9]] = 1  # their terms overflow, or cancel
 
     assert_follows_program(online(program), normal_inputs(program), awkward)
@@ -185,7 +185,7 @@ def test_a_finite_mask_skips_nothing():
         (wb.max, lambda x, y, m: wb.exp(y - m), "no multiple of `X["),
         (wb.max, lambda x, y, m: wb.exp(x - m + y), "no multiple of `X["),
         (wb.max, lambda x, y, m: wb.exp((x - m) * y), "no multiple of `X["),
-        (wb.max, lambda x, y, m: wb.exp(x - m) + y, "different factors"),
+        (wb.max, lambda x, y, m: (wb.exp(x - m) + y) * wb.exp(x - m), "different factors"),
         (wb.max, lambda x, y, m: wb.if_then_else(x == m, y, 0.0), "neither an exponential nor a polynomial"),
         (wb.sum, lambda x, y, m: wb.exp(x - m), "only by a running maximum"),
         (wb.sum, lambda x, y, m: (y - m) ** 2, "no running mean or maximum of `Y["),

@@ -122,6 +122,18 @@ def rms_norm_matmul(x):
     return [v], reduced("Y", wb.sum, x, lambda i, j, c: normal[i, j] * v[j, c], WIDTH)
 
 
+def layer_norm_matmul(x):
+    mean, v, gain = mean_of(x), values_for(x), wb.placeholder(x.shape[1], x.dtype, name="Gain")
+    spread = reduced("spread", wb.sum, x, lambda i, j: (x[i, j] - mean[i]) ** 2)
+    normal = wb.compute(x.shape, lambda i, j: (x[i, j] - mean[i]) * wb.rsqrt(spread[i] + 1) * gain[j] + 0.5)
+    return [v, gain], reduced("Y", wb.sum, x, lambda i, j, c: normal[i, j] * v[j, c], WIDTH)
+
+
+def in_base_two(x):
+    m = peak_of(x)
+    return [], reduced("Y", wb.sum, x, lambda i, j: 2 ** ((x[i, j] - m[i]) * 1.44))
+
+
 def variance(x):
     mean = mean_of(x)
     return [], reduced("Y", wb.sum, x, lambda i, j: (x[i, j] - mean[i]) ** 2 / x.shape[1])
@@ -171,8 +183,10 @@ def absent_by_data(x):
 
 EXPONENTIALS = [log_sum_exp, weighted, divided_afterwards, with_temperature, scaled_apart, with_a_clamped_maximum]
 EXPONENTIALS += [with_a_floor, temperature_from_data, soft_minimum, through_log_sum_exp, squared_probabilities]
+EXPONENTIALS += [in_base_two]
 MASKED = [causal, strictly_causal, windowed, added_mask, absent_terms, absent_by_data]
 OTHERS = [cross_entropy, one_label, scaled_norm, scaled_by_a_reciprocal, rms_norm_matmul, variance, third_moment]
+OTHERS += [layer_norm_matmul]
 ALL = EXPONENTIALS + MASKED + OTHERS
 
 

@@ -1,7 +1,7 @@
 """Derives running sums, their corrections and a last step from a sum's term.
 
 A late factor that all terms share needs no correction, since it can wait until the sum is finished. What is left is
-rescaled or shifted.
+rescaled or shifted. A term whose parts need different corrections is summed part by part.
 """
 
 from __future__ import annotations
@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from workbench.analysis.online.algebra import as_type, is_zero, without_casts
-from workbench.analysis.online.rescaling import is_exponential, magnitude_under, rescaled, weight_of
+from workbench.analysis.online.rescaling import is_exponential, magnitude_under, rescaled, weight_of, with_exponent
 from workbench.analysis.online.setting import Setting, Sum, Sums
 from workbench.analysis.online.shifting import shifted
 from workbench.errors import ScheduleError
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import Binary, Branches, Cast, Const, Expr, Select, Unary, map_operands, operands, walk
+
+_MOST_PARTS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +74,8 @@ def _factored_operands(setting: Setting, expr: Expr, branches: Branches) -> tupl
         case Select(condition, then, otherwise) if is_zero(then) and not setting.is_late(condition):
             rest, factors = _factored(setting, otherwise, (*branches, (condition, False)))
             return Select(condition, then, rest), factors
-        case Unary("exp", exponent):
-            return _factored_exponential(setting, exponent, branches)
+        case _ if is_exponential(expr):
+            return _factored_exponential(setting, expr, branches)
     return expr, []
 
 
@@ -87,17 +89,17 @@ def _summands(setting: Setting, expr: Expr, negated: bool = False) -> Iterator[t
         yield expr, negated
 
 
-def _factored_exponential(setting: Setting, exponent: Expr, branches: Branches) -> tuple[Expr, list[_Factor]]:
+def _factored_exponential(setting: Setting, node: Expr, branches: Branches) -> tuple[Expr, list[_Factor]]:
     """`exp(x - m - log(l))` is `exp(x - m) / exp(log(l))`."""
     kept, factors = [], []
-    for part, negated in _summands(setting, exponent):
+    for part, negated in _summands(setting, operands(node)[-1]):
         if _can_wait(setting, part) and not setting.statistic_in(part):
-            factors.append(_Factor("/" if negated else "*", Unary("exp", part), branches))
+            factors.append(_Factor("/" if negated else "*", with_exponent(node, part), branches))
         else:
             kept.append(Unary("-", part) if negated else part)
     if not factors or not any(map(setting.is_late, kept)):
-        return Unary("exp", exponent), []
-    return Unary("exp", reduce(partial(Binary, "+"), kept)), factors
+        return node, []
+    return with_exponent(node, reduce(partial(Binary, "+"), kept)), factors
 
 
 def _is_fraction(setting: Setting, expr: Expr, branches: Branches) -> bool:
@@ -129,7 +131,37 @@ def derive(setting: Setting, term: Expr) -> tuple[list[Sum], Expr]:
             f"Its sum is kept in {term.dtype}, where the corrections would lose too much.",
             hint="Convert its terms to float32.",
         )
+    try:
+        sums = Sums(setting, term.dtype)
+        return sums.all, _derived(sums, term)
+    except ScheduleError:
+        parts = _parts(setting, term)
+        if not 1 < len(parts) <= _MOST_PARTS:
+            raise
     sums = Sums(setting, term.dtype)
+    return sums.all, reduce(partial(Binary, "+"), [_derived(sums, part) for part in parts])
+
+
+def _parts(setting: Setting, expr: Expr) -> list[Expr]:
+    """Terms that add up to `expr`. A difference from a late value stays whole, and so does a product of late sums."""
+    if not setting.is_late(expr) or not setting.varies(expr) or expr.dtype not in ("float32", "float64"):
+        return [expr]
+    match expr:
+        case Binary("+" | "-" as operator, left, right):
+            if any(setting.is_late(side) and not setting.varies(side) for side in (left, right)):
+                return [expr]
+            return _parts(setting, left) + _parts(setting, right if operator == "+" else Unary("-", right))
+        case Binary("*" | "/" as operator, left, right) if not setting.is_late(right):
+            return [Binary(operator, part, right) for part in _parts(setting, left)]
+        case Binary("*", left, right) if not setting.is_late(left):
+            return [Binary("*", left, part) for part in _parts(setting, right)]
+        case Unary("-", value):
+            return [Unary("-", part) for part in _parts(setting, value)]
+    return [expr]
+
+
+def _derived(sums: Sums, term: Expr) -> Expr:
+    setting = sums.setting
     rest, factors = _factored(setting, term, ())
     extremes = [setting.statistic_in(factor.value) for factor in factors]
     if sum(1 for statistic in extremes if statistic and statistic.reducer != "sum") > 1:
@@ -144,4 +176,4 @@ def derive(setting: Setting, term: Expr) -> tuple[list[Sum], Expr]:
     for factor in factors:
         scaled = Binary(factor.operator, result, as_type(factor.value, term.dtype))
         result = sums.where_used([factor.branches], scaled, result)
-    return sums.all, result
+    return result

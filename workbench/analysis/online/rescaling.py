@@ -9,9 +9,9 @@ one does not, so that is proved too.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from math import isfinite, nan
+from math import inf, isfinite, nan
 
 from workbench.analysis.online.algebra import Polynomial, as_type, is_zero, polynomial, without_casts
 from workbench.analysis.online.masks import follows_from, unmasked
@@ -37,7 +37,15 @@ _SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**
 
 
 def is_exponential(expr: Expr) -> bool:
+    """`exp(e)`, or `b ** e` for a number b above 1. The exponent is its last operand."""
+    match expr:
+        case Binary("**", Const(base), _):
+            return expr.dtype in FLOATS and 1 < base < inf
     return isinstance(expr, Unary) and expr.operator == "exp"
+
+
+def with_exponent(exponential: Expr, exponent: Expr) -> Expr:
+    return replace(exponential, right=exponent) if isinstance(exponential, Binary) else Unary("exp", exponent)
 
 
 def magnitude_under(statistic: Statistic | None) -> Expr | None:
@@ -69,13 +77,13 @@ def _is_clamp(expr: Expr, statistic: Statistic) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Weight:
-    """`exp(exponent)`, where the exponent is `rate` times the term of `statistic` less `reference`.
+    """An exponential whose exponent is `rate` times the term of `statistic` less `reference`.
 
     That is the statistic itself, or the user's own clamp of it. `rate` is None if it comes from data. `uses` are the
     ways by which a term reaches the reference.
     """
 
-    exponent: Expr
+    exponential: Expr
     statistic: Statistic
     reference: Expr
     rate: Fraction | None
@@ -91,14 +99,14 @@ class Weight:
         if self.reference == self.statistic.final.value:
             neutral = identity_of(self.statistic.reducer, value.dtype)
             value = Select(Binary("==", value, neutral), Const(0.0, value.dtype), value)
-        return Unary("exp", self.statistic.read_as(self.exponent, value))
+        return self.statistic.read_as(self.exponential, value)
 
     def correction(self, setting: Setting) -> Expr:
         start, end = self.statistic.start.value, self.statistic.end.value
         has_begun = _beyond(self.statistic, identity_of(self.statistic.reducer, start.dtype), start)
         moves = Binary("and", has_begun, _beyond(self.statistic, start, end))
-        change = self._change(setting, self.exponent, start, end)
-        return Select(moves, Unary("exp", change), Const(1.0, change.dtype))
+        change = self._change(setting, operands(self.exponential)[-1], start, end)
+        return Select(moves, with_exponent(self.exponential, change), Const(1.0, change.dtype))
 
     def _change(self, setting: Setting, expr: Expr, start: Expr, end: Expr) -> Expr:
         """`expr` at `end` less `expr` at `start`. It subtracts where the exponent does, and so rounds alike."""
@@ -125,7 +133,7 @@ class Weight:
 
 def weight_of(setting: Setting, node: Expr, branches: Branches) -> Weight:
     """The exponential `node` as a weight, or a refusal."""
-    (exponent,) = operands(node)
+    exponent = operands(node)[-1]
     references = list(setting.references(exponent, branches))
     written_out = {reference: setting.expand(reference) for reference, _ in references}
     exponent = _replaced(exponent, written_out)
@@ -149,7 +157,8 @@ def weight_of(setting: Setting, node: Expr, branches: Branches) -> Weight:
     given = own_masks + tuple((setting.expand(condition), truth) for condition, truth in branches)
     if not follows_from(term_masks, given):
         raise setting.refusal(node, f"it takes in values that are masked out of the {statistic.reducer}")
-    return Weight(exponent, statistic, reference, rate.constant, tuple(way for _, way in references))
+    uses = tuple(way for _, way in references)
+    return Weight(with_exponent(node, exponent), statistic, reference, rate.constant, uses)
 
 
 def _replaced(expr: Expr, parts: dict[Expr, Expr]) -> Expr:
@@ -225,7 +234,7 @@ class _Rescaling:
     def _common(self, expr: Expr, *parts: tuple[Expr, _Powers]) -> _Powers:
         found = [powers for value, powers in parts if not is_zero(value)]
         if any(powers != found[0] for powers in found):
-            raise self.setting.refusal(expr, "its two parts would need different factors", "Sum the parts separately.")
+            raise self.setting.refusal(expr, "its two parts would need different factors")
         return found[0]
 
 
