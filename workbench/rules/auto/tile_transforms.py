@@ -176,12 +176,12 @@ def _transform_named(sch: Schedule, name: str) -> tuple[Block, Transform]:
     return block, transform
 
 
-def _inline_tables(sch: Schedule, name: str) -> None:
+def inline_tables(sch: Schedule, name: str) -> None:
     for table in table_blocks(sch.program, sch.step.block_named(name).block):
         sch.compute_inline(table.name)
 
 
-def _factorize(sch: Schedule, name: str) -> list[str]:
+def factorize_in_passes(sch: Schedule, name: str) -> list[str]:
     """The passes of a transform, of which the last keeps its name."""
     known = set(sch.blocks())
     if is_separable(sch.step.block_named(name).block):
@@ -193,7 +193,7 @@ def _one_side_at_a_time(sch: Schedule, name: str) -> None:
     block = sch.step.block_named(name).block
     transform = as_transform(sch.program, block, _LARGEST_TILE**2)
     assert transform
-    first = _factorize(sch, name)[0]
+    first = factorize_in_passes(sch, name)[0]
     # The first pass's last axis is the side that is still to do. The axes over tiles are the ones to keep together.
     if block.spatial_axes[-1] not in transform.tile_axes:
         sch.transform_layout(first, ("write", 0), lambda *at: [at[-1], *at[:-1]])
@@ -227,7 +227,7 @@ def _schedule(sch: Schedule, name: str, context: Context) -> None:
     between = _between(sch.program, _transform_named(sch, name)[1])
     feeders = [feeder.name for feeder, _ in between.feeders] if between else []
     for each in (name, *feeders):
-        _inline_tables(sch, each)
+        inline_tables(sch, each)
     epilogue = _prepare_epilogue(sch, name)
     block, transform = _transform_named(sch, name)
     between = _between(sch.program, transform)
@@ -245,7 +245,7 @@ def _schedule(sch: Schedule, name: str, context: Context) -> None:
     within_tile = [loop_of[axis] for axis in block.axes if axis in transform.tile_axes]
     reorder_levels(sch, list(over_tiles.values()), within_tile)
 
-    passes = {each: _factorize(sch, each) for each in (name, *feeders)}
+    passes = {each: factorize_in_passes(sch, each) for each in (name, *feeders)}
     if staging:
         grid, tile_loop = bind_chunks(sch, over_tiles, staging)
     else:
@@ -281,7 +281,8 @@ def in_memory_order(block: Block, axes: list[Var], access: Load) -> list[Var]:
     order = []
     for index in layout.apply(access.indices) if layout else access.indices:
         order += [axis for axis in block.axes if axis in index.vars]
-    return sorted(axes, key=lambda axis: order.index(axis) if axis in order else -1)
+    last_place = {axis: place for place, axis in enumerate(order)}
+    return sorted(axes, key=lambda axis: last_place.get(axis, -1))
 
 
 def _prepare_epilogue(sch: Schedule, name: str) -> str | None:

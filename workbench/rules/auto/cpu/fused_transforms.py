@@ -16,15 +16,15 @@ from workbench.frontend.expressions.values import Value
 from workbench.ir.expr import Load
 from workbench.ir.index import Var
 from workbench.ir.program import Program
-from workbench.primitives.factorizing import is_separable
 from workbench.report.display import format_bytes
 from workbench.rules.auto.cpu.fused_transform_blocks import Blocking, choose_blocking
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.tile_transforms import (
     attach_epilogue,
     compute_in_registers,
+    factorize_in_passes,
     gather_tile,
-    table_blocks,
+    inline_tables,
     unroll_stages,
 )
 from workbench.rules.auto.transform_chains import Chain, Stage, axes_at, transform_chains
@@ -70,9 +70,8 @@ def _sums_over_channels(program: Program, chain: Chain) -> bool:
 
 
 def _fuse(sch: Schedule, chain: Chain, blocking: Blocking) -> None:
-    tables = (table for stage in (chain.forward, chain.inverse) for table in table_blocks(sch.program, stage.block))
-    for table in dict.fromkeys(table.name for table in tables):
-        sch.compute_inline(table)
+    for stage in (chain.forward, chain.inverse):
+        inline_tables(sch, stage.block.name)
     (k,) = chain.matmul.k_axes
     jobs, rounds, write_back = _tile_product(sch, chain, blocking)
     _pack_weights(sch, chain, blocking)
@@ -150,7 +149,10 @@ def _pack_weights(sch: Schedule, chain: Chain, blocking: Blocking) -> None:
 def _keep_tiles_whole(
     sch: Schedule, writer: str, access: Load, channel: Var, positions: Sequence[Var], lanes: int
 ) -> None:
-    """Make a transformed tile's vectors neighbours. A power of two apart, they would share a cache set."""
+    """Make a transformed tile's vectors neighbours, and put tiles an odd number of vectors apart.
+
+    A power of two apart, either would share a cache set.
+    """
     c = _dimension_of(channel, access)
     within = [_dimension_of(axis, access) for axis in positions]
 
@@ -159,6 +161,7 @@ def _keep_tiles_whole(
         return [at[c] // lanes, *others, *(at[dimension] for dimension in within), at[c] % lanes]
 
     sch.transform_layout(writer, ("write", 0), place)
+    sch.storage_align(writer, 0, -2 - len(within), 2 * lanes, lanes)
 
 
 def _transform_in_vectors(sch: Schedule, stage: Stage, channel: Var | None, lanes: int, epilogue: str | None) -> None:
@@ -172,12 +175,9 @@ def _transform_in_vectors(sch: Schedule, stage: Stage, channel: Var | None, lane
     vectors, lane = sch.split(loop_of[channel], factors=[None, lanes])
     reorder_levels(sch, over_tiles, [vectors, lane], within_tile)
 
-    known = set(sch.blocks())
-    if is_separable(site.block):
-        sch.factorize(name)
-    passes = [new.name for new in sch.blocks() if new not in known]
+    passes = factorize_in_passes(sch, name)
     sch.vectorize(lane)
-    stages = [gather_tile(sch, passes[0] if passes else name, stage.transform.operand.buffer.name), *passes]
+    stages = [gather_tile(sch, passes[0], stage.transform.operand.buffer.name), *passes[:-1]]
     compute_in_registers(sch, stages, lane.name)
     if epilogue and attach_epilogue(sch, name, epilogue, lane.name):
         stages.append(epilogue)
