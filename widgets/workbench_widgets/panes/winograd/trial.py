@@ -116,13 +116,15 @@ class Trial:
             "costs": costs,
         }
 
-    def latency_view(self, auto: bool, is_quiet: bool) -> View:
+    def follow_latencies(self, auto: bool, is_quiet: bool) -> None:
         """With `auto` it measures unasked, and either way only while all else `is_quiet`."""
+        self._timer.follow(self._rows(), may_measure=self._is_measured(auto) and is_quiet)
+
+    def latency_view(self, auto: bool) -> View:
         state = self._state
         is_estimated = state.target.kind == "cuda"
         rows = self._rows()
-        is_wanted = not state.untimed and (auto or self._to_measure == self._variant)
-        self._timer.follow(rows, may_measure=is_wanted and is_quiet)
+        is_wanted = self._is_measured(auto)
         replay = self._replay_if_ready()
         return self._timer.view(rows) | {
             "will_have_times": is_estimated or is_wanted,
@@ -206,6 +208,9 @@ class Trial:
         """Whether every side's points are good. There may still be no program, as where integers would overflow."""
         points = [axis.points or () for axis in self._variant.axes]
         return not self._unread and all(len(set(each)) == len(each) for each in points)
+
+    def _is_measured(self, auto: bool) -> bool:
+        return not self._state.untimed and (auto or self._to_measure == self._variant)
 
     def _set(self, variant: Variant) -> None:
         self._variant = variant

@@ -67,7 +67,10 @@ class WinogradPane:
         state = self._state
         is_searching = search["found"] is None
         is_quiet = self._runner.idle and not (state.tuning or state.sweeping or is_searching)
-        return trial.view(), trial.latency_view(self._runner.auto, is_quiet), search
+        # Scheduling takes a core, which would slow a kernel that is being timed on the CPU.
+        if state.target.is_gpu or (self._runner.idle and not state.tuner_has_device):
+            trial.follow_latencies(self._runner.auto, is_quiet)
+        return trial.view(), trial.latency_view(self._runner.auto), search
 
     def _follow(self) -> None:
         """Going to a step of another variant shows that variant."""
