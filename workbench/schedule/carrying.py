@@ -71,6 +71,9 @@ class _Carrier:
     def _attempt(self, step: Step) -> Departure | None:
         assert step.parent
         given = {name: self._translated(value, step.parent) for name, value in arguments_of(step).items()}
+        lacking = _only_in([each.name for each in _items(given) if isinstance(each, Var)], _loops(self._schedule.step))
+        if lacking:
+            return Departure(step, f"The steps before it leave no loop {lacking[0]} in this program.")
         block = given.get("block")
         try:
             if isinstance(block, str) and block in self._counterparts:
@@ -128,10 +131,11 @@ def _only_in(names: Sequence[str], others: Sequence[str]) -> list[str]:
     return [name for name in names if name not in known]
 
 
-def _names_used(step: Step) -> Iterator[str]:
-    for value in arguments_of(step).values():
-        for item in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(item, Var):
-                yield item.name
-            elif isinstance(item, str):
-                yield item
+def _items(arguments: Mapping[str, Any]) -> Iterator[Any]:
+    for value in arguments.values():
+        yield from value if isinstance(value, list | tuple) else [value]
+
+
+def _names_used(step: Step) -> list[str]:
+    items = _items(arguments_of(step))
+    return [item.name if isinstance(item, Var) else item for item in items if isinstance(item, Var | str)]

@@ -135,6 +135,7 @@ def test_integers_show_their_bits_even_where_they_overflow(only_figures):
         (lambda: layer(kernel=(5, 3), tile=(2, 4), layout="NCHW"), 2),
         (lambda: layer(stride=2, groups=4), 1),
         (lambda: layer(kernel=1, padding=0), 1),
+        (lambda: layer(kernel=1, padding=0, tile=1, stride=(1, 2)), 2),
         (lambda: layer(points="0, 1, 1/2", scales=[1, 2, 2, 1], dtype="float16", pretransformed=True), 1),
         (lambda: wb.ops.conv1d_winograd(1, 16, 4, 4, kernel=5, stride=2), 1),
         (lambda: wb.ops.conv2d_winograd_weight_gradient(1, 8, 8, 4, 4, tile=2), 1),

@@ -188,7 +188,11 @@ class Trial:
             return [(0, 1)]
         if self.layer.is_sequence:
             return [(1,)]
-        return [(side,) for side, axis in enumerate(self._variant.axes) if self._can_link or not axis.is_plain]
+        given, own = self.layer.given.axes, self._variant.axes
+        with_choices: list[tuple[int, ...]] = [
+            (side,) for side in (0, 1) if not (given[side].is_plain and own[side].is_plain)
+        ]
+        return with_choices if with_choices and not self._can_link else [(0,), (1,)]
 
     @property
     def _axes(self) -> list[Axis]:

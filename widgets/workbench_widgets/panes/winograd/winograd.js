@@ -217,7 +217,14 @@ export function openedVariantBar(widget) {
     if (!opened) return fill(bar);
     const words = [h("strong", {}, `Opened ${opened.title}. `), opened.summary, muted(" Undo goes back.")];
     const report = opened.departures.length
-      ? local(h("details", { open: true }, h("summary", {}, words), departuresList(opened)))
+      ? local(
+          h(
+            "details",
+            { open: opened.departures.some(({ adapted }) => !adapted) },
+            h("summary", {}, words),
+            departuresList(opened),
+          ),
+        )
       : h("p", {}, words);
     fill(
       bar,

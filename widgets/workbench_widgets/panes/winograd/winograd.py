@@ -54,7 +54,7 @@ class WinogradPane:
         self._follow()
         if not self._trial:
             return {}
-        if self._opened and self._opened.step is not self._state.step:
+        if self._opened and (self._is_open or self._opened.step is not self._state.step):
             self._opened = None
         return {"open": self._is_open, "opened": self._opened.report if self._opened else None}
 
