@@ -142,3 +142,10 @@ def test_a_serial_loop_around_the_grid_runs_on_the_host():
     sch = two_launches_in_a_host_loop()
     (repeat,) = assert_kernel_is_right(sch, "cuda").module.steps
     assert (repeat.extent, [launch.name for launch in repeat.body]) == (3, ["P", "Q"])
+
+
+def test_a_local_cache_may_be_read_by_a_later_launch_on_a_cpu():
+    x = wb.placeholder(5, name="X")
+    sch = wb.Schedule(wb.program([x], [wb.compute(5, lambda i: 2 * x[i], name="Y")]))
+    sch.cache_read("Y", 0, "local")
+    assert_kernel_is_right(sch, "cpu")

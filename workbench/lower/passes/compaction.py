@@ -36,6 +36,7 @@ from workbench.lower.statements import (
     Statement,
     Store,
     TileCall,
+    allocated_in,
     loop_paths,
     map_stores,
     rebuild_root,
@@ -108,7 +109,9 @@ def _without_unread_registers(root: For) -> For:
     """A peeled iteration may fill a cache that only the arm which it does not take would read."""
     all_stores = stores(root)
     read = {load.buffer for store in all_stores for load in store.elements[1:]}
-    locals_written = [store for store in all_stores if type(store) is Store and store.target.buffer.scope == "local"]
+    # On a CPU, a local buffer from outside the launch may be read by a later one.
+    registers = {buffer for buffer in allocated_in(root) if buffer.scope == "local"}
+    locals_written = [store for store in all_stores if type(store) is Store and store.target.buffer in registers]
     unread = {store for store in locals_written if store.target.buffer not in read}
     if not unread:
         return root
