@@ -246,14 +246,14 @@ def test_latencies_are_estimates_of_the_variant_on_show(no_gpu, no_search, monke
     page = View(wb.ops.conv2d_winograd(4, 16, 16, 32, 32, tile=2, constant_weights=True))
     rows = page.latencies()
     assert page.pane("variant_latency")["source"].startswith("≈ estimated for")
-    assert all(rows[name]["estimated"] and rows[name]["time"].startswith("≈") for name in ("unfused", "direct"))
-    assert [len(rows[name]["launches"]) for name in ("unfused", "direct")] == [3, 1]
+    assert all(rows[name]["estimated"] and rows[name]["time"].startswith("≈") for name in rows)
+    assert [len(rows[name]["launches"]) for name in ("unfused", "fused", "direct")] == [3, 1, 1]
 
     with page.bench._state.lock:
         page.type_points("0, 1, 2")
         assert [row["schedule"] for row in page.pane("variant_latency")["rows"] if row["time"]] == ["direct"]
         page.send("winograd_reset")
-    assert page.open("unfused") and len(wb.build(page.schedule, "cuda").module.launches) == 4  # one is the setup
+    assert page.open("fused") and len(wb.build(page.schedule, "cuda").module.launches) == 2  # one is the setup
 
 
 def test_without_auto_a_variant_is_measured_when_asked(made_up_gpu, no_search, monkeypatch):
