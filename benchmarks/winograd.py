@@ -3,10 +3,12 @@
 import argparse
 from collections.abc import Sequence
 from statistics import geometric_mean
+from typing import Any
 
 import workbench as wb
 from benchmarks import common
 from benchmarks.sass import float_instructions, marks
+from workbench.report.launches import GpuLaunchReport
 from workbench.winograd.scheduling import nearest_schedule
 
 Layer = tuple[int, int, int, int, int]
@@ -20,7 +22,7 @@ def show_kernel(label: str, kernel: wb.Kernel) -> None:
     print(f"  {label}: {kernel.estimate().us:,.1f} µs, estimated")
     counts, found = float_instructions(kernel), marks(kernel)
     for launch in kernel.report().launches:
-        if launch.setup:
+        if launch.setup or not isinstance(launch, GpuLaunchReport):
             continue
         used = found[launch.name]
         occupancy = f"{launch.occupancy.warps_per_sm} warps an SM, {launch.shared_bytes / 1024:.0f} KB shared"
@@ -46,7 +48,7 @@ def show_layer(program: wb.Program, target: wb.Target) -> float:
     return estimates[takes_fused]
 
 
-def show_marks(layers: Sequence[Layer], target: wb.Target, **options: object) -> None:
+def show_marks(layers: Sequence[Layer], target: wb.Target, **options: Any) -> None:
     """`options` are those of `conv2d_winograd`."""
     has_baseline = target.gpu.card in _CARDS_OF_THOSE_TIMES and options.get("dtype", "float32") == "float32"
     ratios = []

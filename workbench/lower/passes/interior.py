@@ -13,7 +13,7 @@ from math import prod
 
 from workbench.analysis.regions import span
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import conjunction
+from workbench.ir.expr import Select, conjunction
 from workbench.ir.index import Bound, Var
 from workbench.ir.simplify import NEVER, simplify_bound, simplify_bounds
 from workbench.lower.declare import launch_pass
@@ -73,11 +73,11 @@ def _interiors(body: Body, threads: frozenset[Var]) -> _Pending:
         hot = store.block.reducer is not None
         costly = nest if hot else {loop.var for loop in path if loop.kind == "vectorized"}
         from_global = any(buffer.scope == "global" for buffer in store.block.inputs)
-        fills_tile = from_global and store.target.buffer.scope == "shared"
+        pads_tile = from_global and store.target.buffer.scope == "shared" and isinstance(store.value, Select)
         for guard in store.when:
-            # The assembler works out each guarded copy's addresses afresh, in about ten instructions. A guard that all
-            # threads share becomes a branch, and then each load is waited for before the next starts.
-            is_fetch = store.ahead is not None or (fills_tile and guard.vars.isdisjoint(threads))
+            # The assembler works out each guarded copy's addresses afresh, in about ten instructions. Around a
+            # padding's test, a guard that all threads share becomes a branch, and each load then waits for the last.
+            is_fetch = store.ahead is not None or (pads_tile and guard.vars.isdisjoint(threads))
             many_copies = is_fetch and prod(var.extent for var in guard.vars & nest) >= _MANY_COPIES
             if guard.vars.isdisjoint(costly) and not many_copies:
                 continue

@@ -51,7 +51,8 @@ def _links(root: For) -> set[frozenset[Buffer]]:
 
 def _copies_of_shared(root: For) -> set[Buffer]:
     """The buffers that are filled only by plain loads from shared memory."""
-    copies, others = set(), set()
+    copies: set[Buffer] = set()
+    others: set[Buffer] = set()
     for store in stores(root):
         target, *inputs = store.buffers
         is_copy = not store.block.reducer and [buffer.scope for buffer in inputs] == ["shared"]

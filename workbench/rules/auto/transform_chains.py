@@ -80,7 +80,7 @@ class Chain:
         return axes_at(read, inverse.target, (n,)) == (self.epilogue.target.indices[-1].as_var,)
 
 
-def axes_at(access: Load, other: Load, axes: tuple[Var, ...]) -> tuple[Var | None, ...]:
+def axes_at(access: Load, other: Load, axes: tuple[Var | None, ...]) -> tuple[Var | None, ...]:
     """The axes that index `access` in the dimensions that `axes` index in `other`, an access to the same buffer."""
     dimensions = [index.as_var for index in other.indices]
     return tuple(access.indices[dimensions.index(axis)].as_var for axis in axes)

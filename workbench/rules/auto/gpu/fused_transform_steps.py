@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import gcd
 
 from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
 from workbench.ir.index import Var
-from workbench.ir.nodes import Block, Loop
-from workbench.primitives.factorizing import is_separable
 from workbench.rules.auto.gpu.fused_transform_work import (
     FusedProblem,
     FusedTiling,
-    copying_threads,
     products_padding,
     resident_blocks,
     tiles_padding,
-    working_threads,
 )
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
-from workbench.rules.auto.gpu.shared_memory import distribute_fetch
+from workbench.rules.auto.gpu.teams import Team
 from workbench.rules.auto.tile_transforms import sole_gather, table_blocks, unroll_stages
 from workbench.rules.auto.transform_chains import Chain, epilogue_of
-from workbench.rules.common.queries import iterations
 from workbench.rules.common.schedule_helpers import (
     THREADS,
     Handle,
@@ -44,14 +38,12 @@ from workbench.rules.metaschedule.tensor_cores import Instruction, contraction_n
 from workbench.schedule import Schedule
 from workbench.targets import Gpu
 
-_LONGEST_UNROLLED_FETCH = 128
-
 
 def fuse_chain(sch: Schedule, chain: Chain, problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> None:
     _Launch(sch, chain, problem, tiling, gpu).schedule()
 
 
-def _dimensions(access: Load, axes: Sequence[Var]) -> list[int]:
+def _dimensions(access: Load, axes: Sequence[Var | None]) -> list[int]:
     """The dimensions that those axes index."""
     indexed = [index.as_var for index in access.indices]
     return [indexed.index(axis) for axis in axes]
@@ -80,13 +72,13 @@ class _Launch:
         self._tiling = tiling
         self._gpu = gpu
         self._product = chain.product.name
-        self._threads = tiling.threads(problem)
+        self._team = Team(sch, tiling.threads(problem), by_warps=bool(problem.instruction))
         self._tile_count = problem.tile_count(tiling.block_m, tiling.block_n)
 
     def schedule(self) -> None:
         sch = self._sch
         for stage in (self._chain.forward, self._chain.inverse):
-            for table in table_blocks(sch.program, self._block(stage.block.name)):
+            for table in table_blocks(sch.program, self._team.block(stage.block.name)):
                 sch.compute_inline(table.name)
         grid, k_tiles, k_step, in_call = self._tile_product()
         self._fetch_weights(k_tiles)
@@ -101,9 +93,6 @@ class _Launch:
         needed = ceil_div(self._tiling.blocks(self._problem), self._gpu.sms)
         sch.annotate(grid, "min_blocks_per_sm", min(resident_blocks(self._problem, self._tiling, self._gpu), needed))
 
-    def _block(self, block: Handle) -> Block:
-        return self._sch.step.block_named(name_of(block)).block
-
     def _operand(self, original: Load) -> Buffer:
         """What the matmul now reads in place of one of its operands."""
         matmul = contraction_named(self._sch, self._product)
@@ -117,15 +106,6 @@ class _Launch:
         matmul = self._chain.matmul
         return _dimensions(operand, (*(matmul.rows if operand is matmul.left else matmul.columns), *matmul.k_axes))
 
-    def _loops_at(self, block: Handle, dimensions: Sequence[int], access: Load | None = None) -> list[Loop]:
-        """The block's own loops that run along those dimensions of what it writes, or of `access`."""
-        found = self._block(block)
-        loops = []
-        for dimension in dimensions:
-            used = found.feeding((access or found.target).indices[dimension].vars)
-            loops += [loop for loop in own_loops_of(self._sch, block) if loop.var in used]
-        return loops
-
     def _tile_product(self) -> tuple[Handle, Handle, Handle, Handle]:
         """Returns the loops over thread blocks, k-tiles and steps of k, and the outermost of one instruction."""
         sch, tiling, matmul = self._sch, self._tiling, self._chain.matmul
@@ -133,7 +113,8 @@ class _Launch:
         *batch, m, n, k = padded_loops(sch, self._product, self._multiples())
         sides = (*matmul.rows, *matmul.columns)
         batch_axes = [axis for axis in self._chain.product.spatial_axes if axis not in sides]
-        positions = [loop for loop, axis in zip(batch, batch_axes, strict=False) if axis in self._chain.positions]
+        by_axis = dict(zip(batch_axes, batch, strict=False))
+        positions: list[Handle] = [by_axis[axis] for axis in self._chain.positions]
         groups = [loop for loop in batch if loop not in positions]
         shared_out = max(at for at, loop in enumerate(positions) if loop.extent % tiling.positions == 0)
         positions[shared_out], own_positions = split_off(sch, positions[shared_out], [tiling.positions])
@@ -192,14 +173,14 @@ class _Launch:
         gather = sch.cache_write(self._product, 0, "local")
         sch.reverse_compute_at(gather, worker)
         sch.set_scope(gather, 0, "shared")
-        self._store_last(gather, _dimensions(self._chain.product.target, (*matmul.rows, *matmul.columns)))
+        self._team.store_last(gather, _dimensions(self._chain.product.target, (*matmul.rows, *matmul.columns)))
         padding = products_padding(self._problem)
         sch.storage_align(gather, 0, axis=-2, factor=2 * padding, offset=padding)
         if self._problem.instruction:
             for loop in own_loops_of(sch, gather)[:-2]:
                 sch.unroll(loop.name)
         else:
-            self._unroll_around_vector(gather)
+            self._team.unroll_around_vector(gather)
 
     def _fetch_weights(self, k_tiles: Handle) -> None:
         sch, original = self._sch, self._chain.weights
@@ -211,9 +192,11 @@ class _Launch:
         weights = self._operand(original)
         fetch = cache_operand(sch, self._product, weights.name, "shared")
         sch.compute_at(fetch, k_tiles)
-        self._store_last(fetch, last)
-        self._widen(fetch, {side: self._problem.weight_count(self._tiling.block_m, self._tiling.block_n)})
-        self._distribute_copy(fetch, self._loops_at(fetch, last), self._gpu.vector_bytes // itemsize(weights.dtype))
+        self._team.store_last(fetch, last)
+        self._team.widen(fetch, {side: self._problem.weight_count(self._tiling.block_m, self._tiling.block_n)})
+        self._team.distribute_copy(
+            fetch, self._team.loops_at(fetch, last), self._gpu.vector_bytes // itemsize(weights.dtype)
+        )
         if self._problem.instruction:
             sch.swizzle(fetch)
 
@@ -224,18 +207,11 @@ class _Launch:
         if last[-1] != len(weights.shape) - 1:
             if sch.program.is_argument(weights):
                 cache_operand(sch, self._product, weights.name, "global")
-            self._store_last(self._writer(self._operand(original)), last)
+            self._team.store_last(self._writer(self._operand(original)), last)
         if self._operand(original).name != original.buffer.name:
             copy = self._writer(self._operand(original))
-            loops = self._in_order(copy, self._loops_at(copy, last))
+            loops = self._team.in_order(copy, self._team.loops_at(copy, last))
             bind_to_grid(sch, names(loops), min(THREADS, self._gpu.threads_per_block))
-
-    def _store_last(self, writer: Handle, last: Sequence[int]) -> None:
-        """Store what a block writes with those dimensions last."""
-        rank = len(self._block(writer).buffer.shape)
-        order = [*(dimension for dimension in range(rank) if dimension not in last), *last]
-        if order != sorted(order):
-            self._sch.transform_layout(writer, ("write", 0), lambda *index: [index[dimension] for dimension in order])
 
     def _transform_input(self, k_tiles: Handle) -> None:
         """Fetch a k-tile of the input's tiles, and have each thread transform some of them."""
@@ -250,18 +226,18 @@ class _Launch:
         sch.set_scope(store, 0, "shared")
         sch.compute_at(store, k_tiles)
         if problem.instruction:
-            self._store_last(store, [side, k] if problem.input_runs_along_k else [k, side])
+            self._team.store_last(store, [side, k] if problem.input_runs_along_k else [k, side])
             sch.swizzle(store)
         else:
-            self._store_last(store, [k, side])
+            self._team.store_last(store, [k, side])
         if padding := tiles_padding(problem, self._tiling):
             sch.storage_align(store, 0, axis=-2, factor=2 * padding, offset=padding)
 
-        self._widen(store, {side: self._tile_count, k: self._tiling.tile_k})
+        self._team.widen(store, {side: self._tile_count, k: self._tiling.tile_k})
         over_tiles = [side, k] if problem.input_runs_along_k else [k, side]
-        thread = self._give_tiles_to_threads(store, self._loops_at(store, over_tiles), problem.pair)
+        thread = self._team.give_tiles_to_threads(store, self._team.loops_at(store, over_tiles), problem.pair)
         sch.compute_at(forward, thread)
-        passes = self._in_passes(forward, thread)
+        passes = self._team.in_passes(forward, thread)
         operand = chain.forward.transform.operand.buffer.name
         if self._tiling.stages_input:
             operand = self._stage_input(passes[0], k_tiles)
@@ -270,7 +246,7 @@ class _Launch:
             load = self._gather_input(passes[0], "local")
         sch.compute_at(load, thread)
         unroll_stages(sch, [*passes, store])
-        self._unroll_access(load, by_rows=not problem.input_runs_along_k)
+        self._team.unroll_access(load, by_rows=not problem.input_runs_along_k)
 
     def _gather_input(self, reader: str, scope: str) -> str:
         """The block that brings the input's tiles to `scope`, with all its gathers and paddings inlined."""
@@ -279,7 +255,7 @@ class _Launch:
         if not fetch:
             return name_of(cache_operand(sch, reader, operand, scope))
         sch.set_scope(fetch, 0, scope)
-        while gather := sole_gather(sch.program, self._block(fetch).inputs[0].name):
+        while gather := sole_gather(sch.program, self._team.block(fetch).inputs[0].name):
             sch.compute_inline(gather)
         return fetch
 
@@ -294,17 +270,10 @@ class _Launch:
         # Where a tile's rows are contiguous, a warp reads along one row of the input, through several tiles.
         row = len(forward.transform.operand.indices) - 1
         last = [side, k] if self._problem.input_runs_along_k else [k, side, row]
-        self._store_last(fetch, last)
-        self._widen(fetch, {side: self._tile_count, k: self._tiling.tile_k})
-        self._distribute_copy(fetch, self._loops_at(fetch, last), self._problem.input_lanes)
-        return self._block(fetch).buffer.name
-
-    def _widen(self, block: Handle, extents: Mapping[int, int], access: Load | None = None) -> None:
-        """Where a whole dimension is shorter than a tile, loop over the tile, so that a warp keeps to its rows."""
-        for dimension, extent in extents.items():
-            for loop in self._loops_at(block, [dimension], access):
-                if loop.extent < extent:
-                    self._sch.split(loop.name, factors=[1, extent])
+        self._team.store_last(fetch, last)
+        self._team.widen(fetch, {side: self._tile_count, k: self._tiling.tile_k})
+        self._team.distribute_copy(fetch, self._team.loops_at(fetch, last), self._problem.input_lanes)
+        return self._team.block(fetch).buffer.name
 
     def _load_operands(self, k_step: Handle) -> None:
         """From the shared tiles to registers, for each step of k."""
@@ -313,24 +282,24 @@ class _Launch:
             tile = self._operand(original)
             load = cache_operand(sch, self._product, tile.name, "local")
             sch.compute_at(load, k_step)
-            if not instruction:
-                self._unroll_around_vector(load)
-                continue
-            load_fragments(sch, load, instruction, self._chain.matmul.is_k_major(original))
+            if instruction:
+                load_fragments(sch, load, instruction, self._chain.matmul.is_k_major(original))
+            else:
+                self._team.unroll_around_vector(load)
 
     def _invert(self, grid: Handle) -> None:
         """Have each thread invert some tiles of products, and store them through the epilogue."""
         sch, chain, problem = self._sch, self._chain, self._problem
         inverse = chain.inverse.block.name
-        products = self._block(inverse).inputs[0]
+        products = self._team.block(inverse).inputs[0]
         if products.scope == "global":
             sch.compute_inline(self._writer(products))  # it only cuts off the padding
         sch.reverse_compute_at(inverse, grid)
         sides = _dimensions(chain.product.target, (*chain.matmul.rows, *chain.matmul.columns))
         lanes = self._tiling.inverse_lanes(problem)
         operand = chain.inverse.transform.operand
-        self._widen(inverse, {sides[0]: self._tiling.block_m, sides[1]: self._tiling.block_n}, operand)
-        thread = self._give_tiles_to_threads(inverse, self._loops_at(inverse, sides, operand), lanes)
+        self._team.widen(inverse, {sides[0]: self._tiling.block_m, sides[1]: self._tiling.block_n}, operand)
+        thread = self._team.give_tiles_to_threads(inverse, self._team.loops_at(inverse, sides, operand), lanes)
 
         if chain.epilogue and not problem.stages_output:
             store = chain.epilogue.name
@@ -338,11 +307,11 @@ class _Launch:
         else:
             store = name_of(sch.cache_write(inverse, 0, "local"))
         sch.reverse_compute_at(store, thread)
-        passes = self._in_passes(inverse, thread)
-        load = name_of(cache_operand(sch, passes[0], self._block(passes[0]).inputs[0].name, "local"))
+        passes = self._team.in_passes(inverse, thread)
+        load = name_of(cache_operand(sch, passes[0], self._team.block(passes[0]).inputs[0].name, "local"))
         sch.compute_at(load, thread)
         unroll_stages(sch, [load, *passes])
-        self._unroll_access(store, by_rows=not problem.output_runs_along_n)
+        self._team.unroll_access(store, by_rows=not problem.output_runs_along_n)
         if chain.epilogue and problem.stages_output:
             store = self._stage_output(store, chain.epilogue.name, grid)
         self._merge_epilogues(store)
@@ -354,89 +323,22 @@ class _Launch:
         (columns,) = _dimensions(self._chain.product.target, self._chain.matmul.columns)
         last = _dimensions(inverse.block.target, [inverse.transform.operand.indices[columns].as_var, made[-1]])
         sch.set_scope(writer, 0, "shared")
-        self._store_last(writer, last)
-        reader = cache_operand(sch, epilogue, self._block(writer).buffer.name, "local")
+        self._team.store_last(writer, last)
+        reader = cache_operand(sch, epilogue, self._team.block(writer).buffer.name, "local")
         sch.reverse_compute_at(reader, grid)
-        self._widen(reader, {last[0]: self._tiling.block_n})
-        loops = self._in_order(reader, self._loops_at(reader, last))
+        self._team.widen(reader, {last[0]: self._tiling.block_n})
+        loops = self._team.in_order(reader, self._team.loops_at(reader, last))
         # Whole rows at a time, so that a thread keeps to one column of one tile.
         row = self._tiling.block_n * made[-1].extent
-        threads = self._threads // row * row or self._threads
-        sch.reverse_compute_at(epilogue, self._distribute(fused(sch, names(loops)), threads))
+        threads = self._team.threads // row * row or self._team.threads
+        sch.reverse_compute_at(epilogue, self._team.distribute(fused(sch, names(loops)), threads))
         return epilogue
 
     def _merge_epilogues(self, store: str) -> None:
         sch = self._sch
-        while epilogue := epilogue_of(sch.program, self._block(store)):
+        while epilogue := epilogue_of(sch.program, self._team.block(store)):
             start = sch.step
             with if_legal(sch):
                 sch.reverse_compute_inline(epilogue.name)
             if sch.step is start:
                 return
-
-    def _thread_axes(self, threads: int) -> list[tuple[str, int]]:
-        if self._problem.instruction and threads > self._gpu.warp:
-            return [("threadIdx.y", threads // self._gpu.warp), ("threadIdx.x", self._gpu.warp)]
-        return [("threadIdx.x", threads)]
-
-    def _in_order(self, block: Handle, innermost: Sequence[Loop]) -> list[Loop]:
-        """Move those of the block's own loops innermost, and return them all."""
-        loops = [*(loop for loop in own_loops_of(self._sch, block) if loop not in innermost), *innermost]
-        if loops != list(own_loops_of(self._sch, block)):
-            self._sch.reorder(*names(loops))
-        return loops
-
-    def _distribute_copy(self, copy: Handle, innermost: Sequence[Loop], lanes: int) -> None:
-        loops = self._in_order(copy, innermost)
-        lanes = gcd(lanes, loops[-1].extent)
-        extents = [*(loop.extent for loop in loops[:-1]), loops[-1].extent // lanes]
-        axes = self._thread_axes(copying_threads(extents, self._threads))
-        distribute_fetch(self._sch, loops, axes, lanes, _LONGEST_UNROLLED_FETCH)
-
-    def _distribute(self, loop: Handle, threads: int) -> Handle:
-        """Share a loop out among so many threads, and return the innermost loop over them."""
-        axes = self._thread_axes(threads)
-        _, *loops = self._sch.split(loop, factors=[None, *(extent for _, extent in axes)])
-        for each, (tag, _) in zip(loops, axes, strict=True):
-            self._sch.bind(each, tag)
-        return loops[-1]
-
-    def _give_tiles_to_threads(self, block: str, over_tiles: Sequence[Loop], lanes: int) -> Handle:
-        """Give a thread `lanes` neighbouring tiles at a time, and return the loop that then stands for one."""
-        sch = self._sch
-        within = [loop.name for loop in own_loops_of(sch, block) if loop not in over_tiles]
-        *outer, last = names(over_tiles)
-        last, vector = split_off(sch, last, [lanes])
-        reorder_levels(sch, outer, [last, vector], within)
-        threads = working_threads(iterations(over_tiles) // lanes, self._threads)
-        thread = self._distribute(fused(sch, [*outer, last]), threads)
-        if vector is None:
-            return thread
-        sch.vectorize(vector)
-        return vector
-
-    def _in_passes(self, transform: str, thread: Handle) -> list[str]:
-        """Transform one side of a tile at a time, in registers. Returns the passes in order."""
-        sch = self._sch
-        if not is_separable(self._block(transform)):
-            return [transform]
-        known = set(sch.blocks())
-        sch.factorize(transform)
-        earlier = [block.name for block in sch.blocks() if block not in known]
-        for name in reversed(earlier):
-            sch.set_scope(name, 0, "local")
-            sch.compute_at(name, thread)
-        return [*earlier, transform]
-
-    def _unroll_access(self, block: str, by_rows: bool) -> None:
-        """For the load or the store of a thread's tile. It goes `by_rows`, as vectors, where those are contiguous."""
-        if by_rows:
-            self._unroll_around_vector(block)
-        else:
-            unroll_stages(self._sch, [block])
-
-    def _unroll_around_vector(self, block: Handle) -> None:
-        *outer, vector = own_loops_of(self._sch, block)
-        for loop in outer:
-            self._sch.unroll(loop.name)
-        self._sch.vectorize(vector.name)

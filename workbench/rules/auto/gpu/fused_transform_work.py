@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd, prod
 
@@ -168,25 +167,6 @@ class FusedTiling:
         return lanes
 
 
-def working_threads(items: int, threads: int) -> int:
-    """The most whole warps of the `threads` that can share `items` evenly. A tail would widen every buffer."""
-    return next((count for count in range(threads, 0, -WARP) if items % count == 0), gcd(items, WARP))
-
-
-def copying_threads(extents: Sequence[int], threads: int) -> int:
-    """The most of the `threads` that cover a box of a copy with those extents, if that is whole warps.
-
-    A thread's copies then lie at fixed distances, and need one address between them.
-    """
-    count = 1
-    for extent in reversed(extents):
-        part = max(part for part in range(1, extent + 1) if extent % part == 0 and count * part <= threads)
-        count *= part
-        if part < extent:
-            break
-    return count if count % WARP == 0 else threads
-
-
 def tiles_padding(problem: FusedProblem, tiling: FusedTiling) -> int:
     """What each row of transformed tiles is padded by: the neighbours that a warp writes in each of its rows."""
     return WARP // tiling.tile_k if problem.input_runs_along_k and not problem.instruction else 0
@@ -327,6 +307,18 @@ def _count_inverse(count: _Count, problem: FusedProblem, tiling: FusedTiling) ->
     return stored
 
 
+def _staging_trips(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> float:
+    """How often a thread block waits out a whole latency of global memory."""
+    k_tiles = ceil_div(problem.k, tiling.tile_k)
+    if tiling.stages > 1 and gpu.has_async_copy and problem.input_lanes * problem.input_bytes >= BANK_BYTES:
+        return 1
+    if problem.input_runs_along_k or problem.instruction or not problem.k % tiling.tile_k:
+        return k_tiles
+    # Under the guard of K's tail, a thread's loads go one by one. A kernel's estimate charges half the k-tiles so.
+    elements = problem.tile_count(tiling.block_m, tiling.block_n) * tiling.tile_k * prod(problem.forward.inputs)
+    return k_tiles * ceil_div(elements, tiling.threads(problem)) / 2
+
+
 def _stored_bytes(problem: FusedProblem) -> tuple[int, int]:
     """Those of the weights, and of the output."""
     weights = prod(problem.positions) * problem.weight_count(problem.m, problem.n) * problem.k * problem.weight_bytes
@@ -357,14 +349,13 @@ def fused_work(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> Work | N
     tensor_flops = tiling.products(problem) * k * problem.tile_bytes * per_warp if problem.instruction else 0
     unit_cycles = sm.float32_cycles if problem.is_float else sm.integer_cycles
     busy_cycles = arithmetic * unit_cycles + (tensor_flops / sm.tensor_flops if tensor_flops else 0)
-    is_asynchronous = tiling.stages > 1 and problem.input_lanes * problem.input_bytes >= BANK_BYTES
     instructions = Instructions(
         total=arithmetic + others,
         float32=arithmetic if problem.is_float else 0,
         integer=indexing if problem.is_float else indexing + arithmetic,
         tensor_flops=tensor_flops,
         solo_cycles=busy_cycles * hardware.SCHEDULERS + 2 * others,
-        staging_trips=1 if is_asynchronous else k_tiles,
+        staging_trips=_staging_trips(problem, tiling, gpu),
     )
 
     blocks = tiling.blocks(problem)
