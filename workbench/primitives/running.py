@@ -184,7 +184,7 @@ def _parts_block(program: Program, parts: Load, reducer: str, loop: Loop) -> Sit
     block = site.block
     around = site.vars[: site.loops.index(loop) + 1]
     is_whole = not block.domain and not block.partial and element_axes(block) is not None
-    is_inside = block.feeding(block.reduce_axes).isdisjoint(around)
+    is_inside = bool(block.reduce_axes) and block.feeding(block.reduce_axes).isdisjoint(around)
     return site if block.reducer == reducer and is_whole and is_inside else None
 
 
