@@ -237,7 +237,9 @@ def test_its_trace_and_its_saved_file_give_the_same_loops(tmp_path):
 
 
 def random_online_case(rng, target):
-    program = program_of(rng.choice(sums.ALL), rng.choice([3, 8, 10]), rng.choice([5, 8, 13]))
+    define = rng.choice(sums.ALL)
+    is_awkward = define not in sums.OTHERS and rng.random() < 0.6
+    program = program_of(define, rng.choice([12, 13] if is_awkward else [3, 8, 10]), rng.choice([7, 8, 13]))
     sch = wb.Schedule(program)
     chooser = Chooser(sch, rng, target)
     moves = MOVES + GPU_MOVES * (target == "cuda")
@@ -256,7 +258,7 @@ def random_online_case(rng, target):
     for move in [*early, fuse, *rng.choices(moves, k=rng.choice([0, 0, 4])), fuse, fuse, *rng.choices(moves, k=16)]:
         attempt(move, chooser)
     kernel, sch, _ = build_what_fits(sch, target)
-    arrays = normal_inputs(program, rng.getrandbits(16))
+    arrays = awkward_inputs(program) if is_awkward else normal_inputs(program, rng.getrandbits(16))
     try:
         verify_lowering(kernel.program, kernel.target)
         assert_close(kernel(*arrays), wb.evaluate(program, *arrays))

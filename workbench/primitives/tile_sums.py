@@ -123,7 +123,8 @@ class TileSums:
             total = totals[own.total]
             if frame.tiled.init is None:
                 carried = with_loads(own.carried, parts)
-                self.after.append(Block(total.buffer.name, frame.element, total, carried, (frame.tiled.tile,), "sum"))
+                combining = Block(total.buffer.name, frame.element, total, carried, (frame.tiled.tile,), "sum")
+                self.after.append(replace(combining, factored_from=self._name))
                 continue
             domain, skipped = self._skipping(own, needed)
             self._update(
@@ -205,6 +206,8 @@ class TileSums:
         """An elementwise block for each tile. One that another online reduction has left in the loop will do."""
         frame, tiled = self._frame, self._frame.tiled
         used = vars_in(value)
+        if tiled.within in used:  # a lone tile keeps its dimension, so that a trace fits any length
+            used |= {tiled.tile}
         axes = (*tiled.rows, *(axis for axis in (*frame.columns, tiled.tile, tiled.within) if axis in used))
         target = element_of(name, axes, value.dtype)
         block = Block(name, axes, target, value)
