@@ -19,7 +19,7 @@ def hard_values(dtype):
     limits = np.finfo(dtype)
     ends = [limits.smallest_subnormal, limits.smallest_normal, limits.max]
     seams = [0, 1, 0.625, 0.5**0.5, 2**0.5, np.log(2) / 2, limits.nmant // 2, np.inf, np.nan, *ends, *np.log(ends)]
-    seams += [0.5, 1.5, 2.5, 2, 3, 4, np.pi / 2, np.pi, 100 * np.pi, 2**23, 2**24, 2**52]
+    seams += [0.5, 1.0625, 1.5, 2.5, 2, 3, 4, np.pi / 2, np.pi, 100 * np.pi, 2**23, 2**24, 2**52]
     seams = np.array(seams, dtype)
     with np.errstate(over="ignore"):
         near = np.concatenate([seams, np.nextafter(seams, np.inf), np.nextafter(seams, -np.inf)])
@@ -55,6 +55,11 @@ def test_pow_is_within_2_ulp_and_has_numpys_special_values(dtype, target):
     got = pow_kernel(x.size, dtype, target)(x, y)
     errors = errors_in_ulp("pow", x, got, y)
     assert errors.max() <= 2, (x[errors.argmax()], y[errors.argmax()], got[errors.argmax()])
+
+
+def test_erf_reaches_exactly_1():
+    x = np.array([4, 5, 1e30, np.inf, -4, -5, -1e30, -np.inf], "float32")
+    np.testing.assert_array_equal(vector_kernel(8, "float32", "cpu")(x)[FUNCTIONS.index("erf")], np.sign(x))
 
 
 def test_a_wrong_special_value_would_be_noticed():

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
 from math import factorial, pi, sqrt
+from typing import Any
 
 Polynomial = Sequence[Fraction]
 """Its coefficients, the constant one first."""
 
 _TERMS = 28  # of each series, which is more than float64 can tell apart on the ranges in use
+_SAMPLES = 32
+_LEAST_WEIGHT = Fraction(1, 2**13)
 
 
 def exp_series() -> Polynomial:
@@ -36,20 +40,38 @@ def sin_series() -> Polynomial:
     return [Fraction((-1) ** n, factorial(2 * n + 1)) for n in range(_TERMS)]
 
 
+@cache
 def erf_series() -> Polynomial:
     """P in erf(x) = x P(x²)."""
-    return [Fraction(2 / sqrt(pi)) * Fraction((-1) ** n, factorial(n) * (2 * n + 1)) for n in range(2 * _TERMS)]
+    return [Fraction(2 / sqrt(pi)) * Fraction((-1) ** n, factorial(n) * (2 * n + 1)) for n in range(3 * _TERMS)]
 
 
-def erfc_series(centre: Fraction) -> Polynomial:
-    """P in 1 - erf(centre + t) = P(t). Each coefficient follows from the earlier ones, as erf'' = -2 x erf'."""
-    terms = [coefficient * centre ** (2 * n) for n, coefficient in enumerate(erf_series())]
-    value = centre * sum(terms)
-    slope = sum((2 * n + 1) * term for n, term in enumerate(terms))
-    series = [Fraction(float(1 - value)), Fraction(float(-slope))]
-    for n in range(_TERMS):
-        series.append(-2 * (centre * (n + 1) * series[n + 1] + n * series[n]) / ((n + 1) * (n + 2)))
-    return series
+def erfc_fourth_root(low: float, high: float, degree: int) -> Polynomial:
+    """P in 1 - erf(low + t) = P(t)⁴, by least squares. The root is smoother, and its errors fade in the tail."""
+    rows = []
+    for step in range(_SAMPLES + 1):
+        t = Fraction(high - low) * Fraction(step, _SAMPLES) ** 2  # close together where errors count most
+        root = Fraction(sqrt(sqrt(float(1 - _erf(Fraction(low) + t)))))
+        weight = Fraction(float(root**3)) + _LEAST_WEIGHT
+        rows.append([weight * entry for entry in (*(t**n for n in range(degree + 1)), root)])
+    system = [[sum(row[i] * row[j] for row in rows) for j in range(degree + 2)] for i in range(degree + 1)]
+    return _solved(system)
+
+
+def _erf(x: Fraction) -> Fraction:
+    total = Fraction(0)
+    for coefficient in reversed(erf_series()):
+        total = total * x * x + coefficient
+    return x * total
+
+
+def _solved(system: list[list[Any]]) -> Polynomial:
+    """The solution of a positive definite system, each of whose rows ends with its right side."""
+    for at in range(len(system)):
+        pivot = [entry / system[at][at] for entry in system[at]]
+        system = [[own - row[at] * other for own, other in zip(row, pivot, strict=True)] for row in system]
+        system[at] = pivot
+    return [row[-1] for row in system]
 
 
 def economized(series: Polynomial, low: float, high: float, degree: int) -> Polynomial:

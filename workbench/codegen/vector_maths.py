@@ -20,7 +20,7 @@ from workbench.codegen.polynomials import (
     Polynomial,
     economized,
     erf_series,
-    erfc_series,
+    erfc_fourth_root,
     exp_series,
     log_series,
     sin_series,
@@ -32,9 +32,8 @@ _LN2 = Fraction(Decimal(2).ln())
 _EXP_REACH = 0.347  # half of log(2)
 _LOG_REACH = 0.0295  # the most that s² can be
 _TANH_SMALL = 0.625  # below it, 1 - 2 / (e + 1) would lose digits
-_ERF_SMALL = 1.0  # below it, 1 - erfc would lose digits
+_ERF_SMALL = 1.0625  # below it, 1 - erfc would lose digits
 _ERF_SATURATED = 4.0
-_ERF_CENTRE = 2.5
 _PI = Fraction("3.14159265358979323846264338327950288")
 _LARGEST_ANGLE = 2**24  # up to here, a count of quarter turns times the high part of pi is exact in float64
 _SIN_REACH = 2.468  # the square of half of pi
@@ -143,9 +142,8 @@ _FLOAT32_TEMPLATES = {
   const {m} sign = ({m})x & ({m})-({v}){{0}};
   {v} a = ({v})(({m})x ^ sign);
   a = choose_{v}(({m})(a > $erf_saturated), $erf_saturated - ({v}){{0}}, a);
-  const {v} z = a * a, t = a - $erf_centre, t2 = t * t, t4 = t2 * t2;
-  const {v} small = a + a * $erf_of_z;
-  const {v} large = 1 - $erfc_of_t;
+  const {v} z = a * a, small = a + a * $erf_of_z;
+  const {v} t = a - $erf_small, root = $root_of_t, square = root * root, large = 1 - square * square;
   return ({v})(({m})choose_{v}(({m})(a < $erf_small), small, large) | sign);
 }}""",
     # |x| is m times 2 to the n, and the result is 2 to the t. A zero, an infinity or a NaN goes through n.
@@ -209,31 +207,18 @@ def _horner(polynomial: Polynomial, variable: str, dtype: str) -> str:
     return f"({text} + {variable} * {_horner(rest, variable, dtype)})" if rest else text
 
 
-def _in_fours(polynomial: Polynomial) -> str:
-    """In t, by Estrin's scheme: Horner's would have each of many steps wait for the last."""
-    text = _horner(polynomial[:2], "t", "float32")
-    if len(polynomial) > 2:
-        text += f" + t2 * {_horner(polynomial[2:4], 't', 'float32')}"
-    if len(polynomial) > 4:
-        text += f" + t4 * {_in_fours(polynomial[4:])}"
-    return f"({text})"
-
-
 @cache
 def _float32_constants() -> dict[str, str]:
     narrow, wide = partial(_literal, dtype="float32"), partial(_literal, dtype="float64")
     pi_high = Fraction(round(_PI * 2**26), 2**26)
     first, *rest = erf_series()
-    erfc = erfc_series(Fraction(_ERF_CENTRE))
     log2 = [coefficient / _LN2 for coefficient in (Fraction(2), *log_series())]
     exp2 = [coefficient * _LN2 ** (n + 1) for n, coefficient in enumerate((Fraction(1), *exp_series()))]
-    reach = _ERF_SMALL - _ERF_CENTRE, _ERF_SATURATED - _ERF_CENTRE
     return {
         "erf_small": narrow(_ERF_SMALL),
-        "erf_centre": narrow(_ERF_CENTRE),
         "erf_saturated": narrow(_ERF_SATURATED),
         "erf_of_z": _horner(economized([first - 1, *rest[:20]], 0, _ERF_SMALL**2, 6), "z", "float32"),
-        "erfc_of_t": _in_fours(economized(erfc, *reach, 14)),
+        "root_of_t": _horner(erfc_fourth_root(_ERF_SMALL, _ERF_SATURATED, 7), "t", "float32"),
         "wide_round": wide(1.5 * 2**52),
         "inverse_pi": wide(1 / _PI),
         "pi_high": wide(pi_high),
