@@ -70,6 +70,11 @@ class Chain:
         return self.forward.transform.operand.indices[-1].as_var is k
 
     @property
+    def input_runs_along_rows(self) -> bool:
+        """Whether neighbours in the input belong to one tile, as the pixels of an NCHW image do."""
+        return self.forward.transform.operand.indices[-1].as_var in self.forward.block.reduce_axes
+
+    @property
     def output_runs_along_n(self) -> bool:
         """Whether neighbours in the output belong to tiles of different columns, and not to one tile."""
         inverse = self.inverse.block

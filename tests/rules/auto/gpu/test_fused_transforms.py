@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from benchmarks.sass import marks
-from support.convolutions import convolve
+from support.convolutions import convolve, weight_gradient
 from support.ptx import require_nvrtc, run_ptx
 from workbench.ir.dtypes import numpy_dtype
 from workbench.lower.verifier import verify_lowering
@@ -98,6 +98,7 @@ def test_the_ptx_is_right(layout, dtype, tolerance):
         {"groups": 2, "tile": 2},
         {"dtype": "int8", "tile": 2},
         {"tile": 6},
+        {"tile": 1, "layout": "NCHW"},
     ],
     ids=str,
 )
@@ -108,6 +109,20 @@ def test_other_algorithms_fuse_too(options):
     assert len(calls(kernel)) == 1
     data, weight = random_arrays(program)
     assert_close(kernel(data, weight), convolve(data, weight, **options), 0 if "dtype" in options else 1e-4)
+
+
+def test_the_weight_gradient_fuses_the_transform_of_one_of_its_operands():
+    program = wb.ops.conv2d_winograd_weight_gradient(2, 6, 7, 12, 20, tile=2)
+    kernel = wb.build(finish_by_rules(wb.Schedule(program), H100, Choices({"bgemm.one_launch": 1})), H100)
+
+    assert len(calls(kernel)) == 2
+    data, gradient = random_arrays(program)
+    assert_close(kernel(data, gradient), weight_gradient(data, gradient))
+
+
+def test_a_tail_of_tiles_that_is_no_whole_vector_has_no_bank_conflict():
+    kernel = fused(layer((1, 13, 13, 8, 8), tile=2, layout="NCHW"))
+    assert {access.bank_ways for access in calls(kernel)[0].accesses if access.scope == "shared"} == {1}
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])

@@ -37,6 +37,7 @@ from workbench.rules.common.schedule_helpers import (
 from workbench.rules.metaschedule.tensor_cores import Instruction, contraction_named, load_fragments, padded_loops
 from workbench.schedule import Schedule
 from workbench.targets import Gpu
+from workbench.targets.devices import VECTOR_BYTES
 
 
 def fuse_chain(sch: Schedule, chain: Chain, problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> None:
@@ -138,11 +139,11 @@ class _Launch:
         return grid, levels.k_tiles, levels.k_step, levels.innermost[0]
 
     def _multiples(self) -> tuple[int, int, int]:
-        """What M, N and K are padded to. Threads can skip a tail, but fetch the weights' rows by whole vectors."""
+        """What M, N and K are padded to. Threads can skip a tail, but move weights and products by whole vectors."""
         tiling = self._tiling
         if self._problem.instruction:
             return tiling.block_m, tiling.block_n, tiling.tile_k
-        return (1, VECTOR, 1) if self._problem.tiles_are_rows else (VECTOR, 1, 1)
+        return 1 if self._problem.tiles_are_rows else VECTOR, VECTOR, 1
 
     def _split_for_threads(self, m: Handle, n: Handle, k: Handle) -> _Levels:
         """A thread's vectors lie apart, so that those of neighbouring lanes are adjacent.
@@ -193,7 +194,8 @@ class _Launch:
         fetch = cache_operand(sch, self._product, weights.name, "shared")
         sch.compute_at(fetch, k_tiles)
         self._team.store_last(fetch, last)
-        self._team.widen(fetch, {side: self._problem.weight_count(self._tiling.block_m, self._tiling.block_n)})
+        count = self._problem.weight_count(self._tiling.block_m, self._tiling.block_n)
+        self._team.widen(fetch, {side: count, k: self._tiling.tile_k})
         self._team.distribute_copy(
             fetch, self._team.loops_at(fetch, last), self._gpu.vector_bytes // itemsize(weights.dtype)
         )
@@ -246,7 +248,7 @@ class _Launch:
             load = self._gather_input(passes[0], "local")
         sch.compute_at(load, thread)
         unroll_stages(sch, [*passes, store])
-        self._team.unroll_access(load, by_rows=not problem.input_runs_along_k)
+        self._team.unroll_access(load, by_rows=chain.input_runs_along_rows)
 
     def _gather_input(self, reader: str, scope: str) -> str:
         """The block that brings the input's tiles to `scope`, with all its gathers and paddings inlined."""
@@ -268,12 +270,16 @@ class _Launch:
         axes = [forward.block.target.indices[dimension].as_var for dimension in (side, k)]
         side, k = _dimensions(forward.transform.operand, axes)
         # Where a tile's rows are contiguous, a warp reads along one row of the input, through several tiles.
-        row = len(forward.transform.operand.indices) - 1
-        last = [side, k] if self._problem.input_runs_along_k else [k, side, row]
+        last = [side, k] if self._problem.input_runs_along_k else [k, side]
+        if self._chain.input_runs_along_rows:
+            last.append(len(forward.transform.operand.indices) - 1)
         self._team.store_last(fetch, last)
         self._team.widen(fetch, {side: self._tile_count, k: self._tiling.tile_k})
         self._team.distribute_copy(fetch, self._team.loops_at(fetch, last), self._problem.input_lanes)
-        return self._team.block(fetch).buffer.name
+        tiles = self._team.block(fetch).buffer
+        if self._chain.input_runs_along_rows and tiles.shape[-1] * itemsize(tiles.dtype) == 2 * VECTOR_BYTES:
+            self._sch.swizzle(fetch)  # a row of two vectors would leave every other one of the banks idle
+        return tiles.name
 
     def _load_operands(self, k_step: Handle) -> None:
         """From the shared tiles to registers, for each step of k."""

@@ -24,7 +24,7 @@ from workbench.targets.devices import VECTOR_BYTES, WARP
 # As counted in the machine code of the rules' kernels.
 _AT_THE_START, _FOR_A_K_TILE, _FOR_A_COPY, _FOR_A_TILE = 200, 30, 4, 40
 _FOR_A_SUM = 2  # float instructions for each value that a pass of a transform makes
-_WORKING_REGISTERS = 24
+_WORKING_REGISTERS, _FOR_PADDING = 24, 12
 _TRANSFORM_THREADS, _TRANSFORM_REGISTERS = 128, 64  # of a transform that is a launch of its own
 
 
@@ -92,7 +92,7 @@ def _tile_sizes(stage: Stage) -> TileSizes:
     block = stage.block
     made = [axis for axis in block.spatial_axes if axis in stage.transform.tile_axes]
     inputs, outputs = (tuple(axis.extent for axis in axes if axis.extent > 1) for axes in (block.reduce_axes, made))
-    return TileSizes(inputs, outputs)
+    return TileSizes(inputs, outputs or (1,))
 
 
 def fused_problem(chain: Chain, instruction: Instruction | None) -> FusedProblem:
@@ -209,6 +209,8 @@ def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
     if not tiling.stages_input and tiling.stages > 1:
         tiles = problem.tile_count(tiling.block_m, tiling.block_n) * tiling.tile_k // problem.pair
         return registers + 2 * inputs * ceil_div(tiles, tiling.threads(problem))
+    if not problem.instruction and not problem.tiles_are_rows and problem.n % VECTOR:
+        registers += _FOR_PADDING
     is_narrow = not tiling.stages_input or problem.input_lanes * problem.input_bytes < VECTOR_BYTES // 2
     if is_narrow and (problem.input_runs_along_k or problem.input_bytes < BANK_BYTES):
         return registers + inputs // 2

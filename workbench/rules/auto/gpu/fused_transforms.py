@@ -21,7 +21,7 @@ from workbench.report.requests import BANK_BYTES
 from workbench.rules.auto.gpu.fused_transform_steps import fuse_chain
 from workbench.rules.auto.gpu.fused_transform_tiles import best_fused_us, choose_fused_tiling
 from workbench.rules.auto.gpu.fused_transform_work import FusedProblem, fused_problem, separate_transforms_us
-from workbench.rules.auto.gpu.split_k import matmul_timer
+from workbench.rules.auto.gpu.split_k import best_matmul_us
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.transform_chains import Chain, transform_chains
 from workbench.rules.metaschedule.tensor_cores import instruction_for
@@ -63,7 +63,7 @@ def _fusions(program: Program, context: Context) -> Iterator[_Fusion]:
         problem = fused_problem(chain, instruction_for(chain.product, context.target))
         fused_us = best_fused_us(problem, context.gpu)
         if fused_us < inf:
-            matmul_us = matmul_timer(program, program.site_of[chain.product.key], chain.matmul, context)(1)
+            matmul_us = best_matmul_us(program, program.site_of[chain.product.key], chain.matmul, context)
             yield _Fusion(chain, problem, fused_us, matmul_us + separate_transforms_us(problem, context.gpu))
 
 

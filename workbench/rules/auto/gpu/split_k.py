@@ -37,15 +37,12 @@ def split_k(program: Program, context: Context) -> Iterator[Proposal]:
     sms = context.gpu.sms
     for site, matmul in tileable_matmuls(program, context):
         name = site.block.name
-        batch, m, n, k = matmul.sizes
-        tiles = batch * ceil_div(m, _FULL_TILE) * ceil_div(n, _FULL_TILE)
+        *_, k = matmul.sizes
+        most = _most_slices(matmul, context.gpu)
         # The slices of partial results have been chosen already, under the name of the block that they came from.
-        if tiles > sms or not is_untouched(site) or combining_block(program, site.block):
+        if most < 2 or not is_untouched(site) or combining_block(program, site.block):
             continue
-        most = min(k // _SHORTEST_SLICE, _MOST_TILES_PER_SM * sms // tiles)
-        if most < 2:
-            continue
-        usual = _best_slices(_slice_counts(k, most), matmul_timer(program, site, matmul, context))
+        usual = _best_slices(_slice_counts(k, most), _timer(program, site, matmul, context))
         options = [count for count in powers_of_two(1, most) if k % count == 0]
         slices = context.choose(f"{name}.parts", usual, options)
         if slices > 1:
@@ -55,6 +52,19 @@ def split_k(program: Program, context: Context) -> Iterator[Proposal]:
                 "The slices of K are multiplied side by side, and a second launch adds them up.",
                 partial(_split_k, name=name, slices=slices),
             )
+
+
+def best_matmul_us(program: Program, site: Site, matmul: Contraction, context: Context) -> float:
+    """The estimate for the matmul as the rules will tile it, in slices if that pays."""
+    us_in_slices = _timer(program, site, matmul, context)
+    counts = _slice_counts(matmul.sizes[-1], _most_slices(matmul, context.gpu))
+    return us_in_slices(_best_slices(counts, us_in_slices))
+
+
+def _most_slices(matmul: Contraction, gpu: Gpu) -> int:
+    batch, m, n, k = matmul.sizes
+    tiles = batch * ceil_div(m, _FULL_TILE) * ceil_div(n, _FULL_TILE)
+    return 1 if tiles > gpu.sms else min(k // _SHORTEST_SLICE, _MOST_TILES_PER_SM * gpu.sms // tiles)
 
 
 def _slice_counts(k: int, most: int) -> list[int]:
@@ -77,7 +87,7 @@ def _best_slices(counts: list[int], us_in_slices: Callable[[int], float]) -> int
     return best
 
 
-def matmul_timer(program: Program, site: Site, matmul: Contraction, context: Context) -> Callable[[int], float]:
+def _timer(program: Program, site: Site, matmul: Contraction, context: Context) -> Callable[[int], float]:
     """The estimate for a number of slices, with the best tile of whichever rule will tile them."""
     gpu = context.gpu
     instruction = instruction_for(site.block, context.target)

@@ -19,6 +19,7 @@ from workbench.rules.common.schedule_helpers import (
     own_loops_of,
     reorder_levels,
     split_off,
+    vectorize_own_innermost,
 )
 from workbench.schedule import Schedule
 from workbench.targets.devices import WARP
@@ -136,10 +137,9 @@ class Team:
             unroll_stages(self._sch, [block])
 
     def unroll_around_vector(self, block: Handle) -> None:
-        *outer, vector = own_loops_of(self._sch, block)
-        for loop in outer:
+        for loop in own_loops_of(self._sch, block)[:-1]:
             self._sch.unroll(loop.name)
-        self._sch.vectorize(vector.name)
+        vectorize_own_innermost(self._sch, block)
 
     def _thread_axes(self, threads: int) -> list[tuple[str, int]]:
         if self._by_warps and threads > WARP:
