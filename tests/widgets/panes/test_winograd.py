@@ -6,6 +6,8 @@ import pytest
 import workbench as wb
 from widgets.driver import TIMED, Driver
 from workbench_widgets import Workbench, background
+from workbench_widgets.panes.advice.advice import AdvicePane
+from workbench_widgets.panes.estimate.estimate import EstimatePane
 from workbench_widgets.panes.winograd import timing, trial
 
 
@@ -44,7 +46,9 @@ class View(Driver):
 
 
 @pytest.fixture(autouse=True)
-def no_settling(monkeypatch):
+def only_this_view_works(monkeypatch):
+    monkeypatch.setattr(AdvicePane, "view", lambda _: {})
+    monkeypatch.setattr(EstimatePane, "follow", lambda *_, **__: None)
     monkeypatch.setitem(background._SETTLE_SECONDS, "variants", 0)
     monkeypatch.setitem(background._SETTLE_SECONDS, "points", 0)
 
