@@ -75,6 +75,13 @@ class FusedProblem:
         return not self.output_runs_along_n and self.output_lanes < self.inverse.outputs[-1]
 
     @property
+    def tensor_products(self) -> int:
+        """Those that the tensor cores make for each of the matmul's."""
+        if not self.instruction:
+            return 0
+        return 3 if self.instruction.name == "mma_tf32x3" else 1
+
+    @property
     def pair(self) -> int:
         """The tiles that a thread transforms at once: as many as fill a word."""
         return gcd(max(BANK_BYTES // self.tile_bytes, 1), self.input_lanes)
@@ -202,7 +209,9 @@ def _shared_bytes(problem: FusedProblem, tiling: FusedTiling) -> int:
 def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
     """With so many, ptxas seldom spills. The accumulators stay while a thread transforms a tile."""
     transforming = max(problem.forward.between, prod(problem.forward.inputs)) + max(problem.forward.inputs)
-    multiplying = (tiling.own_m + tiling.own_n) // (2 if problem.instruction else 1)
+    multiplying = tiling.own_m + tiling.own_n
+    if problem.tensor_products == 1:  # three products keep two parts of each fragment, and so twice as many
+        multiplying //= 2
     registers = tiling.accumulators(problem) + max(transforming, multiplying) + _WORKING_REGISTERS
     # A narrow load has a guard of its own, which the compiler keeps through the loop. A pipeline keeps its value too.
     inputs = prod(problem.forward.inputs)
@@ -256,7 +265,7 @@ def _count_products(count: _Count, problem: FusedProblem, tiling: FusedTiling, k
     products = tiling.products(problem) * k
     left, right = products / tiling.own_n, products / tiling.own_m
     if instruction := problem.instruction:
-        count.calls += products / (instruction.m * instruction.n * instruction.k)
+        count.calls += products * problem.tensor_products / (instruction.m * instruction.n * instruction.k)
         count.shared_cycles += count.shared((left + right) * problem.tile_bytes, VECTOR_BYTES)
     else:
         count.arithmetic += products / WARP
@@ -348,7 +357,7 @@ def fused_work(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> Work | N
     indexing = count.indexing * per_warp + _AT_THE_START + _FOR_A_K_TILE * k_tiles
     others = (count.calls + count.accesses) * per_warp + indexing
     sm = hardware.sm_of(gpu)
-    tensor_flops = tiling.products(problem) * k * problem.tile_bytes * per_warp if problem.instruction else 0
+    tensor_flops = tiling.products(problem) * k * problem.tensor_products * problem.tile_bytes * per_warp
     unit_cycles = sm.float32_cycles if problem.is_float else sm.integer_cycles
     busy_cycles = arithmetic * unit_cycles + (tensor_flops / sm.tensor_flops if tensor_flops else 0)
     instructions = Instructions(

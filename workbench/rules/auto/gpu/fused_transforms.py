@@ -60,11 +60,20 @@ def _fusions(program: Program, context: Context) -> Iterator[_Fusion]:
     for chain in transform_chains(program, context):
         if itemsize(chain.product.buffer.dtype) != BANK_BYTES:
             continue
-        problem = fused_problem(chain, instruction_for(chain.product, context.target))
+        instruction = instruction_for(chain.product, context.target)
+        if instruction and not _suits_ldmatrix(chain):
+            continue
+        problem = fused_problem(chain, instruction)
         fused_us = best_fused_us(problem, context.gpu)
         if fused_us < inf:
             matmul_us = best_matmul_us(program, program.site_of[chain.product.key], chain.matmul, context)
             yield _Fusion(chain, problem, fused_us, matmul_us + separate_transforms_us(problem, context.gpu))
+
+
+def _suits_ldmatrix(chain: Chain) -> bool:
+    """It transposes only 16-bit elements."""
+    matmul = chain.matmul
+    return itemsize(chain.tiles.dtype) == 2 or (matmul.is_k_major(chain.tiles) and matmul.is_k_major(chain.weights))
 
 
 def _proposal(fusion: _Fusion, context: Context, caveat: str = "") -> Proposal:
