@@ -15,9 +15,9 @@ from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 from workbench.primitives.factorizing import is_separable
 from workbench.rules.auto.choices import powers_of_two
-from workbench.rules.auto.gpu.tile_staging import Route, bind_chunks, fetch_tiles, plan_staging, read_from_shared
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul, is_fresh
+from workbench.rules.auto.tile_staging import Route, bind_chunks, fetch_tiles, plan_staging, read_from_shared
 from workbench.rules.common.queries import (
     is_constant,
     is_unscheduled,
