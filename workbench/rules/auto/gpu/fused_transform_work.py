@@ -24,7 +24,7 @@ from workbench.targets.devices import VECTOR_BYTES, WARP
 # As counted in the machine code of the rules' kernels.
 _AT_THE_START, _FOR_A_K_TILE, _FOR_A_COPY, _FOR_A_TILE = 200, 30, 4, 40
 _FOR_A_SUM = 2  # float instructions for each value that a pass of a transform makes
-_WORKING_REGISTERS, _FOR_PADDING = 24, 12
+_WORKING_REGISTERS, _FOR_PADDING, _FOR_SPLIT_FRAGMENTS = 24, 12, 24
 _TRANSFORM_THREADS, _TRANSFORM_REGISTERS = 128, 64  # of a transform that is a launch of its own
 
 
@@ -209,10 +209,10 @@ def _shared_bytes(problem: FusedProblem, tiling: FusedTiling) -> int:
 def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
     """With so many, ptxas seldom spills. The accumulators stay while a thread transforms a tile."""
     transforming = max(problem.forward.between, prod(problem.forward.inputs)) + max(problem.forward.inputs)
-    multiplying = tiling.own_m + tiling.own_n
-    if problem.tensor_products == 1:  # three products keep two parts of each fragment, and so twice as many
-        multiplying //= 2
+    multiplying = (tiling.own_m + tiling.own_n) // (2 if problem.instruction else 1)
     registers = tiling.accumulators(problem) + max(transforming, multiplying) + _WORKING_REGISTERS
+    if problem.tensor_products > 1:
+        registers += _FOR_SPLIT_FRAGMENTS
     # A narrow load has a guard of its own, which the compiler keeps through the loop. A pipeline keeps its value too.
     inputs = prod(problem.forward.inputs)
     if not tiling.stages_input and tiling.stages > 1:
