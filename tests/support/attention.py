@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import workbench as wb
 from workbench.ir.dtypes import numpy_dtype
 
 OPTIONS = [
@@ -11,6 +12,12 @@ OPTIONS = [
     {"window": 3, "scale": 0.3, "key_length": 7},
     {"causal": True, "window": 4, "key_heads": 1, "mask": True, "bias": True},
 ]
+
+
+def half_online():
+    sch = wb.Schedule(wb.ops.attention(1, 2, 12, 4, causal=True))
+    sch.compute_online("row_total", sch.split("km", [None, 4])[0])
+    return sch
 
 
 def attention_inputs(program, seed=0):

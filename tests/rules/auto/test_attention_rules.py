@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from support.attention import attention_inputs, in_float64
+from support.attention import attention_inputs, half_online, in_float64
 from support.checks import TARGETS, as_tuple
 from workbench.lower.passes.allocation_scopes import stored_shapes
 from workbench.lower.verifier import verify_lowering
@@ -47,13 +47,15 @@ def test_decoding_is_right_in_float64(target, launches):
 def test_no_buffer_grows_with_the_square_of_the_length(target):
     def held(length):
         program = wb.autoschedule(wb.ops.attention(1, 8, length, 64, causal=True), target).program
-        return sum(np.prod(shape) for buffer, shape in stored_shapes(program).items() if not program.is_argument(buffer))
+        return sum(
+            np.prod(shape) for buffer, shape in stored_shapes(program).items() if not program.is_argument(buffer)
+        )
 
     assert held(1024) == held(8192) < 50_000
 
 
 def as_a_user_writes_it(length=40, heads=2, depth=8):
-    """With the heads inside the length and merged in the result, a scale on Q, and a mask that is a stage of its own."""
+    """With the heads inside the length and merged in the result, a scale on Q, and a stage for the mask."""
     q, k, v = (wb.placeholder((length, heads, depth), name=name) for name in "QKV")
     d, m, s, t = wb.reduce_axis(depth), *(wb.reduce_axis(length) for _ in range(3))
     square = (heads, length, length)
@@ -88,7 +90,9 @@ def test_attention_is_found_by_its_structure(define, target):
     program = define()
     arrays = attention_inputs(program)
 
-    for got, want in zip(as_tuple(built(program, target)(*arrays)), as_tuple(wb.evaluate(program, *arrays)), strict=True):
+    for got, want in zip(
+        as_tuple(built(program, target)(*arrays)), as_tuple(wb.evaluate(program, *arrays)), strict=True
+    ):
         np.testing.assert_allclose(got, want, atol=2e-5)
 
 
@@ -99,6 +103,15 @@ def test_it_is_suggested_and_passes_the_check(target):
     suggestion.apply(sch)
 
     assert wb.build(sch, target).check().ok
+
+
+def test_once_one_sum_is_online_the_next_is_offered():
+    sch = half_online()
+    (offer,) = (each for each in wb.suggest(sch, "cpu") if "online" in each.title)
+    offer.apply(sch)
+
+    assert "km0" in [loop.name for loop in sch.get_loops("O_tile")]
+    assert not any("online" in each.title for each in wb.suggest(sch, "cpu"))
 
 
 def test_weights_that_are_needed_afterwards_are_left_in_memory():

@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from benchmarks.polybench import KERNELS
 from support import workloads
+from support.attention import half_online
 from support.checks import as_tuple, inputs_for
 from support.fuzz import run_case
 from support.ptx import ARCHS, require_nvrtc, run_ptx
@@ -125,6 +126,7 @@ STARTS = {
     "attention scores with a long K": lambda: matmul_then_softmax(40, 64, 300),
     "attention": lambda: wb.ops.attention(1, 2, 40, 16, causal=True),
     "decoding": lambda: wb.ops.attention(1, 2, 1, 16, key_length=300),
+    "attention that is half online": half_online,
     "one long sum": lambda: summed((1, 300_001), 1),
     "column sums": lambda: summed((300, 70), 0),
     "short sums": lambda: summed((300, 3), 1),

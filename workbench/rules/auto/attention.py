@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import methodcaller
 
 from workbench.analysis.roles import feeds
 from workbench.ir.buffer import Buffer
@@ -15,7 +16,9 @@ from workbench.ir.index import Var
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.primitives.online import candidate_loops
+from workbench.primitives.running import tiled_reductions
 from workbench.primitives.stages import dependents, sources, written_out
+from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import (
     is_unscheduled,
     is_untouched,
@@ -107,6 +110,21 @@ def _has_whole_axis(load: Load, axes: set[Var]) -> bool:
     """Whether it tells neighbouring values of one of `axes` apart, as a head's number that is cut from it does not."""
     atoms = (atom for index in load.indices for atom, _ in index.terms)
     return any(atom.vars & axes and (isinstance(atom, Var) or atom.step == 1) for atom in atoms)
+
+
+def offer_to_join(program: Program, context: Context) -> Iterator[Proposal]:
+    """Once one sum is online, so can the others be that need the same running value."""
+    for site in filter(is_unscheduled, program.sites):
+        name = site.block.name
+        for var in candidate_loops(program, site.block):
+            running = [tiled.total.name for tiled in tiled_reductions(program, var)]
+            if running:
+                yield Proposal(
+                    f"Compute {name} online at {var.name} too",
+                    f"{name} waits until {running[0]} is finished, and then passes over its terms again. It could "
+                    "take each tile as it comes, with a correction.",
+                    methodcaller("compute_online", name, var.name),
+                )
 
 
 @dataclass(frozen=True, slots=True)

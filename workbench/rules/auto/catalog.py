@@ -1,6 +1,6 @@
 """The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
-from workbench.rules.auto import distribution, fusion, tile_transforms, updates, wavefronts
+from workbench.rules.auto import attention, distribution, fusion, tile_transforms, updates, wavefronts
 from workbench.rules.auto.cpu import attention as cpu_attention
 from workbench.rules.auto.cpu import (
     borders,
@@ -109,5 +109,6 @@ GPU_REPORT_RULES: tuple[Heuristic, ...] = (access_patterns.fix_access_patterns,)
 GPU_OFFERS: tuple[Heuristic, ...] = (
     fused_transforms.offer_to_fuse_transforms,
     matmul_row_fusion.offer_to_fuse,
+    attention.offer_to_join,
 )
-CPU_OFFERS: tuple[Heuristic, ...] = (wavefronts.wavefront,)
+CPU_OFFERS: tuple[Heuristic, ...] = (wavefronts.wavefront, attention.offer_to_join)
