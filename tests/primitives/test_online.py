@@ -59,8 +59,10 @@ def assert_follows_program(sch, *inputs, target="cpu"):
 def test_a_sum_in_an_earlier_loop_gives_the_plain_values_even_in_awkward_rows(define):
     program = program_of(define, 14, 11)
     awkward = awkward_inputs(program)
-    if define in (sums.variance, sums.third_moment, sums.rms_norm_matmul, sums.layer_norm_matmul, sums.cross_entropy):
+    if define in (sums.third_moment, sums.layer_norm_matmul, sums.cross_entropy):
         awkward[0][[-5, -6, -9]] = 1  # their terms overflow, or cancel
+    if define is sums.variance:
+        awkward[0][-6] = 1  # the sum under its mean overflows
 
     assert_follows_program(online(program), normal_inputs(program), awkward)
 
@@ -102,6 +104,16 @@ def test_a_variance_far_from_zero_keeps_its_digits():
 
     for sch in (online(program, length=16), in_parts(program, 48)[0], in_parts(program, 48, interleaved=True)[0]):
         np.testing.assert_allclose(wb.build(sch, "cpu")(x), x.astype("float64").var(axis=1), rtol=2e-4)
+
+
+def test_a_running_norm_keeps_large_terms_from_overflowing():
+    program = program_of(sums.rms_norm_matmul, 3, 11)
+    assert_follows_program(online(program), [array * 1e16 for array in normal_inputs(program)])
+
+
+def test_weights_that_underflow_in_float16_raise_no_false_alarm():
+    sch = wb.autoschedule(wb.ops.attention(1, 2, 90, 24, causal=True, dtype="float16"), "cpu")
+    assert wb.build(sch, "cpu").check(seed=0).ok
 
 
 def test_a_covariance_follows_two_running_means():

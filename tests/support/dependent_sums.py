@@ -118,8 +118,19 @@ def scaled_by_a_reciprocal(x):
 
 def rms_norm_matmul(x):
     squares, v = reduced("first", wb.sum, x, lambda i, j: x[i, j] * x[i, j]), values_for(x)
-    normal = wb.compute(x.shape, lambda i, j: x[i, j] / wb.sqrt(squares[i] / x.shape[1] + 1e-5), name="normal")
-    return [v], reduced("Y", wb.sum, x, lambda i, j, c: normal[i, j] * v[j, c], WIDTH)
+    gain = wb.placeholder(x.shape[1], x.dtype, name="Gain")
+    normal = wb.compute(x.shape, lambda i, j: x[i, j] * wb.rsqrt(squares[i] / x.shape[1] + 1e-5) * gain[j])
+    return [v, gain], reduced("Y", wb.sum, x, lambda i, j, c: normal[i, j] * v[j, c], WIDTH)
+
+
+def over_a_root(x):
+    squares, v = reduced("first", wb.sum, x, lambda i, j: x[i, j] ** 2 / 8), values_for(x)
+    return [v], reduced("Y", wb.sum, x, lambda i, j, c: x[i, j] / wb.sqrt(squares[i]) * v[j, c], WIDTH)
+
+
+def over_anothers_norm(x):
+    squares, y = reduced("first", wb.sum, x, lambda i, j: x[i, j] ** 2), wb.placeholder(x.shape, x.dtype, name="Other")
+    return [y], reduced("Y", wb.sum, x, lambda i, j: y[i, j] / (1 + squares[i]))
 
 
 def layer_norm_matmul(x):
@@ -186,7 +197,7 @@ EXPONENTIALS += [with_a_floor, temperature_from_data, soft_minimum, through_log_
 EXPONENTIALS += [in_base_two]
 MASKED = [causal, strictly_causal, windowed, added_mask, absent_terms, absent_by_data]
 OTHERS = [cross_entropy, one_label, scaled_norm, scaled_by_a_reciprocal, rms_norm_matmul, variance, third_moment]
-OTHERS += [layer_norm_matmul]
+OTHERS += [over_a_root, over_anothers_norm, layer_norm_matmul]
 ALL = EXPONENTIALS + MASKED + OTHERS
 
 

@@ -22,6 +22,7 @@ from workbench.ir.expr import (
     Expr,
     Load,
     Select,
+    Unary,
     conjunction,
     loads,
     map_indices,
@@ -196,10 +197,12 @@ class TileSums:
 
     def _with_shared_parts(self, expr: Expr, totals: Mapping[Load, Load]) -> Expr:
         """A sum's update, with a block for each correction in it."""
-        if any(node in totals for node in walk(expr) if isinstance(node, Load)):
+        if expr.dtype == "bool" or any(node in totals for node in walk(expr) if isinstance(node, Load)):
             return map_operands(expr, lambda operand: self._with_shared_parts(operand, totals))
         if not self._is_running(expr):
             return expr
+        if isinstance(expr, Unary) and expr.operator == "abs":  # a test of a correction, which has its own block
+            return Unary("abs", self._with_shared_parts(expr.value, totals))
         return self._stage(f"{self._first_running(expr).removesuffix('_old')}_correction", expr)
 
     def _stage(self, name: str, value: Expr, at_start: bool = False) -> Load:

@@ -97,7 +97,9 @@ class Noise:
             exact = exact & is_whole(operand)
         if not adds and not self.extra:
             exact = exact | _is_exact(expr, result, operands)
-        rounds = np.isfinite(amplitude) & (size != 0) & ~exact
+        # A float16 may have underflowed to 0, where a schedule that scales it later keeps a trace of it.
+        is_rounded = (size != 0) | (isinstance(expr, Cast) and expr.dtype == "float16")
+        rounds = np.isfinite(amplitude) & is_rounded & ~exact
         moved = value + amplitude * self._shares(value.shape)
         return np.where(rounds, moved, value).astype(result.dtype)
 

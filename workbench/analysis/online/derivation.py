@@ -7,11 +7,13 @@ rescaled or shifted. A term whose parts need different corrections is summed par
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import product
 
 from workbench.analysis.online.algebra import as_type, is_zero, without_casts
-from workbench.analysis.online.rescaling import is_exponential, magnitude_under, rescaled, weight_of, with_exponent
+from workbench.analysis.online.norms import norm_of
+from workbench.analysis.online.rescaling import is_exponential, rescaled, weight_of, with_exponent
 from workbench.analysis.online.setting import Setting, Sum, Sums
 from workbench.analysis.online.shifting import shifted
 from workbench.errors import ScheduleError
@@ -31,8 +33,8 @@ class _Factor:
 
 
 def _can_wait(setting: Setting, expr: Expr) -> bool:
-    """A maximum of |x| cannot: it is there to keep the terms from overflowing."""
-    return setting.is_late(expr) and not setting.varies(expr) and not magnitude_under(setting.statistic_in(expr))
+    """A norm cannot: it is there to keep the terms from overflowing."""
+    return setting.is_late(expr) and not setting.varies(expr) and not norm_of(setting, expr)
 
 
 def _factored(setting: Setting, expr: Expr, branches: Branches) -> tuple[Expr, list[_Factor]]:
@@ -119,7 +121,7 @@ def _needs_rescaling(setting: Setting, term: Expr) -> bool:
             return True
         if isinstance(node, Binary) and node.operator in ("*", "/"):
             shared = [operand for operand in operands(node) if not setting.varies(operand)]
-            if any(magnitude_under(setting.statistic_in(operand)) for operand in shared):
+            if any(norm_of(setting, operand) for operand in shared):
                 return True
     return False
 
@@ -131,15 +133,16 @@ def derive(setting: Setting, term: Expr) -> tuple[list[Sum], Expr]:
             f"Its sum is kept in {term.dtype}, where the corrections would lose too much.",
             hint="Convert its terms to float32.",
         )
-    try:
-        sums = Sums(setting, term.dtype)
-        return sums.all, _derived(sums, term)
-    except ScheduleError:
-        parts = _parts(setting, term)
-        if not 1 < len(parts) <= _MOST_PARTS:
-            raise
-    sums = Sums(setting, term.dtype)
-    return sums.all, reduce(partial(Binary, "+"), [_derived(sums, part) for part in parts])
+    parts = _parts(setting, term)
+    spellings = [[term], parts] if 1 < len(parts) <= _MOST_PARTS else [[term]]
+    refusals = []
+    for terms, norms_wait in product(spellings, (False, True)):
+        sums = Sums(replace(setting, norms_wait=norms_wait), term.dtype)
+        try:
+            return sums.all, reduce(partial(Binary, "+"), [_derived(sums, part) for part in terms])
+        except ScheduleError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _parts(setting: Setting, expr: Expr) -> list[Expr]:

@@ -1,8 +1,8 @@
-"""Corrections that multiply: a sum of `exp(x - m)` under a running maximum m of x, or of `x / m` under one of |x|.
+"""Corrections that multiply: a sum of `exp(x - m)` under a running maximum m of x, or of `x / m` under a norm m of x.
 
     exp(x - new) == exp(x - old) * exp(old - new)          x / new == x / old * (old / new)
 
-The algebra would allow any m. But only the extreme of x itself keeps a running term from overflowing where the final
+The algebra would allow any m. But only one made of x itself keeps a running term from overflowing where the final
 one does not, so that is proved too.
 """
 
@@ -13,8 +13,9 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf, isfinite, nan
 
-from workbench.analysis.online.algebra import Polynomial, as_type, is_zero, polynomial, without_casts
+from workbench.analysis.online.algebra import Polynomial, as_type, is_zero, polynomial
 from workbench.analysis.online.masks import follows_from, unmasked
+from workbench.analysis.online.norms import Norm, norm_of
 from workbench.analysis.online.setting import Setting, Statistic, Sums
 from workbench.ir.dtypes import FLOATS
 from workbench.ir.expr import (
@@ -28,12 +29,9 @@ from workbench.ir.expr import (
     identity_of,
     map_operands,
     operands,
-    rewrite,
     walk,
 )
 from workbench.ir.printer import format_expr
-
-_SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
 
 
 def is_exponential(expr: Expr) -> bool:
@@ -46,14 +44,6 @@ def is_exponential(expr: Expr) -> bool:
 
 def with_exponent(exponential: Expr, exponent: Expr) -> Expr:
     return replace(exponential, right=exponent) if isinstance(exponential, Binary) else Unary("exp", exponent)
-
-
-def magnitude_under(statistic: Statistic | None) -> Expr | None:
-    """x, if the statistic is the maximum of |x|."""
-    if statistic is None or statistic.reducer != "max":
-        return None
-    term = without_casts(statistic.term)
-    return without_casts(term.value) if isinstance(term, Unary) and term.operator == "abs" else None
 
 
 def _beyond(statistic: Statistic, first: Expr, second: Expr) -> Expr:
@@ -165,37 +155,17 @@ def _replaced(expr: Expr, parts: dict[Expr, Expr]) -> Expr:
     return parts[expr] if expr in parts else map_operands(expr, lambda operand: _replaced(operand, parts))
 
 
-@dataclass(frozen=True, slots=True)
-class _Divisor:
-    """`value` is the maximum of |x|, or a little more."""
-
-    value: Expr
-    statistic: Statistic
-
-    def at(self, value: Expr) -> Expr:
-        """It is kept from 0, and from numbers so small that one over them overflows."""
-        dtype = self.value.dtype
-        return Binary("max", self.statistic.read_as(self.value, value), Const(_SMALLEST_NORMAL[dtype], dtype))
-
-
-def _is_at_least(expr: Expr, statistic: Statistic) -> bool:
-    match expr:
-        case Binary("+" | "max", value, Const(least)) | Binary("+" | "max", Const(least), value):
-            return without_casts(value) == statistic.final.value and least >= 0 and isfinite(least)
-    return expr == statistic.final.value
-
-
-_Powers = dict[Expr | _Divisor, int]
-"""How often each correction applies: that of a weight, or of a divisor."""
+_Powers = dict[Expr | Norm, int]
+"""How often each correction applies: that of a weight, or of a norm."""
 
 
 class _Rescaling:
-    """Walks a term, and notes the weights and divisors that it meets."""
+    """Walks a term, and notes the weights and norms that it meets."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self.weights: dict[Expr, Weight] = {}  # by their running form
-        self.uses: dict[Expr | _Divisor, list[Branches]] = {}  # by the test that a weight is defined, or by divisor
+        self.uses: dict[Expr | Norm, list[Branches]] = {}  # by the test that a weight is defined, or by norm
 
     def visit(self, expr: Expr, branches: Branches) -> tuple[Expr, _Powers]:
         """`expr` with running values, and the corrections that keep it up to date."""
@@ -204,11 +174,9 @@ class _Rescaling:
             return expr, {}
         if not setting.varies(expr):
             expr = setting.expand(expr)
-            statistic = setting.statistic_in(expr)
-            if statistic and magnitude_under(statistic) and _is_at_least(expr, statistic):
-                divisor = _Divisor(expr, statistic)
-                self.uses.setdefault(divisor, []).append(branches)
-                return divisor.at(statistic.during.value), {divisor: -1}
+            if norm := norm_of(setting, expr):
+                self.uses.setdefault(norm, []).append(branches)
+                return norm.at(norm.statistic.during.value), {norm: -norm.direction}
         elif is_exponential(expr):
             weight = weight_of(setting, expr, branches)
             self.weights[weight.running()] = weight
@@ -244,23 +212,6 @@ def _times(value: Expr, factor: Expr, power: int) -> Expr:
     return value
 
 
-def _require_bounded(setting: Setting, term: Expr, divisor: _Divisor, power: int) -> None:
-    """Each division by the maximum of |x| must have an x to divide."""
-    value = magnitude_under(divisor.statistic)
-    assert value is not None
-    bare = rewrite(setting.expand(term), _unguarded)
-    magnitudes = {value, Unary("abs", value)}
-    for monomial, _ in polynomial(bare, magnitudes).terms:
-        if not 0 < power <= sum(own for atom, own in monomial if atom in magnitudes):
-            raise setting.refusal(term, f"a running maximum can only divide `{format_expr(value):.200}` itself")
-
-
-def _unguarded(node: Expr) -> Expr:
-    if isinstance(node, Select) and (is_zero(node.then) or is_zero(node.otherwise)):
-        return node.otherwise if is_zero(node.then) else node.then
-    return node
-
-
 def rescaled(sums: Sums, term: Expr) -> Expr:
     """Add the running sum of `term`, and give the finished one."""
     setting = sums.setting
@@ -271,21 +222,15 @@ def rescaled(sums: Sums, term: Expr) -> Expr:
     main = sums.add("acc", running, idle if is_known else None)
     result: Expr = main.total
     for key, power in powers.items():
-        if not isinstance(key, _Divisor):
+        if not isinstance(key, Norm):
             main.carried = _times(main.carried, key, power)
             continue
-        _require_bounded(setting, term, key, power)
-        statistic = key.statistic
-        ratio = Binary("/", key.at(statistic.start.value), key.at(statistic.end.value))
-        moves = Binary("<", statistic.start.value, statistic.end.value)
-        main.carried = _times(main.carried, Select(moves, ratio, Const(1.0, ratio.dtype)), power)
-        # The last step is from the smallest normal number down to the true divisor, which may be 0.
-        last = Binary("/", key.at(statistic.final.value), key.value)
-        is_small = Binary("!=", key.at(statistic.final.value), key.value)
-        finished = _times(result, Select(is_small, last, Const(1.0, last.dtype)), power)
+        key.require_bounded(setting, term, power)
+        main.carried = _times(main.carried, key.correction(), power)
+        finished = _times(result, key.last_correction(), power)
         result = sums.where_used(walker.uses[key], finished, result)
     for test, uses in walker.uses.items():
-        if not isinstance(test, _Divisor):
+        if not isinstance(test, Norm):
             one = Const(1.0, sums.dtype)
             result = Binary("*", result, sums.where_used(uses, Select(test, one, Const(nan, sums.dtype)), one))
     return result

@@ -61,7 +61,7 @@ class Statistic:
 class Setting:
     """A sum over the axes `terms`, wherever `inside` holds, in a loop that has not yet finished the `late` buffers.
 
-    `expand` writes out the elementwise stages that an expression reads.
+    `expand` writes out the elementwise stages that an expression reads. With `norms_wait`, a norm is like any factor.
     """
 
     terms: frozenset[Var]
@@ -69,6 +69,7 @@ class Setting:
     late: frozenset[Buffer]
     statistics: Mapping[Load, Statistic]
     expand: Callable[[Expr], Expr]
+    norms_wait: bool = False
 
     def varies(self, expr: Expr) -> bool:
         """Whether it differs from term to term."""

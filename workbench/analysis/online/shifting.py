@@ -10,9 +10,11 @@ This is the pairwise update of a variance, and no difference of squares. The las
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial, reduce
 from itertools import product
 from math import comb, inf, prod
 
@@ -20,7 +22,7 @@ from workbench.analysis.online.algebra import Polynomial, as_type, is_zero, poly
 from workbench.analysis.online.masks import follows_from, unmasked
 from workbench.analysis.online.setting import Reading, Setting, Statistic, Sums
 from workbench.ir.dtypes import FLOATS, numpy_dtype
-from workbench.ir.expr import Binary, Branches, Cast, Const, Expr, Select, Unary, map_operands
+from workbench.ir.expr import Binary, Branches, Cast, Const, Expr, Select, Unary, conjunction, map_operands
 from workbench.ir.printer import format_expr
 
 _HIGHEST_DEGREE = 4
@@ -47,7 +49,7 @@ class _Centre:
             value = Binary("/", value, as_type(reading.count, dtype))
         if self.scale != 1:
             value = Binary("/", value, _number(self.scale, dtype))
-        return Select(Binary("<", Unary("abs", value), Const(inf, dtype)), value, Const(0.0, dtype))
+        return Select(_is_finite(value), value, Const(0.0, dtype))
 
 
 def _number(value: Fraction | int, dtype: str) -> Const:
@@ -156,18 +158,31 @@ def _combined(operator: str, left: _Series, right: _Series) -> _Series:
     return result
 
 
+def _by_horner(series: _Series, shifts: Sequence[Expr]) -> Expr:
+    """The shifts multiply a sum one by one, so that 0 stays 0, and only the highest power can overflow."""
+    parts = [series[()]] if () in series else []
+    for centre in dict.fromkeys(order[0] for order in series if order):
+        inner = _by_horner({order[1:]: part for order, part in series.items() if order[:1] == (centre,)}, shifts)
+        parts.append(Binary("*", inner, as_type(shifts[centre], inner.dtype)))
+    return reduce(partial(Binary, "+"), parts)
+
+
 def _moved(order: _Order, totals: _Series, shifts: Sequence[Expr]) -> Expr:
-    """The coefficient of `order` after the shifts. They multiply a sum one by one, so that 0 stays 0."""
-    result = totals[order]
+    """The coefficient of `order` after the shifts."""
+    series: _Series = {}
     for higher, total in totals.items():
-        ways = prod(comb(higher.count(centre), order.count(centre)) for centre in set(order))
-        if higher == order or not ways:
-            continue
-        for centre in dict.fromkeys(higher):
-            for _ in range(higher.count(centre) - order.count(centre)):
-                total = Binary("*", total, as_type(shifts[centre], total.dtype))
-        result = Binary("+", result, _product(_number(ways, total.dtype), total))
-    return result
+        if ways := prod(comb(higher.count(centre), order.count(centre)) for centre in set(order)):
+            extra = tuple((Counter(higher) - Counter(order)).elements())
+            series[extra] = _product(_number(ways, total.dtype), total)
+    if len(series) == 1:
+        return totals[order]
+    # A sum that has overflowed stays as it is. Its correction could be the opposite infinity.
+    stays = [Unary("not", _is_finite(totals[order])), *map(_is_finite, shifts)]
+    return Select(conjunction(tuple(stays)), totals[order], _by_horner(series, shifts))
+
+
+def _is_finite(value: Expr) -> Expr:
+    return Binary("<", Unary("abs", value), Const(inf, value.dtype))
 
 
 def shifted(sums: Sums, term: Expr) -> Expr:
