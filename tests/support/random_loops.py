@@ -9,6 +9,24 @@ import workbench as wb
 from support.draws import step
 
 _files = count()
+HELPERS = """import numpy as np
+def clamp(x, low=2, high=8):
+    if x < low:
+        return low
+    if x > high:
+        x = high - 1
+    return x
+def first_above(row, limit):
+    for k in range(3):
+        if row[k] > limit:
+            return k
+    return 5
+def order(row, i, j):
+    if row[i] <= row[j]:
+        return
+    row[i], row[j] = row[j], row[i]
+"""
+CALLS = ["clamp({})", "clamp({}, high={})", "(lambda x, y: max(x, y) + 1)({}, {})"]
 
 
 def define(source, **names):
@@ -28,10 +46,13 @@ def run_in_python(function, program, arrays):
 
 
 class Writer:
-    """With `tidy`, most loops cover whole arrays and most indices are bare counters, as more primitives then apply."""
+    """With `tidy`, most loops cover whole arrays and most indices are bare counters, as more primitives then apply.
 
-    def __init__(self, rng, size, scalars, gathers):
-        self.rng, self.size, self.scalars, self.gathers = rng, size, scalars, gathers
+    With `rich`, there are also local arrays, ifs on data, assignments to several targets, and calls of `HELPERS`.
+    """
+
+    def __init__(self, rng, size, scalars, gathers, rich):
+        self.rng, self.size, self.scalars, self.gathers, self.rich = rng, size, scalars, gathers, rich
         self.tidy = rng.random() < 0.5
         self.ranks = {name: rng.choice([1, 2, 2]) for name in "ABCD"[: rng.randint(2, 4)]}
 
@@ -61,9 +82,25 @@ class Writer:
         parts = [self.element(counters) for _ in range(self.rng.randint(1, 2))] + scalars[-1:]
         if self.gathers and self.rng.random() < 0.3:
             parts.append(self.gathered(counters))
+        if self.rich and self.rng.random() < 0.2:
+            row = self.element(counters).partition("[")[0] if self.rng.random() < 0.3 else None
+            if row:
+                parts.append(f"first_above({self.row(counters, row)}, {parts[0]})")
+            else:
+                parts[0] = self.rng.choice(CALLS).format(parts[0], self.element(counters))
         return f"({' + 3 * '.join(parts)} + {self.rng.choice(counters)}) % 11"
 
+    def row(self, counters, name):
+        return name if self.ranks[name] == 1 else f"{name}[{self.rng.choice(counters)}]"
+
     def test(self, counters):
+        if self.rich and self.rng.random() < 0.6:
+            on_data = f"{self.element(counters)} {self.rng.choice(['>', '<=', '!='])} {self.rng.randint(2, 8)}"
+            return (
+                f"{self.test(counters)} {self.rng.choice(['and', 'or'])} {on_data}"
+                if self.chance(0.3, 0.3)
+                else on_data
+            )
         a, b, n = self.rng.choice(counters), self.rng.choice([*counters, 1, 2]), self.rng.randint(1, 4)
         simple = self.rng.choice([f"{a} < {b}", f"{a} == {b}", f"{a} != {b}", f"{a} + {b} >= {n}", f"{a} % 2 == 0"])
         return f"{simple} {self.rng.choice(['and', 'or'])} {self.test(counters)}" if self.chance(0.3, 0.3) else simple
@@ -90,6 +127,8 @@ class Writer:
             lines.append(f"{scalars[-1]} = {self.value(counters, scalars[:-1])}")
         if self.rng.random() < (0.75, 0.25, 0)[len(counters) - 1]:
             lines += self.loop(counters, scalars)
+        elif self.rich and self.rng.random() < 0.45:
+            lines += self.rich_statement(counters, scalars)
         elif may_branch and self.chance(0.04, 0.2):
             lines += [f"if {self.test(counters)}:", *self.suite(counters, scalars, 1)]
             lines += ["else:", *self.suite(counters, scalars, 1)] if self.chance(0.5, 0.5) else []
@@ -100,28 +139,58 @@ class Writer:
             lines.append(f"{self.element(counters)} {sign} {self.value(counters, scalars)}")
         return lines
 
+    def rich_statement(self, counters, scalars):
+        first, second, value = self.element(counters), self.element(counters), self.value(counters, scalars)
+        match self.rng.choice(["if", "if", "swap", "chain", "call"]):
+            case "swap":
+                target = scalars[-1] if scalars and self.rng.random() < 0.5 else second
+                return [f"{first}, {target} = {target} % 11, {self.rng.choice([first, value])}"]
+            case "chain":
+                return [f"{first} = {second} = {value}"]
+            case "call":
+                row = self.row(counters, self.rng.choice(list(self.ranks)))
+                return [f"order({row}, {self.rng.choice(counters)}, {self.rng.choice([0, *counters])})"]
+        lines = [f"if {self.test(counters)}:", *self.suite(counters, scalars, self.rng.choice([1, 1, 2]))]
+        if self.rng.random() < 0.25:
+            lines += [f"elif {self.test(counters)}:", *self.suite(counters, scalars, 1)]
+        return lines + (["else:", *self.suite(counters, scalars, 1)] if self.rng.random() < 0.5 else [])
+
+    def local_array(self, counters):
+        """Lines that make one, which the statements after them then use."""
+        name, model = f"Z{len(self.ranks)}", self.rng.choice(list(self.ranks))
+        row = self.row(counters, model) if counters else model
+        self.ranks[name] = 1 if counters else self.ranks[model]
+        if self.ranks[name] == 1 and self.rng.random() < 0.4:
+            return [f"{name} = np.empty_like({row})", f"for z in range(len({name})):", f"    {name}[z] = {row}[z] * 2"]
+        return [f"{name} = {self.rng.choice(['np.zeros_like({})', 'np.full_like({}, 3)', '{}.copy()']).format(row)}"]
+
     def suite(self, counters, scalars, statements=None):
-        lines, scalars = [], list(scalars)
+        lines, scalars, outer = [], list(scalars), dict(self.ranks)
+        if self.rich and not statements and self.rng.random() < 0.15:
+            lines += self.local_array(counters)
         for _ in range(statements or self.rng.choice([1, 1, 1, 2, 2, 3])):
             lines += step(self.rng, self.statement, counters, scalars, not statements) or []
+        self.ranks = outer
         return [f"    {line}" for line in lines]
 
     def source(self):
         length = self.size if self.tidy else 2 * self.size + 1
-        arguments = (f"{name}: wb.float32[{', '.join([str(length)] * rank)}]" for name, rank in self.ranks.items())
-        nests = []
+        arguments = [f"{name}: wb.float32[{', '.join([str(length)] * rank)}]" for name, rank in self.ranks.items()]
+        nests = self.local_array([]) if self.rich and self.rng.random() < 0.3 else []
         for _ in range(self.rng.choice([1, 2, 2])):
             nests += step(self.rng, self.loop, [], []) or []
-        return "\n    ".join([f"def f({', '.join(arguments)}):", *nests]) + "\n"
+        if self.rich:  # the loops may have written local arrays alone
+            nests.append(f"A[{', '.join('0' * self.ranks['A'])}] += {self.element(['1'])}")
+        return HELPERS * self.rich + "\n    ".join([f"def f({', '.join(arguments)}):", *nests]) + "\n"
 
 
-def random_source(rng, largest=7, scalars=True, gathers=False):
-    return Writer(rng, rng.randint(3, largest), scalars, gathers).source()
+def random_source(rng, largest=7, scalars=True, gathers=False, rich=False):
+    return Writer(rng, rng.randint(3, largest), scalars, gathers, rich).source()
 
 
 def random_loops(rng):
     """A program, its inputs, and the outputs that Python gives."""
-    function = define(random_source(rng, gathers=rng.random() < 0.15))
+    function = define(random_source(rng, gathers=rng.random() < 0.15, rich=rng.random() < 0.3))
     program, numbers = wb.loops(function), np.random.default_rng(rng.getrandbits(32))
     arrays = [numbers.integers(0, 11, buffer.shape).astype("float32") for buffer in program.inputs]
     return program, arrays, run_in_python(function, program, arrays)

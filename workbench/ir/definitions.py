@@ -30,14 +30,17 @@ class Inclusion(NamedTuple):
 
 
 class LoopsFunction(NamedTuple):
-    """A function of plain loops, with the values that it took from `outside`, by name."""
+    """A function of plain loops, with the values that it took from `outside`, by name.
 
-    tree: ast.FunctionDef | ast.AsyncFunctionDef
-    outside: Mapping[str, Any]
+    A function that it calls is among them, in this same form.
+    """
+
+    tree: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    outside: dict[str, Any]
 
     @property
     def name(self) -> str:
-        return self.tree.name
+        return "lambda" if isinstance(self.tree, ast.Lambda) else self.tree.name
 
 
 definitions: WeakKeyDictionary[Program, OperatorCall | LoopsFunction] = WeakKeyDictionary()

@@ -117,8 +117,18 @@ def test_loops_and_counterexamples_have_the_users_values():
         ("A[i, i] = 0", "takes 1 indices"),
         ("A = 0", "Assign to one element"),
         ("A += 1", "Give it an index"),
-        ("A[i], I[i] = I[i], A[i]", "one element or variable at a time"),
-        ("if A[i] > 0: A[i] = 0", "must compare affine"),
+        ("A[i], I[i] = 1, 2, 3", "3 values to 2 targets"),
+        ("A[i], I[i] = A[0]", "can be unpacked"),
+        ("if A[i] > 0: A[i + 1] = 0", r"writes A\[8\]"),
+        ("z = np.zeros(i + 1)", "must be constant"),
+        ("z = np.zeros(4, order='F')", "do not fit np.zeros"),
+        ("z = np.zeros(4, complex)", "not an element type"),
+        ("y = z = np.zeros(4)", "two names"),
+        ("A[i] = np.zeros(4)[0]", "a name of its own"),
+        ("z = np.empty(4); A[i] = z[0]", "nothing sets its elements"),
+        ("z = np.zeros(4); A[i] = z[i]", "can leave z"),
+        ("z = np.zeros(4); y = z; z = np.ones(4)", "cannot have a second name"),
+        ("z = np.zeros(4); z = np.zeros(5)", "cannot come to stand for another array"),
         ("for j in range(I[i]): A[j] = 0", "bounds must be affine"),
         ("for j in range(0, 8, i): A[j] = 0", "step of a range"),
         ("for j in range(0, 8, 2**70): A[j] = 0", "size of a range's step"),
@@ -131,12 +141,12 @@ def test_loops_and_counterexamples_have_the_users_values():
         ("A[i] = 9 ** 9 ** 9", "exponent"),
         ("A[i] = 2 ** (i - 1)", "exponent may be negative"),
         ("A[i] = sum(A[j] for j in range(i))", "Comprehensions"),
-        ("A[i] = (1, 2)[i]", "Only an argument can be indexed"),
+        ("A[i] = (1, 2)[i]", "Only an argument or a local array can be indexed"),
         ("A[i] = 'text'", "str cannot be part"),
     ],
 )
 def test_anything_else_is_an_error_that_shows_the_line(line, reason):
-    function = define(f"def f(A: wb.float32[8], I: wb.int32[8]):\n    for i in range(8):\n        {line}\n")
+    function = define(f"def f(A: wb.float32[8], I: wb.int32[8]):\n    for i in range(8):\n        {line}\n", np=np)
     with pytest.raises(wb.WorkbenchError, match=f"(?s){reason}.*line 3, in f\n    {re.escape(line)}\n +\\^+$"):
         wb.loops(function)
 

@@ -46,13 +46,16 @@ _OF_FLOATS = ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf", "fabs", "isnan"
 _OF_TENSOR_EXPRESSIONS = (*REAL_FUNCTIONS, *ROUNDINGS, "pow", "abs", "if_then_else", "all", "any")
 
 
-def converter(dtype: Any) -> Function:
-    """For `x.astype(dtype)` and `dtype(x)`."""
+def kind_named(dtype: Any) -> str:
+    """The kind of the elements of a NumPy array of `dtype`."""
     name = dtype.dtype if isinstance(dtype, ArrayType) else getattr(dtype, "__name__", str(dtype))
     kind = {"bool": "numpy.bool", "int": "int64", "float": "float64"}.get(name, name)
-    if kind not in DTYPES:
-        kind = tensor_dtype(name)
-    return partial(apply, conversion(kind))
+    return kind if kind in DTYPES else tensor_dtype(name)
+
+
+def converter(dtype: Any) -> Function:
+    """For `x.astype(dtype)` and `dtype(x)`."""
+    return partial(apply, conversion(kind_named(dtype)))
 
 
 def _extreme(of_two: Function, *numbers: Dynamic) -> Any:
@@ -150,5 +153,5 @@ def known_function(function: Any, name: str) -> Function:
         return partial(_of_constants, function, name, instead_of(function.__name__))
     raise WorkbenchError(
         f"{name} cannot be called in @wb.loops, which is parsed and never run. The functions are min, max, abs, exp, "
-        "log, sqrt, sin, cos, tanh, erf, pow, round, len and the conversions."
+        "log, sqrt, sin, cos, tanh, erf, pow, round, len, the conversions, np.zeros and its kin, and your own."
     )

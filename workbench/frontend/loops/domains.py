@@ -10,7 +10,7 @@ from workbench.frontend.expressions.tensors import positive
 from workbench.frontend.expressions.values import Value, arms
 from workbench.integers import ceil_div
 from workbench.ir.conditions import either, unequal
-from workbench.ir.expr import Binary, Const, Expr, Select, Unary, implied_bounds
+from workbench.ir.expr import Binary, Const, Expr, Select, Unary, implied_bounds, operands
 from workbench.ir.index import Bound, Index, Var
 from workbench.ir.simplify import NEVER, Facts, interval
 
@@ -18,7 +18,7 @@ _AFFINE = "made of loop counters and integers with +, -, min and max, and with *
 
 
 def bounds_of(condition: Expr, truth: bool = True) -> Facts:
-    """A conjunction that holds exactly where `condition` has the value `truth`."""
+    """A conjunction that holds where `condition` has the value `truth`, and if that `is_affine`, only there."""
     match condition:
         case Const(value):
             return () if bool(value) == truth else (NEVER,)
@@ -41,15 +41,21 @@ def bounds_of(condition: Expr, truth: bool = True) -> Facts:
             # cases, so they are exact if each case implies both.
             convex = all(counterexample(first + second, case) is None for case in cases)
             return first + second if convex else either(cases)
-    raise WorkbenchError(
-        f"An if must compare affine expressions: those {_AFFINE}. To choose by an array's values, write "
-        "`x if condition else y`."
-    )
+    return ()
+
+
+def is_affine(condition: Expr) -> bool:
+    """Whether it is made of comparisons of indices alone."""
+    match condition:
+        case Unary("not") | Binary("and" | "or") | Select():
+            return all(map(is_affine, operands(condition)))
+    return isinstance(condition, Const | Bound)
 
 
 def _ends(value: Value, facts: Facts) -> tuple[int, int]:
     """The least and the greatest that a loop's bound can be."""
-    if choice := arms(value):
+    choice = arms(value)
+    if choice and is_affine(choice[0].expr):
         test, then, otherwise = choice
         then_low, then_high = _ends(then, facts + implied_bounds(test.expr))
         other_low, other_high = _ends(otherwise, facts + implied_bounds(test.expr, False))

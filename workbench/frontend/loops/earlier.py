@@ -9,7 +9,7 @@ import ast
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -23,16 +23,20 @@ from workbench.frontend.expressions.tensors import Tensor
 from workbench.frontend.expressions.types import ArrayType
 from workbench.frontend.expressions.ufuncs import truth
 from workbench.frontend.expressions.values import Value, adopt, as_value, common_type, select
-from workbench.frontend.loops.expressions import OPERATORS, Expressions, Row
+from workbench.frontend.loops.arrays import NewArray, Row, buffers_read
+from workbench.frontend.loops.calls import look_outside
+from workbench.frontend.loops.domains import is_affine
+from workbench.frontend.loops.drafts import Assembly
+from workbench.frontend.loops.expressions import OPERATORS, Call, Expressions, unpacked
 from workbench.frontend.loops.scopes import Scalar
 from workbench.frontend.loops.source import Source
-from workbench.frontend.loops.translation import Translation
+from workbench.frontend.loops.storage import Storage
+from workbench.frontend.loops.translation import Callees, Translation
 from workbench.frontend.loops.variables import Plan
 from workbench.ir.expr import Const, Select, operands
-from workbench.ir.nodes import Block, Node
-from workbench.ir.program import Program
-from workbench.ir.simplify import Facts
+from workbench.ir.nodes import Node
 
+_NEWER = "No stored program of those versions has this."
 _ELEMENTARY: dict[object, Callable[..., Value]] = {
     **dict.fromkeys((math.exp, np.exp, functions.exp), functions.exp),
     **dict.fromkeys((math.log, np.log, functions.log), functions.log),
@@ -103,7 +107,7 @@ def _called(function: Any, arguments: list[Any]) -> Any:
         return math.trunc(first)
     if function is int:
         return first if first.dtype == "int64" else first.astype("int32")
-    raise WorkbenchError("No stored program of those versions calls this function.")
+    raise WorkbenchError(_NEWER)
 
 
 class _EarlierExpressions(Expressions):
@@ -123,18 +127,21 @@ class _EarlierExpressions(Expressions):
             case ast.IfExp(test, then, otherwise):
                 return select(self.condition(test), _plain(self(then)), _plain(self(otherwise)))
         found = super()._value(node)
+        if isinstance(found, NewArray):
+            raise WorkbenchError(_NEWER)
         return found if isinstance(found, Tensor | Row) else _plain(found)
 
     def condition(self, node: ast.expr) -> Value:
         test: Value = truth(as_value(_plain(self(node))))
         return test
 
-    def _call(self, callee: ast.expr, arguments: list[Any]) -> object:
-        if isinstance(callee, ast.Attribute) and callee.attr == "astype":
-            return as_value(_plain(self(callee.value))).astype(arguments[0])
-        if self(callee) is len:
-            return super()._call(callee, arguments)
-        return _called(self(callee), [_plain(argument) for argument in arguments])
+    def _converted(self, number: object, dtype: object) -> object:
+        return as_value(_plain(number)).astype(dtype)
+
+    def _known_call(self, function: Any, name: str, arguments: list[Any]) -> object:
+        if function is len:
+            return super()._known_call(function, name, arguments)
+        return _called(function, [_plain(argument) for argument in arguments])
 
 
 class _EarlierTranslation(Translation):
@@ -147,32 +154,58 @@ class _EarlierTranslation(Translation):
         scalars: Mapping[ast.Name, Scalar],
         types: dict[Scalar, Value],
     ) -> None:
-        super().__init__(source, arguments, scalars, Plan())
-        self._value = _EarlierExpressions(source, self._look_up)
+        self.storage = Storage(arguments, Plan())
+        outside = partial(look_outside, names=source.names)
+        super().__init__(source, scalars, arguments, outside, self.storage, Callees())
+        self._value = _EarlierExpressions(source, self)
         self._types = types
+        self._named: dict[Scalar, object] = {}
         self.retyped = False
 
-    def _look_up(self, node: ast.Name) -> object:
-        found = super()._look_up(node)
+    def look_up(self, node: ast.Name) -> object:
+        found = self._named[self._scalars[node]] if node in self._scalars else super().look_up(node)
         if isinstance(found, Number) and found.value is not None:
             return replace(found.value, weak=True)
         return found
 
-    def _statement(self, statement: ast.stmt, domain: Facts) -> Iterator[Node]:
-        if isinstance(statement, ast.AugAssign):
-            value = ast.copy_location(ast.BinOp(statement.target, statement.op, statement.value), statement)
-            return self._assign(statement, statement.target, self._value(value), domain)
-        return super()._statement(statement, domain)
+    def call(self, call: Call) -> object:
+        raise WorkbenchError(_NEWER)
 
-    def _assign(self, statement: ast.stmt, target: ast.expr, value: object, domain: Facts) -> Iterator[Block]:
-        if isinstance(target, ast.Tuple):
-            yield from super()._assign(statement, target, value, domain)
-        elif not self._names_value(target, value):
-            stored = as_value(_plain(value))
-            if isinstance(target, ast.Name) and target in self._scalars:
-                self._hold(self._scalars[target], stored)
-            place = _plain(self._value(target)).expr
-            yield self._block(statement, place, Value(adopt(stored, place.dtype)), domain)
+    def _branch(self, test: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        if not is_affine(test.expr):
+            raise WorkbenchError(_NEWER)
+        super()._branch(test, then, otherwise)
+
+    def _statement(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.AugAssign(target, kind, value):
+                self._assign(target, self._value(ast.copy_location(ast.BinOp(target, kind, value), statement)))
+            case ast.Assign([ast.Tuple() as target], value):
+                if not all(self._names_value(*pair) for pair in unpacked(target, self._value(value))):
+                    raise WorkbenchError(_NEWER)
+            case ast.Assign([target], value):
+                self._assign(target, self._value(value))
+            case ast.Assign() | ast.AnnAssign() | ast.FunctionDef():
+                raise WorkbenchError(_NEWER)
+            case _:
+                super()._statement(statement)
+
+    def _names_value(self, target: ast.expr, value: object) -> bool:
+        """Make `target` stand for `value`, if that is all it ever holds and no array has a part in it."""
+        variable = self._scalars.get(target) if isinstance(target, ast.Name) else None
+        if not variable or not variable.set_once or isinstance(value, Tensor) or buffers_read(value):
+            return False
+        self._named[variable] = value
+        return True
+
+    def _assign(self, target: ast.expr, value: object) -> None:
+        if self._names_value(target, value):
+            return
+        stored = as_value(_plain(value))
+        if isinstance(target, ast.Name) and target in self._scalars:
+            self._hold(self._scalars[target], stored)
+        place = _plain(self._value(target)).expr
+        self.storage.add(place, Value(adopt(stored, place.dtype)))
 
     def _hold(self, variable: Scalar, value: Value) -> None:
         known = self._types.get(variable, value)
@@ -184,14 +217,16 @@ class _EarlierTranslation(Translation):
             self.retyped = True
         self._types[variable] = Value(Const(0, dtype), weak)
         if variable not in self._named:
-            self._named[variable] = Value(self._declare(variable, variable.name, dtype, used=True), weak)
+            self._named[variable] = Value(self.storage.declare(variable, variable.name, dtype), weak)
 
 
-def earlier_form(source: Source, arguments: Mapping[str, Tensor], scalars: Mapping[ast.Name, Scalar]) -> Program:
-    """The program that files of versions 1 to 3 hold for this function."""
+def earlier_form(
+    source: Source, statements: list[ast.stmt], arguments: Mapping[str, Tensor], scalars: Mapping[ast.Name, Scalar]
+) -> tuple[Node, ...]:
+    """The body of the program that files of versions 1 to 3 hold for this function."""
     types: dict[Scalar, Value] = {}
     while True:
         translation = _EarlierTranslation(source, arguments, scalars, types)
-        program = translation.program()
+        translation.run(statements)
         if not translation.retyped:
-            return program
+            return Assembly(translation.storage.drafts, ()).body

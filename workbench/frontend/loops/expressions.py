@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
-import numbers
 import operator
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -22,16 +24,16 @@ from workbench.frontend.arithmetic.numbers import (
     choose,
     constants_in,
     converted,
-    dynamic,
     leaves,
     with_merged,
 )
 from workbench.frontend.expressions import functions
-from workbench.frontend.expressions.tensors import Tensor
 from workbench.frontend.expressions.types import ArrayType
 from workbench.frontend.expressions.values import Value, select
+from workbench.frontend.loops.arrays import NewArray, as_row, copy_of, element, new_array, scalar, unboxed
+from workbench.frontend.loops.calls import Callee, is_users
 from workbench.frontend.loops.source import Source
-from workbench.ir.expr import loads
+from workbench.ir.expr import Const, loads, simplify_expr
 
 # Each operator's ufunc, and Python's own function for it.
 OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
@@ -58,43 +60,83 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Invert: ("invert", operator.invert),
 }
 _LARGEST_EXPONENT = 1024
+_MOST_UNPACKED = 64
 _TAKE_A_TUPLE = (max, min, functions.all, functions.any)
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
-    """An array with its first indices given, as in `A[i]` of `A[i][j]`."""
+class Call:
+    """A call of the user's own `function`. It is made only if all `conditions` hold.
 
-    array: Tensor
-    indices: tuple[object, ...]
+    `waiting` has the values that its statement has worked out before it, and uses after it.
+    """
 
-    @property
-    def misuse(self) -> str:
-        return f"{self.array.name} has shape {self.array.shape}. Give it an index for each dimension."
-
-
-def element(row: Row, key: object) -> Row | Number:
-    """`row[key]`. A negative constant counts from the end."""
-    parts = key if isinstance(key, tuple) else (key,)
-    indices = [*row.indices, *map(as_index, parts)]
-    if len(indices) < len(row.array.shape):
-        return Row(row.array, tuple(indices))
-    for position, size in enumerate(row.array.shape):
-        index = indices[position]
-        if isinstance(index, numbers.Integral) and -size <= int(index) < 0:
-            indices[position] = size + int(index)
-    return Number(row.array.dtype, row.array[tuple(indices)])
+    node: ast.Call
+    function: FunctionType | Callee
+    arguments: tuple[object, ...]
+    keywords: Mapping[str, object]
+    conditions: tuple[Value, ...]
+    waiting: tuple[object, ...]
 
 
-def scalar(operand: object) -> Dynamic:
-    """`operand` as a number. An argument with no dimensions stands for its one element."""
-    if isinstance(operand, Tensor):
-        operand = element(Row(operand, ()), ())
-    return dynamic(operand)
+class Host(ABC):
+    """What an expression needs of the function that it stands in."""
+
+    @abstractmethod
+    def look_up(self, node: ast.Name) -> object: ...
+
+    @abstractmethod
+    def call(self, call: Call) -> object: ...
+
+    @abstractmethod
+    def define(self, definition: ast.Lambda | ast.FunctionDef) -> object: ...
 
 
-def as_index(operand: object) -> object:
-    return operations.index_of(scalar(operand))
+def unpacked(target: ast.expr, value: object) -> Iterator[tuple[ast.expr, object]]:
+    """Each single target of an assignment, with its value."""
+    if not isinstance(target, ast.Tuple | ast.List):
+        yield target, value
+        return
+    values = _items(value)
+    if len(values) != len(target.elts):
+        raise WorkbenchError(f"This assigns {len(values)} values to {len(target.elts)} targets.")
+    for part, given in zip(target.elts, values, strict=True):
+        yield from unpacked(part, given)
+
+
+def _items(sequence: object) -> tuple[object, ...]:
+    row = as_row(sequence)
+    if row and row.shape and row.shape[0] <= _MOST_UNPACKED:
+        return tuple(element(row, position) for position in range(row.shape[0]))
+    if isinstance(sequence, tuple | list) or (isinstance(sequence, np.ndarray) and sequence.ndim):
+        return tuple(sequence)
+    raise WorkbenchError("Only a tuple, a list or a short row can be unpacked.")
+
+
+def chosen(test: Value, then: object, otherwise: object) -> object:
+    """`then if test else otherwise`, of numbers or of tuples of them."""
+    if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
+        return tuple(chosen(test, *pair) for pair in zip(then, otherwise, strict=True))
+    return choose(test, scalar(then), scalar(otherwise))
+
+
+def known_truth(test: Value) -> bool | None:
+    """The value of a condition that is plainly constant."""
+    simple = simplify_expr(test.expr)
+    return bool(simple.value) if isinstance(simple, Const) else None
+
+
+def _is_setting(thing: object) -> bool:
+    """Whether it is the kind of constant that chooses what a function does, and is no number."""
+    return thing is None or isinstance(thing, str)
+
+
+def _compared(kind: ast.cmpop, left: object, right: object) -> Any:
+    if isinstance(kind, ast.Is | ast.IsNot) and (left is None or right is None):
+        return (left is right) == isinstance(kind, ast.Is)
+    if isinstance(kind, ast.Eq | ast.NotEq) and _is_setting(left) and _is_setting(right):
+        return (left == right) == isinstance(kind, ast.Eq)
+    return apply(kind, left, right)
 
 
 def truth(operand: object) -> Value:
@@ -158,16 +200,28 @@ def _connected(is_and: bool, operands: list[Any]) -> Dynamic:
 class Expressions:
     """Called with a node of the syntax tree, gives its value.
 
-    `look_up` gives the value of a name. No function of the user's is ever called.
+    No function of the user's is ever run. With `skips_dead_arms`, an operand that constants rule out is not looked at.
     """
 
-    def __init__(self, source: Source, look_up: Callable[[ast.Name], object]) -> None:
+    def __init__(self, source: Source, host: Host, skips_dead_arms: bool = False) -> None:
         self._source = source
-        self._look_up = look_up
+        self._host = host
+        self._skips_dead_arms = skips_dead_arms
+        self._conditions: tuple[Value, ...] = ()
+        self.waiting: list[object] = []  # the operands so far of the operations that are under way
 
     def __call__(self, node: ast.expr) -> Any:
+        earlier = len(self.waiting)
         with self._source.at(node):
-            return self._value(node)
+            value = self._value(node)
+        self.waiting[earlier:] = [value]
+        return value
+
+    def is_inlined(self, callee: ast.expr) -> bool:
+        if not isinstance(callee, ast.Name | ast.Attribute):
+            return False
+        function = self(callee)
+        return isinstance(function, Callee) or is_users(function)
 
     def condition(self, node: ast.expr) -> Value:
         return truth(self(node))
@@ -177,11 +231,13 @@ class Expressions:
             case ast.Constant(value):
                 return value
             case ast.Name():
-                return self._look_up(node)
+                return self._host.look_up(node)
             case ast.Tuple(items) | ast.List(items):
                 return tuple(map(self, items))
             case ast.Attribute(owner, name):
                 found = self(owner)
+                if name in ("ndim", "size"):
+                    found = as_row(found) or found
                 if isinstance(found, Number) and name == "dtype":
                     return "int16" if found.kind == "int16" else DTYPES[found.kind]
                 if isinstance(found, Number | Choice) or not hasattr(found, name):
@@ -198,46 +254,96 @@ class Expressions:
             case ast.BinOp(left, kind, right):
                 return apply(kind, self(left), self(right))
             case ast.BoolOp(kind, operands):
-                return _connected(isinstance(kind, ast.And), [self(operand) for operand in operands])
+                return self._in_turn(isinstance(kind, ast.And), map(self, operands))
             case ast.Compare(first, kinds, rest):
-                sides = [self(side) for side in (first, *rest)]
-                comparisons = list(map(apply, kinds, sides, sides[1:]))
-                return unwrapped(_connected(True, comparisons))
+                pairs = pairwise(map(self, (first, *rest)))
+                comparisons = (_compared(kind, *pair) for kind, pair in zip(kinds, pairs, strict=False))
+                return unwrapped(self._in_turn(True, comparisons))
             case ast.IfExp(test, then, otherwise):
-                return choose(truth(self(test)), scalar(self(then)), scalar(self(otherwise)))
-            case ast.Call(callee, arguments, []):
-                return self._call(callee, [self(argument) for argument in arguments])
+                return self._choice(truth(self(test)), then, otherwise)
+            case ast.Lambda():
+                return self._host.define(node)
             case ast.Call():
-                raise WorkbenchError("A call in @wb.loops takes no keywords. Give its arguments in order.")
+                return self._call(node)
             case ast.GeneratorExp() | ast.ListComp():
                 raise WorkbenchError("Comprehensions are not supported in @wb.loops. Write a loop.")
         raise WorkbenchError("This kind of expression is not supported in @wb.loops.")
 
+    def _in_turn(self, is_and: bool, operands: Iterator[Any]) -> Dynamic:
+        """`and` or `or` of the operands, each of which is worked out only when it is taken from the iterator."""
+        outer, taken = self._conditions, []
+        for operand in operands:
+            taken.append(operand)
+            test = converted(scalar(operand), "bool")
+            if self._skips_dead_arms and known_truth(test) is (not is_and):
+                break
+            self._conditions += (test if is_and else ~test,)
+        self._conditions = outer
+        return _connected(is_and, taken)
+
+    def _choice(self, test: Value, then: ast.expr, otherwise: ast.expr) -> object:
+        known = known_truth(test) if self._skips_dead_arms else None
+        if known is not None:
+            return self(then if known else otherwise)
+        outer = self._conditions
+        self._conditions = (*outer, test)
+        first = self(then)
+        self.waiting.pop()  # it is not used where the other arm runs
+        self._conditions = (*outer, ~test)
+        second = self(otherwise)
+        self._conditions = outer
+        return chosen(test, first, second)
+
     def _item(self, owner: Any, key: Any) -> object:
-        if isinstance(owner, Tensor):
-            return element(Row(owner, ()), key)
-        if isinstance(owner, Row):
-            return element(owner, key)
+        if row := as_row(owner):
+            return element(row, key)
+        if isinstance(owner, NewArray):
+            raise WorkbenchError(owner.misuse)
         if not isinstance(owner, ArrayType | tuple | list | dict | np.ndarray):
             raise WorkbenchError("This is not an array, so it cannot be indexed.")
         parts = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, Number | Choice) for part in parts):
-            raise WorkbenchError("Only an argument can be indexed by a loop's counter. Pass this array as one.")
+            raise WorkbenchError("Only an argument or a local array can be indexed by a counter. Pass this as one.")
         try:
             return owner[key]
         except (LookupError, TypeError) as error:
             raise WorkbenchError(f"There is no such item: {error}.") from None
 
-    def _call(self, callee: ast.expr, arguments: list[Any]) -> object:
-        name = ast.unparse(callee)
-        if isinstance(callee, ast.Attribute) and callee.attr == "astype" and len(arguments) == 1:
-            convert = converter(arguments[0])
-            return unwrapped(convert(scalar(self(callee.value))))
-        function = self(callee)
+    def _call(self, node: ast.Call) -> object:
+        waiting = tuple(self.waiting)
+        match node:
+            case ast.Call(ast.Attribute(owner, "astype"), [dtype], []):
+                return self._converted(self(owner), self(dtype))
+            case ast.Call(ast.Attribute(owner, "copy"), [], []):
+                return copy_of(self(owner))
+        function = self(node.func)
+        arguments: list[object] = []
+        for argument in node.args:
+            arguments += _items(self(argument.value)) if isinstance(argument, ast.Starred) else [self(argument)]
+        keywords = {}
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                raise WorkbenchError("A call in @wb.loops cannot take **. Name each keyword.")
+            keywords[keyword.arg] = self(keyword.value)
+        if isinstance(function, Callee) or is_users(function):
+            passed = {name: unboxed(value) for name, value in keywords.items()}
+            call = Call(node, function, tuple(map(unboxed, arguments)), passed, self._conditions, waiting)
+            return self._host.call(call)
+        if made := new_array(function, arguments, keywords):
+            return made
+        if keywords:
+            raise WorkbenchError(f"{ast.unparse(node.func)} takes no keywords here. Give its arguments in order.")
+        return self._known_call(function, ast.unparse(node.func), arguments)
+
+    def _converted(self, number: object, dtype: object) -> object:
+        return unwrapped(converter(dtype)(scalar(number)))
+
+    def _known_call(self, function: Any, name: str, arguments: list[Any]) -> object:
         try:
             if function is len:
                 (array,) = arguments
-                return array.shape[0] if isinstance(array, Tensor) else len(array)
+                row = as_row(array)
+                return row.shape[0] if row else len(array)
             if function is float and all(isinstance(argument, str) for argument in arguments):
                 return float(*arguments)
             known = known_function(function, name)

@@ -6,10 +6,12 @@ A variable that every iteration sets before reading it is that iteration's own, 
 from __future__ import annotations
 
 import ast
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
-from workbench.frontend.loops.source import Source
+from workbench.frontend.loops.source import Definition, Source, body_of
 
 
 @dataclass(eq=False)
@@ -24,10 +26,51 @@ class Scalar:
     set_once: bool
 
 
-def find_scalars(source: Source, arguments: Sequence[str]) -> dict[ast.Name, Scalar]:
-    """The variable that each mention of an assigned name stands for."""
-    body = source.definition.body
-    nodes = [node for statement in body for node in ast.walk(statement)]
+_targets: WeakKeyDictionary[ast.FunctionDef, ast.Name] = WeakKeyDictionary()
+
+
+def target_of(definition: ast.FunctionDef) -> ast.Name:
+    """The mention of its name that a `def` assigns to, which the syntax tree lacks."""
+    return _targets.setdefault(definition, ast.copy_location(ast.Name(definition.name, ast.Store()), definition))
+
+
+def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
+    """As `ast.walk`, where an inner function counts as reading the names that it takes from outside."""
+    for root in roots:
+        pending = deque([root])
+        while pending:
+            node = pending.popleft()
+            yield node
+            if not isinstance(node, Definition):
+                pending += ast.iter_child_nodes(node)
+                continue
+            pending += [*node.args.defaults, *filter(None, node.args.kw_defaults), *free_names(node)]
+            if isinstance(node, ast.FunctionDef):
+                yield target_of(node)
+
+
+def local_names(definition: Definition) -> set[str]:
+    names = {node.arg for node in ast.iter_child_nodes(definition.args) if isinstance(node, ast.arg)}
+    nodes = own_nodes(*body_of(definition))
+    return names | {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
+
+
+def free_names(definition: Definition) -> list[ast.Name]:
+    """Its mentions of names that are neither its variables nor its own name."""
+    own = local_names(definition) | {getattr(definition, "name", "")}
+    return [node for node in own_nodes(*body_of(definition)) if isinstance(node, ast.Name) and node.id not in own]
+
+
+def counter_names(body: list[ast.stmt]) -> set[str]:
+    targets = [node.target for node in own_nodes(*body) if isinstance(node, ast.For)]
+    return {target.id for target in targets if isinstance(target, ast.Name)}
+
+
+def find_scalars(
+    source: Source, body: list[ast.stmt], arguments: Sequence[str], scope: ast.For | None = None
+) -> dict[ast.Name, Scalar]:
+    """The variable that each mention of an assigned name stands for. `scope` is the loop that calls `body`."""
+    nodes = list(own_nodes(*body))
     counters = {node.target for node in nodes if isinstance(node, ast.For | ast.comprehension)}
     names = [node for node in nodes if isinstance(node, ast.Name)]
     assigned = {node.id: node for node in names if isinstance(node.ctx, ast.Store) and node not in counters}
@@ -43,12 +86,12 @@ def find_scalars(source: Source, arguments: Sequence[str]) -> dict[ast.Name, Sca
             raise source.error(
                 early, f"{name} may have no value yet. Give it one before the loops and ifs that set it."
             )
-        found |= _scoped(name, body, None)
+        found |= _scoped(name, body, scope)
     return found
 
 
 def _mentions(name: str, *nodes: ast.AST) -> list[ast.Name]:
-    return [part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name) and part.id == name]
+    return [part for part in own_nodes(*nodes) if isinstance(part, ast.Name) and part.id == name]
 
 
 def _loops_in(body: list[ast.stmt]) -> Iterator[ast.For]:

@@ -11,6 +11,7 @@ Where a result does depend on which type it has, a second array holds a tag that
 from __future__ import annotations
 
 import ast
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import reduce
 from numbers import Integral
@@ -40,6 +41,7 @@ class Plan:
     dtypes: dict[Scalar, str] = field(default_factory=dict)
     large: set[Scalar] = field(default_factory=set)  # those whose integers may pass 32 bits
     tagged: set[Scalar] = field(default_factory=set)  # those whose tag is read
+    temporaries: dict[Hashable, Scalar] = field(default_factory=dict)  # those that the function does not name
 
 
 def _either(first: Kinds, second: Kinds) -> Kinds:

@@ -10,7 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from copy import copy
+from copy import copy, deepcopy
 from fractions import Fraction
 from itertools import count
 from types import ModuleType
@@ -27,6 +27,7 @@ from workbench.schedule.formats.program_json import encode_program
 
 IMPORT = "import workbench as wb"
 _MODULES = {"workbench": "wb", "math": "math", "numpy": "np"}  # with their usual names
+_IN_A_DEFAULT = (ast.arguments, ast.arg, ast.Constant, ast.Name, ast.Load, ast.Tuple, ast.UnaryOp, ast.USub)
 _trials = count()
 
 
@@ -77,19 +78,47 @@ def _operator_call(call: OperatorCall) -> list[str]:
 def _loops_function(function: LoopsFunction, program: Program) -> list[str]:
     """The arguments' types are written out, since the names that they were given by may be gone."""
     literals = _Literals()
-    constants = []
-    for name, value in function.outside.items():
+    constants: list[str] = []
+    helpers: list[str] = []
+    for name, value in _outside_values(function, {}).items():
         if isinstance(value, ModuleType):
             literals.need(value.__name__, name)
+        elif isinstance(value, LoopsFunction):
+            helpers += ["", *_helper(name, value), ""]
         elif value is not getattr(builtins, name, literals):
             constants.append(f"{name} = {literals.text(value)}")
 
     tree = copy(function.tree)
+    assert isinstance(tree, ast.FunctionDef)
     tree.decorator_list = [ast.parse("wb.loops", mode="eval").body]
     tree.args = ast.arguments([], [_argument(buffer) for buffer in program.inputs], None, [], [], None, [])
     tree.returns = None
     head = [*literals.imports(), "", *constants, ""] if constants else [*literals.imports(), ""]
-    return [*head, "", *ast.unparse(tree).split("\n"), "", "", f"program = {tree.name}"]
+    return [*head, *helpers, "", *ast.unparse(tree).split("\n"), "", "", f"program = {tree.name}"]
+
+
+def _outside_values(function: LoopsFunction, found: dict[str, object]) -> dict[str, object]:
+    """Its own and those of the functions that it calls. Where two differ by one name, the text fails its trial."""
+    for name, value in function.outside.items():
+        if name not in found:
+            found[name] = value
+            if isinstance(value, LoopsFunction):
+                _outside_values(value, found)
+    return found
+
+
+def _helper(name: str, function: LoopsFunction) -> list[str]:
+    """The lines that define a called function. Running them must run nothing of the user's, such as a default."""
+    tree = deepcopy(function.tree)
+    for node in ast.walk(tree.args):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    if not all(isinstance(node, _IN_A_DEFAULT) for node in ast.walk(tree.args)):
+        raise ValueError("A default is more than a name or a number.")
+    if isinstance(tree, ast.Lambda):
+        return [f"{name} = {ast.unparse(tree)}"]
+    tree.name, tree.decorator_list, tree.returns = name, [], None
+    return ast.unparse(tree).split("\n")
 
 
 def _argument(buffer: Buffer) -> ast.arg:
