@@ -54,6 +54,7 @@ from workbench.targets import Target
 
 if TYPE_CHECKING:
     from workbench import moves, rules, spatial_pack, teach, winograd
+    from workbench.interop.importing import from_torch
     from workbench.rules import design_space
     from workbench.rules.knobs import Knobs
     from workbench.rules.suggestions import suggest
@@ -69,6 +70,7 @@ _LAZY = {
     "autoschedule": "workbench.search:autoschedule",
     "design_space": "workbench.rules:design_space",
     "factors": "workbench.search.sweeps:factors",
+    "from_torch": "workbench.interop.importing:from_torch",
     "moves": "workbench.moves",
     "rules": "workbench.rules",
     "spatial_pack": "workbench.spatial_pack",
@@ -110,6 +112,7 @@ __all__ = [
     "float32",
     "float64",
     "floor",
+    "from_torch",
     "if_then_else",
     "include",
     "int8",

@@ -10,6 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
+from typing import Any
+
+from numpy.typing import NDArray
 
 from workbench.ir.buffer import Buffer
 from workbench.ir.index import Var
@@ -40,6 +43,8 @@ class Program:
     outputs: tuple[Buffer, ...]
     body: tuple[Node, ...]
     annotations: Annotations = field(default_factory=dict)
+    weights: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """The values that it remembers for constant inputs, by name. A kernel is built with them bound."""
 
     # The tables below are cached only while the program is in use, because a schedule keeps that of every step.
 
@@ -79,6 +84,11 @@ class Program:
             for buffer in {site.block.buffer, *site.block.inputs}:
                 users[buffer].append(site)
         return users
+
+    @property
+    def weights_by_position(self) -> dict[int, NDArray[Any]]:
+        """`weights`, by their places among the inputs."""
+        return {at: self.weights[buffer.name] for at, buffer in enumerate(self.inputs) if buffer.name in self.weights}
 
     def loop(self, var: Var) -> Loop:
         """The loop over `var`."""

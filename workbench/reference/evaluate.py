@@ -41,6 +41,7 @@ def evaluate(program: Program, *arrays: object) -> Any:
     """What `program` computes from these inputs, worked out in NumPy with no compiler.
 
     Pass an array for each of the program's inputs, in order, with exactly its shape and dtype. None is changed.
+    The weights that a program remembers may be left out.
     Returns the output, or a tuple if there are several. Raises `WorkbenchError` for arrays that do not match, for
     an index from data that is out of range, and for a program whose buffers do not fit in memory.
     """
@@ -53,6 +54,11 @@ def evaluate_buffers(program: Program, *arrays: object, noise: Noise | None = No
     """The final contents of every buffer. An element that no block writes is 0."""
     if not isinstance(program, Program):
         raise WorkbenchError(f"evaluate takes a program, such as sch.program, not a {type(program).__name__}.")
+    if program.weights and len(arrays) != len(program.inputs):
+        check_count([buffer for buffer in program.inputs if buffer.name not in program.weights], arrays)
+        given = iter(arrays)
+        weights = program.weights_by_position
+        arrays = tuple(weights[at] if at in weights else next(given) for at in range(len(program.inputs)))
     check_count(program.inputs, arrays)
     require_memory(sum(buffer.nbytes for buffer in program.buffers), "Evaluating this program")
     memory = {buffer: host_argument(buffer, array) for buffer, array in zip(program.inputs, arrays, strict=True)}

@@ -66,7 +66,8 @@ class Kernel:
         self._lowered = lowered
         self.time_limit: float | None = None
         self._code = replace(module, origins=())
-        self._prepare_calls(module.steps, {})
+        self._prepare_calls(module.steps, reference.weights_by_position)
+        self._is_settled = not reference.weights
         self._checks = DeviceChecks(module)
 
     @property
@@ -97,6 +98,8 @@ class Kernel:
 
     def __call__(self, *arrays: object, time_limit: float | None = None) -> Any:
         """The output, or a tuple of outputs: CuPy arrays if any input is on a GPU, and otherwise NumPy arrays."""
+        if not self._is_settled:
+            self._settle(time_limit)
         free = self._free
         check_count(self._inputs, arrays)
         if any(map(on_device, arrays)):
@@ -188,23 +191,40 @@ class Kernel:
         return self._listing("SASS", sass_with_lines, time_limit)
 
     def bind(self, /, **arrays: object) -> Kernel:
-        """A kernel of the remaining inputs. `arrays` are copied, and the setup launches that they settle run now."""
-        free = {buffer.name: (at, buffer) for at, buffer in self._free.items()}
-        fixed = dict(self._fixed)
+        """A kernel of the remaining inputs. `arrays` are copied, and the setup launches that they settle run now.
+
+        A name may also be that of a weight which the program remembers, whose value is then replaced.
+        """
+        weights = self.reference.weights
+        inputs = enumerate(self.reference.inputs)
+        free = {buffer.name: (at, buffer) for at, buffer in inputs if at in self._free or buffer.name in weights}
+        starts_over = any(name in weights for name in arrays)
+        fixed = self._bound() if starts_over else dict(self._fixed)
         for name, array in arrays.items():
             if name not in free:
                 raise WorkbenchError(f"The kernel has no unbound input {name!r}. {did_you_mean(name, free)}")
             position, buffer = free[name]
             fixed[position] = host_copy(buffer, array)
-        settled = runnable_once(self.module, fixed)
-        setup = only(self._steps, settled)
-        if setup:
-            written = {position for launch in settled for position in launch.writes}
-            fixed |= self._run(setup, fixed, written, None)
         kernel = copy(self)
-        kernel._prepare_calls(only(self._steps, set(self.module.launches) - settled), fixed)
+        kernel._prepare_calls(*self._after_setup(self.module.steps if starts_over else self._steps, fixed, None))
+        kernel._is_settled = True
         kernel._checks = DeviceChecks(self.module, parent=self._checks)
         return kernel
+
+    def _after_setup(self, steps: Steps, fixed: Arrays, time_limit: float | None) -> tuple[Steps, Arrays]:
+        """Run the setup launches that `fixed` settles. Returns the steps that are left, and all that is now fixed."""
+        settled = runnable_once(self.module, fixed)
+        setup = only(steps, settled)
+        if setup:
+            written = {position for launch in settled for position in launch.writes}
+            fixed = fixed | self._run(setup, fixed, written, time_limit)
+        return only(steps, set(self.module.launches) - settled), fixed
+
+    def _settle(self, time_limit: float | None = None) -> None:
+        """Run the setup launches of the program's own weights. That waits for the first call, as compiling does."""
+        if not self._is_settled:
+            self._prepare_calls(*self._after_setup(self._steps, self._fixed, time_limit))
+            self._is_settled = True
 
     def __repr__(self) -> str:
         def listed(buffers: tuple[Buffer, ...]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.analysis.wellformed import checked_name
 from workbench.errors import WorkbenchError
 from workbench.frontend.expressions import tensors
 from workbench.frontend.expressions.tensors import Tensor, define, included_calls
@@ -14,16 +15,17 @@ from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 
 
-def include(program: Program, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+def include(program: Program, *inputs: Tensor, name: str | None = None) -> Tensor | tuple[Tensor, ...]:
     """The output of `program` for the tensors `inputs`, or a tuple of its outputs, to go on computing with.
 
     Only its stages are taken, and none of its loops. It refuses a program of plain loops, and one whose blocks a
-    schedule has split up or moved out of global memory.
+    schedule has split up or moved out of global memory. With a `name`, its one output is called that, and each other
+    stage `name.stage`.
     """
     _check_arguments(program, inputs)
     buffers = {old: tensor.buffer for old, tensor in zip(program.inputs, inputs, strict=True)}
     for site in program.sites:
-        _define_again(site.block, buffers)
+        _define_again(site.block, buffers, _stage_name(program, site.block, name))
     outputs = tuple(Tensor(buffers[buffer]) for buffer in program.outputs)
     if len(outputs) > 1:
         return outputs
@@ -33,27 +35,34 @@ def include(program: Program, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
     return outputs[0]
 
 
+def _stage_name(program: Program, block: Block, name: str | None) -> str:
+    if name is None:
+        return block.buffer.name
+    return checked_name(name if program.outputs == (block.buffer,) else f"{name}.{block.buffer.name}")
+
+
 def with_replacement(host: Program, inclusion: Inclusion, replacement: Program) -> Program:
     """The unscheduled `host`, with `replacement` included in the place of `inclusion`."""
     by_name = {buffer.name: buffer for buffer in host.buffers}
     buffers = {buffer: buffer for buffer in host.inputs}
     for site in host.sites:
         if site.block.name != inclusion.output:
-            _define_again(site.block, buffers)  # those of the old inclusion too, but nothing will need them
+            # Those of the old inclusion too, but nothing will need them.
+            _define_again(site.block, buffers, site.block.buffer.name)
             continue
         result = include(replacement, *(Tensor(buffers[by_name[name]]) for name in inclusion.inputs))
         assert isinstance(result, Tensor)
         buffers[site.block.buffer] = result.buffer
     inputs, outputs = ([Tensor(buffers[buffer]) for buffer in each] for each in (host.inputs, host.outputs))
-    return tensors.program(inputs, outputs)
+    return tensors.program_with_weights(inputs, outputs, host.weights)
 
 
-def _define_again(block: Block, buffers: dict[Buffer, Buffer]) -> None:
+def _define_again(block: Block, buffers: dict[Buffer, Buffer], name: str) -> None:
     """Define the block's stage on the counterparts in `buffers`, and add its own."""
     if block.buffer in buffers or block.partial or block.buffer.scope != "global":
         raise WorkbenchError(f"{block.name} has been scheduled. Include the program first, and schedule the whole.")
     value = rewrite_loads(block.value, lambda load: Load(buffers[load.buffer], load.indices))
-    own_buffer = replace(block.buffer)  # a program may be included twice
+    own_buffer = replace(block.buffer, name=name)  # a program may be included twice
     target = Load(own_buffer, block.target.indices)
     # Guards and an intrinsic belong to the loops, which stay behind.
     stage = replace(block, target=target, value=value, guards=(), intrinsic=None)

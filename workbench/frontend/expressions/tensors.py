@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.analysis.wellformed import check_block, checked_annotations, checked_name
 from workbench.errors import WorkbenchError
@@ -304,6 +305,13 @@ def program(inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor
 
     It has a loop nest for each stage that the outputs need, in order of definition. A repeated name gets a suffix.
     """
+    return program_with_weights(inputs, outputs, {})
+
+
+def program_with_weights(
+    inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], weights: Mapping[str, NDArray[Any]]
+) -> Program:
+    """As `program`, remembering the `weights` of constant inputs, whose names must be distinct."""
     arguments = _buffers(inputs, "inputs")
     results = _buffers(outputs, "outputs")
     if not results:
@@ -321,7 +329,7 @@ def program(inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor
         loops[block] = [Var(loop_names.fresh(axis.name), axis.extent) for axis in block.axes]
 
     body = tuple(nest(loops[block], _placed(block, own, loops[block])) for block in blocks)
-    made = Program(tuple(own[b] for b in arguments), tuple(own[b] for b in results), body)
+    made = Program(tuple(own[b] for b in arguments), tuple(own[b] for b in results), body, weights=weights)
     _note_inclusions(made, own)
     return made
 

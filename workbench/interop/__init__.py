@@ -1,0 +1,1 @@
+"""Programs from PyTorch, and kernels for PyTorch and C++."""

@@ -1,0 +1,218 @@
+"""A model's arguments, weights and results, as those of a program."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from workbench.arrays import Values
+from workbench.errors import WorkbenchError
+from workbench.frontend.expressions.tensors import Tensor, placeholder, program_with_weights
+from workbench.interop.importing.capture import as_module, exported
+from workbench.interop.importing.options import Options
+from workbench.interop.importing.translation import Translation, dtype_name
+from workbench.interop.importing.views import View, of_indices, of_tensor, stored_type
+from workbench.interop.models import Model, Shapes, models
+from workbench.ir.dtypes import numpy_dtype
+from workbench.ir.names import Names
+from workbench.ir.program import Program
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_LITERAL = "lifted_tensor"  # how export's names begin for the tensors that a model makes as it runs
+
+
+class Importer:
+    """Makes a model's program, and makes it again for other shapes from the model and the weights as they were."""
+
+    def __init__(self, model: Callable[..., Any], examples: tuple[Any, ...], options: Options) -> None:
+        if not callable(model) or isinstance(model, type):
+            raise WorkbenchError(f"wb.from_torch needs a torch.nn.Module or a function, not {model!r:.80}.")
+        self._module = as_module(model)
+        self._name = getattr(model, "__name__", type(self._module).__name__)
+        function = self._module.forward if isinstance(model, torch.nn.Module) else model
+        if len(examples) == 1 and type(examples[0]) is tuple and not _takes(function, examples):
+            examples = examples[0]  # as torch.export wants them
+        self._options = options
+        self._input_names = _tensor_names(function, examples)
+        leaves, self._structure = pytree.tree_flatten(examples)
+        if not self._input_names:
+            raise WorkbenchError("wb.from_torch needs an example of each argument, with at least one tensor.")
+        # Only the shapes and the types are kept.
+        self._examples = [(x.shape, x.dtype, x.device) if torch.is_tensor(x) else None for x in leaves]
+        self._leaves = [None if torch.is_tensor(leaf) else leaf for leaf in leaves]
+        self._snapshots: dict[object, tuple[Any, Values]] = {}
+        self._is_frozen = False
+
+    def program(self, shapes: Shapes | None = None) -> Program:
+        """For the examples' shapes, or for others."""
+        graph = exported(self._module, self._arguments(shapes))
+        self._freeze()
+        _refuse_updates(graph.graph_signature)
+        nodes = {node.name: node for node in graph.graph.nodes}
+        inputs = _Inputs()
+        specs = graph.graph_signature.input_specs
+        given = [nodes[spec.arg.name] for spec in specs if spec.kind == InputKind.USER_INPUT]
+        given = [node for node in given if torch.is_tensor(node.meta.get("val"))]
+        for node, name in zip(given, self._input_names, strict=True):
+            inputs.add(node, name)
+        for spec in specs:
+            if spec.kind in _WEIGHTS and nodes[spec.arg.name].users:
+                inputs.add(nodes[spec.arg.name], spec.target, self._snapshot(graph, spec))
+
+        translation = Translation(graph.graph, inputs.views, self._options, [x.name for x in inputs.tensors])
+        (results,) = graph.graph.output_node().args
+        computed = [result for result in results if isinstance(result, torch.fx.Node)]
+        if not computed:
+            raise WorkbenchError("The model returns no tensor.")
+        program = program_with_weights(inputs.tensors, list(map(translation.output, computed)), inputs.weights)
+        fixed = {at: result for at, result in enumerate(results) if not isinstance(result, torch.fx.Node)}
+        models[program] = Model(
+            self._name,
+            inputs=tuple(dtype_name(node.meta["val"].dtype) for node in given),
+            outputs=tuple(dtype_name(node.meta["val"].dtype) for node in computed),
+            flatten=self._flatten,
+            unflatten=partial(_unflatten, graph.call_spec.out_spec, fixed),
+            resized=self.program,
+        )
+        return program
+
+    def _arguments(self, shapes: Shapes | None) -> tuple[Any, ...]:
+        """A fresh tensor for each example: export would take one that is given twice for a single input."""
+        others = iter(shapes or ())
+        leaves = list(self._leaves)
+        for position, example in enumerate(self._examples):
+            if example:
+                shape, dtype, device = example
+                leaves[position] = torch.empty(tuple(next(others, shape)), dtype=dtype, device=device)
+        return tuple(pytree.tree_unflatten(leaves, self._structure))
+
+    def _freeze(self) -> None:
+        """Go on with a copy of the modules, which shares their tensors, so that later edits to them change nothing."""
+        if self._is_frozen:
+            return
+        self._is_frozen = True
+        modules = list(self._module.modules())
+        held = [value for module in modules for value in (*vars(module).values(), *module.parameters(recurse=False))]
+        shared = {id(value): value for value in (*held, *self._module.buffers()) if torch.is_tensor(value)}
+        try:
+            self._module = deepcopy(self._module, shared)
+        except Exception:  # it holds something that cannot be copied, such as an open file
+            return
+
+    def _snapshot(self, graph: Any, spec: Any) -> Values:
+        tensor = graph.state_dict[spec.target] if spec.target in graph.state_dict else graph.constants[spec.target]
+        if tensor.is_meta:
+            raise WorkbenchError(f"{spec.target} is on the meta device, and has no values. Load the weights first.")
+        is_named = spec.kind != InputKind.CONSTANT_TENSOR
+        key = spec.target if is_named else (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
+        if key not in self._snapshots:
+            # The tensor is kept so that no other can take its address.
+            self._snapshots[key] = None if is_named else tensor, _copied(tensor, spec.target)
+        return self._snapshots[key][1]
+
+    def _flatten(self, arguments: tuple[Any, ...]) -> list[Any]:
+        if len(arguments) == len(self._input_names) and all(map(torch.is_tensor, arguments)):
+            return list(arguments)
+        leaves, structure = pytree.tree_flatten(arguments)
+        if structure != self._structure:
+            names = ", ".join(self._input_names)
+            raise WorkbenchError(f"Call {self._name} with arguments like its examples, or with the tensors {names}.")
+        for leaf, example, fixed in zip(leaves, self._examples, self._leaves, strict=True):
+            if not example and (torch.is_tensor(leaf) or leaf != fixed):
+                raise WorkbenchError(f"The argument {fixed!r:.80} is part of the program, and cannot be {leaf!r:.80}.")
+        return [leaf for leaf, example in zip(leaves, self._examples, strict=True) if example]
+
+
+class _Inputs:
+    """The program's inputs, and the view for each of the graph's placeholders."""
+
+    def __init__(self) -> None:
+        self.tensors: list[Tensor] = []
+        self.views: dict[str, View] = {}
+        self.weights: dict[str, Values] = {}
+        self._names = Names(["root"])
+
+    def add(self, node: Any, wanted: str, values: Values | None = None) -> None:
+        shape = tuple(node.meta["val"].shape)
+        dtype = _checked_type(node.meta["val"], wanted)
+        if values is not None and not shape and _LITERAL in wanted:
+            self.views[node.name] = of_indices((), dtype, lambda at: values.item())
+            return
+        name = self._names.fresh(wanted.replace(_LITERAL, "constant"))
+        tensor = placeholder(shape, stored_type(dtype), name, constant=values is not None)
+        self.tensors.append(tensor)
+        self.views[node.name] = of_tensor(tensor, dtype=dtype)
+        if values is not None:
+            self.weights[name] = values
+
+
+def _checked_type(tensor: Any, name: str) -> str:
+    if tensor.layout != torch.strided:
+        raise WorkbenchError(f"{name} is a sparse tensor. Convert it with .to_dense().")
+    try:
+        return dtype_name(tensor.dtype)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{name} has the type {tensor.dtype}, which a program cannot hold. {error}") from None
+
+
+def _copied(tensor: Any, name: str) -> Values:
+    dtype = stored_type(_checked_type(tensor, name))
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
+    values: Values = copy.reshape(-1).view(torch.uint8).numpy().view(numpy_dtype(dtype)).reshape(tuple(tensor.shape))
+    values.flags.writeable = False
+    return values
+
+
+def _takes(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in function, which has no signature
+        pass
+    return True
+
+
+def _tensor_names(function: Callable[..., Any], examples: tuple[Any, ...]) -> list[str]:
+    """After the parameters: x, or pair.0 and pair.1, or batch.mask."""
+    try:
+        by_name = dict(inspect.signature(function).bind(*examples).arguments)
+    except TypeError as error:
+        raise WorkbenchError(f"The examples do not fit the model's arguments: {error}.") from None
+    except ValueError:
+        by_name = {"input": examples[0] if len(examples) == 1 else examples}
+    names = []
+    for path, leaf in pytree.tree_flatten_with_path(by_name)[0]:
+        name = ".".join(str(key).strip(".[]'") for key in path)
+        if torch.is_tensor(leaf):
+            _checked_type(leaf, name)
+            names.append(name)
+        elif not isinstance(leaf, int | float | str | None):
+            advice = " Convert it with torch.from_numpy." if hasattr(leaf, "__array__") else ""
+            raise WorkbenchError(f"The example {name} must be a tensor or a number, not {type(leaf).__name__}.{advice}")
+    return names
+
+
+def _refuse_updates(signature: Any) -> None:
+    for spec in signature.output_specs:
+        if spec.kind != OutputKind.USER_OUTPUT:
+            raise WorkbenchError(
+                f"The model changes {spec.target} in place, and a program changes neither its inputs nor its weights. "
+                "Work on a clone, or use the operator that returns a new tensor, as with inplace=False."
+            )
+
+
+def _unflatten(structure: Any, fixed: dict[int, object], tensors: Sequence[Any]) -> Any:
+    """`fixed` has the results that are no tensors, such as None, by position."""
+    if structure.is_leaf():
+        return tensors[0]
+    given = iter(tensors)
+    leaves = [fixed[at] if at in fixed else next(given) for at in range(structure.num_leaves)]
+    return pytree.tree_unflatten(leaves, structure)
