@@ -120,9 +120,9 @@ def test_the_weight_gradient_fuses_the_transform_of_one_of_its_operands():
     assert_close(kernel(data, gradient), weight_gradient(data, gradient))
 
 
-def test_a_tail_of_tiles_that_is_no_whole_vector_has_no_bank_conflict():
-    kernel = fused(layer((1, 13, 13, 8, 8), tile=2, layout="NCHW"))
-    assert {access.bank_ways for access in calls(kernel)[0].accesses if access.scope == "shared"} == {1}
+def test_three_k_tiles_and_a_tail_of_tiles_that_is_no_whole_vector_are_clean():
+    require_nvrtc()
+    assert_is_a_good_launch(fused(layer((3, 17, 19, 24, 40), layout="NCHW")))
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])

@@ -24,7 +24,7 @@ from workbench.targets.devices import VECTOR_BYTES, WARP
 # As counted in the machine code of the rules' kernels.
 _AT_THE_START, _FOR_A_K_TILE, _FOR_A_COPY, _FOR_A_TILE = 200, 30, 4, 40
 _FOR_A_SUM = 2  # float instructions for each value that a pass of a transform makes
-_WORKING_REGISTERS, _FOR_PADDING, _FOR_SPLIT_FRAGMENTS = 24, 12, 24
+_WORKING_REGISTERS, _FOR_PADDING, _FOR_SPLIT_FRAGMENTS, _FOR_AN_ADDRESS = 24, 12, 24, 3
 _TRANSFORM_THREADS, _TRANSFORM_REGISTERS = 128, 64  # of a transform that is a launch of its own
 
 
@@ -73,6 +73,10 @@ class FusedProblem:
     def stages_output(self) -> bool:
         """Whether results pass through shared memory, since a thread cannot store a row of its tile as one vector."""
         return not self.output_runs_along_n and self.output_lanes < self.inverse.outputs[-1]
+
+    @property
+    def input_copy_bytes(self) -> int:
+        return self.input_lanes * self.input_bytes
 
     @property
     def tensor_products(self) -> int:
@@ -206,11 +210,21 @@ def _shared_bytes(problem: FusedProblem, tiling: FusedTiling) -> int:
     return max(k_tile_bytes(problem, tiling), results * BANK_BYTES)
 
 
+def _input_copies(problem: FusedProblem, tiling: FusedTiling) -> int:
+    """Those that a thread makes to stage one k-tile of the input."""
+    elements = problem.tile_count(tiling.block_m, tiling.block_n) * tiling.tile_k * prod(problem.forward.inputs)
+    return ceil_div(elements, problem.input_lanes * tiling.threads(problem))
+
+
 def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
     """With so many, ptxas seldom spills. The accumulators stay while a thread transforms a tile."""
     transforming = max(problem.forward.between, prod(problem.forward.inputs)) + max(problem.forward.inputs)
     multiplying = (tiling.own_m + tiling.own_n) // (2 if problem.instruction else 1)
     registers = tiling.accumulators(problem) + max(transforming, multiplying) + _WORKING_REGISTERS
+    copies_ahead = tiling.stages_input and tiling.stages > 1 and problem.input_copy_bytes >= BANK_BYTES
+    if copies_ahead and ceil_div(problem.k, tiling.tile_k) == tiling.stages + 1:
+        # Only the first iteration fetches input. So every address is invariant, and the compiler keeps them all.
+        registers += _FOR_AN_ADDRESS * _input_copies(problem, tiling)
     if problem.tensor_products > 1:
         registers += _FOR_SPLIT_FRAGMENTS
     # A narrow load has a guard of its own, which the compiler keeps through the loop. A pipeline keeps its value too.
@@ -220,7 +234,7 @@ def _registers_needed(problem: FusedProblem, tiling: FusedTiling) -> int:
         return registers + 2 * inputs * ceil_div(tiles, tiling.threads(problem))
     if not problem.instruction and not problem.tiles_are_rows and problem.n % VECTOR:
         registers += _FOR_PADDING
-    is_narrow = not tiling.stages_input or problem.input_lanes * problem.input_bytes < VECTOR_BYTES // 2
+    is_narrow = not tiling.stages_input or problem.input_copy_bytes < VECTOR_BYTES // 2
     if is_narrow and (problem.input_runs_along_k or problem.input_bytes < BANK_BYTES):
         return registers + inputs // 2
     return registers
@@ -294,10 +308,10 @@ def _count_forward(count: _Count, problem: FusedProblem, tiling: FusedTiling, k:
     if not problem.input_runs_along_k:
         width = gcd(problem.forward.inputs[-1] * problem.input_bytes, VECTOR_BYTES)
     if tiling.stages_input:
-        _count_fetch(count, tiling, fetched, problem.input_lanes * problem.input_bytes, run)
+        _count_fetch(count, tiling, fetched, problem.input_copy_bytes, run)
         count.shared_cycles += count.shared(fetched, width)
     else:
-        count.l1_cycles += count.global_(fetched, min(width, problem.input_lanes * problem.input_bytes), run)
+        count.l1_cycles += count.global_(fetched, min(width, problem.input_copy_bytes), run)
     count.arithmetic += tiles / problem.pair / WARP * problem.forward.arithmetic
     count.staging_cycles += count.shared(tiles * positions * problem.tile_bytes, problem.pair * problem.tile_bytes)
     return weights + fetched * max(SECTOR / run, 1)
@@ -321,13 +335,12 @@ def _count_inverse(count: _Count, problem: FusedProblem, tiling: FusedTiling) ->
 def _staging_trips(problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> float:
     """How often a thread block waits out a whole latency of global memory."""
     k_tiles = ceil_div(problem.k, tiling.tile_k)
-    if tiling.stages > 1 and gpu.has_async_copy and problem.input_lanes * problem.input_bytes >= BANK_BYTES:
+    if tiling.stages > 1 and gpu.has_async_copy and problem.input_copy_bytes >= BANK_BYTES:
         return 1
     if problem.input_runs_along_k or problem.instruction or not problem.k % tiling.tile_k:
         return k_tiles
     # Under the guard of K's tail, a thread's loads go one by one. A kernel's estimate charges half the k-tiles so.
-    elements = problem.tile_count(tiling.block_m, tiling.block_n) * tiling.tile_k * prod(problem.forward.inputs)
-    return k_tiles * ceil_div(elements, tiling.threads(problem)) / 2
+    return k_tiles * _input_copies(problem, tiling) / 2
 
 
 def _stored_bytes(problem: FusedProblem) -> tuple[int, int]:
