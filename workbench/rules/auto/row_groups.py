@@ -9,24 +9,38 @@ from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, loads, simplify_expr, vars_in
 from workbench.ir.gathers import data_loads
 from workbench.ir.index import ZERO
+from workbench.ir.linking import linked_groups
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
+from workbench.primitives.moving import fills, is_overwritten
 from workbench.rules.auto.matmuls import as_matmul
 from workbench.rules.common.queries import is_untouched, iterations
+from workbench.rules.common.schedule_helpers import Handle, fused, names
+from workbench.schedule import Schedule
 
 _LEAST_WINDOW_STRIDE = 16
+_MOST_WIDENING = 4
 
 
 @dataclass(frozen=True, slots=True)
 class RowGroup:
-    """Blocks in program order, whose first `rank` axes pick a row. Only the last is read from outside."""
+    """Blocks in program order, whose first `rank` axes pick a row.
+
+    Only the last and the `other_outputs` are needed outside.
+    """
 
     blocks: tuple[Block, ...]
     rank: int
+    other_outputs: tuple[Block, ...] = ()
 
     @property
     def last(self) -> Block:
         return self.blocks[-1]
+
+    @property
+    def inner_stages(self) -> list[Block]:
+        """Those that only the group reads."""
+        return [block for block in self.blocks[:-1] if block not in self.other_outputs]
 
     @property
     def rows(self) -> int:
@@ -101,7 +115,47 @@ def _group_ending_in(program: Program, last: Site, rank: int) -> RowGroup:
     return RowGroup(tuple(members), rank)
 
 
-def row_groups(program: Program, suits: Callable[[RowGroup], bool] = lambda _: True) -> Iterator[RowGroup]:
+def _rows_touched(block: Block, rank: int) -> set[Buffer]:
+    row_shape = block.buffer.shape[:rank]
+    inputs = [buffer for buffer in block.inputs if buffer.shape[:rank] == row_shape]
+    return {block.buffer, *(buffer for buffer in inputs if _reads_own_row(block, buffer, rank))}
+
+
+def _group_with_outputs(program: Program, last: Site, rank: int) -> RowGroup | None:
+    """The group that also has the stages which share its rows and are needed outside, if their nests can merge."""
+    blocks = [site.block for site in program.sites]
+    end = blocks.index(last.block)
+    later = set(blocks[end + 1 :])
+    members = [last.block]
+    for site in reversed(program.sites[:end]):
+        buffer = site.block.buffer
+        if buffer.shape[:rank] != last.block.buffer.shape[:rank] or not _can_join(site, rank):
+            continue
+        readers = [reader.block for reader in program.readers(buffer) if reader.block not in later]
+        if all(reader in members and _reads_own_row(reader, buffer, rank) for reader in readers):
+            members.insert(0, site.block)
+    linked = linked_groups(members, lambda block: _rows_touched(block, rank))
+    beside_last = next(group for _, group in linked if last.block in group)
+    members = [block for block in members if block in beside_last]
+
+    def is_needed_outside(block: Block) -> bool:
+        return block.buffer in program.outputs or any(site.block in later for site in program.readers(block.buffer))
+
+    outputs = tuple(filter(is_needed_outside, members[:-1]))
+    if not outputs or not set(members).issuperset(blocks[blocks.index(outputs[0]) : end]):
+        return None
+    touched = {buffer for block in members for buffer in (block.buffer, *block.inputs)}
+    if not all(map(fills, members)) or any(is_overwritten(program, buffer) for buffer in touched):
+        return None
+    group = RowGroup(tuple(members), rank, outputs)
+    # A stage with much longer rows than the reductions would lose the threads that a launch of its own has.
+    reduced = max((group.width(block) for block in members if block.reducer), default=0)
+    return group if group.widest <= _MOST_WIDENING * reduced else None
+
+
+def row_groups(
+    program: Program, suits: Callable[[RowGroup], bool] = lambda _: True, several_outputs: bool = False
+) -> Iterator[RowGroup]:
     """The largest suitable groups that hold a reduction."""
     ranks = {len(site.block.spatial_axes) for site in program.sites if site.block.reducer and is_untouched(site)}
     grouped: set[Block] = set()
@@ -109,7 +163,19 @@ def row_groups(program: Program, suits: Callable[[RowGroup], bool] = lambda _: T
         for rank in sorted(ranks, reverse=True):
             if last.block in grouped or rank > len(last.block.spatial_axes) or not _can_join(last, rank):
                 continue
-            group = _group_ending_in(program, last, rank)
+            group = _group_with_outputs(program, last, rank) if several_outputs and rank else None
+            if not group or not suits(group):
+                group = _group_ending_in(program, last, rank)
             if any(block.reducer for block in group.blocks) and suits(group):
                 grouped.update(group.blocks)
                 yield group
+
+
+def merge_rows(sch: Schedule, group: RowGroup) -> Handle:
+    """One loop over the rows, around the group's outputs and all that stands between them."""
+    first = group.blocks.index(group.other_outputs[0]) if group.other_outputs else -1
+    row_loops = []
+    for block in group.blocks[first:]:
+        site = sch.step.block_named(block.name)
+        row_loops.append(fused(sch, names(site.loops[: group.rank])))
+    return sch.merge(*row_loops) if group.other_outputs else row_loops[0]

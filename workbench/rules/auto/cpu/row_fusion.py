@@ -7,12 +7,12 @@ from functools import partial
 
 from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
-from workbench.rules.auto.row_groups import RowGroup, row_groups
+from workbench.rules.auto.row_groups import RowGroup, merge_rows, row_groups
 from workbench.schedule import Schedule
 
 
 def rows_in_one_nest(program: Program, context: Context) -> Iterator[Proposal]:
-    for group in row_groups(program):
+    for group in row_groups(program, several_outputs=True):
         stages = [block.name for block in group.blocks]
         if len(stages) > 1 and group.rank:
             yield Proposal(
@@ -23,6 +23,9 @@ def rows_in_one_nest(program: Program, context: Context) -> Iterator[Proposal]:
 
 
 def _row_by_row(sch: Schedule, group: RowGroup) -> None:
-    row_loop = sch.step.block_named(group.last.name).loops[group.rank - 1].name
-    for block in reversed(group.blocks[:-1]):
+    if group.other_outputs:
+        row_loop = merge_rows(sch, group)
+    else:
+        row_loop = sch.step.block_named(group.last.name).loops[group.rank - 1].name
+    for block in reversed(group.inner_stages):
         sch.compute_at(block.name, row_loop)

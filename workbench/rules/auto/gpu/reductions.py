@@ -16,7 +16,7 @@ from workbench.ir.simplify import simplify
 from workbench.rules.auto.choices import ceil_power_of_two, powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
-from workbench.rules.auto.row_groups import RowGroup, reduces_along_memory, row_groups, simplified_reads
+from workbench.rules.auto.row_groups import RowGroup, merge_rows, reduces_along_memory, row_groups, simplified_reads
 from workbench.rules.common.queries import is_untouched, reduction_extent
 from workbench.rules.common.schedule_helpers import Handle, bind_to_grid, fused, name_of, names, split_off
 from workbench.schedule import Schedule
@@ -77,7 +77,9 @@ def _in_two_passes(sch: Schedule, name: str, part_extent: int) -> None:
 
 def rows_in_one_launch(program: Program, context: Context) -> Iterator[Proposal]:
     gpu = context.gpu
-    for group in row_groups(program, suits=lambda group: not _underfills(group.rows, group.widest, gpu)):
+    for group in row_groups(
+        program, lambda group: not _underfills(group.rows, group.widest, gpu), several_outputs=True
+    ):
         stages = [block.name for block in group.blocks]
         passes = f"{', '.join(stages)} are {len(stages)} passes over global memory"
         if group.widest >= _SHORTEST_SHARED_ROW:
@@ -100,10 +102,25 @@ def rows_in_one_launch(program: Program, context: Context) -> Iterator[Proposal]
             )
 
 
+def _with_write_backs(sch: Schedule, group: RowGroup) -> RowGroup:
+    """An output that the group also reads stays in registers, and a new stage stores it."""
+    stages = []
+    outputs = []
+    for block in group.blocks:
+        stages.append(block.name)
+        if block in group.other_outputs:
+            readers = [reader.name for reader in group.blocks if block.buffer in reader.inputs]
+            if readers or block.reducer:
+                stages.append(sch.cache_write(block.name, 0, "local", readers or None).name)
+            outputs.append(stages[-1])
+    blocks = {name: sch.step.block_named(name).block for name in stages}
+    return RowGroup(tuple(blocks.values()), group.rank, tuple(blocks[name] for name in outputs))
+
+
 def _thread_per_row(sch: Schedule, group: RowGroup) -> None:
-    row_loops = names(sch.step.block_named(group.last.name).loops[: group.rank])
-    thread_loop = bind_to_grid(sch, row_loops, min(_ROWS_PER_BLOCK, group.rows))
-    for block in reversed(group.blocks[:-1]):
+    group = _with_write_backs(sch, group)
+    thread_loop = bind_to_grid(sch, [merge_rows(sch, group)], min(_ROWS_PER_BLOCK, group.rows))
+    for block in reversed(group.inner_stages):
         sch.compute_at(block.name, thread_loop)
         sch.set_scope(block.name, 0, "local")
 
@@ -151,10 +168,11 @@ def _streams(block: Block, buffer: Buffer) -> bool:
 
 
 def _threads_share_a_row(sch: Schedule, group: RowGroup, threads: int, gpu: Gpu) -> None:
-    site = sch.step.block_named(group.last.name)
+    group = _with_write_backs(sch, group)
     if group.rank:
-        rows = fused(sch, names(site.loops[: group.rank]))
+        rows = merge_rows(sch, group)
     else:
+        site = sch.step.block_named(group.last.name)
         outermost = site.loops[0].name if site.loops else group.last.name
         rows = sch.add_unit_loop(outermost)
     # Short rows go several to a thread block.
@@ -175,7 +193,7 @@ def distribute_rows(
     """
     fits_registers = group.widest <= threads * _MOST_PER_THREAD
     placed = []
-    for block in reversed(group.blocks[:-1]):
+    for block in reversed(group.inner_stages):
         is_whole_row = block.buffer.size > group.rows
         if is_whole_row and not (fits_registers and _stays_with_its_thread(group, block.buffer)):
             sch.compute_inline(block.name)
@@ -187,7 +205,7 @@ def distribute_rows(
         placed += _cache_inputs(sch, group, row_loop, lanes, in_place)
     else:
         lanes = 1
-    for name in (*placed, group.last.name):
+    for name in (*placed, *(block.name for block in (*group.other_outputs, group.last))):
         _distribute_row(sch, name, row_loop, threads, lanes)
 
 
