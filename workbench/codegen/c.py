@@ -119,11 +119,10 @@ class CPrinter(FunctionPrinter):
         first, last = c.name(Var("first", 1)), c.name(Var("last", 1))
         worker = c.name(workers[0] if workers else Var("worker", 1))
         parameters += [f"{self._index_type} {index}" for index in (first, last, worker)]
-        with (
-            self._braces(self._declarator("static void", name, parameters)),
-            self._braces(f"for ({self._index_type} {counter} = {first}; {counter} < {last}; ++{counter})"),
-        ):
-            self._scope(loop)
+        with self._braces(self._declarator("static void", name, parameters)):
+            self._prologue()
+            with self._braces(f"for ({self._index_type} {counter} = {first}; {counter} < {last}; ++{counter})"):
+                self._scope(loop)
 
     def _task(self, name: str, function: str, captured: Sequence[Var | Buffer]) -> None:
         arguments = []

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
 
 from workbench.codegen.dialects import Dialect
+from workbench.codegen.hosting import GCC_PRAGMAS, Area, host_lines
 from workbench.codegen.identifiers import Identifiers
-from workbench.codegen.module import Array, Launch, Module, Origin, Repeat, launches_in
+from workbench.codegen.module import Launch, Module, Origin, Repeat, launches_in
 from workbench.codegen.printer import LINE_WIDTH
 from workbench.errors import BuildError
-from workbench.integers import round_up
-from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
 from workbench.targets.cpus import HVX_BYTES
 
 _HEXAGON_ADDRESSES = 2**32
-# The user compiles this source, with flags that we cannot choose.
-_BEFORE_C = """\
-#if defined(__GNUC__) && !defined(__clang__)  // GCC 12 gets these wrong
+_BEFORE_C = f"""\
+#if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC push_options
-#pragma GCC optimize("no-tree-loop-vectorize", "no-tree-slp-vectorize")
-#pragma GCC optimize("no-tree-loop-distribute-patterns", "stack-reuse=none")
+{GCC_PRAGMAS}
 #endif
 
 """
@@ -35,13 +31,12 @@ _AFTER_C = """
 
 @dataclass
 class _Memory:
-    """What the caller provides: the entry points' `parameters` with their types, and the bytes of each of `areas`.
+    """What the caller provides: the entry points' `parameters` with their types, and the `areas` of memory.
 
     `pointers` gives each array, by its position, as an expression in those parameters.
     """
 
-    alignment: int
-    areas: dict[str, int]
+    areas: dict[str, Area]
     parameters: dict[str, str] = field(default_factory=dict)
     pointers: dict[int, str] = field(default_factory=dict)
     alarms: list[int] = field(default_factory=list)
@@ -52,18 +47,19 @@ def with_entry_points(module: Module, program: Program, dialect: Dialect) -> Mod
     is_hexagon = module.target.kind == "hexagon"
     if is_hexagon:
         on_chip = {buffer.name for buffer in program.buffers if buffer.scope == "shared"}
-        memory = _Memory(HVX_BYTES, {"workspace": 0, "vtcm": 0})
+        memory = _Memory({"workspace": Area(HVX_BYTES), "vtcm": Area(HVX_BYTES)})
         _place_arrays(memory, module, dialect, on_chip)
-        _require_room(module, memory.areas["vtcm"], sorted(on_chip))
+        _require_room(module, memory.areas["vtcm"].nbytes, sorted(on_chip))
     else:
-        memory = _Memory(8, {"workspace": 0})
+        memory = _Memory({"workspace": Area(8)})
         _place_arrays(memory, module, dialect, ())
 
     lines = _missing_types(module, dialect)
     lines += ["", "typedef char workbench_needs_32_bit_int[sizeof(int) == 4 ? 1 : -1];", ""]
-    lines += [f"#define WORKBENCH_{area.upper()}_BYTES {size}" for area, size in memory.areas.items()]
+    lines += [f"#define WORKBENCH_{name.upper()}_BYTES {area.nbytes}" for name, area in memory.areas.items()]
     areas = " and ".join(memory.areas)
-    lines += ["", f"// Arrays are row-major and do not overlap. Align {areas} to {memory.alignment} bytes."]
+    alignment = memory.areas["workspace"].alignment
+    lines += ["", f"// Arrays are row-major and do not overlap. Align {areas} to {alignment} bytes."]
     if is_hexagon:
         lines.append("// HVX loads whole vectors, so the 128 bytes after every argument's memory must be readable.")
     lines += _entry_point("workbench_run", module.steps, memory)
@@ -94,16 +90,11 @@ def _place_arrays(memory: _Memory, module: Module, dialect: Dialect, on_chip: Co
             memory.parameters[name] = f"const {scalar}*" if array.role == "input" else f"{scalar}*"
         else:
             area = "vtcm" if array.name in on_chip else "workspace"
-            start = round_up(memory.areas[area], memory.alignment)
+            start = memory.areas[area].place(array.nbytes)
             memory.pointers[position] = f"({scalar}*)((char*){area} + {start})"
-            memory.areas[area] = start + _nbytes(array)
         if array.role == "alarm":
             memory.alarms.append(position)
     memory.parameters.update(dict.fromkeys(memory.areas, "void*"))
-
-
-def _nbytes(array: Array) -> int:
-    return prod(array.shape) * itemsize(array.dtype)
 
 
 def _missing_types(module: Module, dialect: Dialect) -> list[str]:
@@ -123,7 +114,12 @@ def _entry_point(name: str, steps: Sequence[Launch | Repeat], memory: _Memory) -
     head = f"{opening}{', '.join(declared)}) {{"
     if len(head) > LINE_WIDTH:
         head = f"{opening}\n    " + ",\n    ".join(declared) + ") {"
-    body = [*(f"  {alarm} = 0;" for alarm in alarms), *_calls(steps, memory.pointers, ())]
+
+    def call(launch: Launch, counters: tuple[str, ...]) -> list[str]:
+        arguments = [memory.pointers[position] for position in launch.arrays]
+        return [f"{launch.name}({', '.join([*arguments, *counters])});"]
+
+    body = [*(f"  {alarm} = 0;" for alarm in alarms), *host_lines(steps, call)]
     if alarms:
         body.append(f"  return {' | '.join(alarms)};  // 1 if an index from data was out of range")
     return [*head.splitlines(), *body, "}"]
@@ -141,20 +137,6 @@ def _between(before: str, module: Module, after: str) -> Module:
     )
 
 
-def _calls(steps: Sequence[Launch | Repeat], pointers: Mapping[int, str], counters: tuple[str, ...]) -> Iterator[str]:
-    indent = "  " * (len(counters) + 1)
-    for step in steps:
-        if isinstance(step, Launch):
-            arguments = [pointers[position] for position in step.arrays]
-            arguments += counters
-            yield f"{indent}{step.name}({', '.join(arguments)});"
-        else:
-            counter = f"workbench_counter_{len(counters)}"
-            yield f"{indent}for (long long {counter} = 0; {counter} < {step.extent}; ++{counter}) {{"
-            yield from _calls(step.body, pointers, (*counters, counter))
-            yield f"{indent}}}"
-
-
 def _require_room(module: Module, vtcm_bytes: int, on_chip: Sequence[str]) -> None:
     capacity = module.target.vtcm_capacity
     if capacity and vtcm_bytes > capacity:
@@ -162,6 +144,6 @@ def _require_room(module: Module, vtcm_bytes: int, on_chip: Sequence[str]) -> No
             f"The program has {vtcm_bytes:,} bytes in VTCM, and the limit is {capacity:,}. Compute "
             f"{' or '.join(on_chip)} at a deeper loop, use smaller tiles, or raise the target's vtcm_capacity."
         )
-    total = sum(map(_nbytes, module.arrays))
+    total = sum(array.nbytes for array in module.arrays)
     if total >= _HEXAGON_ADDRESSES:
         raise BuildError(f"The program's arrays take {total:,} bytes, and a Hexagon's addresses have 32 bits.")

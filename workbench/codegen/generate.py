@@ -35,6 +35,14 @@ _PRINTERS: dict[str, type[FunctionPrinter]] = {
 def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     """The source of every launch of `lowered`, which is `program` lowered for `target`, and how to run them."""
     printer_type = _PRINTERS[target.kind]
+    module = print_launches(program, lowered, target, printer_type)
+    if target.kind in ("c", "hexagon"):
+        return with_entry_points(module, program, printer_type.dialect)
+    return module
+
+
+def print_launches(program: Program, lowered: Lowered, target: Target, printer_type: type[FunctionPrinter]) -> Module:
+    """The same in a given dialect, and with no entry point."""
     dialect = printer_type.dialect
     arrays = describe_arrays(program, lowered)
     positions = {flat: position for position, flat in enumerate(arrays)}
@@ -92,10 +100,7 @@ def generate(program: Program, lowered: Lowered, target: Target) -> Module:
     helpers = preamble.lines()
     lines = [*map(Line, helpers), *lines]
     source = "".join(f"{line.text}\n" for line in lines)
-    module = Module(target, source, tuple(arrays.values()), steps, _origins(program, lines), len(helpers))
-    if target.kind in ("c", "hexagon"):
-        return with_entry_points(module, program, dialect)
-    return module
+    return Module(target, source, tuple(arrays.values()), steps, _origins(program, lines), len(helpers))
 
 
 def _margins(function: Function) -> Iterator[tuple[int, ...]]:

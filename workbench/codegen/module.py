@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from operator import mul
 from typing import Literal
 
+from workbench.ir.dtypes import itemsize
 from workbench.ir.index import Index, Var
 from workbench.targets import Target
 
@@ -30,6 +32,10 @@ class Array:
     axes: tuple[Var, ...] = ()
     offset: Index | None = None
     copy_of: int | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * itemsize(self.dtype)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,9 +13,12 @@ from workbench.lower.statements import For, If, Let, Store, walk
 
 OWN_THREADS = "WORKBENCH_OWN_THREADS"
 
+TASK_TYPES = """\
+typedef union { const void* array; long long index; } workbench_argument;
+typedef void workbench_task(const workbench_argument* arguments, long long first, long long last, int worker);"""
+
 PARALLEL_FOR = f"""\
-typedef union {{ const void* array; long long index; }} workbench_argument;
-typedef void workbench_task(const workbench_argument* arguments, long long first, long long last, int worker);
+{TASK_TYPES}
 
 // Runs a task on each iteration from start to stop. Each thread has its own number, `worker`, below `threads`.
 #if defined({OWN_THREADS})

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from math import prod
 from typing import TypeVar
 
 import numpy as np
 
 from workbench.arrays import Values
 from workbench.codegen.module import Array, Launch, Module, Repeat, launches_in
-from workbench.ir.dtypes import itemsize
 
 Steps = tuple[Launch | Repeat, ...]
 T = TypeVar("T")
@@ -94,7 +92,7 @@ def with_copies(module: Module, given: Mapping[int, T], copy: Callable[[T], T] =
 
 
 def nbytes(array: Array) -> int:
-    return prod(array.shape) * itemsize(array.dtype)
+    return array.nbytes
 
 
 def total_bytes(module: Module) -> int:

@@ -8,7 +8,9 @@
 #include <stdint.h>
 #include <time.h>
 
+#ifndef EXPORT
 #define EXPORT __attribute__((visibility("default")))
+#endif
 
 #ifdef __APPLE__ /* which has no unnamed POSIX semaphores */
 #include <dispatch/dispatch.h>

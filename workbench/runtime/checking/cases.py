@@ -43,15 +43,15 @@ def random_case(reference: Program, bound: Arrays, rng: np.random.Generator) -> 
         return [drawn(inputs.ordinary)]
     # Negative inputs to a logarithm give NaN, which a wrong kernel gives just as well.
     tried = []
-    for draw in _ordinary_draws(reference):
+    for draw in ordinary_draws(reference):
         tried.append(drawn(draw))
-        if not _count_not_finite(tried[-1]):
+        if not count_not_finite(tried[-1]):
             break
-    first, *others = sorted(tried, key=_count_not_finite)
+    first, *others = sorted(tried, key=count_not_finite)
     others += [drawn(draw) for draw in _further_draws(reference)]
     others += _extreme_sets(reference, bound, rng)
     if _has_tables(reference):  # lowering drops a product with a table's 0, even if the other factor is infinite
-        others = [expected for expected in others if not _count_not_finite(expected)]
+        others = [expected for expected in others if not count_not_finite(expected)]
     return [first, *others]
 
 
@@ -67,7 +67,7 @@ def _extreme_sets(program: Program, bound: Arrays, rng: np.random.Generator) -> 
     if cost(program) <= _SPARE and not hides_products(program):
         sets += _first_without_hazard(program, _with_huge_floats(program, bound, rng), rng)
     for specials in _specials(program):
-        draw = next(_ordinary_draws(program))
+        draw = next(ordinary_draws(program))
         usual = inputs.random_inputs(program, bound, draw, rng)
         candidates = _with_specials(program, usual, floats, specials, rng)
         sets += _first_without_hazard(program, candidates, rng)
@@ -116,7 +116,7 @@ def _with_specials(
             yield {**usual, at: changed[at]}
 
 
-def _count_not_finite(expected: Expected) -> int:
+def count_not_finite(expected: Expected) -> int:
     return sum(int(np.count_nonzero(~np.isfinite(values))) for values in expected.values.values())
 
 
@@ -124,7 +124,7 @@ def _has_tables(program: Program) -> bool:
     return any(isinstance(node, Lookup) for node in expressions_in(program))
 
 
-def _ordinary_draws(program: Program) -> Iterator[inputs.Draw]:
+def ordinary_draws(program: Program) -> Iterator[inputs.Draw]:
     if _is_solver(program):
         yield inputs.dominant
     yield inputs.modest if _converts_integers(program) else inputs.ordinary

@@ -93,6 +93,10 @@ class Expected:
         scale = abs(theirs) if 0 < abs(theirs) < inf else 1.0
         return Difference(float(gaps[worst]) / scale, float(allowed[worst]) / scale, detail)
 
+    def tolerances(self, name: str, intrinsics: Mapping[str, float], runs: int) -> Values:
+        """Each element's tolerance after so many noisy runs, flat. It is for results that are not there yet."""
+        return self._tolerances_for(intrinsics).after(name, runs)
+
     def prepare(self) -> None:
         """Does now what most comparisons will need, so that it counts against no kernel's time limit."""
         self.exact  # noqa: B018
@@ -152,6 +156,11 @@ class _Tolerances:
             if not outside[-1] or not self._is_worth_another_run(name, outside):
                 return allowed
             self.run()
+
+    def after(self, name: str, runs: int) -> Values:
+        while self._rounds and self._runs < runs:
+            self.run()
+        return self._allowed(name, np.arange(self._moves[name].size))
 
     def _is_worth_another_run(self, name: str, outside: list[int]) -> bool:
         """Stopping early leaves tolerances smaller, so it cannot let a wrong kernel pass."""

@@ -70,7 +70,7 @@ def judge_sample(runner: SamplingRunner, module: Module, program: Program, case:
 def _verdict(attempt: Callable[[Expected], _Attempt], program: Program, case: Case, where: str, sampled: bool) -> Check:
     """Try the sets of inputs until one fails. A pass reports the errors of the first."""
     ordinary, *others = case
-    intrinsics = _intrinsic_errors(program, ordinary.program)
+    intrinsics = intrinsic_errors(program, ordinary.program)
     first = attempt(ordinary)
     differences = _compared(first, ordinary, intrinsics)
     failures = _failures(differences)
@@ -130,13 +130,13 @@ def _run_sampled(
 
     differences = [Difference(np.inf, 0.0, f"the sampled blocks of {name} wrote nothing") for name in got.idle]
     for position, name in temporaries.items():
-        intrinsics = _intrinsic_errors(program, program)
+        intrinsics = intrinsic_errors(program, program)
         differences.append(staged.compare(name, got.arrays[position], intrinsics, got.compared[position]))
     results = {name: _Result(got.arrays[position], got.compared.get(position)) for position, name in outputs.items()}
     return _Attempt(results, differences)
 
 
-def _intrinsic_errors(program: Program, reference: Program) -> dict[str, float]:
+def intrinsic_errors(program: Program, reference: Program) -> dict[str, float]:
     """For the blocks of `reference`, by name, the relative error that `program`'s intrinsics add."""
     errors: dict[str, float] = {}
     for site in program.sites:
