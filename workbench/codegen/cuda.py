@@ -55,6 +55,7 @@ template <int pending>
 __device__ __forceinline__ void wait_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory"); }
 #endif"""
 
+KERNEL_LINKAGE = 'extern "C" __global__'
 NVIDIA_ONLY = (_DYNAMIC_SHARED, _ASYNC_COPIES)
 
 CUDA = Dialect(
@@ -94,7 +95,7 @@ class CudaPrinter(FunctionPrinter):
         bounds = str(prod(block))
         if function.min_blocks_per_sm:
             bounds += f", {function.min_blocks_per_sm}"
-        return f'extern "C" __global__ void __launch_bounds__({bounds})'
+        return f"{KERNEL_LINKAGE} void __launch_bounds__({bounds})"
 
     def _prologue(self) -> None:
         for tag, var in self._function.hardware.items():

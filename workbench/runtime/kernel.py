@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench.arrays import check_count, host_argument, require_memory
@@ -225,6 +228,18 @@ class Kernel:
         if not self._is_settled:
             self._prepare_calls(*self._after_setup(self._steps, self._fixed, time_limit))
             self._is_settled = True
+
+    def export(
+        self, folder: str | os.PathLike[str], *, name: str | None = None, time_limit: float | None = None
+    ) -> list[Path]:
+        """Write a header and a source for C, C++ or CUDA programs, with a `main` that checks and times the kernel.
+
+        `name` starts the names of the files and the functions, and is by default the program's. Bound inputs go
+        into a file of weights. Returns the files' paths. Raises `WorkbenchError`, and writes nothing, if one of them
+        exists already, or if the target is not cuda, cpu or c.
+        """
+        export = resolve_name("workbench.interop.export:export")  # that package builds on this one
+        return list(export(self, folder, name, time_limit))
 
     def __repr__(self) -> str:
         def listed(buffers: tuple[Buffer, ...]) -> str:

@@ -58,11 +58,7 @@ class Compiler:
 
     def processor_flag(self, mcpu: str) -> str:
         """The flag that selects the processor `mcpu`, as this compiler spells it."""
-        option = "-mcpu=" if platform.machine() in ("arm64", "aarch64") else "-march="
-        name = "skylake-avx512" if mcpu == "skx" else mcpu  # gcc lacks the short name
-        if "ziglang" in self.command:
-            name = name.replace("-", "_")
-        flag = option + name
+        flag = processor_flag(mcpu, for_zig="ziglang" in self.command)
         if self.macros(flag) is None:
             raise BuildError(
                 f"The compiler ({shlex.join(self.command)}) does not know the processor {mcpu!r}. "
@@ -103,6 +99,13 @@ class Compiler:
         identity = self.macros(*native) or ""
         key = (*self.command, identity, *self.flags, *flags, *link_flags, *headers, source)
         return cached(key, produce) / "code.so"
+
+
+def processor_flag(mcpu: str, for_zig: bool = False) -> str:
+    """The flag that selects the processor `mcpu`."""
+    option = "-mcpu=" if platform.machine() in ("arm64", "aarch64") else "-march="
+    name = "skylake-avx512" if mcpu == "skx" else mcpu  # gcc lacks the short name
+    return option + (name.replace("-", "_") if for_zig else name)
 
 
 def kernel_flags(target: Target) -> list[str]:

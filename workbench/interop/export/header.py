@@ -34,6 +34,7 @@ def _about_setup(interface: Interface) -> list[str]:
     if not interface.needs_setup:
         return ["Prepares a workspace. This kernel has no constant inputs, so there is nothing to prepare."]
     lines = ["Prepares a workspace. Call it before the first run, and again when a constant input changes."]
+    lines.append("Runs rely on what it leaves there, so the workspace must serve nothing else in between.")
     if interface.is_cuda:
         lines.append("Its inputs may be on the host or the device. It waits for `stream`, so they may then be freed.")
     else:

@@ -17,8 +17,11 @@ from workbench.ir.dtypes import itemsize
 from workbench.runtime.backends.cpu import ARRAY_ALIGNMENT
 from workbench.runtime.steps import Steps, only
 
-_VOCABULARY = Vocabulary(r"workspace | weights | stream | complex | imaginary | I | WORKBENCH_\w+ | \w+_(BYTES|kernels)")
+_VOCABULARY = Vocabulary(
+    r"workspace | weights | stream | complex | imaginary | I | WORKBENCH_\w+ | \w+_(BYTES|kernels)"
+)
 _WEIGHT_ALIGNMENT = 64
+_MARK_BYTES = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,8 @@ class Interface:
         arguments: The parameters of the function that runs the kernel.
         in_weights: For each bound input, by its position, its offset in the file of weights.
         in_workspace: For each array that is no argument, its offset from the workspace's first aligned byte.
+        mark: The offset at which a processor's setup marks the workspace as prepared. It is the first, so that
+            another kernel that uses the same memory spoils it.
     """
 
     def __init__(self, name: str, module: Module, bound: Collection[int], alignment: int) -> None:
@@ -48,12 +53,14 @@ class Interface:
         self.arguments: list[Parameter] = []
         self.in_weights: dict[int, int] = {}
         self.in_workspace: dict[int, int] = {}
+        self.needs_setup = bool(bound or self.steps(setup=True) or any(array.constant for array in module.arrays))
 
         # A parameter would hide a launch of the same name.
         launches = frozenset(launch_function(launch.name) for launch in module.launches)
         names = Identifiers(_VOCABULARY, launches)
         updated = {array.copy_of for array in module.arrays}
         weights, workspace = Area(_WEIGHT_ALIGNMENT), Area(ARRAY_ALIGNMENT)
+        self.mark = workspace.place(_MARK_BYTES) if self.needs_setup else None
         for position, array in enumerate(module.arrays):
             if position in bound:
                 self.in_weights[position] = weights.place(array.nbytes)
@@ -67,17 +74,12 @@ class Interface:
                 continue
             self.in_workspace[position] = workspace.place(array.nbytes)
         self.weights_bytes = weights.nbytes
-        # One more line holds the mark that the setup leaves, and another lets the workspace start anywhere.
-        self.mark = workspace.place(ARRAY_ALIGNMENT) if self.needs_setup else None
+        # The spare bytes let the workspace start anywhere.
         self.workspace_bytes = workspace.nbytes + ARRAY_ALIGNMENT if workspace.nbytes else 0
 
     @property
     def is_cuda(self) -> bool:
         return self.module.target.kind == "cuda"
-
-    @property
-    def needs_setup(self) -> bool:
-        return bool(self.constants or self.in_weights or self.steps(setup=True))
 
     def steps(self, setup: bool) -> Steps:
         return only(self.module.steps, {launch for launch in self.module.launches if launch.setup == setup})

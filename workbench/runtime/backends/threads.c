@@ -147,6 +147,7 @@ static void* help(void* number) {
     wait_until(has_pieces, self);
     take_part(self);
   }
+  return 0;
 }
 
 /* Start threads until there are `wanted`, the caller included. Returns how many a loop that wants so many will get. */
