@@ -13,7 +13,7 @@ class DeviceArray:
         self.values, self.device = values, SimpleNamespace(id=device)
         self.shape, self.dtype, self.flags = values.shape, values.dtype, values.flags
         self.data = SimpleNamespace(ptr=values.ctypes.data, memset_async=lambda byte, size: values[:size].fill(byte))
-        self.get = values.copy
+        self.strides, self.get = values.strides, values.copy
 
     def __dlpack_device__(self):
         return 2, self.device.id
@@ -51,6 +51,7 @@ class FakeGpu:
         cupy.__spec__, cupy.ndarray = ModuleSpec("cupy", None), DeviceArray
         cupy.empty = lambda shape, dtype: DeviceArray(np.zeros(shape, dtype))
         cupy.asarray = lambda a, blocking=False: a if isinstance(a, DeviceArray) else DeviceArray(a.copy())
+        cupy.copyto = lambda to, source: np.copyto(to.values, source.values)
         cupy.from_dlpack = lambda foreign: foreign.__dlpack__()
         cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=lambda: None)
         stream = SimpleNamespace(synchronize=self.synchronize, begin_capture=self.begin, end_capture=self.end)

@@ -111,6 +111,40 @@ def test_another_librarys_input_has_been_read_when_the_call_returns(gpu):
     assert (len(gpu.launched), gpu.finished) == (2, 2)
 
 
+@pytest.mark.parametrize("part", [slice(8), slice(0, 16, 2), slice(1, 9)], ids=["plain", "strided", "misaligned"])
+def test_out_on_the_gpu_is_filled_and_returned(gpu, part):
+    out = DeviceArray(np.zeros(16, "float32")[part])
+
+    assert gpu_doubling()(ramp(8), out=out) is out and gpu.finished == 0
+    np.testing.assert_array_equal(out.get(), 2 * ramp(8))
+
+
+def test_another_librarys_out_has_been_written_when_the_call_returns(gpu):
+    memory = DeviceArray(np.zeros(8, "float32"))
+    foreign = SimpleNamespace(__dlpack_device__=lambda: (2, 0), __dlpack__=lambda: memory)
+
+    assert gpu_doubling()(DeviceArray(ramp(8)), out=foreign) is foreign and gpu.finished == 1
+    np.testing.assert_array_equal(memory.get(), 2 * ramp(8))
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [
+        (lambda memory: DeviceArray(memory[4:12]), "overlaps the input A"),
+        (lambda memory: DeviceArray(ramp(9)), "output B must have shape"),
+        (lambda memory: DeviceArray(ramp(8), device=1), "different GPUs"),
+        (lambda memory: ramp(8), "output B is on the host"),
+        (lambda memory: SimpleNamespace(__cuda_array_interface__={"data": (64, True)}), "read-only"),
+    ],
+)
+def test_a_bad_out_on_the_gpu_is_refused_before_any_launch(gpu, out, message):
+    memory = ramp(16)
+
+    with pytest.raises(WorkbenchError, match=message):
+        gpu_doubling()(DeviceArray(memory[:8]), out=out(memory))
+    assert not gpu.launched
+
+
 def test_a_kernel_can_be_pickled_after_a_call_on_device_arrays():
     bound = packed_product(HOPPER).bind(W=DeviceArray(ramp(64)))
     expected = bound(DeviceArray(ramp(64))).get()

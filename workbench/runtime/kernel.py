@@ -22,7 +22,8 @@ from workbench.lower.snapshots import PassTexts
 from workbench.reference.evaluate import require_valid_indices
 from workbench.report import Report
 from workbench.runtime import jobs
-from workbench.runtime.backends.device_arrays import DeviceCaller, host_copy, on_device
+from workbench.runtime.backends.device_arrays import DeviceCaller, deliver, host_copy, on_device
+from workbench.runtime.destinations import destinations, host_views, note_written
 from workbench.runtime.executors import Executor, device_lock, on_executor
 from workbench.runtime.memory import Arrays
 from workbench.runtime.opencl_checks import DeviceChecks
@@ -99,25 +100,22 @@ class Kernel:
             raise WorkbenchError("Passes are worked out from a schedule, and this kernel was not built from one.")
         return PassTexts(self.program, self.target)
 
-    def __call__(self, *arrays: object, time_limit: float | None = None) -> Any:
-        """The output, or a tuple of outputs: CuPy arrays if any input is on a GPU, and otherwise NumPy arrays."""
+    def __call__(self, *arrays: object, out: Any = None, time_limit: float | None = None) -> Any:
+        """The output, or a tuple of outputs: CuPy arrays if any input is on a GPU, and otherwise NumPy arrays.
+
+        `out` is an array for each output, which is filled and returned. It must overlap no other array of the call.
+        """
+        check_count(self._inputs, arrays)
         if not self._is_settled:
             self._settle(time_limit)
-        free = self._free
-        check_count(self._inputs, arrays)
-        if any(map(on_device, arrays)):
-            outputs = self._device_caller(free, arrays)
-        elif self.module.target.kind in ("cpu", "c"):
-            outputs = self._host_caller(list(map(host_argument, self._inputs, arrays)), self._limit(time_limit))
+        targets = {} if out is None else destinations(self.reference.outputs, out)
+        if any(map(on_device, (*arrays, *targets.values()))):
+            outputs = self._call_on_device(arrays, targets)
         else:
-            given = {at: host_argument(free[at], array) for at, array in zip(free, arrays, strict=True)}
-            require_memory(sum(map(nbytes, self.module.arrays)), "Running this kernel")
-            results = self._run(self._steps, {**self._fixed, **given}, returned(self.module), time_limit)
-            outputs = list(results.values())
-        count = len(self.reference.outputs)
-        outputs, alarms = outputs[:count], outputs[count:]
-        if any(alarm[0] for alarm in alarms):
-            self._explain_alarm(arrays)
+            outputs = self._call_on_host(arrays, targets, time_limit)
+        if targets:
+            outputs = list(targets.values())
+            note_written(outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def check(
@@ -248,6 +246,34 @@ class Kernel:
         count = len(self.module.launches)
         launches = "1 launch" if count == 1 else f"{count} launches"
         return f"<Kernel ({listed(self.inputs)}) -> {listed(self.reference.outputs)}; {self.target}; {launches}>"
+
+    def _call_on_device(self, arrays: tuple[object, ...], out: Mapping[Buffer, Any]) -> list[Any]:
+        results, views = self._device_caller(self._free, arrays, out)
+        outputs = self._without_alarms(results, arrays)
+        if out:
+            deliver(outputs, views, list(out.values()))
+        return outputs
+
+    def _call_on_host(self, arrays: tuple[object, ...], out: Mapping[Buffer, Any], limit: float | None) -> list[Any]:
+        arguments = list(map(host_argument, self._inputs, arrays))
+        views = host_views(out, zip(self._inputs, arguments, strict=True)) if out else []
+        if self.module.target.kind in ("cpu", "c"):
+            results = self._host_caller(arguments, self._limit(limit), views)
+        else:
+            given = dict(zip(self._free, arguments, strict=True))
+            require_memory(sum(map(nbytes, self.module.arrays)), "Running this kernel")
+            results = list(self._run(self._steps, {**self._fixed, **given}, returned(self.module), limit).values())
+        outputs = self._without_alarms(results, arrays)
+        for view, output in zip(views, outputs, strict=False):
+            if output is not view:
+                view[...] = output
+        return outputs
+
+    def _without_alarms(self, results: list[Any], arguments: tuple[object, ...]) -> list[Any]:
+        count = len(self.reference.outputs)
+        if len(results) > count and any(alarm[0] for alarm in results[count:]):
+            self._explain_alarm(arguments)
+        return results[:count]
 
     def _explain_alarm(self, arguments: tuple[object, ...]) -> None:
         """Raise the error for the bad index. There is none if only an element that nothing needs had one."""

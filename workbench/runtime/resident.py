@@ -56,13 +56,18 @@ class HostCaller:
         self._fixed = fixed
         self._is_serial = PARALLEL_FOR not in module.source
 
-    def __call__(self, arguments: Sequence[Values], time_limit: float) -> list[Values]:
-        """The outputs and then the alarms, given an argument for each input that is not fixed."""
+    def __call__(self, arguments: Sequence[Values], time_limit: float, out: Sequence[Values] = ()) -> list[Values]:
+        """The outputs and then the alarms, given an argument for each input that is not fixed.
+
+        The outputs are `out`, if that is given and the call raises no alarm. Nothing else writes to it.
+        """
         key = weakref.ref(self)
-        outputs: list[Values] = with_worker(partial(self._call, key, arguments, time_limit), resident=key)
+        outputs: list[Values] = with_worker(partial(self._call, key, arguments, time_limit, out), resident=key)
         return outputs
 
-    def _call(self, key: object, arguments: Sequence[Values], time_limit: float, worker: Worker) -> Reply:
+    def _call(
+        self, key: object, arguments: Sequence[Values], time_limit: float, out: Sequence[Values], worker: Worker
+    ) -> Reply:
         started = monotonic()
         resident = worker.residents.pop(key, None)
         is_new = resident is None
@@ -76,10 +81,13 @@ class HostCaller:
         for place, values in resident.resets:
             place[...] = values
         _, error = worker.ask(resident.request, time_limit, started, spin=self._is_serial)
-        outputs = [place.copy() for place in resident.outputs]
         if is_new:
             _evict(worker, time_limit)
-        return outputs, error
+        if error or not out or any(alarm[0] for alarm in resident.outputs[len(out) :]):
+            return [place.copy() for place in resident.outputs], error
+        for destination, place in zip(out, resident.outputs, strict=False):
+            destination[...] = place
+        return list(out), None
 
     def _install(self, worker: Worker, time_limit: float) -> Reply:
         """Have the worker load the kernel. The result is a `_Resident`."""

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from workbench.arrays import Values, check_argument, host_argument
+from workbench.arrays import Values, check_argument, host_argument, is_tensor, plain_tensor
 from workbench.codegen.module import Module, launches_in
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.runtime.backends.gpu import LoadedModule, cuda_errors, upload
+from workbench.runtime.destinations import footprint, require_apart, writable_tensor
 from workbench.runtime.memory import Arrays, typed
 from workbench.runtime.steps import Steps, cleared_alarms, positions, returned, with_copies
 from workbench.targets.devices import VECTOR_BYTES
@@ -24,6 +25,8 @@ def on_device(argument: Any) -> bool:
     """Whether `argument` is an array in a CUDA GPU's memory."""
     if type(argument) is np.ndarray:
         return False
+    if is_tensor(argument):
+        return bool(argument.is_cuda)
     if hasattr(argument, "__dlpack_device__") and not isinstance(argument, type):
         return argument.__dlpack_device__()[0] in _DLPACK_CUDA
     return hasattr(argument, "__cuda_array_interface__")
@@ -52,43 +55,72 @@ class DeviceCaller:
         """What is on a device belongs to this process, and is loaded again where it is needed."""
         return DeviceCaller, (self.module, self.steps, self.fixed)
 
-    def __call__(self, buffers: Mapping[int, Buffer], arguments: tuple[Any, ...]) -> list[Any]:
-        """The outputs as CuPy arrays, and then the alarms. `buffers` has each argument's input, by its position."""
+    def __call__(
+        self, buffers: Mapping[int, Buffer], arguments: tuple[Any, ...], out: Mapping[Buffer, Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """The outputs as CuPy arrays and then the alarms; and CuPy's view of each of `out`.
+
+        `buffers` has each argument's input, by its position. An output that could be computed in its view is that
+        view. `deliver` copies the others there.
+        """
         if self.module.target.kind != "cuda":
             kernel = "An OpenCL kernel" if self.module.target.is_gpu else "A CPU kernel"
-            raise WorkbenchError(f"{kernel} cannot read arrays on a GPU. Copy them to the host first.")
+            raise WorkbenchError(f"{kernel} cannot read arrays on a GPU, or write them. Use arrays on the host.")
         with cuda_errors() as cupy:
             on_gpu: dict[int, Any] = {}
             on_host: dict[int, Values] = {}
-            has_foreign_array = False
             for (position, buffer), argument in zip(buffers.items(), arguments, strict=True):
                 if on_device(argument):
                     on_gpu[position] = _as_cupy(cupy, buffer, argument)
-                    has_foreign_array |= not isinstance(argument, cupy.ndarray)
                 else:
                     on_host[position] = host_argument(buffer, argument)
-            device, *others = {array.device.id for array in on_gpu.values()}
+            views = {buffer: _destination(cupy, buffer, array) for buffer, array in out.items()}
+            device, *others = {array.device.id for array in (*on_gpu.values(), *views.values())}
             if others:
-                raise WorkbenchError("The inputs are on different GPUs. Move them to one.")
+                raise WorkbenchError("The arrays are on different GPUs. Move them to one.")
+            if views:
+                read = [(buffers[position], footprint(array)) for position, array in on_gpu.items()]
+                require_apart([(buffer, footprint(view)) for buffer, view in views.items()], read)
             with cupy.cuda.Device(device):
                 given = {position: upload(cupy, values) for position, values in on_host.items()}
                 given |= {position: _packed(array) for position, array in on_gpu.items()}
-                outputs = self._enqueue(cupy, device, given)
-                if has_foreign_array:
-                    _finish_reading(cupy.cuda.get_current_stream())
+                outputs = self._enqueue(cupy, device, given, self._written_directly(list(views.values())))
+                _finish_for_others(cupy, arguments)
                 count = len(positions(self.module, "output"))
-                return outputs[:count] + [_alarm_on_host(cupy, alarm) for alarm in outputs[count:]]
+                return outputs[:count] + [_alarm_on_host(cupy, alarm) for alarm in outputs[count:]], [*views.values()]
 
-    def _enqueue(self, cupy: Any, device: int, given: dict[int, Any]) -> list[Any]:
-        """Start the launches on the current device, which is `device`, and return the arrays that they will fill."""
+    def loaded(self, cupy: Any, device: int) -> tuple[LoadedModule, dict[int, Any]]:
+        """The code and the fixed arrays on the current device, which is `device`."""
         if device not in self.resident:
             uploaded = {position: upload(cupy, values) for position, values in self.fixed.items()}
             loaded = LoadedModule(cupy, self.module)
             loaded.settle(uploaded)
-            self.resident[device] = loaded, uploaded
-        code, fixed = self.resident[device]
+            self.resident.setdefault(device, (loaded, uploaded))
+        return self.resident[device]
+
+    def launch(self, cupy: Any, device: int, steps: Steps, arrays: Sequence[Any]) -> None:
+        """Start `steps` on the current stream, with an array or an address for each of the module's arrays."""
+        code, _ = self.resident[device]
+        if all(code.settled.issuperset(launch.symbols) for launch in launches_in(steps)):
+            code.enqueue(steps, arrays)
+        else:
+            self._enqueue_in_turn(cupy, device, steps, arrays)
+
+    def _written_directly(self, views: list[Any]) -> dict[int, Any]:
+        """Those that the launches can fill, by position. With an alarm there is none, since the call may yet fail."""
+        if positions(self.module, "alarm"):
+            return {}
+        return {
+            position: view
+            for position, view in zip(positions(self.module, "output"), views, strict=False)
+            if _is_packed(view) and position not in self.fixed and self.module.arrays[position].copy_of is None
+        }
+
+    def _enqueue(self, cupy: Any, device: int, given: dict[int, Any], direct: dict[int, Any]) -> list[Any]:
+        """Start the launches on the current device, which is `device`, and return the arrays that they will fill."""
+        code, fixed = self.loaded(cupy, device)
         outputs = returned(self.module)
-        known = fixed | given
+        known = fixed | given | direct
         for position in cleared_alarms(self.module, fixed):
             known[position] = cupy.zeros(1, np.int32)  # unlike an upload, this can be captured
         for position in outputs:
@@ -96,14 +128,12 @@ class DeviceCaller:
                 known[position] = fixed[position].copy()
         known = with_copies(self.module, known, lambda array: array.copy())
         arrays = code.allocate(known, poison=False)
-        if all(code.settled.issuperset(launch.symbols) for launch in launches_in(self.steps)):
-            code.enqueue(self.steps, arrays)
-        else:
-            self._enqueue_in_turn(cupy, device, code, arrays)
-        return [typed(arrays[position], self.module.arrays[position]) for position in outputs]
+        self.launch(cupy, device, self.steps, arrays)
+        return [direct[at] if at in direct else typed(arrays[at], self.module.arrays[at]) for at in outputs]
 
-    def _enqueue_in_turn(self, cupy: Any, device: int, code: LoadedModule, arrays: list[Any]) -> None:
+    def _enqueue_in_turn(self, cupy: Any, device: int, steps: Steps, arrays: Sequence[Any]) -> None:
         """Calls that fill constant memory share it, so each waits for the last, whatever its stream or thread."""
+        code, _ = self.resident[device]
         stream = cupy.cuda.get_current_stream()
         if stream.is_capturing():
             raise WorkbenchError(
@@ -117,9 +147,18 @@ class DeviceCaller:
             else:
                 self._last_call[device] = cupy.cuda.Event(disable_timing=True)
             try:
-                code.enqueue(self.steps, arrays)
+                code.enqueue(steps, arrays)
             finally:
                 self._last_call[device].record(stream)
+
+
+def deliver(outputs: Sequence[Any], views: Sequence[Any], out: Sequence[Any]) -> None:
+    """Finish a call with `out`, given what `DeviceCaller` returned."""
+    with cuda_errors() as cupy, cupy.cuda.Device(views[0].device.id):
+        for output, view in zip(outputs, views, strict=False):
+            if output is not view:
+                cupy.copyto(view, output)
+        _finish_for_others(cupy, out)
 
 
 def _alarm_on_host(cupy: Any, alarm: Any) -> Any:
@@ -127,24 +166,48 @@ def _alarm_on_host(cupy: Any, alarm: Any) -> Any:
     return np.zeros(1, np.int32) if cupy.cuda.get_current_stream().is_capturing() else alarm.get()
 
 
-def _finish_reading(stream: Any) -> None:
-    """Another library orders its work by its own streams. Once the call returns, it may change or reuse an input."""
-    if not stream.is_capturing():  # then nothing runs yet, and the graph keeps the order
-        stream.synchronize()
+def _finish_for_others(cupy: Any, arrays: Sequence[Any]) -> None:
+    """Another library orders its work by its own streams. Once the call returns, it may read or reuse its arrays."""
+    if any(on_device(array) and not isinstance(array, cupy.ndarray) for array in arrays):
+        stream = cupy.cuda.get_current_stream()
+        if not stream.is_capturing():  # then nothing runs yet, and the graph keeps the order
+            stream.synchronize()
 
 
 def _as_cupy(cupy: Any, buffer: Buffer, argument: Any) -> Any:
+    return _view(cupy, buffer, plain_tensor(buffer, argument) if is_tensor(argument) else argument, "input")
+
+
+def _destination(cupy: Any, buffer: Buffer, array: Any) -> Any:
+    if not on_device(array):
+        raise WorkbenchError(f"The output {buffer.name} is on the host, and other arrays of the call are on a GPU.")
+    if is_tensor(array):
+        array = writable_tensor(buffer, array)
+    elif not isinstance(array, cupy.ndarray) and _is_read_only(array):
+        raise WorkbenchError(f"The output {buffer.name} is read-only.")
+    return _view(cupy, buffer, array, "output")
+
+
+def _is_read_only(array: Any) -> bool:
+    """CuPy has no read-only arrays, and so drops the flag."""
+    interface = getattr(array, "__cuda_array_interface__", None)
+    return bool(interface and interface["data"][1])
+
+
+def _view(cupy: Any, buffer: Buffer, argument: Any, role: str) -> Any:
     try:
         foreign = hasattr(argument, "__dlpack__") and not isinstance(argument, cupy.ndarray)
         array = cupy.from_dlpack(argument) if foreign else cupy.asarray(argument)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise WorkbenchError(f"The input {buffer.name} cannot be read as a CuPy array: {error}") from None
-    check_argument(buffer, array.shape, array.dtype)
+        raise WorkbenchError(f"The {role} {buffer.name} cannot be read as a CuPy array: {error}") from None
+    check_argument(buffer, array.shape, array.dtype.name, role)
     return array
 
 
-def _packed(array: Any) -> Any:
+def _is_packed(array: Any) -> bool:
     """Generated code assumes row-major arrays on a vector boundary, which a slice need not be."""
-    if array.flags.c_contiguous and array.data.ptr % VECTOR_BYTES == 0:
-        return array
-    return array.copy(order="C")
+    return bool(array.flags.c_contiguous and array.data.ptr % VECTOR_BYTES == 0)
+
+
+def _packed(array: Any) -> Any:
+    return array if _is_packed(array) else array.copy(order="C")
