@@ -289,6 +289,14 @@ def _needed_blocks(inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...]) -> l
     return sorted(blocks.values(), key=lambda block: _stages[block.buffer].number)
 
 
+def _constants_first(inputs: tuple[Buffer, ...], blocks: list[Block]) -> list[Block]:
+    varying = {buffer for buffer in inputs if not buffer.constant}
+    for block in blocks:
+        if varying.intersection(block.inputs):
+            varying.add(block.buffer)
+    return sorted(blocks, key=lambda block: block.buffer in varying)
+
+
 def _placed(block: Block, own: Mapping[Buffer, Buffer], loops: Sequence[Var]) -> Block:
     """`block` as part of one program: on its `own` buffers, with each axis bound to a loop."""
     buffer = own[block.buffer]
@@ -311,12 +319,17 @@ def program(inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor
 def program_with_weights(
     inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], weights: Mapping[str, NDArray[Any]]
 ) -> Program:
-    """As `program`, remembering the `weights` of constant inputs, whose names must be distinct."""
+    """As `program`, remembering the `weights` of constant inputs, whose names must be distinct.
+
+    If there are any, the stages of constants alone come first, so that none stands between a layer and its epilogue.
+    """
     arguments = _buffers(inputs, "inputs")
     results = _buffers(outputs, "outputs")
     if not results:
         raise WorkbenchError("A program needs at least one output.")
     blocks = _needed_blocks(arguments, results)
+    if weights:
+        blocks = _constants_first(arguments, blocks)
 
     buffer_names = Names(["root"])
     buffers = [*arguments, *(block.buffer for block in blocks)]

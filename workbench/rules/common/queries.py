@@ -230,17 +230,18 @@ def only_moves_data(block: Block) -> bool:
 
 def is_constant(program: Program, buffer: Buffer) -> bool:
     """Whether it is a constant input, or made from nothing else, so that work on it is done once."""
-    pending = [buffer]
-    seen = {buffer}
+    return buffer not in _varying_buffers(program)
+
+
+@memoized(4)
+def _varying_buffers(program: Program) -> set[Buffer]:
+    pending = [buffer for buffer in program.inputs if not buffer.constant]
+    varying = set(pending)
     while pending:
-        current = pending.pop()
-        if current in program.inputs and not current.constant:
-            return False
-        for writer in program.writers(current):
-            sources = set(writer.block.inputs) - seen
-            pending += sources
-            seen |= sources
-    return True
+        made = {site.block.buffer for site in program.users(pending.pop())} - varying
+        pending += made
+        varying |= made
+    return varying
 
 
 def table_loops(site: Site) -> set[Var]:
