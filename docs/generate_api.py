@@ -26,7 +26,7 @@ SUBJECTS = {
     "Expressions": (
         "programs.md#expressions",
         "wb.abs wb.exp wb.log wb.sqrt wb.rsqrt wb.pow wb.sin wb.cos wb.tanh wb.erf wb.sigmoid wb.floor wb.round "
-        "wb.maximum wb.minimum wb.if_then_else wb.all wb.any wb.sum wb.max wb.min",
+        "wb.maximum wb.minimum wb.if_then_else wb.all wb.any wb.sum wb.max wb.min wb.argmax wb.argmin wb.cumsum",
     ),
     "Ready-made programs": ("programs.md#ready-made-programs", "wb.ops."),
     "Schedules": ("schedules.md", "wb.Schedule wb.Trace wb.load"),

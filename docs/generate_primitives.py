@@ -28,6 +28,7 @@ FAMILIES = {
     "storage": "Storage",
     "reductions": "Reductions",
     "online": "Online reductions",
+    "scans": "Cumulative sums",
     "factorizing": "Factoring sums",
     "zeros": "Skipping zeros",
     "matrices": "Contractions as matmuls",

@@ -37,6 +37,11 @@ def row_sums() -> wb.Program:
     return wb.program([a], [wb.compute((4,), lambda i: wb.sum(a[i, k], k), name="S")])
 
 
+def running_sum() -> wb.Program:
+    x = wb.placeholder((12,), name="X")
+    return wb.program([x], [wb.cumsum(x, name="Y")])
+
+
 def variance() -> wb.Program:
     x, j, k = wb.placeholder((8,), name="X"), wb.reduce_axis(8, name="j"), wb.reduce_axis(8, name="k")
     s = wb.compute((), lambda: wb.sum(x[j], j), name="S")
@@ -118,6 +123,7 @@ EXAMPLES = {
     "transform_layout": (row_sums(), SHARED, 'sch.transform_layout("S", "A_shared", lambda i, k: (k // 8, i, k % 8))'),
     "decompose_reduction": (row_sums(), "", 'init = sch.decompose_reduction("S", "k")'),
     "rfactor": (row_sums(), 'sch.split("k", [8, 4])', 'parts = sch.rfactor("k1", factor_axis=1)'),
+    "split_scan": (running_sum(), "", 'parts, within = sch.split_scan("i", 4)'),
     "compute_online": (variance(), 'sch.split("j", [2, 4])', 'tile = sch.compute_online("V", "j0")'),
     "distribute_sum": (scaled_sums(), "", 'sums = sch.distribute_sum("S")'),
     "skip_zeros": (padded_convolution(), 'sch.compute_inline("P")', 'kept = sch.skip_zeros("Y")'),

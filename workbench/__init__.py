@@ -30,7 +30,8 @@ from workbench.frontend.expressions.functions import (
     tanh,
 )
 from workbench.frontend.expressions.inclusion import include
-from workbench.frontend.expressions.tensors import compute, constant, placeholder, program, reduce_axis
+from workbench.frontend.expressions.positions import argmax, argmin
+from workbench.frontend.expressions.tensors import compute, constant, cumsum, placeholder, program, reduce_axis
 from workbench.frontend.expressions.types import (
     bfloat16,
     float16,
@@ -96,12 +97,15 @@ __all__ = [
     "abs",
     "all",
     "any",
+    "argmax",
+    "argmin",
     "autoschedule",
     "bfloat16",
     "build",
     "compute",
     "constant",
     "cos",
+    "cumsum",
     "design_space",
     "einsum",
     "erf",

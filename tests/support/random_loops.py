@@ -141,7 +141,10 @@ class Writer:
 
     def rich_statement(self, counters, scalars):
         first, second, value = self.element(counters), self.element(counters), self.value(counters, scalars)
-        match self.rng.choice(["if", "if", "swap", "chain", "call"]):
+        match self.rng.choice(["if", "if", "swap", "chain", "call", "scan"]):
+            case "scan":
+                row = self.row(counters, self.rng.choice(list(self.ranks)))
+                return [f"for s in range(1, {self.size}):", f"    {row}[s] = {row}[s - 1] + {first} % 3"]
             case "swap":
                 target = scalars[-1] if scalars and self.rng.random() < 0.5 else second
                 return [f"{first}, {target} = {target} % 11, {self.rng.choice([first, value])}"]

@@ -217,10 +217,26 @@ def halve(b, x, v):
     return b.stage(lambda *i: ours(x[i] / 2).astype(b.dtype), rounding(v / 2).astype(int))
 
 
+def accumulate(b, x, v):
+    axis = b.rng.randrange(v.ndim)
+    return b.stage(lambda *i: wb.cumsum(x[i], i[axis]), np.cumsum(v, axis))
+
+
+def locate(b, x, v):
+    """As a float32, since the interpreter's float64 cannot hold the key of a 64-bit value."""
+    axis, name = b.rng.randrange(v.ndim), b.rng.choice(["argmax", "argmin"])
+    k, found = wb.reduce_axis(v.shape[axis]), np.asarray(getattr(v, name)(axis))
+    dtype = b.dtype.replace("64", "32")
+    place = wb.compute(
+        found.shape, lambda *i: getattr(wb, name)(x[(*i[:axis], k, *i[axis:])].astype(dtype), k), "place"
+    )
+    return b.stage(lambda *i: place[i].astype(b.dtype), found)
+
+
 STAGES = [scale, relu, add_position, pad, pad, clamp, transpose, transpose, reshape, reshape, mirror, add_mirrored]
 STAGES += [rotate, stencil, stencil, subsample, upsample, outer, diagonal, join, join, reduce, reduce, centre_rows]
 STAGES += [matmul, matmul, matmul, matmul, convolve, transform, transform]
-STAGES += [take, take, take_or_pad, look_up, halve]
+STAGES += [take, take, take_or_pad, look_up, halve, accumulate, accumulate, locate]
 
 
 def random_program(rng):

@@ -7,6 +7,7 @@ from math import prod
 
 import workbench as wb
 from support import draws
+from workbench.ir.scans import scan_of
 from workbench.primitives.online import candidate_loops
 
 THREADS = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
@@ -179,6 +180,12 @@ def rfactor(c, sch):
     sch.rfactor(c.loop(), c.pick([0, -1]))
 
 
+def split_scan(c, sch):
+    scans = [(site.block, scan) for site in sch.program.sites if (scan := scan_of(site.block))]
+    block, scan = c.pick(scans)
+    sch.split_scan(c.pick(sorted(var.name for var in block.bindings[scan.axis].vars)), c.factor())
+
+
 def store_differently(c, sch):
     block, factor = c.block(), c.factor()
     if c.flag():
@@ -291,14 +298,14 @@ MOVES = [split, split, split_evenly, fuse, fuse, reorder, reorder, set_kind, vec
 MOVES += [compute_at, compute_at, reverse_compute_at, reverse_compute_at, reverse_compute_at, move_anywhere, inline]
 MOVES += [sample_location, cache_read, cache_write, cache_in_place, decompose, rfactor, store_differently]
 MOVES += [add_unit_loop, auto_unroll, place_past_a_tail]
-MOVES += [restructure, compute_online, fold_table, fold_table]
+MOVES += [restructure, compute_online, split_scan, fold_table, fold_table]
 MOVES += [skew, reverse, fission, reorder_statements, merge, merge, peel, partition, roll]
 GPU_MOVES = [bind, bind, tile_on_threads, tile_on_threads, fetch_together, fetch_together, reduce_on_threads, pipeline]
 # The moves that decide what is computed when. Those above also change how it is stored and who runs it.
 RESHAPING = [split, fuse, reorder, skew, reverse, fission, merge, peel, partition, add_unit_loop, set_kind]
 RESHAPING += [reorder_statements]
 PLACING = [compute_at, reverse_compute_at, move_anywhere, inline, strand, cache_read, cache_write, cache_in_place]
-PLACING += [decompose, rfactor, restructure, compute_online, pad, place_past_a_tail, roll]
+PLACING += [decompose, rfactor, split_scan, restructure, compute_online, pad, place_past_a_tail, roll]
 
 
 def runs(program):

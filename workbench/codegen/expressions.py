@@ -19,6 +19,7 @@ from workbench.ir.expr import (
     COMPARISONS,
     ROUNDINGS,
     SHIFTS,
+    SORT_KEY,
     Binary,
     Cast,
     Const,
@@ -51,6 +52,7 @@ _INFIX = {
 }
 _HELPERS = {"max": "maximum", "min": "minimum", "//": "floor_div", "%": "floor_mod", "abs": "absolute"}
 _HELPERS |= {"**": "power", "<<": "shift_left", ">>": "shift_right", "rsqrt": "rsqrt", "sigmoid": "sigmoid"}
+_HELPERS |= {SORT_KEY: "sort_key"}
 _IN_LIBRARY = {"abs": "fabs", "round": "rint", "**": "pow"}  # where it has another name
 _SIGNS = {"-": "-", "not": "!", "~": "~"}
 Text = tuple[str, int]
@@ -353,7 +355,7 @@ class Expressions:
     def _unary(self, operator: str, value: Expr) -> Text:
         if operator in _SIGNS:
             return _SIGNS[operator] + within(self.text(value), ATOM), PREFIX
-        is_in_library = operator != "sigmoid" and (operator != "rsqrt" or self.dialect.has_rsqrt)
+        is_in_library = operator not in ("sigmoid", SORT_KEY) and (operator != "rsqrt" or self.dialect.has_rsqrt)
         if value.dtype in FLOATS and is_in_library:
             return self._library_call(operator, value)
         return self._helper(operator, value)

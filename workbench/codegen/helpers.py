@@ -23,6 +23,12 @@ ARITHMETIC = {
   return rest == 0 ? copysign{f}(0.0{literal}, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }}""",
     "rsqrt": "{inline} {type} {name}({type} x) {{ return 1 / sqrt{f}(x); }}",
+    "sort_key": """\
+{inline} int {name}(float x) {{  // in the order of the floats, with NaN least and -0 as 0
+  const union {{ float value; int bits; }} both = {{x}};
+  const int size = both.bits & 0x7fffffff;
+  return size > 0x7f800000 ? -0x7fffffff - 1 : both.bits < 0 ? -size : size;
+}}""",
     "sigmoid": """\
 {inline} {type} {name}({type} x) {{
   const {type} small = exp{f}(-fabs{f}(x)), share = small / (1 + small);

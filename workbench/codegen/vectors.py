@@ -28,7 +28,7 @@ from workbench.ir.index import ZERO, Bound, Index, constant
 from workbench.lower.statements import VectorStore
 from workbench.lower.vectors import lane_bytes, start_of_run
 
-_ELEMENTS = {"int8": "char", "uint8": "uchar", "int32": "int", "int64": "int", "float64": "double"}
+_ELEMENTS = {"int8": "char", "uint8": "uchar", "int32": "int", "int64": "longlong", "float64": "double"}
 _ELEMENTS |= {"int16": "short", "uint32": "uint"}
 _SPELLINGS = {
     "char": "signed char",
@@ -38,7 +38,7 @@ _SPELLINGS = {
     "longlong": "long long",
     "ulonglong": "unsigned long long",
 }
-_WIDTHS = {"char": 1, "uchar": 1, "short": 2, "int": 4, "uint": 4, "float": 4, "double": 8}
+_WIDTHS = {"char": 1, "uchar": 1, "short": 2, "int": 4, "uint": 4, "float": 4, "double": 8, "longlong": 8}
 _MASKS = {1: "char", 2: "short", 4: "int", 8: "longlong"}
 
 _SHUFFLE = """\
@@ -63,6 +63,12 @@ _HELPERS = {
 {v} {name}({v} a, {v} n) {{
   return choose_{v}(({m})(({n})n < {bits}), a >> (n & ({bits} - 1)), a >> ({bits} - 1) >> 1);
 }}""",
+    "sort_key": """\
+{m} {name}({v} x) {{  // in the order of the floats, with NaN least and -0 as 0
+  const {m} size = ({m})x & 0x7fffffff, negative = ({m})x >> 31, nan = (0x7f800000 - size) >> 31;
+  return (nan & (-0x7fffffff - 1)) | (~nan & ((size ^ negative) - negative));
+}}""",
+    "widened": "{q} {name}({v} a) {{ return __builtin_convertvector(a, {q}); }}",
     "fabs": "{v} {name}({v} a) {{ return ({v})(({m})a & ~({m})-({v}){{0}}); }}",
     "evens": "{v} {name}({v} a, {v} b) {{  // every second element, where b starts at the last of a\n" + _SHUFFLE,
     "reversed": "{v} {name}({v} a) {{\n  const {v} b = a;\n" + _SHUFFLE,
@@ -83,6 +89,12 @@ _INSTRUCTIONS = {
         "vcvtps2ph $0, %1, %0",
         "(union {{ _Float16 h; unsigned short bits; }}){{x[lane]}}.bits",
     ),
+}
+# GCC takes three or four instructions for these. The key has the operands' type, and the bytes of a vector of them.
+_ON_AVX512 = {
+    ("widened", "int32", 32): "vpmovsxdq %1, %0",
+    ("minimum", "int64", 64): "vpminsq %2, %1, %0",
+    ("maximum", "int64", 64): "vpmaxsq %2, %1, %0",
 }
 _EXTENSIONS = {32: "__F16C__", 64: "__AVX512F__"}  # by a vector's bytes; F16C implies AVX
 _CALLS = {**dict.fromkeys(("maximum", "minimum", "absolute", "shift_right"), ("choose",)), **vector_maths.CALLS}
@@ -170,9 +182,7 @@ class _Vectors:
                 # Subtracting zero, unlike adding it, keeps the sign of -0.
                 return f"{within(self._scalar(expr), SUM)} - ({vector}){{0}}", SUM
             case Index():
-                steps = (expr.coefficient(self._lane) * lane for lane in range(self._lane.extent))
-                first = within(self._scalar(expr.substitute({self._lane: ZERO})), SUM)
-                return f"{first} + ({vector}){{{', '.join(map(str, steps))}}}", SUM
+                return self._index(expr, "longlong")
             case Load() if start_of_run(expr, self._lane) is not None:
                 if self._store.mask and expr.buffer not in self._store.whole:
                     return self._call("masked_load", expr.dtype, self._address(expr), self._running(expr.dtype))
@@ -209,6 +219,12 @@ class _Vectors:
                 return self._scalars.infix(operator, self._operand(left), self._operand(right))
         raise AssertionError(f"{expr} has no vector form")
 
+    def _index(self, index: Index, element: str) -> Text:
+        steps = (index.coefficient(self._lane) * lane for lane in range(self._lane.extent))
+        first = within(self._scalars.text(index.substitute({self._lane: ZERO})), PREFIX)
+        vector = f"({self._type(element)}){{{', '.join(map(str, steps))}}}"
+        return f"({_SPELLINGS.get(element, element)}){first} + {vector}", SUM
+
     def _either(self, condition: Expr, then: str, otherwise: str) -> str:
         """One of two vectors, by a `condition` that is the same in every lane."""
         return f"({within(self._scalars.text(condition), OR)} ? {then} : {otherwise})"
@@ -241,6 +257,9 @@ class _Vectors:
         if value.dtype == "bool":  # a mask is 0 or -1
             source = "int"
             text = f"-({self._mask(value, 4)})", PREFIX
+        elif isinstance(value, Index):  # it is known to fit 32 bits
+            source = "int"
+            text = self._index(value, source)
         else:
             source = _element(value.dtype)
             text = self.value(value)
@@ -251,6 +270,8 @@ class _Vectors:
         between = [step for step in ("short", "int") if min(widths) < _WIDTHS[step] < max(widths)]
         if min(widths) < 4 and "float" in (source, element):
             between.append("int")
+        if (source, element) == ("int", "longlong"):
+            return self._call("widened", "int32", text[0])
         steps = [*(between if widths[0] < widths[1] else reversed(between)), element]
         return self._through(text[0], steps), ATOM
 
@@ -279,9 +300,9 @@ class _Vectors:
                 chosen = self._mask(test, size)
                 return f"(({chosen} & {first}) | (~{chosen} & {second}))"
             case Bound(index):
-                lanes, _ = self.value(index)
+                lanes, _ = self._index(index, "int")
                 sides = [f"({lanes} {test})" for test in tests_of(condition)]
-                return self._resized(" & ".join(sides), lane_bytes(index.dtype), size)
+                return self._resized(" & ".join(sides), lane_bytes("int32"), size)
             case Binary(operator, left, right) if operator in COMPARISONS:
                 compared = self._scalars.infix(operator, self._operand(left), self._operand(right))[0]
                 return self._resized(compared, lane_bytes(left.dtype), size)
@@ -313,7 +334,7 @@ class _Vectors:
         vector = self._type(_element(dtype))
         template = _template(helper, dtype, size * lanes)
         elements = {"m": _MASKS[size], "u": "uint", "h": "ushort", "n": f"u{_MASKS[size]}"}
-        elements |= {"w": "double", "l": "ulonglong"}
+        elements |= {"w": "double", "l": "ulonglong", "q": "longlong"}
         types = {}
         for key, element in elements.items():
             if "{" + key + "}" in template:  # naming a type defines it, so only those in use are named
@@ -338,7 +359,17 @@ def _template(helper: str, dtype: str, vector_bytes: int) -> str:
         return masked.template(helper, lane_bytes(dtype), vector_bytes)
     if helper in vector_maths.HELPERS:
         return vector_maths.template(helper, "float64" if dtype == "float64" else "float32")
+    if (helper, dtype, vector_bytes) in _ON_AVX512:
+        return _with_instruction(_HELPERS[helper], _ON_AVX512[helper, dtype, vector_bytes])
     return _HELPERS.get(helper) or _by_instruction(helper, vector_bytes)
+
+
+def _with_instruction(template: str, instruction: str) -> str:
+    """A helper of one line, which is one instruction where the processor has it."""
+    head, _, portable = template.removesuffix(" }}").partition(" {{ ")
+    inputs = '"v"(a), "v"(b)' if "%2" in instruction else '"v"(a)'
+    fast = [f"  {head.split()[0]} y;", f'  __asm__("{instruction}" : "=v"(y) : {inputs});', "  return y;"]
+    return "\n".join([head + " {{", "#ifdef __AVX512F__", *fast, "#else", f"  {portable}", "#endif", "}}"])
 
 
 def _by_instruction(helper: str, vector_bytes: int) -> str:

@@ -16,7 +16,8 @@ REAL_FUNCTIONS = ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "rsqrt", "s
 ROUNDINGS = ("floor", "round")  # to a whole float; a tie goes to the even side
 SHIFTS = ("<<", ">>")
 BIT_OPERATORS = ("&", "|", "^", *SHIFTS)
-UNARY_OPERATORS = ("-", "not", "~", "abs", *REAL_FUNCTIONS, *ROUNDINGS)
+SORT_KEY = "sort_key"  # of a float32: an int32 in the same order, with NaN least and -0 as 0
+UNARY_OPERATORS = ("-", "not", "~", "abs", SORT_KEY, *REAL_FUNCTIONS, *ROUNDINGS)
 BINARY_OPERATORS = ("+", "-", "*", "/", "//", "%", "**", "max", "min", "and", "or", *COMPARISONS, *BIT_OPERATORS)
 COMBINERS = {"sum": "+", "max": "max", "min": "min"}
 
@@ -76,7 +77,7 @@ class Unary:
 
     @property
     def dtype(self) -> str:
-        return self.value.dtype
+        return "int32" if self.operator == SORT_KEY else self.value.dtype
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,5 +98,5 @@ def start_of_run(load: Load, lane: Var) -> Index | None:
 
 
 def lane_bytes(dtype: str) -> int:
-    """In a register, an index is an int32 and a 16-bit float is a float32."""
-    return 4 if dtype in ("int64", *HALVES) else itemsize(dtype)
+    """In a register, a 16-bit float is a float32."""
+    return 4 if dtype in HALVES else itemsize(dtype)

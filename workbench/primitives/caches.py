@@ -164,7 +164,7 @@ def cache_write(
     direct = _chosen_readers(program, buffer, consumer_blocks or ())
     cache = _cache_of(program, buffer, storage_scope)
     copy = _copy(cache.name, cache, buffer, block.block.target.indices)
-    others = [site for site in program.readers(buffer) if site not in direct]
+    others = [site for site in program.readers(buffer) if site not in direct + writers]  # a scan reads itself
     if direct and not others and buffer not in program.outputs:
         raise ScheduleError(f"Nothing would be left to read {buffer.name}.", hint="Use set_scope instead.")
     owner = program.allocation_path(buffer)

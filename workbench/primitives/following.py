@@ -10,6 +10,7 @@ from workbench.ir.expr import is_gathered, loads
 from workbench.ir.names import Names
 from workbench.ir.nodes import Loop, Site, blocks_of, common_loops, sites_of
 from workbench.ir.program import Program
+from workbench.ir.scans import scan_of
 from workbench.primitives.moving import (
     allocation_scopes,
     fills,
@@ -46,7 +47,7 @@ def followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_lo
 
 
 def masked_followers(program: Program, site: Site, path: tuple[Loop, ...], keep_unit_loops: bool) -> Iterator[Follower]:
-    """One for each read that is made only under a condition, or whose producer has one: a triangle, say.
+    """One for each read that is made only under a condition, or whose producer has one or is a scan in parts.
 
     Nothing ties such a block's points to iterations, so a nest may be used only if it `misses_nothing`.
     """
@@ -56,7 +57,8 @@ def masked_followers(program: Program, site: Site, path: tuple[Loop, ...], keep_
     for anchor, conditional in dict.fromkeys((load, bool(branches)) for load, branches in loads(block.value)):
         for producer in program.writers(anchor.buffer):
             inside = producer.loops[: len(path)] == path and producer.block is not block
-            if inside and not is_gathered(anchor) and (conditional or producer.block.domain):
+            is_masked = conditional or producer.block.domain or scan_of(producer.block)
+            if inside and not is_gathered(anchor) and is_masked:
                 yield Follower(block, anchor, producer, len(path), spans, taken, keep_unit_loops, masked=True)
 
 

@@ -32,6 +32,7 @@ UNARY: dict[str, Callable[..., Any]] = {
     "erf": functions.erf,
     "rsqrt": functions.rsqrt,
     "sigmoid": functions.sigmoid,
+    "sort_key": functions.sort_key,
     "floor": np.floor,
     "round": np.rint,
     "~": np.invert,

@@ -32,6 +32,12 @@ def sigmoid(x: Any) -> Any:
     return _like(x, np.where(wide < 0, small, 1) / (1 + small))
 
 
+def sort_key(x: Any) -> Any:
+    narrow = np.asarray(x, np.float32)
+    size = np.abs(narrow).view(np.int32)
+    return np.where(np.isnan(narrow), np.iinfo(np.int32).min, np.where(narrow < 0, -size, size)).astype(np.int32)[()]
+
+
 def power(base: Any, exponent: Any) -> Any:
     if base.dtype.kind in "iu":
         # Of the negative powers, only those of 1 and -1 are not rounded to 0.

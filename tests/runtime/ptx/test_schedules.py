@@ -106,6 +106,11 @@ def bound_before_its_epilogue():
     return sch
 
 
+def running_sums(shape, axis):
+    x = wb.placeholder(shape, name="X")
+    return wb.program([x], [wb.cumsum(x, axis)])
+
+
 STARTS = {
     "matmul with an epilogue": lambda: workloads.matmul(70, 130, 96, epilogue=workloads.relu),
     "split-K": lambda: wb.ops.matmul(16, 32, 4096),
@@ -131,6 +136,8 @@ STARTS = {
     "column sums": lambda: summed((300, 70), 0),
     "short sums": lambda: summed((300, 3), 1),
     "transposition": transposition,
+    "cumulative sums of rows": lambda: running_sums((2, 600), 1),
+    "cumulative sums of columns": lambda: running_sums((300, 3), 0),
     "plain loops": lambda: updated_matvec,
     "wavefront": lambda: sweep,
     "a scaled product": lambda: polybench("gemm", 20),

@@ -10,6 +10,7 @@ from workbench.analysis.roles import is_spatial
 from workbench.ir.expr import loads
 from workbench.ir.nodes import TAGS, Block, Loop, Node, blocks_of
 from workbench.ir.program import Program
+from workbench.ir.scans import scan_of
 from workbench.primitives import PRIMITIVES
 from workbench.primitives.declare import Primitive
 from workbench.rules.common.queries import only_moves_data
@@ -47,6 +48,7 @@ _KEYWORDS = {
     "reverse_compute_inline": "epilogue fusion",
     "compute_online": "flash attention softmax welford variance running fusion rescale",
     "rfactor": "split-k parallel",
+    "split_scan": "cumsum prefix sum running parallel",
     "storage_align": "padding bank conflicts",
     "swizzle": "bank conflicts",
     "transform_layout": "transpose pack",
@@ -86,6 +88,8 @@ def likely(program: Program, picked: Sequence[Node], target: Target, forms: Sequ
 
 def _for_loop(loop: Loop, target: Target) -> Iterator[str]:
     blocks = blocks_of(loop)
+    if _is_a_scans_axis(loop):
+        yield "split_scan"
     yield "split"
     yield "bind" if target.is_gpu else "parallel"
     if any(borders_of(loop)):
@@ -98,6 +102,12 @@ def _for_loop(loop: Loop, target: Target) -> Iterator[str]:
     if any(block.buffer in block.inputs and not block.reducer for block in blocks):
         yield from ("skew", "fission", "merge", "reverse", "peel")
     yield from ("fission", "merge")
+
+
+def _is_a_scans_axis(loop: Loop) -> bool:
+    block, *others = blocks_of(loop)
+    scan = None if others else scan_of(block)
+    return scan is not None and block.bindings[scan.axis] == loop.var.index
 
 
 def _for_block(program: Program, block: Block) -> Iterator[str]:

@@ -118,6 +118,14 @@ def _factors(_: Program, loops: Sequence[Loop]) -> Proposal:
     return Proposal(f"*, {inner}", chips=[(f"*, {n}", str(n)) for n in sorted(offered)])
 
 
+def _part_length(_: Program, loops: Sequence[Loop]) -> Proposal:
+    extent = loops[0].extent
+    offered = [length for length in (4, 8, 32, 256, 2048) if length < extent]
+    return Proposal(
+        str(min(offered, key=lambda length: abs(length - isqrt(extent)), default=1)), chips=_chips(*offered)
+    )
+
+
 def _lengths(_: Program, loops: Sequence[Loop]) -> Proposal:
     """A padding's borders, or else one iteration at each end."""
     loop = loops[0]
@@ -324,6 +332,7 @@ _FIXED = {
 }
 _FOR_LOOPS: dict[str, Callable[[Program, Sequence[Loop]], Proposal]] = {
     "split.factors": _factors,
+    "split_scan.length": _part_length,
     "loop_partition.factors": _lengths,
     "bind.thread_axis": _thread_axis,
     "pipeline.stages": _stages,

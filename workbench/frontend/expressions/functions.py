@@ -47,16 +47,24 @@ class Reduction(NotAValue):
 Axes = ReduceAxis | Sequence[ReduceAxis]
 
 
-def _reduce(reducer: str, term: object, axis: Axes | None) -> Reduction:
+def reduction_vars(function: str, axis: Axes | None) -> tuple[Var, ...]:
     axes = list(axis) if isinstance(axis, Sequence) else [axis]
     variables = tuple(one.var for one in axes if isinstance(one, ReduceAxis))
     if not axes or len(set(variables)) != len(axes):
-        other = f" For the {reducer} of two values, use wb.{reducer}imum." if reducer != "sum" else ""
-        raise WorkbenchError(f"wb.{reducer} needs axis= one wb.reduce_axis or a list of different ones.{other}")
+        other = f" For the {function} of two values, use wb.{function}imum." if function in ("max", "min") else ""
+        raise WorkbenchError(f"wb.{function} needs axis= one wb.reduce_axis or a list of different ones.{other}")
+    return variables
+
+
+def summand(term: object) -> Value:
+    """Narrow integers are summed in int32."""
     value = as_value(term)
-    if reducer == "sum" and value.dtype in NARROW_INTEGERS:
-        value = value.astype("int32")
-    return Reduction(reducer, value, variables)
+    return value.astype("int32") if value.dtype in NARROW_INTEGERS else value
+
+
+def _reduce(reducer: str, term: object, axis: Axes | None) -> Reduction:
+    variables = reduction_vars(reducer, axis)
+    return Reduction(reducer, summand(term) if reducer == "sum" else as_value(term), variables)
 
 
 def sum(term: object, axis: Axes | None = None) -> Reduction:

@@ -61,8 +61,9 @@ def _define_again(block: Block, buffers: dict[Buffer, Buffer], name: str) -> Non
     """Define the block's stage on the counterparts in `buffers`, and add its own."""
     if block.buffer in buffers or block.partial or block.buffer.scope != "global":
         raise WorkbenchError(f"{block.name} has been scheduled. Include the program first, and schedule the whole.")
-    value = rewrite_loads(block.value, lambda load: Load(buffers[load.buffer], load.indices))
     own_buffer = replace(block.buffer, name=name)  # a program may be included twice
+    sources = buffers | {block.buffer: own_buffer}  # a scan reads itself
+    value = rewrite_loads(block.value, lambda load: Load(sources[load.buffer], load.indices))
     target = Load(own_buffer, block.target.indices)
     # Guards and an intrinsic belong to the loops, which stay behind.
     stage = replace(block, target=target, value=value, guards=(), intrinsic=None)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from math import prod
-from typing import Any
+from typing import Any, overload
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,17 +16,19 @@ from numpy.typing import NDArray
 
 from workbench.analysis.wellformed import check_block, checked_annotations, checked_name
 from workbench.errors import WorkbenchError
-from workbench.frontend.expressions.functions import ReduceAxis, Reduction
+from workbench.frontend.expressions.functions import ReduceAxis, Reduction, summand
+from workbench.frontend.expressions.positions import ArgReduction, position_in
 from workbench.frontend.expressions.values import NotAValue, Value, adopt, arms, as_value, derived, select
 from workbench.ir.buffer import Buffer
 from workbench.ir.definitions import Inclusion, OperatorCall, inclusions
 from workbench.ir.dtypes import FLOATS, numpy_dtype, tensor_dtype
-from workbench.ir.expr import Cast, Gather, Load, Lookup, Table, rewrite_loads, substitute
+from workbench.ir.expr import Cast, Gather, Load, Lookup, Table, identity_of, rewrite_loads, substitute
 from workbench.ir.index import Index, Position, Var
 from workbench.ir.limits import MAX_BLOCKS, MAX_EXTENT, MAX_INTEGER_BITS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.names import Names
 from workbench.ir.nodes import Block, BlockKey, nest
 from workbench.ir.program import Program
+from workbench.ir.scans import Scan
 from workbench.ir.simplify import interval
 
 Shape = int | Sequence[int]
@@ -40,7 +42,7 @@ class _Stage:
     block: Block
 
     def writing(self, buffer: Buffer) -> Block:
-        return replace(self.block, target=Load(buffer, self.block.target.indices))
+        return self.block.redirect(self.block.buffer, buffer)
 
 
 # By the result of an included program: the call that made that program, and what it was given.
@@ -188,19 +190,85 @@ def compute(
     sizes = checked_shape(shape, name)
     axes = tuple(map(Var, argument_names(element, len(sizes), name), sizes))
     result = element(*(Value(axis.index, weak=True) for axis in axes))
+    if isinstance(result, ArgReduction):
+        extreme = _stage(f"{name}_{result.reducer}", axes, result.extreme) if result.extreme else None
+        own = tuple(Value(axis.index, weak=True) for axis in axes)
+        keys = _stage(f"{name}_key", axes, result.keys(extreme[own] if extreme else None), annotations)
+        return _stage(name, axes, position_in(keys[own]))
+    return _stage(name, axes, result, annotations)
+
+
+def _stage(name: str, shared: tuple[Var, ...], result: object, annotations: Mapping[str, Any] | None = None) -> Tensor:
+    """The stage whose element at the axes `shared` is `result`."""
     if isinstance(result, Reduction):
         value, reducer, reduce_axes = result.term, result.reducer, result.axes
+    elif isinstance(result, RunningSum):
+        value, reducer, reduce_axes = result.term, None, ()
     else:
         value, reducer, reduce_axes = as_value(result), None, ()
     dtype = _stored_type(value)
     expr = derived(adopt(value, dtype), value).expr
 
-    # Stages may share a reduction axis; each block gets its own.
-    names = Names(axis.name for axis in axes)
-    own = {axis: Var(names.fresh(axis.name), axis.extent) for axis in reduce_axes}
+    # Stages may share axes; each block gets its own.
+    names = Names()
+    own = {axis: Var(names.fresh(axis.name), axis.extent) for axis in (*shared, *reduce_axes)}
     expr = substitute(expr, {axis: var.index for axis, var in own.items()})
-    target = Load(Buffer(name, sizes, dtype), tuple(axis.index for axis in axes))
-    return define(Block(name, axes, target, expr, tuple(own.values()), reducer), annotations)
+    axes = tuple(own[axis] for axis in shared)
+    target = Load(Buffer(name, tuple(axis.extent for axis in axes), dtype), tuple(axis.index for axis in axes))
+    if isinstance(result, RunningSum):
+        if result.axis not in shared:
+            raise WorkbenchError(f"The axis of wb.cumsum must be one of the indices of {name} itself.")
+        expr = Scan(target, own[result.axis], "sum", identity_of("sum", dtype), expr).value
+    return define(Block(name, axes, target, expr, tuple(own[axis] for axis in reduce_axes), reducer), annotations)
+
+
+@dataclass(frozen=True, eq=False)
+class RunningSum(NotAValue):
+    """The sum of `term` up to each point of `axis`. `wb.compute` makes a scan of it."""
+
+    term: Value
+    axis: Var
+
+    @property
+    def misuse(self) -> str:
+        return "wb.cumsum must be the whole body of a wb.compute. Put what is done with its result in a second stage."
+
+
+@overload
+def cumsum(term: Tensor, axis: int | None = None, name: str = "cumsum") -> Tensor: ...
+@overload
+def cumsum(term: object, axis: Value) -> RunningSum: ...
+def cumsum(term: object, axis: object = None, name: str = "cumsum") -> Tensor | RunningSum:
+    """The running sum of a tensor along the dimension `axis`, as a stage called `name`. With no axis it is flattened.
+
+    As the whole body of a `wb.compute`, it takes an expression and one of that stage's own indices:
+    `lambda i, j: wb.cumsum(X[i, j] * 2, axis=j)`. Types are those of `wb.sum`. `split_scan` lets threads share it.
+    """
+    if not isinstance(term, Tensor):
+        var = axis.expr.as_var if isinstance(axis, Value) and isinstance(axis.expr, Index) else None
+        if not var or isinstance(axis, ReduceAxis):
+            raise WorkbenchError(
+                "wb.cumsum of an expression needs axis= one of the stage's own indices, as in "
+                "`lambda i, j: wb.cumsum(X[i, j], axis=j)`."
+            )
+        return RunningSum(summand(term), var)
+    shape, rank = term.shape, len(term.shape)
+    if axis is None:
+
+        def flat(i: Value) -> RunningSum:
+            return cumsum(term[tuple(i // prod(shape[d + 1 :]) % size for d, size in enumerate(shape))], i)
+
+        return cumsum(term, 0, name) if rank == 1 else compute(prod(shape), flat, name)
+    if isinstance(axis, bool) or not isinstance(axis, numbers.Integral) or not -rank <= int(axis) < rank:
+        raise WorkbenchError(f"{term.name} has {rank} dimensions, so it has no axis {axis!r:.80}.")
+    axes = _default_axes(shape)
+    indices = tuple(Value(var.index, weak=True) for var in axes)
+    return _stage(checked_name(name), axes, cumsum(term[indices], indices[int(axis)]))
+
+
+def _default_axes(shape: tuple[int, ...]) -> tuple[Var, ...]:
+    names = list("ijkl") if len(shape) <= 4 else [f"i{position}" for position in range(len(shape))]
+    return tuple(map(Var, names, shape))
 
 
 def _stored_type(value: Value) -> str:
@@ -217,9 +285,7 @@ def constant(
     `values` is an array or nested lists of numbers. It refuses an entry that an integer `dtype` cannot hold.
     """
     table = _table(values, tensor_dtype(dtype), checked_name(name))
-    rank = len(table.shape)
-    axis_names = list("ijkl") if rank <= 4 else [f"i{position}" for position in range(rank)]
-    axes = tuple(map(Var, axis_names, table.shape))
+    axes = _default_axes(table.shape)
     indices = tuple(axis.index for axis in axes)
     target = Load(Buffer(table.name, table.shape, table.dtype), indices)
     return define(Block(table.name, axes, target, Lookup(table, indices)), annotations)
@@ -252,8 +318,7 @@ def define(block: Block, annotations: Mapping[str, Any] | None) -> Tensor:
     block = replace(block, annotations=checked_annotations(annotations or {}))
     check_block(block)
     # The entry must not hold its own key, or it would never be freed.
-    copy = Load(replace(block.buffer), block.target.indices)
-    _stages[block.buffer] = _Stage(next(_stage_numbers), replace(block, target=copy))
+    _stages[block.buffer] = _Stage(next(_stage_numbers), block.redirect(block.buffer, replace(block.buffer)))
     return Tensor(block.buffer)
 
 

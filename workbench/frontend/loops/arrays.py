@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -169,7 +169,7 @@ def copy_of(a: object) -> NewArray:
 
 
 # Each function of NumPy's, ours for it, and the arguments that go before the user's.
-_MAKERS = (
+_MAKERS: tuple[tuple[Any, Callable[..., NewArray], tuple[object, ...]], ...] = (
     (np.empty, _of_shape, (None,)),
     (np.zeros, _of_shape, (0,)),
     (np.ones, _of_shape, (1,)),
@@ -190,6 +190,5 @@ def new_array(function: object, arguments: Sequence[object], keywords: Mapping[s
                 inspect.signature(ours).bind(*first, *arguments, **keywords)
             except TypeError as error:
                 raise WorkbenchError(f"These arguments do not fit np.{theirs.__name__} here: {error}.") from None
-            made: NewArray = ours(*first, *arguments, **keywords)  # type: ignore[operator]
-            return made
+            return ours(*first, *arguments, **keywords)
     return None

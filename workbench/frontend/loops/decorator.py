@@ -31,6 +31,7 @@ from workbench.frontend.loops.translation import Callees, Translation
 from workbench.frontend.loops.variables import Plan
 from workbench.ir.buffer import Buffer
 from workbench.ir.definitions import LoopsFunction, definitions
+from workbench.ir.nodes import blocks_of
 from workbench.ir.program import Program
 
 
@@ -106,11 +107,14 @@ def _outputs(
 
 
 def _check_blocks(program: Program, assembly: Assembly) -> None:
-    for block, store in assembly.stores.items():
-        with pointing_at(store.origin):
-            check_block(block, "Narrow the loop's range, or put the statement under an if on the counters.")
-            if unset := [buffer.name for buffer in block.inputs if buffer not in program.buffers]:
-                raise WorkbenchError(f"{unset[0]} is read, but nothing sets its elements.")
+    written = set(program.inputs)
+    for node in program.body:
+        written.update(block.buffer for block in blocks_of(node))
+        for block in blocks_of(node):
+            with pointing_at(assembly.stores[block].origin):
+                check_block(block, "Narrow the loop's range, or put the statement under an if.")
+                if unset := [buffer.name for buffer in block.inputs if buffer not in written]:
+                    raise WorkbenchError(f"{unset[0]} is read, but nothing sets its elements before that.")
 
 
 def _with_wide_integers(program: Program, assembly: Assembly, storage: Storage) -> Program:

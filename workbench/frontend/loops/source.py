@@ -29,7 +29,7 @@ def _lambda_of(code: CodeType, tree: ast.AST) -> ast.Lambda:
 
     def holds_the_code(body: ast.expr) -> bool:
         start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-        return all(start <= (line, column) and (last, stop) <= end for line, last, column, stop in spans)  # type: ignore[operator]
+        return all(start <= (line, column) and (last, stop) <= end for line, last, column, stop in spans)
 
     on_its_line = [
         node for node in ast.walk(tree) if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno

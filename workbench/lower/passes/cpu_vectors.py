@@ -32,7 +32,6 @@ from workbench.ir.expr import (
     reads,
     simplify_expr,
     vars_in,
-    walk,
 )
 from workbench.ir.gathers import has_checks
 from workbench.ir.index import Bound, Index, Var, constant
@@ -110,13 +109,22 @@ def _replace_loops(root: For, kind: str, change: Callable[[For, int], Body], vec
 def _most_lanes(loop: For, vector_bytes: int) -> int:
     """The widest type decides, since GCC takes a vector that fits no register apart into scalars."""
     (store,) = stores(loop)
-    sizes = [lane_bytes(store.target.dtype)]
-    for node in walk(store.value):
-        if node.dtype != "bool" and loop.var in vars_in(node):
-            sizes.append(lane_bytes(node.dtype))
-        elif isinstance(node, Bound) and loop.var in node.vars:
-            sizes.append(lane_bytes("int32"))
-    return vector_bytes // max(sizes)
+    return vector_bytes // max(lane_bytes(store.target.dtype), _widest_lane(store.value, loop.var))
+
+
+def _widest_lane(expr: Expr, lane: Var) -> int:
+    """An index that is only compared or converted is an int32. One from data is read a lane at a time."""
+    match expr:
+        case _ if lane not in vars_in(expr):
+            return 1
+        case Bound():
+            return lane_bytes("int32")
+        case Cast(Index(), dtype):
+            return max(lane_bytes("int32"), lane_bytes(dtype))
+        case Gather(_, _, value):
+            return max(lane_bytes("int32"), lane_bytes(expr.dtype), _widest_lane(value, lane))
+    own = 1 if expr.dtype == "bool" else lane_bytes(expr.dtype)
+    return max([own, *(_widest_lane(operand, lane) for operand in operands(expr))])
 
 
 def _vector_store(store: Store, lane: Var) -> VectorStore:
@@ -143,7 +151,7 @@ def _is_plain_arithmetic(expr: Expr, lane: Var) -> bool:
 
 
 def _is_vector_store(store: Store, lane: Var) -> bool:
-    if store.target.dtype == "int64" or not _is_adjacent(store.target, lane):
+    if not _is_adjacent(store.target, lane):
         return False
     return _has_vector_form(store.value, lane) and not any(_risky_reads(store, lane))
 
@@ -158,19 +166,15 @@ def _has_vector_form(expr: Expr, lane: Var) -> bool:
         case Select(condition) if lane in vars_in(condition) and has_checks(expr):  # both arms would check theirs
             return False
         case Gather(_, index, value):  # if the index varies, it is read lane by lane
-            return expr.dtype != "int64" and (lane in vars_in(index) or _has_vector_form(value, lane))
+            return lane in vars_in(index) or _has_vector_form(value, lane)
         case Load() | Lookup():
-            return expr.dtype != "int64" and all(_is_linear(index, lane) for index in expr.indices)
+            return all(_is_linear(index, lane) for index in expr.indices)
         case Index():
             return _is_linear(expr, lane) and max(map(abs, interval(expr))) < 2**31
         case Bound(index, low, high):
             return _has_vector_form(index, lane) and max(abs(low or 0), abs(high or 0)) < 2**31
-        case _ if expr.dtype == "int64":  # only an index is known to fit in 32 bits
-            return False
         case Binary("//" | "%", left, Const(divisor)):
-            return expr.dtype not in FLOATS and divisor > 0 and _has_vector_form(left, lane)
-        case Binary(_, left) if left.dtype == "int64":
-            return False
+            return expr.dtype not in (*FLOATS, "int64") and divisor > 0 and _has_vector_form(left, lane)
         case Binary("//" | "%"):
             return False
         case Binary("**") if expr.dtype not in FLOATS:

@@ -24,7 +24,7 @@ from workbench.targets import Gpu
 # The arithmetic and the special-function instructions of each, in CUDA's accurate versions.
 _FUNCTIONS = {"/": (8, 1), "sqrt": (7, 1), "exp": (8, 1), "log": (18, 0), "tanh": (14, 2), "//": (20, 2), "%": (22, 2)}
 _FUNCTIONS |= {"erf": (22, 1), "sin": (24, 1), "cos": (24, 1), "rsqrt": (3, 1), "sigmoid": (19, 2), "**": (60, 2)}
-_FUNCTIONS |= {"floor": (1, 1), "round": (1, 1)}
+_FUNCTIONS |= {"floor": (1, 1), "round": (1, 1), "sort_key": (5, 0)}
 _START = 24  # instructions, for a thread's indices and addresses
 _LOOP = 4  # for a counter, a pointer, a comparison and a branch
 _MOST_PARTIAL_UNROLL = 16

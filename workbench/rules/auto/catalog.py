@@ -16,6 +16,7 @@ from workbench.rules.auto.cpu import (
 )
 from workbench.rules.auto.cpu import fused_transforms as cpu_fused_transforms
 from workbench.rules.auto.cpu import matmul as cpu_matmul
+from workbench.rules.auto.cpu import scans as cpu_scans
 from workbench.rules.auto.cpu import transposes as cpu_transposes
 from workbench.rules.auto.gpu import (
     access_patterns,
@@ -35,6 +36,7 @@ from workbench.rules.auto.gpu import (
 from workbench.rules.auto.gpu import attention as gpu_attention
 from workbench.rules.auto.gpu import matmul as gpu_matmul
 from workbench.rules.auto.gpu import plain_loops as gpu_plain_loops
+from workbench.rules.auto.gpu import scans as gpu_scans
 from workbench.rules.auto.gpu import transposes as gpu_transposes
 from workbench.rules.auto.heuristic import Heuristic
 
@@ -50,6 +52,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
     gpu_attention.tile_attention,
     updates.distribute_products,
     fusion.inline_elementwise,
+    gpu_scans.scan_in_parallel,
     matmul_row_fusion.fuse_where_it_pays,
     split_k.split_k,
     tensor_core_matmul.tile_for_tensor_cores,
@@ -81,6 +84,7 @@ CPU_RULES: tuple[Heuristic, ...] = (
     cpu_attention.tile_attention,
     updates.distribute_products,
     fusion.inline_elementwise,
+    cpu_scans.schedule_scans,
     dot_product.use_dot_product,
     convolution.tile_convolution,
     cpu_matmul.tile_matmul,

@@ -98,6 +98,8 @@ def _can_join(site: Site, rank: int) -> bool:
     block = site.block
     if not is_untouched(site) or block.buffer.scope != "global" or as_matmul(block):
         return False
+    if block.buffer in block.inputs:  # a scan, whose elements are not independent
+        return False
     return not block.reducer or (len(block.spatial_axes) == rank and reduces_along_memory(block))
 
 

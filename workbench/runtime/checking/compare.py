@@ -227,7 +227,7 @@ def _jumps(expr: Expr) -> bool:
     match expr:
         case Cast(value, dtype):
             return value.dtype in FLOATS and dtype not in FLOATS
-        case Unary("floor" | "round", value):
+        case Unary("floor" | "round" | "sort_key", value):
             return True
         case Binary(operator, left) if operator in (*COMPARISONS, "//", "%"):
             return left.dtype in FLOATS and any(loads(expr))

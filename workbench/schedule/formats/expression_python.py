@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from workbench.ir.names import Names, python_identifier
 from workbench.ir.nodes import Block
 from workbench.ir.printer import format_index, format_number
 from workbench.ir.program import Program
+from workbench.ir.scans import scan_of
 
 LINE_WIDTH = 110
 # Precedences, loosest first.
@@ -37,10 +39,39 @@ def tensor_expressions(program: Program) -> list[str]:
         if buffer.constant:
             arguments.append("constant=True")
         lines += call_lines(tensors[buffer], "wb.placeholder", arguments)
-    for block in blocks:
+    for block in _as_written(blocks):
         lines += _Stage(block, tensors).lines()
     sides = [", ".join(tensors[buffer] for buffer in side) for side in (program.inputs, program.outputs)]
     return lines + call_lines("program", "wb.program", [f"[{side}]" for side in sides])
+
+
+def _as_written(blocks: list[Block]) -> list[Block]:
+    """With the blocks that a `wb.argmax` or a `wb.argmin` has made as one, whose reducer is that function."""
+    written: list[Block] = []
+    for block in blocks:
+        keys = written[-1] if written else None
+        if keys and keys.reducer == "min" and block.inputs == (keys.buffer,) and keys.name == f"{block.name}_key":
+            match keys.value:
+                case Binary("+", Binary("*", Cast(rank, "int64"))):
+                    written.pop()
+                    source, reducer, term = keys, *_ranked(rank)
+                    if written and written[-1].name in (f"{block.name}_max", f"{block.name}_min"):
+                        source = written.pop()
+                        reducer, term = str(source.reducer), source.value
+                    block = replace(source, name=block.name, target=block.target, value=term, reducer=f"arg{reducer}")
+                    block = replace(block, annotations=keys.annotations)
+        written.append(block)
+    return written
+
+
+def _ranked(rank: Expr) -> tuple[str, Expr]:
+    """Whether the least rank is that of a "max" or a "min", and of what."""
+    match rank:
+        case Unary("sort_key", Unary("-", term)) | Unary("~", term):
+            return "max", term
+        case Unary("sort_key", term):
+            return "min", term
+    return "min", rank
 
 
 def call_lines(target: str, function: str, arguments: list[str]) -> list[str]:
@@ -116,6 +147,8 @@ class _Stage:
 
     def _body(self) -> str:
         block = self._block
+        if scan := scan_of(block):
+            return f"wb.cumsum({self._text(scan.term)}, axis={_axis(scan.axis)})"
         value = self._text(block.value)
         if not block.reducer:
             return value

@@ -26,6 +26,7 @@ from workbench.ir.expr import (
     COMBINERS,
     REAL_FUNCTIONS,
     ROUNDINGS,
+    SORT_KEY,
     UNARY_OPERATORS,
     Binary,
     Cast,
@@ -45,7 +46,7 @@ from workbench.ir.gathers import renamed
 from workbench.ir.index import Bound, Index, Position, Var, constant
 from workbench.ir.limits import MAX_BLOCKS, MAX_LOOP_DEPTH, MAX_TABLE_ENTRIES
 from workbench.ir.names import Names
-from workbench.ir.nodes import ORDERED_KINDS, TAGS, Block, Loop, Node, loops_of
+from workbench.ir.nodes import ORDERED_KINDS, TAGS, Block, Loop, Node, blocks_of, loops_of
 from workbench.ir.program import Program
 from workbench.primitives.invariants import check_invariants
 from workbench.schedule.formats.documents import typed
@@ -206,6 +207,8 @@ def _check_reads_follow_writes(program: Program) -> None:
     written = set(program.inputs)
     for site in program.sites:
         block = site.block
+        if not written.issuperset(block.inputs):  # it may read what an earlier iteration wrote, as a scan does
+            written.update(other.buffer for other in blocks_of(site.node_at(0)))
         # The load of a write cache may come before any write: what it copies is then overwritten, or never used.
         known = set(program.buffers) if isinstance(block.value, Load) else written
         _require(known.issuperset(block.inputs), f"{block.name} reads a buffer that nothing has written")
@@ -276,6 +279,8 @@ def _applicable(expr: Unary | Binary) -> Expr:
     dtype = operands(expr)[0].dtype
     if expr.operator in ("/", *REAL_FUNCTIONS, *ROUNDINGS):
         applies = dtype in FLOATS
+    elif expr.operator == SORT_KEY:
+        applies = dtype == "float32"
     elif expr.operator in ("~", *BIT_OPERATORS):
         applies = dtype not in (*FLOATS, "bool")
     elif expr.operator in ("and", "or", "not"):

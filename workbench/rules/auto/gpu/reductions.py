@@ -26,6 +26,7 @@ _SHORTEST_SHARED_ROW = 16
 _FEWEST_THREADS_PER_ROW = 8
 _USUAL_PER_THREAD, _MOST_PER_THREAD = 16, 32  # elements of a row
 _VALUES_PER_BLOCK = 2**14  # that a thread block reduces to partial results
+_INT64_EFFORT = 4  # a GPU has no 64-bit integer instructions, so each value takes several
 _PART_MULTIPLE = 1024
 _ROWS_PER_BLOCK = 128
 
@@ -50,7 +51,7 @@ def split_long_reduction(program: Program, context: Context) -> Iterator[Proposa
             # Down columns, a thread block takes a warp's width of outputs, and that much less of the reduction axis.
             outputs_per_block, multiple = min(gpu.warp, outputs), _PART_MULTIPLE // gpu.warp
         blocks = ceil_div(outputs, outputs_per_block)
-        work_per_block = extent * outputs_per_block
+        work_per_block = extent * outputs_per_block * (_INT64_EFFORT if block.buffer.dtype == "int64" else 1)
         if _underfills(blocks, work_per_block, gpu):
             parts = min(work_per_block // _VALUES_PER_BLOCK, ceil_div(8 * gpu.sms, blocks))
             part_extent = round_up(ceil_div(extent, parts), multiple)
@@ -129,8 +130,10 @@ def _vector_lanes(group: RowGroup, gpu: Gpu) -> int:
     """The widest vector that divides every stage's row."""
     if group.widest < 4 * gpu.warp:
         return 1
-    dtypes = {buffer.dtype for block in group.blocks for buffer in (block.buffer, *block.inputs)}
-    lanes = gpu.vector_bytes // max(itemsize(dtype) for dtype in dtypes)
+    buffers = {buffer for block in group.blocks for buffer in (block.buffer, *block.inputs)}
+    # A row's one position, as an argmax finds, is never part of a vector.
+    dtypes = {buffer.dtype for buffer in buffers if buffer.size > group.rows or buffer.dtype != "int64"}
+    lanes = gpu.vector_bytes // max(map(itemsize, dtypes), default=gpu.vector_bytes)
     widths = [group.width(block) for block in group.blocks]
     return gcd(lanes, *(width for width in widths if width > 1))
 
