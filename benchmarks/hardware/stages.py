@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 
 from benchmarks.hardware.device import Device, Row
 from benchmarks.hardware.example import readme_example
+from benchmarks.hardware.exports import exported_kernels
 from benchmarks.hardware.random_schedules import random_schedules, sanitized
 from benchmarks.hardware.ratios import ratios, tuned_ratios
 from benchmarks.hardware.suite import gpu_tests
@@ -32,6 +33,7 @@ class Stage:
 STAGES = (
     Stage("example", readme_example, 10),
     Stage("tests", gpu_tests, 60),
+    Stage("export", exported_kernels, 10),
     Stage("ratios", ratios, 120),
     Stage("random", random_schedules, 25),
     Stage("sanitizer", sanitized, 30),

@@ -11,6 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = [
     "constant_scope",
     "estimate",
+    "export",
     "online",
     "opencl",
     "rules",

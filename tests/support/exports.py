@@ -1,7 +1,6 @@
 """Building and running exported kernels. CUDA runs on a stand-in for the runtime API, over the emulator."""
 
 import re
-import shlex
 import subprocess
 from pathlib import Path
 
@@ -16,12 +15,6 @@ INCLUDES = [f"-I{STAND_IN}", f"-I{EMULATOR}"]
 def compile_in(folder, *command):
     done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:4000]
-
-
-def stated_command(folder):
-    """The one in the README."""
-    (readme,) = folder.glob("*README.md")
-    return shlex.split(re.search(r"```sh\n(.*)", readme.read_text())[1])
 
 
 def run(program, *arguments):

@@ -50,6 +50,7 @@ def editing():
     page.send("compare", step=1)
     page.send("rename", step=1, name="first")
     page.send("check")
+    page.send("export", request="1")
     for tab in ("report", "ptx", "passes", "python", "roofline", "sketches"):
         page.send("want", tab=tab)
     page.send("pictures", open=True)

@@ -74,7 +74,7 @@ def test_the_loops_and_the_python_are_linked_to_the_graph_too():
 
 
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
-def test_the_cuda_download_compiles_with_the_command_on_its_first_line(tmp_path):
+def test_the_cuda_text_compiles_with_the_command_on_its_first_line(tmp_path):
     tab = Driver(tiled_matmul(256), "cuda -arch=sm_80").tab("CUDA")
     (tmp_path / tab["file"]).write_text(tab["text"])
 

@@ -25,6 +25,7 @@ from workbench_widgets.delivery import Delivery
 from workbench_widgets.lifetime import Lifetime
 from workbench_widgets.panes.advice.advice import AdvicePane
 from workbench_widgets.panes.code.code import CodePane
+from workbench_widgets.panes.code.download import Download
 from workbench_widgets.panes.diff.diff import DiffPane
 from workbench_widgets.panes.earlier.earlier import Autosave
 from workbench_widgets.panes.editor.editor import EditorPane
@@ -105,6 +106,7 @@ class Workbench(anywidget.AnyWidget):
     _code = _view()
     _report = _view()
     _listing = _view()
+    _export = _view()
     _pictures = _view()
     _editor = _view()
     _verdicts = _view()
@@ -158,6 +160,7 @@ class Workbench(anywidget.AnyWidget):
         self._estimate_pane = EstimatePane(state)
         self._graph_pane = GraphPane(state)
         self._code_pane = CodePane(state)
+        self._download = Download(state)
         self._pictures_pane = PicturesPane(state)
         self._editor_pane = EditorPane(state)
         self._advice_pane = AdvicePane(state)
@@ -296,6 +299,7 @@ class Workbench(anywidget.AnyWidget):
             self._estimate_pane,
             self._graph_pane,
             self._code_pane,
+            self._download,
             self._editor_pane,
             self._advice_pane,
             self._history_pane,
@@ -359,6 +363,7 @@ class Workbench(anywidget.AnyWidget):
         self._code = self._code_pane.code() or self._code
         self._report = self._code_pane.report() or self._report
         self._listing = self._code_pane.listing() or self._listing
+        self._export = self._download.view()
         self._estimate_pane.follow(is_timing=is_searching or not (state.untimed or self._runner.idle))
         self._verdicts = self._editor_pane.verdicts(editor)
         self._advice = self._advice_pane.view()

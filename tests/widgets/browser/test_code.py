@@ -1,6 +1,7 @@
 """The code pane."""
 
 import re
+from zipfile import ZipFile
 
 from playwright.sync_api import expect
 
@@ -123,8 +124,10 @@ def test_a_winograd_kernel_downloads_under_its_name_and_its_report_fits_the_pane
     code = pane(run(page, source), "Code")
     show(code, "CUDA")
 
-    name, text = downloaded(page, code)
-    assert name == "conv2d_winograd.cu" and "-c conv2d_winograd.cu\n" in text
+    with page.expect_download() as download:
+        press(code, "Download")
+    assert download.value.suggested_filename == "conv2d_winograd.zip"
+    assert "conv2d_winograd/conv2d_winograd_main.cu" in ZipFile(download.value.path()).namelist()
 
     show(code, "Report")
     expect(code).to_contain_text("each request")
@@ -142,4 +145,5 @@ def test_after_a_restart_a_tab_that_was_never_filled_says_to_run_the_cell(page):
 
     show(code, "CUDA")
     expect(notice).to_be_hidden()
-    expect(code.get_by_role("button", name="Download")).to_be_enabled()
+    name, text = downloaded(page, code)
+    assert name == "matmul.cu" and "-c matmul.cu\n" in text

@@ -1,6 +1,7 @@
 """Scheduling by clicks, drags, keys and suggestions, and changing earlier steps."""
 
 import re
+from zipfile import ZipFile
 
 import pytest
 from playwright.sync_api import expect
@@ -34,7 +35,7 @@ def test_from_a_naive_matmul_to_a_checked_shared_memory_kernel_by_clicks(page):
     expect(code.locator(".wb-lit", has_text="+=")).to_be_visible()
     with page.expect_download() as download:
         press(code, "Download")
-    assert "__syncthreads" in download.value.path().read_text()
+    assert b"__syncthreads" in ZipFile(download.value.path()).read("matmul/matmul_kernel.cu")
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     open_tab(code, "Python")

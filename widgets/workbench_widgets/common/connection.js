@@ -28,6 +28,11 @@ export class Connection {
     this.root = root;
   }
 
+  /** Nothing that is sent would be acted on. */
+  get isStale() {
+    return this.#exchange.isStale;
+  }
+
   /**
    * A view as it is now. It is the same object until Python sends another, or the widget goes stale.
    * @template {keyof Views} Trait
@@ -61,6 +66,11 @@ export class Connection {
     }
     this.#exchange.onContact(redrawSoon);
     redraw();
+  }
+
+  /** @param {() => void} listener called when Python comes within reach, or goes out of it */
+  onContact(listener) {
+    this.#exchange.onContact(listener);
   }
 
   /** @param {Message} message */

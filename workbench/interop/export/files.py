@@ -16,6 +16,7 @@ from workbench.interop.export.folders import checked_folder, require_room, write
 from workbench.interop.export.header import header
 from workbench.interop.export.interface import Interface, file_names
 from workbench.interop.export.main import expected_source, main_source, readme
+from workbench.interop.models import models
 from workbench.ir.definitions import program_name
 from workbench.ir.names import ascii_identifier
 from workbench.ir.program import Program
@@ -84,8 +85,9 @@ def why_not_exported(target: Target) -> str | None:
 
 
 def default_name(program: Program) -> str:
-    """That of the unscheduled program's operator or function, or else those of its outputs."""
-    return ascii_identifier(program_name(program)).rstrip("_")
+    """That of the unscheduled program's model, operator or function, or else those of its outputs."""
+    name = models[program].name if program in models else program_name(program)
+    return ascii_identifier(name).rstrip("_")
 
 
 def _checked_name(kernel: Kernel, name: object) -> str:

@@ -58,7 +58,7 @@ function otherContent(widget, tab) {
 export function codePane(widget) {
   const tabList = tabListElement("Code");
   const feed = new TabFeed(widget);
-  const tools = exportButtons();
+  const tools = exportButtons(widget);
   const listing = new ListingView(widget, open);
   const other = h("div.wb-scroll", { tabIndex: 0 });
   const unreachable = placeholder("This tab needs Python", "Run the cell again to see it.");
@@ -134,5 +134,11 @@ export function codePane(widget) {
 
   widget.watch(["_code", "_listing", "_report", "_toolbar", "_advice", "_pictures"], draw);
   const head = h("div.wb-head", {}, tabList, tools.element);
-  return h("section.wb-pane.wb-code", { "aria-label": "Code" }, head, h("div.wb-fill", {}, panel, pictures.element));
+  return h(
+    "section.wb-pane.wb-code",
+    { "aria-label": "Code" },
+    head,
+    tools.failure,
+    h("div.wb-fill", {}, panel, pictures.element),
+  );
 }

@@ -13,6 +13,7 @@ from workbench.schedule.instruction import Variable
 from workbench.schedule.step import Step
 from workbench_widgets.common.highlighting import dialect_of
 from workbench_widgets.common.picks import block_key, key_of, loop_key
+from workbench_widgets.panes.code.download import archive_name
 from workbench_widgets.panes.code.tabs import file_stem, lines_of, marked_up, source_keys, unbuilt
 from workbench_widgets.state import View, WidgetState
 
@@ -29,6 +30,9 @@ def source_tab(state: WidgetState, step: Step, target: Target) -> View:
     tab = _tab("source", dialect.title, module.source, dialect.language, source_keys(module), file)
     if module.helper_lines:
         tab["folds"] = [{"start": 0, "stop": module.helper_lines, "label": "helpers"}]
+    archive = archive_name(step, target)
+    if archive:
+        tab["archive"] = archive
     if target.kind == "cuda":
         tab["text"] = f"// nvcc -arch={target.arch} -c {file}\n{module.source}"
     return tab

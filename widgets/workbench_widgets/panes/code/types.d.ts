@@ -7,10 +7,15 @@ export interface CodeViews {
   _code: OrEmpty<{ stamp: Stamp; open: CodeTabName; tabs: CodeTab[] }>;
   _listing: OrEmpty<{ stamp: Stamp; tabs: CodeTab[] }>;
   _report: OrEmpty<CodeTab & { stamp: Stamp }>;
+  /** The answer to an `export`: a zip, or why there is none. */
+  _export: OrEmpty<{ request: string; file?: string; base64?: string; error?: string }>;
 }
 
 export type CodeMessage =
-  { do: "code_tab"; tab: CodeTabName } | { do: "want"; tab: CodeTabName } | { do: "pass"; name: string };
+  | { do: "code_tab"; tab: CodeTabName }
+  | { do: "want"; tab: CodeTabName }
+  | { do: "pass"; name: string }
+  | { do: "export" | "exported"; request: string };
 
 /**
  * It has `lines` of code, `machine` code, a report's `html`, or else a `message`. `text` and `file` are what it
@@ -28,6 +33,8 @@ export interface CodeTab {
   html?: Markup;
   text?: string;
   file?: string;
+  /** The zip that it downloads as instead, while Python is there to make one. */
+  archive?: string;
   heading?: string;
   message?: string;
   /** An unfinished schedule only lacks bindings, or places for its caches. */

@@ -20,9 +20,7 @@ static int workbench_check(const workbench_span* spans, int count) {
 }
 
 // Offsets count from the workspace's first aligned byte.
-static inline void* workbench_at(void* workspace, size_t offset) {
-  return (char*)workspace + (0 - (uintptr_t)workspace) % $alignment + offset;
-}
+#define workbench_at(workspace, offset) (void*)((char*)(workspace) + (0 - (uintptr_t)(workspace)) % $alignment + (offset))
 
 size_t ${name}_workspace_bytes(void) { return ${name}_WORKSPACE_BYTES; }
 
