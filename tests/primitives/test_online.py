@@ -106,6 +106,48 @@ def test_a_variance_far_from_zero_keeps_its_digits():
         np.testing.assert_allclose(wb.build(sch, "cpu")(x), x.astype("float64").var(axis=1), rtol=2e-4)
 
 
+def kurtosis(x):
+    mean = sums.mean_of(x)
+    spread = reduced("spread", wb.sum, x, lambda i, j: (x[i, j] - mean[i]) ** 2)
+    return [], reduced("Y", wb.sum, x, lambda i, j: ((x[i, j] - mean[i]) / wb.sqrt(spread[i])) ** 4)
+
+
+def over_the_sum(x):
+    total, v = reduced("first", wb.sum, x, lambda i, j: x[i, j]), sums.values_for(x)
+    return [v], reduced("Y", wb.sum, x, lambda i, j, c: x[i, j] / total[i] * v[j, c], sums.WIDTH)
+
+
+@pytest.mark.parametrize(("define", "scales"), [(kurtosis, [1e-12, 1e12]), (over_the_sum, [1e-25, 1e25])])
+def test_products_keep_their_range_while_their_factor_waits(define, scales):
+    program = program_of(define, 3, 11)
+    kernel = wb.build(online(program), "cpu")
+
+    for scale in scales:
+        arrays = [np.abs(array) * np.float32(scale) for array in normal_inputs(program)]
+        np.testing.assert_allclose(kernel(*arrays), wb.evaluate(program, *arrays), rtol=1e-5)
+    with pytest.raises(wb.ScheduleError, match="could overflow before"):
+        online(program_of(define, 3, 11, "float64"))
+
+
+def test_a_layer_norm_before_a_matmul_passes_the_check():
+    assert wb.build(online(program_of(sums.layer_norm_matmul, 5, 11)), "cpu").check().ok
+
+
+def test_a_variance_of_padded_rows_keeps_its_digits():
+    def define(x, power=2):
+        total = reduced("first", wb.sum, x, lambda i, j: x[i, j])
+        return [], reduced("Y", wb.sum, x, lambda i, j: wb.if_then_else(j < 32, (x[i, j] - total[i] / 32) ** power, 0))
+
+    x = (1e4 + np.random.default_rng(0).standard_normal((3, 64))).astype("float32")
+    x[:, 32:], x[2, :32] = 0, 1234.5
+    got = wb.build(online(program_of(define, 3, 64), length=7), "cpu")(x)
+
+    np.testing.assert_allclose(got, 32 * x[:, :32].astype("float64").var(axis=1), rtol=1e-4, atol=1e-7)
+    assert got[2] >= 0
+    with pytest.raises(wb.ScheduleError, match="most of its digits"):
+        online(program_of(lambda x: define(x, 4), 3, 64))
+
+
 def test_a_running_norm_keeps_large_terms_from_overflowing():
     program = program_of(sums.rms_norm_matmul, 3, 11)
     assert_follows_program(online(program), [array * 1e16 for array in normal_inputs(program)])
@@ -201,6 +243,8 @@ def test_a_finite_mask_skips_nothing():
         (wb.max, lambda x, y, m: wb.if_then_else(x == m, y, 0.0), "neither an exponential nor a polynomial"),
         (wb.sum, lambda x, y, m: wb.exp(x - m), "only by a running maximum"),
         (wb.sum, lambda x, y, m: (y - m) ** 2, "no running mean or maximum of `Y["),
+        (wb.max, lambda x, y, m: (x - wb.tanh(m)) * y, "no running mean or maximum of `X["),
+        (wb.sum, lambda x, y, m: (x / m * y).astype("bfloat16").astype("float32"), "could overflow before"),
         (wb.sum, lambda x, y, m: (x / m).astype("float16").astype("float32") * y, "range of float16"),
         (wb.max, lambda x, y, m: wb.exp(x - m).astype("float16"), "kept in float16"),
     ],
@@ -230,6 +274,14 @@ def test_the_wrong_block_or_loop_is_refused():
     assert "No reduction" in refusal(sch, "compute_online", "L", sch.get_loops("first")[0]).reason
     sch.reorder(inner, outer)
     assert "consecutive" in refusal(sch, "compute_online", "L", inner).reason
+
+
+def test_the_parts_of_a_whole_axis_are_refused():
+    sch = wb.Schedule(program_of(sums.weighted, 4, 8))
+    parts = sch.rfactor("t", 0)
+
+    for loop in sch.get_loops(parts):
+        assert "No reduction" in refusal(sch, "compute_online", "L", loop).reason
 
 
 def test_the_tiles_must_then_run_in_order():

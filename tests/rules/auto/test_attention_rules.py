@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from support.attention import attention_inputs, half_online, in_float64
 from support.checks import TARGETS, as_tuple
+from support.dependent_sums import program_of, scaled_by_a_reciprocal
 from workbench.lower.passes.allocation_scopes import stored_shapes
 from workbench.lower.verifier import verify_lowering
 
@@ -120,6 +121,11 @@ def test_weights_that_are_needed_afterwards_are_left_in_memory():
     both = type(program)(program.inputs, (*program.outputs, weights), program.body)
 
     assert "compute_online" not in wb.autoschedule(both, "cpu").trace.as_python()
+
+
+def test_a_matmul_of_rows_scaled_by_their_maximum_is_no_attention():
+    program = program_of(scaled_by_a_reciprocal, 16, 40)
+    assert "compute_online" not in wb.autoschedule(program, "cpu").trace.as_python()
 
 
 def test_one_long_row_is_shared_among_the_cores():

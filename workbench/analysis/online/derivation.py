@@ -1,7 +1,8 @@
 """Derives running sums, their corrections and a last step from a sum's term.
 
 A late factor that all terms share needs no correction, since it can wait until the sum is finished. What is left is
-rescaled or shifted. A term whose parts need different corrections is summed part by part.
+rescaled or shifted. A term whose parts need different corrections is summed part by part. Where float32 lacks the
+range or the digits for that, the sums are kept in float64.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from itertools import product
 
 from workbench.analysis.online.algebra import as_type, is_zero, without_casts
 from workbench.analysis.online.norms import norm_of
+from workbench.analysis.online.ranges import MOST_WIDENED_FACTORS, large_factors, narrows, widened
 from workbench.analysis.online.rescaling import is_exponential, rescaled, weight_of, with_exponent
 from workbench.analysis.online.setting import Setting, Sum, Sums
 from workbench.analysis.online.shifting import shifted
@@ -115,10 +117,14 @@ def _is_fraction(setting: Setting, expr: Expr, branches: Branches) -> bool:
     return is_zero(expr)
 
 
+def _has_weight(setting: Setting, term: Expr) -> bool:
+    return any(is_exponential(node) and setting.varies(node) and setting.is_late(node) for node in walk(term))
+
+
 def _needs_rescaling(setting: Setting, term: Expr) -> bool:
+    if _has_weight(setting, term):
+        return True
     for node in walk(term):
-        if is_exponential(node) and setting.varies(node) and setting.is_late(node):
-            return True
         if isinstance(node, Binary) and node.operator in ("*", "/"):
             shared = [operand for operand in operands(node) if not setting.varies(operand)]
             if any(norm_of(setting, operand) for operand in shared):
@@ -133,6 +139,19 @@ def derive(setting: Setting, term: Expr) -> tuple[list[Sum], Expr]:
             f"Its sum is kept in {term.dtype}, where the corrections would lose too much.",
             hint="Convert its terms to float32.",
         )
+    try:
+        return _derived_in_its_type(setting, term)
+    except ScheduleError as refusal:
+        if term.dtype != "float32":
+            raise
+        try:
+            sums, result = _derived_in_its_type(replace(setting, is_widened=True), widened(setting, term))
+        except ScheduleError:
+            raise refusal from None
+    return sums, Cast(result, term.dtype)
+
+
+def _derived_in_its_type(setting: Setting, term: Expr) -> tuple[list[Sum], Expr]:
     parts = _parts(setting, term)
     spellings = [[term], parts] if 1 < len(parts) <= _MOST_PARTS else [[term]]
     refusals = []
@@ -163,12 +182,22 @@ def _parts(setting: Setting, expr: Expr) -> list[Expr]:
     return [expr]
 
 
+def _require_range(setting: Setting, term: Expr) -> None:
+    most = MOST_WIDENED_FACTORS if setting.is_widened and not narrows(setting, term) else 1
+    if large_factors(setting, term) > most:
+        raise setting.refusal(
+            term,
+            "its products could overflow before they were scaled",
+            "Multiply first and scale last, or scale by the maximum of |x|.",
+        )
+
+
 def _derived(sums: Sums, term: Expr) -> Expr:
     setting = sums.setting
     rest, factors = _factored(setting, term, ())
-    extremes = [setting.statistic_in(factor.value) for factor in factors]
-    if sum(1 for statistic in extremes if statistic and statistic.reducer != "sum") > 1:
-        raise setting.refusal(term, "its powers could overflow before they were scaled", "Scale by the maximum of |x|.")
+    # A softmax's factor is from 1 / n to 1, so its terms are about as large without it.
+    if factors and not _has_weight(setting, rest):
+        _require_range(setting, term)
     result: Expr
     if not setting.is_late(rest):
         result = sums.add("acc", rest, idle=rest).total

@@ -51,7 +51,7 @@ def _beyond(statistic: Statistic, first: Expr, second: Expr) -> Expr:
     return Binary("<", first, second) if statistic.reducer == "max" else Binary("<", second, first)
 
 
-def _is_clamp(expr: Expr, statistic: Statistic) -> bool:
+def is_clamp(expr: Expr, statistic: Statistic) -> bool:
     """Whether it is the statistic, with a finite number in place of the value that it starts from."""
     final = statistic.final.value
     neutral = identity_of(statistic.reducer, final.dtype)
@@ -131,7 +131,7 @@ def weight_of(setting: Setting, node: Expr, branches: Branches) -> Weight:
     if statistic is None or statistic.reducer == "sum":
         raise setting.refusal(node, "an exponential is kept from overflowing only by a running maximum or minimum")
     final = statistic.final.value
-    clamps = [part for part in walk(exponent) if _is_clamp(part, statistic)]
+    clamps = [part for part in walk(exponent) if is_clamp(part, statistic)]
     reference = clamps[0] if clamps else final
 
     own, own_masks = unmasked(setting.expand(exponent))

@@ -62,6 +62,7 @@ class Setting:
     """A sum over the axes `terms`, wherever `inside` holds, in a loop that has not yet finished the `late` buffers.
 
     `expand` writes out the elementwise stages that an expression reads. With `norms_wait`, a norm is like any factor.
+    A sum that `is_widened` is one of float32 numbers, kept in float64.
     """
 
     terms: frozenset[Var]
@@ -70,6 +71,7 @@ class Setting:
     statistics: Mapping[Load, Statistic]
     expand: Callable[[Expr], Expr]
     norms_wait: bool = False
+    is_widened: bool = False
 
     def varies(self, expr: Expr) -> bool:
         """Whether it differs from term to term."""

@@ -18,8 +18,9 @@ from functools import partial, reduce
 from itertools import product
 from math import comb, inf, prod
 
-from workbench.analysis.online.algebra import Polynomial, as_type, is_zero, polynomial
+from workbench.analysis.online.algebra import Polynomial, as_type, is_zero, polynomial, without_casts
 from workbench.analysis.online.masks import follows_from, unmasked
+from workbench.analysis.online.rescaling import is_clamp
 from workbench.analysis.online.setting import Reading, Setting, Statistic, Sums
 from workbench.ir.dtypes import FLOATS, numpy_dtype
 from workbench.ir.expr import Binary, Branches, Cast, Const, Expr, Select, Unary, conjunction, map_operands
@@ -131,9 +132,18 @@ class _Shifting:
         for statistic in setting.statistics.values():
             term, masks = unmasked(statistic.term)
             scale = _multiple(polynomial(term), polynomial(own))
-            if scale is not None and follows_from(masks, given):
+            if scale is not None and follows_from(masks, given) and self._leads_to(statistic, scale, goal):
                 return _Centre(goal, statistic, scale)
         return None
+
+    def _leads_to(self, statistic: Statistic, scale: Fraction, goal: Expr) -> bool:
+        """Whether the goal is made from the mean, or measured from the maximum. One far value moves either."""
+        goal, final = self.setting.expand(goal), statistic.final.value
+        if statistic.reducer == "sum":
+            return final in self.setting.late_loads(goal)
+        whole = polynomial(goal)
+        peaks = [final, *(atom for atom in whole.atoms if is_clamp(atom, statistic))]
+        return any(whole.coefficient(peak).constant == 1 / scale for peak in peaks)
 
     def _multiplied(self, expr: Expr, left: _Series, right: _Series) -> _Series:
         result: _Series = {}
@@ -185,10 +195,33 @@ def _is_finite(value: Expr) -> Expr:
     return Binary("<", Unary("abs", value), Const(inf, value.dtype))
 
 
+def _require_digits(setting: Setting, term: Expr, series: _Series, centres: Sequence[_Centre]) -> None:
+    """Under a mask or weights, the mean of all x may be far from those that count, and their powers then cancel."""
+    highest = [order for order in series if not any(Counter(order) < Counter(other) for other in series)]
+    about_means = [order for order in highest if any(centres[at].statistic.reducer == "sum" for at in order)]
+    degree = max((len(order) for order in about_means if setting.varies(series[order])), default=0)
+    if degree > (2 if setting.is_widened else 1):
+        raise setting.refusal(
+            term, "its terms are masked or weighted, so about the mean of them all it could lose most of its digits"
+        )
+
+
+def _is_never_negative(expr: Expr) -> bool:
+    match without_casts(expr):
+        case Const(value):
+            return value >= 0
+        case Binary("*", left, right) if left == right:
+            return True
+        case Binary("*" | "/" | "+", left, right) | Select(_, left, right):
+            return _is_never_negative(left) and _is_never_negative(right)
+    return False
+
+
 def shifted(sums: Sums, term: Expr) -> Expr:
     """Add the running sums of `term` and of its derivatives, and give the finished sum of `term`."""
     walker = _Shifting(sums.setting)
     series = {order: part for order, part in walker.series(term, ()).items() if not is_zero(part)}
+    _require_digits(sums.setting, term, series, walker.centres)
     # Each sum is corrected by those of higher order, so it must come before them.
     orders = sorted(series, key=len)
     running = {order: sums.add(f"d{len(order)}" if order else "acc", series[order]) for order in orders}
@@ -200,4 +233,7 @@ def shifted(sums: Sums, term: Expr) -> Expr:
         last_steps.append(Binary("-", centre.at(statistic.final), centre.goal))
     for order, own in running.items():
         own.carried = _moved(order, totals, steps)
-    return sums.where_used(walker.uses, _moved((), totals, last_steps), totals[()])
+    result = _moved((), totals, last_steps)
+    if _is_never_negative(term):  # rounding could take a variance of 0 below it, and its root would be NaN
+        result = Binary("max", result, Const(0.0, result.dtype))
+    return sums.where_used(walker.uses, result, totals[()])

@@ -1,6 +1,6 @@
 """Finding attention, and fusing it into one loop over tiles of keys. Each target then schedules that loop's blocks.
 
-Attention here is any maximum along rows whose later sums include a matmul, whatever computes the rows.
+Attention here is any softmax along rows whose later sums include a matmul, whatever computes the rows.
 """
 
 from __future__ import annotations
@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import methodcaller
 
+from workbench.analysis.online.rescaling import is_exponential
 from workbench.analysis.roles import feeds
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Load, simplify_expr, vars_in
+from workbench.ir.expr import Load, simplify_expr, vars_in, walk
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
@@ -77,8 +78,14 @@ def attentions(program: Program) -> Iterator[Attention]:
         product = max(sums, key=lambda block: iterations(block.spatial_axes), default=None)
         if product is None or iterations(product.spatial_axes) <= iterations(peak.spatial_axes):
             continue
-        if _only_the_sums_need_the_weights(program, peak, sums):
+        if _has_weights(program, peak, product) and _only_the_sums_need_the_weights(program, peak, sums):
             yield Attention(peak, tuple(sums), product, _query_axis(program, peak, product))
+
+
+def _has_weights(program: Program, peak: Block, product: Block) -> bool:
+    """A matmul of rows that are only scaled or shifted by their maximum is left to the matmul rules."""
+    exponentials = filter(is_exponential, walk(written_out(program, product.value)))
+    return any(isinstance(node, Load) and node.buffer is peak.buffer for each in exponentials for node in walk(each))
 
 
 def _only_the_sums_need_the_weights(program: Program, peak: Block, sums: list[Block]) -> bool:
