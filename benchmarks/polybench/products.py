@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from benchmarks.polybench.catalog import ALPHA, BETA, data, f64, kernel
 
 
@@ -20,7 +22,8 @@ def _(size):
             for i in range(N):
                 std[j] += (X[i, j] - mean[j]) ** 2
             std[j] = math.sqrt(std[j] / N)
-            std[j] = 1.0 if std[j] <= 0.1 else std[j]
+            if std[j] <= 0.1:
+                std[j] = 1.0
         for i in range(N):
             for j in range(M):
                 X[i, j] = (X[i, j] - mean[j]) / (math.sqrt(N) * std[j])
@@ -78,7 +81,8 @@ def _(size):
 def _(size):
     P, Q, R, S = size, size + 2, size + 4, size + 6
 
-    def two_mm(alpha: f64, beta: f64, A: f64[P, Q], B: f64[Q, R], C: f64[R, S], D: f64[P, S], T: f64[P, R]):
+    def two_mm(alpha: f64, beta: f64, A: f64[P, Q], B: f64[Q, R], C: f64[R, S], D: f64[P, S]):
+        T = np.empty((P, R))
         for i in range(P):
             for j in range(R):
                 T[i, j] = 0.0
@@ -90,22 +94,21 @@ def _(size):
                 for k in range(R):
                     D[i, j] += T[i, k] * C[k, j]
 
-    return two_mm, [ALPHA, BETA, *data((P, Q), (Q, R), (R, S), (P, S), (P, R))]
+    return two_mm, [ALPHA, BETA, *data((P, Q), (Q, R), (R, S), (P, S))]
 
 
 @kernel("3mm", 400)
 def _(size):
     P, Q, R, S, T = size, size + 2, size + 4, size + 6, size + 8
 
-    def three_mm(A: f64[P, Q], B: f64[Q, R], C: f64[R, S], D: f64[S, T], E: f64[P, R], F: f64[R, T], G: f64[P, T]):
+    def three_mm(A: f64[P, Q], B: f64[Q, R], C: f64[R, S], D: f64[S, T], G: f64[P, T]):
+        E, F = np.zeros((P, R)), np.zeros((R, T))
         for i in range(P):
             for j in range(R):
-                E[i, j] = 0
                 for k in range(Q):
                     E[i, j] += A[i, k] * B[k, j]
         for i in range(R):
             for j in range(T):
-                F[i, j] = 0
                 for k in range(S):
                     F[i, j] += C[i, k] * D[k, j]
         for i in range(P):
@@ -114,24 +117,24 @@ def _(size):
                 for k in range(R):
                     G[i, j] += E[i, k] * F[k, j]
 
-    return three_mm, data((P, Q), (Q, R), (R, S), (S, T), (P, R), (R, T), (P, T))
+    return three_mm, data((P, Q), (Q, R), (R, S), (S, T), (P, T))
 
 
 @kernel("doitgen", 100)
 def _(size):
     R, Q, P = size, size + 1, size + 2
 
-    def doitgen(A: f64[R, Q, P], C: f64[P, P], row: f64[P]):
+    def doitgen(A: f64[R, Q, P], C: f64[P, P]):
         for r in range(R):
             for q in range(Q):
+                row = np.zeros(P)
                 for p in range(P):
-                    row[p] = 0.0
                     for s in range(P):
                         row[p] += A[r, q, s] * C[s, p]
                 for p in range(P):
                     A[r, q, p] = row[p]
 
-    return doitgen, data((R, Q, P), (P, P), P)
+    return doitgen, data((R, Q, P), (P, P))
 
 
 @kernel("symm", 500)
@@ -217,8 +220,7 @@ def _(N):
 def _(N):
     def gesummv(alpha: f64, beta: f64, A: f64[N, N], B: f64[N, N], x: f64[N], y: f64[N]):
         for i in range(N):
-            ax = 0.0
-            bx = 0.0
+            ax = bx = 0.0
             for j in range(N):
                 ax += A[i, j] * x[j]
                 bx += B[i, j] * x[j]

@@ -101,10 +101,10 @@ def _(N):
 
 @kernel("durbin", 2000)
 def _(N):
-    def durbin(r: f64[N], y: f64[N], z: f64[N]):
-        y[0] = -r[0]
+    def durbin(r: f64[N], y: f64[N]):
+        z = np.empty(N)
+        y[0] = alpha = -r[0]
         beta = 1.0
-        alpha = -r[0]
         for k in range(1, N):
             beta = (1 - alpha * alpha) * beta
             total = 0.0
@@ -117,7 +117,7 @@ def _(N):
                 y[i] = z[i]
             y[k] = alpha
 
-    return durbin, [0.5 / np.arange(2, N + 2), *data(N, N)]
+    return durbin, [0.5 / np.arange(2, N + 2), *data(N)]
 
 
 @kernel("floyd-warshall", 500)
@@ -126,9 +126,20 @@ def _(N):
         for k in range(N):
             for i in range(N):
                 for j in range(N):
-                    path[i, j] = min(path[i, j], path[i, k] + path[k, j])
+                    if path[i, k] + path[k, j] < path[i, j]:
+                        path[i, j] = path[i, k] + path[k, j]
 
     return floyd_warshall, [np.random.default_rng(0).integers(1, 999, (N, N), np.int32)]
+
+
+def pairs_up(first, second):
+    if first + second == 3:
+        return 1
+    return 0
+
+
+def better(first, second):
+    return first if first >= second else second
 
 
 @kernel("nussinov", 800)
@@ -136,14 +147,14 @@ def _(N):
     def nussinov(bases: i32[N], table: i32[N, N]):
         for i in range(N - 1, -1, -1):
             for j in range(i + 1, N):
-                table[i, j] = max(table[i, j], table[i, j - 1])
+                table[i, j] = better(table[i, j], table[i, j - 1])
                 if i + 1 < N:
-                    table[i, j] = max(table[i, j], table[i + 1, j])
+                    table[i, j] = better(table[i, j], table[i + 1, j])
                     if i < j - 1:
-                        table[i, j] = max(table[i, j], table[i + 1, j - 1] + (1 if bases[i] + bases[j] == 3 else 0))
+                        table[i, j] = better(table[i, j], table[i + 1, j - 1] + pairs_up(bases[i], bases[j]))
                     else:
-                        table[i, j] = max(table[i, j], table[i + 1, j - 1])
+                        table[i, j] = better(table[i, j], table[i + 1, j - 1])
                 for k in range(i + 1, j):
-                    table[i, j] = max(table[i, j], table[i, k] + table[k + 1, j])
+                    table[i, j] = better(table[i, j], table[i, k] + table[k + 1, j])
 
     return nussinov, [np.random.default_rng(0).integers(0, 4, N, np.int32), np.zeros((N, N), np.int32)]

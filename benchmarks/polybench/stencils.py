@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from benchmarks.polybench.catalog import data, f64, kernel, steps
 
 
@@ -48,60 +50,49 @@ def _(N):
 @kernel("deriche", 2000)
 def _(size):
     W, H = size + 2, size
-    decay = math.exp(-0.25)
-    gain = (1 - decay) ** 2 / (1 + 0.5 * decay - 1 / decay**2)
-    a1, a2, a3, a4 = gain, gain * decay * -0.75, gain * decay * 1.25, -gain * decay**2
-    b1, b2 = 2**-0.25, -(decay**2)
+    alpha = 0.25
 
-    def deriche(image: f64[W, H], out: f64[W, H], y1: f64[W, H], y2: f64[W, H]):
+    def deriche(image: f64[W, H], out: f64[W, H]):
+        y1, y2 = np.empty_like(image), np.empty_like(image)
+        decay = math.exp(-alpha)
+        gain = (1 - decay) ** 2 / (1 + 2 * alpha * decay - math.exp(2 * alpha))
+        a1 = a5 = gain
+        a2 = a6 = gain * decay * (alpha - 1)
+        a3 = a7 = gain * decay * (alpha + 1)
+        a4 = a8 = -gain * decay**2
+        b1, b2 = pow(2.0, -alpha), -(decay**2)
         for i in range(W):
-            ym1 = 0.0
-            ym2 = 0.0
-            xm1 = 0.0
+            xm1 = ym1 = ym2 = 0.0
             for j in range(H):
                 y1[i, j] = a1 * image[i, j] + a2 * xm1 + b1 * ym1 + b2 * ym2
                 xm1 = image[i, j]
-                ym2 = ym1
-                ym1 = y1[i, j]
+                ym2, ym1 = ym1, y1[i, j]
         for i in range(W):
-            yp1 = 0.0
-            yp2 = 0.0
-            xp1 = 0.0
-            xp2 = 0.0
+            xp1 = xp2 = yp1 = yp2 = 0.0
             for j in range(H - 1, -1, -1):
                 y2[i, j] = a3 * xp1 + a4 * xp2 + b1 * yp1 + b2 * yp2
-                xp2 = xp1
-                xp1 = image[i, j]
-                yp2 = yp1
-                yp1 = y2[i, j]
+                xp2, xp1 = xp1, image[i, j]
+                yp2, yp1 = yp1, y2[i, j]
         for i in range(W):
             for j in range(H):
                 out[i, j] = y1[i, j] + y2[i, j]
         for j in range(H):
-            tm1 = 0.0
-            ym1 = 0.0
-            ym2 = 0.0
+            tm1 = ym1 = ym2 = 0.0
             for i in range(W):
-                y1[i, j] = a1 * out[i, j] + a2 * tm1 + b1 * ym1 + b2 * ym2
+                y1[i, j] = a5 * out[i, j] + a6 * tm1 + b1 * ym1 + b2 * ym2
                 tm1 = out[i, j]
-                ym2 = ym1
-                ym1 = y1[i, j]
+                ym2, ym1 = ym1, y1[i, j]
         for j in range(H):
-            tp1 = 0.0
-            tp2 = 0.0
-            yp1 = 0.0
-            yp2 = 0.0
+            tp1 = tp2 = yp1 = yp2 = 0.0
             for i in range(W - 1, -1, -1):
-                y2[i, j] = a3 * tp1 + a4 * tp2 + b1 * yp1 + b2 * yp2
-                tp2 = tp1
-                tp1 = out[i, j]
-                yp2 = yp1
-                yp1 = y2[i, j]
+                y2[i, j] = a7 * tp1 + a8 * tp2 + b1 * yp1 + b2 * yp2
+                tp2, tp1 = tp1, out[i, j]
+                yp2, yp1 = yp1, y2[i, j]
         for i in range(W):
             for j in range(H):
                 out[i, j] = y1[i, j] + y2[i, j]
 
-    return deriche, data(*[(W, H)] * 4)
+    return deriche, data((W, H), (W, H))
 
 
 @kernel("fdtd-2d", 600)
@@ -125,36 +116,30 @@ def _(size):
     return fdtd_2d, data((X, Y), (X, Y), (X, Y), T)
 
 
+def diffuse(old, new):
+    n = len(old)
+    for i in range(1, n - 1):
+        for j in range(1, n - 1):
+            for k in range(1, n - 1):
+                around = (
+                    old[i - 1, j, k]
+                    + old[i + 1, j, k]
+                    + old[i, j - 1, k]
+                    + old[i, j + 1, k]
+                    + old[i, j, k - 1]
+                    + old[i, j, k + 1]
+                )
+                new[i, j, k] = old[i, j, k] + (around - 6 * old[i, j, k]) / 8
+
+
 @kernel("heat-3d", 100)
 def _(N):
     T = steps(N)
 
     def heat_3d(A: f64[N, N, N], B: f64[N, N, N]):
         for t in range(T):
-            for i in range(1, N - 1):
-                for j in range(1, N - 1):
-                    for k in range(1, N - 1):
-                        around = (
-                            A[i - 1, j, k]
-                            + A[i + 1, j, k]
-                            + A[i, j - 1, k]
-                            + A[i, j + 1, k]
-                            + A[i, j, k - 1]
-                            + A[i, j, k + 1]
-                        )
-                        B[i, j, k] = A[i, j, k] + (around - 6 * A[i, j, k]) / 8
-            for i in range(1, N - 1):
-                for j in range(1, N - 1):
-                    for k in range(1, N - 1):
-                        around = (
-                            B[i - 1, j, k]
-                            + B[i + 1, j, k]
-                            + B[i, j - 1, k]
-                            + B[i, j + 1, k]
-                            + B[i, j, k - 1]
-                            + B[i, j, k + 1]
-                        )
-                        A[i, j, k] = B[i, j, k] + (around - 6 * B[i, j, k]) / 8
+            diffuse(A, B)
+            diffuse(B, A)
 
     return heat_3d, data((N, N, N), (N, N, N))
 
