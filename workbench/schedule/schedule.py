@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -144,10 +145,17 @@ class Schedule:
         """Write the original program, the seed and the trace to `path` as JSON, atomically. `wb.load` reads it back.
 
         A schedule at `path` is replaced. A history, or a schedule that does not open, is first copied aside, with a
-        warning. Any other file is left alone, and a `WorkbenchError` says why.
+        warning. Any other file is left alone, and a `WorkbenchError` says why. The values of a program's `weights`
+        are not saved, and a warning says how to give them back.
         """
         stored = StoredSchedule(self.original, self.seed, self.trace.instructions)
         schedule_json.write(path, stored, opens=_opens)
+        if self.original.weights:
+            warnings.warn(
+                "The file has the program and the trace, but not the values of the weights. The loaded schedule takes "
+                "them as inputs: bind them with wb.build(wb.load(path), target).bind(**program.weights).",
+                stacklevel=2,
+            )
 
     def __repr__(self) -> str:
         return repr(self.program)

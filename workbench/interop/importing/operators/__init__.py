@@ -10,6 +10,7 @@ from workbench.interop.importing.operators import (
     pointwise,
     pooling,
     reductions,
+    resampling,
     shapes,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "pointwise",
     "pooling",
     "reductions",
+    "resampling",
     "shapes",
 ]

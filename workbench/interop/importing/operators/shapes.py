@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from math import prod
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -79,6 +80,19 @@ def flip(call: Call, x: View, dims: Sequence[int]) -> View:
     for dim in dims if x.rank else ():
         x = sliced(x, x.dimension(dim), range(x.shape[dim])[::-1])
     return x
+
+
+@converts("roll")
+def roll(call: Call, x: View, shifts: Sequence[int], dims: Sequence[int]) -> View:
+    if not dims:
+        return reshaped(roll(call, reshaped(x, (prod(x.shape),)), shifts, [0]), x.shape)
+
+    def source(at: Element) -> Element:
+        for shift, dim in zip(shifts, map(x.dimension, dims), strict=True):
+            at = with_index(at, dim, (at[dim] + -shift % x.shape[dim]) % x.shape[dim])
+        return at
+
+    return moved(x, x.shape, source)
 
 
 @converts("repeat")
