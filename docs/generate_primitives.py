@@ -31,6 +31,8 @@ FAMILIES = {
     "scans": "Cumulative sums",
     "factorizing": "Factoring sums",
     "zeros": "Skipping zeros",
+    "phases": "Inserted zeros",
+    "operands": "Operands and groups",
     "matrices": "Contractions as matmuls",
     "padding": "Padding",
     "tensorizing": "Intrinsics",

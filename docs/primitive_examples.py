@@ -1,5 +1,7 @@
 """An example of each primitive, for the reference. The tests run them all, before and after."""
 
+from typing import Any
+
 import workbench as wb
 
 
@@ -67,6 +69,32 @@ def padded_convolution() -> wb.Program:
     return wb.program([x, w], [wb.compute((4,), lambda h: wb.sum(padded[h + r, c] * w[r, c], [r, c]), name="Y")])
 
 
+def transposed_convolution(tests_the_product: bool = False) -> wb.Program:
+    x, w = wb.placeholder((4, 2), name="X"), wb.placeholder((4, 2), name="W")
+    r, c = wb.reduce_axis(4, name="r"), wb.reduce_axis(2, name="c")
+
+    def element(h: Any) -> Any:
+        is_real, pixel = (h + r) % 2 == 0, x[(h + r) // 2, c]
+        if tests_the_product:
+            return wb.sum(wb.if_then_else(is_real, pixel * w[r, c], 0), [r, c])
+        return wb.sum(wb.if_then_else(is_real, pixel, 0) * w[r, c], [r, c])
+
+    return wb.program([x, w], [wb.compute((4,), element, name="Y")])
+
+
+def packed_product() -> wb.Program:
+    a, q = wb.placeholder((2, 8), "int32", name="A"), wb.placeholder((4, 4), "uint8", name="q")
+    k = wb.reduce_axis(8, name="k")
+    product = wb.compute((2, 4), lambda i, j: wb.sum(a[i, k] * (q[k // 2, j] >> k % 2 * 4 & 15), k), name="C")
+    return wb.program([a, q], [product])
+
+
+def grouped_product() -> wb.Program:
+    x, w = wb.placeholder((2, 16), name="X"), wb.placeholder((8, 8), name="W")
+    k = wb.reduce_axis(8, name="k")
+    return wb.program([x, w], [wb.compute((2, 8), lambda i, o: wb.sum(x[i, o // 4 * 8 + k] * w[k, o], k), name="Y")])
+
+
 @wb.loops
 def stencil(A: wb.float32[5, 9]):
     for i in range(1, 5):
@@ -127,6 +155,10 @@ EXAMPLES = {
     "compute_online": (variance(), 'sch.split("j", [2, 4])', 'tile = sch.compute_online("V", "j0")'),
     "distribute_sum": (scaled_sums(), "", 'sums = sch.distribute_sum("S")'),
     "skip_zeros": (padded_convolution(), 'sch.compute_inline("P")', 'kept = sch.skip_zeros("Y")'),
+    "split_phases": (transposed_convolution(), "", 'sch.split_phases("Y")'),
+    "multiply_first": (transposed_convolution(tests_the_product=True), "", 'products = sch.multiply_first("Y")'),
+    "extract_operands": (packed_product(), "", 'sch.extract_operands("C")'),
+    "split_axis": (grouped_product(), "", 'sch.split_axis("Y", axis=1, factor=4)'),
     "factorize": (two_sided(), "", 'first_pass = sch.factorize("Y")'),
     "to_matmul": (convolution(), "", 'sch.to_matmul("Y")'),
     "pad_einsum": (row_sums(), "", 'sch.pad_einsum("S", [1, 12])'),

@@ -149,7 +149,11 @@ def decompose(c, sch):
 
 
 def restructure(c, sch):
-    c.pick([sch.factorize, sch.to_matmul, sch.distribute_sum, sch.skip_zeros])(c.block())
+    def split_axis(block):
+        sch.split_axis(block, c.pick([-1, 0]), c.pick([2, 3, 4]))
+
+    of_sums = [sch.factorize, sch.to_matmul, sch.distribute_sum, sch.skip_zeros]
+    c.pick([*of_sums, sch.extract_operands, split_axis, sch.split_phases, sch.multiply_first])(c.block())
 
 
 def compute_online(c, sch):

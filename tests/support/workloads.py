@@ -70,3 +70,15 @@ def winograd(layout, raw=False, level=3):
     sch = wb.Schedule(wb.ops.conv2d_winograd(1, 8, 7, 8, 8, tile=2, layout=layout.upper(), pretransformed=not raw))
     sch.annotate("bgemm", "meta_schedule.write_cache_level", [level])
     return sch.program
+
+
+def grouped_heads(heads=8, group=4, queries=2, keys=24, depth=16, dtype="float16"):
+    """Attention's scores, where each `group` of heads shares its keys."""
+    q = wb.placeholder((heads, queries, depth), dtype, name="Q")
+    k = wb.placeholder((-(-heads // group), keys, depth), dtype, name="K")
+    d = wb.reduce_axis(depth, "d")
+
+    def score(h, i, j):
+        return wb.sum(q[h, i, d].astype("float32") * k[h // group, j, d].astype("float32"), d)
+
+    return wb.program([q, k], [wb.compute((heads, queries, keys), score, name="S")])

@@ -61,7 +61,7 @@ class Window:
         return conditions
 
 
-def _pair(value: Pair, what: str) -> tuple[int, int]:
+def pair_of(value: Pair, what: str) -> tuple[int, int]:
     pair = tuple(value) if isinstance(value, list | tuple) else (value, value)
     if len(pair) != 2:
         raise WorkbenchError(f"{what} must be one number or a pair, not {value!r}.")
@@ -75,7 +75,7 @@ def _same_padding(size: int, kernel: int, stride: int, dilation: int) -> int:
     return max(last_start + reach - size, 0)
 
 
-def _margins(padding: Padding, same: list[int]) -> list[int]:
+def margins_of(padding: Padding, same: list[int]) -> list[int]:
     """(top, left, bottom, right). `same` has the `_same_padding` of the height and of the width."""
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
         totals = same if padding.lower() == "same" else [0, 0]
@@ -95,11 +95,11 @@ def _margins(padding: Padding, same: list[int]) -> list[int]:
 def windows(h: int, w: int, kernel: Pair, stride: Pair, padding: Padding, dilation: Pair) -> tuple[Window, Window]:
     """The vertical and the horizontal window, with every way to write their arguments resolved."""
     sizes = positive(h, "The height"), positive(w, "The width")
-    kernels = _pair(kernel, "kernel")
-    strides = _pair(stride, "stride")
-    dilations = _pair(dilation, "dilation")
+    kernels = pair_of(kernel, "kernel")
+    strides = pair_of(stride, "stride")
+    dilations = pair_of(dilation, "dilation")
     vertical, horizontal = zip(sizes, kernels, strides, dilations, strict=True)
-    top, left, bottom, right = _margins(padding, [_same_padding(*vertical), _same_padding(*horizontal)])
+    top, left, bottom, right = margins_of(padding, [_same_padding(*vertical), _same_padding(*horizontal)])
     along_h = Window(*vertical, top, bottom)
     along_w = Window(*horizontal, left, right)
     if along_h.outputs < 1 or along_w.outputs < 1:

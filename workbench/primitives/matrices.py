@@ -117,7 +117,7 @@ def to_matmul(program: Program, block: BlockArg, columns_last: FlagArg = False, 
         # One tensor on both sides still needs two names, for each side to have a cache of its own.
         is_own = found.left.buffer is not found.right.buffer
         if is_own and isinstance(source, Load) and _is_same_matrix(source, target):
-            operands.append(source)
+            operands.append(Load(source.buffer, target.indices))
         else:
             gathers.append(Block(target.buffer.name, axes, target, source))
             operands.append(target)

@@ -6,6 +6,7 @@ though, so their sum is worked out apart, with little work. It is 0 or NaN, and 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.errors import ScheduleError
@@ -22,50 +23,59 @@ from workbench.primitives.naming import block_names
 from workbench.primitives.nests import renested
 
 
+def choices_among_factors(product: Expr) -> Iterator[Select]:
+    """The factors that are chosen by a test of indices."""
+    if isinstance(product, Select):
+        if not any(reads(product.condition)):
+            yield product
+    elif isinstance(product, Cast) and product.value.dtype in FLOATS and product.dtype not in FLOATS:
+        return  # a NaN would become some integer, and the sum of those would depend on their number
+    elif isinstance(product, Cast) or (isinstance(product, Binary) and product.operator == "*"):
+        for operand in operands(product):
+            yield from choices_among_factors(operand)
+
+
+def is_zero(expr: Expr) -> bool:
+    return isinstance(expr, Const) and expr.value == 0
+
+
 def _padded_factor(product: Expr) -> Select | None:
     """The first factor that is 0 where a test of indices fails."""
-    if isinstance(product, Select):
-        is_zero = isinstance(product.otherwise, Const) and product.otherwise.value == 0
-        return product if is_zero and not any(reads(product.condition)) else None
-    if isinstance(product, Cast) and product.value.dtype in FLOATS and product.dtype not in FLOATS:
-        return None  # a NaN would become some integer, and the sum of those would depend on their number
-    if isinstance(product, Cast) or (isinstance(product, Binary) and product.operator == "*"):
-        return next(filter(None, map(_padded_factor, operands(product))), None)
-    return None
+    return next((choice for choice in choices_among_factors(product) if is_zero(choice.otherwise)), None)
 
 
-def _with_factor(product: Expr, old: Select, new: Expr) -> Expr:
+def with_factor(product: Expr, old: Select, new: Expr) -> Expr:
     """The factors keep their grouping, on which rounding and overflow depend."""
     match product:
         case _ if product is old:
             return new
         case Cast(value):
-            return replace(product, value=_with_factor(value, old, new))
+            return replace(product, value=with_factor(value, old, new))
         case Binary("*", left, right):
-            return Binary("*", _with_factor(left, old, new), _with_factor(right, old, new))
+            return Binary("*", with_factor(left, old, new), with_factor(right, old, new))
     return product
 
 
-def _sum(name: str, spatial: tuple[Var, ...], term: Expr, summed: tuple[Var, ...]) -> Block:
+def sum_block(name: str, spatial: tuple[Var, ...], term: Expr, summed: tuple[Var, ...]) -> Block:
     buffer = Buffer(name, tuple(axis.extent for axis in spatial), term.dtype)
     target = Load(buffer, tuple(axis.index for axis in spatial))
     return Block(name, spatial, target, term, summed, "sum" if summed else None)
 
 
-def _skipped_sums(block: Block, test: Expr, product: Expr, names: Names) -> tuple[Block, Block]:
+def skipped_sums(block: Block, test: Expr, product: Expr, names: Names) -> tuple[Block, Block]:
     """The sum of `product` where `test` fails: first over the axes that the test ignores, then over the others."""
     tested = vars_in(test)
     in_memory_order = (axis for index in indices_in(product) for axis in block.axes if axis in index.vars)
     used = tuple(dict.fromkeys(in_memory_order))
     ignored = tuple(axis for axis in used if axis in block.reduce_axes and axis not in tested)
     free = tuple(axis for axis in used if axis not in ignored)
-    by_tap = _sum(names.fresh(f"{block.name}_zeros"), free, product, ignored)
+    by_tap = sum_block(names.fresh(f"{block.name}_zeros"), free, product, ignored)
 
     needed = tested.union(free)
     spatial = tuple(axis for axis in block.spatial_axes if axis in needed)
     taps = tuple(axis for axis in block.reduce_axes if axis in needed)
     term = Select(test, identity_of("sum", product.dtype), by_tap.target)
-    return by_tap, _sum(names.fresh(f"{block.name}_skipped"), spatial, term, taps)
+    return by_tap, sum_block(names.fresh(f"{block.name}_skipped"), spatial, term, taps)
 
 
 @primitive
@@ -92,14 +102,14 @@ def skip_zeros(program: Program, block: BlockArg) -> Outcome:
         )
     require_renestable(program, block, "rid of its zeros")
     dtype = old.value.dtype
-    term = Select(factor.condition, _with_factor(old.value, factor, factor.then), identity_of("sum", dtype))
-    with_zero = _with_factor(old.value, factor, factor.otherwise)
+    term = Select(factor.condition, with_factor(old.value, factor, factor.then), identity_of("sum", dtype))
+    with_zero = with_factor(old.value, factor, factor.otherwise)
     if dtype not in FLOATS:
         return Outcome(renested(program, block, [], replace(old, value=term), []), old.key)
 
     names = block_names(program)
-    kept = _sum(names.fresh(f"{old.name}_kept"), old.spatial_axes, term, old.reduce_axes)
-    by_tap, skipped = _skipped_sums(old, factor.condition, with_zero, names)
+    kept = sum_block(names.fresh(f"{old.name}_kept"), old.spatial_axes, term, old.reduce_axes)
+    by_tap, skipped = skipped_sums(old, factor.condition, with_zero, names)
     both = Binary("+", kept.target, skipped.target)
     total = replace(old, value=both, reduce_axes=(), reducer=None, bindings={})
     return Outcome(renested(program, block, [by_tap, skipped, kept], total, []), kept.key)

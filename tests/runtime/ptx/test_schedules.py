@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from benchmarks.polybench import KERNELS
-from support import workloads
+from support import quantised, workloads
 from support.attention import half_online
 from support.checks import as_tuple, inputs_for
 from support.fuzz import run_case
@@ -119,6 +119,9 @@ STARTS = {
     "byte matmul": lambda: wb.ops.matmul(40, 48, 160, "uint8", weight_dtype="int8"),
     "convolution": lambda: wb.ops.conv2d(1, 9, 9, 16, 24),
     "float16 convolution": lambda: wb.ops.conv2d(1, 9, 9, 16, 24, dtype="float16"),
+    "4-bit weights": lambda: quantised.matmul(3, 40, 96, word="uint32", inline=True),
+    "grouped heads": workloads.grouped_heads,
+    "transposed convolution": lambda: wb.ops.conv2d_transpose(1, 5, 4, 16, 16, dtype="float16"),
     "depthwise": lambda: wb.ops.depthwise_conv2d(1, 9, 9, 8),
     "Winograd": lambda: wb.ops.conv2d_winograd(1, 10, 9, 16, 16),
     "depthwise Winograd in bytes": lambda: wb.ops.conv2d_winograd(

@@ -1,6 +1,6 @@
 """The heuristic rules for each kind of target, in the order in which their steps are best taken."""
 
-from workbench.rules.auto import attention, distribution, fusion, tile_transforms, updates, wavefronts
+from workbench.rules.auto import attention, distribution, fusion, hidden_matmuls, tile_transforms, updates, wavefronts
 from workbench.rules.auto.cpu import attention as cpu_attention
 from workbench.rules.auto.cpu import (
     borders,
@@ -24,6 +24,7 @@ from workbench.rules.auto.gpu import (
     cache_placement,
     fused_transforms,
     matmul_row_fusion,
+    packed_matmul,
     pipelining,
     reductions,
     registers,
@@ -50,7 +51,11 @@ GPU_RULES: tuple[Heuristic, ...] = (
     tile_transforms.transform_tiles,
     gpu_attention.split_keys,
     gpu_attention.tile_attention,
+    hidden_matmuls.skip_inserted_zeros,
     updates.distribute_products,
+    hidden_matmuls.split_groups,
+    packed_matmul.unpack_in_the_fetch,
+    hidden_matmuls.extract_operands,
     fusion.inline_elementwise,
     gpu_scans.scan_in_parallel,
     matmul_row_fusion.fuse_where_it_pays,
@@ -82,7 +87,10 @@ CPU_RULES: tuple[Heuristic, ...] = (
     cpu_fused_transforms.fuse_transforms,
     tile_transforms.transform_tiles,
     cpu_attention.tile_attention,
+    hidden_matmuls.skip_inserted_zeros,
     updates.distribute_products,
+    hidden_matmuls.split_groups,
+    hidden_matmuls.extract_operands,
     fusion.inline_elementwise,
     cpu_scans.schedule_scans,
     dot_product.use_dot_product,

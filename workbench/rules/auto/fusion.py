@@ -11,9 +11,9 @@ from workbench.ir.program import Program
 from workbench.report.display import format_bytes
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
+from workbench.rules.auto.packed_operands import is_prepared_once, unpacks
 from workbench.rules.common.queries import (
     calls,
-    is_constant,
     is_unscheduled,
     memoized_per_block,
     only_moves_data,
@@ -106,11 +106,11 @@ def _transposes(block: Block) -> bool:
 
 
 def inline_into_copies(program: Program, context: Context) -> Iterator[Proposal]:
-    """Gathers and paddings go into the copy that fetches or packs their tiles."""
+    """Gathers, paddings and the unpacking of quantised values go into the copy that fetches or packs their tiles."""
     for block in _inlinable_stages(program):
-        if not only_moves_data(block):
+        if not only_moves_data(block) and not unpacks(block):
             continue
-        if _transposes(block) and is_constant(program, block.buffer):
+        if _transposes(block) and is_prepared_once(program, block.buffer):
             continue  # done once, it spares every call a scattered fetch
         readers = [site.block for site in program.readers(block.buffer)]
         if all(only_moves_data(reader) and program.allocation_path(reader.buffer) for reader in readers):

@@ -14,9 +14,9 @@ from workbench.ir.expr import Const, Load
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context
+from workbench.rules.auto.packed_operands import is_prepared_once
 from workbench.rules.common.queries import (
     has_one_loop_per_axis,
-    is_constant,
     is_unscheduled,
     loop_of_each_axis,
     memoized_per_block,
@@ -113,7 +113,7 @@ def make_plain_matmul(sch: Schedule, name: str, repack_constants: bool = True) -
     site, matmul = _matmul_named(sch, name)
     is_ready = matmul.is_plain and is_fresh(site) and has_one_loop_per_axis(site) and not site.block.guards
     # A constant operand may as well be stored, once, in the order that suits the matmul.
-    if repack_constants and matmul.is_k_major(matmul.right) and is_constant(sch.program, matmul.right.buffer):
+    if repack_constants and matmul.is_k_major(matmul.right) and is_prepared_once(sch.program, matmul.right.buffer):
         sch.to_matmul(name, columns_last=True)
     elif not is_ready:
         sch.to_matmul(name)

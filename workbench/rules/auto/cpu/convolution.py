@@ -29,8 +29,8 @@ from workbench.primitives.sampling import divisors
 from workbench.rules.auto.cpu.borders import pad_inside, zero_padding_of
 from workbench.rules.auto.cpu.register_tiles import CACHE_BYTES, MOST_VECTORS, cycles_per_step, most_rows, shares
 from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.packed_operands import is_prepared_once
 from workbench.rules.common.queries import (
-    is_constant,
     is_untouched,
     iterations,
     loop_of_each_axis,
@@ -192,7 +192,7 @@ def _jobs(name: str, convolution: Convolution, tile: _Tile, context: Context, re
 
 
 def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, context: Context) -> None:
-    repacks = not is_constant(sch.program, convolution.weight.buffer)
+    repacks = not is_prepared_once(sch.program, convolution.weight.buffer)
     job = _jobs(name, convolution, tile, context, repacks)
     padding = None if repacks else _padding_to_skip(sch.program, convolution, tile)
     if padding:

@@ -23,9 +23,9 @@ from workbench.primitives.sampling import divisors
 from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
+from workbench.rules.auto.packed_operands import is_prepared_once
 from workbench.rules.common.queries import (
     combining_block,
-    is_constant,
     only_moves_data,
     outermost_reduction_depth,
     times_read,
@@ -200,7 +200,7 @@ def _pack_panel(sch: Schedule, name: str, matmul: Contraction, tile_n: int, loop
     That is done in each iteration of `loop`, or for a constant B, once for all calls.
     """
     n = [index.as_var for index in matmul.right.indices].index(matmul.columns[0])
-    if is_constant(sch.program, matmul.right.buffer):
+    if is_prepared_once(sch.program, matmul.right.buffer):
         packer = cache_operand(sch, name, matmul.right.buffer.name, "global")
     else:
         packer = _pack(sch, name, matmul.right, loop)

@@ -26,9 +26,9 @@ from workbench.rules.auto.gpu.matmul_work import Problem, problem_of
 from workbench.rules.auto.gpu.registers import accumulator_count, write_back_at
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
+from workbench.rules.auto.packed_operands import is_prepared_once
 from workbench.rules.common.queries import (
     is_bound,
-    is_constant,
     outermost_reduction_depth,
 )
 from workbench.rules.common.schedule_helpers import Handle, fused, name_of, reorder_levels, split_off
@@ -79,7 +79,7 @@ def tile_matmul(program: Program, context: Context) -> Iterator[Proposal]:
 def scalar_problem(program: Program, site: Site, matmul: Contraction) -> Problem:
     """The matmul as this rule will tile it: `make_plain_matmul` repacks a constant that lies the wrong way round."""
     problem = problem_of(program, site, matmul)
-    if problem.right.is_k_major and is_constant(program, matmul.right.buffer):
+    if problem.right.is_k_major and is_prepared_once(program, matmul.right.buffer):
         return replace(problem, right=replace(problem.right, is_k_major=False, lanes=gcd(VECTOR, problem.n)))
     return problem
 

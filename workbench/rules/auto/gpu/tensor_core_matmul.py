@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from workbench.analysis.contraction import Contraction
 from workbench.ir.buffer import Buffer
@@ -20,6 +21,7 @@ from workbench.rules.auto.transposes import transpose_in
 from workbench.rules.common.queries import is_constant, is_unscheduled, is_untouched, only_moves_data, own_loops
 from workbench.rules.common.schedule_helpers import (
     THREADS,
+    Handle,
     aligned_lanes,
     bind_to_grid,
     fused,
@@ -39,6 +41,16 @@ from workbench.targets import Gpu
 
 _NARROWEST_FETCH_BYTES = 8
 _REUSE_WORTH_A_PASS = 1024
+
+
+class WarpLoops(NamedTuple):
+    """The levels of a tiled matmul, outermost first. `in_call` is the first loop of one instruction."""
+
+    warps: Handle
+    k_tiles: Handle
+    k_calls: Handle
+    calls: Sequence[Handle | None]
+    in_call: Handle
 
 
 def tile_for_tensor_cores(program: Program, context: Context) -> Iterator[Proposal]:
@@ -79,20 +91,35 @@ def _tile(sch: Schedule, name: str, instruction: Instruction, tiling: WarpTiling
     if tiling.warps > 1:
         warp_loop = fused(sch, warps)
         sch.bind(warp_loop, "threadIdx.y")
-    write_back = sch.cache_write(name, 0, "local")
-    sch.reverse_compute_at(write_back, warp_loop)
-
-    for side in (0, 1):
-        fetch = stage_operand(sch, name, side, instruction, k_tiles, k_calls, sampled=False)
-        _make_cooperative(sch, fetch.name, tiling, gpu)
-    for loop in (k_calls, *calls):
-        if loop is not None:
-            sch.unroll(loop)
-    sch.tensorize(in_call[0], instruction.name)
-    if tiling.stages > 1:
-        sch.pipeline(k_tiles, tiling.stages)
+    loops = WarpLoops(warp_loop, k_tiles, k_calls, calls, in_call[0])
+    write_back = multiply_by_warps(
+        sch, name, instruction, loops, tiling.stages, lambda _, fetch: make_cooperative(sch, fetch, tiling.warps, gpu)
+    )
     while any(block.name == old_write_back for block in sch.blocks()):
         sch.reverse_compute_inline(sch.get_consumers(write_back)[0])
+
+
+def multiply_by_warps(
+    sch: Schedule,
+    name: str,
+    instruction: Instruction,
+    loops: WarpLoops,
+    stages: int,
+    distribute: Callable[[int, str], None],
+) -> Handle:
+    """Stage and tensorize a tiled matmul, and return its write-back. `distribute` gets each side and its fetch."""
+    write_back = sch.cache_write(name, 0, "local")
+    sch.reverse_compute_at(write_back, loops.warps)
+    for side in (0, 1):
+        fetch = stage_operand(sch, name, side, instruction, loops.k_tiles, loops.k_calls, sampled=False)
+        distribute(side, fetch.name)
+    for loop in (loops.k_calls, *loops.calls):
+        if loop is not None:
+            sch.unroll(loop)
+    sch.tensorize(loops.in_call, instruction.name)
+    if stages > 1:
+        sch.pipeline(loops.k_tiles, stages)
+    return write_back
 
 
 def _undo_staging(sch: Schedule, name: str) -> str | None:
@@ -151,11 +178,11 @@ def _store_narrow_gathers(sch: Schedule, name: str, old_blocks: Container[str], 
                 bind_to_grid(sch, names(gather.loops), min(THREADS, gpu.threads_per_block))
 
 
-def _make_cooperative(sch: Schedule, fetch: str, tiling: WarpTiling, gpu: Gpu) -> None:
+def make_cooperative(sch: Schedule, fetch: str, warps: int, gpu: Gpu) -> None:
     site = sch.step.block_named(fetch)
     loops = own_loops(site)
     if any(is_unscheduled(writer) for writer in sch.program.writers(site.block.inputs[0])):
         lanes = fetch_lanes(sch.program, site, loops[-1].extent, gpu)
     else:  # nothing will be inlined into the fetch
         lanes = aligned_lanes(site, loops[-1].extent, gpu.vector_bytes)
-    distribute_fetch(sch, loops, [("threadIdx.y", tiling.warps), ("threadIdx.x", gpu.warp)], lanes)
+    distribute_fetch(sch, loops, [("threadIdx.y", warps), ("threadIdx.x", gpu.warp)], lanes)
