@@ -22,6 +22,7 @@ from workbench.lower.passes.constants import check_constant_memory, stage_consta
 from workbench.lower.passes.cpu_memory import choose_cpu_memory
 from workbench.lower.passes.cpu_threads import serialize_threads
 from workbench.lower.passes.cpu_vectors import vectorize_for_cpu
+from workbench.lower.passes.dead_stores import drop_dead_stores
 from workbench.lower.passes.flatten import flatten_buffers
 from workbench.lower.passes.fragments import distribute_fragments
 from workbench.lower.passes.gpu_memory import choose_gpu_memory
@@ -90,6 +91,7 @@ GPU = Pipeline(
         drop_harmless_guards,
         check_unrolling,
         fold_tables,
+        drop_dead_stores,
         compact_buffers,
         interleave,
         recheck_unrolling,
@@ -127,6 +129,7 @@ CPU = Pipeline(
         drop_harmless_guards,
         check_unrolling,
         fold_tables,
+        drop_dead_stores,
         compact_buffers,
         interleave,
         recheck_unrolling,

@@ -36,9 +36,7 @@ from workbench.lower.statements import (
     Statement,
     Store,
     TileCall,
-    allocated_in,
     loop_paths,
-    map_stores,
     rebuild_root,
     stores,
     touched_buffers,
@@ -70,7 +68,6 @@ class _Slicing:
 )
 def compact_buffers(function: Function, state: State) -> Function:
     """Applies layouts, and shrinks each allocated buffer to its footprint, with regular gaps left out."""
-    function = function.with_root(_without_unread_registers(function.root))
     uses: dict[Buffer, dict[Use, None]] = {}
     operands: set[Buffer] = set()
     for store in stores(function.root):
@@ -103,20 +100,6 @@ def compact_buffers(function: Function, state: State) -> Function:
 
     # Those two facts are about the old buffers, and the new ones need neither.
     return replace(function, root=rebuild_root(function.root, rule), private_to={}, lane_parts=frozenset())
-
-
-def _without_unread_registers(root: For) -> For:
-    """A peeled iteration may fill a cache that only the arm which it does not take would read."""
-    all_stores = stores(root)
-    read = {load.buffer for store in all_stores for load in store.elements[1:]}
-    # On a CPU, a local buffer from outside the launch may be read by a later one.
-    registers = {buffer for buffer in allocated_in(root) if buffer.scope == "local"}
-    locals_written = [store for store in all_stores if type(store) is Store and store.target.buffer in registers]
-    unread = {store for store in locals_written if store.target.buffer not in read}
-    if not unread:
-        return root
-    body = map_stores(root.body, lambda store: () if store in unread else store)
-    return _without_unread_registers(replace(root, body=body))
 
 
 def _slicing(function: Function, buffer: Buffer, path: tuple[For, ...], is_operand: bool) -> _Slicing:
