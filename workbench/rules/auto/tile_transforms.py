@@ -1,15 +1,14 @@
-"""Small linear transforms by constant tables, applied to many tiles: Winograd's three, a DCT, and their like."""
+"""Gives each tile of a transform to a thread or a vector lane, with the gather before it and the epilogue after it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from workbench.analysis.accesses import write_of
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
-from workbench.ir.expr import Cast, Load, Lookup, factors_of, vars_in
+from workbench.ir.expr import Load
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
@@ -18,122 +17,49 @@ from workbench.rules.auto.choices import powers_of_two
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul, is_fresh
 from workbench.rules.auto.tile_staging import Route, bind_chunks, fetch_tiles, plan_staging, read_from_shared
+from workbench.rules.auto.transform_steps import (
+    attach_epilogue,
+    factorize_in_passes,
+    gather_tile,
+    inline_gathers,
+    inline_tables,
+    move_into_registers,
+    unroll_stages,
+)
+from workbench.rules.auto.transforms import (
+    LARGEST_TILE,
+    Between,
+    Transform,
+    as_transform,
+    between_transforms,
+    sole_gather,
+)
 from workbench.rules.common.queries import (
-    is_constant,
     is_unscheduled,
     is_untouched,
     iterations,
     loop_of_each_axis,
     offset_of,
-    only_moves_data,
     own_loops,
     reads,
-    times_read,
 )
 from workbench.rules.common.schedule_helpers import (
     bind_to_grid,
-    cache_operand,
     fused,
-    if_legal,
     name_of,
-    own_loops_of,
     reorder_levels,
 )
 from workbench.schedule import Schedule
 
-_LARGEST_TILE = 200
 _THREADS = 128
 _TILE_REGISTERS = 72
 _BUSY_THREADS = 512  # on each SM
-_MOST_REPEATS = 8  # of an input's transform, where several outputs take the same tile
-
-
-@dataclass(frozen=True, slots=True)
-class Transform:
-    """The tensor that is transformed, the axes within a tile, and the results that one tile gives."""
-
-    operand: Load
-    tile_axes: frozenset[Var]
-    outputs: int
-
-
-def table_blocks(program: Program, block: Block) -> list[Block]:
-    """The producers of its inputs that only hold a constant table."""
-    tables = []
-    for buffer in block.inputs:
-        tables += [site.block for site in program.writers(buffer) if isinstance(site.block.value, Lookup)]
-    return tables
-
-
-def as_transform(program: Program, block: Block, largest: int = _LARGEST_TILE) -> Transform | None:
-    """A sum counts if all of its factors but one are tables, and those cover its reduction axes."""
-    tables = {table.buffer for table in table_blocks(program, block)}
-    operands = []
-    tile_axes: set[Var] = set()
-    for factor in factors_of(block.value):
-        if isinstance(factor, Lookup) or (isinstance(factor, Load) and factor.buffer in tables):
-            tile_axes |= vars_in(factor)
-        else:
-            operands.append(factor.value if isinstance(factor, Cast) else factor)
-    if len(operands) != 1 or not isinstance(operands[0], Load) or not tile_axes.issuperset(block.reduce_axes):
-        return None
-    inputs = iterations(block.reduce_axes)
-    outputs = iterations(axis for axis in block.spatial_axes if axis in tile_axes)
-    if 1 < inputs <= largest and 1 <= outputs <= largest:
-        return Transform(operands[0], frozenset(tile_axes), outputs)
-    return None
-
-
-def _private_writer(program: Program, load: Load) -> Block | None:
-    """The untouched block that fills the load's buffer, for one reader."""
-    buffer = load.buffer
-    writers = program.writers(buffer)
-    if len(writers) != 1 or len(program.readers(buffer)) != 1 or buffer in (*program.inputs, *program.outputs):
-        return None
-    return writers[0].block if is_untouched(writers[0]) else None
-
-
-@dataclass(frozen=True, slots=True)
-class _Between:
-    """An elementwise block that makes a transform's tiles from those of `feeders`, as a depthwise product does."""
-
-    block: Block
-    feeders: tuple[tuple[Block, Load], ...]
-    """Each transform, with the block's read of it."""
-
-
-def _between(program: Program, transform: Transform) -> _Between | None:
-    block = _private_writer(program, transform.operand)
-    if block is None or block.reducer or only_moves_data(block):
-        return None
-    pairs = zip(block.target.indices, transform.operand.indices, strict=True)
-    within_tile = {own.as_var for own, read in pairs if not read.vars.isdisjoint(transform.tile_axes)}
-    all_reads = list(dict.fromkeys(reads(block)))
-    feeders = []
-    for load in all_reads:
-        feeder = _private_writer(program, load)
-        earlier = as_transform(program, feeder) if feeder and feeder.reducer == "sum" else None
-        if not feeder or not earlier or is_constant(program, load.buffer):
-            continue
-        over_tiles = [
-            read
-            for own, read in zip(feeder.target.indices, load.indices, strict=True)
-            if own.vars.isdisjoint(earlier.tile_axes)
-        ]
-        is_read_once = sum(other.buffer is load.buffer for other in all_reads) == 1
-        if is_read_once and all(read.vars.isdisjoint(within_tile) for read in over_tiles):
-            feeders.append((feeder, load))
-    # The largest comes first. It is the one whose reads must be coalesced, and whose work must not be repeated much.
-    feeders.sort(key=lambda feeder: -feeder[1].buffer.size)
-    if not feeders or times_read(block, feeders[0][1].buffer) > _MOST_REPEATS:
-        return None
-    return _Between(block, tuple(feeders))
 
 
 def transform_tiles(program: Program, context: Context) -> Iterator[Proposal]:
     sums = [site.block for site in program.sites if site.block.reducer == "sum" and is_untouched(site)]
     transforms = {block: transform for block in sums if (transform := as_transform(program, block))}
-    betweens = {block: between for block in transforms if (between := _between(program, transforms[block]))}
+    betweens = {block: between for block in transforms if (between := between_transforms(program, transforms[block]))}
     for block, between in betweens.items():
         fused_names = ", ".join([*(feeder.name for feeder, _ in between.feeders), between.block.name])
         yield Proposal(
@@ -146,7 +72,7 @@ def transform_tiles(program: Program, context: Context) -> Iterator[Proposal]:
         if block not in betweens:
             yield _in_registers(block, transform, context)
     for block in sums:
-        if block not in transforms and is_separable(block) and as_transform(program, block, _LARGEST_TILE**2):
+        if block not in transforms and is_separable(block) and as_transform(program, block, LARGEST_TILE**2):
             yield Proposal(
                 f"Transform the tiles of {block.name} one side at a time",
                 "A whole tile is too large for registers, but a row or a column of one is not.",
@@ -176,22 +102,9 @@ def _transform_named(sch: Schedule, name: str) -> tuple[Block, Transform]:
     return block, transform
 
 
-def inline_tables(sch: Schedule, name: str) -> None:
-    for table in table_blocks(sch.program, sch.step.block_named(name).block):
-        sch.compute_inline(table.name)
-
-
-def factorize_in_passes(sch: Schedule, name: str) -> list[str]:
-    """The passes of a transform, of which the last keeps its name."""
-    known = set(sch.blocks())
-    if is_separable(sch.step.block_named(name).block):
-        sch.factorize(name)
-    return [*(new.name for new in sch.blocks() if new not in known), name]
-
-
 def _one_side_at_a_time(sch: Schedule, name: str) -> None:
     block = sch.step.block_named(name).block
-    transform = as_transform(sch.program, block, _LARGEST_TILE**2)
+    transform = as_transform(sch.program, block, LARGEST_TILE**2)
     assert transform
     first = factorize_in_passes(sch, name)[0]
     # The first pass's last axis is the side that is still to do. The axes over tiles are the ones to keep together.
@@ -199,7 +112,7 @@ def _one_side_at_a_time(sch: Schedule, name: str) -> None:
         sch.transform_layout(first, ("write", 0), lambda *at: [at[-1], *at[:-1]])
 
 
-def _route(program: Program, block: Block, transform: Transform, between: _Between | None) -> tuple[Route, int]:
+def _route(program: Program, block: Block, transform: Transform, between: Between | None) -> tuple[Route, int]:
     """From a transform to the array that its tiles come from, and the position of the block that gathers them."""
     route = [(block, transform.operand)]
     if between:
@@ -224,13 +137,13 @@ def _copy_of(buffer: Buffer) -> tuple[Block, Load]:
 
 
 def _schedule(sch: Schedule, name: str, context: Context) -> None:
-    between = _between(sch.program, _transform_named(sch, name)[1])
+    between = between_transforms(sch.program, _transform_named(sch, name)[1])
     feeders = [feeder.name for feeder, _ in between.feeders] if between else []
     for each in (name, *feeders):
         inline_tables(sch, each)
     epilogue = _prepare_epilogue(sch, name)
     block, transform = _transform_named(sch, name)
-    between = _between(sch.program, transform)
+    between = between_transforms(sch.program, transform)
     operands = {each: _transform_named(sch, each)[1].operand.buffer.name for each in feeders or [name]}
 
     # Neighbouring threads take neighbouring elements of the result, or with an epilogue, of the operand.
@@ -261,9 +174,9 @@ def _schedule(sch: Schedule, name: str, context: Context) -> None:
         gather = runs[0][0]
         runs[0][0] = read_from_shared(sch, passes[next(iter(operands))][0], gather)
     stages = [stage for run in (*runs, last) for stage in run]
-    _move_into_registers(sch, stages, tile_loop)
+    move_into_registers(sch, stages, tile_loop)
     for run in runs:
-        _inline_gathers(sch, gather if staging and run is runs[0] else run[0])
+        inline_gathers(sch, gather if staging and run is runs[0] else run[0])
     if staging:
         fetch_tiles(sch, gather, runs[0][0], grid, staging, context.gpu)
 
@@ -341,59 +254,6 @@ def _paired_lanes(block: Block, neighbours: int, tiles: int, context: Context) -
         if lanes <= 2 or (registers <= _TILE_REGISTERS and tiles // lanes >= gpu.sms * _BUSY_THREADS):
             usual = lanes
     return context.choose(f"{block.name}.lanes", usual, options)
-
-
-def sole_gather(program: Program, operand: str) -> str | None:
-    """The block that only moves data into `operand`, for one reader."""
-    for site in program.sites:
-        buffer = site.block.buffer
-        if buffer.name == operand and only_moves_data(site.block) and is_unscheduled(site):
-            is_private = len(program.readers(buffer)) == 1 and buffer not in program.outputs
-            return site.block.name if is_private else None
-    return None
-
-
-def gather_tile(sch: Schedule, reader: str, operand: str) -> str:
-    """The block that brings a tile of `operand` to the reader: the program's own, or else a new cache."""
-    return sole_gather(sch.program, operand) or name_of(cache_operand(sch, reader, operand, "local"))
-
-
-def compute_in_registers(sch: Schedule, stages: list[str], tile_loop: str) -> None:
-    """Move the stages into the loop over tiles, and inline any paddings and gathers into the first."""
-    _move_into_registers(sch, stages, tile_loop)
-    _inline_gathers(sch, stages[0])
-
-
-def _move_into_registers(sch: Schedule, stages: list[str], tile_loop: str) -> None:
-    for stage in reversed(stages):
-        sch.compute_at(stage, tile_loop)
-        if sch.step.block_named(stage).block.buffer.scope != "local":
-            sch.set_scope(stage, 0, "local")
-
-
-def _inline_gathers(sch: Schedule, stage: str) -> None:
-    while True:
-        source = sch.step.block_named(stage).block.inputs[0]
-        gather = sole_gather(sch.program, source.name)
-        if gather is None:
-            return
-        sch.compute_inline(gather)
-
-
-def attach_epilogue(sch: Schedule, name: str, epilogue: str, tile_loop: str) -> bool:
-    """Have the epilogue take each tile from registers. Returns whether that was legal."""
-    start = sch.step
-    with if_legal(sch):
-        sch.reverse_compute_at(epilogue, tile_loop)
-        sch.set_scope(name, 0, "local")
-    return sch.step is not start
-
-
-def unroll_stages(sch: Schedule, stages: list[str]) -> None:
-    for stage in stages:
-        for loop in own_loops_of(sch, stage):
-            if loop.kind != "vectorized":
-                sch.unroll(loop.name)
 
 
 def _vectorize_stores(sch: Schedule, name: str) -> None:

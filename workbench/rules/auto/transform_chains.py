@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,9 +12,10 @@ from workbench.ir.expr import Load, vars_in
 from workbench.ir.index import Var
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
+from workbench.report.display import format_bytes
 from workbench.rules.auto.heuristic import Context
 from workbench.rules.auto.matmuls import tileable_matmuls
-from workbench.rules.auto.tile_transforms import Transform, as_transform, sole_gather
+from workbench.rules.auto.transforms import Transform, as_transform, sole_gather
 from workbench.rules.common.queries import is_constant, is_unscheduled, is_untouched, reads, times_read
 
 
@@ -42,6 +43,18 @@ class Chain:
     positions: tuple[Var, ...]
     source: Buffer
     epilogue: Block | None
+
+    @property
+    def title(self) -> str:
+        """That of the suggestion to fuse it."""
+        return f"Fuse {self.forward.block.name}, {self.product.name} and {self.inverse.block.name} into one launch"
+
+    @property
+    def cost_of_separate_launches(self) -> str:
+        """A sentence for that suggestion."""
+        forward, product = self.forward.block, self.product
+        written = format_bytes(forward.buffer.nbytes + product.buffer.nbytes)
+        return f"{forward.name} and {product.name} write {written} only for the next launch to read back."
 
     @property
     def tiles_are_rows(self) -> bool:
@@ -85,10 +98,15 @@ class Chain:
         return axes_at(read, inverse.target, (n,)) == (self.epilogue.target.indices[-1].as_var,)
 
 
+def dimensions_of(access: Load, axes: Sequence[Var | None]) -> list[int]:
+    """The dimensions that those axes index."""
+    indexed = [index.as_var for index in access.indices]
+    return [indexed.index(axis) for axis in axes]
+
+
 def axes_at(access: Load, other: Load, axes: tuple[Var | None, ...]) -> tuple[Var | None, ...]:
     """The axes that index `access` in the dimensions that `axes` index in `other`, an access to the same buffer."""
-    dimensions = [index.as_var for index in other.indices]
-    return tuple(access.indices[dimensions.index(axis)].as_var for axis in axes)
+    return tuple(access.indices[dimension].as_var for dimension in dimensions_of(other, axes))
 
 
 def transform_chains(program: Program, context: Context) -> Iterator[Chain]:

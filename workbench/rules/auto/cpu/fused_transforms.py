@@ -16,18 +16,18 @@ from workbench.frontend.expressions.values import Value
 from workbench.ir.expr import Load
 from workbench.ir.index import Var
 from workbench.ir.program import Program
-from workbench.report.display import format_bytes
 from workbench.rules.auto.cpu.fused_transform_blocks import Blocking, choose_blocking
 from workbench.rules.auto.heuristic import Context, Proposal
-from workbench.rules.auto.tile_transforms import (
+from workbench.rules.auto.transform_chains import Chain, Stage, axes_at, dimensions_of, transform_chains
+from workbench.rules.auto.transform_steps import (
     attach_epilogue,
-    compute_in_registers,
     factorize_in_passes,
     gather_tile,
+    inline_gathers,
     inline_tables,
+    move_into_registers,
     unroll_stages,
 )
-from workbench.rules.auto.transform_chains import Chain, Stage, axes_at, transform_chains
 from workbench.rules.common.queries import loop_of_each_axis, own_loops, reads
 from workbench.rules.common.schedule_helpers import (
     Handle,
@@ -43,14 +43,12 @@ from workbench.schedule import Schedule
 
 def fuse_transforms(program: Program, context: Context) -> Iterator[Proposal]:
     for chain in transform_chains(program, context):
-        forward, product, inverse = chain.forward.block, chain.product, chain.inverse.block
-        if not context.choose(f"{product.name}.one_launch", int(_sums_over_channels(program, chain)), (0, 1)):
+        if not context.choose(f"{chain.product.name}.one_launch", int(_sums_over_channels(program, chain)), (0, 1)):
             continue
         blocking = choose_blocking(chain, context)
         yield Proposal(
-            f"Fuse {forward.name}, {product.name} and {inverse.name} into one launch",
-            f"{forward.name} and {product.name} write {format_bytes(forward.buffer.nbytes + product.buffer.nbytes)} "
-            f"only for the next launch to read back. A block of {blocking.tiles} tiles can go through all three stages "
+            chain.title,
+            f"{chain.cost_of_separate_launches} A block of {blocking.tiles} tiles can go through all three stages "
             "while it is in cache.",
             partial(_fuse, chain=chain, blocking=blocking),
         )
@@ -60,9 +58,9 @@ def _sums_over_channels(program: Program, chain: Chain) -> bool:
     """Whether K runs straight along the input. In a weight gradient it runs over tiles, which make poor vectors."""
     operand = chain.forward.transform.operand
     (k,) = axes_at(chain.forward.block.target, chain.tiles, chain.matmul.k_axes)
-    assert k
+    (dimension,) = dimensions_of(operand, [k])
     for site in program.writers(operand.buffer):
-        axis = site.block.target.indices[_dimension_of(k, operand)].as_var
+        axis = site.block.target.indices[dimension].as_var
         indices = (index for load in reads(site.block) for index in load.indices)
         if not axis or not any(index.coefficient(axis) for index in indices):
             return False
@@ -109,7 +107,7 @@ def _tile_product(sch: Schedule, chain: Chain, blocking: Blocking) -> tuple[Hand
     sch.vectorize(channels)
 
     write_back = name_of(sch.cache_write(name, 0, "local"))
-    c = _dimension_of(chain.channel_axis, chain.product.target)
+    (c,) = dimensions_of(chain.product.target, [chain.channel_axis])
     is_last = c == len(chain.product.target.indices) - 1
     if not is_last:
         sch.transform_layout(name, ("write", 0), lambda *at: [*at[:c], *at[c + 1 :], at[c]])
@@ -123,10 +121,6 @@ def _tile_product(sch: Schedule, chain: Chain, blocking: Blocking) -> tuple[Hand
     return jobs, rounds, write_back
 
 
-def _dimension_of(axis: Var, access: Load) -> int:
-    return [index.as_var for index in access.indices].index(axis)
-
-
 def _pack_weights(sch: Schedule, chain: Chain, blocking: Blocking) -> None:
     """Store them in the order in which a job reads them, so that they come as one stream."""
     weights = chain.weights
@@ -134,8 +128,8 @@ def _pack_weights(sch: Schedule, chain: Chain, blocking: Blocking) -> None:
         writer = name_of(cache_operand(sch, chain.product.name, weights.buffer.name, "global"))
     else:
         writer = sch.program.writers(weights.buffer)[0].block.name
-    c, k = (_dimension_of(axis, weights) for axis in (chain.channel_axis, *chain.matmul.k_axes))
-    positions = [_dimension_of(axis, weights) for axis in chain.positions]
+    c, k = dimensions_of(weights, (chain.channel_axis, *chain.matmul.k_axes))
+    positions = dimensions_of(weights, chain.positions)
     width, panels = blocking.channels, blocking.panels
 
     def place(*at: Value) -> list[Value]:
@@ -153,8 +147,7 @@ def _keep_tiles_whole(
 
     A power of two apart, either would share a cache set.
     """
-    c = _dimension_of(channel, access)
-    within = [_dimension_of(axis, access) for axis in positions]
+    c, *within = dimensions_of(access, (channel, *positions))
 
     def place(*at: Value) -> list[Value]:
         others = [index for dimension, index in enumerate(at) if dimension not in (c, *within)]
@@ -178,7 +171,8 @@ def _transform_in_vectors(sch: Schedule, stage: Stage, channel: Var | None, lane
     passes = factorize_in_passes(sch, name)
     sch.vectorize(lane)
     stages = [gather_tile(sch, passes[0], stage.transform.operand.buffer.name), *passes[:-1]]
-    compute_in_registers(sch, stages, lane.name)
+    move_into_registers(sch, stages, lane.name)
+    inline_gathers(sch, stages[0])
     if epilogue and attach_epilogue(sch, name, epilogue, lane.name):
         stages.append(epilogue)
     unroll_stages(sch, [*stages, name])

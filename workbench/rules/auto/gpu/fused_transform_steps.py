@@ -9,7 +9,6 @@ from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
-from workbench.ir.index import Var
 from workbench.rules.auto.gpu.fused_transform_work import (
     FusedProblem,
     FusedTiling,
@@ -19,8 +18,15 @@ from workbench.rules.auto.gpu.fused_transform_work import (
 )
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
 from workbench.rules.auto.gpu.teams import Team
-from workbench.rules.auto.tile_transforms import sole_gather, table_blocks, unroll_stages
-from workbench.rules.auto.transform_chains import Chain, epilogue_of
+from workbench.rules.auto.transform_chains import Chain, dimensions_of, epilogue_of
+from workbench.rules.auto.transform_steps import (
+    inline_gathers,
+    inline_tables,
+    unroll_stages,
+)
+from workbench.rules.auto.transforms import (
+    sole_gather,
+)
 from workbench.rules.common.schedule_helpers import (
     THREADS,
     Handle,
@@ -42,12 +48,6 @@ from workbench.targets.devices import VECTOR_BYTES
 
 def fuse_chain(sch: Schedule, chain: Chain, problem: FusedProblem, tiling: FusedTiling, gpu: Gpu) -> None:
     _Launch(sch, chain, problem, tiling, gpu).schedule()
-
-
-def _dimensions(access: Load, axes: Sequence[Var | None]) -> list[int]:
-    """The dimensions that those axes index."""
-    indexed = [index.as_var for index in access.indices]
-    return [indexed.index(axis) for axis in axes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +79,7 @@ class _Launch:
     def schedule(self) -> None:
         sch = self._sch
         for stage in (self._chain.forward, self._chain.inverse):
-            for table in table_blocks(sch.program, self._team.block(stage.block.name)):
-                sch.compute_inline(table.name)
+            inline_tables(sch, stage.block.name)
         grid, k_tiles, k_step, in_call = self._tile_product()
         self._fetch_weights(k_tiles)
         self._transform_input(k_tiles)
@@ -105,7 +104,7 @@ class _Launch:
     def _side_and_k(self, operand: Load) -> list[int]:
         """An operand's dimensions for M or N, and for K."""
         matmul = self._chain.matmul
-        return _dimensions(operand, (*(matmul.rows if operand is matmul.left else matmul.columns), *matmul.k_axes))
+        return dimensions_of(operand, (*(matmul.rows if operand is matmul.left else matmul.columns), *matmul.k_axes))
 
     def _tile_product(self) -> tuple[Handle, Handle, Handle, Handle]:
         """Returns the loops over thread blocks, k-tiles and steps of k, and the outermost of one instruction."""
@@ -174,7 +173,7 @@ class _Launch:
         gather = sch.cache_write(self._product, 0, "local")
         sch.reverse_compute_at(gather, worker)
         sch.set_scope(gather, 0, "shared")
-        self._team.store_last(gather, _dimensions(self._chain.product.target, (*matmul.rows, *matmul.columns)))
+        self._team.store_last(gather, dimensions_of(self._chain.product.target, (*matmul.rows, *matmul.columns)))
         padding = products_padding(self._problem)
         sch.storage_align(gather, 0, axis=-2, factor=2 * padding, offset=padding)
         if self._problem.instruction:
@@ -257,8 +256,7 @@ class _Launch:
         if not fetch:
             return name_of(cache_operand(sch, reader, operand, scope))
         sch.set_scope(fetch, 0, scope)
-        while gather := sole_gather(sch.program, self._team.block(fetch).inputs[0].name):
-            sch.compute_inline(gather)
+        inline_gathers(sch, fetch)
         return fetch
 
     def _stage_input(self, reader: str, k_tiles: Handle) -> str:
@@ -268,7 +266,7 @@ class _Launch:
         self._sch.compute_at(fetch, k_tiles)
         side, k = self._side_and_k(self._chain.tiles)
         axes = [forward.block.target.indices[dimension].as_var for dimension in (side, k)]
-        side, k = _dimensions(forward.transform.operand, axes)
+        side, k = dimensions_of(forward.transform.operand, axes)
         # Where a tile's rows are contiguous, a warp reads along one row of the input, through several tiles.
         last = [side, k] if self._problem.input_runs_along_k else [k, side]
         if self._chain.input_runs_along_rows:
@@ -301,7 +299,7 @@ class _Launch:
         if products.scope == "global":
             sch.compute_inline(self._writer(products))  # it only cuts off the padding
         sch.reverse_compute_at(inverse, grid)
-        sides = _dimensions(chain.product.target, (*chain.matmul.rows, *chain.matmul.columns))
+        sides = dimensions_of(chain.product.target, (*chain.matmul.rows, *chain.matmul.columns))
         lanes = self._tiling.inverse_lanes(problem)
         operand = chain.inverse.transform.operand
         self._team.widen(inverse, {sides[0]: self._tiling.block_m, sides[1]: self._tiling.block_n}, operand)
@@ -326,8 +324,8 @@ class _Launch:
         """Store the results from shared memory, with a warp along one row of the output, through several tiles."""
         sch, inverse = self._sch, self._chain.inverse
         made = [axis for axis in inverse.block.spatial_axes if axis in inverse.transform.tile_axes]
-        (columns,) = _dimensions(self._chain.product.target, self._chain.matmul.columns)
-        last = _dimensions(inverse.block.target, [inverse.transform.operand.indices[columns].as_var, made[-1]])
+        (columns,) = dimensions_of(self._chain.product.target, self._chain.matmul.columns)
+        last = dimensions_of(inverse.block.target, [inverse.transform.operand.indices[columns].as_var, made[-1]])
         sch.set_scope(writer, 0, "shared")
         self._team.store_last(writer, last)
         reader = cache_operand(sch, epilogue, self._team.block(writer).buffer.name, "local")

@@ -16,7 +16,6 @@ from math import inf
 
 from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
-from workbench.report.display import format_bytes
 from workbench.report.requests import BANK_BYTES
 from workbench.rules.auto.gpu.fused_transform_steps import fuse_chain
 from workbench.rules.auto.gpu.fused_transform_tiles import best_fused_us, choose_fused_tiling
@@ -78,13 +77,11 @@ def _suits_ldmatrix(chain: Chain) -> bool:
 
 def _proposal(fusion: _Fusion, context: Context, caveat: str = "") -> Proposal:
     chain, problem = fusion.chain, fusion.problem
-    forward, product, inverse = chain.forward.block, chain.product, chain.inverse.block
-    tiling = choose_fused_tiling(product.name, problem, context)
+    tiling = choose_fused_tiling(chain.product.name, problem, context)
     where = "on the tensor cores" if problem.instruction else "in registers"
     return Proposal(
-        f"Fuse {forward.name}, {product.name} and {inverse.name} into one launch",
-        f"{forward.name} and {product.name} write {format_bytes(forward.buffer.nbytes + product.buffer.nbytes)} only "
-        f"for the next launch to read back. A thread block can transform each k-tile in shared memory, sum "
+        chain.title,
+        f"{chain.cost_of_separate_launches} A thread block can transform each k-tile in shared memory, sum "
         f"{tiling.block_m}×{tiling.block_n} products at every position of a tile {where}, and invert them.{caveat}",
         partial(fuse_chain, chain=chain, problem=problem, tiling=tiling, gpu=context.gpu),
     )

@@ -7,9 +7,12 @@ from math import gcd
 
 from workbench.ir.expr import Load
 from workbench.ir.nodes import Block, Loop
-from workbench.primitives.factorizing import is_separable
 from workbench.rules.auto.gpu.shared_memory import distribute_fetch
-from workbench.rules.auto.tile_transforms import unroll_stages
+from workbench.rules.auto.transform_steps import (
+    factorize_in_passes,
+    move_into_registers,
+    unroll_stages,
+)
 from workbench.rules.common.queries import iterations
 from workbench.rules.common.schedule_helpers import (
     Handle,
@@ -118,16 +121,9 @@ class Team:
 
     def in_passes(self, transform: str, thread: Handle) -> list[str]:
         """Transform one side of a tile at a time, in registers. Returns the passes in order."""
-        sch = self._sch
-        if not is_separable(self.block(transform)):
-            return [transform]
-        known = set(sch.blocks())
-        sch.factorize(transform)
-        earlier = [block.name for block in sch.blocks() if block not in known]
-        for name in reversed(earlier):
-            sch.set_scope(name, 0, "local")
-            sch.compute_at(name, thread)
-        return [*earlier, transform]
+        passes = factorize_in_passes(self._sch, transform)
+        move_into_registers(self._sch, passes[:-1], thread)
+        return passes
 
     def unroll_access(self, block: str, by_rows: bool) -> None:
         """For the load or the store of a thread's tile. It goes `by_rows`, as vectors, where those are contiguous."""
