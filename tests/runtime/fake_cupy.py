@@ -1,7 +1,7 @@
 """As much of CuPy as the runtime uses. Kernels are Python functions, and time passes only when one runs."""
 
 import ctypes
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 
@@ -26,6 +26,11 @@ class DeviceArray:
 
     def reshape(self, shape):
         return DeviceArray(self.values.reshape(shape))
+
+
+def at_address(address):
+    """A pointer has no length, so a kernel that is given one must take only the part that it needs."""
+    return DeviceArray(np.frombuffer((ctypes.c_char * 2**16).from_address(int(address)), "float32"))
 
 
 class OutOfMemoryError(MemoryError):
@@ -57,11 +62,26 @@ class FakeGpu:
         stream = SimpleNamespace(synchronize=self.synchronize, begin_capture=self.begin, end_capture=self.end)
         stream.is_capturing = lambda: self.captured is not None
         stream.ptr, stream.wait_event = 0, lambda event: self.waits.append(event.launched)
+
+        def new_stream(non_blocking):
+            return nullcontext(stream)
+
+        @contextmanager
+        def from_external(foreign):
+            version, handle = foreign.__cuda_stream__()
+            assert version == 0
+            previous, stream.ptr = stream.ptr, handle
+            try:
+                yield stream
+            finally:
+                stream.ptr = previous
+
+        new_stream.from_external = from_external
         cupy.cuda = SimpleNamespace(
             get_current_stream=lambda: stream,
             Device=type("Device", (nullcontext,), {"compute_capability": "90"}),
             Module=self.module,
-            Stream=lambda non_blocking: nullcontext(stream),
+            Stream=new_stream,
             Event=self.event,
             get_elapsed_time=lambda start, end: (end.time - start.time) / 1000,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
@@ -104,6 +124,7 @@ class FakeGpu:
                 self.clock += self.kernels[name](*values)
 
             arrays = [argument for argument in arguments if not isinstance(argument, np.int64)]
+            arrays = [at_address(array) if isinstance(array, np.uint64) else array for array in arrays]
             assert all(array.flags.c_contiguous and array.data.ptr % 16 == 0 for array in arrays)
             values = [*(array.values.reshape(-1).view("float32") for array in arrays), *arguments[len(arrays) :]]
             if shared_mem > self.shared_limits.get(name, 48 * 1024):

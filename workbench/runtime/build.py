@@ -8,6 +8,7 @@ from workbench.ir.program import Program
 from workbench.lower import lower
 from workbench.runtime.kernel import Kernel
 from workbench.schedule import Schedule
+from workbench.schedule.trace import Trace
 from workbench.targets import Target
 from workbench.targets.cpus import HEXAGON_VERSIONS, hexagon_version
 
@@ -36,4 +37,6 @@ def build(sch: Schedule | Program, target: Target | str = "cuda") -> Kernel:
         lowered = lower(program, device)
     except ScheduleError as undecided:
         raise BuildError(str(undecided)) from None
-    return Kernel(generate(program, lowered, device), program, reference, lowered)
+    # Only the calls: the schedule's own trace would keep the program of every step alive.
+    trace = Trace(sch.trace.instructions) if isinstance(sch, Schedule) else Trace()
+    return Kernel(generate(program, lowered, device), program, reference, lowered, trace)

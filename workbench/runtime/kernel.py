@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workbench.arrays import check_count, host_argument, require_memory
 from workbench.codegen.module import Module
@@ -31,6 +32,7 @@ from workbench.runtime.resident import HostCaller
 from workbench.runtime.results import Check, Measurement
 from workbench.runtime.steps import Steps, nbytes, only, returned, runnable_once
 from workbench.runtime.worker import AbandonedError, TimeLimitError, in_builder, in_worker, seconds_allowed
+from workbench.schedule.trace import Trace
 from workbench.targets import Target
 from workbench.toolchain.line_info import Code, ptx_with_lines, sass_with_lines
 from workbench.toolchain.nvrtc import compile_cuda
@@ -63,11 +65,19 @@ class Kernel:
         time_limit: The default limit for this kernel's calls, checks and measurements, or None.
     """
 
-    def __init__(self, module: Module, program: Program, reference: Program, lowered: Lowered | None = None) -> None:
+    def __init__(
+        self,
+        module: Module,
+        program: Program,
+        reference: Program,
+        lowered: Lowered | None = None,
+        trace: Trace | None = None,
+    ) -> None:
         self.module = module
         self.program = program
         self.reference = reference
         self._lowered = lowered
+        self._trace = trace
         self.time_limit: float | None = None
         self._code = replace(module, origins=())
         self._prepare_calls(module.steps, reference.weights_by_position)
@@ -212,6 +222,16 @@ class Kernel:
         kernel._checks = DeviceChecks(self.module, parent=self._checks)
         return kernel
 
+    def as_torch(self) -> Any:
+        """This kernel as a registered PyTorch operator, which takes and returns tensors.
+
+        It runs in this process or on PyTorch's current stream, and works under `torch.compile` and in CUDA graphs. A
+        new batch size is built from the same trace when it is first met. It has no gradient.
+        """
+        if find_spec("torch") is None:
+            raise WorkbenchError("as_torch needs PyTorch. Run: pip install 'loop-workbench[torch]'")
+        return resolve_name("workbench.interop.operator.registration:operator_of")(self)
+
     def _after_setup(self, steps: Steps, fixed: Arrays, time_limit: float | None) -> tuple[Steps, Arrays]:
         """Run the setup launches that `fixed` settles. Returns the steps that are left, and all that is now fixed."""
         settled = runnable_once(self.module, fixed)
@@ -308,3 +328,32 @@ class Kernel:
 
     def _limit(self, given: float | None) -> float:
         return seconds_allowed(given, self.time_limit)
+
+
+class Parts(NamedTuple):
+    """What calls of a kernel are made of, for code that makes them in another way."""
+
+    module: Module
+    steps: Steps
+    fixed: Arrays
+    free: Mapping[int, Buffer]
+    bound: Arrays
+    trace: Trace | None
+    device_caller: DeviceCaller
+    explain_alarm: Callable[[tuple[object, ...]], None]
+
+
+def parts_of(kernel: Kernel, settled: bool = False) -> Parts:
+    """If `settled`, the setup launches of the program's own weights have run, and are not among the steps."""
+    if settled:
+        kernel._settle()
+    return Parts(
+        kernel._code,
+        kernel._steps,
+        kernel._fixed,
+        kernel._free,
+        kernel._bound(),
+        kernel._trace,
+        kernel._device_caller,
+        kernel._explain_alarm,
+    )

@@ -99,7 +99,8 @@ def total_bytes(module: Module) -> int:
     return sum(nbytes(array) for array in module.arrays)
 
 
-def _touched(launch: Launch) -> list[int]:
+def touched(launch: Launch) -> list[int]:
+    """The arrays that a launch reads or writes, through constant memory too."""
     return [*launch.arrays, *(symbol.array for symbol in launch.symbols)]
 
 
@@ -113,7 +114,7 @@ def runnable_once(module: Module, known: Collection[int]) -> set[Launch]:
         for launch in module.launches:
             if launch not in ready:
                 unsettled.update(launch.writes)
-        blocked = {launch for launch in ready if unsettled.intersection(_touched(launch))}
+        blocked = {launch for launch in ready if unsettled.intersection(touched(launch))}
         if not blocked:
             return ready
         ready -= blocked

@@ -42,6 +42,7 @@ POLL_SECONDS = 0.1
 _MOST_BUILDERS = 32
 _SETTINGS = ("CC", "PATH", *DEVICE_SETTINGS, "OCL_ICD_VENDORS", "WORKBENCH_OPENCL_DEVICE")
 _BOOT = "import sys; sys.path[:] = sys.argv[6:]; from workbench.runtime.worker import serve; serve(*sys.argv[1:6])"
+_FIRST_PROCESS = os.getpid()
 _files: socket.socket | None = None  # in a worker, where open files arrive
 
 # Cancellation: a thread that may lose interest in its job sets a function that says when it has, and the job then ends
@@ -284,6 +285,11 @@ def stop_worker() -> None:
 @atexit.register
 def stop_builders() -> None:
     _builders.stop_idle()
+
+
+def is_forked() -> bool:
+    """Whether this process is a fork of the one that imported the package."""
+    return os.getpid() != _FIRST_PROCESS
 
 
 def _disown() -> None:

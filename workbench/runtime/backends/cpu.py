@@ -6,11 +6,12 @@ import ctypes
 import platform
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from ctypes import c_longlong, c_void_p
 from functools import cache
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,7 @@ def _through_simde(source: str, compiler: Compiler) -> str:
     return source.replace(_X86_HEADER, _SIMDE_HEADER)
 
 
-class _Plan(ctypes.Structure):
+class Plan(ctypes.Structure):
     """`struct plan` of timer.c."""
 
     _fields_ = (
@@ -94,7 +95,7 @@ class NativeSteps:
         table = call_table(runner.module, steps)
         self._pointed_to = (arrays, addresses, table)
         launch = ctypes.cast(library.workbench_launch, c_void_p)
-        self._plan = ctypes.byref(_Plan(launch, ctypes.addressof(addresses), table.ctypes.data, *table.shape))
+        self._plan = ctypes.byref(Plan(launch, ctypes.addressof(addresses), table.ctypes.data, *table.shape))
 
     def run(self) -> None:
         note(self._activity)
@@ -104,37 +105,54 @@ class NativeSteps:
         return float(self._support.time_plan(self._plan, c_longlong(repeats))) / repeats
 
 
+class CpuLibrary:
+    """A compiled module. Code for a processor that this machine cannot stand in for gives results only."""
+
+    def __init__(self, module: Module) -> None:
+        target = module.target
+        source = with_dispatcher(module)
+        self.compiler = find_compiler("c", float16="_Float16" in source)
+        self.manner = ""
+        mcpu = target.mcpu or "native"
+        if missing_instructions(target):
+            mcpu = "native"
+            self.manner = f", in portable code for {target.mcpu}"
+            if _X86_HEADER in source:
+                source = _through_simde(source, self.compiler)
+                self.manner = f", emulating {target.mcpu} through SIMDe"
+
+        self._is_parallel = PARALLEL_FOR in source
+        self.threads = 1
+        flags = [*kernel_flags(target), self.compiler.processor_flag(mcpu)]
+        if self._is_parallel:
+            source += _POOL_HOOK
+            flags.append(f"-D{OWN_THREADS}")
+            self.threads = min(target.cpu.cores, host_cores())  # any more would only get in each other's way
+        self._path = self.compiler.library(source, flags)
+
+    @contextmanager
+    def loaded(self, parallel_for: Any) -> Iterator[ctypes.CDLL]:
+        """The library, with its parallel loops handed to the C function `parallel_for`."""
+        with loaded(self._path) as library:
+            if self._is_parallel:
+                c_void_p.in_dll(library, "workbench_pool").value = ctypes.cast(parallel_for, c_void_p).value
+            yield library
+
+
 class CpuRunner:
-    """Code for a processor that this machine cannot stand in for is compiled for this one, to give results only."""
+    """Runs a module on arrays between guard pages, with the threads of our own pool."""
 
     def __init__(self, module: Module) -> None:
         require_memory(2 * total_bytes(module), "Running this kernel")
         self.module = module
-        target = module.target
-        source = with_dispatcher(module)
-        compiler = find_compiler("c", float16="_Float16" in source)
-        mcpu = target.mcpu or "native"
-        manner = ""
-        if missing_instructions(target):
-            mcpu = "native"
-            manner = f", in portable code for {target.mcpu}"
-            if _X86_HEADER in source:
-                source = _through_simde(source, compiler)
-                manner = f", emulating {target.mcpu} through SIMDe"
-
-        self.support = _support(compiler)
-        self._is_parallel = PARALLEL_FOR in source
-        flags = [*kernel_flags(target), compiler.processor_flag(mcpu)]
-        count = 1
-        if self._is_parallel:
-            source += _POOL_HOOK
-            flags.append(f"-D{OWN_THREADS}")
+        self._library = CpuLibrary(module)
+        self.support = _support(self._library.compiler)
+        count = self._library.threads
+        if count > 1:
             note("starting the threads")
-            wanted = min(target.cpu.cores, host_cores())  # any more would only get in each other's way
-            count = self.support.start_threads(wanted, ctypes.c_size_t(STACK_BYTES))
-        self._path = compiler.library(source, flags)
+            count = self.support.start_threads(count, ctypes.c_size_t(STACK_BYTES))
         threads = f"{count} threads" if count > 1 else f"{count} thread"
-        self.where = f"CPU ({processor_name()}, {threads}){manner}"
+        self.where = f"CPU ({processor_name()}, {threads}){self._library.manner}"
 
     def run(self, steps: Steps, given: Arrays, wanted: Iterable[int]) -> Arrays:
         arrays = self.allocate(given)
@@ -153,14 +171,9 @@ class CpuRunner:
         arrays = enumerate(self.module.arrays)
         return [guarded(array, given.get(position), POISON, ARRAY_ALIGNMENT) for position, array in arrays]
 
-    @contextmanager
-    def loaded(self) -> Iterator[ctypes.CDLL]:
+    def loaded(self) -> AbstractContextManager[ctypes.CDLL]:
         """The kernel's library, with its parallel loops handed to the thread pool."""
-        with loaded(self._path) as library:
-            if self._is_parallel:
-                pool = ctypes.cast(self.support.parallel_for, c_void_p)
-                c_void_p.in_dll(library, "workbench_pool").value = pool.value
-            yield library
+        return self._library.loaded(self.support.parallel_for)
 
     def _sample(self, steps: NativeSteps) -> list[float]:
         note(f"timing the launch {steps.names} on the CPU")

@@ -140,7 +140,10 @@ class LoadedModule:
         return arrays
 
     def enqueue(self, steps: Steps, arrays: Sequence[Any]) -> None:
-        """Launch on the current stream. A symbol that is not settled is filled there too, before it is read."""
+        """Launch on the current stream. A symbol that is not settled is filled there too, before it is read.
+
+        Each of `arrays` is CuPy's, or is an address as an `np.uint64`, which a launch takes by value.
+        """
         filled = set(self.settled)
         for launch, counters in calls(steps):
             for symbol in launch.symbols:
@@ -163,7 +166,8 @@ class LoadedModule:
         cuda = self.cupy.cuda
         size = nbytes(self.module.arrays[symbol.array])
         stream = cuda.get_current_stream()
-        cuda.runtime.memcpyAsync(self.addresses[symbol], array.data.ptr, size, cuda.runtime.memcpyDefault, stream.ptr)
+        source = int(array) if isinstance(array, np.uint64) else array.data.ptr
+        cuda.runtime.memcpyAsync(self.addresses[symbol], source, size, cuda.runtime.memcpyDefault, stream.ptr)
 
 
 class GpuRunner:

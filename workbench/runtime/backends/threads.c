@@ -59,6 +59,7 @@ static struct {
 } loop;
 
 static int started;
+static atomic_flag in_use = ATOMIC_FLAG_INIT;
 
 static long long now_ns(void) {
   struct timespec now;
@@ -167,7 +168,6 @@ EXPORT int start_threads(int wanted, size_t stack_bytes) {
 /* Run the iterations from `start` to `stop`. No two tasks that overlap in time get the same `worker`, which is less
    than `threads`. When it returns no thread is inside `run`, whose library may then be unloaded. */
 EXPORT void parallel_for(task* run, const void* arguments, long long start, long long stop, int threads) {
-  static atomic_flag in_use = ATOMIC_FLAG_INIT;
   const long long iterations = stop - start;
   if (threads > started) threads = started;
   if (threads > iterations) threads = iterations > 0 ? iterations : 0;
