@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from benchmarks.hardware.device import ROOT, Device, Row, attempted
 
-NEED_A_GPU = ("runtime/test_gpu.py", "runtime/test_baselines.py")
+NEED_A_GPU = ("runtime/test_gpu.py", "runtime/test_baselines.py", "interop/test_operator_on_gpu.py")
 GAIN_BY_A_GPU = (
     "intrinsics/test_kernels.py",
     "intrinsics/test_rules.py",

@@ -39,9 +39,9 @@ def weighted(size=8):
 
 
 @cache
-def in_parallel():
+def in_parallel(width):
     """Two parallel loops with a temporary between them."""
-    a = wb.placeholder((64, 256), name="A")
+    a = wb.placeholder((64, width), name="A")
     doubled = wb.compute(a.shape, lambda i, j: a[i, j] * 2, name="T")
     sch = wb.Schedule(wb.program([a], [wb.compute(a.shape, lambda y, x: doubled[63 - y, x] + 1, name="B")]))
     sch.parallel("i")
@@ -266,9 +266,10 @@ def test_a_large_frame_fits_whatever_the_callers_stack():
         threading.stack_size(usual)
 
 
-def is_right(op, seed):
-    a = torch.from_numpy(np.random.default_rng(seed).random((64, 256), "float32"))
-    return all(np.array_equal(op(a).numpy(), a.numpy()[::-1] * 2 + 1) for _ in range(20))
+def is_right(width, seed):
+    op = in_parallel(width)
+    a = torch.from_numpy(np.random.default_rng(seed).random((64, width), "float32"))
+    return all(np.array_equal(op(a).numpy(), a.numpy()[::-1] * 2 + 1) for _ in range(10))
 
 
 @pytest.fixture
@@ -279,17 +280,17 @@ def two_threads():
     torch.set_num_threads(usual)
 
 
-def test_threads_may_call_at_once(two_threads):
+@pytest.mark.parametrize("width", [256, 8192], ids=["our pool", "PyTorch's threads"])
+def test_threads_may_call_at_once(two_threads, width):
+    in_parallel(width)
     with ThreadPoolExecutor(4) as threads:
-        assert all(threads.map(is_right, [in_parallel()] * 4, range(4)))
+        assert all(threads.map(is_right, [width] * 4, range(4)))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_it_works_in_a_forked_child_and_in_the_childs_child(two_threads):
-    op = in_parallel()
-
     def works(generations):
-        if not is_right(op, generations):
+        if not (is_right(256, generations) and is_right(8192, generations)):
             return False
         if not generations:
             return True

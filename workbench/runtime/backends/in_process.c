@@ -3,8 +3,9 @@
    Kernels keep local arrays on the stack, and a caller's thread may have little. So every thread that runs kernel code
    first moves to a large stack of its own.
 
-   Parallel loops go to the process's OpenMP threads if it has any: those spin for a while after their owner's loops,
-   and would keep our pool off the cores. They do not survive a fork, so a child uses the pool. */
+   Long kernels give their parallel loops to the process's OpenMP threads, if it has any: those spin for a while after
+   their owner's loops, and would keep our pool off the cores. Short ones use the pool, which unlike OpenMP never waits
+   for a thread to turn up. So does a forked child, where OpenMP would hang. */
 #include <string.h>
 #include <sys/mman.h>
 
@@ -23,7 +24,7 @@ static _Thread_local struct {
   void* way_back; /* set while this thread is on `stack` */
   void (*function)(void*);
   void* data;
-  int most_threads;
+  int most_threads, uses_openmp;
 } own;
 
 static void enter(void) {
@@ -87,7 +88,7 @@ EXPORT void parallel_for_here(task* run, const void* arguments, long long start,
   const long long iterations = stop - start;
   if (threads > own.most_threads) threads = own.most_threads;
   if (threads > iterations) threads = iterations;
-  if (threads < 2 || !openmp_parallel) {
+  if (threads < 2 || !own.uses_openmp) {
     parallel_for(run, arguments, start, stop, threads);
     return;
   }
@@ -103,8 +104,9 @@ EXPORT void parallel_for_here(task* run, const void* arguments, long long start,
 static void run_given(void* plan) { run_plan(plan); }
 
 /* Run `plan` on `arrays`, with at most `threads` threads. Returns 0 if there is no memory for a stack. */
-EXPORT int run_here(const struct plan* plan, void** arrays, int threads) {
-  if (threads > 1 && !openmp_parallel) {
+EXPORT int run_here(const struct plan* plan, void** arrays, int threads, int is_long) {
+  own.uses_openmp = is_long && openmp_parallel;
+  if (threads > 1 && !own.uses_openmp) {
     pthread_mutex_lock(&starting);
     start_threads(threads, large_stack_bytes);
     pthread_mutex_unlock(&starting);

@@ -10,13 +10,14 @@ from ctypes import c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 
-from workbench.codegen.module import Module
+from workbench.codegen.module import Module, launches_in
 from workbench.errors import WorkbenchError
 from workbench.runtime.backends.cpu import CpuLibrary, Plan, call_table
 from workbench.runtime.steps import Steps
 from workbench.runtime.worker import STACK_BYTES, is_forked
 from workbench.toolchain.host import Compiler
 
+_LONG_WORK = 2**18  # statements; some tens of microseconds
 _SOURCES = ("backends/timer.c", "backends/threads.c", "emulator/fiber.h", "backends/in_process.c")
 
 
@@ -42,10 +43,12 @@ class LocalSteps:
         self._plan = ctypes.byref(Plan(launch, None, self._table.ctypes.data, *self._table.shape))
         self._pack = struct.Struct(f"{len(code.module.arrays)}P").pack
         self._run = code.support.run_here
+        self._is_long = any(launch.work >= _LONG_WORK for launch in launches_in(steps))
 
     def run(self, addresses: Sequence[int], most_threads: int) -> None:
         """`addresses` has one for each of the module's arrays."""
-        if not self._run(self._plan, self._pack(*addresses), min(most_threads, self._code.threads)):
+        threads = min(most_threads, self._code.threads)
+        if not self._run(self._plan, self._pack(*addresses), threads, self._is_long):
             raise WorkbenchError("The operating system refused memory for the kernel's stack.")
 
 
