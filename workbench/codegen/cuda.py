@@ -5,12 +5,14 @@ from __future__ import annotations
 from functools import cached_property
 from math import prod
 
+from workbench.codegen import cuda_maths
 from workbench.codegen.dialects import Dialect, Half
 from workbench.codegen.pairs import pair_assignment
 from workbench.codegen.printer import FunctionPrinter
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Gather, Select
+from workbench.ir.nodes import FAST_MATH
 from workbench.lower.function import launch_shape
 from workbench.lower.statements import (
     Barrier,
@@ -20,6 +22,7 @@ from workbench.lower.statements import (
     LaneRead,
     Shuffle,
     Statement,
+    Store,
     VectorStore,
     Wait,
     stores,
@@ -56,7 +59,7 @@ __device__ __forceinline__ void wait_copies() { asm volatile("cp.async.wait_grou
 #endif"""
 
 KERNEL_LINKAGE = 'extern "C" __global__'
-NVIDIA_ONLY = (_DYNAMIC_SHARED, _ASYNC_COPIES)
+NVIDIA_ONLY = (_DYNAMIC_SHARED, _ASYNC_COPIES, *cuda_maths.SOURCES)
 
 CUDA = Dialect(
     halves={
@@ -81,6 +84,8 @@ CUDA = Dialect(
 
 class CudaPrinter(FunctionPrinter):
     dialect = CUDA
+    expressions = cuda_maths.CudaExpressions
+    _c: cuda_maths.CudaExpressions
 
     @property
     def dynamic_shared(self) -> bool:
@@ -100,6 +105,8 @@ class CudaPrinter(FunctionPrinter):
     def _prologue(self) -> None:
         for tag, var in self._function.hardware.items():
             self._line(f"const {self._index_type} {self._c.name(var)} = {tag};", loop=var)
+            if self._function.fragments:  # or each digit of a lane's number would be worked out for either sign
+                self._line(f"__builtin_assume({self._c.name(var)} >= 0);", loop=var)
         space = self._function.shared_space
         aligned = self.dialect.aligned
         if self.dynamic_shared:
@@ -120,6 +127,14 @@ class CudaPrinter(FunctionPrinter):
 
     def _is_aligned(self, buffer: Buffer) -> bool:
         return buffer in self._moved_wide
+
+    def _statement(self, statement: Statement, alone: bool = False) -> None:
+        if isinstance(statement, Store):
+            on_tensor_cores = bool(self._function.fragments)
+            is_reduction = statement.block.reducer is not None
+            self._c.has_extremes = on_tensor_cores and is_reduction and self._target.gpu.has_nan_extremes
+            self._c.fast_math = bool(statement.block.annotations.get(FAST_MATH))
+        super()._statement(statement, alone)
 
     def _special(self, statement: Statement) -> None:
         match statement:

@@ -24,6 +24,7 @@ WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED
 fpclassify signbit isfinite isinf isnan isnormal isgreater isgreaterequal isless islessequal islessgreater isunordered
 exp expf log logf sqrt sqrtf tanh tanhf fabs fabsf floor floorf fmod fmodf copysign copysignf
 erf erff sin sinf cos cosf rint rintf pow powf rsqrt rsqrtf checked_index
+approximate_exp approximate_quotient max_or_nan min_or_nan
 bfloat16 from_bfloat16 to_bfloat16 WORKBENCH_OWN_THREADS dynamic_shared copy_async commit_copies wait_copies
 """
 _RESERVED = frozenset(_LANGUAGE.split())

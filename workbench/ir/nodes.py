@@ -20,6 +20,8 @@ VIRTUAL_TAGS = ("vthread.x", "vthread.y", "vthread.z")
 HARDWARE_TAGS = BLOCK_TAGS + THREAD_TAGS
 TAGS = HARDWARE_TAGS + VIRTUAL_TAGS
 ORDERED_KINDS = ("serial", "unrolled", "tensorized")
+FAST_MATH = "fast_math"
+"""A block's annotation that lets CUDA use the hardware's own exponential and division in it."""
 
 Annotations = Mapping[str, Any]
 

@@ -1,4 +1,4 @@
-"""Notes on blocks and loops, for rules and for lowering. None of them changes a value."""
+"""Notes on blocks and loops, for rules and for lowering. Only `fast_math` changes a value."""
 
 from __future__ import annotations
 
@@ -28,6 +28,9 @@ def annotate(program: Program, block_or_loop: BlockOrLoopArg, ann_key: TextArg, 
 
     Lowering reads two keys on loops. `pragma_auto_unroll_max_step` unrolls the inner loops that run at most that
     many statements. `min_blocks_per_sm` becomes the second argument of the launch's `__launch_bounds__`.
+
+    On a block, `fast_math` lets CUDA use the hardware's float32 approximations: a division to 2 ulp, and `exp(x)` to
+    2 + 1.2 |x| ulp, with 0 for a subnormal result. No other annotation changes rounding.
     """
     return _change(program, block_or_loop, lambda old: {**old, ann_key: ann_val})
 

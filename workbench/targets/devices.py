@@ -65,6 +65,11 @@ class Gpu:
     def has_async_copy(self) -> bool:
         return self.capability >= 80
 
+    @property
+    def has_nan_extremes(self) -> bool:
+        """Whether a maximum or a minimum of float32 that keeps NaN is one instruction."""
+        return self.has_async_copy  # both came with sm_80
+
     def paired_operators(self, dtype: str) -> tuple[str, ...]:
         """What one instruction does to two values of a 16-bit float type. "-" is also the sign."""
         if dtype in ("float16", "bfloat16") and self.capability >= 80:

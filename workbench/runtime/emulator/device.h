@@ -14,6 +14,7 @@ static emu_services* emu_host;
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // The host compiler does not know that other threads write during a barrier, and would keep stale values.
 #define __restrict__
+#define __builtin_assume(fact)
 
 #define threadIdx (emu_host->thread)
 #define blockIdx (emu_host->block)
@@ -101,7 +102,7 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int 
   return emu_bits<T>(emu_host->shuffle(mask, emu_bits<unsigned long long>(value), source));
 }
 
-// Generated source defines these four with inline PTX, for NVIDIA's compiler alone.
+// Generated source defines the functions from here on with inline PTX, for NVIDIA's compiler alone.
 __forceinline__ unsigned char* dynamic_shared() { return emu_host->dynamic_shared; }
 
 template <int bytes>
@@ -112,6 +113,17 @@ __forceinline__ void copy_async(void* to, const void* from, bool valid = true, i
 }
 __forceinline__ void commit_copies() { emu_host->commit(); }
 template <int pending> __forceinline__ void wait_copies() { emu_host->wait(pending); }
+
+__forceinline__ float approximate_exp(float x, float y = 0.0f) {
+  volatile float rounded = x;
+  const float exponent = (rounded - y) * 1.44269504f;
+  return exponent < -126 ? 0.0f : (float)pow(2, exponent);
+}
+__forceinline__ float approximate_quotient(float x, float y) { return x / y; }
+__forceinline__ float max_or_nan(float a, float b) {
+  return a > b || a != a || (a == b && __float_as_int(b) < 0) ? a : b;
+}
+__forceinline__ float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
 
 #include "tensor_cores.h"
 
