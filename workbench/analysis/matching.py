@@ -3,31 +3,32 @@
 A match pairs the intrinsic's axes with loops of the same extents, and its loads with the block's. It holds if the
 arithmetic is the same, no iteration is skipped, and each access is the intrinsic's own, seen through a window that
 stands still during the call. The call may then take its points in any order, because its results go to different
-elements and it reads no other element of that buffer.
+elements and it reads no other element of that buffer. Only a call on fragments may have tails: see `call_tails.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations, product
 
+from workbench.analysis.call_tails import Tails, fails_only_past_edge, without_tails
 from workbench.analysis.dependences import reduces_separately
 from workbench.analysis.prover import pinned
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, loads, operands, vars_in
+from workbench.ir.expr import Binary, Cast, Const, Expr, Load, Select, Unary, factors_of, loads, operands, vars_in
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.intrinsic import Digits, Form, Intrinsic, Operand
 from workbench.ir.memo import memoized
 from workbench.ir.nodes import Block, Loop, Node, Site, sites_of
 from workbench.ir.printer import format_expr
-from workbench.ir.simplify import simplify, split_multiples
+from workbench.ir.simplify import Facts, simplify, split_multiples
 
 _COMMUTING = ("+", "*", "max", "min")
 _MOST_PAIRINGS = 64  # they double with each operator that commutes
 # A failure at a later check is nearer to a match, and so is the one to report.
-_TYPES, _EXTENTS, _INDICES, _STORAGE = range(4)
+_TYPES, _EXTENTS, _INDICES, _STORAGE, _TAILS = range(5)
 _Use = tuple[tuple[Index, ...], Load]  # the indices of an operand in an intrinsic, and the load in their place
 
 
@@ -67,10 +68,15 @@ class Fragment:
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """A form of an intrinsic that a nest is, with the window that stands for each of its operands."""
+    """A form of an intrinsic that a nest is, with the window that stands for each of its operands.
+
+    `loop_of` gives the loop of each of the form's axes. A sum has only the `terms` that meet those bounds on them.
+    """
 
     form: Form
     windows: Mapping[Buffer, Window]
+    loop_of: Mapping[Var, Var]
+    terms: Facts = ()
 
     def fragments(self) -> Iterator[tuple[Buffer, Fragment]]:
         for own, operand in self.form.operands.items():
@@ -143,8 +149,9 @@ def _matches(block: Block, loops: tuple[Var, ...]) -> tuple[Match, ...]:
     nearest = _Differs(-1, "")
     try:
         _require_regular(block, tile)
+        whole, tails = without_tails(block, tile)
         for form in block.intrinsic.forms:
-            for attempt in _attempts(block, tile, form, block.intrinsic):
+            for attempt in _attempts(whole, tile, tails, form, block.intrinsic):
                 if isinstance(attempt, Match):
                     matches.append(attempt)
                 elif attempt.stage > nearest.stage:
@@ -161,11 +168,7 @@ def _matches(block: Block, loops: tuple[Var, ...]) -> tuple[Match, ...]:
 
 
 def _require_regular(block: Block, tile: tuple[Var, ...]) -> None:
-    """A call runs every point of its tile, and a reduction's init must be able to run once, before it."""
-    guarded = frozenset().union(*(fact.vars for fact in block.facts))
-    if cut := [var.name for var in tile if var in guarded]:
-        hint = "Use pad_einsum first, so that every tile is whole."
-        raise _Differs(_EXTENTS, f"it skips some iterations of {', '.join(cut)}", hint)
+    """A reduction's init must be able to run once, before the call."""
     if not block.reducer or block.accumulates:
         return
     if not reduces_separately(block):
@@ -175,7 +178,39 @@ def _require_regular(block: Block, tile: tuple[Var, ...]) -> None:
         raise _Differs(_INDICES, f"its reduction init runs again in each iteration of {again[0]}")
 
 
-def _attempts(block: Block, tile: tuple[Var, ...], form: Form, intrinsic: Intrinsic) -> Iterator[Match | _Differs]:
+def _require_harmless(match: Match, tile: tuple[Var, ...], tails: Tails) -> None:
+    """A call runs every point of its tile."""
+    form = match.form
+    written = form.target.buffer
+    as_loops = {axis: var.index for axis, var in match.loop_of.items()}
+    target = match.windows[written].at([index.substitute(as_loops) for index in form.target.indices])
+    in_registers = [own for own, operand in form.operands.items() if operand.slots is not None]
+    in_memory = [window.buffer for own, window in match.windows.items() if own not in in_registers]
+
+    cutting = list(tails.others + tails.terms)
+    if written in in_registers and all(buffer.scope == "shared" and not buffer.layout for buffer in in_memory):
+        cutting = [guard for guard in tails.others if not fails_only_past_edge(guard, target)]
+        if in_memory or not _adds_products(form):
+            cutting += tails.terms
+    if cutting:
+        cut = [var.name for var in tile if any(var in guard.vars for guard in cutting)] or ["its terms"]
+        hint = "Use pad_einsum first, so that every tile is whole."
+        raise _Differs(_TAILS, f"it skips some iterations of {', '.join(cut)}", hint)
+
+
+def _adds_products(form: Form) -> bool:
+    """Whether it adds 0 where its operands are 0, and each of those runs along all of its terms."""
+    value = form.value
+    if not isinstance(value, Binary) or value.operator != "+" or value.left != form.target:
+        return False
+    terms = set(form.axes) - vars_in(form.target)
+    factors = [factor.value if isinstance(factor, Cast) else factor for factor in factors_of(value.right)]
+    return all(isinstance(factor, Load) and terms <= vars_in(factor) for factor in factors)
+
+
+def _attempts(
+    block: Block, tile: tuple[Var, ...], tails: Tails, form: Form, intrinsic: Intrinsic
+) -> Iterator[Match | _Differs]:
     """The outcome of each way to pair the form's axes with the loops `tile`, and its loads with the block's."""
     pairings = [[(form.target, block.target), *pairs] for pairs in paired(form.value, block.stored_value)]
     if form.target.dtype != block.target.dtype or not pairings:
@@ -193,7 +228,9 @@ def _attempts(block: Block, tile: tuple[Var, ...], form: Form, intrinsic: Intrin
             try:
                 match = _match(block, form, loop_of, pairs)
                 _require_order(block, tile, [loop_of[axis] for axis in form.in_order])
-                yield match
+                if tails:
+                    _require_harmless(match, tile, tails)
+                yield replace(match, terms=tails.terms)
             except _Differs as differs:
                 yield differs
 
@@ -279,7 +316,7 @@ def _match(block: Block, form: Form, loop_of: Mapping[Var, Var], pairs: Sequence
         raise _Differs(_STORAGE, f"it reads other elements of {written.buffer.name} while it writes that buffer")
     for own, operand in form.operands.items():
         _require_stored(own, operand, windows[own])
-    return Match(form, windows)
+    return Match(form, windows, loop_of)
 
 
 def _checked_window(own: Buffer, uses: Sequence[_Use], tile: frozenset[Var]) -> Window:

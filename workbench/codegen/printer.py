@@ -195,7 +195,8 @@ class FunctionPrinter(ABC):
         block = shuffle.block.name
         distance = self._c.name(Var("distance", shuffle.width))
         self._line(self.dialect.unroll, block=block)
-        with self._braces(f"for (int {distance} = {shuffle.width // 2}; {distance} > 0; {distance} /= 2)", block):
+        steps = f"int {distance} = {shuffle.width // 2}; {distance} > {shuffle.nearest // 2}; {distance} /= 2"
+        with self._braces(f"for ({steps})", block):
             self._line(self._c.combine_into(shuffle.target, shuffle.reducer, partner(distance)), block=block)
 
     def _assign(self, store: Store) -> None:

@@ -316,6 +316,12 @@ class Bound:
     def is_equality(self) -> bool:
         return self.low is not None and self.high == self.low + 1
 
+    def slope(self, var: Var) -> int | None:
+        """How a one-sided bound's margin changes with each step of `var`, or None if it does not change steadily."""
+        (margin,) = self.margins()
+        slope = margin.coefficient(var)
+        return None if var in (margin - var.index * slope).vars else slope
+
     def negations(self) -> list[Bound]:
         """The ways in which it can fail."""
         failures = []

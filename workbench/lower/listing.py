@@ -184,7 +184,8 @@ def _action(store: Store, names: _Scope) -> str:
 
     target = names.text(store.target)
     if isinstance(store, Shuffle):
-        return f"{target} = shuffle_{store.reducer}({target}, width={store.width})"
+        nearest = f", nearest={store.nearest}" if store.nearest > 1 else ""
+        return f"{target} = shuffle_{store.reducer}({target}, width={store.width}{nearest})"
     if isinstance(store, LaneRead):
         return f"{target} = shuffle({names.text(store.value)}, lane={names.text(store.source)}, width={store.width})"
     if isinstance(store, Copy):

@@ -36,6 +36,7 @@ from workbench.lower.passes.interior import split_interior
 from workbench.lower.passes.interleave import interleave
 from workbench.lower.passes.launch_size import size_launch
 from workbench.lower.passes.loop_bounds import bound_loops
+from workbench.lower.passes.masked_tiles import peel_masked_tiles
 from workbench.lower.passes.matching import match_intrinsics
 from workbench.lower.passes.overlap import overlap_fetches
 from workbench.lower.passes.pipelining import pipeline_fetches
@@ -100,6 +101,7 @@ GPU = Pipeline(
         pipeline_fetches,
         place_barriers,
         overlap_fetches,
+        peel_masked_tiles,
         flatten_buffers,
         address_operands,
         lower_warp_buffers,

@@ -97,10 +97,14 @@ class Store:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shuffle(Store):
-    """Combines `target` over each aligned group of `width` lanes, and gives all of them the result."""
+    """Combines `target` over each aligned group of `width` lanes, and gives all of them the result.
+
+    Only the lanes that are a multiple of `nearest` apart are combined.
+    """
 
     reducer: str
     width: int
+    nearest: int = 1
     lanes_present: int
 
 

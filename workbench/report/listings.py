@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from math import prod
 
 from workbench.codegen.module import Module
 from workbench.lower.function import Function
 from workbench.lower.host import Lowered, functions_in
+from workbench.lower.statements import Call
 from workbench.report.iterations import occurrences
 from workbench.toolchain.line_info import Code, Line
 
@@ -18,6 +20,8 @@ _LABEL = re.compile(r"\s*([$.\w]+):")
 _BRANCH_TARGET = re.compile(r"([$.\w]+)\)?\s*;")
 _MEMORY_OPERATIONS = ("ld", "st", "LDG", "STG", "LDS", "STS", "LDL", "STL", "LDC", "LDGSTS")
 _MEMORY_MODIFIERS = ("global", "shared", "local", "const", "param", "v2", "v4", "64", "128")
+_TENSOR_OPERATIONS = ("mma", "HMMA", "IMMA")
+_FETCHES = ("cp", "LDGSTS", "STS")
 # ptxas gives a few instructions the line of a neighbour, so a loop with fewer than this is not the busiest blocks'.
 _LEAST_SHARE = 0.1
 
@@ -87,10 +91,12 @@ def listing(code: Code, module: Module, lowered: Lowered | None) -> Listing:
 
 
 def _busiest_blocks(function: Function) -> set[str]:
-    """Those whose statements run at least half as often as any other's."""
+    """Those whose statements run at least half as often as any other's. A call counts for all that it does."""
     runs: Counter[str] = Counter()
     for occurrence in occurrences(function):
-        runs[occurrence.store.block.name] += occurrence.iterations
+        store = occurrence.store
+        points = prod(axis.extent for axis in store.form.axes) // store.form.lanes if isinstance(store, Call) else 1
+        runs[store.block.name] += occurrence.iterations * points
     most = max(runs.values(), default=0)
     return {block for block, count in runs.items() if 2 * count >= most}
 
@@ -113,15 +119,24 @@ def _main_loop(lines: Sequence[Line], is_hot: Sequence[bool]) -> range | None:
     """The innermost loop that has most of the hot instructions.
 
     Of several, it is the longest: a pipeline's last iterations may be a loop of their own, which fetches nothing.
+    Among loops on the tensor cores that fetch as much, it is the shortest, since the others are for masked tiles.
     """
     hot_before = list(accumulate(is_hot, initial=0))
     counts = {loop: hot_before[loop.stop] - hot_before[loop.start] for loop in _loops(lines)}
     most = max(counts.values(), default=0)
     if most <= _LEAST_SHARE * hot_before[-1]:
         return None
-    rich = [loop for loop, count in counts.items() if 2 * count >= most]
+    kinds = {loop: Counter(line.opcode.split(".")[0] for line in lines[loop.start : loop.stop]) for loop in counts}
+    calls = {loop: sum(kinds[loop][name] for name in _TENSOR_OPERATIONS) for loop in counts}
+    rich = [loop for loop, count in counts.items() if 2 * count >= most or (count and calls[loop])]
     innermost = [loop for loop in rich if not any(_is_inside(other, loop) for other in rich)]
-    return max(innermost, key=len)
+
+    def rank(loop: range) -> tuple[int, ...]:
+        if not calls[loop]:
+            return 0, 0, len(loop)
+        return calls[loop], sum(kinds[loop][name] for name in _FETCHES), -len(loop)
+
+    return max(innermost, key=rank)
 
 
 def _is_inside(inner: range, outer: range) -> bool:

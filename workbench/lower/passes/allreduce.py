@@ -105,15 +105,15 @@ def _rewrite(root: For, update: Store, path: Sequence[For], hardware: Mapping[st
         body = _nest(serial, (init,))
         body += map_stores((statement,), lambda store: accumulate if store is update else store)
         body += _nest(serial, exchange)
-        body += _nest(spatial, simplified(finish))
+        body += _nest(spatial, simplified(finish), kept=("vectorized",))
         return scope(body, (buffer, *shared))
 
     return rebuild_root(root, rule)
 
 
-def _nest(around: Sequence[For], body: Body) -> Body:
+def _nest(around: Sequence[For], body: Body, kept: Sequence[str] = ()) -> Body:
     for loop in reversed(around):
-        kind = loop.kind if loop.kind in (*HARDWARE_TAGS, "unrolled") else "serial"
+        kind = loop.kind if loop.kind in (*HARDWARE_TAGS, "unrolled", *kept) else "serial"
         body = (For(loop.var, body, kind),)
     return body
 

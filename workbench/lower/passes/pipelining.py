@@ -148,18 +148,11 @@ def _in_parts(fetches: dict[Ahead, Body], spare_registers: int) -> list[_Parts]:
     return starting + whole
 
 
-def _slope(bound: Bound, var: Var) -> int | None:
-    """How a one-sided bound's margin changes in each iteration, or None if it does not change steadily."""
-    (margin,) = bound.margins()
-    slope = margin.coefficient(var)
-    return None if var in (margin - var.index * slope).vars else slope
-
-
 def _only_starts(bound: Bound, var: Var) -> bool:
-    slope = _slope(bound, var)
+    slope = bound.slope(var)
     return slope is not None and slope > 0
 
 
 def _only_stops(bound: Bound, var: Var) -> bool:
-    slope = _slope(bound, var)
+    slope = bound.slope(var)
     return slope is not None and slope <= 0

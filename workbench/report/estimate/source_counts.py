@@ -105,7 +105,7 @@ def arithmetic_of(found: Sequence[Occurrence], shape: Shape, gpu: Gpu) -> Arithm
         if isinstance(store, Call):
             counts.add_call(store, times, gpu)
         elif isinstance(store, Shuffle):
-            steps = (store.width - 1).bit_length()
+            steps = (store.width // store.nearest - 1).bit_length()
             counts.shuffles += steps * times
             counts.float32 += steps * times * (store.reducer == "sum")
         else:
