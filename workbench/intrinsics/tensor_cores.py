@@ -99,7 +99,7 @@ def _mma(
     if function is None:
         function = _instruction(m, k, _PTX_TYPES[left], _PTX_TYPES[right], _PTX_TYPES[total])
     operands = {
-        "a": _fragment(left, _ROWS, (m, k)),
+        "a": _fragment(left, _ROWS, (m, k), run=_REGISTER_BYTES // itemsize(right)),
         "b": _fragment(right, _COLUMNS, (k, _N)),
         "c": _fragment(total, _ROWS, (m, _N), run=2),
     }
@@ -165,6 +165,41 @@ def _tf32(name: str, source: str, rounding: float) -> Form:
     instruction = _instruction(16, 8, "tf32", "tf32", "f32")
     function = _Function(name, f"{instruction.source}\n{source}")
     return _mma(16, 8, ("float32", "float32", "float32"), 80, function, rounding)
+
+
+_WIDEN = {
+    "float16": _for_nvidia(
+        "float mma_widen_f16(unsigned short bits)",
+        "  float wide;",
+        '  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));',
+        "  return wide;",
+    ),
+    "bfloat16": "__device__ __forceinline__ float mma_widen_bf16(unsigned bits) { return __int_as_float(bits << 16); }",
+}
+
+_TF32_BY_HALVES = """\
+__device__ __forceinline__ void mma_tf32x2_{half}(float* c, const float* a, const void* halves) {{
+  // The terms may come in any order, so each lane gives its two neighbours for the two that the instruction wants.
+  const float left[4] = {{a[0], a[2], a[1], a[3]}};
+  const unsigned pair = *(const unsigned*)halves;
+  const float right[2] = {{mma_widen_{half}(pair & 0xffff), mma_widen_{half}(pair >> 16)}};
+  // Both parts have the sign of the whole, and neither is 0 unless it is, so that an infinite factor gives no NaN.
+  float high[4], low[4];
+  for (int i = 0; i < 4; ++i) {{
+    high[i] = __int_as_float(__float_as_int(left[i] * (1.0f - 1.0f / 4096)) & ~0x1fff);
+    low[i] = (left[i] - high[i]) * (1.0f + 3.0f / 8192);
+  }}
+  mma_m16n8k8_tf32_f32(c, low, right);
+  mma_m16n8k8_tf32_f32(c, high, right);
+}}"""
+
+
+def _tf32_by_halves(dtype: str) -> Form:
+    """TF32 holds a 16-bit float exactly. The left operand lies as a result does, so one matmul can feed the next."""
+    half = _PTX_TYPES[dtype]
+    sources = _instruction(16, 8, "tf32", "tf32", "f32").source, _WIDEN[dtype], _TF32_BY_HALVES.format(half=half)
+    function = _Function(f"mma_tf32x2_{half}", "\n".join(sources))
+    return _mma(16, 8, ("float32", dtype, "float32"), 80, function)
 
 
 def _ldmatrix_function(count: int, transposed: bool) -> _Function:
@@ -233,6 +268,11 @@ INTRINSICS = (
         "mma_tf32x3",
         (_tf32("mma_tf32x3", _TF32_SPLIT, 0.0),),
         "A 16×8×8 matmul of finite float32 fragments as three TF32 matmuls, which keeps float32's accuracy.",
+    ),
+    Intrinsic(
+        "mma_tf32x2",
+        tuple(map(_tf32_by_halves, _WIDEN)),
+        "A 16×8×8 matmul of finite float32 by 16-bit floats as two TF32 matmuls, which keeps float32's accuracy.",
     ),
     Intrinsic(
         "ldmatrix",

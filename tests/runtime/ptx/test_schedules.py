@@ -30,8 +30,9 @@ def assert_right_as_ptx(sch, target):
     arrays = inputs_for(sch.original)
     outputs = run_ptx(wb.build(sch, target).module, *arrays)
     for got, want in zip(outputs, as_tuple(wb.evaluate(sch.original, *arrays)), strict=True):
+        rounding = 4e-3 if want.dtype == "float16" else 2e-5
         want = want.astype("float64")
-        np.testing.assert_allclose(got.astype("float64"), want, rtol=2e-5, atol=2e-5 * np.abs(want).mean())
+        np.testing.assert_allclose(got.astype("float64"), want, rtol=rounding, atol=rounding * np.abs(want).mean())
 
 
 @wb.loops
@@ -133,6 +134,7 @@ STARTS = {
     "attention scores": lambda: matmul_then_softmax(40, 64, 16),
     "attention scores with a long K": lambda: matmul_then_softmax(40, 64, 300),
     "attention": lambda: wb.ops.attention(1, 2, 40, 16, causal=True),
+    "float16 attention": lambda: wb.ops.attention(1, 1, 70, 24, causal=True, dtype="float16"),
     "decoding": lambda: wb.ops.attention(1, 2, 1, 16, key_length=300),
     "attention that is half online": half_online,
     "one long sum": lambda: summed((1, 300_001), 1),

@@ -11,6 +11,7 @@ from workbench.analysis.arithmetic import operations
 from workbench.codegen.ranges import range_of
 from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.ir.expr import Binary, Cast, Expr, Load, Select, Unary, operands, vars_in
+from workbench.ir.nodes import FAST_MATH
 from workbench.lower.function import Function
 from workbench.lower.statements import Barrier, Call, For, Shuffle, Wait, walk
 from workbench.report.estimate import hardware
@@ -25,6 +26,7 @@ from workbench.targets import Gpu
 _FUNCTIONS = {"/": (8, 1), "sqrt": (7, 1), "exp": (8, 1), "log": (18, 0), "tanh": (14, 2), "//": (20, 2), "%": (22, 2)}
 _FUNCTIONS |= {"erf": (22, 1), "sin": (24, 1), "cos": (24, 1), "rsqrt": (3, 1), "sigmoid": (19, 2), "**": (60, 2)}
 _FUNCTIONS |= {"floor": (1, 1), "round": (1, 1), "sort_key": (5, 0)}
+_FAST_FUNCTIONS = _FUNCTIONS | {"/": (2, 0), "exp": (2, 1)}
 _START = 24  # instructions, for a thread's indices and addresses
 _LOOP = 4  # for a counter, a pointer, a comparison and a branch
 _MOST_PARTIAL_UNROLL = 16
@@ -50,7 +52,7 @@ class Arithmetic:
     def operations(self) -> float:
         return self.float32 + self.float64 + self.integer + self.special
 
-    def add(self, expr: Expr, times: float, is_fused: bool = False) -> None:
+    def add(self, expr: Expr, times: float, is_fused: bool = False, fast_math: bool = False) -> None:
         """A product that is added to something is `is_fused` into that addition."""
         if isinstance(expr, Select):
             self.is_exact = self.is_exact and not operations(expr)  # only one arm runs
@@ -59,15 +61,15 @@ class Arithmetic:
             self.is_exact = False
             self.integer += times / 2
         elif isinstance(expr, Unary | Binary) and not is_fused:
-            self._add_operator(expr, times)
+            self._add_operator(expr, times, fast_math and expr.dtype == "float32")
         can_fuse = isinstance(expr, Binary) and expr.operator in ("+", "-")
         for operand in operands(expr):
             fuses = can_fuse and isinstance(operand, Binary) and operand.operator == "*"
             can_fuse = can_fuse and not fuses
-            self.add(operand, times, fuses)
+            self.add(operand, times, fuses, fast_math)
 
-    def _add_operator(self, expr: Unary | Binary, times: float) -> None:
-        count, special = _FUNCTIONS.get(expr.operator, (1, 0))
+    def _add_operator(self, expr: Unary | Binary, times: float, fast_math: bool) -> None:
+        count, special = (_FAST_FUNCTIONS if fast_math else _FUNCTIONS).get(expr.operator, (1, 0))
         self.is_exact = self.is_exact and count == 1
         self.special += special * times
         if expr.dtype not in FLOATS or expr.operator in ("max", "min"):
@@ -89,9 +91,10 @@ class Arithmetic:
             self.add(form.value, points * times)
             self.is_exact = False
             return
-        factor_bytes = min(itemsize(role.dtype) for role in call.roles)
-        # Tensor cores round a float32 to TF32, so a product that loses nothing takes three of theirs.
-        products = 3 if factor_bytes == 4 and not form.rounding else 1
+        sizes = [itemsize(role.dtype) for role in call.roles if role is not form.target.buffer]
+        factor_bytes = max(sizes)
+        # Tensor cores round a float32 to TF32, so to lose nothing takes one more product for each such factor.
+        products = 1 if form.rounding else 1 + sizes.count(4)
         self.is_exact = self.is_exact and products == 1
         self.tensor_calls += products * times
         self.tensor_flops += 2 * points * products * times / gpu.tensor_speed(factor_bytes)
@@ -109,7 +112,8 @@ def arithmetic_of(found: Sequence[Occurrence], shape: Shape, gpu: Gpu) -> Arithm
             counts.shuffles += steps * times
             counts.float32 += steps * times * (store.reducer == "sum")
         else:
-            counts.add(store.value, times)  # a pair of 16-bit floats takes one instruction too
+            fast_math = bool(store.block.annotations.get(FAST_MATH))
+            counts.add(store.value, times, fast_math=fast_math)  # a pair of 16-bit floats takes one instruction too
     return counts
 
 

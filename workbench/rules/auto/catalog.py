@@ -31,6 +31,7 @@ from workbench.rules.auto.gpu import (
     shared_memory,
     split_k,
     subgroup_convolution,
+    tensor_core_attention,
     tensor_core_matmul,
     unrolling,
 )
@@ -50,6 +51,7 @@ GPU_RULES: tuple[Heuristic, ...] = (
     fused_transforms.fuse_transforms_where_it_pays,
     tile_transforms.transform_tiles,
     gpu_attention.split_keys,
+    tensor_core_attention.tile_attention,
     gpu_attention.tile_attention,
     hidden_matmuls.skip_inserted_zeros,
     updates.distribute_products,

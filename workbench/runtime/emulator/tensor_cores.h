@@ -75,6 +75,7 @@ EMU_MMA_BYTES(mma_m8n8k16, 8, 16)
 #undef EMU_MMA
 
 // cvt.rna: to nearest, with ties away from zero.
+inline float mma_widen_f16(unsigned short bits) { return __half2float(emu_bits<__half>(bits)); }
 inline float mma_round_tf32(float x) { return x != x ? x : emu_bits<float>((emu_bits<unsigned>(x) + 0x1000) & ~0x1fffu); }
 
 // Lanes 8 * r to 8 * r + 7 give the rows of matrix r. In register r, lane 4 * group + place gets the elements

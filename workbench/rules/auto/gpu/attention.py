@@ -55,6 +55,7 @@ from workbench.rules.common.schedule_helpers import (
     own_loops_of,
     reorder_levels,
 )
+from workbench.rules.metaschedule.tensor_cores import instruction_for
 from workbench.schedule import Schedule
 from workbench.targets import Gpu
 from workbench.targets.devices import WARP
@@ -93,10 +94,12 @@ def _tile_shape(attention: Attention, context: Context) -> tuple[int, int, int]:
 
 
 def tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
-    """Products of 16-bit floats are left to the tensor cores."""
+    """A product that the tensor cores can do is left to them, even if they need launches of their own for it."""
     for attention in attentions(program):
         is_narrow = all(buffer.dtype in HALVES for buffer in attention.product.inputs)
-        if attention.queries < _FEWEST_QUERIES or attention.columns > _MOST_COLUMNS or is_narrow:
+        if is_narrow and instruction_for(attention.product, context.target):
+            continue
+        if attention.queries < _FEWEST_QUERIES or attention.columns > _MOST_COLUMNS:
             continue
         name = attention.product.name
         queries, keys, groups = _tile_shape(attention, context)
