@@ -14,6 +14,13 @@ import workbench as wb
 Array = NDArray[Any]
 # ResNet's 3×3 layers, as batch, height, width, and channels in and out.
 RESNET_LAYERS = tuple((n, 56 >> s, 56 >> s, 64 << s, 64 << s) for n in (1, 32) for s in range(4))
+# Each is a batch, heads, a length, a depth, and whether it is causal.
+ATTENTIONS = ((1, 32, 1024, 64, True), (1, 32, 1024, 64, False), (1, 32, 1000, 64, True), (1, 16, 2048, 128, True))
+
+
+def attention_name(shape: tuple[int, int, int, int, bool]) -> str:
+    batch, heads, length, depth, causal = shape
+    return f"attention n {batch}, h {heads}, {length}², d {depth}{', causal' * causal}"
 
 
 def random_inputs(program: wb.Program) -> list[Array]:

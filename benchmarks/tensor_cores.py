@@ -1,16 +1,18 @@
-"""The machine code of our float16 matmul, and the errors of TF32 and of its split. `make gpu` times them."""
+"""The machine code of our float16 matmul and attention, and the errors of TF32 and its split. `make gpu` times them."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 import workbench as wb
 from benchmarks import common
-from benchmarks.common import RESNET_LAYERS, Array, checked_error, random_inputs
+from benchmarks.common import ATTENTIONS, RESNET_LAYERS, Array, attention_name, checked_error, random_inputs
 from benchmarks.sass import marks
 
 SIDES = (1024, 4096)
 PRECISIONS = (None, "mma_tf32x3", "mma_tf32")
+_KINDS_SHOWN = 8
 
 
 def half_matmul(side: int, target: wb.Target) -> wb.Kernel:
@@ -29,6 +31,20 @@ def half_precision(target: wb.Target) -> None:
     for side in SIDES:
         found = marks(half_matmul(side, target))
         print(f"float16 matmul {side}³: not measured; {'; '.join(map(str, found.values()))}", flush=True)
+
+
+def attention(target: wb.Target, shapes: Sequence[tuple[int, int, int, int, bool]] = ATTENTIONS) -> None:
+    """A causal mask counts as half of the work."""
+    for shape in shapes:
+        batch, heads, length, depth, causal = shape
+        kernel = wb.build(wb.autoschedule(wb.ops.attention(*shape, "float16"), target), target)
+        estimate = kernel.estimate()
+        operations = (2 if causal else 4) * batch * heads * length**2 * depth
+        print(f"float16 {attention_name(shape)}: not measured; {estimate.headline}", end="")
+        print(f", or {operations / estimate.us / 1e6:.0f} TFLOP/s")
+        for found in marks(kernel).values():
+            mix = Counter(opcode.partition(".")[0] for opcode in found.main_loop).most_common(_KINDS_SHOWN)
+            print(f"  {found}\n  {', '.join(f'{count} {kind}' for kind, count in mix)}", flush=True)
 
 
 def _single_precision_cases() -> Iterator[tuple[str, str, wb.Program, wb.Program]]:
@@ -60,6 +76,7 @@ def single_precision(target: wb.Target) -> None:
 def main() -> None:
     target = wb.Target("cuda")
     half_precision(target)
+    attention(target)
     single_precision(target)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import workbench as wb
 from benchmarks import spatial_pack
-from benchmarks.common import RESNET_LAYERS
+from benchmarks.common import ATTENTIONS, RESNET_LAYERS, attention_name
 from benchmarks.schedules import gpu_matmul
 from workbench.winograd.scheduling import scheduled
 
@@ -15,6 +15,7 @@ Schedules = Callable[[wb.Target], list[wb.Schedule]]
 MATMUL, CONVOLUTION, WINOGRAD = "float32 matmul and softmax", "float32 direct convolution", "float32 Winograd"
 FUSED = "float32 Winograd in one launch and in three"
 HALF, SPATIAL_PACK, TUNED = "float16", "Spatial pack", "Tuned"
+ATTENTION = "float16 attention"
 TF32X3, TF32 = "float32 as three TF32 products", "TF32, which the library may use too"
 # Each table, with what is aimed at.
 AIMS = {
@@ -25,6 +26,7 @@ AIMS = {
     "the estimate: 3.3× cuDNN from raw weights as a geometric mean, 3× on n 32, 56², c 64, and 1.5× on each layer",
     FUSED: "F(4×4, 3×3) in NHWC with constant weights: 3× cuDNN from raw weights on n 32, 56², c 64",
     HALF: "0.55× the faster of cuBLAS and Triton",
+    ATTENTION: "0.8× PyTorch's flash back end",
     TF32X3: "",
     TF32: "",
     SPATIAL_PACK: "3× a kernel with one thread for each output",
@@ -109,6 +111,11 @@ def _matmuls(tiny: bool, target: wb.Target) -> Iterator[Workload]:
         yield Workload(f"{name} {'×'.join(map(str, shape))}", program, (contender,))
 
 
+def _attention(shape: tuple[int, int, int, int, bool]) -> Workload:
+    program = partial(wb.ops.attention, *shape, dtype="float16")
+    return Workload(attention_name(shape), program, (Contender(ATTENTION, "`autoschedule`", auto(program), 5e-3),))
+
+
 def _layer_name(layer: tuple[int, ...]) -> str:
     return f"3×3, n {layer[0]}, {layer[1]}², c {layer[3]}"
 
@@ -170,6 +177,7 @@ def _tuned(name: str, direct: Callable[..., wb.Program], program: Callable[[], w
 def workloads(tiny: bool, target: wb.Target) -> list[Workload]:
     """Most valuable first."""
     found = list(_matmuls(tiny, target))
+    found += map(_attention, [(1, 1, 40, 16, True)] if tiny else ATTENTIONS)
     for layer in [(1, 8, 8, 8, 8)] if tiny else RESNET_LAYERS:
         found += _convolutions(layer, 1 if tiny else _METASCHEDULE_DRAWS, target)
 

@@ -9,6 +9,7 @@ from workbench.runtime.executors import device_lock
 from workbench.runtime.vendor import baselines
 from workbench.runtime.vendor.baselines import NoBaselineError, Rival, find_rival, vendor_time
 from workbench.runtime.vendor.operators import (
+    Attention,
     Convolution,
     Matmul,
     Softmax,
@@ -36,6 +37,8 @@ def test_a_program_with_a_matmuls_shapes_but_other_values_has_none():
 
 def test_softmax_is_recognised_but_has_no_cpu_baseline():
     assert guesses(wb.ops.softmax(4, 9)) == [Softmax()]
+    assert guesses(wb.ops.attention(1, 4, 9, 8, True, key_heads=2)) == [Attention(False), Attention(True)]
+    assert guesses(wb.ops.attention(1, 4, 9, 8, bias=True)) == []
     assert vendor_time(wb.ops.softmax(4, 9), "cpu") is None
 
 
