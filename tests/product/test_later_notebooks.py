@@ -41,6 +41,15 @@ def test_the_tensor_core_notebooks_estimate_falls_once_the_bank_conflicts_are_go
     assert with_ldmatrix > 1.3 * swizzled and first > 1.3 * pipelined
 
 
-@each_of(SEQUENCE[15:])
+def test_the_attention_notebook_goes_from_three_launches_to_one(tmp_path):
+    shown = require_correct_kernels(SEQUENCE[16], tmp_path)
+
+    apart, fused, pipelined, suggested = estimates_in(shown)
+    assert re.findall(r"launches: (\d)", shown) == ["3", "1", "1", "1", "1"]
+    assert apart > 2 * fused and fused > pipelined > suggested
+    assert float(re.findall(r"largest error (\S+)", shown)[-1]) < 3e-3
+
+
+@each_of([SEQUENCE[15], *SEQUENCE[17:]])
 def test_a_notebook_runs_and_its_checks_pass(path, tmp_path):
     require_correct_kernels(path, tmp_path)
