@@ -67,7 +67,7 @@ def test_a_sum_in_an_earlier_loop_gives_the_plain_values_even_in_awkward_rows(de
     assert_follows_program(online(program), normal_inputs(program), awkward)
 
 
-@pytest.mark.parametrize("define", [sums.weighted, sums.absent_terms, sums.scaled_norm, sums.variance])
+@pytest.mark.parametrize("define", [sums.zero_in_empty_rows, sums.absent_terms, sums.scaled_norm, sums.variance])
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_after_rfactor_each_part_has_sums_of_its_own(define, interleaved):
     program = program_of(define, 14, 11)
@@ -196,7 +196,9 @@ def test_it_works_inside_a_loop_over_rows():
     assert_follows_program(sch, normal_inputs(sch.original))
 
 
-@pytest.mark.parametrize("define", [sums.causal, sums.windowed, sums.added_mask, sums.absent_terms])
+@pytest.mark.parametrize(
+    "define", [sums.causal, sums.windowed, sums.added_mask, sums.absent_terms, sums.zero_in_empty_rows]
+)
 def test_masked_tiles_are_skipped_and_what_they_hold_has_its_plain_effect(define):
     program = program_of(define, 14, 14)
     sch = online(program)

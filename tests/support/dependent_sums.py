@@ -155,6 +155,28 @@ def third_moment(x):
     return [], reduced("Y", wb.sum, x, lambda i, j: (mean[i] * (4 / x.shape[1]) - x[i, j]) ** 3)
 
 
+def with_a_sink(x):
+    m, sink, v = peak_of(x), wb.placeholder(x.shape[:1], x.dtype, name="Sink"), values_for(x)
+    top = wb.compute(m.shape, lambda i: wb.maximum(wb.log(wb.maximum(sink[i], 0)), m[i]), name="top")  # some are -inf
+    return [sink, v], reduced("Y", wb.sum, x, lambda i, j, c: wb.exp(x[i, j] - top[i]) * v[j, c], WIDTH)
+
+
+def zero_in_empty_rows(x):
+    x = masked(x, lambda i, j, own: wb.if_then_else(j < i, own, -inf))
+    m, v = peak_of(x), values_for(x)
+    e = wb.compute(x.shape, lambda i, j: wb.if_then_else(m[i] == -inf, 0.0, wb.exp(x[i, j] - m[i])), name="E")
+    total = reduced("L", wb.sum, x, lambda i, j: e[i, j])
+    p = wb.compute(x.shape, lambda i, j: wb.if_then_else(total[i] > 0, e[i, j] / total[i], 0.0), name="P")
+    return [v], reduced("Y", wb.sum, x, lambda i, j, c: p[i, j] * v[j, c], WIDTH)
+
+
+def with_a_bias_from_a_table(x):
+    table = wb.placeholder(4, x.dtype, name="Table")
+    buckets = wb.placeholder(x.shape, "int32", name="Buckets")
+    inputs, result = weighted(masked(x, lambda i, j, own: own + table[buckets[i, j] & 3]))
+    return [table, buckets, *inputs], result
+
+
 def masked(x, hide):
     return wb.compute(x.shape, lambda i, j: hide(i, j, x[i, j]), name="score")
 
@@ -194,8 +216,8 @@ def absent_by_data(x):
 
 EXPONENTIALS = [log_sum_exp, weighted, divided_afterwards, with_temperature, scaled_apart, with_a_clamped_maximum]
 EXPONENTIALS += [with_a_floor, temperature_from_data, soft_minimum, through_log_sum_exp, squared_probabilities]
-EXPONENTIALS += [in_base_two]
-MASKED = [causal, strictly_causal, windowed, added_mask, absent_terms, absent_by_data]
+EXPONENTIALS += [in_base_two, with_a_sink, with_a_bias_from_a_table]
+MASKED = [causal, strictly_causal, windowed, added_mask, absent_terms, absent_by_data, zero_in_empty_rows]
 OTHERS = [cross_entropy, one_label, scaled_norm, scaled_by_a_reciprocal, rms_norm_matmul, variance, third_moment]
 OTHERS += [over_a_root, over_anothers_norm, layer_norm_matmul]
 ALL = EXPONENTIALS + MASKED + OTHERS

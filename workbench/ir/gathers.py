@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -153,6 +154,22 @@ def renamed(gather: Gather, name: str) -> Gather:
 def with_fresh_positions(expr: Expr) -> Expr:
     """A copy that can be put inside another gather, even inside one of its own."""
     return map_gathers(expr, lambda gather: renamed(gather, gather.position.name))
+
+
+@cache
+def _standard_position(name: str, extent: int, gathers_inside: int) -> Position:
+    return Position(name, extent)
+
+
+def with_standard_positions(expr: Expr) -> Expr:
+    """A copy that equals any other such copy of the same reads. A gather never shares a position with one inside it."""
+
+    def standard(gather: Gather) -> Gather:
+        inside = sum(1 for _ in gathers(gather))
+        position = _standard_position(gather.position.name, gather.position.extent, inside)
+        return Gather(position, gather.index, substitute(gather.value, {gather.position: position.index}))
+
+    return map_gathers(with_fresh_positions(expr), standard)
 
 
 def clamped(expr: Expr) -> Expr:

@@ -17,6 +17,7 @@ from workbench.analysis.wellformed import check_block, check_expression_size
 from workbench.errors import ScheduleError, WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Binary, Cast, Expr, Gather, Load, loads, simplify_expr, substitute, walk
+from workbench.ir.gathers import with_standard_positions
 from workbench.ir.index import ZERO, Digit, Index, Var, constant
 from workbench.ir.names import Names
 from workbench.ir.nodes import Block, Loop, Node, Site, blocks_of, common_loops
@@ -133,7 +134,7 @@ class Fusion:
         return shape(other) == shape(self.tiled)
 
     def _expand(self, expr: Expr) -> Expr:
-        return simplify_expr(written_out(self.program, expr), self.frame.inside)
+        return simplify_expr(with_standard_positions(written_out(self.program, expr)), self.frame.inside)
 
     def _statistic(self, other: Tiled) -> Statistic:
         tiled = self.tiled
@@ -194,6 +195,8 @@ class Fusion:
             statistics[statistic.final.value] = statistic
         setting = Setting(terms, self.frame.inside, self.late, statistics, self._expand)
         sums, result = derive(setting, term)
+        if not sums:
+            raise ScheduleError("All of its terms are 0.")
 
         running = {buffer for other in self.peers for buffer in (other.total, other.parts.buffer)}
         used = {load.buffer for own in sums for load, _ in loads(own.term)} & running

@@ -114,12 +114,14 @@ class TileSums:
         """
         self._running |= running
         frame = self._frame
+        ahead = self._summed_ahead(sums)
+        sums = [own for own in sums if own.total not in ahead]
         names = [self._block_names.fresh(f"{self._name}_{own.role}") for own in sums]
         totals = {
             own.total: element_of(name, frame.element, own.total.dtype) for own, name in zip(sums, names, strict=True)
         }
         parts = {own.total: self._tile_sum(own) for own in sums}
-        finished: dict[Load, Expr] = dict(totals)
+        finished: dict[Load, Expr] = {**totals, **ahead}
         for own in sums:
             total = totals[own.total]
             if frame.tiled.init is None:
@@ -135,15 +137,27 @@ class TileSums:
                 finished[own.total] = Binary("+", total, skipped)
         return finished
 
+    def _summed_ahead(self, sums: Sequence[Sum]) -> dict[Load, Load]:
+        """What a choice gives in place of a weighted sum, such as `0 * V`, is often the same for a tile's rows."""
+        tiled, ahead = self._frame.tiled, {}
+        if tiled.init is None or all(own.role == "else" for own in sums):
+            return {}
+        for own in sums:
+            grouped = [axis for axis in tiled.rows if axis not in vars_in(own.term) and tiled.height(axis) > 1]
+            if own.role == "else" and grouped:
+                ahead[own.total] = self._sum_for_rows(own.role, self._inside(own.term), grouped)
+        return ahead
+
+    def _inside(self, term: Expr) -> Expr:
+        inside = self._frame.inside
+        return Select(conjunction(inside), term, Const(0, term.dtype)) if inside else term
+
     def _nest(self, block: Block) -> Node:
         return nest_over(block, self._frame.spans, self._frame.tiled.guards, self._loop_names)
 
     def _tile_sum(self, own: Sum) -> Load:
         frame, tiled = self._frame, self._frame.tiled
-        term = own.term
-        if frame.inside:
-            term = Select(conjunction(frame.inside), term, Const(0, term.dtype))
-        term = self._staged(self._staged(simplify_expr(term), (), _is_weight), (), self._is_shared)
+        term = self._staged(self._staged(simplify_expr(self._inside(own.term)), (), _is_weight), (), self._is_shared)
         stem = self._name if own.role == "acc" else f"{self._name}_{own.role}"
         name = self._block_names.fresh(f"{stem}_tile" if tiled.init else f"{stem}_rf")
         axes = (*tiled.rows, tiled.tile, *frame.columns)
@@ -243,7 +257,7 @@ class TileSums:
 
         There a weight is 0, but 0 times NaN or an infinity is NaN. A tile's rows share those products.
         """
-        frame, tiled = self._frame, self._frame.tiled
+        tiled = self._frame.tiled
         if own.idle is None:
             return (), None
         needed = tuple(bound for bound in needed if tiled.in_some_term((bound,)))
@@ -255,16 +269,17 @@ class TileSums:
         grouped = [axis for axis in tiled.rows if axis in in_domain and tiled.height(axis) > 1]
         if not domain or not vars_in(own.idle).isdisjoint(grouped):
             return tiled.in_some_term(vanishing), None
+        term = Select(conjunction(domain), Const(0, own.idle.dtype), self._inside(own.idle))
+        return domain, self._sum_for_rows("skipped", term, grouped)
 
-        zero = Const(0, own.idle.dtype)
-        term = Select(conjunction(frame.inside), own.idle, zero) if frame.inside else own.idle
+    def _sum_for_rows(self, role: str, term: Expr, grouped: Sequence[Var]) -> Load:
+        """A sum over all tiles, before the loop, that a tile's rows along the `grouped` axes share."""
+        frame, tiled = self._frame, self._frame.tiled
         groups = {axis: Var(axis.name, ceil_div(axis.extent, tiled.height(axis))) for axis in grouped}
         first_rows = {axis: group.index * tiled.height(axis) for axis, group in groups.items()}
-        term = map_indices(
-            Select(conjunction(domain), zero, term), lambda index: simplify(index.substitute(first_rows))
-        )
+        term = map_indices(term, lambda index: simplify(index.substitute(first_rows)))
         axes = tuple(groups.get(axis, axis) for axis in frame.element)
-        target = element_of(self._block_names.fresh(f"{self._name}_skipped"), axes, term.dtype)
+        target = element_of(self._block_names.fresh(f"{self._name}_{role}"), axes, term.dtype)
         spans = {axis: frame.spans[axis] for axis in frame.element}
         spans |= {
             group: Span(simplify(spans[axis].base.digit(tiled.height(axis))), 1) for axis, group in groups.items()
@@ -273,7 +288,7 @@ class TileSums:
         self.before.append(nest_over(block, spans, tiled.guards, self._loop_names))
         self.lasting.append(target.buffer)
         place = (axis.index.digit(tiled.height(axis)) if axis in groups else axis.index for axis in frame.element)
-        return domain, Load(target.buffer, tuple(place))
+        return Load(target.buffer, tuple(place))
 
 
 def _is_weight(expr: Expr) -> bool:

@@ -20,9 +20,11 @@ from workbench.analysis.online.setting import Setting, Sum, Sums
 from workbench.analysis.online.shifting import shifted
 from workbench.errors import ScheduleError
 from workbench.ir.dtypes import FLOATS
-from workbench.ir.expr import Binary, Branches, Cast, Const, Expr, Select, Unary, map_operands, operands, walk
+from workbench.ir.expr import Binary, Branches, Cast, Const, Expr, Select, Unary, map_operands, operands, rewrite, walk
+from workbench.ir.gathers import has_gathers
 
 _MOST_PARTS = 4
+_MOST_CHOICES = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,15 +194,40 @@ def _require_range(setting: Setting, term: Expr) -> None:
         )
 
 
-def _derived(sums: Sums, term: Expr) -> Expr:
+def _row_choice(setting: Setting, term: Expr) -> Expr | None:
+    """The outermost late condition that chooses alike for all terms, such as `total > 0`."""
+    for node in walk(term):
+        if isinstance(node, Select) and setting.varies(node):
+            condition = node.condition
+            if setting.is_late(condition) and not setting.varies(condition) and not has_gathers(condition):
+                return condition
+    return None
+
+
+def _chosen(term: Expr, condition: Expr, truth: bool) -> Expr:
+    def choose(node: Expr) -> Expr:
+        if isinstance(node, Select) and node.condition == condition:
+            return node.then if truth else node.otherwise
+        return node
+
+    return rewrite(term, choose)
+
+
+def _derived(sums: Sums, term: Expr, choices: int = 0) -> Expr:
+    """Each arm of a row's choice is summed, and the choice is made after the loop."""
     setting = sums.setting
+    if choices < _MOST_CHOICES and (condition := _row_choice(setting, term)) is not None:
+        then, otherwise = (_derived(sums, _chosen(term, condition, truth), choices + 1) for truth in (True, False))
+        return Select(condition, then, otherwise)
     rest, factors = _factored(setting, term, ())
     # A softmax's factor is from 1 / n to 1, so its terms are about as large without it.
     if factors and not _has_weight(setting, rest):
         _require_range(setting, term)
     result: Expr
-    if not setting.is_late(rest):
-        result = sums.add("acc", rest, idle=rest).total
+    if choices and is_zero(rest):
+        result = Const(0.0, term.dtype)
+    elif not setting.is_late(rest):
+        result = sums.plain("else" if choices else "acc", rest).total
     elif _needs_rescaling(setting, rest):
         result = rescaled(sums, rest)
     else:

@@ -51,7 +51,16 @@ def _beyond(statistic: Statistic, first: Expr, second: Expr) -> Expr:
     return Binary("<", first, second) if statistic.reducer == "max" else Binary("<", second, first)
 
 
-def is_clamp(expr: Expr, statistic: Statistic) -> bool:
+def is_clamp(setting: Setting, expr: Expr, statistic: Statistic) -> bool:
+    """Whether it is the statistic or a limit that is known beforehand, such as the score of an attention sink."""
+    match expr:
+        case Binary(statistic.reducer, left, right) if statistic.final.value in (left, right):
+            limit = right if left == statistic.final.value else left
+            return not setting.is_late(limit) and not setting.varies(limit)
+    return _is_finite_clamp(expr, statistic)
+
+
+def _is_finite_clamp(expr: Expr, statistic: Statistic) -> bool:
     """Whether it is the statistic, with a finite number in place of the value that it starts from."""
     final = statistic.final.value
     neutral = identity_of(statistic.reducer, final.dtype)
@@ -86,7 +95,7 @@ class Weight:
     def running(self) -> Expr:
         """While all of x is -inf, any finite reference gives the terms that a later, finite maximum will."""
         value = self.statistic.during.value
-        if self.reference == self.statistic.final.value:
+        if not _is_finite_clamp(self.reference, self.statistic):
             neutral = identity_of(self.statistic.reducer, value.dtype)
             value = Select(Binary("==", value, neutral), Const(0.0, value.dtype), value)
         return self.statistic.read_as(self.exponential, value)
@@ -94,7 +103,8 @@ class Weight:
     def correction(self, setting: Setting) -> Expr:
         start, end = self.statistic.start.value, self.statistic.end.value
         has_begun = _beyond(self.statistic, identity_of(self.statistic.reducer, start.dtype), start)
-        moves = Binary("and", has_begun, _beyond(self.statistic, start, end))
+        old, new = (self.statistic.read_as(self.reference, value) for value in (start, end))
+        moves = Binary("and", has_begun, _beyond(self.statistic, old, new))
         change = self._change(setting, operands(self.exponential)[-1], start, end)
         return Select(moves, with_exponent(self.exponential, change), Const(1.0, change.dtype))
 
@@ -131,7 +141,7 @@ def weight_of(setting: Setting, node: Expr, branches: Branches) -> Weight:
     if statistic is None or statistic.reducer == "sum":
         raise setting.refusal(node, "an exponential is kept from overflowing only by a running maximum or minimum")
     final = statistic.final.value
-    clamps = [part for part in walk(exponent) if is_clamp(part, statistic)]
+    clamps = [part for part in walk(exponent) if is_clamp(setting, part, statistic)]
     reference = clamps[0] if clamps else final
 
     own, own_masks = unmasked(setting.expand(exponent))

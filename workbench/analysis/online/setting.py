@@ -137,6 +137,11 @@ class Sums:
         self.all.append(Sum(role, total, term, total, idle))
         return self.all[-1]
 
+    def plain(self, role: str, term: Expr) -> Sum:
+        """The sum of a term that needs nothing late."""
+        known = [other for other in self.all if other.term == term]
+        return known[0] if known else self.add(role, term, idle=term)
+
     def where_used(self, uses: list[Branches], value: Expr, otherwise: Expr) -> Expr:
         """`value` in the rows where some term takes one of the ways `uses`.
 
@@ -147,9 +152,7 @@ class Sums:
             return value
         zero, one = Const(0.0, self.dtype), Const(1.0, self.dtype)
         term = Select(reduce(partial(Binary, "or"), conditions), one, zero)
-        known = [other for other in self.all if other.term == term]
-        count = known[0] if known else self.add("count", term, idle=term)
-        return Select(Binary("<", zero, count.total), value, otherwise)
+        return Select(Binary("<", zero, self.plain("count", term).total), value, otherwise)
 
     def _in_every_row(self, condition: Expr) -> bool:
         if not _is_conjunction(condition):

@@ -142,7 +142,7 @@ class _Shifting:
         if statistic.reducer == "sum":
             return final in self.setting.late_loads(goal)
         whole = polynomial(goal)
-        peaks = [final, *(atom for atom in whole.atoms if is_clamp(atom, statistic))]
+        peaks = [final, *(atom for atom in whole.atoms if is_clamp(self.setting, atom, statistic))]
         return any(whole.coefficient(peak).constant == 1 / scale for peak in peaks)
 
     def _multiplied(self, expr: Expr, left: _Series, right: _Series) -> _Series:
