@@ -82,6 +82,12 @@ def transposed_convolution(tests_the_product: bool = False) -> wb.Program:
     return wb.program([x, w], [wb.compute((4,), element, name="Y")])
 
 
+def interleaving() -> wb.Program:
+    a, b = wb.placeholder((4,), name="A"), wb.placeholder((4,), name="B")
+    both = wb.compute((8,), lambda h: wb.if_then_else(h % 2 == 0, a[h // 2], b[h // 2]), name="Y")
+    return wb.program([a, b], [both])
+
+
 def packed_product() -> wb.Program:
     a, q = wb.placeholder((2, 8), "int32", name="A"), wb.placeholder((4, 4), "uint8", name="q")
     k = wb.reduce_axis(8, name="k")
@@ -156,6 +162,7 @@ EXAMPLES = {
     "distribute_sum": (scaled_sums(), "", 'sums = sch.distribute_sum("S")'),
     "skip_zeros": (padded_convolution(), 'sch.compute_inline("P")', 'kept = sch.skip_zeros("Y")'),
     "split_phases": (transposed_convolution(), "", 'sch.split_phases("Y")'),
+    "split_cases": (interleaving(), "", 'sch.split_cases("Y")'),
     "multiply_first": (transposed_convolution(tests_the_product=True), "", 'products = sch.multiply_first("Y")'),
     "extract_operands": (packed_product(), "", 'sch.extract_operands("C")'),
     "split_axis": (grouped_product(), "", 'sch.split_axis("Y", axis=1, factor=4)'),

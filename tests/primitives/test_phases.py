@@ -55,3 +55,15 @@ def test_an_ordinary_convolution_has_no_phases():
 def test_a_zero_that_is_multiplied_cannot_be_left_out_by_multiplying_first():
     sch = wb.Schedule(transposed_convolution("factor", 4, 2, 2, 3))
     assert "cannot be multiplied first" in str(refusal(sch, "multiply_first", "Y"))
+
+
+@pytest.mark.parametrize(("kernel", "stride", "count"), [(3, 2, 2), (4, 3, 3)])
+def test_each_case_writes_its_own_elements(kernel, stride, count):
+    sch = rewritten("factor", "split_phases", 4, 2, 2, kernel, stride)
+    sch.split_cases("Y")
+    assert len(sch.program.writers(sch.program.outputs[0])) == count
+    assert_keeps_meaning(sch)
+
+
+def test_a_block_that_tests_no_remainder_has_no_cases():
+    assert "has no cases" in str(refusal(wb.Schedule(wb.ops.conv2d(1, 4, 4, 2, 2)), "split_cases", "data_pad"))

@@ -153,7 +153,9 @@ def restructure(c, sch):
         sch.split_axis(block, c.pick([-1, 0]), c.pick([2, 3, 4]))
 
     of_sums = [sch.factorize, sch.to_matmul, sch.distribute_sum, sch.skip_zeros]
-    c.pick([*of_sums, sch.extract_operands, split_axis, sch.split_phases, sch.multiply_first])(c.block())
+    c.pick([*of_sums, sch.extract_operands, split_axis, sch.split_phases, sch.split_cases, sch.multiply_first])(
+        c.block()
+    )
 
 
 def compute_online(c, sch):

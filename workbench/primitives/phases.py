@@ -19,30 +19,31 @@ from workbench.ir.expr import (
     Expr,
     Load,
     Select,
-    Unary,
     conjunction,
     identity_of,
     indices_in,
-    loads,
-    reads,
     rewrite,
-    rewrite_loads,
     simplify_expr,
     substitute,
     vars_in,
+    walk,
 )
-from workbench.ir.gathers import has_gathers
 from workbench.ir.index import Bound, Digit, Index, Var, constant
-from workbench.ir.limits import MAX_EXTENT
 from workbench.ir.names import Names
-from workbench.ir.nodes import Block
+from workbench.ir.nodes import Block, BlockKey
 from workbench.ir.program import Program
 from workbench.primitives.declare import BlockArg, Outcome, primitive
 from workbench.primitives.moving import element_axes, require_renestable
 from workbench.primitives.naming import block_names
 from workbench.primitives.nests import renested
-from workbench.primitives.operands import stays_in_range
-from workbench.primitives.zeros import choices_among_factors, is_zero, skipped_sums, sum_block, with_factor
+from workbench.primitives.zeros import (
+    choices_among_factors,
+    is_plain_sum,
+    is_zero,
+    skipped_sums,
+    sum_block,
+    with_factor,
+)
 
 MAX_STRIDE = 64
 MAX_PHASE_SUMS = 64
@@ -98,7 +99,7 @@ def _folded(expr: Expr) -> Expr:
     return rewrite(simplify_expr(expr), rule)
 
 
-def _divisors_of(expr: Expr, var: Var) -> list[int]:
+def divisors_of(expr: Expr, var: Var) -> list[int]:
     """What it divides `var` by, the greatest first."""
     found = set()
     for index in indices_in(expr):
@@ -120,7 +121,7 @@ def _without_zeros(choice: Expr, block: Block) -> tuple[Expr, list[_Side]]:
         is_taken = any(side.axis in axes or side.tap in taps for side in sides)
         if len(axes) != 1 or len(taps) > 1 or position.depth or is_taken:
             continue
-        for stride in _divisors_of(expr, var):
+        for stride in divisors_of(expr, var):
             element = Var(var.name, var.extent // stride + 1)
             by_remainder = [_folded(substitute(expr, {var: element.index * stride + each})) for each in range(stride)]
             real = [remainder for remainder, value in enumerate(by_remainder) if not is_zero(value)]
@@ -195,12 +196,8 @@ class Phases:
     total: Block
 
 
-def _is_whole_sum(block: Block) -> bool:
-    return block.reducer == "sum" and not block.domain and not block.accumulates and not has_gathers(block.value)
-
-
 def phases_of(block: Block, names: Names) -> Phases | None:
-    if not _is_whole_sum(block):
+    if not is_plain_sum(block):
         return None
     for choice in choices_among_factors(block.value):
         real, sides = _without_zeros(choice, block)
@@ -255,83 +252,49 @@ def split_phases(program: Program, block: BlockArg) -> Outcome:
     return Outcome(renested(program, block, [*found.zeros, *found.sums], found.total, []))
 
 
-def _test_and_term(value: Expr) -> tuple[list[Expr], Expr]:
-    """The tests of indices around a term that is otherwise 0."""
-    tests = []
-    while isinstance(value, Select) and not any(reads(value.condition)):
-        if is_zero(value.otherwise):
-            tests.append(value.condition)
-            value = value.then
-        elif is_zero(value.then):
-            tests.append(Unary("not", value.condition))
-            value = value.otherwise
-        else:
-            break
-    return tests, value
-
-
-def tap_products_of(block: Block, names: Names) -> tuple[Block, Block] | None:
-    """The two blocks of `multiply_first`."""
-    tests, term = _test_and_term(block.value)
-    if not _is_whole_sum(block) or not tests or not any(loads(term)):
+def cases_of(block: Block, names: Names) -> list[Block] | None:
+    """The blocks of `split_cases`."""
+    if block.reducer or block.domain:
         return None
-    tested = vars_in(conjunction(tuple(tests)))
-    pixels: dict[tuple[Index, int], Var] = {}
-    axis_names = Names(axis.name for axis in block.axes if axis not in tested or axis in block.reduce_axes)
-
-    def at_any_pixel(load: Load) -> Load:
-        indices = []
-        for index, size in zip(load.indices, load.buffer.shape, strict=True):
-            moved_by = [axis for axis in block.spatial_axes if axis in tested and axis in index.vars]
-            if moved_by and (index, size) not in pixels:
-                pixels[index, size] = Var(axis_names.fresh(moved_by[0].name), size)
-            indices.append(pixels[index, size].index if moved_by else index)
-        return Load(load.buffer, tuple(indices))
-
-    products = rewrite_loads(term, at_any_pixel)
-    taps = tuple(axis for axis in block.reduce_axes if axis in tested)
-    summed = tuple(axis for axis in block.reduce_axes if axis not in tested)
-    places = {axis: index for (index, _), axis in pixels.items()}
-    spatial = _product_axes(block, products, places, taps)
-    if not pixels or not summed or not vars_in(products) <= {*spatial, *summed} or not stays_in_range(products):
+    tests = conjunction(tuple(node.condition for node in walk(block.value) if isinstance(node, Select)))
+    strides = {axis: found[0] for axis in block.spatial_axes if (found := divisors_of(tests, axis))}
+    remainders = [range(min(stride, axis.extent)) for axis, stride in strides.items()]
+    if not 1 < prod(map(len, remainders)) <= MAX_PHASE_SUMS:
         return None
-    if prod(axis.extent for axis in spatial) > MAX_EXTENT:
-        return None
-    first = sum_block(names.fresh(f"{block.name}_products"), spatial, products, summed)
-    value = Select(conjunction(tuple(tests)), substitute(first.target, places), identity_of("sum", term.dtype))
-    total = replace(block, value=value, reduce_axes=taps, reducer="sum" if taps else None, bindings={}, annotations={})
-    return replace(first, annotations=block.annotations), total
-
-
-def _product_axes(block: Block, products: Expr, places: dict[Var, Index], taps: Sequence[Var]) -> tuple[Var, ...]:
-    """In the output's order, with the taps just outside the channels, so that both are the matmul's N or its M."""
-    axes: list[Var] = []
-    for axis in element_axes(block) or ():
-        pixels = [pixel for pixel, index in places.items() if axis in index.vars]
-        axes += pixels or [axis]
-    axes = [axis for axis in dict.fromkeys(axes) if axis in vars_in(products)]
-    beside_taps = [vars_in(load) for load, _ in loads(products) if not vars_in(load).isdisjoint(taps)]
-    at = next((n for n, axis in enumerate(axes) if any(axis in used for used in beside_taps)), 0)
-    return (*axes[:at], *taps, *axes[at:])
+    cases = []
+    for chosen in product(*remainders):
+        places, values = {}, {}
+        for (axis, stride), remainder in zip(strides.items(), chosen, strict=True):
+            places[axis] = Var(axis.name, len(range(remainder, axis.extent, stride)))
+            values[axis] = places[axis].index * stride + remainder
+        target = Load(block.buffer, tuple(index.substitute(values) for index in block.target.indices))
+        spatial = tuple(places.get(axis, axis) for axis in block.spatial_axes)
+        value = simplify_expr(substitute(block.value, values))
+        case = replace(block, spatial_axes=spatial, target=target, value=value, bindings={})
+        cases.append(replace(case, name=names.fresh(block.name), key=BlockKey()) if cases else case)
+    return cases
 
 
 @primitive
-def multiply_first(program: Program, block: BlockArg) -> Outcome:
-    """Sum each pixel's products with each tap once, and then add up those that pass a test. Returns the first sum.
+def split_cases(program: Program, block: BlockArg) -> Outcome:
+    """Give each remainder by which an elementwise block chooses a block of its own, which writes those elements.
 
-    Y[h] += X[(h - r) // 2, c] * W[r, c] if test else 0   ->   Y_products[y, r] += X[y, c] * W[r, c]
-                                                               Y[h] += Y_products[(h - r) // 2, r] if test else 0
+    Y[h] = A[h // 2] if h % 2 == 0 else B[h // 2]   ->   Y[2 * h] = A[h]
+                                                         Y[2 * h + 1] = B[h]
 
-    That is a matmul and a col2im. It suits a test of indices around the whole product: padding X with zeros instead
-    would give NaN for a weight that is not finite. Like `rfactor`, it reassociates the sum. The blocks get fresh loops.
+    After `split_phases`, each can then be folded into the write-back of its phase, and no pass has to interleave them.
+    Inline the block into its epilogue first. The blocks get fresh loops.
     """
-    found = tap_products_of(block.block, block_names(program))
+    found = cases_of(block.block, block_names(program))
     if found is None:
         raise ScheduleError(
-            f"{block.block.name} cannot be multiplied first: that needs a whole sum of terms that are 0 wherever a "
-            "test of indices fails, with a reduction axis that the test does not use.",
-            hint="Do this before decompose_reduction." if block.block.accumulates else "",
+            f"{block.block.name} has no cases: that needs an elementwise block that tests the remainders of its axes, "
+            f"with at most {MAX_PHASE_SUMS} combinations of those."
         )
-    require_renestable(program, block, "multiplied first")
-    products, total = found
-    return Outcome(renested(program, block, [products], total, []), products.key)
+    require_renestable(program, block, "split into cases")
+    if program.allocation_path(block.block.buffer):
+        raise ScheduleError(
+            f"{block.block.name} is computed in another block's loops.", hint="Do this before compute_at."
+        )
+    first, *others = found
+    return Outcome(renested(program, block, [], first, others))

@@ -71,3 +71,11 @@ def test_constant_weights_and_whole_phases_take_one_launch_of_the_real_products(
     assert prod(axis.extent for axis in matmul.block.axes) == 4 * 32 * 32 * 16 * 64 * 128
     reads_data = {site.loops[0] for site in sch.program.readers(program.inputs[0])}
     assert reads_data == {matmul.loops[0]} == {sch.program.body[-1]}
+
+
+@pytest.mark.parametrize(("target", "dtype"), TARGETS)
+def test_unequal_phases_write_the_output_themselves(target, dtype):
+    program = wb.ops.conv2d_transpose(1, 5, 4, 16, 16, kernel=(3, 4), dtype=dtype, out_dtype="float16")
+    sch = wb.autoschedule(program, target)
+    assert len(sch.program.body) == 4  # two look for weights that are not finite
+    assert_kernel_is_right(sch, target)

@@ -123,6 +123,7 @@ STARTS = {
     "4-bit weights": lambda: quantised.matmul(3, 40, 96, word="uint32", inline=True),
     "grouped heads": workloads.grouped_heads,
     "transposed convolution": lambda: wb.ops.conv2d_transpose(1, 5, 4, 16, 16, dtype="float16"),
+    "unequal phases": lambda: wb.ops.conv2d_transpose(1, 4, 3, 8, 8, kernel=(3, 2)),
     "depthwise": lambda: wb.ops.depthwise_conv2d(1, 9, 9, 8),
     "Winograd": lambda: wb.ops.conv2d_winograd(1, 10, 9, 16, 16),
     "depthwise Winograd in bytes": lambda: wb.ops.conv2d_winograd(

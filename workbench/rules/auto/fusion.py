@@ -18,6 +18,7 @@ from workbench.rules.common.queries import (
     memoized_per_block,
     only_moves_data,
     reads,
+    scatters,
     times_read,
 )
 
@@ -110,7 +111,7 @@ def inline_into_copies(program: Program, context: Context) -> Iterator[Proposal]
     for block in _inlinable_stages(program):
         if not only_moves_data(block) and not unpacks(block):
             continue
-        if _transposes(block) and is_prepared_once(program, block.buffer):
+        if (_transposes(block) or scatters(block)) and is_prepared_once(program, block.buffer):
             continue  # done once, it spares every call a scattered fetch
         readers = [site.block for site in program.readers(block.buffer)]
         if all(only_moves_data(reader) and program.allocation_path(reader.buffer) for reader in readers):

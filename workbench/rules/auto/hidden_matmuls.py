@@ -14,7 +14,8 @@ from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.primitives.moving import element_axes
 from workbench.primitives.operands import extracted_operands, with_split_axis
-from workbench.primitives.phases import phases_of, tap_products_of
+from workbench.primitives.phases import cases_of, phases_of
+from workbench.primitives.zeros import tap_products_of
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
 from workbench.rules.auto.packed_operands import inline_stages, seen_through, unpacks
@@ -145,3 +146,26 @@ def skip_inserted_zeros(program: Program, context: Context) -> Iterator[Proposal
 def _rewrite(sch: Schedule, name: str, stages: list[str], primitive: str) -> None:
     inline_stages(sch, stages)
     getattr(sch, primitive)(name)
+
+
+def write_phases_in_place(program: Program, context: Context) -> Iterator[Proposal]:
+    """Only for an output: an array that several blocks write could not be inlined into its readers' fetches."""
+    for site in program.sites:
+        block = site.block
+        is_result = block.buffer in program.outputs and not program.readers(block.buffer)
+        if not is_result or not is_untouched(site) or not _chooses_by_remainder(block):
+            continue
+        matmuls = {
+            buffer for buffer in block.inputs if any(as_matmul(writer.block) for writer in program.writers(buffer))
+        }
+        cases = cases_of(block, Names()) if len(matmuls) > 1 else None
+        if not cases or context.decisions.has_loops_of(site):
+            continue
+        read = [matmuls.intersection(case.inputs) for case in cases]
+        if all(len(each) == 1 for each in read) and len(cases) == len(matmuls):
+            yield Proposal(
+                f"Have each phase write its own part of {block.name}",
+                f"{block.name} only interleaves the results of {len(matmuls)} matmuls. Each can store its elements "
+                "while it still holds them.",
+                methodcaller("split_cases", block.name),
+            )

@@ -271,3 +271,16 @@ def is_contiguous_in(site: Site, var: Var, read_strides: Container[int] = (0, 1)
         if stride not in ((0, 1) if access.writes else read_strides) or var in (offset - var.index * stride).vars:
             return False
     return True
+
+
+def scatters(block: Block) -> bool:
+    """Whether the first two elements of a row of this copy are apart in what it reads."""
+    along = block.target.indices[-1].as_var if block.target.indices else None
+    if along is None or along.extent == 1:
+        return False
+    for load in reads(block):
+        offset = row_major(load.indices, load.buffer.shape)
+        origin = dict.fromkeys(offset.vars, 0)
+        if abs(offset.evaluate(origin | {along: 1}) - offset.evaluate(origin)) > 1:
+            return True
+    return False

@@ -18,7 +18,14 @@ from workbench.rules.auto.gpu.transposes import tile_transpose
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, tileable_matmuls, write_back_of
 from workbench.rules.auto.transposes import transpose_in
-from workbench.rules.common.queries import is_constant, is_unscheduled, is_untouched, only_moves_data, own_loops
+from workbench.rules.common.queries import (
+    is_constant,
+    is_unscheduled,
+    is_untouched,
+    only_moves_data,
+    own_loops,
+    scatters,
+)
 from workbench.rules.common.schedule_helpers import (
     THREADS,
     Handle,
@@ -172,7 +179,7 @@ def _store_narrow_gathers(sch: Schedule, name: str, old_blocks: Container[str], 
             if reuse < _REUSE_WORTH_A_PASS or _is_expanded(sch.program, operand):
                 continue
             lanes = fetch_lanes(sch.program, gather, gather.loops[-1].extent, gpu)
-            if lanes * itemsize(operand.dtype) < _NARROWEST_FETCH_BYTES:
+            if lanes * itemsize(operand.dtype) < _NARROWEST_FETCH_BYTES or scatters(gather.block):
                 for source in new_writers(gather.block.inputs[0]):
                     sch.compute_inline(source.block.name)
                 bind_to_grid(sch, names(gather.loops), min(THREADS, gpu.threads_per_block))
