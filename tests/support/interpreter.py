@@ -11,6 +11,7 @@ from workbench.ir.nodes import Block
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "max": np.maximum, "min": np.minimum}
 OPERATORS |= {"sum": operator.add, "and": operator.and_, "or": operator.or_, "<": operator.lt}
 OPERATORS |= {"%": operator.mod, "==": operator.eq, "/": np.divide, "<=": operator.le, "!=": operator.ne}
+OPERATORS |= {"//": np.floor_divide}
 OPERATORS |= {"&": lambda a, mask: a % (mask + 1), ">>": lambda a, count: a // 2**count}
 UNARY = {"floor": np.floor, "round": np.rint, "abs": np.abs, "-": np.negative, "not": np.logical_not}
 UNARY |= {"~": lambda x: -1 - x, "sort_key": lambda x: x}  # any key in the same order will do

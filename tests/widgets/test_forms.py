@@ -314,3 +314,13 @@ def test_statements_are_reordered_only_in_a_loop_that_has_several(page):
 
     assert page.forms["reorder_statements"]["order"]["chips"] == [("1, 0", "B first")]
     assert "That order in i would swap" in page.apply("reorder_statements")["reason"]
+
+
+def test_split_scan_is_the_likeliest_step_for_the_axis_of_a_cumulative_sum():
+    x = wb.placeholder((4, 100), name="X")
+    page = Driver(wb.program([x], [wb.cumsum(x, 1, name="Y")]), "cpu")
+    page.pick("loop:j")
+    assert page.pane("editor")["likely"][0] == "split_scan"
+    assert page.apply("split_scan") is None
+    assert last_step(page).endswith("sch.split_scan(j, 8)")
+    assert wb.build(page.schedule, "cpu").check().ok

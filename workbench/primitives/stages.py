@@ -35,6 +35,8 @@ def _definition(program: Program, buffer: Buffer) -> Block | None:
         return None
     (site,) = writers
     block = site.block
+    if block.buffer in block.inputs:  # a scan
+        return None
     if block.reducer or block.domain or block.partial or not reads_last_values(program, site):
         return None
     depth = len(program.allocation_path(buffer))

@@ -248,7 +248,7 @@ def test_functions_with_loops_early_returns_and_effects():
         for i in range(N):
             place, is_found = find(I[i], I[0, i])
             squared = squares(A[i])
-            out[i] = dot(A[i], A[0]) + dot(squared, A[1], 3) if is_found else place
+            out[i] = dot(A[i], A[0]) + dot(squared, np.ones(3), 3) if is_found else place
             if i > 0 and I[i, 0] > 0 and take_from(out, i - 1) > 0:
                 take_from(I[i], 1)
 

@@ -120,6 +120,7 @@ def test_loops_and_counterexamples_have_the_users_values():
         ("A[i], I[i] = 1, 2, 3", "3 values to 2 targets"),
         ("A[i], I[i] = A[0]", "can be unpacked"),
         ("if A[i] > 0: A[i + 1] = 0", r"writes A\[8\]"),
+        ("z = [A[i], 0]; z[0] = 1", "Only an argument or a local array can be written"),
         ("z = np.zeros(i + 1)", "must be constant"),
         ("z = np.zeros(4, order='F')", "do not fit np.zeros"),
         ("z = np.zeros(4, complex)", "not an element type"),

@@ -114,11 +114,18 @@ class Assignments:
                 "A write at an index that comes from data or is not affine (a scatter) is not supported. Loop over "
                 "the elements to write, and select: `H[b] += 1 if ids[i] == b else 0`.",
             )
-        if not isinstance(place, Number) or place.value is None or not isinstance(place.value.expr, Load):
+        is_element = isinstance(place, Number) and place.value is not None and isinstance(place.value.expr, Load)
+        if not is_element or not self._is_in_an_array(target):
             raise self._source.error(
                 target, "Only an argument or a local array can be written, at affine indices with no min or max."
             )
-        self._storage.add(place.value.expr, _as_element(number, place.kind))
+        self._storage.add(*_stored(place, number))
+
+    def _is_in_an_array(self, target: ast.expr) -> bool:
+        """An item of a tuple or a list may read an element too, and is not that element."""
+        if not isinstance(target, ast.Subscript):
+            return True
+        return isinstance(_root(target), ast.Name) and as_row(self._value(target.value)) is not None
 
     def _assign_variable(self, target: ast.Name, variable: Scalar, value: object) -> None:
         if isinstance(value, NewArray):
@@ -193,19 +200,20 @@ def fill(storage: Storage, row: Row, source: object) -> None:
             loops.enter_context(storage.inside(Level(None, var.name, var)))
             indices.append(Number("int", Value(var.index)))
         place = scalar(element(row, tuple(indices)))
-        assert isinstance(place, Number) and place.value is not None and isinstance(place.value.expr, Load)
         number = scalar(element(source, tuple(indices)) if isinstance(source, Row) else source)
-        storage.add(place.value.expr, _as_element(number, row.kind))
+        storage.add(*_stored(place, number))
 
 
-def _as_element(number: Dynamic, kind: str) -> Value:
-    """What an array of `kind` holds for it. A condition is held as a byte."""
+def _stored(place: Dynamic, number: Dynamic) -> tuple[Load, Value]:
+    """The element that `place` reads, and what it holds for `number`. A condition is held as a byte."""
+    assert isinstance(place, Number) and place.value is not None and isinstance(place.value.expr, Load)
+    target, kind = place.value.expr, place.kind
     if kind == "numpy.bool":
-        return converted(number, "bool").astype("uint8")
+        return target, converted(number, "bool").astype("uint8")
     require_fit(number, kind)
     if isinstance(number, Number) and number.value is not None and is_index(number.value.expr):
         adopt(replace(number.value, weak=True), kind)  # refuses an index that does not fit
-    return converted(number, kind)
+    return target, converted(number, kind)
 
 
 def _root(target: ast.expr) -> ast.expr:

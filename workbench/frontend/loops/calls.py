@@ -55,6 +55,8 @@ class Callee:
 
     def bound(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
         """The value of each parameter."""
+        if self.source.definition.args.kwarg:
+            raise WorkbenchError(f"{self.source.name} takes **keywords, so it cannot be inlined. Name each of them.")
         try:
             bound = self.signature.bind(*arguments, **keywords)
         except TypeError as error:
@@ -73,8 +75,6 @@ def signature_of(arguments: ast.arguments, default: Callable[[ast.expr], object]
         rows.append((arguments.vararg, Parameter.VAR_POSITIONAL, None))
     for each, node in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
         rows.append((each, Parameter.KEYWORD_ONLY, node))
-    if arguments.kwarg:
-        rows.append((arguments.kwarg, Parameter.VAR_KEYWORD, None))
     parameters = []
     for each, kind, node in rows:
         parameters.append(Parameter(each.arg, kind, default=default(node) if node else Parameter.empty))

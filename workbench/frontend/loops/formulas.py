@@ -40,6 +40,8 @@ class Formula(Host):
         self._statements = 0
 
     def result(self, arguments: Mapping[str, object]) -> object:
+        if any(isinstance(value, NewArray) for value in arguments.values()):
+            raise NoFormula
         return self._run(body_of(self._callee.source.definition), dict(arguments))
 
     def look_up(self, node: ast.Name) -> object:
