@@ -1,4 +1,4 @@
-"""What a call of a CPU kernel costs beside NumPy's, and how much threads slow down when other work has the cores.
+"""What a call of a CPU kernel costs beside NumPy's and PyTorch's, and how much threads slow down under other work.
 
 Each side is timed in turns with its peer. Run it on an idle machine, with any compiler in $CC.
 """
@@ -9,10 +9,13 @@ Each side is timed in turns with its peer. Run it on an idle machine, with any c
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
+from operator import matmul
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -74,15 +77,46 @@ def samples_us(call: Callable[[], object]) -> list[float]:
 
 def call_cost(name: str, program: wb.Program, peer: Callable[..., Array]) -> str:
     kernel = wb.build(wb.autoschedule(program, "cpu"), "cpu")
-    inputs = random_inputs(program)
-    checked_error(name, kernel(*inputs), peer(*inputs))
+    return cost_row(name, kernel, kernel, peer, random_inputs(program))
+
+
+def operator_cost(name: str, program: wb.Program, peer: Callable[..., Any], as_parameters: bool = False) -> str:
+    """With Parameters, autograd records the call."""
+    import torch
+
+    kernel = wb.build(wb.autoschedule(program, "cpu"), "cpu")
+    inputs = [torch.tensor(values, requires_grad=as_parameters) for values in random_inputs(program)]
+    return cost_row(name, kernel, kernel.as_torch(), peer, inputs)
+
+
+def cost_row(
+    name: str, kernel: wb.Kernel, ours: Callable[..., Any], peer: Callable[..., Any], inputs: Sequence[Any]
+) -> str:
+    results = [function(*inputs) for function in (ours, peer)]
+    checked_error(name, *(each if isinstance(each, np.ndarray) else each.numpy(force=True) for each in results))
     calls, peers = [], []
     for _ in range(_ROUNDS):
-        calls += samples_us(partial(kernel, *inputs))
+        calls += samples_us(partial(ours, *inputs))
         peers += samples_us(partial(peer, *inputs))
     time.sleep(_SETTLE_SECONDS)
-    own, call, numpy = kernel.measure().median_us, median(calls), median(peers)
-    return f"{name:<22}{own:>10.1f}{call:>10.1f}{call - own:>10.1f}{numpy:>10.1f}{call / numpy:>13.2f}x"
+    own, call, theirs = kernel.measure().median_us, median(calls), median(peers)
+    return f"{name:<22}{own:>10.1f}{call:>10.1f}{call - own:>10.1f}{theirs:>10.1f}{call / theirs:>15.2f}x"
+
+
+def cost_heading(caller: str, peer: str) -> str:
+    return f"{f'{caller}, µs':<22}{'kernel':>10}{'call':>10}{'added':>10}{peer:>10}{f'call / {peer}':>16}"
+
+
+def operator_costs() -> None:
+    if not find_spec("torch"):
+        print("\nas_torch is not measured, since PyTorch is not installed.")
+        return
+    print(f"\n{cost_heading('as_torch', 'PyTorch')}")
+    for size in (16, 128, 512):
+        print(operator_cost(f"matmul {size}", wb.ops.matmul(size, size, size), matmul), flush=True)
+    print(operator_cost("matmul 16, Parameters", wb.ops.matmul(16, 16, 16), matmul, as_parameters=True), flush=True)
+    for size in (2**10, 2**18):
+        print(operator_cost(f"2 * a, {size:,}", doubling(size), lambda a: a * 2), flush=True)
 
 
 @contextmanager
@@ -122,11 +156,12 @@ def under_load(name: str, sch: wb.Schedule, cores: int) -> str:
 
 
 def main() -> None:
-    print(f"{'µs':<22}{'kernel':>10}{'call':>10}{'added':>10}{'NumPy':>10}{'call / NumPy':>14}")
+    print(cost_heading("plain call", "NumPy"))
     for size in (16, 128, 512):
         print(call_cost(f"matmul {size}", wb.ops.matmul(size, size, size), np.matmul), flush=True)
     for size in (2**10, 2**18, 2**24):
         print(call_cost(f"2 * a, {size:,}", doubling(size), lambda a: a * 2), flush=True)
+    operator_costs()
 
     cores = wb.Target("cpu").cpu.cores
     headings = "".join(f"{each:>16}" for each in ("over 1 thread", "beside 1 busy", f"beside {cores} busy"))

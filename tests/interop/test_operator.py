@@ -1,10 +1,12 @@
 """`kernel.as_torch()` on the host. test_operator_on_gpu.py has the CUDA path."""
 
 import os
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -189,6 +191,14 @@ def test_a_model_gives_its_own_results_at_any_batch_size():
         x = torch.randn(batch, 2, 5, 5)
         assert_close(call(x), module(x))
 
+    class Outer(torch.nn.Module):
+        def forward(self, x):
+            return op(x)
+
+    assert_close(torch.export.export(Outer(), (x,)).module()(x), module(x))
+    with pytest.raises(wb.WorkbenchError, match="once on such inputs before exporting"):
+        torch.export.export(Outer(), (torch.randn(7, 2, 5, 5),))
+
 
 def test_a_constant_is_set_up_once_and_again_when_it_changes(runs):
     size = 4096  # too many to compare them all
@@ -304,3 +314,13 @@ def test_it_works_in_a_forked_child_and_in_the_childs_child(two_threads):
             os._exit(status)
 
     assert works(2)
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs/pytorch.md").read_text(encoding="utf-8")
+    section = page.partition("## To PyTorch")[2]
+    names = {}
+
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)
+
+    assert names["op"].namespace == "workbench"

@@ -111,7 +111,7 @@ def _host_view(buffer: Buffer, array: Any) -> Values:
 
 def _overlap(first: Values, second: Values) -> bool:
     try:
-        return np.shares_memory(first, second, _MOST_OVERLAP_WORK)  # type: ignore[call-overload, unused-ignore]
+        return np.shares_memory(first, second, _MOST_OVERLAP_WORK)  # type: ignore[arg-type, unused-ignore]
     except np.exceptions.TooHardError:
         return True
 

@@ -29,6 +29,7 @@ class Family:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         model = models.get(kernel.reference)
+        self._is_model = model is not None
         free = parts_of(kernel).free
         inputs = [model.inputs[at] if model else buffer.dtype for at, buffer in free.items()]
         outputs = model.outputs if model else [buffer.dtype for buffer in kernel.reference.outputs]
@@ -85,6 +86,11 @@ class Family:
 
     def _program(self, shapes: Shapes) -> Program:
         if shapes not in self._programs:
+            if self._is_model and torch.compiler.is_exporting():
+                raise WorkbenchError(
+                    f"Inputs of {shapes} are new to this operator, and torch.export cannot run inside itself to trace "
+                    "the model for them. Call the operator once on such inputs before exporting."
+                )
             program = _apart(resized_program, self._kernel, shapes)
             if not all(scaling.holds(shapes, _outputs(program)) for scaling in tuple(self._scalings)):
                 raise WorkbenchError(
@@ -109,7 +115,8 @@ class Family:
     def _scaling(self, shapes: Shapes) -> Scaling | None:
         """How sizes follow the batch, as far as the kernel's own program and one for another batch size show."""
         try:
-            other = shapes_of_another_batch(self._kernel) if shapes == self._own_shapes else shapes
+            others = [each for each in (shapes, *self._programs) if each != self._own_shapes]
+            other = others[0] if others else shapes_of_another_batch(self._kernel)
             if other == self._own_shapes:
                 return None
             outputs = _outputs(self._program(other))
