@@ -214,7 +214,7 @@ def test_a_resnet_has_a_launch_for_each_convolution_and_none_for_what_follows_it
 
     names = [launch.name for launch in kernel.module.launches if not launch.setup]
     assert not [name for name in names if "bn" in name or "relu" in name or "add" in name]
-    assert len(names) <= 20 + 4  # also the two poolings and the linear layer, and what it reads
+    assert len(names) == 20 + 3  # also the two poolings and the linear layer
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])

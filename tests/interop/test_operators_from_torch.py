@@ -57,6 +57,7 @@ def reductions(x):
     return [
         *(x.sum(), x.sum((0, -1), keepdim=True), x.mean(1), x.mean(), x.amax((1, 2)), x.amin(0), x.max(), x.min()),
         *(x.max(1).values, x.min(-1, True)[0], x.var(1), x.std((0, 2), unbiased=False), *torch.var_mean(x, -1)),
+        *(x.argmax(1), x.mT.argmin(), *x.max(2, True), x.mT.cumsum(1), (x > 0).cumsum(-1)),
         *(x.norm(dim=1), x.norm(1, 2), x.norm(float("inf")), (x > 1).any(1), (x > -1).all(2), x.logsumexp(1)),
         *(x.softmax(-1), x.softmax(0), (x * 50).log_softmax(1), x.softmax(1, dtype=torch.float64), (x + 300).var(2)),
     ]

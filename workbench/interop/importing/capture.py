@@ -6,6 +6,7 @@ import inspect
 import linecache
 import operator
 import os
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.fx.traceback import annotate
+from torch.fx.traceback import annotate, preserve_node_meta
 
 from workbench.errors import WorkbenchError
 from workbench.interop.importing.table import conversion_of
@@ -29,8 +30,8 @@ def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
         path = frame.f_code.co_filename
         if frame.f_code is exported.__code__:
             break
-        is_plumbing = frame.f_globals.get("__name__") in ("contextlib", "functools", None) or path == "<string>"
-        if not path.startswith(_LIBRARIES) and (not is_plumbing or frame.f_globals.get("__name__") == "__main__"):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if not path.startswith(_LIBRARIES) and package not in sys.stdlib_module_names:
             text = linecache.getline(path, number).strip()
             return f"line {number} of {path}" + (f": {text:.200}" if text else "")
     return ""
@@ -65,7 +66,7 @@ def exported(module: Any, examples: tuple[Any, ...]) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
         try:
-            with torch.no_grad(), _NotingLines():
+            with torch.no_grad(), preserve_node_meta(), _NotingLines():
                 program = torch.export.export(module, examples, strict=False)
         except Exception as error:
             line = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))

@@ -24,7 +24,7 @@ _COVERED = (
 )
 # The result's shape and type are known already, and the rest means nothing to a program.
 _IGNORED_KEYWORDS = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit")
-_MOST_IN_A_STAGE = 8  # operators
+_LARGEST_WAITING = 40  # nodes of an expression, which its reader may repeat
 _LONGEST_NAME = 140
 _LAYERS_OF_MANY = ("Transformer", "MultiheadAttention", ".rnn.", ".container.")
 
@@ -43,7 +43,6 @@ class Translation:
         self._convolutions: dict[str, bool] = {}
         self._views: dict[Any, Any] = {}
         self._stage_names: dict[View, str] = {}  # of the views that are still to be stored
-        self._lengths: dict[Any, int] = {}  # how many operators each of those has
         self._arguments_so_far = {view.tensor for view in placeholders.values()}
         for node in graph.nodes:
             if node.op == "placeholder":
@@ -75,13 +74,10 @@ class Translation:
             if isinstance(result, list):
                 pairs = zip(result, call.dtypes, strict=False)
                 return [self._kept(cast(view, dtype), call, may_wait=False) for view, dtype in pairs]
-            self._lengths[node] = 1 + sum(self._lengths.get(source, 0) for source in node.all_input_nodes)
             view = self._kept(cast(result, call.dtype), call, self._may_wait(node))
         except WorkbenchError as error:
             raise refusal(node, str(error)) from None
         assert view.shape == call.shape, (node.target, view.shape, call.shape)
-        if view.tensor:
-            del self._lengths[node]
         return view
 
     def _one_result(self, node: Any) -> View:
@@ -96,7 +92,7 @@ class Translation:
         if not view.computes:
             return view
         name = call.name_of_result()
-        if may_wait:
+        if may_wait and view.read([0] * view.rank).nodes <= _LARGEST_WAITING:
             self._stage_names[view] = name
             return view
         return stored(view, name)
@@ -109,7 +105,7 @@ class Translation:
         if user.op == "output":
             return True
         conversion = conversion_of(user.target)
-        if not conversion or not conversion.is_pointwise or self._lengths[node] >= _MOST_IN_A_STAGE:
+        if not conversion or not conversion.is_pointwise:
             return False
         is_read_once = [*user.args, *user.kwargs.values()].count(node) == 1
         is_whole = user.meta["val"].shape == node.meta["val"].shape

@@ -220,7 +220,7 @@ def cast(view: View, dtype: str) -> View:
     return view if view.dtype == dtype else combined([view], view.shape, dtype, view.read)
 
 
-def reduced(view: View, dims: Sequence[int], reducer: Callable[..., Any], name: str) -> View:
+def reduced(view: View, dims: Sequence[int], reducer: Callable[..., Any], name: str, dtype: str | None = None) -> View:
     """A stage that reduces it over `dims`, which keep a size of 1. `reducer` is `wb.sum` or its like."""
     if not dims:
         return view
@@ -234,7 +234,8 @@ def reduced(view: View, dims: Sequence[int], reducer: Callable[..., Any], name: 
 
     tensor = stage(name, [names[dim] for dim in kept], [view.shape[dim] for dim in kept], element)
     shape = tuple(1 if dim in axes else size for dim, size in enumerate(view.shape))
-    return View(shape, view.dtype, lambda at: converted(tensor[tuple(at[dim] for dim in kept)], view.dtype), view.order)
+    kind = dtype or view.dtype
+    return View(shape, kind, lambda at: converted(tensor[tuple(at[dim] for dim in kept)], kind), view.order)
 
 
 def mean_of(view: View, dims: Sequence[int], name: str) -> View:

@@ -72,7 +72,7 @@ def inline_elementwise(program: Program, context: Context) -> Iterator[Proposal]
         if context.target.kind != "cuda" and any(reader.reducer for reader in readers) and _reads_conditionally(block):
             continue
         # It costs nothing as an epilogue, while in a padding it would keep that from being fused or skipped.
-        if any(map(_pads, readers)) and not only_moves_data(block) and _follows_a_matmul(program, block):
+        if any(map(_pads, readers)) and not only_moves_data(block) and _follows_a_reduction(program, block):
             continue
         if _worth_recomputing(block, readers):
             yield _inlining(program, block)
@@ -82,15 +82,15 @@ def _pads(block: Block) -> bool:
     return only_moves_data(block) and _reads_conditionally(block)
 
 
-def _follows_a_matmul(program: Program, block: Block) -> bool:
-    """Whether only elementwise blocks of its own shape stand between a matmul and it."""
+def _follows_a_reduction(program: Program, block: Block) -> bool:
+    """Whether only elementwise blocks of its own shape stand between a reduction and it."""
     pending, seen = [block], {block}
     while pending:
         for buffer in pending.pop().inputs:
             writers = {site.block for site in program.writers(buffer) if buffer.shape == block.buffer.shape} - seen
-            if any(map(as_matmul, writers)):
+            if any(writer.reducer for writer in writers):
                 return True
-            pending += [writer for writer in writers if not writer.reducer]
+            pending += writers
             seen |= writers
     return False
 

@@ -7,8 +7,21 @@ from math import inf, prod
 from typing import Any
 
 from workbench.frontend.expressions import functions
+from workbench.frontend.expressions.positions import argmax, argmin
+from workbench.frontend.expressions.tensors import cumsum
 from workbench.interop.importing.table import Call, converts
-from workbench.interop.importing.views import View, cast, mapped, mean_of, reduced, reshaped, stored, working_type
+from workbench.interop.importing.views import (
+    View,
+    cast,
+    mapped,
+    mean_of,
+    of_tensor,
+    reduced,
+    reshaped,
+    stored,
+    tensor_of,
+    working_type,
+)
 
 Dims = int | Sequence[int] | None
 
@@ -39,14 +52,40 @@ def least(call: Call, x: View, dims: Dims = None, keepdim: bool = False) -> View
     return _result(call, x, dims, functions.min)
 
 
+def _position(call: Call, x: View, dim: int | None, reducer: Callable[..., Any], name: str) -> View:
+    if dim is None or not x.rank:
+        x, dim = reshaped(x, (prod(x.shape),)), 0
+    terms = cast(x, "int32") if x.dtype == "bool" else x
+    return reshaped(reduced(terms, [x.dimension(dim)], reducer, name, "int64"), call.shape)
+
+
+@converts("argmax")
+def position_of_greatest(call: Call, x: View, dim: int | None, keepdim: bool) -> View:
+    return _position(call, x, dim, argmax, call.name)
+
+
+@converts("argmin")
+def position_of_least(call: Call, x: View, dim: int | None, keepdim: bool) -> View:
+    return _position(call, x, dim, argmin, call.name)
+
+
+@converts("cumsum")
+def running_sum(call: Call, x: View, dim: int) -> View:
+    terms = cast(cast(x, call.dtype), working_type(call.dtype))
+    if not x.rank:
+        return terms
+    sums = cumsum(tensor_of(terms, call.part("terms")), terms.order.index(x.dimension(dim)), call.name)
+    return of_tensor(sums, terms.order)
+
+
 @converts("max.dim")
 def greatest_along(call: Call, x: View, dim: int, keepdim: bool) -> list[View]:
-    return [greatest(call, x, dim)]
+    return [greatest(call, x, dim), _position(call, x, dim, argmax, call.part("indices"))]
 
 
 @converts("min.dim")
 def least_along(call: Call, x: View, dim: int, keepdim: bool) -> list[View]:
-    return [least(call, x, dim)]
+    return [least(call, x, dim), _position(call, x, dim, argmin, call.part("indices"))]
 
 
 @converts("mean")
