@@ -41,10 +41,11 @@ from workbench.ir.names import Names
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
 from workbench.ir.simplify import holds
-from workbench.primitives.declare import BlockArg, IntArg, Outcome, primitive
+from workbench.primitives.declare import BlockArg, IntArg, MaybeIntArg, Outcome, primitive
 from workbench.primitives.moving import element_axes, require_renestable
 from workbench.primitives.naming import block_names
 from workbench.primitives.nests import renested
+from workbench.primitives.storage import read_buffer
 from workbench.primitives.tile_sums import element_of
 
 
@@ -92,7 +93,7 @@ def _before_widening(factor: Expr) -> Expr:
 
 def _two_sides(block: Block) -> tuple[Expr, Expr] | None:
     """The term's two factors. Of more, those that run along the first one's spatial axes go with it."""
-    term = block.value
+    term = block.value.value if isinstance(block.value, Cast) else block.value
     if not isinstance(term, Binary) or term.operator != "*":
         return None
     first, *others = factors_of(term)
@@ -128,7 +129,7 @@ def _is_read(expr: Expr) -> bool:
     return isinstance(expr, Load) or (isinstance(expr, Gather) and _is_read(expr.index) and _is_read(innermost(expr)))
 
 
-def extracted_operands(block: Block, names: Names) -> tuple[list[Block], Block] | None:
+def extracted_operands(block: Block, names: Names, reindexed: Buffer | None = None) -> tuple[list[Block], Block] | None:
     """The stages of `extract_operands` and the block that reads them, unless that would change nothing."""
     sides = _two_sides(block) if block.reducer and not block.domain and not block.accumulates else None
     if not sides or not all(any(loads(side)) for side in sides):
@@ -137,12 +138,14 @@ def extracted_operands(block: Block, names: Names) -> tuple[list[Block], Block] 
     factors = []
     for factor, other in (sides, sides[::-1]):
         operand = _operand(factor, other)
-        if _is_read(operand):
+        is_reindexed = isinstance(operand, Load) and operand.buffer is reindexed
+        if _is_read(operand) and not is_reindexed:
             factors.append(factor)
             continue
         windows = over_windows(operand, block)
         value, positions = windows.expr, windows.positions
-        if not stays_in_range(value):  # a window's axis also takes the values that the window steps over
+        # A window's axis also takes the values that the window steps over.
+        if is_reindexed or not stays_in_range(value):
             value, positions = operand, {}
         axes = (*block.axes, *positions)
         used = axes_in_memory_order(value, axes)
@@ -151,11 +154,14 @@ def extracted_operands(block: Block, names: Names) -> tuple[list[Block], Block] 
         stages.append(_stage(value, axes, "operand", names))
         read = Load(stages[-1].buffer, tuple(positions.get(axis, axis.index) for axis in used))
         factors.append(read if read.dtype == factor.dtype else Cast(read, factor.dtype))
-    return (stages, replace(block, value=Binary("*", *factors))) if stages else None
+    term: Expr = Binary("*", *factors)
+    if isinstance(block.value, Cast):
+        term = Cast(term, block.value.dtype)
+    return (stages, replace(block, value=term)) if stages else None
 
 
 @primitive
-def extract_operands(program: Program, block: BlockArg) -> Outcome:
+def extract_operands(program: Program, block: BlockArg, reindex: MaybeIntArg = None) -> Outcome:
     """Give each computed factor of a sum of products a block `X_operand` of its own.
 
     C[i, j] += A[i, k] * (q[k // 2, j] >> k % 2 * 4 & 15)   ->   q_operand[k, j] = q[k // 2, j] >> k % 2 * 4 & 15
@@ -164,9 +170,11 @@ def extract_operands(program: Program, block: BlockArg) -> Outcome:
     The sum is then a contraction. Inline the new blocks into the fetches of its tiles, and they are never stored. A
     last cast to a wider type stays in the sum, and small whole numbers take the other factor's type, so that tensor
     cores can multiply them. `a * b * c` becomes `a * (b * c)` if only that parts the axes, which may change how it
-    rounds. The blocks get fresh loops.
+    rounds. The input at the position `reindex` gets a block even if it is only read, with a dimension for each axis
+    that it uses. The blocks get fresh loops.
     """
-    found = extracted_operands(block.block, block_names(program))
+    reindexed = None if reindex is None else read_buffer(block.block, reindex)
+    found = extracted_operands(block.block, block_names(program), reindexed)
     if found is None:
         raise ScheduleError(
             f"{block.block.name} has no operands to extract: that needs a whole reduction of a product, in which a "

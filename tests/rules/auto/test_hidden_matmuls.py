@@ -79,3 +79,18 @@ def test_unequal_phases_write_the_output_themselves(target, dtype):
     sch = wb.autoschedule(program, target)
     assert len(sch.program.body) == 4  # two look for weights that are not finite
     assert_kernel_is_right(sch, target)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda: wb.ops.conv2d(1, 6, 6, 16, 16, groups=2, layout="NCHW", constant_weights=True),
+        lambda: wb.ops.conv2d_transpose(1, 5, 4, 16, 16, padding=0),
+        lambda: wb.ops.conv2d_transpose(1, 5, 4, 16, 16, layout="NCHW", groups=2, constant_weights=True),
+    ],
+)
+def test_a_cpu_reads_the_pixels_of_groups_and_phases_where_they_lie(program):
+    sch = wb.autoschedule(program(), "cpu")
+    assert "reindex" in sch.trace.as_python()
+    assert "to_matmul" not in sch.trace.as_python()
+    assert_kernel_is_right(sch, "cpu")

@@ -11,7 +11,7 @@ A small image with constant weights is not padded: the taps that would fall on i
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from math import prod
@@ -34,6 +34,7 @@ from workbench.rules.common.queries import (
     is_untouched,
     iterations,
     loop_of_each_axis,
+    reads,
     times_read,
 )
 from workbench.rules.common.schedule_helpers import (
@@ -103,18 +104,38 @@ class _Run(NamedTuple):
 
 
 def as_convolution(block: Block) -> Convolution | None:
-    """The block as a convolution: a contraction that is no plain matmul, and whose weights have no window."""
+    """The block as a convolution: a contraction that is no plain matmul, and whose weights do not slide."""
     found = contraction_of(block)
     if not found or found.is_plain or found.left.buffer is found.right.buffer:
         return None
     is_deep = iterations(found.k_axes) >= _DEEP
     sides = [(found.left, found.rows), (found.right, found.columns)]
     for (image, pixels), (weight, channels) in (sides, sides[::-1]):
+        groups = found.batch
+        is_regrouped = _slides(image, pixels, found.k_axes) and _has_window(weight) and bool(channels)
+        if is_regrouped:
+            *phases, channel = sorted(channels, key=lambda axis: axis.extent)
+            groups, channels = (*groups, *phases), (channel,)
+            is_regrouped = not _slides(weight, channels, found.k_axes)
         if len(channels) != 1 or channels[0].extent < _FEWEST_CHANNELS or iterations(pixels) < _FEWEST_PIXELS:
             continue
-        if not _has_window(weight) and (weight is found.right or _has_window(image) or is_deep):
-            return Convolution(image, weight, found.batch, pixels, channels[0], found.k_axes)
+        if is_regrouped or (not _has_window(weight) and (weight is found.right or _has_window(image) or is_deep)):
+            return Convolution(image, weight, groups, pixels, channels[0], found.k_axes)
     return None
+
+
+def _slides(operand: Load, along: Axes, taps: Axes) -> bool:
+    return any(not index.vars.isdisjoint(along) and not index.vars.isdisjoint(taps) for index in operand.indices)
+
+
+def _with_plain_weights(sch: Schedule, name: str, convolution: Convolution) -> Convolution:
+    """Those of a group or a phase get a dimension for each axis, in a stage that is inlined where they are packed."""
+    if not _has_window(convolution.weight):
+        return convolution
+    position = sch.step.block_named(name).block.inputs.index(convolution.weight.buffer)
+    sch.extract_operands(name, reindex=position)
+    operands = list(reads(sch.step.block_named(name).block))
+    return replace(convolution, weight=operands[position], image=operands[1 - position])
 
 
 def _has_window(operand: Load) -> bool:
@@ -192,6 +213,7 @@ def _jobs(name: str, convolution: Convolution, tile: _Tile, context: Context, re
 
 
 def _tile(sch: Schedule, name: str, convolution: Convolution, tile: _Tile, context: Context) -> None:
+    convolution = _with_plain_weights(sch, name, convolution)
     repacks = not is_prepared_once(sch.program, convolution.weight.buffer)
     job = _jobs(name, convolution, tile, context, repacks)
     padding = None if repacks else _padding_to_skip(sch.program, convolution, tile)
