@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from workbench.arrays import require_memory
 from workbench.errors import WorkbenchError
 from workbench.runtime.backends.gpu import cuda_errors
 from workbench.runtime.backends.in_process import LocalModule, LocalSteps
@@ -59,6 +60,7 @@ class Host:
 
     def lasting(self, size: int) -> Memory:
         """Memory that outlives the call."""
+        require_memory(size, "Running this kernel")
         owner = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
         start = owner.ctypes.data
         return Memory(start + -start % _TENSOR_ALIGNMENT, owner)

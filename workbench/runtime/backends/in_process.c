@@ -5,15 +5,23 @@
 
    Long kernels give their parallel loops to the process's OpenMP threads, if it has any: those spin for a while after
    their owner's loops, and would keep our pool off the cores. Short ones use the pool, which unlike OpenMP never waits
-   for a thread to turn up. So does a forked child, where OpenMP would hang. */
+   for a thread to turn up. So do all kernels for a while once OpenMP has waited long, as it does on a busy machine.
+   And so does a forked child, where OpenMP would hang. */
 #include <string.h>
 #include <sys/mman.h>
 
-enum { GUARD_BYTES = 1 << 20 };
+enum {
+  GUARD_BYTES = 1 << 20,
+  LONG_WAIT_NS = 500000, /* far more than waking takes, and less than a turn on a shared core */
+  PAUSE_PER_WAIT = 20,   /* so such waits cost about a twentieth of the time at most */
+  LONGEST_PAUSE_NS = 2000000000,
+};
 
 /* GOMP_parallel and omp_get_thread_num, which the libraries of GNU, LLVM and Intel all have. */
 static void (*openmp_parallel)(void (*function)(void*), void* data, unsigned threads, unsigned flags);
 static int (*openmp_thread)(void);
+
+static _Atomic long long openmp_paused_until;
 
 static size_t large_stack_bytes;
 static pthread_key_t stack_key;
@@ -24,7 +32,7 @@ static _Thread_local struct {
   void* way_back; /* set while this thread is on `stack` */
   void (*function)(void*);
   void* data;
-  int most_threads, uses_openmp;
+  int most_threads, is_long;
 } own;
 
 static void enter(void) {
@@ -63,11 +71,13 @@ struct team_loop {
     _Alignas(APART) _Atomic long long next;
     long long stop, least;
   }* shares;
+  _Atomic long long began, ended; /* about when the first iteration began and the last one ended */
 };
 
 static void take_shares(void* data) {
-  const struct team_loop* it = data;
+  struct team_loop* it = data;
   const int self = openmp_thread();
+  int has_worked = 0;
   for (int step = 0; step < it->threads; ++step) {
     struct share* share = &it->shares[(self + step) % it->threads];
     for (long long first = share->next; first < share->stop;) {
@@ -75,45 +85,59 @@ static void take_shares(void* data) {
       const long long wanted = left / 3 > share->least ? left / 3 : share->least;
       const long long last = first + (wanted < left ? wanted : left);
       if (!atomic_compare_exchange_weak(&share->next, &first, last)) continue;
+      if (!it->began) it->began = now_ns();
       it->run(it->arguments, first, last, self);
+      has_worked = 1;
       first = share->next;
     }
   }
+  if (has_worked) it->ended = now_ns();
 }
 
 /* A thread that gets no stack leaves its share to the others. The caller has one already. */
 static void join_team(void* data) { on_large_stack(take_shares, data); }
 
-EXPORT void parallel_for_here(task* run, const void* arguments, long long start, long long stop, int threads) {
-  const long long iterations = stop - start;
-  if (threads > own.most_threads) threads = own.most_threads;
-  if (threads > iterations) threads = iterations;
-  if (threads < 2 || !own.uses_openmp) {
-    parallel_for(run, arguments, start, stop, threads);
-    return;
-  }
+static void on_openmp(task* run, const void* arguments, long long start, long long iterations, int threads) {
   struct share shares[threads];
   for (int each = 0; each < threads; ++each) {
     atomic_init(&shares[each].next, start + iterations * each / threads);
     shares[each].stop = start + iterations * (each + 1) / threads;
     shares[each].least = iterations / (threads * PIECES_PER_THREAD) + 1;
   }
-  openmp_parallel(join_team, &(struct team_loop){run, arguments, threads, shares}, threads, 0);
+  struct team_loop it = {run, arguments, threads, shares};
+  const long long called = now_ns();
+  openmp_parallel(join_team, &it, threads, 0);
+  const long long returned = now_ns();
+
+  const long long waited = (returned - called) - (it.ended - it.began);
+  const long long pause = waited * PAUSE_PER_WAIT;
+  if (waited > LONG_WAIT_NS) openmp_paused_until = returned + (pause < LONGEST_PAUSE_NS ? pause : LONGEST_PAUSE_NS);
+}
+
+EXPORT void parallel_for_here(task* run, const void* arguments, long long start, long long stop, int threads) {
+  const long long iterations = stop - start;
+  if (threads > own.most_threads) threads = own.most_threads;
+  if (threads > iterations) threads = iterations > 0 ? iterations : 0;
+  if (threads > 1 && own.is_long && openmp_parallel && now_ns() > openmp_paused_until) {
+    on_openmp(run, arguments, start, iterations, threads);
+    return;
+  }
+  if (threads > 1) {
+    pthread_mutex_lock(&starting);
+    if (threads > started) start_threads(threads, large_stack_bytes);
+    pthread_mutex_unlock(&starting);
+  }
+  parallel_for(run, arguments, start, stop, threads);
 }
 
 static void run_given(void* plan) { run_plan(plan); }
 
 /* Run `plan` on `arrays`, with at most `threads` threads. Returns 0 if there is no memory for a stack. */
 EXPORT int run_here(const struct plan* plan, void** arrays, int threads, int is_long) {
-  own.uses_openmp = is_long && openmp_parallel;
-  if (threads > 1 && !own.uses_openmp) {
-    pthread_mutex_lock(&starting);
-    start_threads(threads, large_stack_bytes);
-    pthread_mutex_unlock(&starting);
-  }
   struct plan given = *plan;
   given.arrays = arrays;
   own.most_threads = threads;
+  own.is_long = is_long;
   return on_large_stack(run_given, &given);
 }
 
