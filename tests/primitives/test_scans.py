@@ -98,8 +98,8 @@ def test_autoschedule_shares_it_among_threads(shape, axis, launches):
 
 
 def test_autoschedule_gives_each_core_a_part():
-    sch = wb.autoschedule(running((70_000,), dtype="int32"), "cpu -cores=4")
-    values = whole_numbers((70_000,), "int32")
+    sch = wb.autoschedule(running((70_001,), dtype="int32"), "cpu -cores=4")
+    values = whole_numbers((70_001,), "int32")
     np.testing.assert_array_equal(wb.build(sch, "cpu")(values), np.cumsum(values))
     assert sch.get_loops("Y")[0].kind == "parallel"
 

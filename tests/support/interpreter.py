@@ -14,7 +14,7 @@ OPERATORS |= {"%": operator.mod, "==": operator.eq, "/": np.divide, "<=": operat
 OPERATORS |= {"//": np.floor_divide}
 OPERATORS |= {"&": lambda a, mask: a % (mask + 1), ">>": lambda a, count: a // 2**count}
 UNARY = {"floor": np.floor, "round": np.rint, "abs": np.abs, "-": np.negative, "not": np.logical_not}
-UNARY |= {"~": lambda x: -1 - x, "sort_key": lambda x: x}  # any key in the same order will do
+UNARY |= {"sort_key": lambda x: x}  # any key in the same order will do
 STARTS = {"sum": 0.0, "max": -np.inf, "min": np.inf}
 
 

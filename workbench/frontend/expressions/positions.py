@@ -43,18 +43,19 @@ class ArgReduction(NotAValue):
     def keys(self, extreme: Value | None) -> Reduction:
         rank = self._rank(self.term) if extreme is None else self._wide_rank(extreme)
         position = row_major([axis.index for axis in self.axes], [axis.extent for axis in self.axes])
-        high_half = rank.astype("int64") * Value(Const(_POSITIONS, "int64"))
+        high_half = rank * Value(Const(_POSITIONS, "int64"))
         return Reduction("min", high_half + Value(position, weak=True), self.axes)
 
     def _rank(self, value: Value) -> Value:
-        """An int32 that is least for the best value."""
+        """An int64 that fits 32 bits, and is least for the best value."""
         if value.dtype in FLOATS:
             narrow = value.astype("float32")
             ordered = -narrow if self.reducer == "max" else narrow
-            return derived(Unary(SORT_KEY, ordered.expr), ordered)
+            return derived(Unary(SORT_KEY, ordered.expr), ordered).astype("int64")
         if value.dtype == "uint32":
             value = value ^ 2**31
-        return ~value.astype("int32") if self.reducer == "max" else value.astype("int32")
+        wide = value.astype("int32").astype("int64")
+        return ~wide if self.reducer == "max" else wide
 
     def _wide_rank(self, extreme: Value) -> Value:
         """The others keep their order too: a term that is computed again, and rounds otherwise, may miss `extreme`."""

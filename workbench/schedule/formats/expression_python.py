@@ -52,7 +52,7 @@ def _as_written(blocks: list[Block]) -> list[Block]:
         keys = written[-1] if written else None
         if keys and keys.reducer == "min" and block.inputs == (keys.buffer,) and keys.name == f"{block.name}_key":
             match keys.value:
-                case Binary("+", Binary("*", Cast(rank, "int64"))):
+                case Binary("+", Binary("*", rank)):
                     written.pop()
                     source, reducer, term = keys, *_ranked(rank)
                     if written and written[-1].name in (f"{block.name}_max", f"{block.name}_min"):
@@ -67,9 +67,9 @@ def _as_written(blocks: list[Block]) -> list[Block]:
 def _ranked(rank: Expr) -> tuple[str, Expr]:
     """Whether the least rank is that of a "max" or a "min", and of what."""
     match rank:
-        case Unary("sort_key", Unary("-", term)) | Unary("~", term):
+        case Cast(Unary("sort_key", Unary("-", term))) | Binary("-", _, Cast(term)):
             return "max", term
-        case Unary("sort_key", term):
+        case Cast(Unary("sort_key", term)) | Cast(term):
             return "min", term
     return "min", rank
 

@@ -34,7 +34,8 @@ from workbench.schedule import Schedule
 from workbench.targets import Gpu
 
 _SHORTEST_SHARED = 128
-_USUAL_PER_THREAD, _MOST_PER_THREAD = 8, 16
+_FEWEST_PER_THREAD, _MOST_PER_THREAD = 4, 16
+_TILE = 2048  # of a row that is too long for one thread block
 _LONGEST_SERIAL = 16  # totals that one thread scans alone
 _SHORTEST_PART = 32  # down columns
 _ROUNDS = "That may change how the result rounds."
@@ -78,7 +79,7 @@ def _along_rows(sch: Schedule, scan: OpenScan, context: Context) -> None:
     per_thread = context.choose(f"{scan.name}.per_thread", _per_thread(block, length, gpu), (4, 8, 16))
     along: Handle = scan.loop.name
     if length > per_thread * gpu.threads_per_block:
-        along = split_into_nests(sch, scan, per_thread * THREADS)
+        along = split_into_nests(sch, scan, _TILE)
     loops = names(sch.step.block_named(scan.name).loops)
     outer = loops[: loops.index(name_of(along))]
     rows = fused(sch, outer) if outer else sch.add_unit_loop(along)
@@ -102,11 +103,10 @@ def _is_stage(sch: Schedule, block: Block) -> bool:
 
 
 def _per_thread(block: Block, length: int, gpu: Gpu) -> int:
-    """A row that one thread block can hold is read once, so it is worth more elements a thread."""
-    if _USUAL_PER_THREAD * gpu.threads_per_block < length <= _MOST_PER_THREAD * gpu.threads_per_block:
-        return _MOST_PER_THREAD
-    is_short = length <= gpu.warp * _USUAL_PER_THREAD or itemsize(block.buffer.dtype) == 8
-    return 4 if is_short and length <= 4 * gpu.threads_per_block else _USUAL_PER_THREAD
+    """With one vector each, a warp's accesses are contiguous. More are worth it if the row is then read only once."""
+    usual = max(gpu.vector_bytes // itemsize(block.buffer.dtype), _FEWEST_PER_THREAD)
+    needed = ceil_power_of_two(ceil_div(length, gpu.threads_per_block))
+    return max(usual, needed) if needed <= _MOST_PER_THREAD else usual
 
 
 def _stages_of(sch: Schedule, name: str) -> tuple[str, str]:
