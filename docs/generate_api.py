@@ -19,7 +19,7 @@ a result. `python docs/generate_api.py` writes this page from the docstrings."""
 SUBJECTS = {
     "Programs": (
         "programs.md",
-        "wb.placeholder wb.compute wb.reduce_axis wb.constant wb.einsum wb.program wb.include wb.loops "
+        "wb.placeholder wb.compute wb.reduce_axis wb.constant wb.einsum wb.program wb.include wb.from_torch wb.loops "
         "wb.Program wb.evaluate wb.float16 wb.bfloat16 wb.float32 wb.float64 wb.int8 wb.uint8 "
         "wb.int16 wb.int32 wb.uint32 wb.int64",
     ),

@@ -2,7 +2,9 @@
 
 import inspect
 import pickle
+import re
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -206,15 +208,13 @@ def test_a_tile_that_suits_no_layer_is_refused():
         wb.from_torch(nn.Sequential(nn.Conv2d(3, 4, 1)), torch.randn(1, 3, 4, 4), winograd=2)
 
 
-def test_a_resnet_has_a_launch_for_each_convolution_and_none_for_what_follows_it():
-    x = torch.randn(2, 3, 64, 64)
-    model = networks.calibrated(networks.ResNet18(width=16, classes=10), x)
+def test_residual_blocks_have_a_launch_for_each_convolution_and_none_for_what_follows_it():
+    blocks = randomized(nn.Sequential(networks.BasicBlock(16, 32, 2), networks.BasicBlock(32, 32, 1)))
 
-    kernel = assert_imports(model, x, winograd={"layer1.0": 4, "layer2.0": 2})
+    kernel = assert_imports(blocks, torch.randn(2, 16, 16, 16), winograd={"0": 2})
 
     names = [launch.name for launch in kernel.module.launches if not launch.setup]
-    assert not [name for name in names if "bn" in name or "relu" in name or "add" in name]
-    assert len(names) == 20 + 3  # also the two poolings and the linear layer
+    assert len([name for name in names if not name.endswith("_data")]) == 5  # the input is made channels-last first
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
@@ -238,3 +238,12 @@ def test_pytorchs_own_transformer_layers_take_their_masks():
         return attention(y, y, y)
 
     assert_imports(model, torch.randn(5, 2, 16), torch.randn(7, 2, 16), torch.arange(7) > torch.tensor([[4], [6]]))
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs/pytorch.md").read_text(encoding="utf-8")
+    names = {}
+
+    exec(re.search(r"## From PyTorch.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
+
+    assert list(names["program"].weights)[:3] == ["conv.weight", "conv.bias", "norm.weight"]

@@ -22,8 +22,8 @@ class Each(nn.Module):
 
 def activations(x):
     functions = (
-        "relu relu6 gelu silu mish elu selu celu softplus softsign logsigmoid hardsigmoid hardswish hardtanh leaky_relu "
-        "tanh sigmoid glu tanhshrink hardshrink softshrink normalize"
+        "relu relu6 gelu silu mish elu selu celu softplus softsign logsigmoid hardsigmoid hardswish hardtanh "
+        "leaky_relu tanh sigmoid glu tanhshrink hardshrink softshrink normalize"
     )
     x = x * 4
     return [

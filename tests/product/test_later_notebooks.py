@@ -50,6 +50,7 @@ def test_the_attention_notebook_goes_from_three_launches_to_one(tmp_path):
     assert float(re.findall(r"largest error (\S+)", shown)[-1]) < 3e-3
 
 
-@each_of([SEQUENCE[15], *SEQUENCE[17:]])
+# Notebook 17 needs PyTorch, and tests/interop/test_network_notebook.py runs it.
+@each_of([SEQUENCE[15], *SEQUENCE[18:]])
 def test_a_notebook_runs_and_its_checks_pass(path, tmp_path):
     require_correct_kernels(path, tmp_path)

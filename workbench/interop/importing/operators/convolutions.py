@@ -95,11 +95,14 @@ def convolve_transposed(
     groups: int,
     dilation: Sequence[int],
 ) -> View:
-    """A convolution by the flipped kernel, of the input with zeros between its pixels."""
     rank = weight.rank - 2
     _refuse_winograd(call, "transposed")
     strides, paddings, extras, dilations = (per_side(x, rank) for x in (stride, padding, output_padding, dilation))
     x, shape = _batched(call, x, rank)
+    if rank <= 2:
+        result = _ready_made_transposed(call, x, weight, groups, strides, paddings, extras, dilations)
+        return _finished(call, reshaped(result, shape), bias)
+    # It is a convolution by the flipped kernel, of the input with zeros between its pixels.
     margins = []
     for taps, gap, cropped, extra in zip(weight.shape[2:], dilations, paddings, extras, strict=True):
         margins.append(((taps - 1) * gap - cropped, (taps - 1) * gap - cropped + extra))
@@ -171,8 +174,38 @@ def _ready_made(call: Call, layer: _Convolution, tile: Any) -> View:
         keywords |= {"tile": tile, "points": call.options.points(call.layer)}
     program = make(batch, *sides, channels, layer.shape[1], **keywords)
     order, weight_order = _orders(call, layer.x.rank)
-    data = tensor_of(layer.x, call.part("data"), order)
-    result = include(program, data, tensor_of(layer.weight, call.part("filters"), weight_order), name=call.name)
+    return _included(call, program, layer.x, order, layer.weight, weight_order)
+
+
+def _ready_made_transposed(call: Call, x: View, weight: View, groups: int, *settings: list[int]) -> View:
+    strides, paddings, extras, dilations = settings
+    if x.rank == 3:  # a sequence is an image of one row
+        x, weight = (reshaped(each, (*each.shape[:2], 1, each.shape[2])) for each in (x, weight))
+        strides, paddings, extras, dilations = [1, *strides], [0, *paddings], [0, *extras], [1, *dilations]
+    batch, channels, height, width = x.shape
+    layout = _LAYOUTS[2, call.options.channels_last]
+    program = ops.conv2d_transpose(
+        batch,
+        height,
+        width,
+        channels,
+        weight.shape[1] * groups,
+        kernel=weight.shape[2:],
+        stride=strides,
+        padding=paddings,
+        layout=layout,
+        dilation=dilations,
+        dtype=x.dtype,
+        output_padding=extras,
+        groups=groups,
+    )
+    order, _ = _orders(call, 4)
+    return _included(call, program, x, order, weight, (2, 3, 0, 1) if layout == "NHWC" else row_major(4))
+
+
+def _included(call: Call, program: Program, x: View, order: Order, weight: View, weight_order: Order) -> View:
+    data = tensor_of(x, call.part("data"), order)
+    result = include(program, data, tensor_of(weight, call.part("filters"), weight_order), name=call.name)
     assert isinstance(result, Tensor)
     return of_tensor(result, order)
 
