@@ -210,7 +210,7 @@ class Kernel:
         inputs = enumerate(self.reference.inputs)
         free = {buffer.name: (at, buffer) for at, buffer in inputs if at in self._free or buffer.name in weights}
         starts_over = any(name in weights for name in arrays)
-        fixed = self._bound() if starts_over else dict(self._fixed)
+        fixed = dict(self._bound() if starts_over else self._fixed)
         for name, array in arrays.items():
             if name not in free:
                 raise WorkbenchError(f"The kernel has no unbound input {name!r}. {did_you_mean(name, free)}")
@@ -238,7 +238,7 @@ class Kernel:
         setup = only(steps, settled)
         if setup:
             written = {position for launch in settled for position in launch.writes}
-            fixed = fixed | self._run(setup, fixed, written, time_limit)
+            fixed = {**fixed, **self._run(setup, fixed, written, time_limit)}
         return only(steps, set(self.module.launches) - settled), fixed
 
     def _settle(self, time_limit: float | None = None) -> None:

@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError
 from workbench.frontend.expressions import functions
 from workbench.interop.importing.table import Call, converts
 from workbench.interop.importing.views import Element, View, combined, row_major, stored, with_index
+from workbench.ops.named_axes import Index
 
 
 def _gathered(call: Call, table: View, indices: Sequence[View], source: Callable[[Element], Element]) -> View:
@@ -45,7 +46,7 @@ def index(call: Call, x: View, indices: Sequence[View | None]) -> View:
 
     def source(at: Element) -> Element:
         others = iter([*at[:first], *at[stop:]])
-        result = []
+        result: list[Index] = []
         for dim, size in enumerate(x.shape):
             if dim in given:
                 position = given[dim][at[first:stop]]
