@@ -111,7 +111,7 @@ def test_bfloat16_goes_in_and_out():
         (lambda: torch.ones(8, 12).double(), r"A must have dtype torch.float32, but has dtype torch.float64"),
         (lambda: torch.ones(8, 13), r"A must have shape \(8, 12\), but has shape \(8, 13\)"),
         (lambda: torch.ones(8), "Only the batch size may differ"),
-        (lambda: torch.ones(0, 12), "cannot be built for a batch of 0"),
+        (lambda: torch.ones(0, 12), "cannot be built for a size of 0"),
         (lambda: torch.ones(8, 12, device="meta"), "both 'meta' and 'cpu'"),
         (lambda: torch.ones(8, 12).to_sparse(), "dense"),
     ],

@@ -48,7 +48,7 @@ def resized_program(kernel: Kernel, shapes: Shapes) -> Program:
         else:
             raise WorkbenchError("Only a program straight from wb.ops or wb.from_torch says which size is its batch.")
     except WorkbenchError as error:
-        raise WorkbenchError(f"{mismatch} It cannot be built for a batch of {batch}. {error}") from None
+        raise WorkbenchError(f"{mismatch} It cannot be built for a size of {batch}. {error}") from None
 
     for new, needed in zip(program.inputs, wanted, strict=False):
         if new.shape != needed:
