@@ -186,6 +186,7 @@ def test_a_model_gives_its_own_results_at_any_batch_size():
     op = built(wb.from_torch(module, x)).as_torch()
     compiled = torch.compile(lambda x: op(x), fullgraph=True, dynamic=True, backend="aot_eager")
 
+    assert op.name().startswith("workbench::Masked_")
     assert_close(op(x.contiguous(memory_format=torch.channels_last)), module(x))
     for call, batch in ((op, 1), (compiled, 3)):
         x = torch.randn(batch, 2, 5, 5)
@@ -198,6 +199,18 @@ def test_a_model_gives_its_own_results_at_any_batch_size():
     assert_close(torch.export.export(Outer(), (x,)).module()(x), module(x))
     with pytest.raises(wb.WorkbenchError, match="once on such inputs before exporting"):
         torch.export.export(Outer(), (torch.randn(7, 2, 5, 5),))
+
+
+def test_a_model_keeps_the_structure_of_its_arguments_and_results():
+    def model(pair, scale):
+        return {"sum": (pair[0] + pair[1]) * scale, "rest": (None, pair[0] - 1)}
+
+    pair = torch.randn(4), torch.randn(4)
+    call = built(wb.from_torch(model, pair, 2)).as_torch()
+
+    for each in (call, torch.compile(call, fullgraph=True, backend="eager")):
+        assert_close(each(pair, 2), model(pair, 2))
+    assert_close(call.operator(*pair), (2 * (pair[0] + pair[1]), pair[0] - 1))
 
 
 def test_a_constant_is_set_up_once_and_again_when_it_changes(runs):

@@ -23,6 +23,8 @@ class Model:
     """From the model's arguments to the tensors among them, which are the program's first inputs."""
     unflatten: Callable[[Sequence[Any]], Any]
     """From the program's outputs to what the model returns."""
+    is_flat: bool
+    """Whether it takes only tensors, and returns one or a tuple of several, as a registered operator does."""
     resized: Callable[[Shapes], Program]
     """The program for inputs of other shapes, with the same weights and options."""
 

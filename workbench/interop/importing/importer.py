@@ -79,9 +79,14 @@ class Importer:
             outputs=tuple(dtype_name(node.meta["val"].dtype) for node in computed),
             flatten=self._flatten,
             unflatten=partial(_unflatten, graph.call_spec.out_spec, fixed),
+            is_flat=self._is_flat(graph.call_spec.out_spec, len(computed)),
             resized=self.program,
         )
         return program
+
+    def _is_flat(self, results: Any, count: int) -> bool:
+        arguments = pytree.tree_structure((0,) * len(self._input_names))
+        return bool(self._structure == arguments and results == pytree.tree_structure((0,) * count if count > 1 else 0))
 
     def _arguments(self, shapes: Shapes | None) -> tuple[Any, ...]:
         """A fresh tensor for each example: export would take one that is given twice for a single input."""

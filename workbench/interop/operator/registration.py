@@ -33,7 +33,24 @@ _registering = Lock()
 
 @cache
 def operator_of(kernel: Kernel) -> Any:
-    """The kernel's operator. Like any that is registered, it lasts as long as the process."""
+    """The kernel's operator, or a function around it if its model has arguments or results that no operator can."""
+    operator = _registered(kernel)
+    model = models.get(kernel.reference)
+    if model is None or model.is_flat:
+        return operator
+    flatten = model.flatten if len(kernel.inputs) == len(model.inputs) else list  # some may be bound
+    unflatten = model.unflatten
+
+    def like_the_model(*arguments: Any) -> Any:
+        results = operator(*flatten(arguments))
+        return unflatten(results if isinstance(results, tuple) else [results])
+
+    vars(like_the_model)["operator"] = operator
+    return like_the_model
+
+
+def _registered(kernel: Kernel) -> Any:
+    """Like any operator that is registered, it lasts as long as the process."""
     family = Family(kernel)
     inputs = ", ".join(f"Tensor {name}" for name in _argument_names(kernel))
     outputs = ", ".join(["Tensor"] * len(kernel.reference.outputs))
