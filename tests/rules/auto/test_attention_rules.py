@@ -9,6 +9,8 @@ from support.checks import TARGETS, as_tuple
 from support.dependent_sums import program_of, scaled_by_a_reciprocal
 from workbench.lower.passes.allocation_scopes import stored_shapes
 from workbench.lower.verifier import verify_lowering
+from workbench.rules.auto.gpu.attention import offer_to_tile_attention, tile_attention
+from workbench.rules.auto.heuristic import Context
 
 
 def built(program, target, launches=1):
@@ -104,6 +106,29 @@ def test_it_is_suggested_and_passes_the_check(target):
     suggestion.apply(sch)
 
     assert wb.build(sch, target).check().ok
+
+
+@pytest.mark.parametrize(
+    ("heads", "length", "depth", "causal", "pays"),
+    [
+        (8, 1024, 256, False, False),
+        (96, 197, 64, False, False),
+        (8, 1024, 256, True, True),
+        (8, 4096, 256, False, True),
+        (64, 512, 64, False, True),
+        (2, 197, 64, False, True),
+    ],
+)
+def test_one_launch_is_only_offered_where_it_is_slower_and_the_scores_are_small(heads, length, depth, causal, pays):
+    program, context = wb.ops.attention(1, heads, length, depth, causal), Context(wb.Target("cuda", card="H100"))
+
+    assert len(list(tile_attention(program, context))) == pays
+    assert len(list(offer_to_tile_attention(program, context))) == (not pays)
+
+
+def test_few_long_heads_get_a_tile_for_nearly_every_multiprocessor():
+    (proposal,) = tile_attention(wb.ops.attention(1, 2, 1024, 64), Context(wb.Target("cuda", card="H100")))
+    assert "tiles of 16 queries" in proposal.title
 
 
 def test_once_one_sum_is_online_the_next_is_offered():

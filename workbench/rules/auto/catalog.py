@@ -124,6 +124,7 @@ GPU_REPORT_RULES: tuple[Heuristic, ...] = (access_patterns.fix_access_patterns,)
 # Steps that may well be slower. They are suggested after the others, and `autoschedule` leaves them out.
 GPU_OFFERS: tuple[Heuristic, ...] = (
     fused_transforms.offer_to_fuse_transforms,
+    gpu_attention.offer_to_tile_attention,
     matmul_row_fusion.offer_to_fuse,
     attention.offer_to_join,
 )

@@ -17,6 +17,7 @@ from math import gcd
 from typing import Any
 
 from workbench.analysis.accesses import reads_of
+from workbench.analysis.online.masks import needed_bounds
 from workbench.analysis.roles import feeds
 from workbench.errors import ScheduleError
 from workbench.integers import ceil_div, round_up
@@ -25,7 +26,7 @@ from workbench.ir.expr import vars_in
 from workbench.ir.index import Var
 from workbench.ir.nodes import Loop, Site
 from workbench.ir.program import Program
-from workbench.primitives.stages import dependents
+from workbench.primitives.stages import dependents, written_out
 from workbench.report.display import format_bytes
 from workbench.rules.auto.attention import (
     Attention,
@@ -65,7 +66,15 @@ _STEP = 4  # terms that a thread takes together, so that it reads shared memory 
 _FEWEST_QUERIES = 8
 _MOST_COLUMNS = 256
 _LESS_PADDING = 0.9
+_LONG_ROW = 512  # keys, from which it is worth smaller tiles to give every multiprocessor one
 _WARPS = 4  # in the split form
+
+# Costs in a tiled matmul's multiply-adds, fitted to `kernel.estimate()` of both forms on an H100.
+_LARGE_TILE = 64 * 32
+_IN_LARGE_TILES, _IN_SMALL_TILES, _WITH_TAILS = 1.3, 1.65, 1.15
+_FOR_A_STORED_SCORE, _FOR_TWO_LAUNCHES = 66, 130e6
+_WORTH_OF_THE_MEMORY = 1.15
+_MOST_SCORE_BYTES = 256 << 20  # more are never stored for the sake of speed
 
 
 def _tile_side(count: int, longest: int) -> int:
@@ -74,19 +83,28 @@ def _tile_side(count: int, longest: int) -> int:
     return half if round_up(count, half) < _LESS_PADDING * round_up(count, longest) else longest
 
 
-def _tile_shape(attention: Attention, context: Context) -> tuple[int, int, int]:
-    """The queries and the keys in a tile, and the threads along the queries."""
-    name, size = attention.product.name, itemsize(attention.product.buffer.dtype)
+def _usual_tile(attention: Attention, gpu: Gpu) -> tuple[int, int]:
+    """The queries and the keys in a tile."""
+    size = itemsize(attention.product.buffer.dtype)
     row_bytes = attention.columns * size
     queries = min(ceil_power_of_two(attention.queries), _tile_side(attention.queries, 64 if row_bytes <= 512 else 32))
+    while queries > _SIDE and attention.keys >= _LONG_ROW and 2 * ceil_div(attention.rows, queries) <= gpu.sms:
+        queries //= 2
     keys = _tile_side(attention.keys, 64) if row_bytes <= 256 else 32
-    while (queries + 2 * keys) * (row_bytes + 16) + queries * keys * size > context.gpu.shared_per_block:
+    while (queries + 2 * keys) * (row_bytes + 16) + queries * keys * size > gpu.shared_per_block:
         if queries <= keys and keys > _SIDE:
             keys //= 2
         elif queries > _FEWEST_QUERIES:
             queries //= 2
         else:
             break
+    return queries, keys
+
+
+def _tile_shape(attention: Attention, context: Context) -> tuple[int, int, int]:
+    """That tile or, during a search, another, and the threads along the queries."""
+    name, size = attention.product.name, itemsize(attention.product.buffer.dtype)
+    queries, keys = _usual_tile(attention, context.gpu)
     queries = context.choose(f"{name}.queries", queries, powers_of_two(_FEWEST_QUERIES, 2 * queries))
     keys = min(context.choose(f"{name}.keys", keys, powers_of_two(_SIDE, 128)), round_up(attention.keys, _SIDE))
     rows = context.choose(f"{name}.thread_rows", 8 if queries >= 64 and size <= 4 else 4, (2, 4, 8))
@@ -94,21 +112,51 @@ def _tile_shape(attention: Attention, context: Context) -> tuple[int, int, int]:
 
 
 def tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
+    for attention in _for_ordinary_cores(program, context):
+        if context.choose(f"{attention.product.name}.one_launch", int(_pays(program, attention, context)), (0, 1)):
+            yield _proposal(attention, context)
+
+
+def offer_to_tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
+    for attention in _for_ordinary_cores(program, context):
+        if not _pays(program, attention, context):
+            yield _proposal(attention, context, " Separate launches are estimated to be faster, so measure both ways.")
+
+
+def _for_ordinary_cores(program: Program, context: Context) -> Iterator[Attention]:
     """A product that the tensor cores can do is left to them, even if they need launches of their own for it."""
     for attention in attentions(program):
         is_narrow = all(buffer.dtype in HALVES for buffer in attention.product.inputs)
         if is_narrow and instruction_for(attention.product, context.target):
             continue
-        if attention.queries < _FEWEST_QUERIES or attention.columns > _MOST_COLUMNS:
-            continue
-        name = attention.product.name
-        queries, keys, groups = _tile_shape(attention, context)
-        yield Proposal(
-            f"Compute {name} online in one launch, in tiles of {queries} queries and {keys} keys",
-            f"The scores under {attention.peak.name} take {format_bytes(attention.score_bytes)} of global memory. "
-            "With a running maximum, a tile of them never leaves the chip, and masked tiles are skipped.",
-            partial(_tile, attention=attention, queries=queries, keys=keys, groups=groups, gpu=context.gpu),
-        )
+        if attention.queries >= _FEWEST_QUERIES and attention.columns <= _MOST_COLUMNS:
+            yield attention
+
+
+def _pays(program: Program, attention: Attention, context: Context) -> bool:
+    """One launch has smaller tiles than a matmul, and pads them. It spares the scores' memory, and masked tiles."""
+    peak = attention.peak
+    if attention.score_bytes > _MOST_SCORE_BYTES or needed_bounds(written_out(program, peak.value), "max"):
+        return True
+    queries, keys = _usual_tile(attention, context.gpu)
+    padded = round_up(attention.queries, queries) * round_up(attention.keys, keys)
+    scores = attention.queries * attention.keys
+    slowdown = _IN_LARGE_TILES if queries * keys >= _LARGE_TILE else _IN_SMALL_TILES
+    if padded > scores:
+        slowdown *= _WITH_TAILS
+    heads, products = attention.rows // attention.queries, 2 * attention.columns
+    separate = heads * scores * (products + _FOR_A_STORED_SCORE) + _FOR_TWO_LAUNCHES
+    return heads * padded * products * slowdown < separate * _WORTH_OF_THE_MEMORY
+
+
+def _proposal(attention: Attention, context: Context, caveat: str = "") -> Proposal:
+    queries, keys, groups = _tile_shape(attention, context)
+    return Proposal(
+        f"Compute {attention.product.name} online in one launch, in tiles of {queries} queries and {keys} keys",
+        f"The scores under {attention.peak.name} take {format_bytes(attention.score_bytes)} of global memory. "
+        f"With a running maximum, a tile of them never leaves the chip, and masked tiles are skipped.{caveat}",
+        partial(_tile, attention=attention, queries=queries, keys=keys, groups=groups, gpu=context.gpu),
+    )
 
 
 def _tile(sch: Schedule, attention: Attention, queries: int, keys: int, groups: int, gpu: Gpu) -> None:
