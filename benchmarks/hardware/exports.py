@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import no_type_check
 
 import numpy as np
 
@@ -41,17 +42,17 @@ def scaling(target: wb.Target) -> wb.Kernel:
     return wb.build(sch, target)
 
 
-def _lu(A: wb.float64[12, 12]) -> None:  # type: ignore[valid-type]
-    for k in range(12):
-        for i in range(k + 1, 12):
-            A[i, k] /= A[k, k]
-        for i in range(k + 1, 12):
-            for j in range(k + 1, 12):
-                A[i, j] -= A[i, k] * A[k, j]
-
-
+@no_type_check  # to mypy, a shape is no type
 def factorization(target: wb.Target) -> wb.Kernel:
-    sch = wb.Schedule(wb.loops(_lu))
+    def lu(A: wb.float64[12, 12]):
+        for k in range(12):
+            for i in range(k + 1, 12):
+                A[i, k] /= A[k, k]
+            for i in range(k + 1, 12):
+                for j in range(k + 1, 12):
+                    A[i, j] -= A[i, k] * A[k, j]
+
+    sch = wb.Schedule(wb.loops(lu))
     for block in sch.blocks():
         sch.bind(sch.get_loops(block)[1], "blockIdx.x")
     return wb.build(sch, target)
