@@ -140,6 +140,15 @@ def test_remembered_weights_are_exported(tmp_path):
     assert_passes(built(tmp_path))
 
 
+def test_temporaries_that_never_meet_share_the_workspace(tmp_path):
+    stage = A = wb.placeholder((1000,), name="A")
+    for number in range(7):
+        stage = wb.compute((1000,), lambda i, last=stage: last[999 - i] + last[i] / 2, name=f"T{number}")
+    code = library(wb.build(wb.program([A], [stage]), CPU), tmp_path)
+    assert 2 * 4000 <= code.k_workspace_bytes() < 3 * 4000
+    assert_passes(built(tmp_path))
+
+
 TWO_KERNELS = """
 #include <pthread.h>
 #include <vector>

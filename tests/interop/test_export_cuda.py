@@ -35,6 +35,14 @@ def test_each_kind_of_kernel_passes(name, tmp_path):
     assert_passes(built(tmp_path))
 
 
+def test_users_names_stay_harmless(tmp_path):
+    A = wb.placeholder((8,), name="stream")
+    B = wb.compute((8,), lambda i: A[i] + 1, name="EDOM")
+    C = wb.compute((8,), lambda i: B[7 - i] * 2, name="*/ k_kernels")
+    wb.build(wb.autoschedule(wb.program([A], [B, C]), H100), H100).export(tmp_path, name="k")
+    assert_passes(built(tmp_path))
+
+
 def test_those_kernels_have_what_they_stand_for():
     assert [launch.setup for launch in winograd(H100).module.launches][:2] == [True, False]
     assert max(launch.dynamic_shared_bytes for launch in winograd(H100).module.launches) > 48 * 1024

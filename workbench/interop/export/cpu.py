@@ -26,6 +26,7 @@ from workbench.targets import Target
 from workbench.targets.cpus import Cpu
 
 STACK_BYTES = 32 * 1024  # of arrays; a thread of musl's has 128 KB in all
+_MARK = "*(unsigned*)workbench_at(workspace, 0)"
 _PARALLEL_FOR = f"""\
 {TASK_TYPES}
 static void workbench_parallel_for(
@@ -112,16 +113,12 @@ class _CpuHost(HostPrinter):
         return [f"*{alarm} = 0;" for alarm in alarms]
 
     def _after(self, alarms: Sequence[str], setup: bool) -> list[str]:
-        lines = [f"{self._mark} = {self._marked};"] if setup else []
+        lines = [f"{_MARK} = {self._marked};"] if setup else []
         lines += [f"if (*{alarm}) return WORKBENCH_BAD_INDEX;" for alarm in alarms]
         return [*lines, "return WORKBENCH_OK;"]
 
     def _is_set_up(self) -> str:
-        return f"{self._mark} == {self._marked}"
-
-    @property
-    def _mark(self) -> str:
-        return f"*(unsigned*)workbench_at(workspace, {self._interface.mark}u)"
+        return f"{_MARK} == {self._marked}"
 
     @property
     def _marked(self) -> str:

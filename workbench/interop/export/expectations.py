@@ -16,6 +16,7 @@ from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, itemsize, numpy_dtype
 from workbench.ir.program import Program
+from workbench.reference.ordered import depends_on_order
 from workbench.runtime.checking import inputs
 from workbench.runtime.checking.cases import count_not_finite, ordinary_draws
 from workbench.runtime.checking.compare import Expected
@@ -28,6 +29,7 @@ from workbench.toolchain.activity import note
 POOL = 128
 _SPANS = 1024  # of all outputs together
 _FEWEST_SPANS = 64  # of one
+_LONG_SPAN = 16  # elements
 _LOW_BITS = {"float32": 2**16 - 1, "float64": 2**45 - 1}  # these come from the hash, so that few values are equal
 # `check` widens a tolerance by further noisy runs when it has to. These are fixed beforehand, and so start wider.
 _MARGIN = 3
@@ -89,15 +91,21 @@ def expectations(program: Program, reference: Program, bound: Arrays) -> Expecta
     spans = max(_SPANS // len(reference.outputs), _FEWEST_SPANS)
     outputs = []
     for name in expected.names:
-        tolerances = expected.tolerances(name, intrinsics, _noisy_runs(reference))
+        tolerances = expected.tolerances(name, intrinsics, _noisy_runs(reference, spans))
         outputs.append(_sums(expected.values[name].reshape(-1), tolerances, spans))
     return Expectations(recipes, outputs)
 
 
-def _noisy_runs(reference: Program) -> int:
+def _noisy_runs(reference: Program, spans: int) -> int:
+    """One element may hardly move in a few runs, by chance. Among the many of a long span, that evens out."""
     if cost(reference) > _HUGE:
         return 2
-    return 4 if is_large(reference) else 32
+    if is_large(reference):
+        return 4
+    has_long_spans = all(output.size >= _LONG_SPAN * spans for output in reference.outputs)
+    if has_long_spans:
+        return 6
+    return 12 if depends_on_order(reference) else 32  # each run of the former is slow
 
 
 def _hashes(count: int, seed: int) -> Values:

@@ -10,7 +10,7 @@ from pathlib import Path
 from workbench.arrays import require_memory
 from workbench.errors import WorkbenchError
 from workbench.interop.export.cpu import cpu_source, portable_module
-from workbench.interop.export.cuda import cuda_source
+from workbench.interop.export.cuda import cuda_source, private_module
 from workbench.interop.export.expectations import expectations
 from workbench.interop.export.folders import checked_folder, require_room, write_new
 from workbench.interop.export.header import header
@@ -53,7 +53,7 @@ def exported_files(kernel: Kernel, name: str | None = None, time_limit: float | 
     require_memory(_EVALUATING_BYTES * elements, "Working out what the exported main expects")
     bound = kernel._bound()
     if kernel.target.kind == "cuda":
-        interface = Interface(name, kernel.module, bound, VECTOR_BYTES)
+        interface = Interface(name, private_module(kernel.program, kernel.target), bound, VECTOR_BYTES)
         source = cuda_source(interface)
     else:
         module, alignment = portable_module(kernel.program, kernel.target)

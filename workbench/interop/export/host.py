@@ -11,8 +11,8 @@ from workbench.codegen.hosting import host_lines, indented
 from workbench.codegen.module import Launch
 from workbench.interop.export.interface import Interface, Parameter
 from workbench.interop.export.texts import filled, label, listed
-from workbench.runtime.backends.cpu import ARRAY_ALIGNMENT
 from workbench.runtime.steps import Steps
+from workbench.runtime.workspace import ALIGNMENT
 
 
 class HostPrinter(ABC):
@@ -30,7 +30,7 @@ class HostPrinter(ABC):
         return filled(
             "host.c",
             name=interface.name,
-            alignment=ARRAY_ALIGNMENT,
+            alignment=ALIGNMENT,
             other_errors=self.other_errors,
             setup=self._function(setup=True, body=self._setup()),
             run=self._function(setup=False, body=self._run()),

@@ -11,16 +11,20 @@ from dataclasses import dataclass
 
 from workbench.codegen.hosting import Area
 from workbench.codegen.identifiers import Identifiers, Vocabulary
-from workbench.codegen.module import Array, Module
+from workbench.codegen.module import Array, Module, launches_in
+from workbench.integers import round_up
 from workbench.interop.export.texts import listed
 from workbench.ir.dtypes import itemsize
-from workbench.runtime.backends.cpu import ARRAY_ALIGNMENT
-from workbench.runtime.steps import Steps, only
+from workbench.runtime.steps import Steps, only, positions, touched
+from workbench.runtime.workspace import ALIGNMENT, plan_workspace
 
+# The header meets any macros that its user has, and those are mostly in capitals.
 _VOCABULARY = Vocabulary(
-    r"workspace | weights | stream | complex | imaginary | I | WORKBENCH_\w+ | \w+_(BYTES|kernels)"
+    r"workspace | weights | stream | complex | imaginary | sched_priority | I | [A-Z][A-Z0-9_]+ | WORKBENCH_\w+"
+    r"| \w+_(BYTES|kernels)"
 )
 _WEIGHT_ALIGNMENT = 64
+# A processor's setup marks the workspace's first bytes, which any other kernel that used the memory would spoil.
 _MARK_BYTES = 4
 
 
@@ -42,8 +46,6 @@ class Interface:
         arguments: The parameters of the function that runs the kernel.
         in_weights: For each bound input, by its position, its offset in the file of weights.
         in_workspace: For each array that is no argument, its offset from the workspace's first aligned byte.
-        mark: The offset at which a processor's setup marks the workspace as prepared. It is the first, so that
-            another kernel that uses the same memory spoils it.
     """
 
     def __init__(self, name: str, module: Module, bound: Collection[int], alignment: int) -> None:
@@ -52,15 +54,13 @@ class Interface:
         self.constants: list[Parameter] = []
         self.arguments: list[Parameter] = []
         self.in_weights: dict[int, int] = {}
-        self.in_workspace: dict[int, int] = {}
         self.needs_setup = bool(bound or self.steps(setup=True) or any(array.constant for array in module.arrays))
 
         # A parameter would hide a launch of the same name.
         launches = frozenset(launch_function(launch.name) for launch in module.launches)
         names = Identifiers(_VOCABULARY, launches)
         updated = {array.copy_of for array in module.arrays}
-        weights, workspace = Area(_WEIGHT_ALIGNMENT), Area(ARRAY_ALIGNMENT)
-        self.mark = workspace.place(_MARK_BYTES) if self.needs_setup else None
+        weights = Area(_WEIGHT_ALIGNMENT)
         for position, array in enumerate(module.arrays):
             if position in bound:
                 self.in_weights[position] = weights.place(array.nbytes)
@@ -71,11 +71,28 @@ class Interface:
             elif array.role in ("input", "output"):
                 needed = max(alignment, itemsize(array.dtype))
                 self.arguments.append(Parameter(names(position, array.name), position, array, needed))
-                continue
-            self.in_workspace[position] = workspace.place(array.nbytes)
         self.weights_bytes = weights.nbytes
-        # The spare bytes let the workspace start anywhere.
-        self.workspace_bytes = workspace.nbytes + ARRAY_ALIGNMENT if workspace.nbytes else 0
+        self.in_workspace, used = self._plan_workspace()
+        self.workspace_bytes = used + ALIGNMENT if used else 0  # the spare bytes let it start anywhere
+
+    def _plan_workspace(self) -> tuple[dict[int, int], int]:
+        """First what lasts from the setup to the runs. The rest serves the setup, and then each run's temporaries."""
+        module = self.module
+        run = self.steps(setup=False)
+        from_setup = {*self.in_weights, *(constant.position for constant in self.constants)}
+        from_setup |= _touched_by(self.steps(setup=True))
+        for_runs = _touched_by(run) | {array.copy_of for array in module.arrays if array.copy_of is not None}
+        lasting = (from_setup & for_runs).union(positions(module, "alarm"))
+
+        area = Area(ALIGNMENT, _MARK_BYTES if self.needs_setup else 0)
+        offsets = {position: area.place(module.arrays[position].nbytes) for position in sorted(lasting)}
+        shared_from = round_up(area.nbytes, ALIGNMENT)
+        for position in sorted(from_setup - lasting):
+            offsets[position] = area.place(module.arrays[position].nbytes)
+        passed = {argument.position for argument in self.arguments}
+        temporaries, temporary_bytes = plan_workspace(module, run, lasting | passed)
+        offsets |= {position: shared_from + offset for position, offset in temporaries.items()}
+        return offsets, max(area.nbytes, shared_from + temporary_bytes)
 
     @property
     def is_cuda(self) -> bool:
@@ -108,6 +125,10 @@ class Interface:
         return listed(f"int {self.name}_{'setup' if setup else 'run'}(", parameters, f"){ending}")
 
 
+def _touched_by(steps: Steps) -> set[int]:
+    return {position for launch in launches_in(steps) for position in touched(launch)}
+
+
 @dataclass(frozen=True, slots=True)
 class FileNames:
     """Each has a suffix, so that none hides a system header, and several kernels can share a folder."""
@@ -127,5 +148,5 @@ def file_names(name: str, is_cuda: bool) -> FileNames:
 
 
 def launch_function(name: str) -> str:
-    """A launch's name in exported C, which the threads' code and the system's headers leave free."""
+    """A launch's name in exported source, which the threads' code and the system's headers leave free."""
     return f"{name}_launch"
