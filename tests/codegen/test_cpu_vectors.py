@@ -132,3 +132,18 @@ def test_a_nested_condition_may_be_the_same_in_every_lane(of_conditions):
 
     kernel = assert_kernel_is_right(vectorized(wb.program([a, m], [wb.compute(a.shape, chosen)])), "cpu")
     assert "vector_size" in kernel.source
+
+
+def test_int64_has_vectors():
+    a, b = wb.placeholder((37,), "int64", name="A"), wb.placeholder((37,), "int16", name="B")
+
+    def mixed(i):
+        wide = wb.maximum(a[i] * 3 - b[i], ~a[i] >> 5) + (abs(a[i]) << (b[i] & 63)) + i * 7
+        return wb.if_then_else(a[i] < i, wide, wb.minimum(a[i], i)) + (a[i].astype("float32") / 4).astype("int64")
+
+    sch = wb.Schedule(wb.program([a, b], [wb.compute(37, mixed, name="C")]))
+    sch.vectorize("i")
+    kernel, rng = wb.build(sch, "cpu"), np.random.default_rng(0)
+    arrays = rng.integers(-(2**62), 2**62, 37) >> rng.integers(0, 60, 37), rng.integers(-999, 999, 37, "int16")
+    np.testing.assert_array_equal(kernel(*arrays), wb.evaluate(sch.original, *arrays))
+    assert "maximum_longlong" in kernel.source

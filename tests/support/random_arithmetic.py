@@ -24,6 +24,7 @@ TERNARY = ["{} if {} > 1 else {}", "{} if i % 3 == 0 or {} < 0 else {}", "np.whe
 # These may differ from NumPy's in the last bit, which a later step could magnify. So they only come last.
 INEXACT = ["math.exp({} % 90)", "math.log(abs({}) + 1)", "math.tanh({})", "math.pow({}, 3)"]
 INEXACT += ["math.erf({})", "math.sin({})", "math.cos({})", "abs({}) ** 1.7", "1.5 ** ({} % 90)"]
+PICK = "def pick(x, y):\n    for k in range(2):\n        if y > k:\n            return x\n    return y\n"
 
 
 def expression(rng, names, depth):
@@ -45,9 +46,13 @@ def random_source(rng):
         body += ["    " + update.format(expression(rng, inner, rng.choice([0, 1])))]
     if rng.random() < 0.3:
         body += ["if i % 2:", f"    t = {expression(rng, [*elements, 't'], 1)}"]
+    if rng.random() < 0.3:
+        test, first, second = (expression(rng, [*elements, "t"], 1) for _ in range(3))
+        body += ["u = 1", f"if {test} > 1:", f"    t, u = {first}, t", "elif t < 0:", f"    u = pick(t, {second})"]
+        elements.append("u")
     body += [f"out[{row}, i] = {expression(rng, [*elements, 't', 't'], depth)}" for row, depth in enumerate((1, 2, 2))]
     body += [f"out[3, i] = {rng.choice(INEXACT).format(f'float({expression(rng, elements, 1)})')}"]
-    head = f"def f({', '.join(arguments)}, out: wb.float64[4, {SIZE}]):\n    for i in range({SIZE}):\n"
+    head = PICK + f"def f({', '.join(arguments)}, out: wb.float64[4, {SIZE}]):\n    for i in range({SIZE}):\n"
     return head + "".join(f"        {line}\n" for line in body), dtypes
 
 
