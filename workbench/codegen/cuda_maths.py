@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.codegen.exponents import uncontracted
 from workbench.codegen.expressions import ATOM, Expressions, Text
 from workbench.ir.expr import Binary, Expr, operands
 
@@ -49,7 +50,7 @@ class CudaExpressions(Expressions):
             return super()._unary(operator, value)
         self.preamble.need(_APPROXIMATE_EXP)
         is_difference = isinstance(value, Binary) and value.operator == "-"
-        arguments = operands(value) if is_difference else (value,)
+        arguments = operands(value) if is_difference else (uncontracted(value),)
         return f"approximate_exp({', '.join(map(self.value, arguments))})", ATOM
 
     def _binary(self, operator: str, left: Expr, right: Expr) -> Text:

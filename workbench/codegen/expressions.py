@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.codegen import helpers
 from workbench.codegen.dialects import Dialect
+from workbench.codegen.exponents import uncontracted
 from workbench.codegen.identifiers import Identifiers
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, HALVES, NARROW_INTEGERS, itemsize
@@ -355,6 +356,8 @@ class Expressions:
     def _unary(self, operator: str, value: Expr) -> Text:
         if operator in _SIGNS:
             return _SIGNS[operator] + within(self.text(value), ATOM), PREFIX
+        if operator == "exp":
+            value = uncontracted(value)
         is_in_library = operator not in ("sigmoid", SORT_KEY) and (operator != "rsqrt" or self.dialect.has_rsqrt)
         if value.dtype in FLOATS and is_in_library:
             return self._library_call(operator, value)
@@ -380,7 +383,7 @@ class Expressions:
         if operator in SHIFTS:
             return self._shift(operator, left, right)
         if operator == "**" and left.dtype in FLOATS:
-            return self._library_call(operator, left, right)
+            return self._library_call(operator, left, uncontracted(right))
         if operator not in _INFIX:
             return self._helper(operator, left, right)
         if operator in COMPARISONS:

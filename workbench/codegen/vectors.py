@@ -7,6 +7,7 @@ integers as wide as the values that it chooses between, each 0 or -1.
 from __future__ import annotations
 
 from workbench.codegen import masked, vector_maths
+from workbench.codegen.exponents import uncontracted
 from workbench.codegen.expressions import ATOM, OR, PREFIX, SUM, Expressions, Text, is_plain_count, tests_of, within
 from workbench.ir.dtypes import FLOATS, HALVES
 from workbench.ir.expr import (
@@ -209,8 +210,12 @@ class _Vectors:
                 return self._call("choose", expr.dtype, mask, self.value(then)[0], self.value(otherwise)[0])
             case Select(condition, then, otherwise):
                 return self._either(condition, self.value(then)[0], self.value(otherwise)[0]), ATOM
+            case Unary("exp", value):
+                return self._unary("exp", uncontracted(value))
             case Unary(operator, value):
                 return self._unary(operator, value)
+            case Binary("**", base, exponent):
+                return self._call(_NAMES["**"], expr.dtype, self.value(base)[0], self.value(uncontracted(exponent))[0])
             case Binary(">>", left, right) if is_plain_count(right):
                 return self._scalars.infix(">>", self.value(left), self._scalar(right))
             case Binary(operator, left, right) if operator in _NAMES:
