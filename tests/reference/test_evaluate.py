@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import workbench as wb
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, numpy_dtype
@@ -210,3 +211,13 @@ def test_evaluate_explains_a_wrong_argument(arguments, message):
 def test_a_result_larger_than_memory_is_refused():
     with pytest.raises(WorkbenchError, match="GiB of memory"):
         evaluate(program_of((), (Var("i", 2**46),), Const(1, "float32")))
+
+
+def test_a_product_of_halves_is_rounded_before_it_is_widened_in_a_long_sum():
+    a, q, s = (wb.placeholder(shape, "float16") for shape in [(8, 512), (512, 48), (48,)])
+    k = wb.reduce_axis(512)
+    c = wb.compute((8, 48), lambda i, j: wb.sum(a[i, k].astype("float32") * (q[k, j] * s[j]).astype("float32"), k))
+    rng = np.random.default_rng(0)
+    arrays = [rng.uniform(1, 2, tensor.shape).astype("float16") for tensor in (a, q, s)]
+    expected = arrays[0].astype("float64") @ (arrays[1] * arrays[2]).astype("float64")
+    np.testing.assert_allclose(wb.evaluate(wb.program([a, q, s], [c]), *arrays), expected, rtol=2e-7)

@@ -237,10 +237,10 @@ def _factors(expr: Expr) -> list[Expr]:
     match expr:
         case Binary("*", left, right):
             return _factors(left) + _factors(right)
-        # Only a widening of floats leaves a product as it is: narrow integers wrap before they are widened.
+        # A product under a cast stays one factor: it is rounded, or wraps, before it is widened.
         case Cast(value, dtype) if dtype in FLOATS and value.dtype in FLOATS:
             if itemsize(dtype) > itemsize(value.dtype):
-                return _factors(value)
+                return [value]
     return [expr]
 
 
