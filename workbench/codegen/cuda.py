@@ -78,6 +78,8 @@ CUDA = Dialect(
     math_header="",
     wraps_signed=False,
     has_rsqrt=True,
+    # A conversion runs at a quarter of an addition's rate or less. Around 1.5 × 2²³, floats are 1 apart.
+    small_int_to_float="__int_as_float(0x4b400000 + {}) - 12582912.0f",
     constant_symbol="__constant__",
 )
 

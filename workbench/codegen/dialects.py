@@ -50,7 +50,8 @@ class Dialect:
     """`float_suffix` tells `expf` from `exp`. `types` has its own spellings, and `preambles` what precedes a type.
 
     `constant_symbol` declares a constant buffer at file scope. Where there is none, such a buffer is a parameter.
-    `array_space` stands before the type of a pointer to an array.
+    `array_space` stands before the type of a pointer to an array. `small_int_to_float` is a faster way than a cast
+    to convert the int in its braces, which is at most 2048 in magnitude.
     """
 
     halves: Mapping[str, Half]
@@ -66,6 +67,7 @@ class Dialect:
     float_suffix: str = "f"
     has_rsqrt: bool = False
     array_space: str = ""
+    small_int_to_float: str = ""
     constant_symbol: str = ""
     types: Mapping[str, str] = field(default_factory=dict)
     preambles: Mapping[str, str] = field(default_factory=dict)

@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from workbench.analysis.whole_numbers import is_exact_in
 from workbench.codegen import helpers
 from workbench.codegen.dialects import Dialect
 from workbench.codegen.exponents import uncontracted
@@ -213,7 +214,7 @@ class Expressions:
         if isinstance(expr, Gather):
             return self.gathered(expr, lambda value: (self.stored(value), ATOM))[0]
         if isinstance(expr, Cast):
-            return self._narrowed(self.text(expr.value), expr.dtype, expr.value.dtype == "float64")
+            return self._as_half(expr.value, expr.dtype)
         return self._narrowed(self._unrounded(expr), expr.dtype)
 
     def combine_into(self, target: Load, reducer: str, term: str) -> str:
@@ -239,6 +240,13 @@ class Expressions:
         if expr.dtype in HALVES and (isinstance(expr, Binary) or expr.operator not in ("-", "abs", *ROUNDINGS)):
             return self._widened(self._narrowed(text, expr.dtype), expr.dtype)
         return self._cast(text, expr.dtype) if expr.dtype in NARROW_INTEGERS else text
+
+    def _as_half(self, value: Expr, dtype: str) -> str:
+        text = self.text(value)
+        is_word = value.dtype in (*NARROW_INTEGERS, "int32", "uint32") and not isinstance(value, Const)
+        if self.dialect.small_int_to_float and is_word and is_exact_in(value, "float16"):
+            text = self.dialect.small_int_to_float.format(within(text, PRODUCT)), SUM
+        return self._narrowed(text, dtype, value.dtype == "float64")
 
     def _narrowed(self, text: Text, dtype: str, from_double: bool = False) -> str:
         self.type(dtype)
@@ -343,9 +351,9 @@ class Expressions:
         return " && ".join(sides), AND if len(sides) > 1 else COMPARE
 
     def _converted(self, value: Expr, dtype: str) -> Text:
-        text = self.text(value)
         if dtype in HALVES:
-            return self._widened(self._narrowed(text, dtype, value.dtype == "float64"), dtype)
+            return self._widened(self._as_half(value, dtype), dtype)
+        text = self.text(value)
         if _working_type(value.dtype) == dtype:
             return text
         # A float goes through int, so that a negative one wraps in an unsigned byte as it does in NumPy.

@@ -12,6 +12,7 @@ from workbench.analysis.whole_numbers import is_exact_in
 from workbench.analysis.windows import over_windows
 from workbench.errors import ScheduleError
 from workbench.integers import ceil_div
+from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import FLOATS, HALVES, itemsize
 from workbench.ir.expr import (
     Binary,

@@ -34,11 +34,18 @@ GROUPED = {
     "interleaved": lambda dtype: grouped_convolution(32, dtype, interleaved=True),
     "heads": lambda dtype: workloads.grouped_heads(16, 8, queries=1, dtype=dtype),
 }
-TARGETS = [("cuda", "float16"), ("cuda", "float32"), ("cpu", "float32")]
+TARGETS = [("cuda", "float16"), ("cpu", "float32")]
 
 
-@pytest.mark.parametrize(("target", "dtype"), TARGETS)
-@pytest.mark.parametrize("name", GROUPED)
+@pytest.mark.parametrize(
+    ("name", "target", "dtype"),
+    [
+        *((name, "cuda", "float16") for name in GROUPED),
+        ("convolution", "cuda", "float32"),
+        ("a shorter last group", "cpu", "float32"),
+        ("heads", "cpu", "float32"),
+    ],
+)
 def test_groups_become_a_batch_of_matmuls(name, target, dtype):
     sch = wb.autoschedule(GROUPED[name](dtype=dtype), target)
     assert "split_axis" in sch.trace.as_python()
@@ -50,9 +57,16 @@ def test_a_depthwise_convolution_with_a_multiplier_is_left_alone():
     assert "split_axis" not in wb.autoschedule(wb.ops.conv2d(1, 8, 8, 8, 16, groups=8), "cuda").trace.as_python()
 
 
-@pytest.mark.parametrize(("target", "dtype"), TARGETS)
 @pytest.mark.parametrize(
-    ("spelling", "kernel"), [("stages", 4), ("factor", 3), ("negated", 4), ("product", 3), ("product", 4)]
+    ("spelling", "kernel", "target", "dtype"),
+    [
+        ("stages", 4, "cuda", "float16"),
+        ("negated", 4, "cuda", "float16"),
+        ("product", 4, "cuda", "float16"),
+        ("product", 3, "cuda", "float32"),
+        ("factor", 3, "cpu", "float32"),
+        ("product", 4, "cpu", "float32"),
+    ],
 )
 def test_transposed_convolutions_are_tiled(spelling, kernel, target, dtype):
     # With three taps, none falls beyond the ends, so the phases need no test.

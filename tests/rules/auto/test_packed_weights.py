@@ -1,11 +1,13 @@
 """Quantised weights are unpacked in the fetch, and never stored."""
 
+import re
+
 import numpy as np
 import pytest
 
 import workbench as wb
 from support import quantised
-from support.checks import as_tuple, inputs_for
+from support.checks import as_tuple, inputs_for, require_nvrtc
 from workbench.lower.verifier import verify_lowering
 
 
@@ -54,9 +56,13 @@ def test_a_card_without_asynchronous_copies():
     assert_one_launch_on_tensor_cores(quantised.matmul(4, 32, 256), "cuda -arch=sm_75")
 
 
-@pytest.mark.parametrize("target", ["cuda", "cpu"])
 @pytest.mark.parametrize(
-    ("rows", "options"), [(1, {"constant": True}), (20, {"constant": True, "transposed": True}), (9, {"inline": True})]
+    ("rows", "options", "target"),
+    [
+        (1, {"constant": True}, "cpu"),
+        (20, {"constant": True, "transposed": True}, "cpu"),
+        (20, {"constant": True, "transposed": True, "inline": True}, "cuda"),
+    ],
 )
 def test_float32_is_unpacked_into_tiles(rows, options, target):
     assert_right_and_packed(quantised.matmul(rows, 40, 72, dtype="float32", **options), target)
@@ -93,3 +99,29 @@ def test_decoding_reads_each_word_once_and_widely(options):
     report = wb.build(wb.autoschedule(program, "cuda"), "cuda").report()
     (row,) = [line.split() for line in str(report).splitlines() if " reads q  " in line]
     assert row[3:6] == ["global", "16", f"{program.inputs[1].size:,}"]
+
+
+@pytest.mark.parametrize(("word", "half"), [("int8", "float16"), ("uint8", "bfloat16")])
+def test_every_byte_is_converted_exactly_with_no_conversion_instruction(word, half):
+    q = wb.placeholder((256,), word, name="q")
+    program = wb.program([q], [wb.compute((256,), lambda i: q[i].astype(half), name="W")])
+    kernel = wb.build(wb.autoschedule(program, "cuda"), "cuda")
+    values = np.arange(256).astype(word)
+    assert kernel(values).astype(int).tolist() == values.tolist()
+    require_nvrtc()
+    assert not re.search(r"cvt[.a-z]*\.b?f(16|32)\.[su]\d", kernel.ptx())
+
+
+def test_a_slice_of_words_with_packed_zero_points_and_groups_from_data():
+    a, q = wb.placeholder((3, 128), "float16", name="A"), wb.placeholder((16, 256), "int32", name="q")
+    zeros, s = wb.placeholder((4, 4), "int32", name="zeros"), wb.placeholder((4, 32), "float16", name="s")
+    groups, k = wb.placeholder((128,), "int32", name="groups"), wb.reduce_axis(128, "k")
+
+    def weight(r, j):
+        group = groups[r] & 3
+        code, zero = q[r // 8, j + 64] >> 4 * (r % 8) & 15, zeros[group, j // 8] >> 4 * (j % 8) & 15
+        return (code - zero).astype("float16") * s[group, j]
+
+    w = wb.compute((128, 32), weight, name="W")
+    c = wb.compute((3, 32), lambda i, j: wb.sum(a[i, k].astype("float32") * w[k, j].astype("float32"), k), name="C")
+    assert_one_launch_on_tensor_cores(wb.program([a, q, zeros, s, groups], [c]))

@@ -19,11 +19,18 @@ from workbench.primitives.zeros import tap_products_of
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
 from workbench.rules.auto.packed_operands import inline_stages, seen_through, unpacks
-from workbench.rules.common.queries import is_untouched, memoized_per_block, only_moves_data, reduction_extent
+from workbench.rules.common.queries import (
+    is_untouched,
+    iterations,
+    memoized_per_block,
+    only_moves_data,
+    reduction_extent,
+)
 from workbench.schedule import Schedule
 
 _WIDE_ENOUGH = 64  # a side of a matmul, past which joining the members of a group gains little
-_SHORTEST_PHASED_SUM = 64  # if it is no matmul: a shorter one costs less than the passes that phases add
+_SHORTEST_PHASED_SUM = 64
+_TERMS_WORTH_TWO_LAUNCHES = 2**25
 
 
 def _open_sums(program: Program, context: Context) -> Iterator[Site]:
@@ -119,6 +126,12 @@ def _inserts_zeros(program: Program, load: Load) -> bool:
     return False
 
 
+def _is_worth_phases(block: Block, sums: int, context: Context) -> bool:
+    """For sums that are no matmuls, such as depthwise ones. A short one costs less than the passes that phases add."""
+    is_one_long_launch = context.target.is_gpu and sums == 1 and iterations(block.axes) >= _TERMS_WORTH_TWO_LAUNCHES
+    return is_one_long_launch or reduction_extent(block) >= _SHORTEST_PHASED_SUM
+
+
 def skip_inserted_zeros(program: Program, context: Context) -> Iterator[Proposal]:
     for site in _open_sums(program, context):
         block, stages = seen_through(program, site.block, partial(_inserts_zeros, program))
@@ -135,7 +148,7 @@ def skip_inserted_zeros(program: Program, context: Context) -> Iterator[Proposal
                 "change how the result rounds.",
                 partial(_rewrite, name=block.name, stages=stages, primitive="multiply_first"),
             )
-        elif are_matmuls or reduction_extent(block) >= _SHORTEST_PHASED_SUM:
+        elif are_matmuls or _is_worth_phases(block, len(phases.sums), context):
             yield Proposal(
                 f"Split {block.name} into phases",
                 f"{finding} The outputs of one phase all need the same few taps, so each is a smaller convolution.",

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import prod
 
 from workbench.errors import ScheduleError
 from workbench.ir.buffer import Buffer
-from workbench.ir.dtypes import FLOATS
+from workbench.ir.dtypes import FLOATS, itemsize
 from workbench.ir.expr import Load, loads, vars_in
 from workbench.ir.nodes import Block
 from workbench.ir.program import Program
+from workbench.ir.simplify import interval
 from workbench.primitives.stages import written_out
 from workbench.rules.common.queries import is_constant, is_untouched, memoized_per_block, only_moves_data
 from workbench.schedule import Schedule
@@ -25,7 +27,14 @@ def unpacks(block: Block) -> bool:
         return False
     axes = {axis for axis in block.spatial_axes if axis.extent > 1}
     has_codes = any(load.dtype not in FLOATS and axes <= vars_in(load) for load, _ in loads(block.value))
-    return has_codes and sum(buffer.nbytes for buffer in block.inputs) <= _LARGEST_PACKED_SHARE * block.buffer.nbytes
+    read = {load.buffer: _bytes_in_reach(load) for load, _ in loads(block.value)}
+    return has_codes and sum(read.values()) <= _LARGEST_PACKED_SHARE * block.buffer.nbytes
+
+
+def _bytes_in_reach(load: Load) -> int:
+    """It may read only a slice of its array, such as one of several matrices that are packed side by side."""
+    spans = (high - low + 1 for low, high in map(interval, load.indices))
+    return prod(map(min, spans, load.buffer.shape)) * itemsize(load.dtype)
 
 
 def seen_through(program: Program, block: Block, wanted: Callable[[Load], bool]) -> tuple[Block, list[str]]:

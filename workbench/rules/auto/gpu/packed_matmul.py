@@ -56,7 +56,6 @@ _CALLS_IN_A_SLICE = 2
 _CALLS_IN_A_K_TILE = 4  # at least
 _MOST_STAGES = 4
 _ACCUMULATORS_OF_TWO_BLOCKS = 64  # of a thread, with which two thread blocks fit in an SM's registers
-_MOST_ELEMENTS_IN_A_BYTE = 8
 _MOST_KEPT_BYTES = 8192  # of scales that stay in shared memory for all k-tiles
 
 
@@ -235,14 +234,18 @@ def _unpack(sch: Schedule, fetch: str, k_tiles: Handle, warp_loop: Handle, warps
     tables = {load.buffer for load, _ in loads(block.value) if is_gathered(load)}
     rows, columns = own_loops_of(sch, fetch)[-2:]
     unpacked_bytes = rows.extent * columns.extent * itemsize(block.buffer.dtype)
+    words = largest_load(block.value).buffer
     sources = []
     for buffer in block.inputs:
         if buffer in tables:
             continue
-        # Scales that are stored along K have too few bytes in a k-tile to be copied asynchronously.
-        copy = _staged(sch, fetch, buffer.name, k_tiles, unpacked_bytes, BANK_BYTES, warps, gpu)
-        copy = copy or _staged(sch, fetch, buffer.name, warp_loop, _MOST_KEPT_BYTES, 1, warps, gpu)
-        sources.append(copy or buffer.name)
+        # Scales that are stored along K have only a few bytes in each row of a k-tile, so all of them are kept.
+        places = [(k_tiles, unpacked_bytes, gpu.vector_bytes), (warp_loop, _MOST_KEPT_BYTES, 1)]
+        if buffer is words:
+            places = [(k_tiles, unpacked_bytes, 1)]
+        places.append((k_tiles, unpacked_bytes, BANK_BYTES))  # the least that can be copied asynchronously
+        copies = (_staged(sch, fetch, buffer.name, *place, warps, gpu) for place in places)
+        sources.append(next(filter(None, copies), buffer.name))
 
     lanes = gpu.vector_bytes // itemsize(block.buffer.dtype)
     vectors_per_thread = max(rows.extent * columns.extent // (lanes * warps * gpu.warp), 1)
@@ -278,10 +281,7 @@ def _staged(
         loops = own_loops(site)
         element_bytes = itemsize(site.block.buffer.dtype)
         lanes = aligned_lanes(site, loops[-1].extent, gpu.vector_bytes) if loops else 1
-        is_words = iterations(loops) * element_bytes * _MOST_ELEMENTS_IN_A_BYTE >= most_bytes
-        if iterations(loops) * element_bytes > most_bytes or (
-            lanes * element_bytes < least_copy_bytes and not is_words
-        ):
+        if iterations(loops) * element_bytes > most_bytes or lanes * element_bytes < least_copy_bytes:
             raise ScheduleError(f"{source} does not suit shared memory there.")
         if loops:
             # A guard for idle threads would leave the tile as large as if they all took part.
