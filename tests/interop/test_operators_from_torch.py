@@ -67,6 +67,8 @@ def shapes(x):
     written = x.clone()
     written[:, 1] = 7
     written[0, :, 1::2] *= 2
+    written[x < -1] = 0
+    written[:, x[0, :, 0] > 1] = 3
     return [
         *(x, x, x.reshape(6, -1), x.permute(2, 0, 1).flatten(), x.transpose(0, 1).reshape(4, 2, 3, 3), x[0].T, x.mT),
         *(

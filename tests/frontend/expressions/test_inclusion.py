@@ -30,3 +30,12 @@ def test_a_scheduled_program_is_included_as_what_it_computes(tensorized):
     x, w = wb.placeholder((6, 4), name="x"), wb.placeholder((4, 4), name="w")
     kernel = wb.build(wb.program([x, w], [wb.include(sch.program, x, w)]), "cpu")
     assert kernel(np.ones((6, 4), "float32"), np.ones((4, 4), "float32")).tolist() == [[4] * 4] * 6
+
+
+def test_a_name_goes_to_the_output_and_before_each_other_stage():
+    x = wb.placeholder((2, 3), name="x")
+
+    program = wb.program([x], [wb.include(wb.ops.softmax(2, 3), x, name="head")])
+
+    stages = [site.block.name for site in program.sites]
+    assert stages == ["head.row_max", "head.shifted_exp", "head.row_total", "head"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import linecache
 import operator
-import os
 import sys
 import traceback
 import warnings
@@ -20,18 +19,17 @@ from workbench.errors import WorkbenchError
 from workbench.interop.importing.table import conversion_of
 
 _LINE, _OPERATOR = "workbench_line", "workbench_operator"
-_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__)))
+_LIBRARIES = {"torch", "workbench", *sys.stdlib_module_names}
 _TRAINING_FLAGS = ("train", "training")
 
 
 def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """The innermost of `frames` that is outside PyTorch and inside the model."""
+    """The innermost of `frames` that is in no library. For one of PyTorch's own layers, that calls `wb.from_torch`."""
     for frame, number in frames:
         path = frame.f_code.co_filename
-        if frame.f_code is exported.__code__:
-            break
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if not path.startswith(_LIBRARIES) and package not in sys.stdlib_module_names:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        is_generated = frame.f_code.co_name == "<lambda>" and not package  # by export, around the model
+        if package not in _LIBRARIES and not is_generated:
             text = linecache.getline(path, number).strip()
             return f"line {number} of {path}" + (f": {text:.200}" if text else "")
     return ""

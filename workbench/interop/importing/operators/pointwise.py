@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.frontend.expressions import functions as f
 from workbench.frontend.expressions.values import Value, as_value
 from workbench.interop.importing.table import Call, converts
-from workbench.interop.importing.views import Element, View, cast, combined, converted, expanded, working_type
+from workbench.interop.importing.views import Element, View, cast, combined, converted, expanded, reshaped, working_type
 from workbench.ir.dtypes import FLOATS
 
 Formula = Callable[..., Any]
@@ -193,6 +193,16 @@ def masked_fill(call: Call, x: View, mask: View, value: View | float) -> View:
     return choose(call, mask, value, x)
 
 
+@converts("index_put.default")
+def assign_by_mask(call: Call, x: View, indices: Sequence[View | None], value: View, accumulate: bool) -> View:
+    """x[mask] = number"""
+    *skipped, mask = indices
+    if any(skipped) or not mask or mask.dtype != "bool" or math.prod(value.shape) != 1 or accumulate:
+        raise WorkbenchError("Only slices can be assigned to, and by a mask only one number. Use torch.where.")
+    trailing = x.rank - len(skipped) - mask.rank
+    return choose(call, reshaped(mask, (*mask.shape, *[1] * trailing)), reshaped(value, ()), x)
+
+
 @converts("_to_copy to type_as", is_pointwise=True)
 def convert_type(call: Call, x: View, *_: object, **__: object) -> View:
     return cast(x, call.dtype)
@@ -210,6 +220,5 @@ def unchanged(call: Call, x: View) -> View:
 
 @converts("dropout feature_dropout alpha_dropout feature_alpha_dropout")
 def dropout(call: Call, x: View, p: float, train: bool) -> View:
-    if train and p:
-        raise WorkbenchError("Dropout in training mode is random. Call model.eval() first.")
+    """One that drops anything has been refused by now."""
     return x
