@@ -109,7 +109,7 @@ def test_every_byte_is_converted_exactly_with_no_conversion_instruction(word, ha
     values = np.arange(256).astype(word)
     assert kernel(values).astype(int).tolist() == values.tolist()
     require_nvrtc()
-    assert not re.search(r"cvt[.a-z]*\.b?f(16|32)\.[su]\d", kernel.ptx())
+    assert not re.search(r"cvt[.a-z]*\.b?f(16|32)\.[su]\d", str(kernel.ptx()))
 
 
 def test_a_slice_of_words_with_packed_zero_points_and_groups_from_data():
