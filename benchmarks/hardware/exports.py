@@ -44,7 +44,7 @@ def scaling(target: wb.Target) -> wb.Kernel:
 
 @no_type_check  # to mypy, a shape is no type
 def factorization(target: wb.Target) -> wb.Kernel:
-    def lu(A: wb.float64[12, 12]):
+    def lu(A: wb.float64[12, 12]):  # type: ignore[valid-type]
         for k in range(12):
             for i in range(k + 1, 12):
                 A[i, k] /= A[k, k]
