@@ -93,7 +93,8 @@ def cost_row(
     name: str, kernel: wb.Kernel, ours: Callable[..., Any], peer: Callable[..., Any], inputs: Sequence[Any]
 ) -> str:
     results = [function(*inputs) for function in (ours, peer)]
-    checked_error(name, *(each if isinstance(each, np.ndarray) else each.numpy(force=True) for each in results))
+    got, expected = (each if isinstance(each, np.ndarray) else each.numpy(force=True) for each in results)
+    checked_error(name, got, expected)
     calls, peers = [], []
     for _ in range(_ROUNDS):
         calls += samples_us(partial(ours, *inputs))

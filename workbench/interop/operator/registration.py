@@ -105,7 +105,7 @@ def _without_gradient(operator: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return operator.redispatch(keys & torch._C._after_autograd_keyset, *tensors)
 
-    class NoGradient(torch.autograd.Function):
+    class NoGradient(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         @staticmethod
         def forward(context: Any, keys: Any, *tensors: torch.Tensor) -> Any:
             context.likes = [(tensor.shape, tensor.dtype) for tensor in tensors]
@@ -128,12 +128,14 @@ def _without_gradient(operator: Any) -> Any:
     return record
 
 
-@torch.library.custom_op(f"{_NAMESPACE}::refuse_gradient", mutates_args=())
-def _refuse(gradient: torch.Tensor, name: str, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+def _raise_for_gradient(gradient: torch.Tensor, name: str, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
     """`torch.compile` traces the backward pass whether or not it will run, so the error has to be an operator."""
     raise WorkbenchError(_NO_GRADIENT.format(name))
 
 
-@_refuse.register_fake
-def _(gradient: torch.Tensor, name: str, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+def _fake_gradient(gradient: torch.Tensor, name: str, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
     return gradient.new_empty(shape, dtype=dtype)
+
+
+_refuse = torch.library.custom_op(f"{_NAMESPACE}::refuse_gradient", _raise_for_gradient, mutates_args=())
+_refuse.register_fake(_fake_gradient)
