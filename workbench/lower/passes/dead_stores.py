@@ -31,7 +31,11 @@ def _leaves_no_dead_store(before: Function, after: Function, state: State) -> Pr
 def drop_dead_stores(function: Function, state: State) -> Function:
     """Drops the stores to a local buffer that nothing reads."""
     root = _without_dead_stores(function.root)
-    return function if root is function.root else function.with_root(root)
+    if root is function.root:
+        return function
+    allocated = allocated_in(root)
+    private_to = {buffer: indices for buffer, indices in function.private_to.items() if buffer in allocated}
+    return replace(function, root=root, private_to=private_to)
 
 
 def _without_dead_stores(root: For) -> For:
