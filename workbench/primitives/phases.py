@@ -261,7 +261,7 @@ def cases_of(block: Block, names: Names) -> list[Block] | None:
     remainders = [range(min(stride, axis.extent)) for axis, stride in strides.items()]
     if not 1 < prod(map(len, remainders)) <= MAX_PHASE_SUMS:
         return None
-    cases = []
+    cases: list[Block] = []
     for chosen in product(*remainders):
         places, values = {}, {}
         for (axis, stride), remainder in zip(strides.items(), chosen, strict=True):
