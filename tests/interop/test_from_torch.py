@@ -4,6 +4,7 @@ import inspect
 import pickle
 import re
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ import pytest
 
 import workbench as wb
 from support.pytorch import assert_imports, assert_matches, randomized, torch
+from workbench.frontend.expressions.inclusion import with_replacement
 from workbench.interop.models import models
+from workbench.ir.definitions import inclusions
 
 nn, F = torch.nn, torch.nn.functional
 networks = pytest.importorskip("benchmarks.models")
@@ -187,6 +190,16 @@ def test_the_users_points_are_those_of_the_program(channels_last):
 
     (table,) = (site.block.value.table for site in program.sites if site.block.name == "conv2d.A")
     assert np.allclose(table.values, np.array(wb.winograd.matrices(2, 3, points).A, float).ravel())
+
+
+def test_another_algorithm_in_a_layers_place_keeps_its_names_and_its_weights():
+    layer, x = nn.Conv2d(4, 6, 3, padding=1), torch.randn(1, 4, 5, 6)
+    program = wb.from_torch(layer, x, winograd=2)
+
+    other = with_replacement(program, *inclusions[program], wb.ops.conv2d_winograd(1, 5, 6, 4, 6, tile=3))
+
+    assert tiles_of(other) == {"conv2d": 3} and sorted(stages(other)) == sorted(stages(program))
+    assert_matches(partial(wb.evaluate, other), layer, x)
 
 
 @pytest.mark.parametrize(

@@ -33,12 +33,13 @@ def run(names, *cells):
 def test_a_whole_resnet_with_searched_points_gives_pytorchs_logits(names, capsys):
     run(names, "imports", "network", "weights", "images", "activations", "layer", "points")
     del names["variants"]["direct"], names["variants"]["F(4), default"]
-    run(names, "errors", "whole")
+    run(names, "errors", "whole", "operator")
 
     shown = capsys.readouterr().out
     assert "13 layers" in shown and "correct on the CPU" in shown
     ((worst_layer, logits),) = re.findall(r"F\(4\), searched +(\S+) +(\S+) +2 of 2", shown)
     assert 0 < float(worst_layer) < 1e-4 and 0 < float(logits) < 1e-4
+    assert names["relative_error"](names["fast_model"](names["images"]), names["model"](names["images"])) < 1e-4
 
 
 def test_with_no_hub_it_says_so_and_keeps_its_random_weights(names, capsys, monkeypatch):

@@ -45,12 +45,17 @@ def with_replacement(host: Program, inclusion: Inclusion, replacement: Program) 
     """The unscheduled `host`, with `replacement` included in the place of `inclusion`."""
     by_name = {buffer.name: buffer for buffer in host.buffers}
     buffers = {buffer: buffer for buffer in host.inputs}
+    is_named = any(name.startswith(f"{inclusion.output}.") for name in by_name)
     for site in host.sites:
         if site.block.name != inclusion.output:
             # Those of the old inclusion too, but nothing will need them.
             _define_again(site.block, buffers, site.block.buffer.name)
             continue
-        result = include(replacement, *(Tensor(buffers[by_name[name]]) for name in inclusion.inputs))
+        result = include(
+            replacement,
+            *(Tensor(buffers[by_name[name]]) for name in inclusion.inputs),
+            name=inclusion.output if is_named else None,
+        )
         assert isinstance(result, Tensor)
         buffers[site.block.buffer] = result.buffer
     inputs, outputs = ([Tensor(buffers[buffer]) for buffer in each] for each in (host.inputs, host.outputs))
