@@ -185,10 +185,11 @@ _MAKERS: tuple[tuple[Any, Callable[..., NewArray], tuple[object, ...]], ...] = (
 def new_array(function: object, arguments: Sequence[object], keywords: Mapping[str, object]) -> NewArray | None:
     """What the call makes, if `function` is one that makes an array."""
     for theirs, ours, first in _MAKERS:
+        name = theirs.__name__
         if function is theirs:
             try:
                 inspect.signature(ours).bind(*first, *arguments, **keywords)
             except TypeError as error:
-                raise WorkbenchError(f"These arguments do not fit np.{theirs.__name__} here: {error}.") from None
+                raise WorkbenchError(f"These arguments do not fit np.{name} here: {error}.") from None
             return ours(*first, *arguments, **keywords)
     return None
