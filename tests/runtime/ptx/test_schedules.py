@@ -147,7 +147,7 @@ STARTS = {
     "plain loops": lambda: updated_matvec,
     "wavefront": lambda: sweep,
     "a scaled product": lambda: polybench("gemm", 20),
-    "sums before their overwrite": lambda: polybench("doitgen", 12),
+    "sums before their overwrite": lambda: polybench("trmm", 17),
     "a pivot": lambda: polybench("floyd-warshall", 40),
     "a triangular product": lambda: polybench("symm", 40),
     "a user's cache": with_caches,
