@@ -350,3 +350,11 @@ def test_any_schedule_that_builds_has_an_estimate(cases, seed):
         for launch in found.launches:
             assert 0 < launch.low_us < launch.us < launch.high_us < math.inf
             assert sum(launch.limits.values()) == pytest.approx(1)
+
+
+def test_the_notes_are_about_a_call_and_not_its_setup():
+    program = wb.ops.conv2d_winograd(1, 8, 8, 8, 8, tile=2, constant_weights=True)
+    found = wb.build(wb.autoschedule(program, "cuda"), "cuda").estimate(quick=True)
+
+    assert [launch.name for launch in found.launches if launch.setup] == ["kernel_pack"]
+    assert found.notes and not any("kernel_pack" in note for note in found.notes)

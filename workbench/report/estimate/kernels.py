@@ -46,7 +46,8 @@ def estimate(module: Module, lowered: Lowered, cubin: Cubin | None, why_uncompil
     for launch in works_of(module, lowered, cubin):
         estimated, launch_reasons = estimate_launch(launch, gpu, calibration_for(gpu), why_uncompiled)
         launches.append(estimated)
-        notes += _notes(launch, gpu)
+        if not launch.setup:  # it is no part of the time that the notes explain
+            notes += _notes(launch, gpu)
         reasons += launch_reasons
     return Estimate(gpu.card, tuple(launches), tuple(notes), tuple(dict.fromkeys(reasons)), cubin is not None)
 
