@@ -45,6 +45,18 @@ def test_with_no_gpu_a_cuda_target_gets_estimates_that_are_marked_as_such():
     assert [ends[0], ends[-1]] == pytest.approx([number_in(text) for text in latency.texts])
 
 
+@pytest.mark.skipif(installed_gpu() is not None, reason="needs a machine with no GPU")
+def test_on_a_gpu_both_gives_a_row_of_three_launches_and_a_row_of_one():
+    table = wb.winograd.compare(1, 8, 8, 16, 8, tiles=[2], target="cuda -card=A100", fused="both")
+
+    rows = table.methods[1:]
+    assert [(row.name, row.fused) for row in rows] == [("F(2, 3)", False), ("F(2, 3) fused", True)]
+    launches = [[launch.name for launch in row.estimate.launches if not launch.setup] for row in rows]
+    assert launches == [["data_pack", "bgemm", "inverse"], ["bgemm"]]
+    latency = table.plot().axes[2]
+    assert [number_in(text) for text in latency.texts] == pytest.approx([m.estimate.us for m in table.methods], 0.05)
+
+
 def test_left_to_itself_the_schedule_is_autoschedules():
     layer = wb.ops.conv2d_winograd(1, 8, 8, 16, 8, tile=2)
     assert scheduled(layer, "cpu").trace.as_python() == wb.autoschedule(layer, "cpu").trace.as_python()

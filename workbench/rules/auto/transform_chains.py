@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from workbench.analysis.contraction import Contraction
+from workbench.analysis.contraction import Contraction, contraction_of
 from workbench.ir.buffer import Buffer
 from workbench.ir.expr import Load, vars_in
 from workbench.ir.index import Var
@@ -14,7 +14,6 @@ from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.report.display import format_bytes
 from workbench.rules.auto.heuristic import Context
-from workbench.rules.auto.matmuls import tileable_matmuls
 from workbench.rules.auto.transforms import Transform, as_transform, sole_gather
 from workbench.rules.common.queries import is_constant, is_unscheduled, is_untouched, reads, times_read
 
@@ -110,9 +109,12 @@ def axes_at(access: Load, other: Load, axes: tuple[Var | None, ...]) -> tuple[Va
 
 
 def transform_chains(program: Program, context: Context) -> Iterator[Chain]:
-    """Those of which no stage has been scheduled."""
-    for site, matmul in tileable_matmuls(program, context):
-        if not matmul.is_plain or not is_untouched(site) or site.block.reducer != "sum":
+    """Those of which no stage has been scheduled. The matmul may be too small for tiles of its own to pay."""
+    for site in program.sites:
+        if site.block.reducer != "sum" or not is_untouched(site) or context.decisions.has_loops_of(site):
+            continue
+        matmul = contraction_of(site.block)
+        if not matmul or not matmul.is_plain:
             continue
         inverse = _stage(program, _sole_reader(program, site.block.buffer))
         if not inverse or inverse.transform.operand.buffer is not site.block.buffer:

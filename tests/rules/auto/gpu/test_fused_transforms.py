@@ -125,6 +125,32 @@ def test_three_k_tiles_and_a_tail_of_tiles_that_is_no_whole_vector_are_clean():
     assert_is_a_good_launch(fused(layer((3, 17, 19, 24, 40), layout="NCHW")))
 
 
+@pytest.mark.parametrize(("shape", "layout"), [((2, 9, 9, 5, 3), "NHWC"), ((1, 7, 7, 3, 2), "NCHW")])
+def test_a_matmul_too_small_for_tiles_of_its_own_fuses_too(shape, layout):
+    program = layer(shape, layout=layout)
+    data, weight = random_arrays(program)
+    for target in H100, "cpu":
+        assert_close(fused(program, target)(data, weight), convolve(data, weight, layout=layout))
+
+
+def test_odd_16_bit_channels_do_not_spill():
+    require_nvrtc()
+    assert_is_a_good_launch(fused(layer((7, 55, 57, 65, 63), dtype="float16")))
+    program = layer((1, 9, 9, 33, 16), dtype="float16")
+    data, weight = random_arrays(program)
+    assert_close(fused(program)(data, weight), convolve(data, weight), 1e-2)
+
+
+def test_staged_rows_that_end_within_a_word_have_no_bank_conflict():
+    require_nvrtc()
+    program = layer(ODD, dtype="int8", layout="NCHW")
+    kernel = fused(program)
+
+    assert_is_a_good_launch(kernel)
+    data, weight = random_arrays(program)
+    np.testing.assert_array_equal(kernel(data, weight), convolve(data, weight, layout="NCHW"))
+
+
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_a_bias_a_residual_and_a_relu_join_the_launch(layout):
     plain = layer((1, 10, 7, 8, 8), tile=2, layout=layout)

@@ -18,6 +18,7 @@ from workbench.ir.index import Var
 from workbench.ir.program import Program
 from workbench.rules.auto.cpu.fused_transform_blocks import Blocking, choose_blocking
 from workbench.rules.auto.heuristic import Context, Proposal
+from workbench.rules.auto.matmuls import as_matmul
 from workbench.rules.auto.transform_chains import Chain, Stage, axes_at, dimensions_of, transform_chains
 from workbench.rules.auto.transform_steps import (
     attach_epilogue,
@@ -43,7 +44,8 @@ from workbench.schedule import Schedule
 
 def fuse_transforms(program: Program, context: Context) -> Iterator[Proposal]:
     for chain in transform_chains(program, context):
-        if not context.choose(f"{chain.product.name}.one_launch", int(_sums_over_channels(program, chain)), (0, 1)):
+        pays = bool(as_matmul(chain.product)) and _sums_over_channels(program, chain)
+        if not context.choose(f"{chain.product.name}.one_launch", int(pays), (0, 1)):
             continue
         blocking = choose_blocking(chain, context)
         yield Proposal(

@@ -12,6 +12,7 @@ from workbench.ir.expr import Load
 from workbench.rules.auto.gpu.fused_transform_work import (
     FusedProblem,
     FusedTiling,
+    input_padding,
     products_padding,
     resident_blocks,
     tiles_padding,
@@ -277,6 +278,9 @@ class _Launch:
         tiles = self._team.block(fetch).buffer
         if self._chain.input_runs_along_rows and tiles.shape[-1] * itemsize(tiles.dtype) == 2 * VECTOR_BYTES:
             self._sch.swizzle(fetch)  # a row of two vectors would leave every other one of the banks idle
+        if padding := input_padding(self._problem):
+            row = tiles.shape[-1] + padding
+            self._sch.storage_align(fetch, 0, axis=-2, factor=row, offset=0)
         return tiles.name
 
     def _load_operands(self, k_step: Handle) -> None:

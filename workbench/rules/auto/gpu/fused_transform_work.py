@@ -59,6 +59,7 @@ class FusedProblem:
     inverse: TileSizes
     tiles_are_rows: bool
     input_runs_along_k: bool
+    input_runs_along_rows: bool
     output_runs_along_n: bool
     input_bytes: int
     tile_bytes: int
@@ -122,6 +123,7 @@ def fused_problem(chain: Chain, instruction: Instruction | None) -> FusedProblem
         inverse=inverse,
         tiles_are_rows=chain.tiles_are_rows,
         input_runs_along_k=chain.input_runs_along_k,
+        input_runs_along_rows=chain.input_runs_along_rows,
         output_runs_along_n=chain.output_runs_along_n,
         input_bytes=itemsize(source.dtype),
         tile_bytes=itemsize(chain.tiles.dtype),
@@ -183,6 +185,14 @@ def tiles_padding(problem: FusedProblem, tiling: FusedTiling) -> int:
     return WARP // tiling.tile_k if problem.input_runs_along_k and not problem.instruction else 0
 
 
+def input_padding(problem: FusedProblem) -> int:
+    """What each staged row of an input tile is padded by, if it ends within a word: up to an odd number of words."""
+    row_bytes = problem.forward.inputs[-1] * problem.input_bytes
+    if not problem.input_runs_along_rows or row_bytes % BANK_BYTES == 0:
+        return 0
+    return (BANK_BYTES - row_bytes) % (2 * BANK_BYTES) // problem.input_bytes
+
+
 def products_padding(problem: FusedProblem) -> int:
     """What each row of products is padded by, so that the rows that are written together lie in different banks.
 
@@ -195,7 +205,8 @@ def k_tile_bytes(problem: FusedProblem, tiling: FusedTiling) -> int:
     """The shared memory that all stages of the k-tiles take."""
     m, n = tiling.block_m, tiling.block_n
     tiles, positions = problem.tile_count(m, n), prod(problem.positions)
-    inputs = prod(problem.forward.inputs) * tiles * problem.input_bytes * tiling.stages_input
+    *rows, row = problem.forward.inputs
+    inputs = prod(rows) * (row + input_padding(problem)) * tiles * problem.input_bytes * tiling.stages_input
     weights = positions * problem.weight_count(m, n) * problem.weight_bytes
     transformed = positions * (tiles + tiles_padding(problem, tiling)) * problem.tile_bytes
     return tiling.stages * tiling.tile_k * (inputs + weights + transformed)

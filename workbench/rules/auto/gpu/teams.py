@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import gcd
+from math import gcd, prod
 
+from workbench.integers import ceil_div
+from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
 from workbench.ir.nodes import Block, Loop
+from workbench.report.requests import BANK_BYTES
 from workbench.rules.auto.gpu.shared_memory import distribute_fetch
 from workbench.rules.auto.transform_steps import (
     factorize_in_passes,
@@ -28,6 +31,7 @@ from workbench.schedule import Schedule
 from workbench.targets.devices import WARP
 
 _LONGEST_UNROLLED_FETCH = 128
+_MOST_NARROW_LOADS = 32  # in flight. Too narrow for cp.async, each holds a register for its value and one for its guard
 
 
 def _working_threads(items: int, threads: int) -> int:
@@ -94,8 +98,16 @@ class Team:
         loops = self.in_order(copy, innermost)
         lanes = gcd(lanes, loops[-1].extent)
         extents = [*(loop.extent for loop in loops[:-1]), loops[-1].extent // lanes]
-        axes = self._thread_axes(_copying_threads(extents, self.threads))
-        distribute_fetch(self._sch, loops, axes, lanes, _LONGEST_UNROLLED_FETCH)
+        threads = _copying_threads(extents, self.threads)
+        each = ceil_div(prod(extents), threads)
+        is_narrow = lanes * itemsize(self.block(copy).buffer.dtype) < BANK_BYTES
+        in_batches = is_narrow and each > _MOST_NARROW_LOADS
+        longest_unrolled = 0 if in_batches else _LONGEST_UNROLLED_FETCH
+        distribute_fetch(self._sch, loops, self._thread_axes(threads), lanes, longest_unrolled)
+        if in_batches:
+            batches = ceil_div(each, _MOST_NARROW_LOADS)
+            _, batch = self._sch.split(own_loops_of(self._sch, copy)[0].name, factors=[batches, None])
+            self._sch.unroll(batch)
 
     def distribute(self, loop: Handle, threads: int) -> Handle:
         """Share a loop out among so many threads, and return the innermost loop over them."""
