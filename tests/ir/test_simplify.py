@@ -70,3 +70,16 @@ def test_a_guard_settles_what_the_extents_cannot():
 
 def test_a_guard_on_whole_vectors_loses_its_lane():
     assert simplify_bound(Bound(A * 4 + B, None, 20)) == Bound(A, None, 5)
+
+
+@pytest.mark.parametrize("pieces", [(2, 8, 4), (4, 8), (8, 4), (7, 4), (2, 6)])
+def test_digits_that_were_simplified_apart_join_again(pieces):
+    tile = Var("block", 500).index
+    for extent in pieces:
+        tile = tile * extent + Var("thread", extent).index
+
+    for height in range(2, 16):
+        for width in range(2, 17):
+            image, row = simplify(tile.digit(height * width)), simplify(tile.digit(width, height))
+            column = simplify(tile.digit(1, width))
+            assert simplify((image * height + row) * width + column) == tile

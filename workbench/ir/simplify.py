@@ -160,6 +160,15 @@ def modulo(index: Index, count: int, facts: Facts = ()) -> Index:
     return rest.digit(1, count)
 
 
+def _starts_at(digit: Digit, number: Index, step: int) -> bool:
+    """Whether the digit is taken from `number // step`. One of the two may have had part of its division done."""
+    if digit.step == step:
+        return digit.of == number
+    if digit.step % step == 0:
+        return divide(digit.of, digit.step // step) == number
+    return step % digit.step == 0 and divide(number, step // digit.step) == digit.of
+
+
 def _join_digits(index: Index) -> Index:
     """The index with neighbouring digits of one number joined.
 
@@ -171,8 +180,7 @@ def _join_digits(index: Index) -> Index:
         if not low.count:
             continue
         for high, coefficient in digits:
-            neighbours = high is not low and high.step == low.step * low.count and high.of == low.of
-            if neighbours and coefficient == unit * low.count:
+            if high is not low and coefficient == unit * low.count and _starts_at(high, low.of, low.step * low.count):
                 count = high.count * low.count if high.count else None
                 joined = low.of.digit(low.step, count)
                 return _join_digits(index + (joined - low.index - high.index * low.count) * unit)

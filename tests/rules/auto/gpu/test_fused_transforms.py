@@ -133,6 +133,10 @@ def test_a_matmul_too_small_for_tiles_of_its_own_fuses_too(shape, layout):
         assert_close(fused(program, target)(data, weight), convolve(data, weight, layout=layout))
 
 
+def test_a_row_of_tiles_that_shares_a_factor_with_the_threads_keeps_its_inverse_in_registers():
+    assert len(calls(fused(layer((32, 41, 15, 40, 72), tile=2, dtype="float16")))) == 1
+
+
 def test_odd_16_bit_channels_do_not_spill():
     require_nvrtc()
     assert_is_a_good_launch(fused(layer((7, 55, 57, 65, 63), dtype="float16")))
