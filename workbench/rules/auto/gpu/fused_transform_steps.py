@@ -9,6 +9,7 @@ from workbench.integers import ceil_div
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import itemsize
 from workbench.ir.expr import Load
+from workbench.rules.auto.gpu.fused_transform_tiles import FEWEST_WARPS
 from workbench.rules.auto.gpu.fused_transform_work import (
     FusedProblem,
     FusedTiling,
@@ -91,7 +92,8 @@ class _Launch:
         if self._tiling.stages > 1:
             sch.pipeline(k_tiles, self._tiling.stages)
         # Left to itself, ptxas spills to fit one more thread block.
-        needed = ceil_div(self._tiling.blocks(self._problem), self._gpu.sms)
+        in_a_wave = ceil_div(self._tiling.blocks(self._problem), self._gpu.sms)
+        needed = max(in_a_wave, ceil_div(FEWEST_WARPS * self._gpu.warp, self._team.threads))
         sch.annotate(grid, "min_blocks_per_sm", min(resident_blocks(self._problem, self._tiling, self._gpu), needed))
 
     def _operand(self, original: Load) -> Buffer:

@@ -19,7 +19,7 @@ _BLOCK_ROWS = (64, 32, 16, 8)
 _BLOCK_COLUMNS = (64, 32)  # a row of products spans all the banks
 _THREAD_TILES = ((8, 8), (8, 4), (4, 4))
 _WARP_TILES = ((32, 64), (64, 32), (32, 32), (SIDE, 32), (32, SIDE), (SIDE, SIDE))
-_FEWEST_WARPS = 8  # on an SM. With fewer, nothing hides the barriers between the stages
+FEWEST_WARPS = 8  # on an SM. With fewer, nothing hides the barriers between the stages
 _MOST_THREADS = 512
 
 
@@ -74,7 +74,7 @@ def _times(problem: FusedProblem, gpu: Gpu) -> dict[FusedTiling, float]:
         for block_tiling in _block_tilings(problem, gpu):
             for tiling in _with_fetches(problem, replace(block_tiling, tile_k=tile_k), gpu):
                 work = fused_work(problem, tiling, gpu)
-                if work and work.warps * work.blocks_per_sm >= _FEWEST_WARPS:
+                if work and work.warps * work.blocks_per_sm >= FEWEST_WARPS:
                     times[tiling] = time_us(work, gpu)
         if times:
             break
