@@ -1,5 +1,6 @@
 """`distribute_sum`, against the unscheduled program."""
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -44,3 +45,23 @@ def test_each_term_is_summed_over_only_its_own_axes(term, shapes):
 )
 def test_what_it_cannot_change_is_refused(sch):
     assert "cannot be distributed" in str(refusal(sch, "distribute_sum", "C"))
+
+
+def divided_product(dtype):
+    a, b, k = wb.placeholder((16, 64), dtype, name="A"), wb.placeholder((64, 16), dtype, name="B"), wb.reduce_axis(64)
+    return wb.program([a, b], [wb.compute((16, 16), lambda i, j: wb.sum(a[i, k] * b[k, j] * 0.5 / 64, k), name="C")])
+
+
+def test_a_divisor_is_taken_out_too():
+    sch = wb.Schedule(divided_product("float32"))
+    sch.distribute_sum("C")
+    ones = np.ones((16, 64), "float32")
+
+    assert "C[i, j] = 0.5 * C_sum[i, j] / 64.0" in str(sch.program)
+    np.testing.assert_array_equal(wb.build(sch, "cpu")(ones, ones.T.copy()), 0.5)
+
+
+def test_autoschedule_leaves_a_float16_sum_the_scale_that_holds_it_in_range():
+    program, large = divided_product("float16"), np.full((16, 64), 64, "float16")
+
+    np.testing.assert_array_equal(wb.build(wb.autoschedule(program, "cpu"), "cpu")(large, large.T.copy()), 2048)

@@ -165,13 +165,22 @@ def _signed_terms(value: Expr) -> list[tuple[str, Expr]]:
     return [("+", value)]
 
 
+def _without_divisors(term: Expr, axes: tuple[Var, ...]) -> tuple[Expr, list[Expr]]:
+    """The term without its last divisions by what stays the same along `axes`, and those divisors."""
+    if isinstance(term, Binary) and term.operator == "/" and vars_in(term.right).isdisjoint(axes):
+        rest, divisors = _without_divisors(term.left, axes)
+        return rest, [*divisors, term.right]
+    return term, []
+
+
 def distributed_sums(block: Block, names: Names) -> tuple[list[Block], Block] | None:
     """A sum for each of the block's terms and the block that combines them, unless that would change nothing."""
     if block.reducer != "sum" or block.domain or block.accumulates:
         return None
     sums = []
     parts = []
-    for sign, term in _signed_terms(block.value):
+    undivided, divisors = _without_divisors(block.value, block.reduce_axes)
+    for sign, term in _signed_terms(undivided):
         inside = [factor for factor in factors_of(term) if not vars_in(factor).isdisjoint(block.reduce_axes)]
         if not inside:
             return None
@@ -184,6 +193,7 @@ def distributed_sums(block: Block, names: Names) -> tuple[list[Block], Block] | 
     (_, value), *later = parts
     for sign, part in later:
         value = Binary(sign, value, part)
+    value = reduce(partial(Binary, "/"), divisors, value)
     if isinstance(value, Load):
         return None
     return sums, replace(block, value=value, reduce_axes=(), reducer=None, bindings={})
@@ -197,7 +207,8 @@ def distribute_sum(program: Program, block: BlockArg) -> Outcome:
                                                          C_sum_1[i] += D[i, k]
                                                          C[i, j] = s[i] * C_sum[i, j] + C_sum_1[i]
 
-    A scaled product thus becomes a plain matmul with an epilogue. The blocks get fresh loops.
+    A scaled product thus becomes a plain matmul with an epilogue. A divisor of the whole term goes out too. In float16,
+    the unscaled sum may well overflow, so no rule takes this step there. The blocks get fresh loops.
     """
     found = distributed_sums(block.block, block_names(program))
     if found is None:

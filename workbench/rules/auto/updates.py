@@ -81,9 +81,14 @@ def make_updates_a_reduction(program: Program, context: Context) -> Iterator[Pro
 
 
 def distribute_products(program: Program, context: Context) -> Iterator[Proposal]:
-    """A sum that is no matmul only because of a scale factor, or because it has several products."""
+    """A sum that is no matmul only because of a scale factor, or because it has several products.
+
+    The scale may be all that keeps a float16 sum below 65,504, so it stays there.
+    """
     for site in program.sites:
         block = site.block
+        if block.buffer.dtype == "float16":
+            continue
         found = distributed_sums(block, Names()) if is_untouched(site) and not as_matmul(block) else None
         if found and all(map(as_matmul, found[0])) and not context.decisions.has_loops_of(site):
             count = len(found[0])
