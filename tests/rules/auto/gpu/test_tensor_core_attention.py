@@ -130,6 +130,20 @@ def test_attention_is_found_by_its_structure_and_keeps_the_precision_of_its_weig
         np.testing.assert_allclose(got, want, atol=tolerance)
 
 
+@pytest.mark.parametrize(
+    "term",
+    [lambda q, k: q.astype("float32") * k.astype("float32") / 4, lambda q, k: (q / 4).astype("float32") * k],
+)
+def test_a_scale_inside_the_sum_of_the_scores_is_taken_out(term):
+    q, k, v = (wb.placeholder((32, 16), "float16", name=name) for name in "QKV")
+    d = wb.reduce_axis(16)
+    scores = wb.compute((32, 32), lambda i, j: wb.sum(term(q[i, d], k[j, d]), d), name="scores")
+    program = wb.program([q, k, v], [wb.einsum("ij,je->ie", wb.include(wb.ops.softmax(32, 32), scores), v)])
+    arrays = attention_inputs(program)
+
+    np.testing.assert_allclose(built(program)(*arrays), wb.evaluate(program, *arrays), atol=1e-4)
+
+
 def test_it_is_the_first_suggestion_and_passes_the_check():
     sch = wb.Schedule(wb.ops.attention(1, 1, 72, 32, causal=True, dtype="bfloat16"))
     first = wb.suggest(sch, TARGET)[0]

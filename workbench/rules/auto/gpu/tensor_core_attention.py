@@ -37,6 +37,7 @@ from workbench.rules.auto.attention import (
     query_axes,
     stays_inside,
 )
+from workbench.rules.auto.gpu.attention_scales import take_scale_out
 from workbench.rules.auto.gpu.shared_memory import distribute_fetch, fetch_lanes
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.common.queries import is_untouched, own_loops, reads, reduces_over
@@ -92,6 +93,10 @@ def tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
         scores = _scores_matmul(program, attention)
         if scores is None or attention.queries < _FEWEST_QUERIES:
             continue
+        if proposal := take_scale_out(scores, context.target):
+            yield proposal
+        if not all(each in HALVES for each in _factor_types(scores)):
+            continue
         first = instruction_for(scores, context.target)
         second = first and _second_instruction(attention.product, scores, first, context.target)
         depth, columns = round_up(scores.reduce_axes[0].extent, SIDE), round_up(attention.columns, SIDE)
@@ -110,12 +115,12 @@ def tile_attention(program: Program, context: Context) -> Iterator[Proposal]:
 
 
 def _scores_matmul(program: Program, attention: Attention) -> Block | None:
-    """The last matmul that leads to the maximum, if it takes 16-bit floats and nothing has scheduled it."""
+    """The last matmul that leads to the maximum, if nothing has scheduled it."""
     before = sources(program, attention.peak.inputs)
     for site in reversed(program.sites):
         block = site.block
         if block.buffer in before and block.reducer == "sum" and len(block.reduce_axes) == 1:
-            return block if is_untouched(site) and all(each in HALVES for each in _factor_types(block)) else None
+            return block if is_untouched(site) else None
     return None
 
 
