@@ -191,15 +191,22 @@ def compute(
     axes = tuple(map(Var, argument_names(element, len(sizes), name), sizes))
     result = element(*(Value(axis.index, weak=True) for axis in axes))
     if isinstance(result, ArgReduction):
-        extreme = _stage(f"{name}_{result.reducer}", axes, result.extreme) if result.extreme else None
+        extreme = _stage(f"{name}_{result.reducer}", axes, result.extreme, borrowed=True) if result.extreme else None
         own = tuple(Value(axis.index, weak=True) for axis in axes)
-        keys = _stage(f"{name}_key", axes, result.keys(extreme[own] if extreme else None), annotations)
+        key = result.keys(extreme[own] if extreme else None)
+        keys = _stage(f"{name}_key", axes, key, annotations, borrowed=True)
         return _stage(name, axes, position_in(keys[own]))
     return _stage(name, axes, result, annotations)
 
 
-def _stage(name: str, shared: tuple[Var, ...], result: object, annotations: Mapping[str, Any] | None = None) -> Tensor:
-    """The stage whose element at the axes `shared` is `result`."""
+def _stage(
+    name: str,
+    shared: tuple[Var, ...],
+    result: object,
+    annotations: Mapping[str, Any] | None = None,
+    borrowed: bool = False,
+) -> Tensor:
+    """The stage whose element at the axes `shared` is `result`. They may be `borrowed` from another stage."""
     if isinstance(result, Reduction):
         value, reducer, reduce_axes = result.term, result.reducer, result.axes
     elif isinstance(result, RunningSum):
@@ -209,16 +216,17 @@ def _stage(name: str, shared: tuple[Var, ...], result: object, annotations: Mapp
     dtype = _stored_type(value)
     expr = derived(adopt(value, dtype), value).expr
 
-    # Stages may share axes; each block gets its own.
-    names = Names()
-    own = {axis: Var(names.fresh(axis.name), axis.extent) for axis in (*shared, *reduce_axes)}
+    # Stages may share axes; each block gets its own. Copying one reorders its digits, on which stored digests depend.
+    names = Names(() if borrowed else (axis.name for axis in shared))
+    copied = (*shared, *reduce_axes) if borrowed else reduce_axes
+    own = {axis: Var(names.fresh(axis.name), axis.extent) for axis in copied}
     expr = substitute(expr, {axis: var.index for axis, var in own.items()})
-    axes = tuple(own[axis] for axis in shared)
+    axes = tuple(own.get(axis, axis) for axis in shared)
     target = Load(Buffer(name, tuple(axis.extent for axis in axes), dtype), tuple(axis.index for axis in axes))
     if isinstance(result, RunningSum):
         if result.axis not in shared:
             raise WorkbenchError(f"The axis of wb.cumsum must be one of the indices of {name} itself.")
-        expr = Scan(target, own[result.axis], "sum", identity_of("sum", dtype), expr).value
+        expr = Scan(target, result.axis, "sum", identity_of("sum", dtype), expr).value
     return define(Block(name, axes, target, expr, tuple(own[axis] for axis in reduce_axes), reducer), annotations)
 
 
