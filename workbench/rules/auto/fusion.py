@@ -83,11 +83,11 @@ def _pads(block: Block) -> bool:
 
 
 def _follows_a_reduction(program: Program, block: Block) -> bool:
-    """Whether only elementwise blocks of its own shape stand between a reduction and it."""
+    """Whether only elementwise blocks of its own size stand between a reduction and it."""
     pending, seen = [block], {block}
     while pending:
         for buffer in pending.pop().inputs:
-            writers = {site.block for site in program.writers(buffer) if buffer.shape == block.buffer.shape} - seen
+            writers = {site.block for site in program.writers(buffer) if buffer.size == block.buffer.size} - seen
             if any(writer.reducer for writer in writers):
                 return True
             pending += writers
