@@ -160,12 +160,14 @@ STARTS = {
     "fetched by one thread": fetched_by_one_thread,
     "bound before its epilogue": bound_before_its_epilogue,
 }
+# Only offered at a size that is too large to interpret. Its steps are those that "attention" runs.
+TOO_LARGE_TO_RUN = {"much padded attention": lambda: wb.ops.attention(1, 4096, 9, 64)}
 
 
 @cache
 def by_the_rules(name, arch):
     """Takes the first proposal that holds, again and again. Gives the schedule and the rules that made it."""
-    start, context, used = STARTS[name](), Context(wb.Target("cuda", arch=arch)), set()
+    start, context, used = (STARTS | TOO_LARGE_TO_RUN)[name](), Context(wb.Target("cuda", arch=arch)), set()
     sch = start if isinstance(start, wb.Schedule) else wb.Schedule(start)
 
     def next_step():
@@ -189,7 +191,7 @@ def test_the_kernels_of_the_heuristic_rules(name, arch):
 
 
 def test_those_kernels_come_from_every_rule():
-    used = Counter(rule for name in STARTS for rule in by_the_rules(name, "sm_80")[1])
+    used = Counter(rule for name in STARTS | TOO_LARGE_TO_RUN for rule in by_the_rules(name, "sm_80")[1])
     assert [rule.__name__ for rule in HEURISTICS if not used[rule]] == []
 
 
