@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 
 from workbench.analysis.contraction import contraction_of
-from workbench.ir.expr import Load, Select, indices_in, loads, simplify_expr, walk
+from workbench.ir.expr import Expr, Load, Select, indices_in, loads, simplify_expr, walk
 from workbench.ir.index import Digit
 from workbench.ir.names import Names
 from workbench.ir.nodes import Block, Site
 from workbench.ir.program import Program
 from workbench.primitives.moving import element_axes
 from workbench.primitives.operands import extracted_operands, with_split_axis
-from workbench.primitives.phases import cases_of, phases_of
+from workbench.primitives.phases import Phases, cases_of, phases_of
 from workbench.primitives.zeros import tap_products_of
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
@@ -132,10 +133,17 @@ def _is_worth_phases(block: Block, sums: int, context: Context) -> bool:
     return is_one_long_launch or reduction_extent(block) >= _SHORTEST_PHASED_SUM
 
 
+@memoized_per_block
+def _phases(original: Block, value: Expr) -> Phases | None:
+    """It takes the value apart from the block, since each look through the stages makes a new block."""
+    block = replace(original, value=value)
+    return phases_of(block, Names()) if _chooses_by_remainder(block) else None
+
+
 def skip_inserted_zeros(program: Program, context: Context) -> Iterator[Proposal]:
     for site in _open_sums(program, context):
         block, stages = seen_through(program, site.block, partial(_inserts_zeros, program))
-        phases = phases_of(block, Names()) if _chooses_by_remainder(block) else None
+        phases = _phases(site.block, block.value)
         if not phases:
             continue
         finding = f"Most terms of {block.name} fall between the real elements of an operand, and are zeros."
