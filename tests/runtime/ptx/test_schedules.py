@@ -17,16 +17,14 @@ from support.random_loops import random_loops
 from support.random_programs import random_program
 from workbench.rules.auto.catalog import GPU_OFFERS, GPU_REPORT_RULES, GPU_RULES
 from workbench.rules.auto.feasibility import new_build_error
-from workbench.rules.auto.gpu import attention, tensor_core_attention
+from workbench.rules.auto.gpu import tensor_core_attention
 from workbench.rules.auto.heuristic import Context
 from workbench.rules.suggestions import taken
 
 require_nvrtc()
 each_arch = pytest.mark.parametrize("arch", ARCHS)
-# This offer takes the very steps of `attention.tile_attention`, and is made only at sizes too large to interpret.
-OFFERS = [offer for offer in GPU_OFFERS if offer is not attention.offer_to_tile_attention]
 # The offer to fuse a matmul with its softmax would otherwise take every attention.
-HEURISTICS = (tensor_core_attention.tile_attention, *OFFERS, *GPU_RULES, *GPU_REPORT_RULES)
+HEURISTICS = (tensor_core_attention.tile_attention, *GPU_OFFERS, *GPU_RULES, *GPU_REPORT_RULES)
 
 
 def assert_right_as_ptx(sch, target):
