@@ -65,6 +65,48 @@ def test_weights_are_snapshots_that_survive_scheduling_pickling_and_another_batc
     assert stages(resized) == stages(program)
 
 
+def operator_of(model, *examples):
+    return wb.build(wb.from_torch(model, *examples), "cpu").as_torch()
+
+
+def test_tensors_that_a_model_makes_to_suit_the_batch_are_made_again_for_another():
+    def model(x):
+        return x / torch.tensor([len(x), 1.0]) + torch.tensor(list(range(len(x))))[:, None]
+
+    op, x = operator_of(model, torch.randn(3, 2)), torch.randn(5, 2)
+    op(x[:3])
+
+    torch.testing.assert_close(op(x), model(x))
+
+
+@pytest.mark.parametrize("make", [float, lambda value: torch.tensor([value])], ids=["number", "tensor"])
+def test_another_batch_size_is_refused_once_a_variable_of_the_model_has_changed(make):
+    factor = make(2.0)
+    op = operator_of(lambda x: x * factor, torch.randn(3))
+    factor = make(3.0)
+
+    assert op(torch.ones(3)).tolist() == [2] * 3
+    with pytest.raises(wb.WorkbenchError, match="no longer computes"):
+        op(torch.ones(4))
+
+
+@pytest.mark.parametrize("is_inference", [False, True])
+def test_another_batch_size_ignores_a_later_conversion_of_the_model(is_inference):
+    with torch.inference_mode(is_inference):
+        model, x = nn.Linear(2, 3), torch.randn(5, 2)
+        op, expected = operator_of(model, x[:3]), model(x)
+        model.double()
+
+        torch.testing.assert_close(op(x), expected)
+
+
+def test_a_dicts_keys_may_come_in_any_order():
+    a, b = torch.randn(2, 3)
+    op = operator_of(lambda batch: batch["a"] - batch["b"], {"a": a, "b": b})
+
+    torch.testing.assert_close(op({"b": b, "a": a}), a - b)
+
+
 def test_bind_replaces_a_weight_and_runs_its_setup_again():
     model, x = perceptron(), torch.randn(3, 8)
     kernel = assert_imports(model, x)
@@ -139,7 +181,8 @@ REFUSED = {
     "random numbers": (lambda: lambda x: x + torch.randn_like(x), "randn_like"),
     "a branch on data": (lambda: lambda x: x if x.sum() > 0 else -x, r"(?s)cannot capture.*x.sum\(\) > 0"),
     "a shape from data": (lambda: lambda x: x[x > 0], r"(?s)aten.index.*depends on data.*x\[x > 0\]"),
-    "a changed input": (lambda: nn.ReLU(inplace=True), "changes input in place"),
+    "a changed input": (lambda: lambda x: x.relu_(), r"(?s)aten.relu_.*changes x in place.*x.relu_\(\)"),
+    "an empty result": (lambda: lambda x: x[:0], r"(?s)aten.slice.*is empty.*x\[:0\]"),
     "pooling's indices": (lambda: nn.MaxPool1d(2, return_indices=True), "also uses its indices"),
     "reinterpreted bits": (lambda: lambda x: x.view(torch.int32), "aten.view.dtype"),
     "no weights yet": (lambda: nn.Linear(4, 4, device="meta"), "meta"),

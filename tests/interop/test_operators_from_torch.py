@@ -53,6 +53,10 @@ def integers(a, b):
     return a + b, a * 2, a // b, a % b, trunc, a / b, a * 0.5, a & 3, a >> 1, a == b, a.sum(0), (a > 0).sum(), a.abs()
 
 
+def small_integers(u):
+    return u.any(1), u.all(1), u.any(dim=()), u == -1, u > 300, u + 300
+
+
 def reductions(x):
     return [
         *(x.sum(), x.sum((0, -1), keepdim=True), x.mean(1), x.mean(), x.amax((1, 2)), x.amin(0), x.max(), x.min()),
@@ -147,6 +151,7 @@ FAMILIES = {
     "activations": lambda: (activations, random(2, 3, 10)),
     "arithmetic": lambda: (arithmetic, random(2, 3, 5), random(3, 1)),
     "integers": lambda: (integers, torch.arange(-6, 6).view(3, 4), torch.tensor([-3, 2, 5, -1], dtype=torch.int32)),
+    "bytes": lambda: (small_integers, torch.tensor([[3, 200, 255], [0, 0, 5], [0, 0, 0]], dtype=torch.uint8)),
     "reductions": lambda: (reductions, random(3, 4, 20)),
     "shapes": lambda: (shapes, random(2, 6, 6)),
     "contractions": lambda: (contractions, random(2, 3, 4, 5), random(3, 5, 6), random(5)),

@@ -66,19 +66,25 @@ def exported(module: Any, examples: tuple[Any, ...]) -> Any:
         try:
             with torch.no_grad(), preserve_node_meta(), _NotingLines():
                 program = torch.export.export(module, examples, strict=False)
+            return _decomposed(program)
+        except WorkbenchError:
+            raise
         except Exception as error:
             line = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
             cause = str(error).strip().partition("\n")[0]
             raise WorkbenchError(
                 f"torch.export cannot capture the model. {type(error).__name__}: {cause:.400}{_at(line)}"
             ) from error
-        for node in program.graph.nodes:
-            node.meta["custom"] = {**node.meta.get("custom", {}), _OPERATOR: str(node.target)}
-            _refuse_training(node)
-        program = program.run_decompositions({})
-        if any(_lacks_conversion(node) for node in program.graph.nodes):
-            table = torch.export.default_decompositions()
-            program = program.run_decompositions({op: table[op] for op in list(table) if not conversion_of(op)})
+
+
+def _decomposed(program: Any) -> Any:
+    for node in program.graph.nodes:
+        node.meta["custom"] = {**node.meta.get("custom", {}), _OPERATOR: str(node.target)}
+        _refuse_training(node)
+    program = program.run_decompositions({})
+    if any(_lacks_conversion(node) for node in program.graph.nodes):
+        table = torch.export.default_decompositions()
+        program = program.run_decompositions({op: table[op] for op in list(table) if not conversion_of(op)})
     return program
 
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from workbench.arrays import Values
 from workbench.errors import WorkbenchError
 from workbench.frontend.expressions.tensors import Tensor, placeholder, program_with_weights
-from workbench.interop.importing.capture import as_module, exported
+from workbench.interop.importing.capture import as_module, exported, refusal
 from workbench.interop.importing.options import Options
 from workbench.interop.importing.translation import Translation, dtype_name
 from workbench.interop.importing.views import View, of_indices, of_tensor, stored_type
@@ -48,23 +48,39 @@ class Importer:
         self._examples = [(x.shape, x.dtype, x.device) if torch.is_tensor(x) else None for x in leaves]
         self._leaves = [None if torch.is_tensor(leaf) else leaf for leaf in leaves]
         self._snapshots: dict[object, tuple[Any, Values]] = {}
-        self._is_frozen = False
+        self._first: _Capture | None = None
 
-    def program(self, shapes: Shapes | None = None) -> Program:
-        """For the examples' shapes, or for others."""
-        graph = exported(self._module, self._arguments(shapes))
+    def program(self) -> Program:
+        graph = exported(self._module, self._arguments(None))
+        self._first = self._capture(graph)
         self._freeze()
-        _refuse_updates(graph.graph_signature)
+        return self._translated(graph)
+
+    def _resized(self, shapes: Shapes) -> Program:
+        """A copy of the modules does not hold the globals and closures that they read, so those may have changed."""
+        assert self._first
+        if not self._first.matches(self._capture(exported(self._module, self._arguments(None)))):
+            raise WorkbenchError(
+                f"{self._name} no longer computes what wb.from_torch captured: a variable that it reads has changed. "
+                "Call wb.from_torch again."
+            )
+        return self._translated(exported(self._module, self._arguments(shapes)))
+
+    def _capture(self, graph: Any) -> _Capture:
+        return _Capture(graph.graph_module.code, [self._snapshot(graph, spec) for spec in _used_weights(graph)])
+
+    def _translated(self, graph: Any) -> Program:
         nodes = {node.name: node for node in graph.graph.nodes}
         inputs = _Inputs()
         specs = graph.graph_signature.input_specs
         given = [nodes[spec.arg.name] for spec in specs if spec.kind == InputKind.USER_INPUT]
         given = [node for node in given if torch.is_tensor(node.meta.get("val"))]
-        for node, name in zip(given, self._input_names, strict=True):
-            inputs.add(node, name)
-        for spec in specs:
-            if spec.kind in _WEIGHTS and nodes[spec.arg.name].users:
-                inputs.add(nodes[spec.arg.name], spec.target, self._snapshot(graph, spec))
+        names = {node.name: name for node, name in zip(given, self._input_names, strict=True)}
+        _refuse_updates(graph, names)
+        for node in given:
+            inputs.add(node, names[node.name])
+        for spec in _used_weights(graph):
+            inputs.add(nodes[spec.arg.name], spec.target, self._snapshot(graph, spec))
 
         translation = Translation(graph.graph, inputs.views, self._options, [x.name for x in inputs.tensors])
         (results,) = graph.graph.output_node().args
@@ -80,7 +96,7 @@ class Importer:
             flatten=self._flatten,
             unflatten=partial(_unflatten, graph.call_spec.out_spec, fixed),
             is_flat=self._is_flat(graph.call_spec.out_spec, len(computed)),
-            resized=self.program,
+            resized=self._resized,
         )
         return program
 
@@ -99,13 +115,10 @@ class Importer:
         return tuple(pytree.tree_unflatten(leaves, self._structure))
 
     def _freeze(self) -> None:
-        """Go on with a copy of the modules, which shares their tensors, so that later edits to them change nothing."""
-        if self._is_frozen:
-            return
-        self._is_frozen = True
+        """Go on with a copy of the modules, which shares their memory, so that later edits to them change nothing."""
         modules = list(self._module.modules())
         held = [value for module in modules for value in (*vars(module).values(), *module.parameters(recurse=False))]
-        shared = {id(value): value for value in (*held, *self._module.buffers()) if torch.is_tensor(value)}
+        shared = {id(value): _alias(value) for value in (*held, *self._module.buffers()) if torch.is_tensor(value)}
         try:
             self._module = deepcopy(self._module, shared)
         except Exception:  # it holds something that cannot be copied, such as an open file
@@ -125,14 +138,26 @@ class Importer:
     def _flatten(self, arguments: tuple[Any, ...]) -> list[Any]:
         if len(arguments) == len(self._input_names) and all(map(torch.is_tensor, arguments)):
             return list(arguments)
-        leaves, structure = pytree.tree_flatten(arguments)
-        if structure != self._structure:
-            names = ", ".join(self._input_names)
-            raise WorkbenchError(f"Call {self._name} with arguments like its examples, or with the tensors {names}.")
+        try:
+            leaves = self._structure.flatten_up_to(arguments)  # a dict's keys may come in any order
+        except ValueError:
+            advice = f"Call {self._name} with arguments like its examples, or with the tensors"
+            raise WorkbenchError(f"{advice} {', '.join(self._input_names)}.") from None
         for leaf, example, fixed in zip(leaves, self._examples, self._leaves, strict=True):
             if not example and (torch.is_tensor(leaf) or leaf != fixed):
                 raise WorkbenchError(f"The argument {fixed!r:.80} is part of the program, and cannot be {leaf!r:.80}.")
         return [leaf for leaf, example in zip(leaves, self._examples, strict=True) if example]
+
+
+class _Capture(NamedTuple):
+    """What a model computes for the examples."""
+
+    code: str
+    weights: list[Values]
+
+    def matches(self, other: _Capture) -> bool:
+        pairs = zip(self.weights, other.weights, strict=True)
+        return self.code == other.code and all(a is b or a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 class _Inputs:
@@ -156,6 +181,18 @@ class _Inputs:
         self.views[node.name] = of_tensor(tensor, dtype=dtype)
         if values is not None:
             self.weights[name] = values
+
+
+def _used_weights(graph: Any) -> list[Any]:
+    used = {node.name for node in graph.graph.nodes if node.users}
+    return [spec for spec in graph.graph_signature.input_specs if spec.kind in _WEIGHTS and spec.arg.name in used]
+
+
+def _alias(tensor: Any) -> Any:
+    """Another tensor over the same memory. `model.half()` and `model.cuda()` change a Parameter itself."""
+    if type(tensor) is torch.nn.Parameter:
+        return torch.nn.Parameter(tensor.detach(), requires_grad=False)
+    return tensor
 
 
 def _checked_type(tensor: Any, name: str) -> str:
@@ -205,12 +242,16 @@ def _tensor_names(function: Callable[..., Any], examples: tuple[Any, ...]) -> li
     return names
 
 
-def _refuse_updates(signature: Any) -> None:
-    for spec in signature.output_specs:
+def _refuse_updates(graph: Any, names: dict[str, str]) -> None:
+    """`names` has the user's name for each of the graph's tensor arguments."""
+    (results,) = graph.graph.output_node().args
+    for spec, result in zip(graph.graph_signature.output_specs, results, strict=True):
         if spec.kind != OutputKind.USER_OUTPUT:
-            raise WorkbenchError(
-                f"The model changes {spec.target} in place, and a program changes neither its inputs nor its weights. "
-                "Work on a clone, or use the operator that returns a new tensor, as with inplace=False."
+            changed = names.get(spec.target, spec.target)
+            raise refusal(
+                result,
+                f"It changes {changed} in place, and a program changes neither its inputs nor its weights. "
+                "Work on a clone, or use the operator that returns a new tensor, as with inplace=False.",
             )
 
 

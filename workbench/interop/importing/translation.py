@@ -54,6 +54,8 @@ class Translation:
     def output(self, node: Any) -> Tensor:
         """A stage of its own that holds the node in row-major order."""
         view = self._views[node]
+        if 0 in view.shape:
+            raise refusal(node, "Its result is empty, and a program's outputs have at least one element.")
         order = row_major(view.rank)
         tensor = view.tensor if view.order == order else None
         if not tensor or tensor in self._arguments_so_far:

@@ -8,6 +8,7 @@ from inspect import signature
 from itertools import chain
 
 from workbench import ops
+from workbench.arrays import Values
 from workbench.errors import BuildError, ScheduleError, WorkbenchError
 from workbench.interop.models import models
 from workbench.ir.definitions import OperatorCall, definitions
@@ -50,8 +51,9 @@ def resized_program(kernel: Kernel, shapes: Shapes) -> Program:
     except WorkbenchError as error:
         raise WorkbenchError(f"{mismatch} It cannot be built for a size of {batch}. {error}") from None
 
-    for new, needed in zip(program.inputs, wanted, strict=False):
-        if new.shape != needed:
+    supplied = {*parts.free, *_bound_by_user(kernel)}
+    for at, (new, needed) in enumerate(zip(program.inputs, wanted, strict=False)):
+        if at in supplied and new.shape != needed:
             raise WorkbenchError(f"{mismatch} With a batch of {batch}, {new.name} would need shape {new.shape}.")
     if [new.name for new in program.inputs] != [old.name for old in reference.inputs]:
         raise WorkbenchError(f"{mismatch} With a batch of {batch}, the model uses other weights.")
@@ -81,9 +83,14 @@ def rebuilt(kernel: Kernel, program: Program) -> Kernel:
         warnings.warn(message, stacklevel=2)
         other = build(autoschedule(program, kernel.target), kernel.target)
     other.time_limit = kernel.time_limit
-    bound = {program.inputs[at].name: values for at, values in parts.bound.items()}
-    own = {name: values for name, values in bound.items() if values is not program.weights.get(name)}
+    own = {program.inputs[at].name: values for at, values in _bound_by_user(kernel).items()}
     return other.bind(**own) if own else other
+
+
+def _bound_by_user(kernel: Kernel) -> dict[int, Values]:
+    """The other bound inputs are the program's own weights, of which a model may make some to suit the batch size."""
+    weights = kernel.reference.weights_by_position
+    return {at: values for at, values in parts_of(kernel).bound.items() if values is not weights.get(at)}
 
 
 def _new_size(old: Sequence[tuple[int, ...]], new: Shapes) -> int | None:

@@ -29,7 +29,10 @@ def _enter(operators: str, formula: Formula, works_in: Callable[[Call], str]) ->
         def operand(argument: Any, at: Element) -> Any:
             if isinstance(argument, View):
                 return converted(argument[at], dtype)
-            return int(argument) if isinstance(argument, bool) and dtype != "bool" else argument
+            if not isinstance(argument, int) or dtype == "bool":
+                return argument
+            # PyTorch wraps a number that an integer type cannot hold: for uint8, -1 equals 255.
+            return int(argument) if dtype in FLOATS else int(np.array(argument).astype(dtype))
 
         def element(at: Element) -> object:
             first, *others = (operand(argument, at) for argument in arguments)

@@ -42,14 +42,30 @@ def total(call: Call, x: View, dims: Dims = None, keepdim: bool = False) -> View
     return _result(call, x, dims, functions.sum)
 
 
-@converts("amax max.default any")
+@converts("amax max.default")
 def greatest(call: Call, x: View, dims: Dims = None, keepdim: bool = False) -> View:
     return _result(call, x, dims, functions.max)
 
 
-@converts("amin min.default all")
+@converts("amin min.default")
 def least(call: Call, x: View, dims: Dims = None, keepdim: bool = False) -> View:
     return _result(call, x, dims, functions.min)
+
+
+def _truth(call: Call, x: View, dims: Dims, reducer: Callable[..., Any]) -> View:
+    """Of uint8 the result is uint8, and still 0 or 1. Here an empty list stands for no dimension."""
+    truths = cast(x, "bool")
+    return truths if dims == [] else _result(call, truths, dims, reducer)
+
+
+@converts("any")
+def any_true(call: Call, x: View, dims: Dims = None, keepdim: bool = False) -> View:
+    return _truth(call, x, dims, functions.max)
+
+
+@converts("all")
+def all_true(call: Call, x: View, dims: Dims = None, keepdim: bool = False) -> View:
+    return _truth(call, x, dims, functions.min)
 
 
 def _position(call: Call, x: View, dim: int | None, reducer: Callable[..., Any], name: str) -> View:
