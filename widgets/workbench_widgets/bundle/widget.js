@@ -46,6 +46,10 @@ var Connection = class {
     this.#model = model;
     this.root = root;
   }
+  /** Nothing that is sent would be acted on. */
+  get isStale() {
+    return this.#exchange.isStale;
+  }
   /**
    * A view as it is now. It is the same object until Python sends another, or the widget goes stale.
    * @template {keyof Views} Trait
@@ -75,6 +79,10 @@ var Connection = class {
     }
     this.#exchange.onContact(redrawSoon);
     redraw();
+  }
+  /** @param {() => void} listener called when Python comes within reach, or goes out of it */
+  onContact(listener) {
+    this.#exchange.onContact(listener);
   }
   /** @param {Message} message */
   send(message) {
@@ -672,8 +680,8 @@ var MOST_CHIPS = 9;
 function knobControl(widget, { name, options, chosen }) {
   const choose = (position) => widget.send({ do: "knob", name, position });
   if (options.length > MOST_CHIPS) {
-    const choices = options.map((label, position) => [String(position), label]);
-    return menu(name, choices, String(chosen), (value) => choose(Number(value)));
+    const choices2 = options.map((label, position) => [String(position), label]);
+    return menu(name, choices2, String(chosen), (value) => choose(Number(value)));
   }
   return options.map(
     (label, position) => button("wb-chip", label, () => choose(position), {
@@ -737,7 +745,7 @@ function sketchesElement(widget, space) {
   if ("message" in space) {
     return space.message ? placeholder("No design space.", space.message) : working("applying the rules");
   }
-  const choices = space.choices.map(([name, value]) => h("span", {}, muted(`${name} `), value));
+  const choices2 = space.choices.map(([name, value]) => h("span", {}, muted(`${name} `), value));
   const whose = space.candidate ? "This candidate" : "Open choices";
   return h(
     "div.wb-body.wb-sketch",
@@ -745,7 +753,7 @@ function sketchesElement(widget, space) {
     controlsElement(widget, space),
     h("p", {}, prose(space.summary)),
     space.refused && h("p.wb-refusal", { role: "alert" }, space.refused),
-    choices.length > 0 && h("p.wb-choices", {}, muted(whose), choices)
+    choices2.length > 0 && h("p.wb-choices", {}, muted(whose), choices2)
   );
 }
 
@@ -1409,19 +1417,26 @@ var ICONS = {
   Copy: "M5.5 5.5h8v8h-8zM10.5 5.5v-3h-8v8h3",
   Copied: "M2.5 8.5l4 4 7-8",
   "Not copied": "M3.5 3.5l9 9M12.5 3.5l-9 9",
-  Download: "M8 2v8.5M4.5 7.5l3.5 3.5 3.5-3.5M2.5 13.5h11"
+  Download: "M8 2v8.5M4.5 7.5l3.5 3.5 3.5-3.5M2.5 13.5h11",
+  Exporting: "M4 2.5h8M4 13.5h8M5 2.5c0 5.5 6 5.5 6 11M11 2.5c0 5.5-6 5.5-6 11"
 };
 function labelled(label) {
   const icon2 = s("svg", { viewBox: "0 0 16 16", "aria-hidden": true }, s("path", { d: ICONS[label] }));
   return [icon2, h("span", {}, label)];
 }
-function download(name, text2, near) {
-  const href = URL.createObjectURL(new Blob([text2], { type: "text/plain" }));
+function download(name, content, near) {
+  const href = URL.createObjectURL(content);
   const link = h("a", { href, download: name, hidden: true });
   near.after(link);
   link.click();
   link.remove();
   setTimeout(() => URL.revokeObjectURL(href), 6e4);
+}
+function zipOf(base64) {
+  const text2 = atob(base64);
+  const bytes = new Uint8Array(text2.length);
+  for (let at = 0; at < text2.length; at++) bytes[at] = text2.charCodeAt(at);
+  return new Blob([bytes], { type: "application/zip" });
 }
 async function copyText(text2, near) {
   try {
@@ -1437,25 +1452,57 @@ async function copyText(text2, near) {
     return isCopied;
   }
 }
-function exportButtons() {
+function exportButtons(widget) {
   let offered;
+  let request = "";
+  const failure = h("div.wb-export-failure", { role: "alert", hidden: true });
   async function onCopy() {
     const isCopied = await copyText(offered?.text ?? "", copy);
     copy.replaceChildren(...labelled(isCopied ? "Copied" : "Not copied"));
     setTimeout(() => copy.replaceChildren(...labelled("Copy")), 1500);
   }
   function onSave() {
-    if (offered?.file && offered.text) download(offered.file, offered.text, save);
+    if (request || !offered?.file || !offered.text) return;
+    if (offered.archive && !widget.isStale) {
+      request = Math.random().toString(36);
+      failure.hidden = true;
+      widget.send({ do: "export", request });
+      drawSave();
+    } else {
+      download(offered.file, new Blob([offered.text], { type: "text/plain" }), save);
+    }
+  }
+  function onAnswer() {
+    const answer = widget.get("_export");
+    if (!request || answer.request !== request) return;
+    if (answer.file && answer.base64) download(answer.file, zipOf(answer.base64), save);
+    failure.textContent = answer.error ? `Not exported. ${answer.error}` : "";
+    failure.hidden = !answer.error;
+    widget.send({ do: "exported", request });
+    request = "";
+    drawSave();
+  }
+  function drawSave() {
+    if (widget.isStale) request = "";
+    const label = request ? "Exporting" : "Download";
+    if (save.textContent !== label) save.replaceChildren(...labelled(label));
+    save.disabled = !offered?.text;
+    save.title = `Download ${offered?.file ?? ""}`.trim();
+    if (offered?.archive && !widget.isStale) {
+      save.title = `Download ${offered.archive}: a header, the source, and a main that checks and times it`;
+    }
   }
   const copy = button("wb-quiet.wb-export", labelled("Copy"), onCopy, { title: "Copy", "data-local": true });
   const save = button("wb-quiet.wb-export", labelled("Download"), onSave, { "data-local": true });
   function offer(tab) {
+    failure.hidden ||= tab !== offered;
     offered = tab;
     copy.disabled = !tab?.text;
-    save.disabled = !tab?.text;
-    save.title = `Download ${tab?.file ?? ""}`.trim();
+    drawSave();
   }
-  return { element: h("span.wb-tools", {}, copy, save), offer };
+  widget.watch(["_export"], onAnswer);
+  widget.onContact(drawSave);
+  return { element: h("span.wb-tools", {}, copy, save), failure, offer };
 }
 
 // workbench_widgets/panes/code/feed.js
@@ -1968,7 +2015,7 @@ function otherContent(widget, tab) {
 function codePane(widget) {
   const tabList = tabListElement("Code");
   const feed = new TabFeed(widget);
-  const tools = exportButtons();
+  const tools = exportButtons(widget);
   const listing = new ListingView(widget, open);
   const other = h("div.wb-scroll", { tabIndex: 0 });
   const unreachable = placeholder("This tab needs Python", "Run the cell again to see it.");
@@ -2032,7 +2079,13 @@ function codePane(widget) {
   }
   widget.watch(["_code", "_listing", "_report", "_toolbar", "_advice", "_pictures"], draw);
   const head = h("div.wb-head", {}, tabList, tools.element);
-  return h("section.wb-pane.wb-code", { "aria-label": "Code" }, head, h("div.wb-fill", {}, panel, pictures.element));
+  return h(
+    "section.wb-pane.wb-code",
+    { "aria-label": "Code" },
+    head,
+    tools.failure,
+    h("div.wb-fill", {}, panel, pictures.element)
+  );
 }
 
 // workbench_widgets/panes/diff/diff.js
@@ -2655,13 +2708,13 @@ function editorPane(widget) {
     choose(name);
     focus(controls.querySelector(".wb-form > * > label > :is(input, select)") ?? apply);
   }
-  function drawTabs(list, choices) {
+  function drawTabs(list, choices2) {
     const { refused } = widget.get("_verdicts");
-    const active = choices.findIndex(([name]) => name === open?.form.name);
-    const titles = choices.map(([, label]) => label);
-    const tabs = fillTabs(list, titles, active, (position) => choose(choices[position][0]));
-    for (const [position, [name]] of choices.entries()) grey(tabs[position], refused?.[name]?.reason);
-    list.hidden = !choices.length;
+    const active = choices2.findIndex(([name]) => name === open?.form.name);
+    const titles = choices2.map(([, label]) => label);
+    const tabs = fillTabs(list, titles, active, (position) => choose(choices2[position][0]));
+    for (const [position, [name]] of choices2.entries()) grey(tabs[position], refused?.[name]?.reason);
+    list.hidden = !choices2.length;
   }
   function drawHead() {
     const { subject, picked, moves, likely } = widget.get("_editor");
@@ -2986,9 +3039,9 @@ function dragLoop(canvas, row, press, drop) {
   function follow(event) {
     const { top, bottom } = canvas.getBoundingClientRect();
     canvas.scrollTop += (event.clientY - clamp(event.clientY, top, bottom)) / 2;
-    const scale = row.getScreenCTM()?.a ?? 1;
-    const x = (event.clientX + canvas.scrollLeft - startX) / scale;
-    const y = (clamp(event.clientY, top, bottom) + canvas.scrollTop - startY) / scale;
+    const scale2 = row.getScreenCTM()?.a ?? 1;
+    const x = (event.clientX + canvas.scrollLeft - startX) / scale2;
+    const y = (clamp(event.clientY, top, bottom) + canvas.scrollTop - startY) / scale2;
     row.classList.add("wb-dragged");
     row.style.translate = `${x}px ${y}px`;
     if (row.nextSibling) row.parentNode?.append(row);
@@ -3040,10 +3093,10 @@ function canvasElement(widget) {
   function step(event, by) {
     const rows = rowsOf(canvas, event.altKey ? LOOP_ROW : ROW);
     const row = rows.find((candidate) => candidate === event.target);
-    const neighbour = row && rows[rows.indexOf(row) + by];
-    if (!neighbour) return;
-    if (event.altKey) moveLoop(row, neighbour);
-    else neighbour.focus();
+    const neighbour2 = row && rows[rows.indexOf(row) + by];
+    if (!neighbour2) return;
+    if (event.altKey) moveLoop(row, neighbour2);
+    else neighbour2.focus();
   }
   canvas.onkeydown = (event) => {
     const by = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
@@ -3119,13 +3172,13 @@ function graphPane(widget) {
   units.onchange = () => widget.send({ do: "unit_loops", show: units.checked });
   const unitsLabel = h("label.wb-flag.wb-muted", {}, units, "unit loops");
   const foldAll = button("wb-quiet", "", () => widget.send({ do: "fold_all", folded: !widget.get("_graph").folded }));
-  const scale = button("wb-quiet.wb-scale", "", zoom.reset, { title: "Back to the size for reading" });
+  const scale2 = button("wb-quiet.wb-scale", "", zoom.reset, { title: "Back to the size for reading" });
   const fit = button("wb-quiet", "Fit", zoom.fit, { title: "Show the whole graph" });
   zoom.onScale = () => {
-    scale.textContent = `${Math.round(100 * zoom.scale)}%`;
+    scale2.textContent = `${Math.round(100 * zoom.scale)}%`;
     setAria(fit, "pressed", zoom.zoom === "whole");
   };
-  const zoomTools = [iconButton("−", "Zoom out", zoom.zoomOut), scale, iconButton("+", "Zoom in", zoom.zoomIn), fit];
+  const zoomTools = [iconButton("−", "Zoom out", zoom.zoomOut), scale2, iconButton("+", "Zoom in", zoom.zoomIn), fit];
   const tools = [unitsLabel, foldAll, zoomTools.map(local)];
   const markedEntry = legendEntry("wb-marked-key", "", "past a limit");
   const warpEntry = legendEntry("wb-warp", "→", "warp");
@@ -3835,7 +3888,7 @@ function runElements(widget, metric) {
   const status = h("div.wb-notice.wb-sweep-progress");
   const detail = h("div.wb-sweep-detail", { role: "status", "aria-label": "The cell" });
   const empty = h("div.wb-fill");
-  const chart = new Chart(open, drawDetail);
+  const chart2 = new Chart(open, drawDetail);
   function open(cell) {
     const { run } = widget.get("_sweep");
     if (run?.cells[cell].opens) widget.send({ do: "sweep_cell", run: run.id, cell });
@@ -3845,7 +3898,7 @@ function runElements(widget, metric) {
     const { run, current = null } = widget.get("_sweep");
     if (!run) return;
     const failure = run.cells.findIndex(({ reason }) => reason);
-    const number = chart.pointedAt ?? current ?? run.best ?? Math.max(failure, 0);
+    const number = chart2.pointedAt ?? current ?? run.best ?? Math.max(failure, 0);
     const identity = JSON.stringify([run.cells[number], run.estimated, number === run.best, number === current]);
     if (identity === drawnDetail) return;
     drawnDetail = identity;
@@ -3860,7 +3913,7 @@ function runElements(widget, metric) {
     metric.hidden = !hasUsage && !(sweeper.has_usage && !sweeper.other_target);
     const chosen = metric.hidden ? "latency" : METRICS[metric.selectedIndex];
     empty.hidden = Boolean(run);
-    for (const element of [status, chart.element, detail]) element.hidden = !run;
+    for (const element of [status, chart2.element, detail]) element.hidden = !run;
     if (!run) return fill(empty, invitation(sweeper));
     const identity = JSON.stringify([run, current, chosen, sweeper.other_target]);
     if (identity === drawn) return;
@@ -3868,12 +3921,12 @@ function runElements(widget, metric) {
     const words = progressWords(run, sweeper.other_target);
     fill(status, h("span.wb-what", { title: words }, words), activityElement(run));
     status.style.setProperty("--done", `${isBusy(run) ? 100 * doneCount(run) / run.cells.length : 0}%`);
-    chart.draw(run, chosen, current);
+    chart2.draw(run, chosen, current);
     drawDetail();
   }
   metric.onchange = draw;
   widget.watch(["_sweep"], draw);
-  return [empty, status, chart.element, detail];
+  return [empty, status, chart2.element, detail];
 }
 function sweepPane(widget) {
   const figures = METRICS.map((name) => h("option", {}, name));
@@ -4116,7 +4169,7 @@ function noticesElement(widget) {
   });
   return notices;
 }
-function toolbarPane(widget, { estimate, sweep, stage }) {
+function toolbarPane(widget, { estimate, sweep, winograd, stage }) {
   const isTunerOpen = () => Boolean(widget.get("_tuning").modes);
   const undo = button("wb-button.wb-square", icon(BACK), () => widget.send({ do: "undo" }), {
     title: "Undo (Ctrl+Z)",
@@ -4145,7 +4198,8 @@ function toolbarPane(widget, { estimate, sweep, stage }) {
     /** @type {const} */
     [
       [tuner, "Tune"],
-      [sweep, "Sweep"]
+      [sweep, "Sweep"],
+      [winograd, "Winograd"]
     ]
   ) {
     let bringForward2 = function(click) {
@@ -4172,7 +4226,7 @@ function toolbarPane(widget, { estimate, sweep, stage }) {
     h("div.wb-group", {}, targetMenu(widget)),
     h("div.wb-joined", {}, undo, redo),
     h("div.wb-group", {}, check, measure, autoLabel),
-    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep)
+    h("div.wb-group", {}, h("span.wb-joined", {}, tune, tuner), sweep, winograd)
   ];
   const secondLine = h("div.wb-second-line", {}, estimate, untimedElement(widget));
   return h("header", {}, h("div.wb-toolbar", {}, groups, resultsElement(widget), fullWindowButton(widget)), secondLine);
@@ -4355,7 +4409,7 @@ function controlElements(widget) {
   const anew = button(
     "wb-button",
     "Start anew",
-    () => widget.send({ do: "tune", ...choices(), trials: trials.value, anew: true }),
+    () => widget.send({ do: "tune", ...choices2(), trials: trials.value, anew: true }),
     {
       title: "Leave these trials, and begin a new search"
     }
@@ -4369,12 +4423,12 @@ function controlElements(widget) {
     h("div.wb-tuning-line", {}, h("span.wb-title", {}, "Tune"), mode, h("span.wb-tools", {}, close)),
     h("div.wb-tuning-line", {}, by, h("label.wb-field", {}, trials, muted("trials")), start, anew, stop)
   );
-  function choices() {
+  function choices2() {
     return { mode: mode.value, by: by.options.length > 1 ? by.value : "" };
   }
   head.onsubmit = (event) => {
     event.preventDefault();
-    widget.send({ do: "tune", ...choices(), trials: trials.value });
+    widget.send({ do: "tune", ...choices2(), trials: trials.value });
   };
   function dropRepeat(click) {
     if (click.detail < 2 || !closest(click.target, "button")) return;
@@ -4382,7 +4436,7 @@ function controlElements(widget) {
     click.stopPropagation();
   }
   head.addEventListener("click", dropRepeat, { capture: true });
-  for (const menu2 of [mode, by]) menu2.onchange = () => widget.send({ do: "tuning_options", ...choices() });
+  for (const menu2 of [mode, by]) menu2.onchange = () => widget.send({ do: "tuning_options", ...choices2() });
   trials.oninput = drawStart;
   function drawStart() {
     const { resume, job } = widget.get("_tuning");
@@ -4410,9 +4464,9 @@ function controlElements(widget) {
   widget.watch(["_tuning"], () => {
     const tuning = widget.get("_tuning");
     if (!tuning.modes) return;
-    const settings = String([tuning.modes, tuning.mode, tuning.ways, tuning.by]);
-    if (settings !== drawnSettings) {
-      drawnSettings = settings;
+    const settings2 = String([tuning.modes, tuning.mode, tuning.ways, tuning.by]);
+    if (settings2 !== drawnSettings) {
+      drawnSettings = settings2;
       fillOptions(mode, tuning.modes, tuning.mode);
       fillOptions(by, tuning.ways, tuning.by ?? "");
       by.hidden = !tuning.ways.some(([way]) => way === "estimate");
@@ -4490,6 +4544,590 @@ function tuningPane(widget) {
   return pane;
 }
 
+// workbench_widgets/panes/winograd/costs.js
+var COUNTED = "A transform's are for one tile of one channel, and the product's for each pair of channels.";
+var COLUMNS = [
+  ["mul", "Multiplications. A factor of 0 or ±1 takes none."],
+  ["add", "Additions"],
+  ["instr.", "Instructions. A multiply-add is one."]
+];
+function countsTable({ stages }) {
+  const headings = COLUMNS.map(([label, title]) => h("th", { scope: "col", title }, label));
+  const head = h("tr", {}, h("td", {}, muted("For one tile")), headings);
+  const rows = stages.map(({ name, multiplications, additions, instructions, once: once2 }) => {
+    const label = h("th", { scope: "row" }, name, once2 && muted(" once"));
+    return h("tr", {}, label, h("td", {}, multiplications), h("td", {}, additions), h("td", {}, instructions));
+  });
+  return h("table.wb-counts", { title: COUNTED, "aria-label": "Operations" }, h("tbody", {}, head, rows));
+}
+function bitsElement(stages) {
+  const widest = Math.max(...stages.flatMap(({ bits, room }) => [bits, room]));
+  const rows = stages.map(({ name, bits, room }) => {
+    const overflows = bits > room;
+    const used = h("span.wb-bar", { style: `width: ${100 * bits / room}%` });
+    used.classList.toggle("wb-overflows", overflows);
+    const held = h("span.wb-bits-room", { style: `width: ${100 * room / widest}%` }, used);
+    const count = h(overflows ? "strong.wb-bad" : "span", {}, String(bits));
+    return [h("span.wb-what", { title: name }, name), h("span", {}, held), h("span", {}, count, muted(` of ${room}`))];
+  });
+  return h("div.wb-bits", { role: "group", "aria-label": "Bits" }, rows);
+}
+function accuracy({ error, bits }) {
+  if (!error) return [muted("Bits for the worst inputs"), bitsElement(bits)];
+  const title = "The norm of the error over that of the float64 result, on uniform data in ±1";
+  const figure = h("strong.wb-variant-error", {}, error.value);
+  return [
+    h("p", { title }, figure, " relative error", error.inaccurate && h("span.wb-bad", {}, ", inaccurate")),
+    h("p.wb-muted", {}, error.comparison)
+  ];
+}
+function costsElements(costs) {
+  return [h("div.wb-accuracy", {}, accuracy(costs)), countsTable(costs), h("p.wb-muted", {}, costs.note)];
+}
+
+// workbench_widgets/panes/winograd/latency.js
+var ROWS = {
+  replayed: ["Your schedule", "The current step's schedule, replayed on this variant"],
+  unfused: ["Not fused", "The rules' schedule, with the transforms apart from the product"],
+  fused: ["Fused", "The rules' schedule, with the transforms and the product together"],
+  direct: ["Direct", "The rules' schedule of the same layer without Winograd"]
+};
+var MOST_NUMBERS = 6;
+function dependentsWords(numbers) {
+  if (!numbers.length) return "";
+  if (numbers.length === 1) return ` Step ${numbers[0]} needs it, and is left out too.`;
+  const more = numbers.length > MOST_NUMBERS ? ` and ${numbers.length - MOST_NUMBERS} more` : "";
+  return ` Steps ${numbers.slice(0, MOST_NUMBERS).join(", ")}${more} need it, and are left out too.`;
+}
+function departuresList({ departures }) {
+  const items = departures.map(({ number, code, reason, adapted, dependents }) => {
+    const fate = h("strong", {}, `Step ${number} is ${adapted ? "adapted" : "left out"}: `);
+    return h("li", {}, fate, h("code", {}, code), " ", prose(reason), muted(dependentsWords(dependents)));
+  });
+  return h("ul.wb-departures", { "aria-label": "Steps that differ" }, items);
+}
+function launchesBar({ launches, estimated: isEstimated }) {
+  const parts = launches.map(({ name, time, share }) => {
+    return h("span", { style: `width: ${100 * share}%`, title: `${name}: ${time}` }, h("span", {}, name));
+  });
+  const label = launches.map(({ name, time }) => `${name} ${time}`).join(", ");
+  return h("div.wb-launches-bar", { role: "img", "aria-label": label, "data-estimated": isEstimated }, parts);
+}
+function rowElement2(widget, row, willHaveTime) {
+  const { schedule, time, detail, reason } = row;
+  const [name, title] = ROWS[schedule];
+  const figure = row.estimated ? estimated(time, detail) : h("span", { title: detail }, time);
+  const open = () => schedule !== "direct" && widget.send({ do: "winograd_open", schedule });
+  const opens = row.scheduled && (schedule === "fused" || schedule === "unfused");
+  const wait = !reason && (willHaveTime ? h("span.wb-busy", {}, "working") : muted("not measured"));
+  const heading = h(
+    "div.wb-row",
+    {},
+    h("span", { title }, name),
+    opens && button("wb-quiet", "Open", open, { "aria-label": `Open: ${name}`, "data-key": schedule }),
+    h(
+      "span.wb-tools",
+      {},
+      row.provisional && h("span.wb-busy", {}, "compiling"),
+      time ? h("strong", {}, figure) : wait
+    )
+  );
+  const why = reason && h("p.wb-muted.wb-variant-reason", { title: reason }, prose(reason));
+  return h("div.wb-variant-row", { "data-schedule": schedule }, heading, why || launchesBar(row));
+}
+function latencyElements(widget, { rows, replay, will_have_times, untimed }) {
+  if (!rows.length) return h("p.wb-muted", {}, "This variant has no program to time.");
+  const differs = replay?.departures.length;
+  const elements = rows.map((row) => rowElement2(widget, row, will_have_times));
+  const notes = [untimed, replay?.summary].map((note) => note && h("p.wb-muted", {}, note));
+  return [elements, notes, differs ? departuresList(replay) : null];
+}
+
+// workbench_widgets/panes/winograd/fractions.js
+var LARGEST_TERM = 8;
+var LARGEST_TERM_BY_KEY = 5;
+var PULL = 11e-4;
+function valueOfFraction(text2) {
+  const [numerator, denominator = 1] = text2.split("/").map(Number);
+  return numerator / denominator;
+}
+function withMinusSign(text2) {
+  return text2.replaceAll("-", "−");
+}
+function negated(text2) {
+  if (text2 === "0") return text2;
+  return text2.startsWith("-") ? text2.slice(1) : `-${text2}`;
+}
+function placeOf(value) {
+  return 0.5 + Math.atan(value) / Math.PI;
+}
+function simpleFractions() {
+  const found = /* @__PURE__ */ new Map([[0, { text: "0", value: 0, size: 0, largest: 0 }]]);
+  const terms = range(LARGEST_TERM).map((term) => term + 1);
+  for (const denominator of terms) {
+    for (const numerator of terms.flatMap((term) => [term, -term])) {
+      const value = numerator / denominator;
+      if (found.has(value)) continue;
+      const text2 = denominator === 1 ? `${numerator}` : `${numerator}/${denominator}`;
+      const largest = Math.max(Math.abs(numerator), denominator);
+      found.set(value, { text: text2, value, size: Math.abs(numerator) + denominator, largest });
+    }
+  }
+  return [...found.values()].sort((a, b) => a.value - b.value);
+}
+var SIMPLE = simpleFractions();
+function snapped(place) {
+  const distance = ({ value, size }) => Math.abs(placeOf(value) - place) + PULL * size;
+  return SIMPLE.reduce((best, fraction) => distance(fraction) < distance(best) ? fraction : best).text;
+}
+function neighbour(text2, direction, taken) {
+  const from = valueOfFraction(text2);
+  const free = SIMPLE.filter((fraction) => fraction.largest <= LARGEST_TERM_BY_KEY && !taken.includes(fraction.text));
+  const next = direction > 0 ? free.find(({ value }) => value > from) : free.findLast(({ value }) => value < from);
+  return next?.text ?? text2;
+}
+
+// workbench_widgets/panes/winograd/matrices.js
+function costClass(entry) {
+  if (entry === "0") return "wb-entry-zero";
+  return entry === "1" || entry === "-1" ? "wb-entry-unit" : "wb-entry-factor";
+}
+function matrixElement({ name, use, rows, owners, by }) {
+  const lines = rows.map((entries, row) => {
+    const cells = entries.map((entry, column) => {
+      const owner = owners[by === "rows" ? row : column];
+      return h(`td.${costClass(entry)}`, { "data-owner": owner ?? "none" }, withMinusSign(entry));
+    });
+    return h("tr", {}, cells);
+  });
+  const caption = h("figcaption", {}, h("strong", {}, name), " ", muted(use));
+  return h("figure.wb-matrix", {}, caption, h("div", {}, h("table", { "aria-label": name }, h("tbody", {}, lines))));
+}
+function lightPoint(matrices, position) {
+  for (const cell of matrices.querySelectorAll("td")) {
+    cell.classList.toggle("wb-entry-lit", cell.dataset.owner === String(position));
+  }
+}
+
+// workbench_widgets/panes/winograd/number_line.js
+var TICKS = ["0", "1/4", "1/2", "1", "2", "4"].flatMap((tick) => [.../* @__PURE__ */ new Set([tick, negated(tick)])]);
+var CROWDED = 0.055;
+var HELP = "Drag it, or use the arrow keys. With Shift, its negative moves too.";
+function leftOf(point) {
+  return `${100 * placeOf(valueOfFraction(point))}%`;
+}
+function lowered(points) {
+  const places = points.map((point) => placeOf(valueOfFraction(point)));
+  const order = [...places.keys()].sort((a, b) => places[a] - places[b]);
+  const isLow = points.map(() => false);
+  for (const [rank, position] of order.entries()) {
+    const before = order[rank - 1];
+    isLow[position] = rank > 0 && !isLow[before] && places[position] - places[before] < CROWDED;
+  }
+  return isLow;
+}
+var NumberLine = class {
+  /** @type {string[]} */
+  #points = [];
+  /** @type {HTMLButtonElement[]} */
+  #handles = [];
+  #isDragging = false;
+  #track = h("div.wb-points-track");
+  #handleLayer = h("div");
+  #name = h("span.wb-points-name");
+  #field = h("input", { type: "text", spellcheck: false, title: "Numbers or fractions, with commas between them" });
+  #shownText = "";
+  #change;
+  #light;
+  /**
+   * @param {(points: string) => void} change
+   * @param {(position: number | null) => void} light called with the point that the pointer or the keyboard is on
+   */
+  constructor(change, light) {
+    this.#change = change;
+    this.#light = light;
+    const ticks = TICKS.map(
+      (tick) => h("span.wb-points-tick", { style: `left: ${leftOf(tick)}` }, withMinusSign(tick))
+    );
+    const infinity = h("span.wb-points-infinity", { title: "Infinity is always a point" }, "∞");
+    fill(this.#track, ticks, infinity, this.#handleLayer);
+    this.#field.onchange = () => {
+      if (this.#field.value === this.#shownText) return;
+      this.#shownText = this.#field.value;
+      change(this.#field.value);
+    };
+    this.element = h("div.wb-points", { role: "group" }, this.#name, this.#track, this.#field);
+  }
+  /** @param {WinogradAxis} axis */
+  draw({ name, points, typed }) {
+    this.#name.textContent = name;
+    setAria(this.element, "label", name);
+    setAria(this.#field, "label", `${name}, as text`);
+    this.#field.setAttribute("aria-invalid", String(typed !== null));
+    if (this.#isDragging) return;
+    if (points.length !== this.#handles.length) {
+      this.#handles = points.map((_, position) => this.#handle(position));
+      fill(this.#handleLayer, this.#handles);
+    }
+    this.#show(points, typed ?? points.join(", "));
+  }
+  /**
+   * @param {string[]} points
+   * @param {string} text
+   */
+  #show(points, text2) {
+    this.#points = points;
+    const isBeingTyped = hasFocus(this.#field) && this.#field.value !== this.#shownText;
+    if (!isBeingTyped) {
+      this.#shownText = text2;
+      this.#field.value = text2;
+    }
+    const isLow = lowered(points);
+    for (const [position, handle] of this.#handles.entries()) {
+      const point = points[position];
+      handle.style.left = leftOf(point);
+      handle.dataset.label = withMinusSign(point);
+      handle.classList.toggle("wb-low", isLow[position]);
+      handle.classList.toggle("wb-repeated", points.indexOf(point) !== points.lastIndexOf(point));
+      handle.setAttribute("aria-valuenow", String(valueOfFraction(point)));
+      setAria(handle, "valuetext", point);
+    }
+  }
+  /**
+   * @param {number} position
+   * @param {string} point
+   * @param {number} partner the position of the point that is to be its negative, or -1
+   */
+  #move(position, point, partner) {
+    if (point === this.#points[position]) return;
+    const points = this.#points.with(position, point);
+    if (partner >= 0) points[partner] = negated(point);
+    this.#show(points, points.join(", "));
+    this.#change(points.join(", "));
+  }
+  /** @param {number} position */
+  #partnerOf(position) {
+    const negative = negated(this.#points[position]);
+    return this.#points.findIndex((point, other) => other !== position && point === negative);
+  }
+  /** @param {number} position */
+  #handle(position) {
+    const handle = h("button.wb-point", {
+      role: "slider",
+      title: HELP,
+      "aria-label": `Point ${position + 1}`,
+      "aria-valuemin": -1e6,
+      "aria-valuemax": 1e6,
+      "data-key": `point ${position}`,
+      onpointerenter: () => this.#light(position),
+      onpointerleave: () => this.#light(hasFocus(handle) ? position : null),
+      onfocus: () => this.#light(position),
+      onblur: () => this.#light(null)
+    });
+    handle.onpointerdown = (press) => this.#drag(handle, position, press);
+    handle.onkeydown = (event) => {
+      const direction = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+      if (!direction) return;
+      event.preventDefault();
+      const partner = event.shiftKey ? this.#partnerOf(position) : -1;
+      const others = this.#points.filter((_, other) => other !== position && other !== partner);
+      const taken = partner < 0 ? others : ["0", ...others, ...others.map(negated)];
+      this.#move(position, neighbour(this.#points[position], direction, taken), partner);
+    };
+    return handle;
+  }
+  /**
+   * @param {HTMLButtonElement} handle
+   * @param {number} position
+   * @param {PointerEvent} press
+   */
+  #drag(handle, position, press) {
+    if (press.button || handle.disabled) return;
+    focus(handle);
+    handle.setPointerCapture(press.pointerId);
+    const { left, width } = this.#track.getBoundingClientRect();
+    const partner = press.shiftKey ? this.#partnerOf(position) : -1;
+    const follow = ({ clientX }) => {
+      this.#isDragging = true;
+      this.#move(position, snapped((clientX - left) / width), partner);
+    };
+    onDrag(handle, press, follow, () => {
+      this.#isDragging = false;
+    });
+  }
+};
+
+// workbench_widgets/panes/winograd/trade_off.js
+var BOX = { x: 0, y: 0, width: 320, height: 160 };
+var PLOT = { left: 46, right: 312, top: 8, bottom: 128 };
+var MARGIN2 = 0.08;
+var MOST_TICKS = 5;
+function scale(values, leastSpan, from, to) {
+  const middle = (Math.min(...values) + Math.max(...values)) / 2;
+  const span2 = Math.max(Math.max(...values) - Math.min(...values), leastSpan) * (1 + 2 * MARGIN2);
+  const least = middle - span2 / 2;
+  const at = (value) => from + (value - least) / span2 * (to - from);
+  return { at, least, most: least + span2 };
+}
+function wholeTicks(least, most) {
+  const step = [1, 2, 5, 10, 20, 50, 100].find((size) => (most - least) / size <= MOST_TICKS) ?? 500;
+  const first = Math.ceil(least / step);
+  return range(Math.floor(most / step) - first + 1).map((position) => (first + position) * step);
+}
+function logarithmicTicks(least, most) {
+  const powers = range(Math.ceil(most) - Math.floor(least) + 1).map((position) => Math.floor(least) + position);
+  const within = (factors) => powers.flatMap((power) => factors.map((factor) => power + Math.log10(factor))).filter((tick) => least <= tick && tick <= most);
+  const candidates = [[1], [1, 3], [1, 2, 5], [1, 1.5, 2, 3, 4, 6, 8]].map(within);
+  const ticks = candidates.find((found) => found.length >= 3) ?? candidates[3];
+  return ticks.filter((_, position) => position % Math.ceil(ticks.length / MOST_TICKS) === 0);
+}
+function described({ points, text: figure, cost, scaled }) {
+  return `${withMinusSign(points)}${scaled ? ", scaled" : ""}: ${figure}, ${cost} instructions`;
+}
+function chart({ measure, own }, found, choose) {
+  const isError = measure === "error";
+  const height = ({ value }) => isError ? Math.log10(value) : value;
+  const all = own ? [...found, own] : found;
+  const costs = all.map(({ cost }) => cost);
+  const x = scale(costs, 4, PLOT.left, PLOT.right);
+  const y = scale(all.map(height), isError ? 0.35 : 2, PLOT.bottom, PLOT.top);
+  const rows = (isError ? logarithmicTicks : wholeTicks)(y.least, y.most).map((tick) => [
+    s("line.wb-gridline", { x1: PLOT.left, x2: PLOT.right, y1: y.at(tick), y2: y.at(tick) }),
+    text(PLOT.left - 4, y.at(tick), isError ? (10 ** tick).toExponential(1).replace(".0", "") : `${tick} bits`, "end")
+  ]);
+  const columns = wholeTicks(x.least, x.most).map((tick) => text(x.at(tick), PLOT.bottom + 9, tick));
+  const axes = s("path.wb-axis", { d: `M${PLOT.left} ${PLOT.top}V${PLOT.bottom}H${PLOT.right}` });
+  const caption = text((PLOT.left + PLOT.right) / 2, PLOT.bottom + 24, "instructions, input and output");
+  const dots = found.map((each, position) => {
+    const dot = s("circle.wb-found", { cx: x.at(each.cost), cy: y.at(height(each)), r: 4, title: described(each) });
+    dot.onclick = () => choose(position);
+    return dot;
+  });
+  const ring = own && s("circle.wb-own-points", { cx: x.at(own.cost), cy: y.at(height(own)), r: 7 });
+  const label = `The ${measure} of each set of points against its instructions. The ring is this variant.`;
+  return drawing(label, BOX, [rows, columns, axes, caption, dots, ring], 1.08);
+}
+function tradeOffElement(widget) {
+  const figure = h("div.wb-figure-box");
+  const list = h("div.wb-found-list", { role: "group", "aria-label": "Found points" });
+  widget.watch(["_searched_points"], () => {
+    const search = widget.get("_searched_points");
+    if (!search.key) return;
+    const { key, found, reason } = search;
+    list.hidden = !found?.length;
+    if (!found?.length) return fill(figure, reason ? placeholder("", reason) : working("searching"));
+    const choose = (position) => widget.send({ do: "winograd_found", of: key, position });
+    fill(figure, chart(search, found, choose));
+    const rows = found.map((each, position) => {
+      const properties = { title: described(each), "aria-pressed": each.chosen, "data-key": `found ${position}` };
+      const points = h(
+        "span.wb-what",
+        {},
+        withMinusSign(each.points),
+        each.scaled && muted(" scaled"),
+        each.is_default && muted(" default")
+      );
+      const row = h(
+        "button",
+        { type: "button", ...properties },
+        points,
+        h("span", {}, each.text),
+        muted(`${each.cost}`)
+      );
+      row.onclick = () => choose(position);
+      return row;
+    });
+    fill(list, rows);
+  });
+  const heading = h("div.wb-card-head", {}, h("strong", {}, "Searched points"), muted("click to take them"));
+  return h("section.wb-winograd-card.wb-trade-off", { "aria-label": "Searched points" }, heading, figure, list);
+}
+
+// workbench_widgets/panes/winograd/winograd.js
+var PointEdits = class {
+  #widget;
+  #name = Math.random().toString(36).slice(2);
+  #count = 0;
+  #unanswered = "";
+  /** @type {Map<number, string>} by axis */
+  #waiting = /* @__PURE__ */ new Map();
+  /** @param {Connection} widget */
+  constructor(widget) {
+    this.#widget = widget;
+  }
+  /** Python's figures are of earlier points than those on the lines. */
+  get isAhead() {
+    return Boolean(this.#unanswered);
+  }
+  /**
+   * @param {number} axis
+   * @param {string} points
+   */
+  change(axis, points) {
+    this.#waiting.set(axis, points);
+    if (!this.#unanswered) this.#sendNext();
+  }
+  /** @param {string | undefined} edit the last that Python has taken in, or nothing once the view is closed */
+  acknowledge(edit) {
+    if (edit === void 0) this.#waiting.clear();
+    else if (edit !== this.#unanswered) return;
+    this.#unanswered = "";
+    this.#sendNext();
+  }
+  #sendNext() {
+    const [next] = this.#waiting;
+    if (!next) return;
+    const [axis, points] = next;
+    this.#waiting.delete(axis);
+    this.#unanswered = `${this.#name} ${++this.#count}`;
+    this.#widget.send({ do: "winograd_points", axis, points, edit: this.#unanswered });
+  }
+};
+function choices(values) {
+  return values.map((value) => [String(value), String(value)]);
+}
+function settings(widget, { axes, can_link, dtype, dtypes }) {
+  const tiles = axes.map(({ tile, tiles: offered }, axis) => {
+    const label = axes.length > 1 ? ["Tile height", "Tile width"][axis] : "Tile";
+    const choose = (value) => widget.send({ do: "winograd_tile", axis, tile: Number(value) });
+    return [axis > 0 && "×", menu(label, choices(offered), String(tile), choose)];
+  });
+  const apart = h("input", { type: "checkbox", checked: axes.length > 1, "data-key": "per axis" });
+  apart.onchange = () => widget.send({ do: "winograd_link", linked: !apart.checked });
+  return [
+    h("span.wb-group", {}, muted("tile"), tiles),
+    can_link && h("label.wb-flag", { title: "A tile and points for each axis" }, apart, "per axis"),
+    menu("Type", choices(dtypes), dtype, (value) => widget.send({ do: "winograd_type", dtype: value }))
+  ];
+}
+function headElement(widget) {
+  const title = h("span.wb-title");
+  const controls = h("div.wb-variant-settings");
+  const usual = button("wb-quiet", "Default points", () => widget.send({ do: "winograd_default" }));
+  const reset = button("wb-quiet", "Reset", () => widget.send({ do: "winograd_reset" }), {
+    title: "Go back to the variant that the workbench has"
+  });
+  const open = button(
+    "wb-button.wb-primary",
+    "Open in the workbench",
+    () => widget.send({ do: "winograd_open", schedule: "replayed" })
+  );
+  const close = iconButton("×", "Close the Winograd view", () => widget.send({ do: "winograd", open: false }));
+  let drawn = "";
+  widget.watch(["_variant"], () => {
+    const variant = widget.get("_variant");
+    if (!variant.title) return;
+    title.textContent = variant.title;
+    title.title = variant.layer;
+    const shown = JSON.stringify([variant.axes.map(({ tile }) => tile), variant.dtype, variant.can_link]);
+    if (shown !== drawn) fill(controls, settings(widget, variant));
+    drawn = shown;
+    usual.disabled = variant.has_default_points;
+    reset.disabled = variant.is_current && !variant.problem;
+    open.disabled = variant.is_current || Boolean(variant.problem);
+    open.title = variant.is_current ? "The workbench has this variant" : "Replay the current schedule on this variant, as a new branch of the history";
+  });
+  return h("div.wb-head", {}, title, controls, h("div.wb-tools", {}, usual, reset, open, close));
+}
+function latencyCard(widget) {
+  const source = muted();
+  const measure = button("wb-quiet", "Measure", () => widget.send({ do: "winograd_measure" }));
+  const body = h("div.wb-card-body");
+  widget.watch(["_variant_latency"], () => {
+    const latency = widget.get("_variant_latency");
+    source.textContent = latency.source ?? "";
+    source.title = latency.source ?? "";
+    measure.hidden = !latency.can_measure;
+    fill(body, latency.rows && latencyElements(widget, latency));
+  });
+  const heading = h("div.wb-card-head", {}, h("strong", {}, "Latency"), source, measure);
+  return h("section.wb-winograd-card", { "aria-label": "Latency of the variant" }, heading, body);
+}
+function winogradPane(widget) {
+  const edits = new PointEdits(widget);
+  const lineBox = h("div.wb-points-lines");
+  const trouble = h("div.wb-variant-problem");
+  const matrices = h("div.wb-matrices", { role: "group", "aria-label": "Matrices", tabIndex: 0 });
+  const costs = h("div.wb-card-body");
+  const costsHeading = h("div.wb-card-head", {}, h("strong", {}, "Accuracy and operations"));
+  const costsCard = h("section.wb-winograd-card", { "aria-label": "Accuracy and operations" }, costsHeading, costs);
+  const cards = h("div.wb-winograd-cards", {}, costsCard, latencyCard(widget), tradeOffElement(widget));
+  const figures = h("div.wb-winograd-figures", {}, trouble, matrices, cards);
+  let lit = null;
+  const lines = [0, 1].map((axis) => {
+    function change(points) {
+      edits.change(axis, points);
+      setAria(figures, "busy", true);
+    }
+    function light(position) {
+      lit = widget.get("_variant").active_axis === axis ? position : null;
+      lightPoint(matrices, lit);
+    }
+    const line = new NumberLine(change, light);
+    const activate = () => widget.get("_variant").active_axis !== axis && widget.send({ do: "winograd_axis", axis });
+    line.element.addEventListener("focusin", activate);
+    line.element.addEventListener("pointerdown", activate);
+    return line;
+  });
+  const pane = h("section.wb-pane.wb-winograd", { "aria-label": "Winograd" }, headElement(widget), lineBox, figures);
+  widget.watch(["_variant"], () => {
+    const variant = widget.get("_variant");
+    edits.acknowledge(variant.edit);
+    setAria(figures, "busy", edits.isAhead);
+    pane.hidden = !variant.title;
+    if (!variant.title) return;
+    const shown = lines.slice(0, variant.axes.length);
+    patch(
+      lineBox,
+      shown.map(({ element }) => element)
+    );
+    for (const [axis, line] of shown.entries()) {
+      if (!edits.isAhead) line.draw(variant.axes[axis]);
+      line.element.classList.toggle("wb-active", shown.length > 1 && axis === variant.active_axis);
+    }
+    if (trouble.textContent !== variant.problem) fill(trouble, problems([variant.problem]));
+    fill(matrices, variant.matrices.map(matrixElement));
+    lightPoint(matrices, lit);
+    setAria(costs, "busy", variant.has_costs && !variant.costs);
+    if (variant.costs || !variant.has_costs) fill(costs, variant.costs && costsElements(variant.costs));
+  });
+  return pane;
+}
+function winogradButton(widget) {
+  const isOpen2 = () => Boolean(widget.get("_winograd").open);
+  const opener = button("wb-button", "Winograd", () => widget.send({ do: "winograd", open: !isOpen2() }), {
+    title: "Try other tiles, points and types"
+  });
+  widget.watch(["_winograd"], () => {
+    opener.hidden = widget.get("_winograd").open === void 0;
+    setAria(opener, "expanded", isOpen2());
+  });
+  return opener;
+}
+function openedVariantBar(widget) {
+  const bar = h("div.wb-opened-variant", { role: "status", "aria-label": "Opened variant" });
+  widget.watch(["_winograd"], () => {
+    const { opened } = widget.get("_winograd");
+    bar.hidden = !opened;
+    if (!opened) return fill(bar);
+    const words = [h("strong", {}, `Opened ${opened.title}. `), opened.summary, muted(" Undo goes back.")];
+    const report = opened.departures.length ? local(
+      h(
+        "details",
+        { open: opened.departures.some(({ adapted }) => !adapted) },
+        h("summary", {}, words),
+        departuresList(opened)
+      )
+    ) : h("p", {}, words);
+    fill(
+      bar,
+      report,
+      iconButton("×", "Dismiss", () => widget.send({ do: "winograd_dismiss" }))
+    );
+  });
+  return bar;
+}
+
 // workbench_widgets/screen/focus.js
 function canHaveFocus(element) {
   return element.isConnected && !element.matches(":disabled") && !element.closest("[hidden]");
@@ -4534,17 +5172,18 @@ function above(share, first, second) {
 function threeColumns() {
   const steps = beside(0.56, "editor", "advice");
   const outcome = beside(0.56, "stage", above(0.52, "history", "latency"));
-  return { name: "wide", from: 1320, root: beside(0.31, "graph", above(0.35, steps, outcome)), tools: "stage" };
+  const broad = above(0.35, steps, outcome);
+  return { name: "wide", from: 1320, root: beside(0.31, "graph", broad), tools: "stage", broad };
 }
 function twoColumns() {
   const tools = above(0.67, "stage", "advice");
   const root = beside(0.49, above(0.59, "graph", "editor"), above(0.75, tools, "history"));
-  return { name: "columns", from: 660, root, tools };
+  return { name: "columns", from: 660, root, tools, broad: root };
 }
 function oneColumn() {
   const tools = above(0.3, "advice", "stage");
   const root = above(0.47, above(0.57, "graph", "editor"), above(0.72, tools, "history"));
-  return { name: "stack", from: 0, root, tools: "stage" };
+  return { name: "stack", from: 0, root, tools: "stage", broad: root };
 }
 var ARRANGEMENTS = [threeColumns(), twoColumns(), oneColumn()];
 function placesIn(part) {
@@ -4631,7 +5270,8 @@ var Grid = class {
     if (arrangement !== this.#arrangement) this.#adopt(arrangement);
     const { clientWidth: width, clientHeight: height } = this.element;
     this.#divide(arrangement.root, { x: 0, y: 0, width, height });
-    const stagePart = this.#stage.showsTool ? arrangement.tools : "stage";
+    const { needs } = this.#stage;
+    const stagePart = needs === "stage" ? needs : arrangement[needs];
     const covered = placesIn(stagePart);
     for (const place of placesIn(arrangement.root)) {
       const box = this.#boxes.get(place === "stage" ? stagePart : place);
@@ -4722,7 +5362,7 @@ function fitRoom(widget) {
 // workbench_widgets/screen/stage.js
 var TITLES3 = (
   /** @type {const} */
-  ["Code", "Latency", "Tune", "Sweep", "Diff"]
+  ["Code", "Latency", "Tune", "Sweep", "Diff", "Winograd"]
 );
 var Stage = class {
   /** Called when another pane has come to the front. */
@@ -4746,11 +5386,13 @@ var Stage = class {
     const column = h("div.wb-stage-column", {}, [...this.#slots.values()], notices);
     this.element = h("div.wb-stage", {}, column, this.#rail);
     for (const title of TITLES3) this.hold(title, panes[title] ?? null);
+    if (this.#open.includes("Winograd")) this.show("Winograd");
     widget.onClose(() => this.#observer.disconnect());
   }
-  /** A tool needs more room than the code and the plots. */
-  get showsTool() {
-    return this.#front !== "Code" && this.#front !== "Latency";
+  /** A tool needs more room than the code and the plots, and the Winograd view more still. */
+  get needs() {
+    if (this.#front === "Winograd") return "broad";
+    return this.#front === "Code" || this.#front === "Latency" ? "stage" : "tools";
   }
   get #front() {
     return this.#turns.findLast((title) => this.#open.includes(title));
@@ -4803,14 +5445,25 @@ function page(widget) {
     history: historyPane(widget, earlierPane(widget)),
     latency: latencyPane(widget)
   };
-  const staged = { Code: codePane(widget), Tune: tuningPane(widget), Sweep: sweepPane(widget), Diff: diffPane(widget) };
+  const staged = {
+    Code: codePane(widget),
+    Tune: tuningPane(widget),
+    Sweep: sweepPane(widget),
+    Diff: diffPane(widget),
+    Winograd: winogradPane(widget)
+  };
   const stage = new Stage(widget, staged, noticesElement(widget));
-  const toolbar = toolbarPane(widget, { estimate: estimateBar(widget), sweep: sweepButton(widget), stage });
+  const toolbar = toolbarPane(widget, {
+    estimate: estimateBar(widget),
+    sweep: sweepButton(widget),
+    winograd: winogradButton(widget),
+    stage
+  });
   for (const pane of [...Object.values(panes), ...Object.values(staged)]) pane.tabIndex = -1;
   keepFocus(widget);
   fitRoom(widget);
   widget.root.classList.toggle("wb-framed", IS_FRAMED);
-  return [toolbar, new Grid(widget, panes, stage).element];
+  return [toolbar, openedVariantBar(widget), new Grid(widget, panes, stage).element];
 }
 
 // workbench_widgets/snapshot.js
