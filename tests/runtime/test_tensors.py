@@ -80,3 +80,12 @@ def test_a_tensor_that_cannot_be_written_is_refused(kernel, make, message):
 
     with pytest.raises(wb.WorkbenchError, match=message):
         kernel(a, out=make(a))
+
+
+def test_an_input_that_is_read_through_a_copy_is_not_overwritten_either(kernel):
+    z, swapped = torch.randn(4, dtype=torch.complex64), np.ones(4, ">f4")
+
+    for given, out in ((z.conj().imag, z.imag), (swapped, swapped)):
+        with pytest.raises(wb.WorkbenchError, match="overlaps the input A"):
+            kernel(given, out=out)
+    assert kernel(z.conj().imag, out=z.real).tolist() == (-2 * z.imag).tolist()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arrays import Values, check_argument, is_tensor, require_dense, tensor_dtype_name
+from workbench.arrays import Values, check_argument, host_argument, is_tensor, require_dense, tensor_dtype_name
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.ir.dtypes import numpy_dtype
@@ -27,10 +27,16 @@ def destinations(outputs: Sequence[Buffer], out: object) -> dict[Buffer, Any]:
     return dict(zip(outputs, arrays, strict=True))
 
 
-def host_views(out: Mapping[Buffer, Any], inputs: Iterable[tuple[Buffer, Values]]) -> list[Values]:
-    """A NumPy view through which each of `out` can be written."""
+def as_stored(argument: Any) -> Any:
+    """An input over its own memory, which no output may share. A lazily negated tensor is read through a copy."""
+    return sys.modules["torch"]._neg_view(argument) if is_tensor(argument) and argument.is_neg() else argument
+
+
+def host_views(out: Mapping[Buffer, Any], inputs: Iterable[tuple[Buffer, Any, Values]]) -> list[Values]:
+    """A NumPy view through which each of `out` can be written. An input comes as given, and as it is read."""
     views = list(map(_host_view, out, out.values()))
-    require_apart(list(zip(out, views, strict=True)), list(inputs))
+    read = [(buffer, _host_memory(buffer, argument, values)) for buffer, argument, values in inputs]
+    require_apart(list(zip(out, views, strict=True)), read)
     return views
 
 
@@ -79,6 +85,13 @@ def require_apart(outputs: Sequence[tuple[Buffer, Values]], inputs: Sequence[tup
                     raise WorkbenchError(
                         f"The output {buffer.name} overlaps the {role} {other.name}. Give it memory of its own."
                     )
+
+
+def _host_memory(buffer: Buffer, argument: Any, values: Values) -> Values:
+    if isinstance(argument, np.ndarray):  # `values` is a copy if its bytes are swapped
+        return argument
+    stored = as_stored(argument)
+    return values if stored is argument else host_argument(buffer, stored)
 
 
 def _host_view(buffer: Buffer, array: Any) -> Values:

@@ -276,7 +276,7 @@ class Kernel:
 
     def _call_on_host(self, arrays: tuple[object, ...], out: Mapping[Buffer, Any], limit: float | None) -> list[Any]:
         arguments = list(map(host_argument, self._inputs, arrays))
-        views = host_views(out, zip(self._inputs, arguments, strict=True)) if out else []
+        views = host_views(out, zip(self._inputs, arrays, arguments, strict=True)) if out else []
         if self.module.target.kind in ("cpu", "c"):
             results = self._host_caller(arguments, self._limit(limit), views)
         else:

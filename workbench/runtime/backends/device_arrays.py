@@ -13,7 +13,7 @@ from workbench.codegen.module import Module, launches_in
 from workbench.errors import WorkbenchError
 from workbench.ir.buffer import Buffer
 from workbench.runtime.backends.gpu import LoadedModule, cuda_errors, upload
-from workbench.runtime.destinations import footprint, require_apart, writable_tensor
+from workbench.runtime.destinations import as_stored, footprint, require_apart, writable_tensor
 from workbench.runtime.memory import Arrays, typed
 from workbench.runtime.steps import Steps, cleared_alarms, positions, returned, with_copies
 from workbench.targets.devices import VECTOR_BYTES
@@ -79,7 +79,11 @@ class DeviceCaller:
             if others:
                 raise WorkbenchError("The arrays are on different GPUs. Move them to one.")
             if views:
-                read = [(buffers[position], footprint(array)) for position, array in on_gpu.items()]
+                read = [
+                    (buffer, footprint(_as_cupy(cupy, buffer, as_stored(argument))))
+                    for buffer, argument in zip(buffers.values(), arguments, strict=True)
+                    if on_device(argument)
+                ]
                 require_apart([(buffer, footprint(view)) for buffer, view in views.items()], read)
             with cupy.cuda.Device(device):
                 given = {position: upload(cupy, values) for position, values in on_host.items()}
