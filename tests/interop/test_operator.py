@@ -214,12 +214,13 @@ def test_a_model_keeps_the_structure_of_its_arguments_and_results():
 
 
 def test_a_constant_is_set_up_once_and_again_when_it_changes(runs):
-    size = 4096  # too many to compare them all
+    size = 4096
     op, x, w = wb.build(weighted(size), "cpu").as_torch(), torch.randn(size), torch.nn.Parameter(torch.randn(size))
     changes = [
         lambda: None,
         lambda: w[100].add_(1),
-        lambda: w.data.mul_(2),
+        lambda: w.data[101].add_(1),
+        lambda: w.detach().numpy().put(-1, 5),
         lambda: setattr(w, "data", torch.randn(size)),
     ]
 

@@ -76,10 +76,10 @@ def captured(gpu, monkeypatch):
 def test_launches_go_to_the_current_stream_and_nothing_waits(gpu):
     op, x, w = weighted("cuda -arch=sm_90").as_torch(), torch.randn(9)[1:], torch.randn(16)[::2]
 
-    for stream in (0, 0, 77, 77):
+    for stream in (0, 77):
         gpu.current.cuda_stream = stream
         assert_close(op(x, w), x * (w + 1))
-    assert list(zip(gpu.launched, gpu.streams, strict=True)) == [(name, stream) for stream in (0, 77) for name in "PYY"]
+    assert list(zip(gpu.launched, gpu.streams, strict=True)) == [(name, stream) for stream in (0, 77) for name in "PY"]
     assert gpu.finished == 0 and gpu.cupy.cuda.get_current_stream().ptr == 0
 
 
@@ -88,17 +88,9 @@ def test_a_changed_weight_is_set_up_again(gpu):
     op(x, w)
 
     assert_close(op(x, w.add_(1)), x * (w + 1))
-    assert gpu.launched == list("PYPY")
-
-
-def test_once_traced_only_a_parameter_is_trusted_not_to_change_unseen(gpu):
-    """Compiled code reuses its buffers, and counts no write to them."""
-    op, x, w = weighted("cuda -arch=sm_90").as_torch(), torch.randn(8), torch.randn(8)
-    op(x.to("meta"), w.to("meta"))
-
-    for weight in (w, w, *[torch.nn.Parameter(w)] * 2):
-        op(x, weight)
-    assert gpu.launched == list("PYPYPYY")
+    w.data[3] += 1  # which PyTorch does not count
+    assert_close(op(x, w), x * (w + 1))
+    assert gpu.launched == list("PYPYPY")
 
 
 def test_a_capture_allocates_only_through_pytorch_and_a_replay_sees_new_weights(gpu, monkeypatch):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ import torch
 from workbench.arrays import require_memory
 from workbench.errors import WorkbenchError
 from workbench.interop.operator.devices import Gpu, Host, Memory
-from workbench.interop.operator.stamps import Stamp, is_versioned
 from workbench.runtime.kernel import Kernel
 from workbench.runtime.memory import as_bytes
 from workbench.runtime.steps import Steps, nbytes, only, positions, returned, runnable_once, touched
@@ -39,9 +39,9 @@ class _Stage:
 
 
 class _Setup(NamedTuple):
-    """What the setup launches made of the constant inputs, as those were when `stamps` were taken."""
+    """What the setup launches made of the constant inputs, while those held `values`."""
 
-    stamps: list[Stamp]
+    values: list[bytearray]
     made: dict[int, Memory]
 
 
@@ -65,29 +65,28 @@ class DirectCalls:
         once = runnable_once(module, {*fixed, *(at for at in free if free[at].constant)})
         once = {launch for launch in once if only(steps, [launch])}
         written = {at for launch in once for at in launch.writes}
-        self._has_setup = bool(once) and written.isdisjoint(placed)  # results must be new in every call
-        if self._has_setup:
+        # Results must be new in every call. To see whether a weight on a GPU has changed, a call would have to wait.
+        self._keeps_setup = isinstance(device, Host) and bool(once) and written.isdisjoint(placed)
+        if self._keeps_setup:
             rest = set(module.launches) - once
             read = {at for launch in once for at in touched(launch)}
             self._constants = [number for number, at in enumerate(free) if at in read]
             self._kept = written.intersection(at for launch in rest for at in touched(launch))
             self._setup = _Stage(device, only(steps, once), placed | self._kept)
             self._rest = _Stage(device, only(steps, rest), placed | self._kept)
-        self._setups: dict[Hashable, _Setup] = {}
+        self._last_setup: _Setup | None = None
 
-    def __call__(self, tensors: Tensors, traced: bool) -> list[torch.Tensor]:
-        """`traced` is whether the call may come from compiled code."""
+    def __call__(self, tensors: Tensors) -> list[torch.Tensor]:
         device = self._device
-        with device.queue() as queue:
+        with device.queue() as is_captured:
             addresses = self._addresses.copy()
             # A copy must outlive the launches. On a GPU the allocator sees to that, since they share its stream.
             packed = list(map(self._packed, tensors))
             for at, tensor in zip(self._inputs, packed, strict=True):
                 addresses[at] = tensor.data_ptr()
             results = self._new_results(addresses)
-            # A graph gets the setup launches too, so that a replay reads the weights as they are then.
-            setup = self._set_up(tensors, traced, queue, addresses) if self._has_setup and queue is not None else None
-            if setup:
+            if self._keeps_setup:
+                setup = self._set_up(packed, addresses)
                 for at, memory in setup.made.items():
                     addresses[at] = memory.address
                 self._rest.run(addresses)
@@ -96,7 +95,7 @@ class DirectCalls:
             if len(results) == self._count:
                 return results
             # In a capture nothing has run, so there is nothing to report.
-            if queue is not None and any(alarm.item() for alarm in results[self._count :]):
+            if not is_captured and any(alarm.item() for alarm in results[self._count :]):
                 device.parts.explain_alarm(tuple(tensor.cpu() for tensor in tensors))
             return results[: self._count]
 
@@ -120,24 +119,19 @@ class DirectCalls:
             results.append(result)
         return results
 
-    def _set_up(self, tensors: Tensors, traced: bool, queue: Hashable, addresses: list[int]) -> _Setup | None:
-        """The setup for these tensors, or None if there is no telling when they change.
-
-        Each stream has its own, so that none waits for another.
-        """
-        constants = [tensors[number] for number in self._constants]
-        versioned = [is_versioned(tensor, traced) for tensor in constants]
-        if isinstance(self._device, Gpu) and not all(versioned):
-            return None
-        setup = self._setups.get(queue)
-        if setup and all(map(Stamp.matches, setup.stamps, constants, versioned)):
+    def _set_up(self, packed: Tensors, addresses: list[int]) -> _Setup:
+        """Every byte is compared, since PyTorch's version counter misses writes through `.data` or NumPy."""
+        assert isinstance(self._device, Host)
+        values = [_bytes_of(packed[number]) for number in self._constants]
+        setup = self._last_setup
+        if setup and setup.values == values:
             return setup
         made = {at: self._device.lasting(nbytes(self._module.arrays[at])) for at in self._kept}
-        setup = _Setup(list(map(Stamp, constants, versioned)), made)
+        setup = _Setup(list(map(bytearray, values)), made)
         for at, memory in made.items():
             addresses[at] = memory.address
         self._setup.run(addresses)
-        self._setups[queue] = setup
+        self._last_setup = setup
         return setup
 
 
@@ -146,25 +140,10 @@ class PlainCalls:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        has_setup = any(launch.setup for launch in kernel.module.launches)
-        self._constants = [number for number, buffer in enumerate(kernel.inputs) if buffer.constant and has_setup]
-        self._bound: tuple[list[Stamp], Kernel] | None = None
 
-    def __call__(self, tensors: Tensors, traced: bool) -> list[torch.Tensor]:
-        others = [tensor for number, tensor in enumerate(tensors) if number not in self._constants]
-        results = self._with_constants(tensors, traced)(*others)
+    def __call__(self, tensors: Tensors) -> list[torch.Tensor]:
+        results = self._kernel(*tensors)
         return list(map(_as_tensor, results if isinstance(results, tuple) else [results]))
-
-    def _with_constants(self, tensors: Tensors, traced: bool) -> Kernel:
-        if not self._constants:
-            return self._kernel
-        constants = [tensors[number] for number in self._constants]
-        versioned = [is_versioned(tensor, traced) for tensor in constants]
-        bound = self._bound
-        if not bound or not all(map(Stamp.matches, bound[0], constants, versioned)):
-            named = {self._kernel.inputs[number].name: tensors[number] for number in self._constants}
-            bound = self._bound = list(map(Stamp, constants, versioned)), self._kernel.bind(**named)
-        return bound[1]
 
 
 def calls_for(kernel: Kernel, device: torch.device) -> DirectCalls | PlainCalls:
@@ -175,6 +154,11 @@ def calls_for(kernel: Kernel, device: torch.device) -> DirectCalls | PlainCalls:
     if device.type != "cpu":
         raise WorkbenchError(f"A kernel for '{kind}' cannot read tensors on '{device}'. Move them to the CPU.")
     return DirectCalls(Host(kernel)) if kind in ("cpu", "c") else PlainCalls(kernel)
+
+
+def _bytes_of(tensor: torch.Tensor) -> Any:
+    """The memory of a contiguous tensor on the host. A `bytearray` compares itself with it as fast as memcmp."""
+    return (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
 
 
 def _as_tensor(values: np.ndarray) -> torch.Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -43,11 +43,11 @@ class Host:
         has_intrinsics = any(site.block.intrinsic for site in kernel.program.sites)
         self.alignment = _TENSOR_ALIGNMENT if has_intrinsics else 1
         self._code = LocalModule(self.parts.module, neighbour=torch._C.__file__)
-        self._only_queue = nullcontext(0)
+        self._only_queue = nullcontext(False)
         self._fixed = {at: self._aligned(values) for at, values in self.parts.fixed.items()}
 
-    def queue(self) -> AbstractContextManager[Hashable | None]:
-        """Surrounds a call. It gives a key that calls share if they run in order, or None in a graph's capture."""
+    def queue(self) -> AbstractContextManager[bool]:
+        """Surrounds a call. It gives whether a graph is being captured."""
         return self._only_queue
 
     def fixed(self) -> dict[int, int]:
@@ -102,12 +102,12 @@ class Gpu:
             _, self._fixed = self.parts.device_caller.loaded(self._cupy, device.index)
 
     @contextmanager
-    def queue(self) -> Iterator[Hashable | None]:
+    def queue(self) -> Iterator[bool]:
         # Both libraries use the CUDA runtime's current device, and its primary context.
         with cuda_errors() as cupy, torch.cuda.device(self.device):
             handle = torch.cuda.current_stream(self.device).cuda_stream
             with cupy.cuda.Stream.from_external(_Stream(handle)):
-                yield None if torch.cuda.is_current_stream_capturing() else handle
+                yield torch.cuda.is_current_stream_capturing()
 
     def fixed(self) -> dict[int, int]:
         return {at: array.data.ptr for at, array in self._fixed.items()}
@@ -115,11 +115,6 @@ class Gpu:
     def launcher(self, steps: Steps) -> Launcher:
         launch = partial(self.parts.device_caller.launch, self._cupy, self.device.index, steps)
         return lambda addresses: launch(list(map(np.uint64, addresses)))
-
-    def lasting(self, size: int) -> Memory:
-        """It is CuPy's. `torch.compile` warms a graph up in a pool of its own, where nothing may be left behind."""
-        owner = self._cupy.empty(size, np.uint8)
-        return Memory(owner.data.ptr, owner)
 
     def workspace(self, size: int) -> Memory:
         owner = torch.empty(size, dtype=torch.uint8, device=self.device)

@@ -40,7 +40,6 @@ class Family:
         self._programs: dict[Shapes, Program] = {self._own_shapes: kernel.reference}
         self._kernels: dict[Shapes, Kernel] = {self._own_shapes: kernel}
         self._calls: dict[tuple[object, ...], DirectCalls | PlainCalls] = {}
-        self._is_traced = False
         self._scalings: set[Scaling] = set()  # those that compiled code relies on
 
     def run(self, *tensors: torch.Tensor) -> Any:
@@ -48,15 +47,14 @@ class Family:
         calls = self._calls.get(signature) or self._calls.setdefault(signature, self._new_calls(tensors))
         if self._has_bools:
             as_bytes = [tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor for tensor in tensors]
-            results = calls(as_bytes, self._is_traced)
+            results = calls(as_bytes)
             outputs = [result.to(dtype) for result, dtype in zip(results, self._output_types, strict=True)]
         else:
-            outputs = calls(tensors, self._is_traced)
+            outputs = calls(tensors)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def fake(self, *tensors: torch.Tensor) -> Any:
         """Results with the right shapes and no values. Sizes may be symbols."""
-        self._is_traced = True
         device = self._checked_device(tensors)
         pairs = zip(self._output_shapes([tensor.shape for tensor in tensors]), self._output_types, strict=True)
         outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in pairs]
