@@ -100,6 +100,40 @@ def test_another_batch_size_ignores_a_later_conversion_of_the_model(is_inference
         torch.testing.assert_close(op(x), expected)
 
 
+class Caching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.positions = nn.Linear(2, 2), {}
+
+    def forward(self, x):
+        return self.layer(x) + self.positions.setdefault(len(x), torch.arange(len(x))[:, None])
+
+    def doubled(self, x):
+        return self(x) * 2
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+@pytest.mark.parametrize("is_method", [False, True])
+def test_a_model_that_caches_is_left_as_it_was_and_takes_another_batch_size(is_method):
+    model, x = Caching(), torch.randn(5, 2)
+    function = model.doubled if is_method else model
+    op = operator_of(function, x[:3])
+
+    results = [op(x[:size]) for size in (3, 4, 5)]
+
+    assert not model.positions and "layer.weight" in wb.from_torch(function, x).weights
+    torch.testing.assert_close(results, [function(x[:size]) for size in (3, 4, 5)])
+
+
+def test_layers_that_are_called_through_a_closure_keep_their_names():
+    model, x = perceptron(), torch.randn(5, 8)
+    forward = model.forward
+    model.forward = lambda x: forward(x) + 1
+
+    assert "fc1.weight" in wb.from_torch(model, x).weights
+    torch.testing.assert_close(operator_of(model, x[:3])(x), model(x))
+
+
 def test_a_dicts_keys_may_come_in_any_order():
     a, b = torch.randn(2, 3)
     op = operator_of(lambda batch: batch["a"] - batch["b"], {"a": a, "b": b})

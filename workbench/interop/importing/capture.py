@@ -9,6 +9,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from types import FrameType
 from typing import Any
 
@@ -50,13 +51,31 @@ def as_module(model: Callable[..., Any]) -> Any:
 
     class Function(torch.nn.Module):  # type: ignore[misc]
         def forward(self, *arguments: Any) -> Any:
-            return model(*arguments)
+            return vars(self).get("_method", model)(*arguments)
 
     module = Function()
     owner = getattr(model, "__self__", None)
     if isinstance(owner, torch.nn.Module):
         module._modules, module._parameters, module._buffers = owner._modules, owner._parameters, owner._buffers
+        module._method = model  # a copy of the module then calls a copy of the owner
     return module
+
+
+def copy_of_modules(module: Any) -> Any:
+    """A copy that shares their tensors' memory, or the module itself if it holds what cannot be copied."""
+    held = [value for each in module.modules() for value in (*vars(each).values(), *each.parameters(recurse=False))]
+    shared = {id(value): _alias(value) for value in (*held, *module.buffers()) if torch.is_tensor(value)}
+    try:
+        return deepcopy(module, shared)
+    except Exception:  # such as an open file
+        return module
+
+
+def _alias(tensor: Any) -> Any:
+    """Another tensor over the same memory. `model.half()` and `model.cuda()` change a Parameter itself."""
+    if type(tensor) is torch.nn.Parameter:
+        return torch.nn.Parameter(tensor.detach(), requires_grad=False)
+    return tensor.detach() if type(tensor) is torch.Tensor else tensor
 
 
 def exported(module: Any, examples: tuple[Any, ...]) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from torch.utils import _pytree as pytree
 from workbench.arrays import Values
 from workbench.errors import WorkbenchError
 from workbench.frontend.expressions.tensors import Tensor, placeholder, program_with_weights
-from workbench.interop.importing.capture import as_module, exported, refusal
+from workbench.interop.importing.capture import as_module, copy_of_modules, exported, refusal
 from workbench.interop.importing.options import Options
 from workbench.interop.importing.translation import Translation, dtype_name
 from workbench.interop.importing.views import View, of_indices, of_tensor, stored_type
@@ -35,6 +34,7 @@ class Importer:
         if not callable(model) or isinstance(model, type):
             raise WorkbenchError(f"wb.from_torch needs a torch.nn.Module or a function, not {model!r:.80}.")
         self._module = as_module(model)
+        self._frozen = copy_of_modules(self._module)  # so that later edits change nothing
         self._name = getattr(model, "__name__", type(self._module).__name__)
         function = self._module.forward if isinstance(model, torch.nn.Module) else model
         if len(examples) == 1 and type(examples[0]) is tuple and not _takes(function, examples):
@@ -51,20 +51,27 @@ class Importer:
         self._first: _Capture | None = None
 
     def program(self) -> Program:
-        graph = exported(self._module, self._arguments(None))
+        graph = self._exported()
+        if _reads_originals(graph, self._module):
+            self._frozen = None
+            graph = self._exported()
         self._first = self._capture(graph)
-        self._freeze()
         return self._translated(graph)
 
     def _resized(self, shapes: Shapes) -> Program:
         """A copy of the modules does not hold the globals and closures that they read, so those may have changed."""
         assert self._first
-        if not self._first.matches(self._capture(exported(self._module, self._arguments(None)))):
+        if not self._first.matches(self._capture(self._exported())):
             raise WorkbenchError(
                 f"{self._name} no longer computes what wb.from_torch captured: a variable that it reads has changed. "
                 "Call wb.from_torch again."
             )
-        return self._translated(exported(self._module, self._arguments(shapes)))
+        return self._translated(self._exported(shapes))
+
+    def _exported(self, shapes: Shapes | None = None) -> Any:
+        """Of a fresh copy, since a module that caches tensors would be left with fake ones."""
+        module = self._module if self._frozen is None else copy_of_modules(self._frozen)
+        return exported(module, self._arguments(shapes))
 
     def _capture(self, graph: Any) -> _Capture:
         return _Capture(graph.graph_module.code, [self._snapshot(graph, spec) for spec in _used_weights(graph)])
@@ -113,16 +120,6 @@ class Importer:
                 shape, dtype, device = example
                 leaves[position] = torch.empty(tuple(next(others, shape)), dtype=dtype, device=device)
         return tuple(pytree.tree_unflatten(leaves, self._structure))
-
-    def _freeze(self) -> None:
-        """Go on with a copy of the modules, which shares their memory, so that later edits to them change nothing."""
-        modules = list(self._module.modules())
-        held = [value for module in modules for value in (*vars(module).values(), *module.parameters(recurse=False))]
-        shared = {id(value): _alias(value) for value in (*held, *self._module.buffers()) if torch.is_tensor(value)}
-        try:
-            self._module = deepcopy(self._module, shared)
-        except Exception:  # it holds something that cannot be copied, such as an open file
-            return
 
     def _snapshot(self, graph: Any, spec: Any) -> Values:
         tensor = graph.state_dict[spec.target] if spec.target in graph.state_dict else graph.constants[spec.target]
@@ -188,11 +185,10 @@ def _used_weights(graph: Any) -> list[Any]:
     return [spec for spec in graph.graph_signature.input_specs if spec.kind in _WEIGHTS and spec.arg.name in used]
 
 
-def _alias(tensor: Any) -> Any:
-    """Another tensor over the same memory. `model.half()` and `model.cuda()` change a Parameter itself."""
-    if type(tensor) is torch.nn.Parameter:
-        return torch.nn.Parameter(tensor.detach(), requires_grad=False)
-    return tensor
+def _reads_originals(graph: Any, module: Any) -> bool:
+    """A closure in a copy of `module` still calls the original layers, whose weights then have no names."""
+    originals = set(map(id, (*module.parameters(), *module.buffers())))
+    return any(id(constant) in originals for constant in graph.constants.values())
 
 
 def _checked_type(tensor: Any, name: str) -> str:
