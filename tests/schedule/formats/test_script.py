@@ -74,6 +74,7 @@ OPERATORS = {
     "attention": lambda: wb.ops.attention(1, 2, 8, 4, causal=True),
     "conv1d": lambda: wb.ops.conv1d(1, 8, 4, 4, groups=2),
     "conv1d_winograd": lambda: wb.ops.conv1d_winograd(1, 8, 4, 4, tile=2, scales=[1, 2, Fraction(1, 3), 1]),
+    "conv2d_transpose": lambda: wb.ops.conv2d_transpose(1, 4, 4, 4, 4),
     "conv2d_weight_gradient": lambda: wb.ops.conv2d_weight_gradient(1, 8, 8, 4, 4),
     "conv2d_winograd_weight_gradient": lambda: wb.ops.conv2d_winograd_weight_gradient(1, 8, 8, 4, 4, tile=(2, 3)),
     "winograd_weight_transform": lambda: wb.ops.winograd_weight_transform(4, 4),

@@ -118,7 +118,8 @@ Workbench(wb.program([A], [wb.compute((8,), lambda i: A[i] * 2, name='<b>"x"')])
 
 
 def test_accepting_the_winograd_suggestions_gives_a_correct_kernel(page):
-    widget = run(page, "Workbench(wb.ops.conv2d_winograd(1, 8, 8, 16, 16), auto=False)")
+    # In float64 it stays in several launches, which the graph must fold to fit.
+    widget = run(page, "Workbench(wb.ops.conv2d_winograd(1, 8, 8, 16, 16, dtype='float64'), auto=False)")
     advice = pane(widget, "Suggestions")
     press(advice, "Preview")
     expect(pane(widget, "Loop nest")).to_contain_text("Preview:")

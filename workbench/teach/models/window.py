@@ -12,7 +12,7 @@ from workbench.analysis.solve import solve
 from workbench.errors import WorkbenchError
 from workbench.ir.index import Bound, Var
 from workbench.ir.nodes import Block, Site
-from workbench.ir.simplify import Facts
+from workbench.ir.simplify import Facts, interval
 from workbench.teach.models.ranges import counter_at, joined, values_of
 from workbench.teach.models.runs import Box
 from workbench.teach.wording import equations, listed
@@ -195,8 +195,14 @@ def _cut(length: int, start: int, count: int, needed: Sequence[int]) -> list[sli
 
 
 def _limits(block: Block) -> Facts:
-    """The conditions on its axes. Which of its points a partial block runs, only its loops can tell."""
-    if not block.partial:
+    """The conditions on its axes. Which of its points a partial block runs, only its loops can tell.
+
+    So it is for a block that a peeled loop has left with part of its axes, and with a buffer of its own.
+    """
+    spans_its_axes = all(
+        interval(index, block.facts) == (0, axis.extent - 1) for axis, index in block.simple_bindings.items()
+    )
+    if not block.partial and (spans_its_axes or block.domain):
         return block.domain
     return block.facts + tuple(Bound.zero(block.simple_bindings[axis] - axis.index) for axis in block.axes)
 
