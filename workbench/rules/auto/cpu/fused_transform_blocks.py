@@ -13,12 +13,13 @@ from workbench.rules.auto.heuristic import Context
 from workbench.rules.auto.transform_chains import Chain
 from workbench.rules.common.queries import iterations
 
-_LAST_CACHE_BYTES = 24 * 2**20
-_FROM_CACHE, _FROM_LAST_CACHE, _FROM_MEMORY = 48, 18, 9  # bytes in a cycle
+_LAST_CACHE_BYTES = 12 * 2**20  # a core's share of it
+_FROM_CACHE, _FROM_LAST_CACHE, _FROM_MEMORY = 22, 12, 4  # bytes in a cycle
 _TRANSFORM_CYCLES = 5  # for each vector that a transform makes or takes
 _FETCH_CYCLES = 2  # for each vector of a register tile's rows, which lie too far apart to be prefetched
-_MOST_ROWS = 13  # with more, GCC runs out of registers
-_MOST_BLOCK_ROWS = 64
+_OVERLAP = 0.5  # the share of the arithmetic's time in which the weights' fetch is hidden
+_MOST_ROWS = 8  # taller tiles, whose rows lie far apart, were timed up to a quarter slower
+_MOST_BLOCK_ROWS = 40
 _OPTIONS = 12  # which a tuner may try
 
 
@@ -58,13 +59,17 @@ def choose_blocking(chain: Chain, context: Context) -> Blocking:
     def cycles(blocking: Blocking) -> float:
         panels = blocking.panels * blocking.rounds
         blocks = ceil_div(tiles, blocking.tiles)
-        jobs = groups * blocks * ceil_div(channels, panels * blocking.channels)
+        parts = groups * ceil_div(channels, panels * blocking.channels)
+        jobs = parts * blocks
+        own_weights = weight_bytes / min(parts, context.cores)
         held = positions * blocking.tiles * (k + blocking.panels * blocking.channels) * size
         step = cycles_per_step(blocking.rows, blocking.vectors) + blocking.rows * _FETCH_CYCLES / lanes
-        fits = blocks > context.cores and held + weight_bytes < 1.25 * CACHE_BYTES
-        rate = _FROM_CACHE if fits else _FROM_LAST_CACHE if weight_bytes < _LAST_CACHE_BYTES else _FROM_MEMORY
+        step = max(step, blocking.channels * size / _FROM_CACHE)
+        fits = blocks > context.cores and held + own_weights < 1.25 * CACHE_BYTES
+        rate = _FROM_LAST_CACHE if own_weights < _LAST_CACHE_BYTES else _FROM_MEMORY
         # Only the first register tile waits for the weights, and the others find them in cache.
-        steps = max(step, blocking.channels * size / rate) + (blocking.row_tiles - 1) * step
+        waiting = 0 if fits else max(blocking.channels * size / rate - _OVERLAP * step, 0)
+        steps = waiting + blocking.row_tiles * step
         multiplying = panels * (k * steps + blocking.tiles * blocking.vectors)
         transforming = blocking.tiles * (ceil_div(k, lanes) + panels * blocking.vectors) * _TRANSFORM_CYCLES
         spilling = max(held - CACHE_BYTES, 0) * (1 + blocking.rounds) / _FROM_LAST_CACHE

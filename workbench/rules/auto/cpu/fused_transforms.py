@@ -100,7 +100,8 @@ def _tile_product(sch: Schedule, chain: Chain, blocking: Blocking) -> tuple[Hand
     part, rounds, panel, channels = sch.split(loop_of[chain.channel_axis], factors=widths)
     terms = sch.split(loop_of[k], factors=[None, min(blocking.lanes, k.extent)])
     inner = (chain.tile_axis, chain.channel_axis, k, *chain.positions)
-    outer = [*(loop_of[axis] for axis in chain.product.axes if axis not in inner), block, part]
+    # A core takes neighbouring jobs, so with the blocks inside it keeps to the same weights.
+    outer = [*(loop_of[axis] for axis in chain.product.axes if axis not in inner), part, block]
     positions = [loop_of[axis] for axis in chain.positions]
     reorder_levels(sch, outer, [rounds], positions, [panel, row_tile], terms, [rows, channels])
     jobs = fused(sch, outer)
