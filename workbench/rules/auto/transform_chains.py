@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from workbench.ir.program import Program
 from workbench.report.display import format_bytes
 from workbench.rules.auto.heuristic import Context
 from workbench.rules.auto.transforms import Transform, as_transform, sole_gather
-from workbench.rules.common.queries import is_constant, is_unscheduled, is_untouched, reads, times_read
+from workbench.rules.common.queries import dimensions_of, is_constant, is_unscheduled, is_untouched, reads, times_read
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +95,6 @@ class Chain:
             return inverse.target.indices[-1].as_var is n
         read = next(load for load in reads(self.epilogue) if load.buffer is inverse.buffer)
         return axes_at(read, inverse.target, (n,)) == (self.epilogue.target.indices[-1].as_var,)
-
-
-def dimensions_of(access: Load, axes: Sequence[Var | None]) -> list[int]:
-    """The dimensions that those axes index."""
-    indexed = [index.as_var for index in access.indices]
-    return [indexed.index(axis) for axis in axes]
 
 
 def axes_at(access: Load, other: Load, axes: tuple[Var | None, ...]) -> tuple[Var | None, ...]:

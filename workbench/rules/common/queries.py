@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from math import prod
 
 from workbench.analysis.accesses import Access, accesses
@@ -178,6 +178,12 @@ def worth_splitting(site: Site, limit: int) -> bool:
 
 def reads(block: Block) -> Iterator[Load]:
     return (load for load, _ in loads(block.value))
+
+
+def dimensions_of(access: Load, axes: Sequence[Var | None]) -> list[int]:
+    """The dimensions that those axes index."""
+    indexed = [index.as_var for index in access.indices]
+    return [indexed.index(axis) for axis in axes]
 
 
 @memoized_per_block

@@ -31,6 +31,7 @@ from workbench.rules.auto.cpu.register_tiles import CACHE_BYTES, MOST_VECTORS, c
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.packed_operands import is_prepared_once
 from workbench.rules.common.queries import (
+    dimensions_of,
     is_untouched,
     iterations,
     loop_of_each_axis,
@@ -289,14 +290,10 @@ def _run_of_channels(convolution: Convolution) -> _Run | None:
     return _Run(channels[-1], length if length >= _SHORTEST_RUN else channels[-1].extent)
 
 
-def _dimension_of(channel: Var, access: Load) -> int:
-    return [index.as_var for index in access.indices].index(channel)
-
-
 def _accumulate_in_registers(sch: Schedule, name: str, channel: Var, at: Handle) -> None:
     target = sch.step.block_named(name).block.target
     write_back = sch.cache_write(name, 0, "local")
-    c = _dimension_of(channel, target)
+    (c,) = dimensions_of(target, [channel])
     if c < len(target.indices) - 1:
         sch.transform_layout(name, ("write", 0), lambda *at: [*at[:c], *at[c + 1 :], at[c]])
     sch.reverse_compute_at(write_back, at)
@@ -308,7 +305,7 @@ def _pack_weights(sch: Schedule, name: str, convolution: Convolution, tile: _Til
 
     That is done for each `panel`, or with none, once for all calls.
     """
-    c = _dimension_of(convolution.channel, convolution.weight)
+    (c,) = dimensions_of(convolution.weight, [convolution.channel])
     packer = cache_operand(sch, name, convolution.weight.buffer.name, "global")
     width = tile.channels
     run = _run_of_channels(convolution)
@@ -317,7 +314,7 @@ def _pack_weights(sch: Schedule, name: str, convolution: Convolution, tile: _Til
         taps = list(at)
         within_run = []
         if run:
-            r = _dimension_of(run.axis, convolution.weight)
+            (r,) = dimensions_of(convolution.weight, [run.axis])
             taps[r], within_run = at[r] // run.length, [at[r] % run.length]
         return [at[c] // width, *taps[:c], *taps[c + 1 :], *within_run, at[c] % width]
 

@@ -19,7 +19,7 @@ from workbench.ir.program import Program
 from workbench.rules.auto.cpu.fused_transform_blocks import Blocking, choose_blocking
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.matmuls import as_matmul
-from workbench.rules.auto.transform_chains import Chain, Stage, axes_at, dimensions_of, transform_chains
+from workbench.rules.auto.transform_chains import Chain, Stage, axes_at, transform_chains
 from workbench.rules.auto.transform_steps import (
     attach_epilogue,
     factorize_in_passes,
@@ -29,7 +29,7 @@ from workbench.rules.auto.transform_steps import (
     move_into_registers,
     unroll_stages,
 )
-from workbench.rules.common.queries import loop_of_each_axis, own_loops, reads
+from workbench.rules.common.queries import dimensions_of, loop_of_each_axis, own_loops, reads
 from workbench.rules.common.schedule_helpers import (
     Handle,
     cache_operand,

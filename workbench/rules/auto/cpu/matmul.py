@@ -26,6 +26,7 @@ from workbench.rules.auto.matmuls import make_plain_matmul, replacement_note, ti
 from workbench.rules.auto.packed_operands import is_prepared_once
 from workbench.rules.common.queries import (
     combining_block,
+    dimensions_of,
     only_moves_data,
     outermost_reduction_depth,
     times_read,
@@ -199,7 +200,7 @@ def _pack_panel(sch: Schedule, name: str, matmul: Contraction, tile_n: int, loop
 
     That is done in each iteration of `loop`, or for a constant B, once for all calls.
     """
-    n = [index.as_var for index in matmul.right.indices].index(matmul.columns[0])
+    (n,) = dimensions_of(matmul.right, matmul.columns[:1])
     if is_prepared_once(sch.program, matmul.right.buffer):
         packer = cache_operand(sch, name, matmul.right.buffer.name, "global")
     else:

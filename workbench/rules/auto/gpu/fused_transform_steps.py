@@ -20,7 +20,7 @@ from workbench.rules.auto.gpu.fused_transform_work import (
 )
 from workbench.rules.auto.gpu.matmul_tiles import VECTOR
 from workbench.rules.auto.gpu.teams import Team
-from workbench.rules.auto.transform_chains import Chain, dimensions_of, epilogue_of
+from workbench.rules.auto.transform_chains import Chain, epilogue_of
 from workbench.rules.auto.transform_steps import (
     inline_gathers,
     inline_tables,
@@ -29,6 +29,7 @@ from workbench.rules.auto.transform_steps import (
 from workbench.rules.auto.transforms import (
     sole_gather,
 )
+from workbench.rules.common.queries import dimensions_of
 from workbench.rules.common.schedule_helpers import (
     THREADS,
     Handle,

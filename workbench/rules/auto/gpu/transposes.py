@@ -9,7 +9,7 @@ from workbench.ir.dtypes import itemsize
 from workbench.ir.program import Program
 from workbench.rules.auto.heuristic import Context, Proposal
 from workbench.rules.auto.transposes import Transpose, transpose_in
-from workbench.rules.common.queries import is_untouched
+from workbench.rules.common.queries import dimensions_of, is_untouched
 from workbench.rules.common.schedule_helpers import cache_operand, fused, names, own_loops_of, reorder_levels
 from workbench.schedule import Schedule
 
@@ -60,5 +60,5 @@ def tile_transpose(sch: Schedule, name: str, transpose: Transpose) -> None:
 
     # With rows an odd number of words long, the elements of a column lie in different banks.
     word = max(_BANK_BYTES // itemsize(read.dtype), 1)
-    axis = [index.as_var for index in read.indices].index(transpose.output_axis)
+    (axis,) = dimensions_of(read, [transpose.output_axis])
     sch.storage_align(fetch, 0, axis=axis, factor=2 * word, offset=word)
